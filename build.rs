@@ -1,0 +1,60 @@
+//! Compiles the agent and lists the Python files, so that the executables can carry both.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+fn main() {
+    let root = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("set by cargo"));
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("set by cargo"));
+    compile_agent(&out);
+    list_python(&root.join("src/inject"), &out.join("injected_files.rs"));
+    list_python(&root.join("workloads"), &out.join("workload_files.rs"));
+}
+
+fn compile_agent(out: &Path) {
+    println!("cargo::rerun-if-changed=src/agent");
+    let mut rustc = Command::new(env::var_os("RUSTC").expect("set by cargo"));
+    rustc
+        .args(["src/agent/lib.rs", "--crate-name=optrace_agent"])
+        .args(["--crate-type=cdylib", "--edition=2024"])
+        .args(["-Copt-level=3", "-Clto", "-Ccodegen-units=1"])
+        .args(["-Cpanic=abort", "-Cstrip=symbols"])
+        // Threads and exit handlers point into the library, so it must never be unloaded.
+        .arg("-Clink-arg=-Wl,-z,nodelete")
+        .arg("--target")
+        .arg(env::var_os("TARGET").expect("set by cargo"))
+        .arg("-o")
+        .arg(out.join("liboptrace_agent.so"));
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    let status = rustc.status().expect("rustc can be started");
+    assert!(status.success(), "the agent did not compile");
+}
+
+/// Writes a Rust slice of (relative path, contents), one entry per `.py` file under `folder`.
+fn list_python(folder: &Path, listing: &Path) {
+    println!("cargo::rerun-if-changed={}", folder.display());
+    let mut files = Vec::new();
+    let mut pending = vec![folder.to_owned()];
+    while let Some(next) = pending.pop() {
+        for entry in fs::read_dir(next).expect("source folders are readable") {
+            let path = entry.expect("source folders are readable").path();
+            if path.is_dir() {
+                pending.push(path);
+            } else if path.extension().is_some_and(|ending| ending == "py") {
+                files.push(path);
+            }
+        }
+    }
+    files.sort();
+    let entries: String = files
+        .iter()
+        .map(|path| {
+            let name = path.strip_prefix(folder).expect("found under the folder");
+            format!("({name:?}, include_bytes!({path:?}) as &[u8]),\n")
+        })
+        .collect();
+    fs::write(listing, format!("&[\n{entries}]")).expect("OUT_DIR is writable");
+}

@@ -1,0 +1,92 @@
+//! What the installed torch offers, and the plan that follows from it.
+
+use anyhow::anyhow;
+use serde::Deserialize;
+
+use super::exit::{Exit, Stop};
+use super::options::{DeviceChoice, Options};
+use super::plan::{self, Case, Device, Kind, Plan, SkipCategory};
+use super::sample;
+
+/// The output of `workloads/optrace_coverage/discover.py`.
+#[derive(Deserialize)]
+pub struct Discovery {
+    python: String,
+    torch: String,
+    rocm: bool,
+    gpu: Option<String>,
+    cpu_overloads: Vec<String>,
+    gpu_overloads: Vec<String>,
+    structural: Vec<String>,
+    need_a_gpu: Vec<String>,
+}
+
+impl Discovery {
+    pub fn plan(mut self, options: &Options) -> Result<Plan, Stop> {
+        let device = self.device(options.device).map_err(|error| Stop {
+            exit: Exit::Environment,
+            error,
+        })?;
+        let pool = if device == Device::Cpu {
+            &self.cpu_overloads
+        } else {
+            &self.gpu_overloads
+        };
+        let seed = options
+            .coverage_seed
+            .unwrap_or_else(|| rand::random::<u32>().into());
+        let budget = (!options.coverage_all).then_some(options.coverage_n);
+        let mut overloads = sample::overloads(
+            pool,
+            seed,
+            budget.unwrap_or(usize::MAX),
+            self.structural.len(),
+        );
+        // An overload asked for by its exact name runs even if the seed did not draw it.
+        let asked_for = options.libtest.filter.as_ref().filter(|name| {
+            options.libtest.exact && pool.contains(name) && !overloads.contains(name)
+        });
+        overloads.extend(asked_for.cloned());
+
+        self.structural.sort();
+        let aten = overloads.into_iter().map(|name| Case {
+            name,
+            kind: Kind::Aten,
+            skip: None,
+        });
+        let structural = self.structural.into_iter().map(|name| Case {
+            skip: (device == Device::Cpu && self.need_a_gpu.contains(&name))
+                .then(|| SkipCategory::NeedsGpu.because("this call needs a GPU")),
+            name,
+            kind: Kind::Structural,
+        });
+        Ok(Plan {
+            schema: plan::SCHEMA,
+            seed,
+            budget,
+            device,
+            gpu: self.gpu.filter(|_| device != Device::Cpu),
+            python: self.python,
+            torch: self.torch,
+            pool: pool.len(),
+            cases: aten.chain(structural).collect(),
+        })
+    }
+
+    fn device(&self, choice: DeviceChoice) -> anyhow::Result<Device> {
+        let torch = &self.torch;
+        match (choice, self.gpu.is_some(), self.rocm) {
+            (DeviceChoice::Cpu, ..) | (DeviceChoice::Auto, false, _) => Ok(Device::Cpu),
+            (DeviceChoice::Auto | DeviceChoice::Cuda, true, false) => Ok(Device::Cuda),
+            (DeviceChoice::Auto | DeviceChoice::Rocm, true, true) => Err(anyhow!(
+                "optrace cannot record AMD GPUs; --device cpu checks operators alone"
+            )),
+            (DeviceChoice::Cuda, ..) => Err(anyhow!(
+                "--device cuda was asked for, but torch {torch} sees no NVIDIA GPU"
+            )),
+            (DeviceChoice::Rocm, ..) => Err(anyhow!(
+                "--device rocm was asked for, but torch {torch} sees no AMD GPU"
+            )),
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Builds one case's tree from the profiler's markers, and nothing else.
+//!
+//! A range is one node, named by its marker's innermost frame. The frames before it are not nodes,
+//! so spliced and inherited ones drop out. Ranges without a sentinel are the Python tier's: they
+//! drop out too, and what they hold moves up. `paths` and `python_tier` check what was taken out.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use super::CASE_PREFIX;
+use super::tree::{self, Node, Observation, Role, Span, Work};
+use crate::trace::{self, Owner, Process, Range, WorkKind};
+use crate::wire::{Marker, Sentinel};
+
+/// How far a GPU's time, converted to the host's, may be off.
+const CLOCK_SLACK_NS: u64 = 20_000_000;
+
+/// The profiler's files, indexed so that one case can be cut out quickly.
+pub struct Trace<'a> {
+    processes: Vec<Indexed<'a>>,
+    /// The (process, range) of each case range, by its name.
+    cases: HashMap<String, Vec<(usize, usize)>>,
+}
+
+struct Indexed<'a> {
+    ranges: &'a [Range],
+    /// By start, outer ranges first.
+    order: Vec<usize>,
+    last_end: u64,
+    owned: HashMap<usize, Vec<&'a trace::Work>>,
+    unowned: Vec<&'a trace::Work>,
+}
+
+/// A range inside a case.
+pub struct Scope<'a> {
+    pub range: &'a Range,
+    pub marker: Marker<'a>,
+    /// The scope around it on its thread, judged by time.
+    pub parent: Option<usize>,
+}
+
+pub struct Profiled<'a> {
+    /// In order of start; the first is the case's own. A node's `source` is an index into this.
+    pub scopes: Vec<Scope<'a>>,
+    pub asynchronous: Vec<Scope<'a>>,
+    pub seen: Observation,
+}
+
+impl<'a> Trace<'a> {
+    pub fn new(processes: &'a [Process]) -> Self {
+        let mut trace = Self {
+            processes: Vec::new(),
+            cases: HashMap::new(),
+        };
+        for (number, Process { ranges, work, .. }) in processes.iter().enumerate() {
+            for (index, range) in ranges.iter().enumerate() {
+                let marker = Marker::parse(&range.message);
+                if marker.innermost().name.starts_with(CASE_PREFIX) {
+                    trace
+                        .cases
+                        .entry(marker.innermost().name.to_string())
+                        .or_default()
+                        .push((number, index));
+                }
+            }
+            let mut indexed = Indexed {
+                ranges,
+                order: (0..ranges.len()).collect(),
+                last_end: ranges.iter().map(|range| range.end).max().unwrap_or(0),
+                owned: HashMap::new(),
+                unowned: Vec::new(),
+            };
+            indexed.order.sort_by_key(|&index| {
+                (
+                    ranges[index].start,
+                    Reverse(ranges[index].end),
+                    ranges[index].id,
+                )
+            });
+            for work in work {
+                match work.owner {
+                    Owner::Range(range) => indexed.owned.entry(range).or_default().push(work),
+                    Owner::OutsideAnyRange | Owner::NoLaunchRecord => indexed.unowned.push(work),
+                }
+            }
+            trace.processes.push(indexed);
+        }
+        trace
+    }
+
+    /// Cuts out one case. `reference` says only which names are asynchronous, and which kernels
+    /// torch.profiler left mangled. The error is a reason to fail the case.
+    pub fn case(&self, range_name: &str, reference: &Observation) -> Result<Profiled<'a>, String> {
+        let (process, own) = match self.cases.get(range_name).map_or(&[][..], Vec::as_slice) {
+            [] => return Err("the profiler did not record the case's range".to_owned()),
+            &[(process, own)] => (&self.processes[process], own),
+            all => {
+                return Err(format!(
+                    "the profiler recorded the case's range {} times",
+                    all.len()
+                ));
+            }
+        };
+        let Range { start, end, .. } = process.ranges[own];
+        let position = |time| {
+            process
+                .order
+                .partition_point(|&index| process.ranges[index].start < time)
+        };
+        let others = process.order[position(start)..position(end)]
+            .iter()
+            .copied()
+            .filter(|&index| index != own);
+
+        let mut profiled = Profiled {
+            scopes: Vec::new(),
+            asynchronous: Vec::new(),
+            seen: Observation::default(),
+        };
+        let mut owned = Vec::new();
+        for index in std::iter::once(own).chain(others) {
+            let range = &process.ranges[index];
+            let scope = Scope {
+                range,
+                marker: Marker::parse(&range.message),
+                parent: None,
+            };
+            let name = &scope.marker.innermost().name;
+            let work = process.owned.get(&index).map_or(&[][..], Vec::as_slice);
+            // The case ends by waiting for the GPU.
+            let possible =
+                range.start.saturating_sub(CLOCK_SLACK_NS)..end.saturating_add(CLOCK_SLACK_NS);
+            if let Some(work) = work
+                .iter()
+                .find(|work| !possible.contains(&work.start) || !possible.contains(&work.end))
+            {
+                return Err(format!(
+                    "the profiler has GPU work of {name} at {} ns, which is not between its launch and the case's end",
+                    work.start
+                ));
+            }
+            if range.unfinished {
+                return Err(format!("the profiler never closed {name}"));
+            } else if !reference.asynchronous.contains_key(&**name) {
+                profiled.scopes.push(scope);
+                owned.push(work);
+            } else if work.is_empty() {
+                *profiled
+                    .seen
+                    .asynchronous
+                    .entry(name.to_string())
+                    .or_default() += 1;
+                profiled.asynchronous.push(scope);
+            } else {
+                return Err(format!(
+                    "the profiler gives GPU work to the asynchronous record {name}"
+                ));
+            }
+        }
+        profiled.nest()?;
+        profiled.build_nodes(&owned, &reference.kernels())?;
+        // Work timed outside the whole run could be any case's.
+        let run = process.ranges[process.order[0]]
+            .start
+            .saturating_sub(CLOCK_SLACK_NS)
+            ..process.last_end.saturating_add(CLOCK_SLACK_NS);
+        match process
+            .unowned
+            .iter()
+            .find(|work| (start..end).contains(&work.start) || !run.contains(&work.start))
+        {
+            Some(work) => Err(format!(
+                "the profiler has GPU work without an owner during the case: {:?}",
+                comparable(work, &[])
+            )),
+            None => Ok(profiled),
+        }
+    }
+}
+
+impl Scope<'_> {
+    pub fn name(&self) -> &str {
+        &self.marker.innermost().name
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.marker.innermost().sentinel().is_none()
+    }
+}
+
+impl Profiled<'_> {
+    fn nest(&mut self) -> Result<(), String> {
+        let span = |scope: &Scope| Span {
+            thread: scope.range.thread,
+            start: scope.range.start as i64,
+            end: scope.range.end as i64,
+        };
+        let parents =
+            tree::nest(&self.scopes.iter().map(span).collect::<Vec<_>>()).map_err(|(a, b)| {
+                format!(
+                    "the profiler's {} and {} overlap without nesting",
+                    self.scopes[a].name(),
+                    self.scopes[b].name()
+                )
+            })?;
+        for (scope, parent) in self.scopes.iter_mut().zip(parents) {
+            scope.parent = parent;
+        }
+        Ok(())
+    }
+
+    fn build_nodes(
+        &mut self,
+        owned: &[&[&trace::Work]],
+        reference_kernels: &[&str],
+    ) -> Result<(), String> {
+        // Each scope's own node, or else the nearest one around it.
+        let mut node_of: BTreeMap<usize, usize> = BTreeMap::new();
+        for (source, scope) in self.scopes.iter().enumerate() {
+            let parent = scope
+                .parent
+                .and_then(|parent| node_of.get(&parent).copied());
+            let node = if source > 0 && scope.is_python() {
+                parent
+            } else {
+                let role = match scope.marker.innermost().sentinel() {
+                    Some(Sentinel::Backward) => Role::Backward,
+                    Some(Sentinel::Engine) => Role::Engine,
+                    _ => Role::Operator,
+                };
+                self.seen.nodes.push(Node {
+                    name: scope.name().to_owned(),
+                    role,
+                    source,
+                    parent,
+                    thread: scope.range.thread,
+                    work: Vec::new(),
+                });
+                Some(self.seen.nodes.len() - 1)
+            };
+            node_of.extend(node.map(|node| (source, node)));
+            for work in owned[source] {
+                let node = node.ok_or_else(|| {
+                    format!(
+                        "the profiler gives GPU work to {}, outside any operator",
+                        scope.name()
+                    )
+                })?;
+                self.seen.nodes[node]
+                    .work
+                    .push(comparable(work, reference_kernels));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// torch.profiler leaves very long symbols mangled; those are compared as symbols.
+fn comparable(work: &trace::Work, reference_kernels: &[&str]) -> Work {
+    match &work.kind {
+        WorkKind::Kernel(name)
+            if name.symbol.starts_with("_Z") && reference_kernels.contains(&&*name.symbol) =>
+        {
+            Work::Kernel(name.symbol.clone())
+        }
+        WorkKind::Kernel(name) => Work::Kernel(name.display.clone()),
+        WorkKind::Copy => Work::Copy,
+        WorkKind::Fill => Work::Fill,
+    }
+}

@@ -1,0 +1,188 @@
+//! Builds one case's tree from torch.profiler's raw events.
+
+use std::cmp::Reverse;
+
+use serde::Deserialize;
+
+use super::tree::{self, Node, Observation, Role, Span, Work};
+
+/// Values of `at::RecordScope`.
+const BACKWARD_SCOPE: u8 = 1;
+const USER_SCOPE: u8 = 7;
+
+/// As `workloads/optrace_coverage/reference.py` writes it.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Event {
+    kind: EventKind,
+    name: String,
+    start: i64,
+    end: i64,
+    /// An operator's own id; for a CUDA call and its GPU work, CUPTI's correlation id.
+    id: u64,
+    /// The id of the operator that a CUDA call or GPU work belongs to, or 0.
+    linked: u64,
+    /// PyTorch's id, which `forward_thread` refers to.
+    thread: u64,
+    os_thread: i64,
+    scope: u8,
+    sequence: i64,
+    forward_thread: u64,
+    asynchronous: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum EventKind {
+    Operator,
+    Runtime,
+    Gpu,
+    GpuAnnotation,
+}
+
+pub struct Reference<'a> {
+    events: &'a [Event],
+    pub seen: Observation,
+    /// Why its GPU work cannot be trusted, if it cannot. Its operators still can.
+    pub hole: Option<String>,
+}
+
+impl<'a> Reference<'a> {
+    /// The error says why not even the operators can be trusted.
+    pub fn build(events: &'a [Event], range_name: &str) -> Result<Self, String> {
+        let own = events
+            .iter()
+            .find(|event| event.kind == EventKind::Operator && event.name == range_name);
+        let own = own.ok_or("torch.profiler did not record the case's range")?;
+        let inside = |event: &Event| (own.start..=own.end).contains(&event.start);
+
+        let mut seen = Observation::default();
+        let mut order = Vec::new();
+        for (index, event) in events
+            .iter()
+            .enumerate()
+            .filter(|(_, event)| event.kind == EventKind::Operator && inside(event))
+        {
+            if event.asynchronous {
+                *seen.asynchronous.entry(event.name.clone()).or_default() += 1;
+            } else {
+                order.push(index);
+            }
+        }
+        order.sort_by_key(|&index| {
+            (
+                events[index].start,
+                Reverse(events[index].end),
+                events[index].id,
+            )
+        });
+        let spans: Vec<_> = order
+            .iter()
+            .map(|&index| &events[index])
+            .map(|event| Span {
+                thread: event.thread,
+                start: event.start,
+                end: event.end,
+            })
+            .collect();
+        let parents = tree::nest(&spans).map_err(|(a, b)| {
+            format!(
+                "torch.profiler's {} and {} overlap without nesting",
+                events[order[a]].name, events[order[b]].name
+            )
+        })?;
+        for (source, parent) in order.into_iter().zip(parents) {
+            let event = &events[source];
+            let role = match (event.scope, event.sequence) {
+                (BACKWARD_SCOPE, 0..) => Role::Backward,
+                (BACKWARD_SCOPE, _) => Role::Engine,
+                _ => Role::Operator,
+            };
+            seen.nodes.push(Node {
+                name: event.name.clone(),
+                role,
+                source,
+                parent,
+                thread: event.thread,
+                work: Vec::new(),
+            });
+        }
+        let mut reference = Self {
+            events,
+            seen,
+            hole: None,
+        };
+        reference.place_work(inside);
+        Ok(reference)
+    }
+
+    fn of_kind(&self, kind: EventKind) -> impl Iterator<Item = &'a Event> + use<'a> {
+        self.events.iter().filter(move |event| event.kind == kind)
+    }
+
+    fn place_work(&mut self, inside: impl Fn(&Event) -> bool) {
+        for work in self.of_kind(EventKind::Gpu) {
+            let launch = self
+                .of_kind(EventKind::Runtime)
+                .find(|call| call.id == work.id && call.name.starts_with("cu"));
+            if launch.is_some_and(|launch| !inside(launch)) {
+                continue;
+            }
+            match self.owner(work, launch) {
+                Some(owner) => self.seen.nodes[owner].work.push(match &work.name {
+                    name if name.starts_with("Memcpy ") => Work::Copy,
+                    name if name.starts_with("Memset ") => Work::Fill,
+                    name => Work::Kernel(name.clone()),
+                }),
+                None => {
+                    self.hole = Some(format!("torch.profiler gives no owner for {}", work.name))
+                }
+            }
+        }
+        let launches = self.of_kind(EventKind::Runtime).filter(|call| {
+            inside(call) && call.name.contains("Launch") && call.name.contains("Kernel")
+        });
+        for launch in launches {
+            if !self
+                .of_kind(EventKind::Gpu)
+                .any(|work| work.id == launch.id)
+            {
+                self.hole = Some(format!(
+                    "torch.profiler has a {} without its kernel",
+                    launch.name
+                ));
+            }
+        }
+    }
+
+    /// torch.profiler links work to operators but never to users' ranges. Those, and work that it
+    /// left unlinked, are placed by the time of the launch.
+    fn owner(&self, work: &Event, launch: Option<&Event>) -> Option<usize> {
+        let event = |node: &Node| &self.events[node.source];
+        let linked = self
+            .seen
+            .nodes
+            .iter()
+            .position(|node| work.linked != 0 && event(node).id == work.linked);
+        let around = launch.and_then(|launch| {
+            self.seen.nodes.iter().rposition(|node| {
+                event(node).os_thread == launch.os_thread
+                    && (event(node).start..event(node).end).contains(&launch.start)
+            })
+        });
+        around
+            .filter(|&node| event(&self.seen.nodes[node]).scope == USER_SCOPE)
+            .or(linked)
+            .or(around)
+    }
+
+    /// The node of the operator that made this backward node: the last to show its number.
+    pub fn forward_of(&self, backward: usize) -> Option<usize> {
+        let node = &self.events[self.seen.nodes[backward].source];
+        self.seen.nodes[..backward].iter().rposition(|candidate| {
+            let event = &self.events[candidate.source];
+            // The engine's own records borrow their node's number and forward thread.
+            event.forward_thread == 0
+                && (event.thread, event.sequence) == (node.forward_thread, node.sequence)
+        })
+    }
+}

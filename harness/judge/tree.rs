@@ -1,0 +1,198 @@
+//! What one side saw in one case, in the form in which the two are compared.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use similar::TextDiff;
+
+const MOST_DIFF_LINES: usize = 60;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// An operator or a user's range.
+    Operator,
+    /// An autograd node with a sequence number.
+    Backward,
+    /// An autograd node without one.
+    Engine,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Work {
+    Kernel(String),
+    Copy,
+    Fill,
+}
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub name: String,
+    pub role: Role,
+    /// Its index among its side's events or ranges.
+    pub source: usize,
+    /// An index into [`Observation::nodes`]; `None` at the top of a thread.
+    pub parent: Option<usize>,
+    pub thread: u64,
+    pub work: Vec<Work>,
+}
+
+/// The first node is the case's own range. Each thread's nodes are in the order that they started.
+#[derive(Debug, Clone, Default)]
+pub struct Observation {
+    pub nodes: Vec<Node>,
+    /// Records that may end on another thread have no place in a tree: only their counts.
+    pub asynchronous: BTreeMap<String, usize>,
+}
+
+/// A node as it is compared: its depth, name, role, and sorted GPU work.
+type Line<'a> = (usize, &'a str, Role, Vec<&'a Work>);
+
+impl Observation {
+    /// The indexes of the nodes, a list per thread. The case's own thread is first; which worker
+    /// took a job is chance, so the others are sorted by content.
+    pub fn threads(&self) -> Vec<Vec<usize>> {
+        let mut by_thread: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+        for (index, node) in self.nodes.iter().enumerate() {
+            by_thread.entry(node.thread).or_default().push(index);
+        }
+        let mut threads: Vec<_> = by_thread.into_values().collect();
+        threads.sort_by_cached_key(|thread| {
+            (
+                thread[0] != 0,
+                self.lines(thread, false),
+                self.lines(thread, true),
+            )
+        });
+        threads
+    }
+
+    fn lines(&self, thread: &[usize], with_work: bool) -> Vec<Line<'_>> {
+        let line = |&index: &usize| {
+            let node = &self.nodes[index];
+            let depth =
+                std::iter::successors(node.parent, |&parent| self.nodes[parent].parent).count();
+            let mut work: Vec<_> = node.work.iter().filter(|_| with_work).collect();
+            work.sort();
+            (depth, &*node.name, node.role, work)
+        };
+        thread.iter().map(line).collect()
+    }
+
+    fn shape(&self, with_work: bool) -> Vec<Vec<Line<'_>>> {
+        self.threads()
+            .iter()
+            .map(|thread| self.lines(thread, with_work))
+            .collect()
+    }
+
+    /// Drops the GPU work that `partial` lacks, so that what is left must still be all of its work.
+    pub fn keep_only_work_of(&mut self, partial: &Self) {
+        for (ours, theirs) in std::iter::zip(self.threads().concat(), partial.threads().concat()) {
+            let work = &mut self.nodes[ours].work;
+            *work = in_both(work, &partial.nodes[theirs].work);
+        }
+    }
+
+    pub fn kernels(&self) -> Vec<&str> {
+        let work = self.nodes.iter().flat_map(|node| &node.work);
+        work.filter_map(|work| {
+            if let Work::Kernel(name) = work {
+                Some(&**name)
+            } else {
+                None
+            }
+        })
+        .collect()
+    }
+
+    /// `None` if the two agree exactly. Otherwise a diff from this one, the reference, to `profiled`.
+    pub fn difference(&self, profiled: &Self, with_work: bool) -> Option<String> {
+        if self.shape(with_work) == profiled.shape(with_work)
+            && self.asynchronous == profiled.asynchronous
+        {
+            return None;
+        }
+        let (expected, found) = (self.render(with_work), profiled.render(with_work));
+        let diff = TextDiff::from_lines(&expected, &found)
+            .unified_diff()
+            .header("torch.profiler", "profiler")
+            .to_string();
+        let mut lines: Vec<_> = diff.lines().map(str::to_owned).collect();
+        if lines.len() > MOST_DIFF_LINES {
+            let more = lines.split_off(MOST_DIFF_LINES).len();
+            lines.push(format!("... and {more} more lines"));
+        }
+        Some(lines.join("\n"))
+    }
+
+    fn render(&self, with_work: bool) -> String {
+        let mut text = String::new();
+        for (number, thread) in self.shape(with_work).into_iter().enumerate() {
+            if number > 0 {
+                text += "(another thread)\n";
+            }
+            for (depth, name, role, work) in thread {
+                let indent = "  ".repeat(depth + usize::from(number > 0));
+                let role = match role {
+                    Role::Operator => "",
+                    Role::Backward => " [autograd.bwd]",
+                    Role::Engine => " [autograd.engine]",
+                };
+                let _ = writeln!(text, "{indent}{name}{role}");
+                for work in work {
+                    let _ = match work {
+                        Work::Kernel(name) => writeln!(text, "{indent}  * kernel {name}"),
+                        Work::Copy => writeln!(text, "{indent}  * copy"),
+                        Work::Fill => writeln!(text, "{indent}  * fill"),
+                    };
+                }
+            }
+        }
+        for (name, count) in &self.asynchronous {
+            let _ = writeln!(text, "(asynchronous) {name} x{count}");
+        }
+        text
+    }
+}
+
+/// The items of `ours` that `theirs` has too, each no more often than it has them.
+pub fn in_both<T: Clone + PartialEq>(ours: &[T], theirs: &[T]) -> Vec<T> {
+    let mut unmatched: Vec<&T> = theirs.iter().collect();
+    let mut common = Vec::new();
+    for item in ours {
+        if let Some(index) = unmatched.iter().position(|&other| other == item) {
+            unmatched.swap_remove(index);
+            common.push(item.clone());
+        }
+    }
+    common
+}
+
+/// A stretch of time on a thread.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub thread: u64,
+    pub start: i64,
+    pub end: i64,
+}
+
+/// The position of the span around each one. They must be in order of start, outer ones first.
+/// The error is a pair that overlaps without nesting.
+pub fn nest(spans: &[Span]) -> Result<Vec<Option<usize>>, (usize, usize)> {
+    let mut stacks: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+    let mut parents = Vec::new();
+    for (index, span) in spans.iter().enumerate() {
+        let stack = stacks.entry(span.thread).or_default();
+        while stack
+            .pop_if(|&mut open| spans[open].end <= span.start)
+            .is_some()
+        {}
+        let parent = stack.last().copied();
+        if let Some(parent) = parent.filter(|&parent| spans[parent].end < span.end) {
+            return Err((parent, index));
+        }
+        parents.push(parent);
+        stack.push(index);
+    }
+    Ok(parents)
+}

@@ -1,0 +1,101 @@
+//! Reads CUPTI's activity records. NVIDIA extends them only at their ends: these offsets hold from
+//! `Kernel9`, `Memcpy5`, `MemcpyPtoP4` and `Memset4` (CUDA 12.0) on.
+
+use crate::layout::{Execution, Geometry, HOST, Record};
+
+pub const MEMCPY: u32 = 1;
+pub const MEMSET: u32 = 2;
+pub const CONCURRENT_KERNEL: u32 = 10;
+pub const PEER_MEMCPY: u32 = 22;
+
+pub enum Activity {
+    Kernel {
+        run: Execution,
+        /// The address of its mangled name, a C string that CUPTI owns.
+        symbol: usize,
+        shape: Geometry,
+    },
+    Transfer(Record),
+    /// Work that had not ended when its record was forced out.
+    Incomplete {
+        correlation: u32,
+    },
+}
+
+struct Fields<'a>(&'a [u8]);
+
+impl Fields<'_> {
+    fn bytes<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
+        self.0.get(at..)?.first_chunk().copied()
+    }
+
+    fn u32(&self, at: usize) -> Option<u32> {
+        self.bytes(at).map(u32::from_ne_bytes)
+    }
+
+    fn u64(&self, at: usize) -> Option<u64> {
+        self.bytes(at).map(u64::from_ne_bytes)
+    }
+
+    fn triple(&self, at: usize) -> Option<[u32; 3]> {
+        Some([self.u32(at)?, self.u32(at + 4)?, self.u32(at + 8)?])
+    }
+
+    fn execution(&self, device: usize, correlation: usize) -> Option<Execution> {
+        Some(Execution {
+            start: self.u64(16)?,
+            end: self.u64(24)?,
+            device: self.u32(device)?,
+            stream: self.u32(device + 8)?,
+            correlation: self.u32(correlation)?,
+        })
+    }
+}
+
+/// Reads the record at the start of `bytes`. `None` for kinds that we did not ask for.
+pub fn parse(bytes: &[u8]) -> Option<Activity> {
+    let fields = Fields(bytes);
+    let kind = fields.u32(0)?;
+    let run = match kind {
+        CONCURRENT_KERNEL => fields.execution(40, 92),
+        MEMCPY | MEMSET => fields.execution(32, 44),
+        PEER_MEMCPY => fields.execution(32, 60),
+        _ => return None,
+    }?;
+    if run.start == 0 || run.end < run.start {
+        return Some(Activity::Incomplete {
+            correlation: run.correlation,
+        });
+    }
+    let bytes = fields.u64(8)?;
+    let copy = |from, to| {
+        Activity::Transfer(Record::Copy {
+            run,
+            bytes,
+            from,
+            to,
+        })
+    };
+    Some(match kind {
+        CONCURRENT_KERNEL => Activity::Kernel {
+            run,
+            symbol: fields.u64(104)? as usize,
+            shape: Geometry {
+                blocks: fields.triple(52)?,
+                threads: fields.triple(64)?,
+                registers: u16::from_ne_bytes(fields.bytes(6)?).into(),
+                shared_bytes: fields.u32(76)?.wrapping_add(fields.u32(80)?),
+                local_bytes: fields.u32(84)?,
+            },
+        },
+        MEMSET => Activity::Transfer(Record::Fill { run, bytes }),
+        PEER_MEMCPY => copy(fields.u32(44)?, fields.u32(52)?),
+        // `CUpti_ActivityMemcpyKind`. CUDA arrays count as device memory.
+        _ => match fields.bytes(4)? {
+            [1 | 3] => copy(HOST, run.device),
+            [2 | 4] => copy(run.device, HOST),
+            [9] => copy(HOST, HOST),
+            _ => copy(run.device, run.device),
+        },
+    })
+}

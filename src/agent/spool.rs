@@ -1,0 +1,239 @@
+//! This process's spool folder, and which stream a record goes to.
+
+use std::cell::RefCell;
+use std::fs::DirBuilder;
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::{env, mem, process, ptr};
+
+use crate::layout::{MAGIC, Record, SPOOL_VARIABLE, control};
+use crate::stream::Stream;
+use crate::sys::{self, Mapping};
+
+/// All state that a forked child must not inherit. Values are leaked, and the child starts anew,
+/// so it never waits for a lock that one of its parent's threads held.
+static CURRENT: AtomicPtr<OnceLock<Option<Process>>> = AtomicPtr::new(ptr::null_mut());
+
+thread_local! {
+    static WRITER: RefCell<Writer> = const { RefCell::new(Writer::NEW) };
+}
+
+struct Process {
+    folder: PathBuf,
+    control: Mapping,
+    streams: AtomicU32,
+    shared: Mutex<Writer>,
+    warned: AtomicBool,
+}
+
+impl Process {
+    /// `None` outside `optrace profile`, or if the folder cannot be made.
+    #[inline]
+    fn current() -> Option<&'static Self> {
+        let mut cell = CURRENT.load(Acquire);
+        if cell.is_null() {
+            let fresh = Box::into_raw(Box::default());
+            cell = CURRENT
+                .compare_exchange(cell, fresh, AcqRel, Acquire)
+                .map_or_else(|won| won, |_| fresh);
+        }
+        // SAFETY: the pointer came from a box that is never freed.
+        unsafe { &*cell }.get_or_init(Self::start).as_ref()
+    }
+
+    #[cold]
+    fn start() -> Option<Self> {
+        static HOOKED: AtomicBool = AtomicBool::new(false);
+        extern "C" fn start_anew() {
+            CURRENT.store(ptr::null_mut(), Release);
+        }
+        if !HOOKED.swap(true, Relaxed) {
+            sys::in_forked_child(start_anew);
+        }
+        let root = PathBuf::from(env::var_os(SPOOL_VARIABLE)?);
+        Self::create(&root)
+            .inspect_err(|error| {
+                let (pid, root) = (process::id(), root.display());
+                warn(&format!(
+                    "process {pid} is not recorded: cannot write to {root}: {error}"
+                ));
+            })
+            .ok()
+    }
+
+    fn create(root: &Path) -> io::Result<Self> {
+        let started = sys::now();
+        let folder = root.join(format!("{}-{started}", process::id()));
+        DirBuilder::new().mode(0o700).create(&folder)?;
+        let control = Mapping::create(&folder.join(control::FILE), control::WORDS, |words| {
+            words[0].store(MAGIC, Relaxed);
+            words[control::PID].store(process::id().into(), Relaxed);
+            words[control::PARENT_PID].store(std::os::unix::process::parent_id().into(), Relaxed);
+            words[control::STARTED].store(started, Relaxed);
+        })?;
+        let locked = sys::lock_for_life(&folder.join(control::FILE));
+        control.words()[control::LOCKED].store(locked.into(), Release);
+        let process = Self {
+            folder,
+            control,
+            streams: AtomicU32::new(0),
+            shared: Mutex::new(Writer::NEW),
+            warned: AtomicBool::new(false),
+        };
+        let arguments = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+        let command = String::from_utf8_lossy(&arguments)
+            .trim_end_matches('\0')
+            .replace('\0', " ");
+        Ok(process.with_note(&format!("command={command}")))
+    }
+
+    /// Writes a note through a stream of its own, as `self` has no lasting address yet.
+    fn with_note(self, text: &str) -> Self {
+        if let Err(error) = self
+            .new_stream()
+            .and_then(|mut stream| stream.write_with_text(Record::Note, text.as_bytes()))
+        {
+            self.lose(Some(error));
+        }
+        self
+    }
+
+    fn new_stream(&self) -> io::Result<Stream> {
+        Stream::create(&self.folder, self.streams.fetch_add(1, Relaxed))
+    }
+
+    #[cold]
+    fn lose(&self, cause: Option<io::Error>) {
+        self.control.words()[control::DROPPED].fetch_add(1, Relaxed);
+        if let Some(error) = cause
+            && !self.warned.swap(true, Relaxed)
+        {
+            warn(&format!(
+                "records are being dropped: cannot write to {}: {error}",
+                self.folder.display()
+            ));
+        }
+    }
+}
+
+struct Writer {
+    owner: Option<&'static Process>,
+    /// `None` after a failure. A stream never resumes: a gap would misplace all that follows it.
+    stream: Option<Stream>,
+}
+
+impl Writer {
+    const NEW: Self = Self {
+        owner: None,
+        stream: None,
+    };
+
+    #[inline(always)]
+    fn write(
+        &mut self,
+        process: &'static Process,
+        write: impl FnOnce(&mut Stream) -> io::Result<()>,
+    ) {
+        if !self.owner.is_some_and(|owner| ptr::eq(owner, process)) {
+            self.adopt(process);
+        }
+        let Some(stream) = &mut self.stream else {
+            return process.lose(None);
+        };
+        if let Err(error) = write(stream) {
+            self.stream = None;
+            process.lose(Some(error));
+        }
+    }
+
+    #[cold]
+    fn adopt(&mut self, process: &'static Process) {
+        // Any stream here is the parent's, from before a fork, and is not mapped in this process.
+        mem::forget(self.stream.take());
+        self.owner = Some(process);
+        self.stream = process
+            .new_stream()
+            .map_err(|error| process.lose(Some(error)))
+            .ok();
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if !self
+            .owner
+            .zip(started())
+            .is_some_and(|(owner, current)| ptr::eq(owner, current))
+        {
+            mem::forget(self.stream.take());
+        }
+    }
+}
+
+/// The process, if it has recorded anything.
+fn started() -> Option<&'static Process> {
+    // SAFETY: the pointer is null, or came from a box that is never freed.
+    unsafe { CURRENT.load(Acquire).as_ref() }?.get()?.as_ref()
+}
+
+/// Writes to the calling thread's stream. This is the hot path: it takes no lock.
+#[inline(always)]
+pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
+    let Some(process) = Process::current() else {
+        return;
+    };
+    let mut write = Some(write);
+    let _ = WRITER.try_with(|writer| {
+        if let Ok(mut writer) = writer.try_borrow_mut()
+            && let Some(write) = write.take()
+        {
+            writer.write(process, write);
+        }
+    });
+    // Destructors can run operators after this thread's writer has gone.
+    if let Some(write) = write {
+        record_shared(write);
+    }
+}
+
+/// Writes to the stream for records that belong to no thread.
+pub fn record_shared(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
+    if let Some(process) = Process::current() {
+        process
+            .shared
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .write(process, write);
+    }
+}
+
+pub fn note(text: &[u8]) {
+    record_shared(|stream| stream.write_with_text(Record::Note, text));
+}
+
+/// Tells the user, and the trace, that data is being lost.
+pub fn problem(text: &str) {
+    warn(text);
+    note(format!("problem={text}").as_bytes());
+}
+
+pub fn count_dropped(records: u64) {
+    if let Some(process) = Process::current() {
+        process.control.words()[control::DROPPED].fetch_add(records, Relaxed);
+    }
+}
+
+pub fn mark_finished() {
+    if let Some(process) = started() {
+        process.control.words()[control::FINISHED].store(sys::now(), Release);
+    }
+}
+
+fn warn(text: &str) {
+    // `eprintln!` would abort the program if it had closed its standard error.
+    let _ = io::stderr().write_all(format!("optrace: warning: {text}\n").as_bytes());
+}

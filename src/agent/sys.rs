@@ -1,0 +1,246 @@
+//! Safe wrappers for the few C library calls that the agent makes. 64-bit Linux only.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::{io, ptr, slice};
+
+const CLOCK_BOOTTIME: c_int = 7;
+const PROT_READ_WRITE: c_int = 3;
+const MAP_SHARED: c_int = 1;
+const MADV_DONTFORK: c_int = 10;
+const MADV_POPULATE_WRITE: c_int = 23;
+const RTLD_LAZY: c_int = 1;
+const EINTR: c_int = 4;
+
+unsafe extern "C" {
+    safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
+    safe fn posix_fallocate(fd: c_int, offset: i64, length: i64) -> c_int;
+    safe fn lockf(fd: c_int, command: c_int, length: i64) -> c_int;
+    safe fn atexit(handler: extern "C" fn()) -> c_int;
+    safe fn pthread_atfork(
+        before: Option<extern "C" fn()>,
+        parent: Option<extern "C" fn()>,
+        child: Option<extern "C" fn()>,
+    ) -> c_int;
+    safe fn dlerror() -> *const c_char;
+    fn syscall(number: i64, ...) -> i64;
+    fn mmap(
+        at: *mut c_void,
+        length: usize,
+        protection: c_int,
+        flags: c_int,
+        fd: c_int,
+        offset: i64,
+    ) -> *mut c_void;
+    fn munmap(at: *mut c_void, length: usize) -> c_int;
+    fn madvise(at: *mut c_void, length: usize, advice: c_int) -> c_int;
+    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn free(pointer: *mut c_void);
+}
+
+/// Nanoseconds on `CLOCK_BOOTTIME`, rocpd's clock. Served by the vDSO, without a system call.
+#[inline]
+pub extern "C" fn now() -> u64 {
+    let mut time = [0; 2];
+    clock_gettime(CLOCK_BOOTTIME, &mut time);
+    time[0] as u64 * 1_000_000_000 + time[1] as u64
+}
+
+pub fn thread_id() -> u64 {
+    // glibc has had a `gettid` function only since 2.30.
+    const GETTID: i64 = if cfg!(target_arch = "x86_64") {
+        186
+    } else {
+        178
+    };
+    // SAFETY: gettid takes no arguments and cannot fail.
+    unsafe { syscall(GETTID) as u64 }
+}
+
+/// Locks the file until this process exits, execs or closes a descriptor of it. A forked child
+/// does not inherit the lock. Returns false on a file system that has none.
+pub fn lock_for_life(path: &Path) -> bool {
+    const F_TLOCK: c_int = 2;
+    File::options()
+        .write(true)
+        .open(path)
+        .is_ok_and(|file| lockf(file.into_raw_fd(), F_TLOCK, 0) == 0)
+}
+
+/// Starts fetching memory that is about to be written.
+#[inline(always)]
+pub fn prefetch(_word: &AtomicU64) {
+    // SAFETY: a prefetch changes nothing, and every x86-64 has SSE.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_word.as_ptr().cast())
+    };
+}
+
+pub fn at_exit(handler: extern "C" fn()) {
+    atexit(handler);
+}
+
+pub fn in_forked_child(handler: extern "C" fn()) {
+    pthread_atfork(None, None, Some(handler));
+}
+
+/// The bytes of a C string; none for a null pointer.
+///
+/// # Safety
+/// `text` is null, or a NUL-terminated string that outlives `'a`.
+pub unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
+    if text.is_null() {
+        return b"";
+    }
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text) }.to_bytes()
+}
+
+/// A new file of words, mapped into this process. A forked child does not get the mapping, and
+/// must neither use nor drop its copy of this value.
+pub struct Mapping {
+    start: *mut c_void,
+    words: usize,
+}
+
+// SAFETY: the memory is reached only as atomics, and belongs to no thread.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Creates `path`, which appears only once `prepare` has run. Disk space is reserved first, so
+    /// that a full disk is an error here and not a SIGBUS later.
+    pub fn create(
+        path: &Path,
+        words: usize,
+        prepare: impl FnOnce(&[AtomicU64]),
+    ) -> io::Result<Self> {
+        let draft = path.with_extension("draft");
+        let mapping = File::options()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&draft)
+            .and_then(|file| {
+                let mapping = Self::map(&file, words)?;
+                prepare(mapping.words());
+                fs::rename(&draft, path)?;
+                Ok(mapping)
+            });
+        if mapping.is_err() {
+            let _ = fs::remove_file(draft);
+        }
+        mapping
+    }
+
+    fn map(file: &File, words: usize) -> io::Result<Self> {
+        let (fd, length) = (file.as_raw_fd(), words * 8);
+        loop {
+            match posix_fallocate(fd, 0, length as i64) {
+                0 => break,
+                EINTR => {}
+                code => return Err(io::Error::from_raw_os_error(code)),
+            }
+        }
+        // SAFETY: the kernel picks the address, so no existing memory is touched.
+        let start = unsafe { mmap(ptr::null_mut(), length, PROT_READ_WRITE, MAP_SHARED, fd, 0) };
+        if start as isize == -1 {
+            return Err(io::Error::last_os_error());
+        }
+        // Kernels before 5.14 refuse the second advice; pages then fault in one at a time.
+        for advice in [MADV_DONTFORK, MADV_POPULATE_WRITE] {
+            // SAFETY: the range is the mapping just made, and neither advice changes its contents.
+            unsafe { madvise(start, length, advice) };
+        }
+        Ok(Self { start, words })
+    }
+
+    #[inline]
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is page-aligned, this long, and lives until `self` is dropped.
+        unsafe { slice::from_raw_parts(self.start.cast(), self.words) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is our own mapping, and no borrow of it outlives `self`.
+        unsafe { munmap(self.start, self.words * 8) };
+    }
+}
+
+/// A shared library that stays loaded.
+pub struct Library(*mut c_void);
+
+impl Library {
+    /// The running program and all that it loaded globally: `RTLD_DEFAULT`.
+    pub fn program() -> Self {
+        Self(ptr::null_mut())
+    }
+
+    pub fn open(path: &str) -> Result<Self, String> {
+        let name = CString::new(path).map_err(|error| error.to_string())?;
+        // SAFETY: `name` is a C string. We load only CUDA's libraries and the C++ runtime.
+        let handle = unsafe { dlopen(name.as_ptr(), RTLD_LAZY) };
+        if handle.is_null() {
+            // SAFETY: the message lasts until this thread's next call into the loader.
+            return Err(String::from_utf8_lossy(unsafe { bytes(dlerror()) }).into_owned());
+        }
+        Ok(Self(handle))
+    }
+
+    /// # Safety
+    /// `F` is the function pointer type that matches the C declaration of `name`.
+    pub unsafe fn function<F: Copy>(&self, name: &CStr) -> Result<F, String> {
+        // SAFETY: the handle is null, or came from dlopen and is never closed.
+        let address = unsafe { dlsym(self.0, name.as_ptr()) };
+        if address.is_null() {
+            return Err(format!("it has no function {}", name.to_string_lossy()));
+        }
+        // SAFETY: the caller's promise.
+        Ok(unsafe { std::mem::transmute_copy(&address) })
+    }
+}
+
+/// Demangles with the C++ runtime, so that names are spelled as torch.profiler spells them.
+pub fn demangle(symbol: &[u8]) -> Option<Vec<u8>> {
+    type Demangle =
+        unsafe extern "C" fn(*const c_char, *mut c_char, *mut usize, &mut c_int) -> *mut c_char;
+    // The runtime also reads types, and would turn a kernel named `f` into `float`.
+    if !symbol.starts_with(b"_Z") {
+        return None;
+    }
+    let symbol = CString::new(symbol).ok()?;
+    let runtime = Library::open("libstdc++.so.6").ok()?;
+    // SAFETY: the type is the Itanium ABI's. The result is null or a C string from malloc.
+    unsafe {
+        let demangle: Demangle = runtime.function(c"__cxa_demangle").ok()?;
+        let text = demangle(symbol.as_ptr(), ptr::null_mut(), ptr::null_mut(), &mut 0);
+        let name = (!text.is_null()).then(|| bytes(text).to_vec());
+        free(text.cast());
+        name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[test]
+    fn only_mangled_names_are_demangled() {
+        assert_eq!(
+            demangle(b"_Z4gemmPfm").unwrap(),
+            b"gemm(float*, unsigned long)"
+        );
+        assert_eq!(demangle(b"f"), None);
+        assert_eq!(demangle(b"_Z"), None);
+    }
+}

@@ -1,0 +1,106 @@
+//! The user's private cache: the unpacked runtime, C++ tiers and the harness's Python.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+/// Files carried inside the executable, as (relative path, contents).
+pub type Files = [(&'static str, &'static [u8])];
+
+/// The cache folder, created if need be. Code is loaded from it, so it must be ours alone.
+pub fn folder() -> Result<PathBuf> {
+    let variable = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let folder = variable("OPTRACE_CACHE_DIR")
+        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("optrace")))
+        .or_else(|| Some(env::home_dir()?.join(".cache/optrace")))
+        .context("there is no home folder for the cache; set OPTRACE_CACHE_DIR")?;
+    let cure = || {
+        format!(
+            "cannot use the cache folder {} (OPTRACE_CACHE_DIR moves it)",
+            folder.display()
+        )
+    };
+    create_private(&folder).with_context(cure)?;
+    let facts = fs::metadata(&folder).with_context(cure)?;
+    ensure!(
+        facts.uid() == rustix::process::geteuid().as_raw() && facts.mode() & 0o022 == 0,
+        "{}: other users can write to it",
+        cure()
+    );
+    Ok(std::path::absolute(folder)?)
+}
+
+pub fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// A short name for an entry that depends on exactly these parts.
+pub fn key<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize()[..10]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+/// Waits for the lock on the entry at `path`. It is held until the result is dropped.
+pub fn lock(path: &Path) -> Result<File> {
+    let mut name = path.as_os_str().to_owned();
+    name.push(".lock");
+    let file = File::create(&name).with_context(|| format!("cannot create {}", name.display()))?;
+    // Some network file systems have no locks. Work is then repeated, which only costs time.
+    let _ = file.lock();
+    Ok(file)
+}
+
+/// Writes each file under `folder`, unless it is there already. Readers never see half a file.
+pub fn unpack(files: &Files, folder: &Path) -> Result<()> {
+    for (name, contents) in files {
+        let path = folder.join(name);
+        if fs::read(&path).is_ok_and(|present| present == *contents) {
+            continue;
+        }
+        let write = || -> io::Result<()> {
+            let parent = path.parent().unwrap_or(folder);
+            create_private(parent)?;
+            let draft = tempfile::NamedTempFile::new_in(parent)?;
+            fs::write(&draft, contents)?;
+            draft.persist(&path)?;
+            Ok(())
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_tell_part_boundaries_apart() {
+        assert_ne!(key([b"ab" as &[u8], b"c"]), key([b"a" as &[u8], b"bc"]));
+    }
+
+    #[test]
+    fn unpacking_repairs_a_damaged_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let files: &Files = &[("a/b.py", b"right")];
+        unpack(files, folder.path()).unwrap();
+        fs::write(folder.path().join("a/b.py"), "wrong").unwrap();
+        unpack(files, folder.path()).unwrap();
+        assert_eq!(fs::read(folder.path().join("a/b.py")).unwrap(), b"right");
+    }
+}

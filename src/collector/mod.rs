@@ -1,0 +1,134 @@
+//! The collector: runs in the launcher, and turns each process's spool into a database.
+
+mod attribution;
+mod path;
+mod recent;
+mod recording;
+mod spool;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, mem};
+
+use anyhow::Result;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::layout::control;
+use crate::rocpd::Totals;
+use recording::Recording;
+
+/// What became of one process's records.
+pub enum Outcome {
+    Written(Totals),
+    /// Its spool is left as it was.
+    Failed {
+        what: String,
+        error: anyhow::Error,
+    },
+}
+
+pub struct Collector {
+    spool: PathBuf,
+    output: PathBuf,
+    run: String,
+    seen: HashSet<OsString>,
+    recordings: Vec<(PathBuf, Recording)>,
+    outcomes: Vec<Outcome>,
+    lost_spool: bool,
+}
+
+impl Collector {
+    pub fn new(spool: &Path, output: &Path) -> Self {
+        Self {
+            spool: spool.to_owned(),
+            output: output.to_owned(),
+            run: uuid::Uuid::now_v7().to_string(),
+            seen: HashSet::new(),
+            recordings: Vec::new(),
+            outcomes: Vec::new(),
+            lost_spool: false,
+        }
+    }
+
+    /// Collects a batch from every process. Returns whether more is waiting. A failure costs only
+    /// the process concerned, and never disturbs the program.
+    pub fn poll(&mut self) -> bool {
+        self.find_new_processes();
+        let mut more = false;
+        for (folder, mut recording) in mem::take(&mut self.recordings) {
+            let ended = recording.has_ended();
+            match recording.advance(now()) {
+                Ok(false) if ended => self.conclude(&folder, recording.finish(now())),
+                Ok(waiting) => {
+                    more |= waiting;
+                    self.recordings.push((folder, recording));
+                }
+                Err(error) => self.conclude(&folder, Err(error)),
+            }
+        }
+        more
+    }
+
+    pub fn has_live_processes(&mut self) -> bool {
+        self.find_new_processes();
+        self.recordings
+            .iter()
+            .any(|(_, recording)| recording.is_live())
+    }
+
+    pub fn finish(mut self) -> Vec<Outcome> {
+        self.find_new_processes();
+        for (folder, recording) in mem::take(&mut self.recordings) {
+            self.conclude(&folder, recording.finish(now()));
+        }
+        self.outcomes
+    }
+
+    fn find_new_processes(&mut self) {
+        let entries = match fs::read_dir(&self.spool) {
+            Ok(entries) => entries,
+            Err(error) => {
+                if !mem::replace(&mut self.lost_spool, true) {
+                    let error = anyhow::Error::new(error)
+                        .context(format!("cannot read {}", self.spool.display()));
+                    self.outcomes.push(Outcome::Failed {
+                        what: "the command".to_owned(),
+                        error,
+                    });
+                }
+                return;
+            }
+        };
+        for entry in entries.flatten() {
+            let folder = entry.path();
+            if !self.seen.contains(&entry.file_name()) && folder.join(control::FILE).exists() {
+                self.seen.insert(entry.file_name());
+                match Recording::open(&folder, &self.output, &self.run) {
+                    Ok(recording) => self.recordings.push((folder, recording)),
+                    Err(error) => self.conclude(&folder, Err(error)),
+                }
+            }
+        }
+    }
+
+    fn conclude(&mut self, folder: &Path, result: Result<Option<Outcome>>) {
+        match result {
+            Ok(outcome) => {
+                self.outcomes.extend(outcome);
+                let _ = fs::remove_dir_all(folder);
+            }
+            Err(error) => {
+                let name = folder.file_name().unwrap_or_default().to_string_lossy();
+                let what = format!("process {}", name.split('-').next().unwrap_or_default());
+                self.outcomes.push(Outcome::Failed { what, error });
+            }
+        }
+    }
+}
+
+/// The agent's clock.
+fn now() -> u64 {
+    let time = clock_gettime(ClockId::Boottime);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,1 @@
+"""One module per framework. Importing it registers an installer under its own name."""

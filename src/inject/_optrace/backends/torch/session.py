@@ -1,0 +1,71 @@
+"""Starts recording in a process that has just imported torch."""
+
+from __future__ import annotations
+
+import os
+
+import torch
+
+from _optrace import agent, location, scopes
+from _optrace.backends.torch import dynamo, markers, native
+from _optrace.messages import warn
+
+OLDEST_TORCH = (2, 6)
+
+
+def start() -> None:
+    scopes.ensure_python_tier()
+    agent.follow_children()
+    agent.note("torch", torch.__version__)
+    if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
+        warn(f"torch {torch.__version__} is not supported: optrace needs 2.6 or later")
+    location.add_root(os.path.dirname(torch.__file__))
+    _start_operator_tier()
+    _watch_gpu()
+    dynamo.hide_helpers()
+    for install in markers.INSTALLERS:
+        try:
+            install()
+        except Exception as error:
+            agent.problem(f"some markers are missing: {install.__name__} failed: {error!r}")
+
+
+def _start_operator_tier() -> None:
+    try:
+        scopes.native_tiers["torch"] = native.load()
+    except native.UnavailableError as error:
+        text = (
+            "the C++ tier is unavailable, so the Python fallback tier runs. Lost: operators called "
+            "by other operators or on other threads, autograd nodes, and the link from backward "
+            f"to forward. The program also runs slower. Cause: {error}"
+        )
+        warn(text)
+        agent.note("tier", "python")
+        agent.note("warning", text)
+        from _optrace.backends.torch import fallback
+
+        fallback.install()
+    else:
+        agent.note("tier", "c++")
+
+
+def _watch_gpu() -> None:
+    """Makes sure that a program which uses a GPU behind the agent's back is told so."""
+    reported = False
+
+    def check() -> None:
+        nonlocal reported
+        if reported or agent.driver_called():
+            return
+        reported = True
+        if torch.version.hip:
+            cause = "this torch is built for ROCm, and optrace records only NVIDIA GPUs."
+        else:
+            path = os.environ.get("CUDA_INJECTION64_PATH")
+            cause = (
+                f"the CUDA driver did not load optrace; CUDA_INJECTION64_PATH is {path!r}. Cure: "
+                "run without other CUDA tools (nsys, ncu), and leave that variable to optrace."
+            )
+        agent.problem(f"GPU kernels are not recorded: {cause}")
+
+    torch.cuda._lazy_call(check)

@@ -1,0 +1,71 @@
+"""Opens scopes on the right tier.
+
+A scope around one call goes through a sink's `call`. `push` and `pop` are for a scope whose two
+ends are separate events.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+# (name, backend, call numbers, key, flags). A call directly inside one with the same nonzero key,
+# from the same line, is one call of the user's seen twice, and opens no second scope.
+Label = tuple[bytes, bytes, Iterator[int], int, int]
+HANDS_OFF = 1  # the framework's worker threads inherit this scope
+ANY_LINE = 2  # the key alone decides whether a call is a repeat
+
+
+class Sink(Protocol):
+    # call(function, args, kwargs, label) runs the function in a scope at the user's line.
+    call: Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any], Label], Any]
+    pop: Callable[[], None]
+
+    def push(self, name: str, call: int, file: str, line: int, backend: str) -> None: ...
+
+
+python_tier: Sink | None = None
+# The C++ tiers by backend. Only they can pass a scope on to the framework's worker threads.
+native_tiers: dict[str, Sink] = {}
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.open: list[Sink] = []
+
+
+_thread = _Thread()
+
+
+def encode(text: str) -> bytes:
+    return text.replace("\0", "\ufffd").encode(errors="replace")
+
+
+def ensure_python_tier() -> bool:
+    global python_tier
+    if python_tier is None:
+        from _optrace import agent
+
+        python_tier = agent.sink()
+    return True
+
+
+def sink_for(backend: str) -> Sink:
+    sink = native_tiers.get(backend) or python_tier
+    if sink is None:
+        raise RuntimeError("ensure_python_tier() has not been called")
+    return sink
+
+
+def push(name: str, call: int, file: str, line: int, backend: str = "") -> None:
+    """Opens `name:#call@file:line|backend`."""
+    sink = sink_for(backend)
+    sink.push(name, call, file, line, backend)
+    _thread.open.append(sink)
+
+
+def pop() -> None:
+    """Closes the innermost pushed scope, on the tier that opened it."""
+    if _thread.open:
+        _thread.open.pop().pop()

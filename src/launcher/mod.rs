@@ -1,0 +1,142 @@
+//! `optrace profile`: runs the command with the agent injected, and collects beside it.
+
+mod environment;
+mod signals;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+
+use crate::collector::{Collector, Outcome};
+use crate::output::{count, say, warn};
+use crate::rocpd;
+
+const POLL_PERIOD: Duration = Duration::from_millis(50);
+/// How long processes that outlive the command get to end by themselves.
+const GRACE: Duration = Duration::from_secs(2);
+
+const NOT_INSTRUMENTED: &str =
+    "Python was started with -I, -E or -S, or with PYTHONPATH replaced instead of extended";
+
+/// Returns the command's exit status, or 128+N after signal N.
+pub fn profile(folder: &Path, command: &[OsString]) -> Result<u8> {
+    let cannot_write = || format!("cannot write to the output folder {}", folder.display());
+    fs::create_dir_all(folder).with_context(cannot_write)?;
+    if rocpd::find(folder).is_ok_and(|found| !found.is_empty()) {
+        warn(&format!(
+            "{} already holds databases. They are kept, and `analyze` will add them to this run's",
+            folder.display()
+        ));
+    }
+    // The program may change folder, and SQLite would take a relative `file:x` for a URI.
+    let absolute = std::path::absolute(folder)?;
+    let mut spool = tempfile::Builder::new()
+        .prefix(".optrace-spool-")
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+        .tempdir_in(&absolute)
+        .with_context(cannot_write)?;
+
+    let mut program = duct::cmd(&command[0], &command[1..]).unchecked();
+    for (name, value) in environment::prepare(spool.path())? {
+        program = program.env(name, value);
+    }
+    let running = match program.start() {
+        Ok(running) => running,
+        Err(error) => {
+            say(&format!(
+                "optrace: error: cannot run {}: {error}",
+                command[0].display()
+            ));
+            return Ok(if error.kind() == io::ErrorKind::NotFound {
+                127
+            } else {
+                126
+            });
+        }
+    };
+    let mut relay = signals::Relay::install().context("cannot handle signals")?;
+
+    let mut collector = Collector::new(spool.path(), &absolute);
+    let status = loop {
+        let pause = if collector.poll() {
+            Duration::ZERO
+        } else {
+            POLL_PERIOD
+        };
+        if let Some(result) = running.wait_timeout(pause)? {
+            break result.status;
+        }
+        relay.forward_to(&running);
+    };
+
+    let ended = Instant::now();
+    while collector.has_live_processes() && ended.elapsed() < GRACE {
+        if !collector.poll() {
+            thread::sleep(POLL_PERIOD / 10);
+        }
+    }
+    let outcomes = collector.finish();
+    report(&outcomes, folder);
+    if outcomes
+        .iter()
+        .any(|outcome| matches!(outcome, Outcome::Failed { .. }))
+    {
+        spool.disable_cleanup(true);
+        warn(&format!(
+            "the records that were not collected are kept in {}",
+            spool.path().display()
+        ));
+    }
+    Ok(status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(1) as u8)
+}
+
+/// Warnings always show. The totals show only on a terminal, to leave redirected streams alone.
+fn report(outcomes: &[Outcome], folder: &Path) {
+    let (mut databases, mut all_ranges, mut all_kernels) = (0_u64, 0, 0);
+    for outcome in outcomes {
+        match outcome {
+            Outcome::Written(rocpd::Totals {
+                file,
+                ranges,
+                kernels,
+                problems,
+            }) => {
+                (databases, all_ranges, all_kernels) =
+                    (databases + 1, all_ranges + ranges, all_kernels + kernels);
+                if *kernels > 0 && *ranges == 0 {
+                    warn(&format!(
+                        "{} has kernels but no operators: that process did not use PyTorch, or {NOT_INSTRUMENTED}",
+                        file.display()
+                    ));
+                }
+                for problem in problems {
+                    warn(&format!("{} is partial: {problem}", file.display()));
+                }
+            }
+            Outcome::Failed { what, error } => say(&format!(
+                "optrace: error: the trace of {what} is incomplete: {error:#}"
+            )),
+        }
+    }
+    if outcomes.is_empty() {
+        warn(&format!(
+            "nothing was recorded: no process ran a PyTorch operator or a GPU kernel, or {NOT_INSTRUMENTED}"
+        ));
+    } else if io::stderr().is_terminal() {
+        say(&format!(
+            "optrace: {} and {} in {}. Next: optrace analyze {}",
+            count(all_ranges, "range"),
+            count(all_kernels, "kernel"),
+            count(databases, "database"),
+            shell_words::quote(&folder.to_string_lossy())
+        ));
+    }
+}

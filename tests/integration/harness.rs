@@ -1,0 +1,256 @@
+//! `optrace-coverage` from end to end, on the CPU.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::recording::Judged;
+use crate::support::{COVERAGE, OPTRACE, Out, PYTHON, assert_has, run};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    tests![Nothing:
+        listing_follows_the_seed_the_budget_and_the_filter,
+        a_passing_run_cleans_up,
+        kept_scripts_run_by_hand,
+        a_profiler_that_exits_badly_fails_and_the_evidence_is_kept,
+        a_profiler_that_hangs_is_stopped,
+        a_case_that_kills_the_workload_alone_is_skipped,
+        the_fallback_tier_fails_the_sentinel_gate,
+        a_missing_torch_or_gpu_is_status_3,
+        a_filter_that_selects_nothing_is_inconclusive,
+    ]
+}
+
+const ADD: &str = "torch.ops.aten.add.Tensor";
+
+fn harness(flags: &[&str]) -> duct::Expression {
+    duct::cmd(
+        COVERAGE,
+        [
+            &[
+                "--coverage-seed",
+                "7",
+                "--device",
+                "cpu",
+                "--python",
+                &PYTHON,
+            ],
+            flags,
+        ]
+        .concat(),
+    )
+}
+
+fn judge(temporary: &Path, flags: &[&str]) -> Judged {
+    Judged::of(|report| {
+        harness(&[flags, &["--report-json", report.to_str().unwrap()]].concat())
+            .env("TMPDIR", temporary)
+    })
+}
+
+fn listing_follows_the_seed_the_budget_and_the_filter() {
+    let list = |flags: &[&str]| run(&harness(&[&["--list"], flags].concat())).stdout;
+    let all = list(&[]);
+    let (aten, structural) = all.split_at(all.find("Optimizer.").unwrap());
+    assert_eq!((aten.lines().count(), structural.lines().count()), (30, 70));
+    assert!(all.lines().all(|line| line.ends_with(": test")));
+    assert_eq!(list(&["--coverage-n", "0"]), structural);
+    assert_eq!(list(&["torch.ops"]), aten);
+}
+
+fn a_passing_run_cleans_up() {
+    let temporary = Out::new();
+    let judged = judge(temporary.path(), &["torch.cuda."]);
+    assert_eq!(
+        (judged.status, temporary.files()),
+        (0, vec![]),
+        "{}",
+        judged.text
+    );
+    for part in [
+        "Summary: 10 ops — 4 PASS, 0 FAIL, 6 SKIP",
+        "ignored (needs_gpu: ",
+        "90 filtered out",
+        "only operators were checked",
+    ] {
+        assert_has(&judged.text, part);
+    }
+    let report = &judged.report;
+    assert_eq!(
+        json!([report["schema"], report["seed"], report["device"]]),
+        json!([1, 7, "cpu"])
+    );
+    let case = &report["cases"][0];
+    assert_eq!(
+        json!([
+            case["name"],
+            case["kind"],
+            case["status"],
+            case["skip_category"],
+            case["kernels"]
+        ]),
+        json!(["torch.cuda.Event", "structural", "SKIP", "needs_gpu", 0])
+    );
+}
+
+fn kept_scripts_run_by_hand() {
+    let (temporary, kept) = (Out::new(), Out::new());
+    let judged = judge(
+        temporary.path(),
+        &["--exact", ADD, "--keep", kept.path().to_str().unwrap()],
+    );
+    assert_eq!(
+        (judged.status, judged.names("PASS")),
+        (0, vec![ADD]),
+        "{}",
+        judged.text
+    );
+    assert_has(
+        &fs::read_to_string(kept.path().join("coverage_workload.py")).unwrap(),
+        "torch.ops.aten.add.Tensor(self, other)",
+    );
+    assert_has(
+        &run(&duct::cmd!(
+            &*PYTHON,
+            kept.path().join("coverage_reference.py"),
+            ADD
+        ))
+        .stdout,
+        r#""name": "aten::add""#,
+    );
+    assert_eq!(
+        run(&harness(&["--keep", kept.path().to_str().unwrap()])).status,
+        2
+    );
+}
+
+fn a_profiler_that_exits_badly_fails_and_the_evidence_is_kept() {
+    let temporary = Out::new();
+    let command = shell_words::join([
+        "sh",
+        "-c",
+        r#""$@"; exit 5"#,
+        "sh",
+        OPTRACE,
+        "profile",
+        "-o",
+        "{out}",
+        "--",
+    ]);
+    let judged = judge(
+        temporary.path(),
+        &["--exact", ADD, "--profiler-cmd", &command],
+    );
+    assert_eq!(
+        (judged.status, judged.gates(), judged.names("PASS")),
+        (1, vec!["profiler_exit"], vec![ADD])
+    );
+    let kept = temporary.files().remove(0);
+    assert_has(&judged.text, &format!("are kept in {}", kept.display()));
+    assert_eq!(run(&duct::cmd!(COVERAGE, "--judge", kept)).status, 1);
+}
+
+fn a_profiler_that_hangs_is_stopped() {
+    let judged = judge(
+        Out::new().path(),
+        &[
+            "--exact",
+            "nn.Module.ReLU.__call__",
+            "--timeout",
+            "30",
+            "--profiler-cmd",
+            "sh -c 'sleep 600' {out}",
+        ],
+    );
+    assert_eq!((judged.status, judged.names("FAIL").len()), (1, 1));
+    assert_has(&judged.text, "was stopped at its time limit of 30 s");
+}
+
+fn a_case_that_kills_the_workload_alone_is_skipped() {
+    let temporary = Out::new();
+    let judged = Judged::of(|report| {
+        let command = harness(&["--exact", ADD, "--report-json", report.to_str().unwrap()]);
+        command
+            .env("TMPDIR", temporary.path())
+            .env("PYTHONPATH", crate::support::script("crashing_site"))
+    });
+    assert_eq!((judged.status, judged.gates()), (4, vec!["some_pass"]));
+    assert_has(
+        &judged.text,
+        "workload_runtime_error: the process ended with signal: 9",
+    );
+}
+
+fn the_fallback_tier_fails_the_sentinel_gate() {
+    let (temporary, cache) = (Out::new(), Out::new());
+    let judged = Judged::of(|report| {
+        let command = harness(&["--exact", ADD, "--report-json", report.to_str().unwrap()]);
+        command
+            .env("TMPDIR", temporary.path())
+            .env("OPTRACE_CACHE_DIR", cache.path())
+            .env("CXX", "no-such-compiler")
+    });
+    assert_eq!(
+        (judged.status, judged.gates()),
+        (1, vec!["sentinels", "no_failures"])
+    );
+    assert_has(&judged.text, "install g++");
+}
+
+fn a_missing_torch_or_gpu_is_status_3() {
+    let (bare, cache, broken) = (Out::new(), Out::new(), Out::new());
+    duct::cmd!(&*PYTHON, "-m", "venv", "--without-pip", bare.path())
+        .run()
+        .unwrap();
+    fs::write(
+        broken.path().join("torch.py"),
+        "raise OSError('a broken installation')",
+    )
+    .unwrap();
+    let without_torch = duct::cmd!(COVERAGE, "--no-download")
+        .env_remove("OPTRACE_PYTHON")
+        .env("OPTRACE_CACHE_DIR", cache.path());
+    for (command, cause) in [
+        (
+            duct::cmd!(COVERAGE, "--python", "/nowhere/python"),
+            "cannot run the Python /nowhere/python",
+        ),
+        (
+            duct::cmd!(COVERAGE, "--python", bare.path().join("bin/python")),
+            "has no torch",
+        ),
+        (
+            without_torch.env("PATH", bare.path().join("bin")),
+            "--no-download forbids",
+        ),
+        (
+            without_torch.env("PATH", cache.path()),
+            "there is no python3 on PATH",
+        ),
+        (
+            harness(&[]).env("PYTHONPATH", broken.path()),
+            "a broken installation",
+        ),
+        (
+            duct::cmd!(COVERAGE, "--python", &*PYTHON, "--device", "cuda")
+                .env("CUDA_VISIBLE_DEVICES", ""),
+            "sees no NVIDIA GPU",
+        ),
+        (
+            duct::cmd!(COVERAGE, "--python", &*PYTHON, "--device", "rocm"),
+            "sees no AMD GPU",
+        ),
+    ] {
+        let ran = run(&command);
+        assert_eq!(ran.status, 3, "{ran:#?}");
+        assert_has(&ran.stderr, cause);
+    }
+}
+
+fn a_filter_that_selects_nothing_is_inconclusive() {
+    let ran = run(&harness(&["no such case"]));
+    assert_eq!(ran.status, 4);
+    assert_has(&ran.stderr, "none of the 100 cases");
+}

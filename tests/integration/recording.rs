@@ -1,0 +1,261 @@
+//! A scratch copy of the GPU recording in `golden/`, and ways to edit it.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use rusqlite::Connection;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{COVERAGE, project, rows, run};
+
+pub struct Recording {
+    pub folder: TempDir,
+}
+
+#[derive(Debug, Clone)]
+pub struct Range {
+    pub event: i64,
+    pub id: i64,
+    pub parent: i64,
+    pub start: i64,
+    pub end: i64,
+    /// (name, context), outermost first.
+    pub frames: Vec<(String, String)>,
+}
+
+impl Range {
+    pub fn name(&self) -> &str {
+        &self.frames.last().unwrap().0
+    }
+}
+
+/// What the harness said.
+pub struct Judged {
+    pub status: i32,
+    pub text: String,
+    pub report: Value,
+}
+
+impl Judged {
+    pub fn of(command: impl FnOnce(&std::path::Path) -> duct::Expression) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let ran = run(&command(file.path()));
+        let report =
+            serde_json::from_reader(&file).unwrap_or_else(|_| panic!("no report: {ran:#?}"));
+        Self {
+            status: ran.status,
+            text: ran.stdout + &ran.stderr,
+            report,
+        }
+    }
+
+    pub fn cases(&self, status: &str) -> Vec<&Value> {
+        self.report["cases"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|case| case["status"] == status)
+            .collect()
+    }
+
+    pub fn names(&self, status: &str) -> Vec<&str> {
+        self.cases(status)
+            .iter()
+            .map(|case| case["name"].as_str().unwrap())
+            .collect()
+    }
+
+    pub fn gates(&self) -> Vec<&str> {
+        self.report["failed_gates"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|gate| gate["gate"].as_str().unwrap())
+            .collect()
+    }
+}
+
+impl Recording {
+    pub fn unpack() -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::create_dir(folder.path().join("profile")).unwrap();
+        for name in [
+            "plan.json",
+            "failures.json",
+            "reference.jsonl",
+            "profiled.jsonl",
+            "profile/results.db",
+        ] {
+            let packed = fs::File::open(project(&format!("golden/cuda/{name}.gz"))).unwrap();
+            io::copy(
+                &mut flate2::read::GzDecoder::new(packed),
+                &mut fs::File::create(folder.path().join(name)).unwrap(),
+            )
+            .unwrap();
+        }
+        Self { folder }
+    }
+
+    pub fn judge(&self, flags: &[&str]) -> Judged {
+        Judged::of(|report| {
+            let own = [
+                "--judge",
+                self.folder.path().to_str().unwrap(),
+                "--report-json",
+                report.to_str().unwrap(),
+            ];
+            duct::cmd(COVERAGE, [&own, flags].concat()).env_remove("OPTRACE_PYTHON")
+        })
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.folder.path().join("profile/results.db")
+    }
+
+    pub fn database(&self) -> Connection {
+        Connection::open(self.file()).unwrap()
+    }
+
+    /// Runs `sql`, in which `$` stands for the table suffix. It must change something.
+    pub fn execute(&self, sql: &str) {
+        let database = self.database();
+        let suffix = rows(
+            &database,
+            "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'",
+        )
+        .remove(0);
+        database
+            .execute_batch(&format!(
+                "PRAGMA foreign_keys = OFF; PRAGMA synchronous = OFF; {}",
+                sql.replace('$', &suffix)
+            ))
+            .unwrap();
+        assert!(database.total_changes() > 0, "nothing changed: {sql}");
+    }
+
+    /// The ranges of one case, on all threads, in order of start.
+    pub fn ranges(&self, case: &str) -> Vec<Range> {
+        let sql = "WITH own AS MATERIALIZED (SELECT start, end FROM regions WHERE json_extract(extdata, '$.message') = ?) \
+            SELECT event_id, stack_id, parent_stack_id, r.start, r.end, json_extract(extdata, '$.message') \
+            FROM regions r, own WHERE r.start BETWEEN own.start AND own.end ORDER BY r.start";
+        let range = |row: &rusqlite::Row| {
+            let message: String = row.get(5)?;
+            let (names, contexts) = message
+                .strip_suffix("|torch")
+                .unwrap()
+                .split_once(":#")
+                .unwrap();
+            let frames = names
+                .split('/')
+                .zip(contexts.split("/#"))
+                .map(|(name, context)| (name.to_owned(), context.to_owned()));
+            Ok(Range {
+                event: row.get(0)?,
+                id: row.get(1)?,
+                parent: row.get(2)?,
+                start: row.get(3)?,
+                end: row.get(4)?,
+                frames: frames.collect(),
+            })
+        };
+        let database = self.database();
+        let mut statement = database.prepare(sql).unwrap();
+        statement
+            .query_map([format!("optrace.case {case}:#1@aten:0|torch")], range)
+            .unwrap()
+            .map(Result::unwrap)
+            .collect()
+    }
+
+    /// The case's first range with this name.
+    pub fn range(&self, case: &str, name: &str) -> Range {
+        self.ranges(case)
+            .into_iter()
+            .find(|range| range.name() == name)
+            .unwrap_or_else(|| panic!("{case} has no {name}"))
+    }
+
+    pub fn save(&self, range: &Range) {
+        let (names, contexts): (Vec<_>, Vec<_>) = range.frames.iter().cloned().unzip();
+        let extdata =
+            json!({"message": format!("{}:#{}|torch", names.join("/"), contexts.join("/#"))});
+        let Range {
+            event,
+            id,
+            parent,
+            start,
+            end,
+            ..
+        } = range;
+        self.execute(&format!(
+            "UPDATE rocpd_event$ SET stack_id = {id}, parent_stack_id = {parent}, extdata = '{extdata}' WHERE id = {event}; \
+             UPDATE rocpd_region$ SET start = {start}, end = {end} WHERE event_id = {event}"
+        ));
+    }
+
+    /// Applies `change` to every frame of every marker in the case, so that they stay consistent.
+    pub fn edit_frames(&self, case: &str, change: impl Fn(&mut (String, String))) {
+        for mut range in self.ranges(case) {
+            range.frames.iter_mut().for_each(&change);
+            self.save(&range);
+        }
+    }
+
+    /// Removes a range as a profiler that never saw it would have: what it held moves up.
+    pub fn remove(&self, case: &str, name: &str) {
+        let lost = self.range(case, name);
+        for mut range in self
+            .ranges(case)
+            .into_iter()
+            .filter(|range| (lost.start + 1..lost.end).contains(&range.start))
+        {
+            range.frames.remove(lost.frames.len() - 1);
+            range.parent = if range.parent == lost.id {
+                lost.parent
+            } else {
+                range.parent
+            };
+            self.save(&range);
+        }
+        let Range {
+            event, id, parent, ..
+        } = lost;
+        self.execute(&format!("DELETE FROM rocpd_region$ WHERE event_id = {event}; UPDATE rocpd_event$ SET stack_id = {parent} WHERE stack_id = {id}"));
+    }
+
+    /// Adds a row like the first in `table` whose event has this stack id, and returns its event.
+    pub fn duplicate(&self, table: &str, stack_id: i64) -> i64 {
+        let event: i64 = rows(&self.database(), "SELECT max(id) + 1 FROM rocpd_event")[0]
+            .parse()
+            .unwrap();
+        self.execute(&format!(
+            "CREATE TEMP TABLE copy AS SELECT * FROM {table} WHERE event_id IN (SELECT id FROM rocpd_event WHERE stack_id = {stack_id}) LIMIT 1; \
+             CREATE TEMP TABLE event AS SELECT * FROM rocpd_event WHERE id = (SELECT event_id FROM copy); \
+             UPDATE copy SET id = NULL, event_id = {event}; UPDATE event SET id = {event}; \
+             INSERT INTO rocpd_event$ SELECT * FROM event; INSERT INTO {table}$ SELECT * FROM copy"
+        ));
+        event
+    }
+
+    /// Changes the finished entries of one of the two logs.
+    pub fn edit_log(&self, name: &str, change: impl Fn(&mut Value)) {
+        let path = self.folder.path().join(name);
+        let edit = |line: &str| {
+            let mut entry: Value = serde_json::from_str(line).unwrap();
+            if entry["done"] == true {
+                change(&mut entry);
+            }
+            format!("{entry}\n")
+        };
+        fs::write(
+            &path,
+            fs::read_to_string(&path)
+                .unwrap()
+                .lines()
+                .map(edit)
+                .collect::<String>(),
+        )
+        .unwrap();
+    }
+}

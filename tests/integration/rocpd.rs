@@ -1,0 +1,212 @@
+//! Our databases against AMD's, and `analyze` on other people's files.
+
+use std::fs;
+use std::path::PathBuf;
+
+use rusqlite::{Connection, OpenFlags};
+use serde_json::json;
+
+use crate::recording::Recording;
+use crate::support::{Analysis, OPTRACE, Out, assert_has, rows, run, shared_data};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    let mut all = tests![Nothing: amds_two_queries_run_unchanged, a_stored_database_opens_whole, bad_input_is_named];
+    all.extend(tests![SharedData: the_schema_is_amds_exactly, our_views_give_amds_rows, amds_database_is_analysed, look_alikes_are_refused]);
+    all
+}
+
+fn amds_file() -> PathBuf {
+    shared_data().join("rocpd/gfx1250_pytorch_results.db")
+}
+
+fn amds() -> Connection {
+    Connection::open_with_flags(amds_file(), OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap()
+}
+
+fn tag(connection: &Connection, tag: &str) -> String {
+    rows(
+        connection,
+        &format!("SELECT value FROM rocpd_metadata WHERE tag = '{tag}'"),
+    )
+    .remove(0)
+}
+
+fn amds_two_queries_run_unchanged() {
+    let out = Out::of("scopes.py", &[]);
+    let counters = "SELECT agent_id AS GPU_ID, guid AS GUID, stack_id AS Correlation_Id, dispatch_id AS Dispatch_ID, pid AS PID, \
+        grid_size AS Grid_Size, workgroup_size AS Workgroup_Size, lds_block_size AS LDS_Per_Workgroup, \
+        scratch_size AS Scratch_Per_Workitem, vgpr_count AS Arch_VGPR, accum_vgpr_count AS Accum_VGPR, sgpr_count AS SGPR, \
+        kernel_name AS Kernel_Name, start AS Start_Timestamp, end AS End_Timestamp, kernel_id AS Kernel_ID, \
+        counter_name AS Counter_Name, value AS Counter_Value FROM counters_collection";
+    let markers = "SELECT category AS Domain, json_extract(extdata, '$.message') AS Function, pid AS Process_Id, tid AS Thread_Id, \
+        stack_id AS Correlation_Id, guid AS GUID, start AS Start_Timestamp, end AS End_Timestamp FROM regions ORDER BY start";
+    let database = out.database();
+    assert_eq!(rows(&database, counters), [""; 0]);
+    let (pid, guid) = (
+        rows(&database, "SELECT pid FROM processes").remove(0),
+        tag(&database, "guid"),
+    );
+    assert_has(
+        &rows(&database, markers)[1],
+        &format!("MARKER_CORE_RANGE_API|op:#1@x:1|{pid}|{pid}|2|{guid}|"),
+    );
+}
+
+fn the_schema_is_amds_exactly() {
+    let describe = |database: &Connection| {
+        let facts = [
+            "SELECT type, name FROM sqlite_master",
+            "SELECT m.name, c.* FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.type = 'table'",
+            "SELECT m.name, c.cid, c.name FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.type = 'view'",
+            "SELECT m.name, k.'from', k.'table', k.'to', k.on_update, k.on_delete FROM sqlite_master m, pragma_foreign_key_list(m.name) k",
+            "SELECT m.name, c.name FROM sqlite_master m, pragma_index_info(m.name) c",
+            "SELECT name, length(sql) - length(replace(sql, 'CHECK', '')) FROM sqlite_master WHERE type = 'table'",
+            "SELECT tag, value FROM rocpd_metadata WHERE tag NOT LIKE 'optrace.%'",
+        ];
+        let (uuid, guid) = (tag(database, "uuid"), tag(database, "guid"));
+        let facts = facts.iter().flat_map(|sql| rows(database, sql));
+        facts
+            .map(|fact| fact.replace(&uuid, "").replace(&guid, ""))
+            .collect::<std::collections::BTreeSet<_>>()
+    };
+    let (ours, theirs) = (
+        describe(&Out::of("scopes.py", &[]).database()),
+        describe(&amds()),
+    );
+    assert_eq!(
+        ours.symmetric_difference(&theirs).collect::<Vec<_>>(),
+        [""; 0]
+    );
+    assert!(theirs.len() > 500);
+}
+
+/// Runs both sets of views over the same rows: AMD's, and a GPU recording of ours.
+fn our_views_give_amds_rows() {
+    let views = "FROM sqlite_master WHERE type = 'view' AND name NOT LIKE 'rocpd_%'";
+    let (fresh, recording) = (Out::of("scopes.py", &[]), Recording::unpack());
+    let copy = recording.folder.path().join("amd");
+    fs::write(&copy, fs::read(amds_file()).unwrap()).unwrap();
+    for data in [Connection::open(copy).unwrap(), recording.database()] {
+        let [ours, theirs] = [fresh.database(), amds()].map(|source| {
+            let names = rows(&source, &format!("SELECT name {views} ORDER BY name"));
+            names
+                .iter()
+                .for_each(|name| data.execute_batch(&format!("DROP VIEW `{name}`")).unwrap());
+            rows(&source, &format!("SELECT sql {views}"))
+                .iter()
+                .for_each(|sql| data.execute_batch(sql).unwrap());
+            let content = |name: &String| rows(&data, &format!("SELECT '{name}', * FROM `{name}`"));
+            names
+                .iter()
+                .flat_map(content)
+                .collect::<std::collections::BTreeSet<_>>()
+        });
+        assert_eq!(
+            ours.symmetric_difference(&theirs)
+                .take(4)
+                .collect::<Vec<_>>(),
+            [""; 0]
+        );
+        assert!(theirs.len() > 100);
+    }
+}
+
+fn amds_database_is_analysed() {
+    let analysis = Analysis::of(&amds_file());
+    assert_eq!(
+        analysis.ledger(&[
+            "kernels",
+            "kernel_ns",
+            "attributed",
+            "unattributed",
+            "partial"
+        ]),
+        json!([5, 48884, 0, 5, false])
+    );
+    assert_eq!(
+        analysis.0["kernels"][0],
+        json!({"name": "__amd_rocclr_copyBuffer", "calls": 1, "total_ns": 26450})
+    );
+}
+
+fn assert_refused(path: &std::path::Path, cause: &str) {
+    let ran = run(&duct::cmd!(OPTRACE, "analyze", path));
+    assert_eq!((ran.status, &*ran.stdout), (1, ""));
+    assert_has(&ran.stderr, path.to_str().unwrap());
+    assert_has(&ran.stderr, cause);
+}
+
+fn look_alikes_are_refused() {
+    for name in ["rocm_profile_data.rpd", "rocprof_v1_results.db"] {
+        assert_refused(
+            &shared_data().join("not_rocpd").join(name),
+            "not a rocpd database",
+        );
+    }
+}
+
+/// The recording is in format 1, and must open in every later release.
+fn a_stored_database_opens_whole() {
+    let recording = Recording::unpack();
+    let stored = |table| {
+        rows(
+            &recording.database(),
+            &format!("SELECT count(*) FROM {table}"),
+        )[0]
+        .parse::<u64>()
+        .unwrap()
+    };
+    let analysis = Analysis::of(recording.folder.path());
+    let kernels = stored("rocpd_kernel_dispatch");
+    assert_eq!(
+        analysis.ledger(&["ranges", "kernels", "attributed", "partial"]),
+        json!([stored("rocpd_region"), kernels, kernels, false])
+    );
+    assert!(kernels > 100);
+}
+
+fn bad_input_is_named() {
+    let out = Out::new();
+    assert_refused(&out.path().join("absent"), "No such file");
+    assert_refused(out.path(), "holds no rocpd database");
+    fs::write(
+        out.path().join("text.db"),
+        "not SQLite, but long enough to have a header",
+    )
+    .unwrap();
+    assert_refused(out.path(), "not a database");
+
+    for (sql, cause) in [
+        (
+            "DELETE FROM rocpd_info_thread$",
+            "rows of rocpd_region have all that they refer to",
+        ),
+        (
+            "UPDATE rocpd_kernel_dispatch$ SET end = 1",
+            "before its start",
+        ),
+        (
+            "UPDATE rocpd_event$ SET extdata = '{'",
+            "extdata is not valid",
+        ),
+        (
+            "UPDATE rocpd_metadata$ SET value = '4' WHERE tag = 'schema_version'",
+            "version 4",
+        ),
+        (
+            "UPDATE rocpd_metadata$ SET value = '2' WHERE tag = 'optrace.format'",
+            "upgrade optrace",
+        ),
+    ] {
+        let recording = Recording::unpack();
+        recording.execute(sql);
+        assert_refused(recording.folder.path(), cause);
+    }
+    let recording = Recording::unpack();
+    fs::copy(recording.file(), recording.folder.path().join("copy.db")).unwrap();
+    assert_refused(recording.folder.path(), "would count twice");
+    let bytes = fs::read(recording.file()).unwrap();
+    fs::write(recording.file(), &bytes[..bytes.len() / 2]).unwrap();
+    assert_refused(&recording.file(), "malformed");
+}

@@ -1,0 +1,227 @@
+//! The C++ tier, the Python tier and the fallback, under a real torch.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::{Out, PYTHON, assert_has, location, project, run, script};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    tests![Nothing:
+        a_training_step_gets_the_documented_markers,
+        the_registry_and_scopes_pass_their_unit_tests,
+        i17_i19_scopes_reach_the_wire,
+        i20_and_other_wrappers_mark_each_call_once,
+        exceptions_from_signal_handlers_pass_and_leave_no_scope_open,
+        h18_nothing_foreign_is_imported,
+        compilers_and_pickles_are_unchanged,
+        eight_processes_build_the_cpp_tier_once,
+        without_a_compiler_the_fallback_runs_and_says_so,
+    ]
+}
+
+fn a_training_step_gets_the_documented_markers() {
+    let out = Out::of("train.py", &["cpu"]);
+    let [net, linear, backward, step] = [
+        "net(x)",
+        "self.linear(x)",
+        "loss.backward()",
+        "optimizer.step()",
+    ]
+    .map(|text| location("train.py", text));
+    let (op, engine) = ("#1@aten.nested:0", "autograd::engine::evaluate_function");
+    let messages = out.messages();
+    for expected in [
+        "aten::sum:#1@aten:0|torch".to_owned(),
+        format!("nn.Module.Net.forward:#1@{net}|torch"),
+        format!(
+            "nn.Module.Net.forward/nn.Module.Linear.forward/aten::linear:#2@{net}/#2@{linear}/{op}|torch"
+        ),
+        format!(
+            "torch.Tensor.backward/{engine}: ReluBackward0/nn.Module.Net.forward/aten::relu/ReluBackward0:#2@{backward}/{op}/#2@{net}/{op}/#1@autograd.bwd:0|torch"
+        ),
+        format!(
+            "torch.Tensor.backward/{engine}: torch::autograd::AccumulateGrad/torch::autograd::AccumulateGrad:#1@{backward}/{op}/#1@autograd.engine:0|torch"
+        ),
+        format!("optimizer.SGD.step/Optimizer.step#SGD.step:#2@{step}/{op}|torch"),
+    ] {
+        assert!(
+            messages.contains(&expected),
+            "{expected} is not among {messages:#?}"
+        );
+    }
+    let analysis = out.analysis();
+    assert_eq!(analysis.at(&["a/b:#c@%2F|torch", "aten::neg"])["calls"], 1);
+    assert_eq!(
+        analysis.at(&[
+            "nn.Module.Net.forward",
+            "nn.Module.Linear.forward",
+            "aten::linear"
+        ])["calls"],
+        2
+    );
+    assert_eq!(
+        analysis.ledger(&["kernels", "dropped", "partial"]),
+        json!([0, 0, false])
+    );
+}
+
+fn the_registry_and_scopes_pass_their_unit_tests() {
+    let ran = run(&duct::cmd!(
+        &*PYTHON,
+        project("tests/python/test_injector.py")
+    ));
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+}
+
+fn i17_i19_scopes_reach_the_wire() {
+    let expected = [
+        "op:#1@x:1|torch",
+        "op:#1@x:1",
+        "native_op:#1@x:1|torch",
+        "native_op/py_op:#1@x:1/#2@x:2|torch",
+    ];
+    assert_eq!(Out::of("scopes.py", &[]).messages(), expected);
+}
+
+fn i20_and_other_wrappers_mark_each_call_once() {
+    let analysis = Out::of("marked.py", &[]).analysis();
+    for (path, calls) in [
+        (&["torch.autograd.Function.apply"][..], 1),
+        (&["torch.autograd.Function.apply", "Bar"], 1),
+        (&["nn.Module.Raises.forward"], 1),
+        (&["optimizer.Wraps.step"], 1),
+        (&["torch.Tensor.backward"], 2),
+        (&["torch.autograd.functional.hvp"], 1),
+        (&["torch.compile"], 1),
+        (&["torch.compile.Tanh"], 1),
+        (
+            &[
+                "torch.distributed.all_reduce",
+                "ProcessGroup.ProcessGroup.allreduce",
+            ],
+            1,
+        ),
+        (&["torch.distributed._functional_collectives.all_reduce"], 1),
+    ] {
+        assert_eq!(analysis.at(path)["calls"], calls, "{path:?}");
+        let repeats = |row: &serde_json::Value| {
+            row["calls"] != 0
+                && row["path"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter(|&name| name == path[0])
+                    .count()
+                    > 1
+        };
+        assert!(
+            !analysis.operators().iter().any(repeats),
+            "{} is marked twice",
+            path[0]
+        );
+    }
+}
+
+fn exceptions_from_signal_handlers_pass_and_leave_no_scope_open() {
+    let analysis = Out::of("interrupted.py", &[]).analysis();
+    assert_eq!(analysis.at(&["aten::cos"])["calls"], 1);
+    assert_eq!(
+        analysis.at(&["nn.Module.Identity.forward"])["unfinished"],
+        0
+    );
+    assert_eq!(analysis.at(&["nn.Module.Sleeps.forward"])["unfinished"], 1);
+}
+
+fn h18_nothing_foreign_is_imported() {
+    let profiled = run(&Out::new().profile_script("modules.py", &[])).stdout;
+    let alone = run(&duct::cmd!(&*PYTHON, script("modules.py"))).stdout;
+    assert_eq!(profiled.lines().count(), 2);
+    for (profiled, alone) in profiled.lines().zip(alone.lines()) {
+        let added: BTreeSet<_> = profiled
+            .split(' ')
+            .filter(|&name| name != "sitecustomize" && !alone.split(' ').any(|known| known == name))
+            .collect();
+        assert_eq!(added, BTreeSet::from(["_optrace"]));
+    }
+}
+
+fn compilers_and_pickles_are_unchanged() {
+    let alone = run(&duct::cmd!(&*PYTHON, script("unchanged.py")));
+    let profiled = run(&Out::new().profile_script("unchanged.py", &[]));
+    assert_eq!(
+        (alone.status, profiled.status),
+        (0, 0),
+        "{}\n{}",
+        alone.stderr,
+        profiled.stderr
+    );
+    assert_has(&alone.stdout, "unique_graphs");
+    assert_eq!(
+        profiled.stdout.lines().collect::<Vec<_>>(),
+        alone.stdout.lines().collect::<Vec<_>>()
+    );
+}
+
+fn eight_processes_build_the_cpp_tier_once() {
+    let (cache, outs) = (Out::new(), [(); 8].map(|()| Out::new()));
+    let log = cache.path().join("compiles");
+    let compiler = shell_words::join([
+        "sh",
+        "-c",
+        r#"echo once >> "$0"; exec c++ "$@""#,
+        log.to_str().unwrap(),
+    ]);
+    let start = |out: &Out| {
+        out.profile_script("scopes.py", &[])
+            .env("OPTRACE_CACHE_DIR", cache.path())
+            .env("CXX", &compiler)
+            .start()
+            .unwrap()
+    };
+    for (running, out) in outs.each_ref().map(start).iter().zip(&outs) {
+        running.wait().unwrap();
+        assert_eq!(
+            crate::support::rows(
+                &out.database(),
+                "SELECT value FROM rocpd_metadata WHERE tag = 'optrace.tier'"
+            ),
+            ["c++"]
+        );
+    }
+    assert_eq!(fs::read_to_string(log).unwrap(), "once\n");
+}
+
+fn without_a_compiler_the_fallback_runs_and_says_so() {
+    let (cache, out) = (Out::new(), Out::new());
+    let ran = run(&out
+        .profile_script("train.py", &["cpu"])
+        .env("OPTRACE_CACHE_DIR", cache.path())
+        .env("CXX", "no-such-compiler"));
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    for part in [
+        "the Python fallback tier runs",
+        "Lost: ",
+        "no-such-compiler",
+        "install g++",
+    ] {
+        assert_has(&ran.stderr, part);
+    }
+    let [net, linear] = ["net(x)", "self.linear(x)"].map(|text| location("train.py", text));
+    let messages = out.messages().join("\n");
+    assert_has(
+        &messages,
+        &format!(
+            "nn.Module.Net.forward/nn.Module.Linear.forward/torch.ops.aten.addmm:#2@{net}/#2@{linear}/#2@{linear}|torch"
+        ),
+    );
+    assert!(!messages.contains("@aten"), "{messages}");
+    let analysis = out.analysis();
+    assert_eq!(
+        analysis.at(&["a/b:#c@%2F|torch", "torch.ops.aten.neg"])["calls"],
+        1
+    );
+    assert_has(&analysis.ledger(&["warnings"]).to_string(), "fallback");
+}

@@ -1,0 +1,1 @@
+"""The parts of the coverage harness that have to touch torch."""
