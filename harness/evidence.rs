@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::judge::Event;
 use super::plan::{self, Plan};
 use super::process::Failure;
-use crate::{rocpd, trace};
+use super::recorded;
 
 pub const PLAN: &str = "plan.json";
 pub const FAILURES: &str = "failures.json";
@@ -25,7 +25,7 @@ pub struct Evidence {
     pub reference: Log,
     pub profiled: Log,
     /// The profiler's files, or why they cannot be read.
-    pub trace: Result<Vec<trace::Process>, String>,
+    pub trace: Result<Vec<recorded::Process>, String>,
 }
 
 /// How the two observed runs went wrong, if they did.
@@ -74,7 +74,8 @@ impl Evidence {
             failures: read_json(&folder.join(FAILURES))?,
             reference: read_log(&folder.join(REFERENCE_LOG))?,
             profiled: read_log(&folder.join(PROFILED_LOG))?,
-            trace: rocpd::read(&folder.join(PROFILE_FOLDER)).map_err(|error| format!("{error:#}")),
+            trace: recorded::read(&folder.join(PROFILE_FOLDER))
+                .map_err(|error| format!("{error:#}")),
         })
     }
 }

@@ -4,9 +4,9 @@ use std::fmt;
 
 use super::exit::Exit;
 use super::plan::{Device, SkipCategory};
+use super::recorded::Process;
 use super::report::Report;
 use crate::output::count;
-use crate::trace::Process;
 use crate::wire::{Marker, Sentinel};
 
 const NAMED_FAILURES: usize = 5;

@@ -12,6 +12,7 @@ mod options;
 mod plan;
 mod process;
 mod python;
+mod recorded;
 mod report;
 mod sample;
 mod session;

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::CASE_PREFIX;
 use super::tree::{self, Node, Observation, Role, Span, Work};
-use crate::trace::{self, Owner, Process, Range, WorkKind};
+use crate::harness::recorded::{self, Owner, Process, Range, WorkKind};
 use crate::wire::{Marker, Sentinel};
 
 /// How far a GPU's time, converted to the host's, may be off.
@@ -27,8 +27,8 @@ struct Indexed<'a> {
     /// By start, outer ranges first.
     order: Vec<usize>,
     last_end: u64,
-    owned: HashMap<usize, Vec<&'a trace::Work>>,
-    unowned: Vec<&'a trace::Work>,
+    owned: HashMap<usize, Vec<&'a recorded::Work>>,
+    unowned: Vec<&'a recorded::Work>,
 }
 
 /// A range inside a case.
@@ -211,7 +211,7 @@ impl Profiled<'_> {
 
     fn build_nodes(
         &mut self,
-        owned: &[&[&trace::Work]],
+        owned: &[&[&recorded::Work]],
         reference_kernels: &[&str],
     ) -> Result<(), String> {
         // Each scope's own node, or else the nearest one around it.
@@ -256,7 +256,7 @@ impl Profiled<'_> {
 }
 
 /// torch.profiler leaves very long symbols mangled; those are compared as symbols.
-fn comparable(work: &trace::Work, reference_kernels: &[&str]) -> Work {
+fn comparable(work: &recorded::Work, reference_kernels: &[&str]) -> Work {
     match &work.kind {
         WorkKind::Kernel(name)
             if name.symbol.starts_with("_Z") && reference_kernels.contains(&&*name.symbol) =>

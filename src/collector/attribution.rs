@@ -9,8 +9,7 @@ use super::path::{Frame, Path};
 use super::recent::Recent;
 use super::spool::Entry;
 use crate::layout::{Execution, NameId, Operator, PythonFrame, Record, SCOPE_BACKWARD};
-use crate::rocpd::{Activity, Dispatch, Row};
-use crate::trace::{KernelName, Range};
+use crate::rocpd::writer::{Activity, Dispatch, KernelName, Range, Row};
 use crate::wire::{self, Sentinel};
 
 /// A backward node finds its forward operator if at most this many nodes were made in between.

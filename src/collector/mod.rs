@@ -15,7 +15,7 @@ use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::layout::control;
-use crate::rocpd::Totals;
+use crate::rocpd::writer::Totals;
 use recording::Recording;
 
 /// What became of one process's records.

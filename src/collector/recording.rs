@@ -9,7 +9,7 @@ use super::attribution::Attribution;
 use super::spool::Spool;
 use crate::layout::control;
 use crate::output::count;
-use crate::rocpd::{Identity, Row, Writer};
+use crate::rocpd::writer::{Identity, Row, Writer};
 
 /// Records per transaction, so that one busy process cannot starve the launcher's other duties.
 const BATCH: usize = 100_000;

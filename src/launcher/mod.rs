@@ -1,5 +1,6 @@
 //! `optrace profile`: runs the command with the agent injected, and collects beside it.
 
+mod command;
 mod environment;
 mod signals;
 
@@ -12,6 +13,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result};
 
+pub use self::command::Command;
 use crate::collector::{Collector, Outcome};
 use crate::output::{count, say, warn};
 use crate::rocpd;
@@ -24,7 +26,7 @@ const NOT_INSTRUMENTED: &str =
     "Python was started with -I, -E or -S, or with PYTHONPATH replaced instead of extended";
 
 /// Returns the command's exit status, or 128+N after signal N.
-pub fn profile(folder: &Path, command: &[OsString]) -> Result<u8> {
+fn profile(folder: &Path, command: &[OsString]) -> Result<u8> {
     let cannot_write = || format!("cannot write to the output folder {}", folder.display());
     fs::create_dir_all(folder).with_context(cannot_write)?;
     if rocpd::find(folder).is_ok_and(|found| !found.is_empty()) {
@@ -103,7 +105,7 @@ fn report(outcomes: &[Outcome], folder: &Path) {
     let (mut databases, mut all_ranges, mut all_kernels) = (0_u64, 0, 0);
     for outcome in outcomes {
         match outcome {
-            Outcome::Written(rocpd::Totals {
+            Outcome::Written(rocpd::writer::Totals {
                 file,
                 ranges,
                 kernels,

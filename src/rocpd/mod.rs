@@ -2,10 +2,9 @@
 
 mod reader;
 mod schema;
-mod writer;
+pub mod writer;
 
 pub use reader::{find, read};
-pub use writer::{Activity, Dispatch, Identity, Row, Totals, Writer};
 
 /// Our own facts are rows of `rocpd_metadata` whose tags start with this.
 const TAG_PREFIX: &str = "optrace.";

@@ -12,7 +12,6 @@ use rusqlite::{Connection, Params, params};
 use super::{FILL_NAME, FORMAT_VERSION, TAG_PREFIX, schema};
 use crate::cache;
 use crate::layout::{Execution, Geometry, HOST, Place};
-use crate::trace::{KernelName, Range};
 
 pub struct Identity {
     pub pid: u64,
@@ -26,6 +25,27 @@ pub enum Row {
     Dispatch(Dispatch),
     Device { index: u32, name: String },
     Note { key: String, value: String },
+}
+
+/// A marker range.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Range {
+    pub id: u64,
+    /// The range around it on its thread, or 0.
+    pub parent: u64,
+    pub thread: u64,
+    pub start: u64,
+    pub end: u64,
+    /// The marker, in the wire format.
+    pub message: String,
+    /// The process ended inside this range.
+    pub unfinished: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct KernelName {
+    pub symbol: String,
+    pub display: String,
 }
 
 pub struct Dispatch {

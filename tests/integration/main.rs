@@ -1,15 +1,8 @@
 //! Tests through the real executables. One that needs an extra which is missing shows as ignored.
 
-mod damage;
-mod fake_gpu;
-mod gates;
-mod gpu;
-mod harness;
-mod launcher;
-mod recording;
-mod rocpd;
+mod coverage;
+mod profile;
 mod support;
-mod tiers;
 
 use std::env;
 
@@ -20,47 +13,54 @@ enum Needs {
     Nothing,
     Gpu,
     SharedData,
+    /// A program on `PATH`.
+    Program(&'static str),
+}
+
+impl Needs {
+    fn missing(self) -> Option<String> {
+        match self {
+            Self::Gpu if !support::has_gpu() => Some("needs an NVIDIA GPU".to_owned()),
+            Self::SharedData if !support::shared_data().is_dir() => {
+                Some("needs AMD's sample files in ../shared/data/rocm".to_owned())
+            }
+            Self::Program(name)
+                if !env::split_paths(&env::var_os("PATH")?)
+                    .any(|folder| folder.join(name).is_file()) =>
+            {
+                Some(format!("needs `{name}` on PATH"))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// Lists a module's tests under their own names.
 #[macro_export]
 macro_rules! tests {
-    ($needs:ident: $($test:ident),+ $(,)?) => {
-        vec![$($crate::trial(concat!(module_path!(), "::", stringify!($test)), $crate::Needs::$needs, $test)),+]
-    };
+    ($needs:ident $(($what:expr))?: $($test:ident),+ $(,)?) => {{
+        let needs = $crate::Needs::$needs $(($what))?;
+        vec![$($crate::trial(concat!(module_path!(), "::", stringify!($test)), needs, $test)),+]
+    }};
 }
 
 fn trial(path: &str, needs: Needs, test: fn()) -> Trial {
     Trial::ignorable_test(path.trim_start_matches("integration::"), move || {
-        match needs {
-            Needs::Gpu if !support::has_gpu() => {
-                return Ok(Completion::ignored_with("needs an NVIDIA GPU"));
+        let required =
+            env::var_os("OPTRACE_REQUIRE_EXTRAS").is_some() && !matches!(needs, Needs::Gpu);
+        match needs.missing() {
+            Some(reason) if required => Err(reason.into()),
+            Some(reason) => Ok(Completion::ignored_with(reason)),
+            None => {
+                test();
+                Ok(Completion::Completed)
             }
-            Needs::SharedData if !support::shared_data().is_dir() => {
-                let reason = "needs AMD's sample files in ../shared/data/rocm";
-                return if env::var_os("OPTRACE_REQUIRE_EXTRAS").is_some() {
-                    Err(reason.into())
-                } else {
-                    Ok(Completion::ignored_with(reason))
-                };
-            }
-            _ => test(),
         }
-        Ok(Completion::Completed)
     })
 }
 
 fn main() -> std::process::ExitCode {
-    let modules = [
-        damage::all,
-        fake_gpu::all,
-        gates::all,
-        gpu::all,
-        harness::all,
-        launcher::all,
-        rocpd::all,
-        tiers::all,
-    ];
+    let modules = [coverage::all, profile::all];
     libtest_mimic::run(
         &Arguments::from_args(),
         modules.iter().flat_map(|all| all()).collect(),

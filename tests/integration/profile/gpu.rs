@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::launcher::operators_by_process;
+use crate::profile::launcher::operators_by_process;
 use crate::support::{Out, assert_has, rows, run};
 use crate::tests;
 

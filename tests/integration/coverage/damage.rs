@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::recording::{Range, Recording};
+use crate::coverage::recording::{Range, Recording};
 use crate::support::{assert_has, project};
 use crate::tests;
 

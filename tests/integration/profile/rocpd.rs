@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rusqlite::{Connection, OpenFlags};
 use serde_json::json;
 
-use crate::recording::Recording;
+use crate::coverage::recording::Recording;
 use crate::support::{Analysis, OPTRACE, Out, assert_has, rows, run, shared_data};
 use crate::tests;
 

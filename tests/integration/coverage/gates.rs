@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::damage::{BACKWARD, LINEAR, assert_fails, kernel_events};
-use crate::recording::Recording;
+use crate::coverage::damage::{BACKWARD, LINEAR, assert_fails, kernel_events};
+use crate::coverage::recording::Recording;
 use crate::support::assert_has;
 use crate::tests;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::recording::Judged;
+use crate::coverage::recording::Judged;
 use crate::support::{COVERAGE, OPTRACE, Out, PYTHON, assert_has, run};
 use crate::tests;
 
