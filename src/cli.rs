@@ -1,12 +1,10 @@
 //! The `optrace` command line.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 
-use crate::{analyze, launcher, output, rocpd};
+use crate::{command, launcher, output};
 
 /// Tells which PyTorch operator launched each GPU kernel.
 #[derive(Parser)]
@@ -20,44 +18,20 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Record(launcher::Command),
-    /// Show where the kernels of a trace came from: the ledger and the call tree
-    Analyze {
-        /// A rocpd database, or a folder that holds some
-        path: PathBuf,
-        #[arg(long, value_enum, default_value_t = Format::Text)]
-        format: Format,
-        /// In text, also show the branches that are too small to show by default
-        #[arg(long)]
-        all: bool,
-    },
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
+    #[command(flatten)]
+    Read(command::Command),
 }
 
 pub fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    let status = match Cli::parse().command {
+        Command::Record(command) => command.run(),
+        Command::Read(command) => command.run(),
+    };
+    match status {
         Ok(status) => ExitCode::from(status),
         Err(error) => {
             output::say(&format!("optrace: error: {error:#}"));
             ExitCode::FAILURE
         }
     }
-}
-
-fn run(command: Command) -> Result<u8> {
-    match command {
-        Command::Record(command) => return command.run(),
-        Command::Analyze { path, format, all } => {
-            let analysis = analyze::Analysis::of(&rocpd::read(&path)?);
-            output::print(&match format {
-                Format::Text => analyze::text::render(&analysis, all),
-                Format::Json => analyze::json::render(&analysis),
-            })?;
-        }
-    }
-    Ok(0)
 }

@@ -7,14 +7,19 @@ mod analyze;
 mod cache;
 mod cli;
 mod collector;
+mod command;
+mod diff;
+mod export;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod launcher;
 #[path = "agent/layout.rs"]
 mod layout;
 mod output;
+mod read;
 mod rocpd;
 mod shim;
+mod summary;
 mod trace;
 mod wire;
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-const BACKENDS: [&str; 3] = ["torch", "triton", "jax"];
+pub const BACKENDS: [&str; 3] = ["torch", "triton", "jax"];
 
 /// The locations that stand in for `file:line` on frames from the C++ tier.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,10 +58,7 @@ pub struct Marker<'a> {
 impl<'a> Marker<'a> {
     /// Text that is not in the stacked format, such as a plain ROCTX label, is one frame.
     pub fn parse(text: &'a str) -> Self {
-        let (body, backend) = match text.rsplit_once('|') {
-            Some((body, backend)) if BACKENDS.contains(&backend) => (body, Some(backend)),
-            _ => (text, None),
-        };
+        let (body, backend) = split_backend(text);
         let frames = stacked_frames(body).unwrap_or_else(|| {
             vec![Frame {
                 name: body.into(),
@@ -78,7 +75,16 @@ impl<'a> Marker<'a> {
     }
 }
 
-fn stacked_frames(body: &str) -> Option<Vec<Frame<'_>>> {
+/// Takes a final `|backend` off a marker.
+pub fn split_backend(text: &str) -> (&str, Option<&str>) {
+    match text.rsplit_once('|') {
+        Some((body, backend)) if BACKENDS.contains(&backend) => (body, Some(backend)),
+        _ => (text, None),
+    }
+}
+
+/// `None` if `body` is not in the stacked format.
+pub fn stacked_frames(body: &str) -> Option<Vec<Frame<'_>>> {
     let cut = body.find(":#")?;
     let mut contexts = body[cut + 1..].split('/');
     let frames = body[..cut]

@@ -1,71 +1,162 @@
-//! The analysis as JSON. `docs/formats.md` describes the fields.
-
-use std::collections::BTreeMap;
+//! The analysis as JSON. `docs/analysis.md` describes the fields.
 
 use serde_json::{Value, json};
 
-use super::{Analysis, Tally, ranked};
+use super::cost::{Cost, Kernels, Tally, ranked};
+use super::{Analysis, Ledger, Node};
 
 const SCHEMA: u32 = 1;
 
 pub fn render(analysis: &Analysis) -> String {
-    let ledger = &analysis.ledger;
-    let mut path = Vec::new();
-    let operators: Vec<Value> = analysis
-        .walk()
-        .into_iter()
-        .map(|(depth, node)| {
-            path.truncate(depth);
-            path.push(&node.name);
-            json!({
-                "path": path,
-                "calls": node.calls.count,
-                "unfinished": node.unfinished,
-                "host_ns": node.calls.ns,
-                "locations": node.locations,
-                "kernels": node.kernels.count,
-                "gpu_ns": node.kernels.ns,
-                "copies": node.copies.count,
-                "copy_ns": node.copies.ns,
-                "fills": node.fills.count,
-                "fill_ns": node.fills.ns,
-                "own_kernels": kernels(&node.own_kernels),
-            })
-        })
-        .collect();
-    let report = json!({
-        "schema": SCHEMA,
-        "ledger": {
-            "processes": ledger.processes,
-            "ranges": ledger.ranges,
-            "kernels": ledger.kernels.count,
-            "kernel_ns": ledger.kernels.ns,
-            "attributed": ledger.attributed.count,
-            "attributed_ns": ledger.attributed.ns,
-            "unattributed": ledger.unattributed(),
-            "unattributed_by_reason": {
-                "outside_any_range": ledger.outside_any_range.count,
-                "no_launch_record": ledger.no_launch_record.count,
-            },
-            "copies": ledger.copies.count,
-            "copy_ns": ledger.copies.ns,
-            "fills": ledger.fills.count,
-            "fill_ns": ledger.fills.ns,
-            "dropped": ledger.dropped,
-            "partial": ledger.is_partial(),
-            "problems": ledger.problems,
-            "warnings": ledger.warnings,
-        },
-        "kernels": kernels(&analysis.kernels),
-        "unattributed_kernels": kernels(&analysis.unattributed_kernels),
-        "operators": operators,
+    let mut account = ledger(&analysis.ledger);
+    account["skipped"] = json!(analysis.skipped);
+
+    let by_kernel = ranked(&analysis.kernels).into_iter().map(|(name, tally)| {
+        let counters = analysis
+            .kernel_counters
+            .get(name)
+            .cloned()
+            .unwrap_or_default();
+        with(extremes(tally), json!({"name": name, "counters": counters}))
     });
+    let mut sources: Vec<Value> = Vec::new();
+    for (path, node) in analysis.sources.paths() {
+        if let [location] = path[..] {
+            sources.push(with(
+                cost(&node.total),
+                json!({"location": location, "operators": []}),
+            ));
+        } else if let Some(Value::Array(operators)) =
+            sources.last_mut().map(|source| &mut source["operators"])
+        {
+            operators.push(operator(&path[1..], node));
+        }
+    }
+    let layers = analysis.layers.paths().map(|(path, node)| {
+        let side = |side: &Cost| json!({"kernels": side.kernels.count, "gpu_ns": side.kernels.ns, "host_ns": side.host_ns});
+        let mut forward = node.total;
+        forward.kernels.count -= node.backward.kernels.count;
+        forward.kernels.ns -= node.backward.kernels.ns;
+        forward.host_ns -= node.backward.host_ns;
+        json!({"layer": path.join("."), "forward": side(&forward), "backward": side(&node.backward), "counters": node.counters})
+    });
+    let shapes = analysis.shapes().into_iter().map(|(operator, own)| {
+        let row = json!({
+            "name": operator.name,
+            "overload": operator.overload,
+            "shapes": operator.shapes,
+            "dtypes": operator.dtypes,
+            "calls": own.calls.count,
+            "host_ns": own.cost.host_ns,
+            "counters": own.counters,
+        });
+        with(cost(&own.cost), row)
+    });
+    let ranks = analysis.ranks.iter().map(|rank| json!({"rank": rank.rank, "host": rank.host, "pids": rank.pids, "ledger": ledger(&rank.ledger)}));
+
+    let mut report = json!({"schema": SCHEMA, "counters": analysis.counters()});
+    for (key, value) in [
+        ("ledger", account),
+        ("kernels", kernels(&analysis.kernels).into()),
+        ("kernel_details", by_kernel.collect()),
+        (
+            "unattributed_kernels",
+            kernels(&analysis.unattributed_kernels()).into(),
+        ),
+        (
+            "operators",
+            analysis
+                .paths
+                .paths()
+                .map(|(path, node)| operator(&path, node))
+                .collect(),
+        ),
+        ("sources", sources.into()),
+        ("layers", layers.collect()),
+        ("shapes", shapes.collect()),
+        ("ranks", ranks.collect()),
+    ] {
+        report[key] = value;
+    }
     format!("{report:#}\n")
 }
 
-fn kernels(by_name: &BTreeMap<String, Tally>) -> Vec<Value> {
-    ranked(by_name)
-        .into_iter()
-        .map(|(name, tally)| json!({"name": name, "calls": tally.count, "total_ns": tally.ns}))
-        .collect()
+fn ledger(ledger: &Ledger) -> Value {
+    json!({
+        "processes": ledger.processes,
+        "ranges": ledger.ranges,
+        "marks": ledger.marks,
+        "api_calls": ledger.api_calls,
+        "kernels": ledger.kernels.count,
+        "kernel_ns": ledger.kernels.ns,
+        "busy_ns": ledger.busy_ns,
+        "host_ns": ledger.host_ns,
+        "attributed": ledger.attributed.count,
+        "attributed_ns": ledger.attributed.ns,
+        "unattributed": ledger.unattributed(),
+        "unattributed_by_reason": {
+            "outside_any_range": ledger.outside_any_range.count,
+            "no_launch_record": ledger.no_launch_record.count,
+        },
+        "unattributed_ns_by_reason": {
+            "outside_any_range": ledger.outside_any_range.ns,
+            "no_launch_record": ledger.no_launch_record.ns,
+        },
+        "autotuning": ledger.autotuning.count,
+        "autotuning_ns": ledger.autotuning.ns,
+        "selected": ledger.selected.count,
+        "selected_ns": ledger.selected.ns,
+        "copies": ledger.copies.count,
+        "copy_ns": ledger.copies.ns,
+        "fills": ledger.fills.count,
+        "fill_ns": ledger.fills.ns,
+        "allocations": ledger.allocations,
+        "reversed": ledger.reversed,
+        "dropped": ledger.dropped,
+        "partial": ledger.is_partial(),
+        "problems": ledger.problems,
+        "warnings": ledger.warnings,
+    })
+}
+
+fn operator(path: &[&str], node: &Node) -> Value {
+    let row = json!({
+        "path": path,
+        "calls": node.own.calls.count,
+        "unfinished": node.own.unfinished,
+        "host_ns": node.own.calls.ns,
+        "locations": node.locations,
+        "own_kernels": kernels(&node.own.kernels),
+        "counters": node.counters,
+    });
+    with(with(row, cost(&node.total)), extremes(node.total.kernels))
+}
+
+fn cost(cost: &Cost) -> Value {
+    json!({
+        "kernels": cost.kernels.count,
+        "gpu_ns": cost.kernels.ns,
+        "copies": cost.copies.count,
+        "copy_ns": cost.copies.ns,
+        "fills": cost.fills.count,
+        "fill_ns": cost.fills.ns,
+    })
+}
+
+fn extremes(tally: Tally) -> Value {
+    let (least, most) = tally.extremes.unzip();
+    json!({"mean_ns": tally.mean(), "min_ns": least, "max_ns": most})
+}
+
+fn kernels(by_name: &Kernels) -> Vec<Value> {
+    let row = |(name, tally): (&str, Tally)| json!({"name": name, "calls": tally.count, "total_ns": tally.ns});
+    ranked(by_name).into_iter().map(row).collect()
+}
+
+/// The fields of both objects.
+fn with(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(fields), Value::Object(more)) = (&mut object, more) {
+        fields.extend(more);
+    }
+    object
 }

@@ -1,269 +1,301 @@
-//! `optrace analyze`: the ledger and the call tree of a trace.
+//! `optrace analyze`: the ledger of a trace, and its views.
 
+mod cost;
+mod filter;
+mod gather;
+pub mod html;
 pub mod json;
+mod ledger;
+mod places;
 pub mod text;
+mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
 
-use crate::trace::{Owner, Process, WorkKind};
-use crate::wire::Marker;
+use foldhash::HashMap;
 
-/// How many there were of something, and their summed duration.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub count: u64,
-    pub ns: u64,
+pub use cost::{Clock, Kernels, Own, Tally};
+pub use filter::{Filter, Patterns};
+pub use ledger::Ledger;
+pub use tree::Node;
+
+use crate::trace::{Process, Trace};
+use cost::{Counters, merge};
+use gather::{Gathered, Gatherer};
+use places::Operator;
+use tree::{Entry, Tree};
+
+/// Stands for the work of ranges outside any module.
+pub const NO_LAYER: &str = "(no layer)";
+/// Of the two entries of [`Analysis::unattributed`].
+pub const REASONS: [&str; 2] = ["outside any range", "no launch record"];
+
+/// All processes of one rank, or one process without a rank.
+pub struct Rank {
+    pub rank: Option<u64>,
+    pub host: Option<String>,
+    pub pids: Vec<u64>,
+    pub ledger: Ledger,
 }
 
-impl Tally {
-    fn add(&mut self, ns: u64) {
-        self.count += 1;
-        self.ns = self.ns.saturating_add(ns);
-    }
-}
-
-/// Accounts for every kernel: `kernels` is `attributed` plus the two kinds of unattributed.
-#[derive(Debug, Default)]
-pub struct Ledger {
-    pub processes: usize,
-    pub ranges: u64,
-    pub kernels: Tally,
-    pub attributed: Tally,
-    pub outside_any_range: Tally,
-    pub no_launch_record: Tally,
-    pub copies: Tally,
-    pub fills: Tally,
-    pub dropped: u64,
-    /// Why the trace is partial.
-    pub problems: Vec<String>,
-    pub warnings: Vec<String>,
-}
-
-impl Ledger {
-    pub fn unattributed(&self) -> u64 {
-        self.outside_any_range.count + self.no_launch_record.count
-    }
-
-    pub fn is_partial(&self) -> bool {
-        self.dropped > 0 || !self.problems.is_empty()
-    }
-}
-
-/// All ranges with one path. GPU figures include the node's descendants.
-#[derive(Debug, Default)]
-pub struct Node {
-    pub name: String,
-    parent: Option<usize>,
-    children: BTreeMap<String, usize>,
-    /// Its own ranges. None for a forward frame that only labels a backward path.
-    pub calls: Tally,
-    pub unfinished: u64,
-    /// The source lines that it was called from.
-    pub locations: BTreeSet<String>,
-    pub kernels: Tally,
-    pub copies: Tally,
-    pub fills: Tally,
-    /// The kernels that it launched itself, by name.
-    pub own_kernels: BTreeMap<String, Tally>,
-    /// Its ranges' summed duration; for a node without any, its children's.
-    pub host_ns: u64,
-}
-
-impl Node {
-    /// Kernels, copies and fills together.
-    pub fn device_ns(&self) -> u64 {
-        self.kernels
-            .ns
-            .saturating_add(self.copies.ns)
-            .saturating_add(self.fills.ns)
-    }
-}
-
-#[derive(Debug)]
+#[derive(Default)]
 pub struct Analysis {
     pub ledger: Ledger,
-    pub kernels: BTreeMap<String, Tally>,
-    pub unattributed_kernels: BTreeMap<String, Tally>,
-    /// A parent comes before its children. The first is the root, which stands for no range.
-    nodes: Vec<Node>,
+    /// Files that were passed over, each with the reason.
+    pub skipped: Vec<String>,
+    /// The views show only a part of what the ledger counts.
+    pub is_narrowed: bool,
+    pub paths: Tree,
+    /// The same paths, under the source line of their outermost frame.
+    pub sources: Tree,
+    /// By the pieces of the layer path.
+    pub layers: Tree,
+    pub operators: BTreeMap<Operator, Own>,
+    pub kernels: Kernels,
+    /// By kernel name.
+    pub kernel_counters: HashMap<Rc<str>, Counters>,
+    /// By [`REASONS`].
+    pub unattributed: [Own; 2],
+    pub ranks: Vec<Rank>,
 }
 
 impl Analysis {
-    pub fn of(processes: &[Process]) -> Self {
+    pub fn of(trace: &Trace, filter: &Filter) -> Self {
         let mut analysis = Self {
-            ledger: Ledger {
-                processes: processes.len(),
-                ..Ledger::default()
-            },
-            kernels: BTreeMap::new(),
-            unattributed_kernels: BTreeMap::new(),
-            nodes: vec![Node::default()],
+            skipped: trace.skipped.clone(),
+            is_narrowed: filter.narrows(),
+            ..Self::default()
         };
-        for process in processes {
-            analysis.add(process);
-        }
-        let runs: BTreeSet<_> = processes
+        let mut gatherer = Gatherer::new(&trace.tables, filter);
+        let wanted = |process: &Process| {
+            filter.ranks.is_empty()
+                || process
+                    .about
+                    .rank
+                    .is_some_and(|rank| filter.ranks.contains(&rank))
+        };
+        for (process, window) in trace
+            .processes
             .iter()
-            .filter_map(|process| process.run.as_ref())
+            .zip(windows(trace, filter))
+            .filter(|(process, _)| wanted(process))
+        {
+            analysis.account(process, &gatherer.add(process, &window));
+        }
+        analysis
+            .ranks
+            .sort_by_key(|rank| (rank.rank.is_none(), rank.rank));
+        analysis.fill_views(gatherer.finish());
+        analysis.warn(trace, filter);
+        analysis
+    }
+
+    /// GPU time, unless the trace has none.
+    pub fn clock(&self) -> Clock {
+        let Ledger {
+            kernels,
+            copies,
+            fills,
+            ..
+        } = &self.ledger;
+        if kernels.count + copies.count + fills.count > 0 {
+            Clock::Gpu
+        } else {
+            Clock::Host
+        }
+    }
+
+    /// All that the views show, attributed or not.
+    pub fn total_ns(&self, clock: Clock) -> u64 {
+        let strays = self.unattributed.iter().map(|own| own.cost.ns(clock));
+        strays.fold(self.paths.root().total.ns(clock), u64::saturating_add)
+    }
+
+    pub fn unattributed_kernels(&self) -> Kernels {
+        let mut kernels = self.unattributed[0].kernels.clone();
+        merge(&mut kernels, &self.unattributed[1].kernels);
+        kernels
+    }
+
+    /// The sum of each counter over all kernels that the views show.
+    pub fn counters(&self) -> Counters {
+        let mut counters = self.paths.root().counters.clone();
+        self.unattributed
+            .iter()
+            .for_each(|own| merge(&mut counters, &own.counters));
+        counters
+    }
+
+    /// One row for each source line and path that has kernels, or on the host's clock any time; largest
+    /// first.
+    pub fn operator_table(&self) -> Vec<(&str, Vec<&str>, &Node)> {
+        let clock = self.clock();
+        let rows = self.sources.paths().filter(|(path, node)| {
+            path.len() > 1 && (clock == Clock::Host || node.total.kernels.count > 0)
+        });
+        let mut rows: Vec<_> = rows
+            .map(|(path, node)| (path[0], path[1..].to_vec(), node))
+            .collect();
+        let total = |node: &Node| {
+            if clock == Clock::Gpu {
+                node.total.kernels.ns
+            } else {
+                node.host_ns()
+            }
+        };
+        rows.sort_by(|a, b| (total(b.2), &a.1, a.0).cmp(&(total(a.2), &b.1, b.0)));
+        rows
+    }
+
+    /// By operator and shape, largest first.
+    pub fn shapes(&self) -> Vec<(&Operator, &Own)> {
+        let mut rows: Vec<_> = self.operators.iter().collect();
+        rows.sort_by_key(|(_, own)| std::cmp::Reverse((own.cost.device_ns(), own.cost.host_ns)));
+        rows
+    }
+
+    fn account(&mut self, process: &Process, ledger: &Ledger) {
+        self.ledger += ledger;
+        let about = &process.about;
+        let same = self
+            .ranks
+            .iter()
+            .position(|known| about.rank.is_some() && known.rank == about.rank);
+        let index = same.unwrap_or_else(|| {
+            let (rank, host) = (about.rank, about.host.clone());
+            self.ranks.push(Rank {
+                rank,
+                host,
+                pids: Vec::new(),
+                ledger: Ledger::default(),
+            });
+            self.ranks.len() - 1
+        });
+        self.ranks[index].pids.extend(about.pid);
+        self.ranks[index].ledger += ledger;
+    }
+
+    fn fill_views(&mut self, gathered: Gathered) {
+        for ((_, place), (own, is_selected)) in gathered.places.all.iter().zip(&gathered.sums) {
+            let entry = Entry {
+                own,
+                is_backward: place.backward,
+                is_selected: *is_selected,
+            };
+            let steps = gathered.places.path(place);
+            let path = steps
+                .iter()
+                .map(|step| (step.name.clone(), step.location.clone()));
+            self.paths.add(path.clone(), entry);
+            self.sources.add(
+                [(place.source.clone(), None)].into_iter().chain(path),
+                entry,
+            );
+            if *is_selected {
+                // A layer's ranges nest, so their durations cannot be added up.
+                let uncalled = Own {
+                    calls: Tally::default(),
+                    ..own.clone()
+                };
+                let layer = place
+                    .layer
+                    .as_deref()
+                    .filter(|layer| !layer.is_empty())
+                    .unwrap_or(NO_LAYER);
+                self.layers.add(
+                    layer.split('.').map(|piece| (piece.into(), None)),
+                    Entry {
+                        own: &uncalled,
+                        ..entry
+                    },
+                );
+                *self.operators.entry(place.operator.clone()).or_default() += own;
+                merge(&mut self.kernels, &own.kernels);
+            }
+        }
+        self.unattributed = gathered.strays;
+        self.kernel_counters = gathered.kernel_counters;
+        let unattributed = self.unattributed_kernels();
+        merge(&mut self.kernels, &unattributed);
+    }
+
+    fn warn(&mut self, trace: &Trace, filter: &Filter) {
+        let warnings = &mut self.ledger.warnings;
+        let runs: BTreeSet<_> = trace
+            .processes
+            .iter()
+            .filter_map(|process| process.about.run.as_ref())
             .collect();
         if runs.len() > 1 {
-            analysis.ledger.warnings.push(format!(
+            warnings.push(format!(
                 "these databases come from {} runs of `optrace profile`, and are added together",
                 runs.len()
             ));
         }
-        for index in (1..analysis.nodes.len()).rev() {
-            let Node {
-                parent, host_ns, ..
-            } = analysis.nodes[index];
-            let parent = &mut analysis.nodes[parent.expect("only the root has no parent")];
-            if parent.calls.count == 0 {
-                parent.host_ns = parent.host_ns.saturating_add(host_ns);
-            }
-        }
-        analysis
-    }
-
-    pub fn root(&self) -> &Node {
-        &self.nodes[0]
-    }
-
-    /// Every node with its depth (from 0), parents first, and siblings by descending GPU time, then
-    /// host time.
-    pub fn walk(&self) -> Vec<(usize, &Node)> {
-        let mut order = Vec::new();
-        let mut pending = vec![(0, self.root())];
-        while let Some((depth, node)) = pending.pop() {
-            let mut children: Vec<_> = node
-                .children
-                .values()
-                .rev()
-                .map(|&index| &self.nodes[index])
-                .collect();
-            children.sort_by_key(|child| (child.device_ns(), child.host_ns));
-            pending.extend(children.into_iter().map(|child| (depth + 1, child)));
-            order.extend(usize::checked_sub(depth, 1).map(|depth| (depth, node)));
-        }
-        order
-    }
-
-    fn add(&mut self, process: &Process) {
-        let file = process
-            .file
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
-        self.ledger.dropped = self.ledger.dropped.saturating_add(process.dropped);
-        self.ledger.ranges += process.ranges.len() as u64;
-        self.ledger.problems.extend(
+        let counter_names = |process: &Process| -> BTreeSet<_> {
             process
-                .problems
+                .counters
                 .iter()
-                .map(|text| format!("{file}: {text}")),
-        );
-        self.ledger.warnings.extend(
-            process
-                .warnings
-                .iter()
-                .map(|text| format!("{file}: {text}")),
-        );
-
-        let mut node_of = Vec::with_capacity(process.ranges.len());
-        for range in &process.ranges {
-            let index = self.node_for(&Marker::parse(&range.message));
-            let node = &mut self.nodes[index];
-            node.calls.add(range.end - range.start);
-            node.host_ns = node.calls.ns;
-            node.unfinished += u64::from(range.unfinished);
-            node_of.push(index);
+                .map(|counter| counter.name.index())
+                .collect()
+        };
+        let passes: BTreeSet<_> = trace
+            .processes
+            .iter()
+            .map(counter_names)
+            .filter(|names| !names.is_empty())
+            .collect();
+        if passes.len() > 1 {
+            warnings.push(format!("each of the {} counter passes is a run of its own, and their kernels and times are added together", passes.len()));
         }
-
-        for work in &process.work {
-            let ns = work.end - work.start;
-            let owner = if let Owner::Range(range) = work.owner {
-                Some(node_of[range])
-            } else {
-                None
-            };
-            let tally_of: fn(&mut Node) -> &mut Tally = match &work.kind {
-                WorkKind::Kernel(name) => {
-                    self.add_kernel(&name.display, ns, work.owner, owner);
-                    |node| &mut node.kernels
+        if (filter.cuts() || filter.narrows())
+            && self.operators.is_empty()
+            && self.kernels.is_empty()
+        {
+            let no_ranks = !filter.ranks.is_empty()
+                && trace
+                    .processes
+                    .iter()
+                    .all(|process| process.about.rank.is_none());
+            warnings.push(format!(
+                "nothing matches the filters{}",
+                if no_ranks {
+                    ": no process has a rank"
+                } else {
+                    ""
                 }
-                WorkKind::Copy => {
-                    self.ledger.copies.add(ns);
-                    |node| &mut node.copies
-                }
-                WorkKind::Fill => {
-                    self.ledger.fills.add(ns);
-                    |node| &mut node.fills
-                }
-            };
-            let mut next = owner;
-            while let Some(index) = next {
-                tally_of(&mut self.nodes[index]).add(ns);
-                next = self.nodes[index].parent;
-            }
+            ));
         }
-    }
-
-    fn add_kernel(&mut self, name: &str, ns: u64, owner: Owner, node: Option<usize>) {
-        self.ledger.kernels.add(ns);
-        match owner {
-            Owner::Range(_) => self.ledger.attributed.add(ns),
-            Owner::OutsideAnyRange => self.ledger.outside_any_range.add(ns),
-            Owner::NoLaunchRecord => self.ledger.no_launch_record.add(ns),
-        }
-        let home = node.map_or(&mut self.unattributed_kernels, |index| {
-            &mut self.nodes[index].own_kernels
-        });
-        for by_name in [home, &mut self.kernels] {
-            match by_name.get_mut(name) {
-                Some(tally) => tally.add(ns),
-                None => by_name.entry(name.to_owned()).or_default().add(ns),
-            }
-        }
-    }
-
-    fn node_for(&mut self, marker: &Marker) -> usize {
-        marker.frames.iter().fold(0, |parent, frame| {
-            let index = self.nodes[parent]
-                .children
-                .get(&*frame.name)
-                .copied()
-                .unwrap_or_else(|| {
-                    let index = self.nodes.len();
-                    self.nodes[parent]
-                        .children
-                        .insert(frame.name.to_string(), index);
-                    self.nodes.push(Node {
-                        name: frame.name.to_string(),
-                        parent: Some(parent),
-                        ..Node::default()
-                    });
-                    index
-                });
-            let locations = &mut self.nodes[index].locations;
-            if frame.sentinel().is_none()
-                && !frame.location.is_empty()
-                && !locations.contains(frame.location)
-            {
-                locations.insert(frame.location.to_owned());
-            }
-            index
-        })
     }
 }
 
-/// Largest total first.
-pub fn ranked(kernels: &BTreeMap<String, Tally>) -> Vec<(&str, Tally)> {
-    let mut ranked: Vec<_> = kernels
+/// The times that the filter keeps, for each process. The processes of one run on one host share a
+/// clock, and count from the same moment.
+fn windows(trace: &Trace, filter: &Filter) -> Vec<Range<u64>> {
+    if filter.from.is_none() && filter.to.is_none() {
+        return vec![0..u64::MAX; trace.processes.len()];
+    }
+    let starts: Vec<_> = trace
+        .processes
         .iter()
-        .map(|(name, &tally)| (&**name, tally))
+        .map(|process| (&process.about, process.span().map(|span| span.start)))
         .collect();
-    ranked.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.ns));
-    ranked
+    let window = |&(about, start): &(&crate::trace::About, Option<u64>)| {
+        let peers = starts.iter().filter(|(other, _)| {
+            about.host.is_some() && (&other.host, &other.run) == (&about.host, &about.run)
+        });
+        let origin = peers
+            .filter_map(|(_, start)| *start)
+            .chain(start)
+            .min()
+            .unwrap_or(0);
+        let at = |offset: Duration| {
+            origin.saturating_add(offset.as_nanos().try_into().unwrap_or(u64::MAX))
+        };
+        filter.from.map_or(0, at)..filter.to.map_or(u64::MAX, at)
+    };
+    starts.iter().map(window).collect()
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,14 +1,21 @@
-//! rocpd, the SQLite format of AMD's profilers: its schema 3, a writer and a reader.
+//! rocpd, the SQLite format of AMD's profilers: its schema 3, and the collector's writer.
 
-mod reader;
-mod schema;
+pub mod schema;
 pub mod writer;
 
-pub use reader::{find, read};
+use std::io;
+use std::path::{Path, PathBuf};
 
 /// Our own facts are rows of `rocpd_metadata` whose tags start with this.
-const TAG_PREFIX: &str = "optrace.";
+pub const TAG_PREFIX: &str = "optrace.";
 /// The version of those rows and of our `extdata` keys.
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 /// rocpd has no table for fills, so they are copies under this name.
-const FILL_NAME: &str = "MEMORY_FILL";
+pub const FILL_NAME: &str = "MEMORY_FILL";
+
+/// Every `*.db` under `folder`, in order of name.
+pub fn find(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = crate::read::files_under(folder)?;
+    found.retain(|path| path.extension().is_some_and(|ending| ending == "db"));
+    Ok(found)
+}

@@ -108,6 +108,31 @@ pub fn suffix(guid: &str) -> String {
 
 /// The SQL that creates all tables and views for one process.
 pub fn statements(guid: &str) -> String {
+    merged(&[guid])
+}
+
+/// The same for several processes, each with tables of its own.
+pub fn merged(guids: &[&str]) -> String {
+    // SQLite unites at most 500 queries at one level.
+    const MOST_UNITED: usize = 400;
+    let mut sql: String = guids.iter().map(|guid| tables(guid)).collect();
+    for (table, _) in TABLES {
+        let select = |guid: &&str| format!("SELECT * FROM `rocpd_{table}{}`", suffix(guid));
+        let mut parts: Vec<String> = guids.iter().map(select).collect();
+        while parts.len() > MOST_UNITED {
+            let nest = |some: &[String]| format!("SELECT * FROM ({})", some.join(" UNION ALL "));
+            parts = parts.chunks(MOST_UNITED).map(nest).collect();
+        }
+        let _ = writeln!(
+            sql,
+            "CREATE VIEW `rocpd_{table}` AS {};",
+            parts.join(" UNION ALL ")
+        );
+    }
+    sql + include_str!("views.sql")
+}
+
+fn tables(guid: &str) -> String {
     let suffix = suffix(guid);
     let mut sql = String::new();
     for (table, own_columns) in TABLES {
@@ -130,12 +155,8 @@ pub fn statements(guid: &str) -> String {
             "CREATE TABLE `rocpd_{table}{suffix}` ({});",
             columns.join(", ")
         );
-        let _ = writeln!(
-            sql,
-            "CREATE VIEW `rocpd_{table}` AS SELECT * FROM `rocpd_{table}{suffix}`;"
-        );
     }
-    sql + include_str!("views.sql")
+    sql
 }
 
 fn declare(column: &str, suffix: &str) -> String {

@@ -1,0 +1,115 @@
+"""Times `optrace analyze` on 100,000 and on 1,000,000 kernels, and measures its peak memory.
+
+The traces are the GPU recording in golden/, repeated with new ids and later times.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import shutil
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+RECORDING = ROOT / "golden/cuda/profile/results.db.gz"
+MOST_SECONDS = 10
+MOST_MEGABYTES = 500
+MOST_GROWTH = 12
+
+
+def repeat(path: Path, kernels: int) -> int:
+    """Writes a database with at least that many kernels, and returns their number."""
+    path.write_bytes(gzip.decompress(RECORDING.read_bytes()))
+    with closing(sqlite3.connect(path)) as database:
+
+        def one(sql: str) -> int:
+            return int(database.execute(sql).fetchone()[0])
+
+        (suffix,) = database.execute("SELECT value FROM rocpd_metadata WHERE tag = 'uuid'").fetchone()
+        copies = -(-kernels // one("SELECT count(*) FROM rocpd_kernel_dispatch"))
+        span = one("SELECT max(end) - min(start) FROM rocpd_region")
+        events = one("SELECT max(id) FROM rocpd_event")
+        ranges = one("SELECT max(stack_id) FROM rocpd_event")
+        steps = {"start": span, "end": span, "event_id": events, "dispatch_id": events}
+        steps |= {"stack_id": ranges, "parent_stack_id": ranges}
+        database.execute("PRAGMA journal_mode = OFF")
+        for kind in ["event", "region", "kernel_dispatch", "memory_copy"]:
+            table = f"rocpd_{kind}{suffix}"
+            last = one(f"SELECT max(id) FROM {table}")
+            own = steps | {"id": last}
+            names = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
+            # An id of 0 means none, and stays so.
+            cells = [f"`{name}` + (`{name}` > 0) * :copy * {own[name]}" if name in own else name for name in names]
+            database.execute(f"CREATE TEMP TABLE first_{kind} AS SELECT * FROM {table}")
+            sql = f"INSERT INTO {table} SELECT {', '.join(cells)} FROM first_{kind}"
+            database.executemany(sql, ({"copy": copy} for copy in range(1, copies)))
+        database.commit()
+        return one("SELECT count(*) FROM rocpd_kernel_dispatch")
+
+
+def analyze(optrace: str, trace: Path, kernels: int) -> tuple[float, float, int]:
+    """Returns the seconds, the peak megabytes and the number of ranges."""
+    with tempfile.TemporaryFile() as report:
+        start = time.perf_counter()
+        child = subprocess.Popen([optrace, "analyze", trace, "--format", "json"], stdout=report)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        child.returncode = os.waitstatus_to_exitcode(status)
+        if child.returncode != 0:
+            sys.exit(f"analyze ended with status {child.returncode}")
+        report.seek(0)
+        ledger = json.load(report)["ledger"]
+    if not ledger["kernels"] == ledger["attributed"] == kernels:
+        sys.exit(f"expected {kernels} attributed kernels: {ledger}")
+    return seconds, usage.ru_maxrss * 1024 / 1e6, ledger["ranges"]
+
+
+def convert(optrace: str, database: Path, form: str) -> Path:
+    if form == "rocpd":
+        return database
+    out = database.with_suffix(f".{form}")
+    subprocess.run([optrace, "export", database, "--format", form, "-o", out], check=True)
+    if form == "csv":
+        # Only rocprofv3's files: rocprof-compute's would be read as a second copy.
+        shutil.rmtree(out / "ml_api_trace")
+        for file in out.glob("ml_api_trace_*"):
+            file.unlink()
+    return out
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--optrace", default=str(ROOT / "target/release/optrace"))
+    parser.add_argument("--kernels", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--format", choices=["rocpd", "csv", "json"], default="rocpd")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        traces = {}
+        for wanted in [options.kernels // 10, options.kernels]:
+            database = Path(folder, f"{wanted}.db")
+            kernels = repeat(database, wanted)
+            traces[kernels] = convert(options.optrace, database, options.format)
+        rounds = [[analyze(options.optrace, trace, n) for n, trace in traces.items()] for _ in range(options.rounds)]
+    medians = []
+    for kernels, runs in zip(traces, zip(*rounds, strict=True), strict=True):
+        seconds, megabytes, ranges = zip(*runs, strict=True)
+        medians.append(statistics.median(seconds))
+        spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
+        print(f"{kernels:,} kernels, {ranges[0]:,} ranges: {medians[-1]:.2f} s ({spread}), {max(megabytes):.0f} MB")
+    growth = medians[1] / medians[0]
+    is_met = medians[1] < MOST_SECONDS and max(megabytes) < MOST_MEGABYTES and growth <= MOST_GROWTH
+    print(f"ten times the input takes {growth:.1f} times as long")
+    print(f"under {MOST_SECONDS} s, {MOST_MEGABYTES} MB and {MOST_GROWTH} times: {'met' if is_met else 'MISSED'}")
+    return 0 if is_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,141 @@
+//! Sums of durations.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+use std::rc::Rc;
+
+use crate::trace::Time;
+
+/// How many there were of something, and how long they took.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub ns: u64,
+    /// Those that end before they start. They are counted, but have no time.
+    reversed: u64,
+    /// The shortest and the longest of those that took any time.
+    pub extremes: Option<(u64, u64)>,
+}
+
+impl Tally {
+    pub fn of(time: Time) -> Self {
+        Self {
+            count: 1,
+            ns: time.ns().unwrap_or(0),
+            reversed: time.ns().is_none().into(),
+            extremes: time.ns().filter(|&ns| ns > 0).map(|ns| (ns, ns)),
+        }
+    }
+
+    pub fn mean(self) -> Option<u64> {
+        self.ns.checked_div(self.count - self.reversed)
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.ns = self.ns.saturating_add(other.ns);
+        self.reversed += other.reversed;
+        self.extremes = match (self.extremes, other.extremes) {
+            (Some(a), Some(b)) => Some((a.0.min(b.0), a.1.max(b.1))),
+            (a, b) => a.or(b),
+        };
+    }
+}
+
+/// What something used. These add up without overlap.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Cost {
+    pub kernels: Tally,
+    pub copies: Tally,
+    pub fills: Tally,
+    /// Time in ranges, less that in the ranges inside them.
+    pub host_ns: u64,
+}
+
+impl Cost {
+    /// Kernels, copies and fills together.
+    pub fn device_ns(&self) -> u64 {
+        self.kernels
+            .ns
+            .saturating_add(self.copies.ns)
+            .saturating_add(self.fills.ns)
+    }
+
+    pub fn ns(&self, clock: Clock) -> u64 {
+        match clock {
+            Clock::Gpu => self.device_ns(),
+            Clock::Host => self.host_ns,
+        }
+    }
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.kernels += other.kernels;
+        self.copies += other.copies;
+        self.fills += other.fills;
+        self.host_ns = self.host_ns.saturating_add(other.host_ns);
+    }
+}
+
+/// The time by which views are ordered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Clock {
+    Gpu,
+    Host,
+}
+
+impl Clock {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gpu => "GPU",
+            Self::Host => "host",
+        }
+    }
+}
+
+/// By kernel name.
+pub type Kernels = BTreeMap<Rc<str>, Tally>;
+/// Sums, by counter name.
+pub type Counters = BTreeMap<Rc<str>, f64>;
+
+pub fn merge<T: AddAssign + Default + Copy>(
+    into: &mut BTreeMap<Rc<str>, T>,
+    from: &BTreeMap<Rc<str>, T>,
+) {
+    for (name, &value) in from {
+        *into.entry(name.clone()).or_default() += value;
+    }
+}
+
+/// Largest total first.
+pub fn ranked(kernels: &Kernels) -> Vec<(&str, Tally)> {
+    let mut ranked: Vec<_> = kernels
+        .iter()
+        .map(|(name, &tally)| (&**name, tally))
+        .collect();
+    ranked.sort_by_key(|(_, tally)| std::cmp::Reverse((tally.ns, tally.count)));
+    ranked
+}
+
+/// All that ranges of one kind did themselves.
+#[derive(Debug, Clone, Default)]
+pub struct Own {
+    pub calls: Tally,
+    pub unfinished: u64,
+    pub cost: Cost,
+    pub kernels: Kernels,
+    pub counters: Counters,
+}
+
+impl AddAssign<&Self> for Own {
+    fn add_assign(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.unfinished += other.unfinished;
+        self.cost += other.cost;
+        merge(&mut self.kernels, &other.kernels);
+        merge(&mut self.counters, &other.counters);
+    }
+}

@@ -1,0 +1,277 @@
+//! One pass over a process's records, which sums them by place.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::cost::{Counters, Own, Tally};
+use super::filter::Filter;
+use super::ledger::Ledger;
+use super::places::{Place, Places};
+use crate::trace::{Id, Owner, Process, Tables, Text, WorkKind};
+
+/// Where work is summed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Home {
+    Place(Id<Place>),
+    OutsideAnyRange,
+    NoLaunchRecord,
+}
+
+#[derive(Default)]
+struct PlaceSums {
+    own: Own,
+    /// The time in the ranges directly inside its own, on their threads.
+    inner_ns: u64,
+    is_selected: bool,
+}
+
+pub struct Gatherer<'a> {
+    tables: &'a Tables,
+    filter: &'a Filter,
+    pub places: Places,
+    /// By place.
+    sums: Vec<PlaceSums>,
+    /// For work outside any range, and for work with no launch record.
+    strays: [Own; 2],
+    kernels: HashMap<(Home, Text), Tally>,
+    /// By kernel name and counter name too.
+    counters: HashMap<(Home, Text, Text), f64>,
+    taken_kernels: HashMap<Text, bool>,
+}
+
+/// What the views are made of.
+pub struct Gathered {
+    pub places: Places,
+    /// By place: the sums, and whether they pass the filter.
+    pub sums: Vec<(Own, bool)>,
+    pub strays: [Own; 2],
+    /// By kernel name.
+    pub kernel_counters: HashMap<Rc<str>, Counters>,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn new(tables: &'a Tables, filter: &'a Filter) -> Self {
+        Self {
+            tables,
+            filter,
+            places: Places::default(),
+            sums: Vec::new(),
+            strays: Default::default(),
+            kernels: HashMap::default(),
+            counters: HashMap::default(),
+            taken_kernels: HashMap::default(),
+        }
+    }
+
+    /// Takes the records that start within `window`, and gives their account.
+    pub fn add(&mut self, process: &Process, window: &Range<u64>) -> Ledger {
+        let tables = self.tables;
+        let named = |notes: &[String]| {
+            notes
+                .iter()
+                .map(|note| format!("{}: {note}", process.file_name()))
+                .collect()
+        };
+        let mut ledger = Ledger {
+            processes: 1,
+            dropped: process.about.dropped,
+            problems: named(&process.about.problems),
+            warnings: named(&process.about.warnings),
+            ..Ledger::default()
+        };
+        let place_of = self.places.of(process, tables);
+        self.select_new_places();
+
+        for (index, region) in process
+            .regions
+            .iter()
+            .enumerate()
+            .filter(|(_, region)| window.contains(&region.time.start))
+        {
+            let label = tables.label(region);
+            ledger.add_region(label.kind, region.time);
+            let Some(place) = place_of(index).filter(|_| label.kind.is_range()) else {
+                continue;
+            };
+            let (own, call) = (&mut self.sums[place.index()].own, Tally::of(region.time));
+            own.calls += call;
+            own.unfinished += u64::from(label.details.unfinished);
+            let outer = region.parent.filter(|&outer| {
+                let outer = process.region(outer);
+                outer.thread == region.thread && window.contains(&outer.time.start)
+            });
+            let sum = match outer.and_then(|outer| place_of(outer.index())) {
+                Some(outer) => &mut self.sums[outer.index()].inner_ns,
+                None => &mut ledger.host_ns,
+            };
+            *sum = sum.saturating_add(call.ns);
+        }
+
+        let mut running = Vec::new();
+        // Of each piece of work, if it is a kernel that the views show.
+        let mut homes = vec![
+            None;
+            if process.counters.is_empty() {
+                0
+            } else {
+                process.work.len()
+            }
+        ];
+        for (index, work) in process
+            .work
+            .iter()
+            .enumerate()
+            .filter(|(_, work)| window.contains(&work.time.start))
+        {
+            let (activity, owner, tally) = (
+                tables.activity(work),
+                process.owner(work, tables),
+                Tally::of(work.time),
+            );
+            ledger.add_work(activity.kind, work.time, owner);
+            let home = match owner {
+                Owner::Range(range) => {
+                    Home::Place(place_of(range.index()).expect("a range has a place"))
+                }
+                Owner::OutsideAnyRange => Home::OutsideAnyRange,
+                Owner::NoLaunchRecord => Home::NoLaunchRecord,
+            };
+            let is_kernel = activity.kind == WorkKind::Kernel;
+            if is_kernel {
+                running.push((activity.agent, work.time));
+                if matches!(home, Home::Place(place) if self.places.all[place].autotuning) {
+                    ledger.autotuning += tally;
+                }
+            }
+            if !self.takes(home, is_kernel.then_some(activity.name)) {
+                continue;
+            }
+            let cost = &mut self.own(home).cost;
+            match activity.kind {
+                WorkKind::Kernel => {
+                    cost.kernels += tally;
+                    ledger.selected += tally;
+                    *self.kernels.entry((home, activity.name)).or_default() += tally;
+                    if let Some(slot) = homes.get_mut(index) {
+                        *slot = Some((home, activity.name));
+                    }
+                }
+                WorkKind::Copy => cost.copies += tally,
+                WorkKind::Fill => cost.fills += tally,
+                WorkKind::Allocation | WorkKind::Scratch => {}
+            }
+        }
+        ledger.add_busy(running);
+        for counter in &process.counters {
+            if let Some((home, kernel)) = homes[counter.work.index()] {
+                *self
+                    .counters
+                    .entry((home, kernel, counter.name))
+                    .or_default() += counter.value;
+            }
+        }
+        ledger
+    }
+
+    pub fn finish(mut self) -> Gathered {
+        let texts = &self.tables.texts;
+        for ((home, name), tally) in std::mem::take(&mut self.kernels) {
+            self.own(home).kernels.insert(texts[name].clone(), tally);
+        }
+        // In a fixed order, as sums of floats depend on it.
+        let mut counters: Vec<_> = std::mem::take(&mut self.counters).into_iter().collect();
+        counters.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let mut kernel_counters: HashMap<Rc<str>, Counters> = HashMap::default();
+        for ((home, kernel, counter), value) in counters {
+            let counter: Rc<str> = without_instance(&texts[counter]).into();
+            *self.own(home).counters.entry(counter.clone()).or_default() += value;
+            *kernel_counters
+                .entry(texts[kernel].clone())
+                .or_default()
+                .entry(counter)
+                .or_default() += value;
+        }
+        let sums = self.sums.into_iter().map(
+            |PlaceSums {
+                 mut own,
+                 inner_ns,
+                 is_selected,
+             }| {
+                own.cost.host_ns = own.calls.ns.saturating_sub(inner_ns);
+                let has_work = own.cost.kernels.count > 0;
+                let has_any =
+                    has_work || own.calls.count + own.cost.copies.count + own.cost.fills.count > 0;
+                let is_selected = is_selected
+                    && if self.filter.kernels.is_set() {
+                        has_work
+                    } else {
+                        has_any
+                    };
+                (own, is_selected)
+            },
+        );
+        Gathered {
+            sums: sums.collect(),
+            places: self.places,
+            strays: self.strays,
+            kernel_counters,
+        }
+    }
+
+    /// An operator that matches brings all that lies below it.
+    fn select_new_places(&mut self) {
+        for (_, place) in self.places.all.iter().skip(self.sums.len()) {
+            let matches = || {
+                let names: Vec<&str> = self
+                    .places
+                    .path(place)
+                    .into_iter()
+                    .map(|step| &*step.name)
+                    .collect();
+                (1..=names.len()).any(|depth| self.filter.takes_path(&names[..depth]))
+            };
+            let is_selected = self.filter.takes_backend(&place.backend)
+                && (!self.filter.operators.is_set() || matches());
+            self.sums.push(PlaceSums {
+                is_selected,
+                ..PlaceSums::default()
+            });
+        }
+    }
+
+    /// `kernel` is the name of the work, if it is one.
+    fn takes(&mut self, home: Home, kernel: Option<Text>) -> bool {
+        let takes_home = match home {
+            Home::Place(place) => self.sums[place.index()].is_selected,
+            _ => !self.filter.needs_range(),
+        };
+        let mut takes_kernel = |name| {
+            *self
+                .taken_kernels
+                .entry(name)
+                .or_insert_with(|| self.filter.takes_kernel(&self.tables.texts[name]))
+        };
+        takes_home && (!self.filter.kernels.is_set() || kernel.is_some_and(&mut takes_kernel))
+    }
+
+    fn own(&mut self, home: Home) -> &mut Own {
+        match home {
+            Home::Place(place) => &mut self.sums[place.index()].own,
+            Home::OutsideAnyRange => &mut self.strays[0],
+            Home::NoLaunchRecord => &mut self.strays[1],
+        }
+    }
+}
+
+/// `TCC_HIT[12]` is one instance of `TCC_HIT`.
+fn without_instance(counter: &str) -> &str {
+    match counter
+        .strip_suffix(']')
+        .and_then(|rest| rest.rsplit_once('['))
+    {
+        Some((name, index)) if index.parse::<u32>().is_ok() => name,
+        _ => counter,
+    }
+}

@@ -1,0 +1,126 @@
+"use strict";
+const data = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+const ROW_HEIGHT = 22;
+const MOST_ROWS = 1500;
+const NARROWEST_FRAME = 0.001;
+const OPEN_FROM_SHARE = 0.1;
+
+let nodes, root, zoomed;
+
+function load(view) {
+  root = { name: "all", note: "", kind: "forward", depth: 0, ns: 0, kernels: 0, calls: 0, children: [] };
+  nodes = [root];
+  const open = [root];
+  for (const [depth, kind, name, note, [ns, kernels, calls, backward]] of data.trees[view]) {
+    const parent = open[depth];
+    const node = { name: data.texts[name], note: data.texts[note], kind, depth: depth + 1, ns, kernels, calls, backward, parent, children: [] };
+    parent.children.push(node);
+    nodes.push(node);
+    open[depth + 1] = node;
+  }
+  for (const child of root.children) {
+    root.ns += child.ns;
+    root.kernels += child.kernels;
+  }
+  for (const node of nodes) node.children.sort((a, b) => b.ns - a.ns);
+  zoomed = root;
+  search();
+}
+
+function duration(ns) {
+  if (ns === 0) return "0";
+  if (ns < 1e6) return (ns / 1e3).toFixed(1) + " us";
+  return ns < 1e9 ? (ns / 1e6).toFixed(2) + " ms" : (ns / 1e9).toFixed(2) + " s";
+}
+
+const share = (ns) => (root.ns ? ((100 * ns) / root.ns).toFixed(2) + "%" : "N/A");
+
+// Names come from the program, so they are only ever set as text.
+function add(parent, tag, text, className) {
+  const element = parent.appendChild(document.createElement(tag));
+  element.textContent = text;
+  if (className) element.className = className;
+  return element;
+}
+
+function search() {
+  const query = byId("search").value.trim().toLowerCase();
+  let count = 0;
+  let ns = 0;
+  for (const node of nodes) {
+    node.matches = query !== "" && node !== root && (node.name + "\n" + node.note).toLowerCase().includes(query);
+    node.inMatch = node.matches || Boolean(node.parent?.inMatch);
+    node.leadsToMatch = false;
+    if (node.matches) count += 1;
+    if (node.matches && !node.parent.inMatch) ns += node.ns;
+  }
+  for (const node of nodes.slice(1).reverse()) node.parent.leadsToMatch ||= node.matches || node.leadsToMatch;
+  for (const node of nodes) {
+    node.isListed = query === "" || node.inMatch || node.leadsToMatch;
+    node.isOpen = query === "" ? node.ns >= root.ns * OPEN_FROM_SHARE : node.leadsToMatch;
+  }
+  byId("found").textContent = query && `${count} ${count === 1 ? "match" : "matches"}, ${duration(ns)} (${share(ns)})`;
+  drawFlame();
+  drawTree();
+}
+
+function drawFlame() {
+  const flame = byId("flame");
+  flame.replaceChildren();
+  let deepest = 0;
+  const frame = (node, left, width, extra) => {
+    const button = add(flame, "button", width > 0.02 ? node.name : "", `${node.matches ? "match" : node.kind} ${extra}`);
+    button.title = `${node.name}\n${duration(node.ns)} (${share(node.ns)}), ${node.kernels} kernels\n${node.note}`.trim();
+    Object.assign(button.style, { left: 100 * left + "%", width: 100 * width + "%", top: node.depth * ROW_HEIGHT + "px" });
+    button.onclick = () => {
+      zoomed = node;
+      drawFlame();
+    };
+    deepest = Math.max(deepest, node.depth);
+  };
+  for (let outer = zoomed.parent; outer; outer = outer.parent) frame(outer, 0, 1, "outer");
+  for (const pending = [[zoomed, 0, 1]]; pending.length; ) {
+    const [node, left, width] = pending.pop();
+    frame(node, left, width, "");
+    let next = left;
+    for (const child of node.children) {
+      const part = child.ns / zoomed.ns;
+      if (part >= NARROWEST_FRAME) pending.push([child, next, part]);
+      next += part;
+    }
+  }
+  flame.style.height = (deepest + 1) * ROW_HEIGHT + "px";
+}
+
+function drawTree(focused) {
+  const body = byId("tree").tBodies[0];
+  body.replaceChildren();
+  const listed = (node) => node.children.filter((child) => child.isListed).reverse();
+  const pending = listed(root);
+  for (let rows = 0; pending.length && rows < MOST_ROWS; rows += 1) {
+    const node = pending.pop();
+    const row = add(body, "tr", "", node.kind + (node.matches ? " match" : ""));
+    const cells = [duration(node.ns), share(node.ns), node.backward ? duration(node.backward) : "", node.kernels || "", node.calls || ""];
+    for (const text of cells) add(row, "td", text);
+    const cell = add(row, "td", "");
+    cell.style.paddingLeft = (node.depth - 1) * 14 + "px";
+    const toggle = add(cell, "button", node.isOpen ? "\u25be" : "\u25b8");
+    toggle.disabled = node.children.length === 0;
+    toggle.ariaLabel = node.name;
+    toggle.ariaExpanded = String(node.isOpen);
+    toggle.onclick = () => {
+      node.isOpen = !node.isOpen;
+      drawTree(node);
+    };
+    if (node === focused) toggle.focus();
+    add(cell, "span", node.name, "name").title = node.note;
+    if (node.kind !== "kernel") add(cell, "span", node.note, "note");
+    if (node.isOpen) for (const child of listed(node)) pending.push(child);
+  }
+  byId("more").textContent = pending.length ? `Only ${MOST_ROWS} rows are shown. Close a branch, or search.` : "";
+}
+
+byId("view").onchange = () => load(byId("view").value);
+byId("search").oninput = search;
+load(byId("view").value);

@@ -1,0 +1,132 @@
+//! The account of all that a trace holds.
+
+use std::ops::AddAssign;
+
+use super::cost::Tally;
+use crate::trace::{Owner, RegionKind, Time, WorkKind};
+
+/// Accounts for every kernel: `kernels` is `attributed` plus the two kinds of unattributed.
+#[derive(Debug, Clone, Default)]
+pub struct Ledger {
+    pub processes: u64,
+    pub ranges: u64,
+    pub marks: u64,
+    pub api_calls: u64,
+    pub kernels: Tally,
+    pub attributed: Tally,
+    pub outside_any_range: Tally,
+    pub no_launch_record: Tally,
+    /// Those of the attributed that a compiler launched to choose among them.
+    pub autotuning: Tally,
+    /// Those that the views show.
+    pub selected: Tally,
+    /// The time in which a GPU ran at least one kernel, summed over processes and their GPUs.
+    pub busy_ns: u64,
+    /// The time in outermost ranges, summed over threads.
+    pub host_ns: u64,
+    pub copies: Tally,
+    pub fills: Tally,
+    pub allocations: u64,
+    /// Records that end before they start.
+    pub reversed: u64,
+    pub dropped: u64,
+    /// Why the trace is partial.
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Ledger {
+    pub fn unattributed(&self) -> u64 {
+        self.outside_any_range.count + self.no_launch_record.count
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.dropped > 0 || !self.problems.is_empty()
+    }
+
+    /// Why the trace does not show that `percent` of its kernels' time is attributed, if it does not.
+    pub fn falls_short_of(&self, percent: f64) -> Option<String> {
+        let reached = self.attributed.ns as f64 * 100.0 / self.kernels.ns as f64;
+        if self.kernels.ns == 0 {
+            Some("the trace has no kernel time to attribute".to_owned())
+        } else if reached < percent || (percent >= 100.0 && self.unattributed() > 0) {
+            Some(format!(
+                "{} of the kernels' time is attributed",
+                crate::output::share(self.attributed.ns, self.kernels.ns)
+            ))
+        } else if self.is_partial() {
+            Some("the trace is partial, so the share that is attributed is not known".to_owned())
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn add_region(&mut self, kind: RegionKind, time: Time) {
+        self.reversed += u64::from(time.ns().is_none());
+        *match kind {
+            RegionKind::Range | RegionKind::ProcessRange => &mut self.ranges,
+            RegionKind::Mark => &mut self.marks,
+            RegionKind::Call(_) => &mut self.api_calls,
+        } += 1;
+    }
+
+    pub(super) fn add_work(&mut self, kind: WorkKind, time: Time, owner: Owner) {
+        self.reversed += u64::from(time.ns().is_none());
+        let tally = Tally::of(time);
+        match kind {
+            WorkKind::Kernel => {
+                self.kernels += tally;
+                *match owner {
+                    Owner::Range(_) => &mut self.attributed,
+                    Owner::OutsideAnyRange => &mut self.outside_any_range,
+                    Owner::NoLaunchRecord => &mut self.no_launch_record,
+                } += tally;
+            }
+            WorkKind::Copy => self.copies += tally,
+            WorkKind::Fill => self.fills += tally,
+            WorkKind::Allocation | WorkKind::Scratch => self.allocations += 1,
+        }
+    }
+
+    /// `kernels` holds each kernel's GPU and time.
+    pub(super) fn add_busy(&mut self, mut kernels: Vec<(u32, Time)>) {
+        kernels.sort_unstable_by_key(|&(gpu, time)| (gpu, time.start));
+        for one_gpu in kernels.chunk_by(|a, b| a.0 == b.0) {
+            let mut reached = 0;
+            for (_, time) in one_gpu.iter().filter(|(_, time)| time.ns().is_some()) {
+                self.busy_ns = self
+                    .busy_ns
+                    .saturating_add(time.end.saturating_sub(time.start.max(reached)));
+                reached = time.end.max(reached);
+            }
+        }
+    }
+}
+
+impl AddAssign<&Self> for Ledger {
+    fn add_assign(&mut self, other: &Self) {
+        for (ours, theirs) in [
+            (&mut self.processes, other.processes),
+            (&mut self.ranges, other.ranges),
+            (&mut self.marks, other.marks),
+            (&mut self.api_calls, other.api_calls),
+            (&mut self.busy_ns, other.busy_ns),
+            (&mut self.host_ns, other.host_ns),
+            (&mut self.allocations, other.allocations),
+            (&mut self.reversed, other.reversed),
+            (&mut self.dropped, other.dropped),
+        ] {
+            *ours = ours.saturating_add(theirs);
+        }
+        self.kernels += other.kernels;
+        self.attributed += other.attributed;
+        self.outside_any_range += other.outside_any_range;
+        self.no_launch_record += other.no_launch_record;
+        self.autotuning += other.autotuning;
+        self.selected += other.selected;
+        self.copies += other.copies;
+        self.fills += other.fills;
+        self.problems.extend_from_slice(&other.problems);
+        self.warnings.extend_from_slice(&other.warnings);
+    }
+}

@@ -1,0 +1,109 @@
+//! The ledger in words.
+
+use crate::analyze::{Analysis, Tally};
+use crate::output::{count, duration, share};
+
+const MOST_NOTES: usize = 5;
+
+/// Each line's label and text. Without `all`, long lists of notes are cut.
+pub fn lines(analysis: &Analysis, all: bool) -> Vec<(&'static str, String)> {
+    let ledger = &analysis.ledger;
+    let mut lines = Vec::new();
+    let timed = |tally: Tally| format!("{} ({})", tally.count, duration(tally.ns));
+    let kernels = ledger.kernels;
+    if kernels.count == 0 {
+        lines.push(("kernels", "0".to_owned()));
+    } else {
+        let part = |tally: Tally| {
+            if kernels.ns == 0 {
+                "no times".to_owned()
+            } else {
+                format!("{} of GPU time", share(tally.ns, kernels.ns))
+            }
+        };
+        let attributed = ledger.attributed;
+        lines.push((
+            "attributed",
+            format!(
+                "{}, {} of {}",
+                part(attributed),
+                attributed.count,
+                count(kernels.count, "kernel")
+            ),
+        ));
+        for (reason, tally) in [
+            ("outside any range", ledger.outside_any_range),
+            ("with no launch record", ledger.no_launch_record),
+        ] {
+            if tally.count > 0 {
+                lines.push((
+                    "unattributed",
+                    format!("{}, {} {reason}", part(tally), tally.count),
+                ));
+            }
+        }
+        lines.push((
+            "kernel time",
+            format!(
+                "{} summed, {} busy",
+                duration(kernels.ns),
+                duration(ledger.busy_ns)
+            ),
+        ));
+        if analysis.is_narrowed {
+            lines.push((
+                "selected",
+                format!(
+                    "{}, {}",
+                    part(ledger.selected),
+                    count(ledger.selected.count, "kernel")
+                ),
+            ));
+        }
+    }
+    for (label, tally) in [
+        ("autotuning", ledger.autotuning),
+        ("copies", ledger.copies),
+        ("fills", ledger.fills),
+    ] {
+        if tally.count > 0 {
+            lines.push((label, timed(tally)));
+        }
+    }
+    let others = [
+        (ledger.marks, "mark"),
+        (ledger.api_calls, "API call"),
+        (ledger.allocations, "allocation"),
+    ];
+    let others: String = others
+        .iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|&(number, noun)| format!(", {}", count(number, noun)))
+        .collect();
+    lines.push(("processes", ledger.processes.to_string()));
+    lines.push(("records", count(ledger.ranges, "range") + &others));
+    lines.push(("dropped", ledger.dropped.to_string()));
+    lines.push((
+        "partial",
+        if ledger.is_partial() { "YES" } else { "no" }.to_owned(),
+    ));
+    for (label, notes) in [
+        ("problem", &ledger.problems),
+        ("warning", &ledger.warnings),
+        ("skipped", &analysis.skipped),
+    ] {
+        let shown = if all {
+            notes.len()
+        } else {
+            notes.len().min(MOST_NOTES)
+        };
+        lines.extend(notes[..shown].iter().map(|note| (label, note.clone())));
+        if shown < notes.len() {
+            lines.push((
+                label,
+                format!("{} more; --all shows them", notes.len() - shown),
+            ));
+        }
+    }
+    lines
+}

@@ -1,0 +1,379 @@
+//! One rocpd database, with a set of tables for each process.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use rusqlite::{Connection, ToSql, params};
+
+use super::{Symbols, counters_by_work, guid};
+use crate::rocpd::{FORMAT_VERSION, TAG_PREFIX, schema};
+use crate::trace::rename::Renames;
+use crate::trace::{
+    ALLOCATIONS, Borrowed, Extdata, Interner, Process, RegionKind, Tables, Texts, Trace, WorkKind,
+};
+
+/// The node's id, and that of the one code object.
+const ONLY: i64 = 1;
+
+pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
+    let connection = Connection::open(path)?;
+    // A failed export is thrown away whole.
+    connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA foreign_keys = OFF; BEGIN")?;
+    connection.execute_batch(&schema::merged(
+        &trace.processes.iter().map(guid).collect::<Vec<_>>(),
+    ))?;
+    for process in &trace.processes {
+        let mut set = TableSet {
+            connection: &connection,
+            suffix: schema::suffix(guid(process)),
+            process,
+            tables: &trace.tables,
+            pid: process.about.pid.unwrap_or(0).cast_signed(),
+            strings: Texts::default(),
+        };
+        set.metadata()?;
+        set.referents()?;
+        set.regions()?;
+        set.work(kernel_rename)?;
+        for (id, text) in set.strings.iter() {
+            set.insert(
+                "string",
+                "id, string",
+                params![id.index() as i64 + 1, &**text],
+            )?;
+        }
+    }
+    Ok(connection.execute_batch("COMMIT")?)
+}
+
+struct TableSet<'a> {
+    connection: &'a Connection,
+    suffix: String,
+    process: &'a Process,
+    tables: &'a Tables,
+    pid: i64,
+    strings: Texts,
+}
+
+impl TableSet<'_> {
+    /// Gives the new row's id.
+    fn insert(&self, table: &str, columns: &str, values: &[&dyn ToSql]) -> Result<i64> {
+        let sql = format!(
+            "INSERT INTO rocpd_{table}{} ({columns}) VALUES (?{})",
+            self.suffix,
+            ", ?".repeat(values.len() - 1)
+        );
+        self.connection.prepare_cached(&sql)?.execute(values)?;
+        Ok(self.connection.last_insert_rowid())
+    }
+
+    /// A row that belongs to the node and the process.
+    fn insert_own(&self, table: &str, columns: &str, values: &[&dyn ToSql]) -> Result<i64> {
+        self.insert(
+            table,
+            &format!("nid, pid, {columns}"),
+            &[params![ONLY, self.pid], values].concat(),
+        )
+    }
+
+    fn insert_numbers(&self, table: &str, columns: &str, numbers: &[u64]) -> Result<i64> {
+        let signed: Vec<_> = numbers.iter().map(|number| number.cast_signed()).collect();
+        self.insert_own(
+            table,
+            columns,
+            &signed.iter().map(|number| number as _).collect::<Vec<_>>(),
+        )
+    }
+
+    fn string(&mut self, text: &str) -> u64 {
+        self.strings.text(text).index() as u64 + 1
+    }
+
+    fn event(&mut self, category: &str, ids: [u64; 3], extdata: &str) -> Result<u64> {
+        let (category, [id, parent, external]) = (
+            self.string(category).cast_signed(),
+            ids.map(u64::cast_signed),
+        );
+        let columns = "category_id, stack_id, parent_stack_id, correlation_id, extdata";
+        self.insert(
+            "event",
+            columns,
+            params![category, id, parent, external, extdata],
+        )
+        .map(i64::cast_unsigned)
+    }
+
+    fn metadata(&self) -> Result<()> {
+        let about = &self.process.about;
+        for (tag, value) in [
+            ("schema_version", "3"),
+            ("uuid", &self.suffix),
+            ("guid", guid(self.process)),
+        ] {
+            self.insert("metadata", "tag, value", params![tag, value])?;
+        }
+        let mut ours = vec![("format", FORMAT_VERSION.to_string())];
+        ours.extend(about.run.iter().map(|run| ("run", run.clone())));
+        ours.extend(about.rank.map(|rank| ("rank", rank.to_string())));
+        ours.extend(
+            about
+                .notes
+                .iter()
+                .map(|(key, value)| (&**key, value.clone())),
+        );
+        ours.extend(about.problems.iter().map(|text| ("problem", text.clone())));
+        ours.extend(about.warnings.iter().map(|text| ("warning", text.clone())));
+        ours.push(("dropped", about.dropped.to_string()));
+        for (key, value) in ours {
+            self.insert(
+                "metadata",
+                "tag, value",
+                params![format!("{TAG_PREFIX}{key}"), value],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// AMD's views drop a record unless all of these are there.
+    fn referents(&self) -> Result<()> {
+        let (process, about) = (self.process, &self.process.about);
+        let host = about.host.as_deref().unwrap_or_default();
+        self.insert(
+            "info_node",
+            "id, hash, machine_id, hostname",
+            params![ONLY, ONLY, host, host],
+        )?;
+        let span = process.span().unwrap_or_default();
+        let (start, end, command) = (
+            span.start.cast_signed(),
+            span.end.cast_signed(),
+            about.command.join(" "),
+        );
+        self.insert_own(
+            "info_process",
+            "id, ppid, init, start, fini, end, command",
+            params![self.pid, 0, start, start, end, end, command],
+        )?;
+
+        let threads = process
+            .regions
+            .iter()
+            .map(|region| region.thread)
+            .chain(process.work.iter().map(|work| work.thread));
+        for thread in threads.collect::<BTreeSet<_>>() {
+            self.insert_own("info_thread", "id, ppid, tid", params![thread, 0, thread])?;
+        }
+        for (&index, agent) in &process.agents {
+            let (kind, of_kind) = (
+                if agent.is_gpu { "GPU" } else { "CPU" },
+                process.type_index(index) as i64,
+            );
+            let columns = "id, absolute_index, logical_index, type, type_index, name, product_name";
+            self.insert_own(
+                "info_agent",
+                columns,
+                params![index, index, index, kind, of_kind, agent.name, agent.name],
+            )?;
+        }
+        let activities: foldhash::HashSet<_> =
+            process.work.iter().map(|work| work.activity).collect();
+        let activities = activities.iter().map(|&id| &self.tables.activities[id]);
+        let queues: BTreeSet<_> = activities.clone().map(|activity| activity.queue).collect();
+        for (table, kind, ids) in [
+            ("info_queue", "Queue", queues),
+            (
+                "info_stream",
+                "Stream",
+                activities.map(|activity| activity.stream).collect(),
+            ),
+        ] {
+            for id in ids {
+                let name = if id == 0 {
+                    format!("Default {kind}")
+                } else {
+                    format!("{kind} {id}")
+                };
+                self.insert_own(table, "id, name", params![id.cast_signed(), name])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn regions(&mut self) -> Result<()> {
+        let (process, tables) = (self.process, self.tables);
+        let mut tracks = Interner::default();
+        for (index, region) in process.regions.iter().enumerate() {
+            let (label, message, thread) = (
+                tables.label(region),
+                tables.message(region),
+                u64::from(region.thread),
+            );
+            let mut extdata = Extdata::new(&label.details, &tables.texts);
+            extdata.message = label.kind.function().map(|_| Borrowed(message.clone()));
+            let category = &tables.texts[label.category];
+            let event = self.event(
+                category,
+                [region.id, process.parent_id(index), 0],
+                &serde_json::to_string(&extdata)?,
+            )?;
+            if label.kind == RegionKind::Mark {
+                let track = tracks.add([thread, self.string(category)]).index() as i64 + 1;
+                self.insert(
+                    "sample",
+                    "track_id, timestamp, event_id",
+                    params![track, region.time.start.cast_signed(), event.cast_signed()],
+                )?;
+            } else {
+                let name = self.string(label.kind.function().unwrap_or(&message));
+                self.insert_numbers(
+                    "region",
+                    "tid, start, end, name_id, event_id",
+                    &[thread, region.time.start, region.time.end, name, event],
+                )?;
+            }
+        }
+        for (id, &[thread, name]) in tracks.iter() {
+            self.insert_numbers(
+                "track",
+                "id, tid, name_id",
+                &[id.index() as u64 + 1, thread, name],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, kernel_rename: bool) -> Result<()> {
+        const COMMON: &str = "tid, start, end, queue_id, stream_id, event_id";
+        let (process, tables) = (self.process, self.tables);
+        let (mut symbols, counters_of, mut counters) = (
+            Symbols::of(process, tables),
+            counters_by_work(process),
+            Interner::default(),
+        );
+        let renames = Renames::new(process, tables, kernel_rename);
+        for (index, work) in process.work.iter().enumerate() {
+            let (activity, (external, rename)) =
+                (tables.activity(work), renames.of(index).unwrap_or_default());
+            let event = self.event(
+                activity.kind.domain().name(),
+                [work.id, work.id, external],
+                "{}",
+            )?;
+            let common = [
+                work.thread.into(),
+                work.time.start,
+                work.time.end,
+                activity.queue,
+                activity.stream,
+                event,
+            ];
+            let (name, agent, shape) = (
+                &*tables.texts[activity.name],
+                activity.agent.into(),
+                activity.shape,
+            );
+            match activity.kind {
+                WorkKind::Kernel => {
+                    let own = [
+                        agent,
+                        symbols.id(activity),
+                        work.number,
+                        self.string(rename),
+                        shape.lds,
+                        shape.scratch,
+                    ];
+                    let columns = format!(
+                        "{COMMON}, agent_id, kernel_id, dispatch_id, region_name_id, group_segment_size, private_segment_size, \
+                         grid_size_x, grid_size_y, grid_size_z, workgroup_size_x, workgroup_size_y, workgroup_size_z"
+                    );
+                    self.insert_numbers(
+                        "kernel_dispatch",
+                        &columns,
+                        &[&common[..], &own, &shape.grid, &shape.workgroup].concat(),
+                    )?;
+                }
+                WorkKind::Copy | WorkKind::Fill => {
+                    let own = [
+                        agent,
+                        activity.source.into(),
+                        self.string(name),
+                        self.string(""),
+                        activity.bytes,
+                    ];
+                    let columns = format!(
+                        "{COMMON}, dst_agent_id, src_agent_id, name_id, region_name_id, size"
+                    );
+                    self.insert_numbers("memory_copy", &columns, &[&common[..], &own].concat())?;
+                }
+                WorkKind::Allocation | WorkKind::Scratch => {
+                    let known = ALLOCATIONS.iter().find(|known| known.0 == name);
+                    let level = known.map_or(
+                        if activity.kind == WorkKind::Scratch {
+                            "SCRATCH"
+                        } else {
+                            "REAL"
+                        },
+                        |known| known.2,
+                    );
+                    let numbers: Vec<_> = common
+                        .into_iter()
+                        .chain([agent, activity.bytes, work.number])
+                        .map(u64::cast_signed)
+                        .collect();
+                    let action = known.map(|known| known.1);
+                    let values: Vec<&dyn ToSql> = numbers
+                        .iter()
+                        .map(|number| number as _)
+                        .chain([&action as _, &level as _])
+                        .collect();
+                    self.insert_own(
+                        "memory_allocate",
+                        &format!("{COMMON}, agent_id, size, address, type, level"),
+                        &values,
+                    )?;
+                }
+            }
+            for (name, value) in counters_of(index) {
+                let counter = counters.add((name, activity.agent)).index() as i64 + 1;
+                self.insert(
+                    "pmc_event",
+                    "event_id, pmc_id, value",
+                    params![event.cast_signed(), counter, value],
+                )?;
+            }
+        }
+
+        for (id, &(name, agent)) in counters.iter() {
+            let name = &*tables.texts[name];
+            self.insert_own(
+                "info_pmc",
+                "id, agent_id, target_arch, name, symbol",
+                params![id.index() as i64 + 1, agent, "GPU", name, name],
+            )?;
+        }
+        if let Some((gpu, _)) = process.agents.iter().find(|(_, agent)| agent.is_gpu) {
+            self.insert_own(
+                "info_code_object",
+                "id, agent_id, uri",
+                params![ONLY, gpu, ""],
+            )?;
+        }
+        for (id, &(name, symbol, registers)) in symbols.0.iter() {
+            let [vector, accumulator, scalar] =
+                [registers.vector, registers.accumulator, registers.scalar].map(u64::cast_signed);
+            let columns = "id, code_object_id, display_name, kernel_name, arch_vgpr_count, accum_vgpr_count, sgpr_count";
+            let values = params![
+                id.index() as i64 + 1,
+                ONLY,
+                &*tables.texts[name],
+                &*tables.texts[symbol],
+                vector,
+                accumulator,
+                scalar
+            ];
+            self.insert_own("info_kernel_symbol", columns, values)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! One event of torch.profiler's Chrome trace, as it is stored.
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::trace::{Registers, Shape, Time};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    pub ph: String,
+    pub cat: String,
+    pub name: String,
+    pub pid: Value,
+    pub tid: Value,
+    /// Of a flow.
+    pub id: Value,
+    ts: Option<Box<RawValue>>,
+    dur: Option<Box<RawValue>>,
+    pub args: Arguments,
+}
+
+/// Their types differ between versions of torch.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Arguments {
+    #[serde(rename = "External id", alias = "external id")]
+    pub external: Value,
+    pub correlation: Value,
+    pub device: Value,
+    pub stream: Value,
+    pub bytes: Value,
+    grid: Value,
+    block: Value,
+    #[serde(rename = "shared memory")]
+    shared: Value,
+    #[serde(rename = "registers per thread")]
+    registers: Value,
+    #[serde(rename = "Input Dims")]
+    pub shapes: Value,
+    #[serde(rename = "Input type")]
+    pub dtypes: Value,
+}
+
+/// `7`, `"7"` or `"stream 7"`. Old traces have negative thread ids.
+pub fn number(value: &Value) -> Option<u64> {
+    let signed = || {
+        value
+            .as_i64()
+            .or_else(|| value.as_str()?.rsplit(' ').next()?.parse().ok())
+    };
+    value.as_u64().or_else(|| signed().map(i64::cast_unsigned))
+}
+
+impl Event {
+    pub fn start(&self) -> Result<u64> {
+        let start = self
+            .ts
+            .as_ref()
+            .and_then(|ts| u64::try_from(nanoseconds(ts.get())?).ok());
+        start.with_context(|| format!("the event `{}` has no valid `ts`", self.name))
+    }
+
+    pub fn time(&self) -> Result<Time> {
+        let start = self.start()?;
+        let length = self.dur.as_ref().and_then(|dur| nanoseconds(dur.get()));
+        let length =
+            length.with_context(|| format!("the event `{}` has no valid `dur`", self.name))?;
+        Ok(Time {
+            start,
+            end: start.saturating_add_signed(length),
+        })
+    }
+
+    /// The low half is enough to tell threads apart.
+    pub fn thread(&self) -> u32 {
+        number(&self.tid).unwrap_or(0) as u32
+    }
+
+    pub fn shape(&self) -> Shape {
+        let three = |sizes: &Value| [0, 1, 2].map(|axis| number(&sizes[axis]).unwrap_or(0));
+        let (blocks, workgroup) = (three(&self.args.grid), three(&self.args.block));
+        Shape {
+            grid: [0, 1, 2].map(|axis| blocks[axis].saturating_mul(workgroup[axis])),
+            workgroup,
+            lds: number(&self.args.shared).unwrap_or(0),
+            scratch: 0,
+            registers: Registers {
+                vector: number(&self.args.registers).unwrap_or(0),
+                ..Registers::default()
+            },
+        }
+    }
+}
+
+/// From microseconds. They have more digits than a float holds.
+fn nanoseconds(text: &str) -> Option<i64> {
+    let text = text.trim_matches('"');
+    if text.contains(['e', 'E']) {
+        let exact = (text.parse::<f64>().ok()? * 1e3).round();
+        return (exact.abs() < 9e18).then_some(exact as i64);
+    }
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let tenths: i128 = format!("{whole}{fraction:0<4.4}").parse().ok()?;
+    i64::try_from((tenths + 5 * tenths.signum()) / 10).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::nanoseconds;
+
+    #[test]
+    fn microseconds_keep_every_nanosecond() {
+        for (text, ns) in [
+            ("1712345678901234.567", 1_712_345_678_901_234_567),
+            ("22.5", 22_500),
+            ("0.00299999", 3),
+            ("-0.25", -250),
+            ("1e-3", 1),
+            ("\"7\"", 7000),
+        ] {
+            assert_eq!(nanoseconds(text), Some(ns));
+        }
+        assert_eq!((nanoseconds("null"), nanoseconds("1e30")), (None, None));
+    }
+}

@@ -1,0 +1,192 @@
+//! Looks up the numbers of a process in rocprofv3's JSON. They differ between versions of ROCm, so
+//! only the file's own tables are used.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use foldhash::HashMap;
+
+use super::{Operation, Raw, RawActivity, RawWork};
+use crate::rocpd::FORMAT_VERSION;
+use crate::trace::{
+    About, Activity, Agent, Counter, Draft, Found, Id, Nesting, Process, RegionKind, Registers,
+    Shape, Tables, Work, WorkKind, kernel_name,
+};
+
+pub fn resolve(mut raw: Raw, path: &Path, tables: &mut Tables) -> Result<Draft> {
+    let metadata = std::mem::take(&mut raw.metadata);
+    let about = match metadata.optrace {
+        Some(ours) => {
+            ensure!(
+                ours.format == FORMAT_VERSION,
+                "it is in optrace's format {}; upgrade optrace to read it",
+                ours.format
+            );
+            ours.process
+        }
+        None => About {
+            pid: metadata.pid,
+            host: Some(metadata.node.hostname).filter(|host| !host.is_empty()),
+            command: metadata.command,
+            ..About::default()
+        },
+    };
+    let mut process = Process::new(path, about);
+    for agent in &raw.agents {
+        process.agents.insert(
+            agent.node_id,
+            Agent {
+                is_gpu: agent.kind == 2,
+                name: agent.name.clone(),
+            },
+        );
+    }
+
+    for region in &raw.regions {
+        let (category, function) = raw.names(region.operation)?;
+        let kind = RegionKind::of(category, function);
+        let message = match (kind, raw.messages.get(&region.id)) {
+            (RegionKind::Call(_), _) | (_, None) => function.to_owned(),
+            (_, Some(&(pattern, numbers))) => tables.messages.get(pattern, numbers).into_owned(),
+        };
+        let category = tables.texts.text(category);
+        let (details, id, thread, time) = (
+            raw.details[region.details],
+            region.id,
+            region.thread,
+            region.time,
+        );
+        process.regions.push(tables.region(Found {
+            kind,
+            category,
+            message: &message,
+            details,
+            id,
+            thread,
+            time,
+        }));
+    }
+    let parents: Option<_> = raw.regions.iter().map(|region| region.parent).collect();
+    raw.add_work_to(&mut process, tables)?;
+    Ok(Draft {
+        process,
+        nesting: parents.map_or(Nesting::ByTime, Nesting::ById),
+    })
+}
+
+impl Raw {
+    fn names(&self, (kind, operation): Operation) -> Result<(&str, &str)> {
+        let names = self
+            .kinds
+            .get(kind as usize)
+            .and_then(|kind| Some((&*kind.kind, &**kind.operations.get(operation as usize)?)));
+        names.with_context(|| {
+            format!("`strings.buffer_records` has no operation {operation} of kind {kind}")
+        })
+    }
+
+    fn add_work_to(&self, process: &mut Process, tables: &mut Tables) -> Result<()> {
+        let renames: HashMap<u64, &str> = self
+            .renames
+            .external
+            .iter()
+            .map(|entry| (entry.key, &*entry.value))
+            .collect();
+        let mut activities = Vec::new();
+        for (_, raw) in self.activities.iter() {
+            let mut activity = self.activity(raw, tables)?;
+            activity.rename = renames
+                .get(&raw.rename)
+                .filter(|_| raw.rename != 0)
+                .map(|name| tables.texts.text(name));
+            activities.push(tables.activities.add(activity));
+        }
+        let work = |raw: &RawWork| Work {
+            time: raw.time,
+            id: raw.id,
+            number: raw.number,
+            thread: raw.thread,
+            activity: activities[raw.activity.index()],
+            launch: None,
+        };
+        process.work.extend(self.work.iter().map(work));
+        if self.counted.is_empty() {
+            return Ok(());
+        }
+
+        let names: HashMap<_, _> = self
+            .counter_names
+            .iter()
+            .map(|counter| (counter.id, tables.texts.text(&counter.name)))
+            .collect();
+        let kernels = process
+            .work
+            .iter()
+            .enumerate()
+            .filter(|(_, work)| tables.activity(work).kind == WorkKind::Kernel);
+        let mut dispatches: HashMap<_, _> = kernels
+            .map(|(index, work)| ((work.number, work.id), Id::new(index)))
+            .collect();
+        for (raw, sums) in &self.counted {
+            let work = *dispatches.entry((raw.number, raw.id)).or_insert_with(|| {
+                process.work.push(work(raw));
+                Id::new(process.work.len() - 1)
+            });
+            for &(counter, value) in sums {
+                let name = *names
+                    .get(&counter)
+                    .with_context(|| format!("`counters` has no id {}", counter.handle))?;
+                process.counters.push(Counter { work, name, value });
+            }
+        }
+        Ok(())
+    }
+
+    fn activity(&self, raw: &RawActivity, tables: &mut Tables) -> Result<Activity> {
+        let mut activity = if raw.kind == WorkKind::Kernel {
+            let symbol = self
+                .symbols
+                .get(raw.kernel)
+                .with_context(|| format!("`kernel_symbols` has no entry {}", raw.kernel))?;
+            let name = match &symbol.formatted_kernel_name {
+                Some(name) => name.into(),
+                None => kernel_name::readable(&symbol.kernel_name),
+            };
+            let registers = Registers {
+                vector: symbol.arch_vgpr_count,
+                accumulator: symbol.accum_vgpr_count,
+                scalar: symbol.sgpr_count,
+            };
+            Activity {
+                symbol: tables.texts.text(&symbol.kernel_name),
+                shape: Shape {
+                    registers,
+                    ..raw.shape
+                },
+                ..Activity::new(raw.kind, tables.texts.text(&name))
+            }
+        } else {
+            let (_, name) = self.names(raw.operation)?;
+            let kind = if raw.kind == WorkKind::Copy {
+                WorkKind::of_copy(name)
+            } else {
+                raw.kind
+            };
+            Activity::new(kind, tables.texts.text(name))
+        };
+        // A free has no agent.
+        let node = |handle| {
+            self.agents
+                .iter()
+                .find(|agent| agent.id == handle)
+                .map_or(0, |agent| agent.node_id)
+        };
+        [activity.agent, activity.source] = raw.agents.map(node);
+        Ok(Activity {
+            queue: raw.queue,
+            stream: raw.stream,
+            bytes: raw.bytes,
+            ..activity
+        })
+    }
+}

@@ -1,0 +1,291 @@
+//! Reads files and folders, in any format that we know, into one trace. It never changes them.
+
+mod duplicates;
+mod json;
+mod rocpd;
+mod source;
+mod sqlite;
+pub mod table;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::output::count;
+use crate::trace::{Draft, Process, Tables, Trace};
+use duplicates::Format;
+use source::{Content, Source};
+use table::{CsvFile, Group};
+
+/// The longest name, marker, CSV row or JSON string that is read.
+const MOST_FIELD_BYTES: usize = 4 << 20;
+
+/// Says that a file is sound, but holds no trace. In a folder, such a file is passed over.
+#[derive(Debug)]
+enum NotATrace {
+    /// It is a profiler's file, which somebody may take for a trace.
+    LookAlike(String),
+    Other(String),
+}
+
+impl fmt::Display for NotATrace {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let (Self::LookAlike(why) | Self::Other(why)) = self;
+        formatter.write_str(why)
+    }
+}
+
+impl std::error::Error for NotATrace {}
+
+/// Reads files, and all traces under folders. A terminal gets a progress bar.
+pub fn read(paths: &[PathBuf]) -> Result<Trace> {
+    read_without(paths, &[])
+}
+
+/// As [`read`], less the files in `left_out`.
+pub fn read_without(paths: &[PathBuf], left_out: &[PathBuf]) -> Result<Trace> {
+    let mut inputs = Vec::new();
+    for path in paths {
+        if fs::metadata(path)
+            .with_context(|| cannot_read(path))?
+            .is_dir()
+        {
+            let found = files_under(path).with_context(|| cannot_read(path))?;
+            inputs.extend(found.into_iter().map(|path| Input { path, named: false }));
+        } else {
+            inputs.push(Input {
+                path: path.clone(),
+                named: true,
+            });
+        }
+    }
+    inputs.retain(|input| !left_out.contains(&input.path));
+
+    let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?;
+    let bar = ProgressBar::new(inputs.iter().map(|input| size(&input.path)).sum());
+    let mut reader = Reader::new(bar.with_style(style).with_finish(ProgressFinish::AndClear));
+    let mut families: BTreeMap<_, Vec<Input>> = BTreeMap::new();
+    for input in inputs {
+        families
+            .entry(table::family(&input.path))
+            .or_default()
+            .push(input);
+    }
+    for family in families.values() {
+        reader.family(family)?;
+    }
+    let trace = reader.finish()?;
+    let names: Vec<_> = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    let skipped: String = trace
+        .skipped
+        .iter()
+        .map(|note| format!("\n  {note}"))
+        .collect();
+    ensure!(
+        !trace.processes.is_empty(),
+        "{} holds no rocpd database, and no other trace{skipped}",
+        names.join(", ")
+    );
+    Ok(trace)
+}
+
+/// Reads the `*.db` under a folder, all of which must be whole rocpd databases.
+pub fn read_databases(folder: &Path) -> Result<Trace> {
+    let files = crate::rocpd::find(folder).with_context(|| cannot_read(folder))?;
+    ensure!(
+        !files.is_empty(),
+        "{} holds no rocpd database (*.db)",
+        folder.display()
+    );
+    let mut reader = Reader::new(ProgressBar::hidden());
+    for file in files {
+        let mut read = || {
+            let database = sqlite::Database::open(&file, None)?;
+            database.require_rocpd()?;
+            reader.database(&file, &database)
+        };
+        read().with_context(|| cannot_read(&file))?;
+    }
+    duplicates::refuse_repeated_guids(&reader.processes)?;
+    let processes = reader.processes.into_iter().map(|(_, process)| process);
+    Ok(Trace {
+        tables: reader.tables,
+        processes: processes.collect(),
+        ..Trace::default()
+    })
+}
+
+/// Every file under `folder`, in order of name. Links to folders are not followed.
+pub fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let path = entry.path();
+        if entry.file_type()?.is_dir() {
+            // Spools and other hidden folders hold no results, and may be another user's.
+            if !entry.file_name().as_encoded_bytes().starts_with(b".") {
+                found.extend(files_under(&path)?);
+            }
+        // A broken link is kept, so that it is reported.
+        } else if fs::metadata(&path).map_or(true, |target| target.is_file()) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+fn size(path: &Path) -> u64 {
+    fs::metadata(path).map_or(0, |file| file.len())
+}
+
+struct Input {
+    path: PathBuf,
+    /// The user named this very file.
+    named: bool,
+}
+
+impl Input {
+    /// Its name promises a trace, so that other content means damage.
+    fn is_promising(&self) -> bool {
+        let name = table::plain_name(&self.path);
+        let endings = [".db", "_results.json", ".trace.json"];
+        table::family(&self.path).1.is_some() || endings.iter().any(|ending| name.ends_with(ending))
+    }
+}
+
+struct Reader {
+    tables: Tables,
+    processes: Vec<(Format, Process)>,
+    files: Vec<PathBuf>,
+    skipped: Vec<String>,
+    bar: ProgressBar,
+}
+
+impl Reader {
+    fn new(bar: ProgressBar) -> Self {
+        Self {
+            tables: Tables::default(),
+            processes: Vec::new(),
+            files: Vec::new(),
+            skipped: Vec::new(),
+            bar,
+        }
+    }
+
+    /// Reads files that may be one run's CSV files.
+    fn family(&mut self, inputs: &[Input]) -> Result<()> {
+        let mut tables = Vec::new();
+        for input in inputs {
+            let error = match self.file(&input.path) {
+                Ok(table) => {
+                    tables.extend(table);
+                    self.files.push(input.path.clone());
+                    continue;
+                }
+                Err(error) => error,
+            };
+            match error.downcast_ref() {
+                Some(NotATrace::LookAlike(why)) if !input.named => {
+                    self.skipped
+                        .push(format!("{}: {why}", input.path.display()));
+                }
+                Some(NotATrace::Other(_)) if !input.named && !input.is_promising() => {}
+                _ => return Err(error.context(cannot_read(&input.path))),
+            }
+        }
+        for files in table::runs(tables) {
+            let mut group = Group::default();
+            let first = files[0].path.clone();
+            for file in files {
+                let path = file.path.clone();
+                group
+                    .read(file, &mut self.tables)
+                    .with_context(|| cannot_read(&path))?;
+            }
+            self.add(Format::Table, group.finish(&first))
+                .with_context(|| cannot_read(&first))?;
+        }
+        Ok(())
+    }
+
+    /// A CSV file is only opened, as it needs its siblings.
+    fn file(&mut self, path: &Path) -> Result<Option<CsvFile>> {
+        let source = Source::open(path, &self.bar)?;
+        match source.content {
+            Content::Text => return CsvFile::open(path, source).map(Some),
+            Content::Json => {
+                let drafts = json::read(path, source, &mut self.tables)?;
+                self.add(Format::Json, drafts)?;
+            }
+            Content::Sqlite => {
+                let database = sqlite::Database::open(path, source.into_stream())?;
+                if database.has_plain_tables() {
+                    let drafts = table::plain::read(path, &database, &mut self.tables)?;
+                    self.add(Format::Table, drafts)?;
+                } else {
+                    database.require_rocpd()?;
+                    self.database(path, &database)?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn database(&mut self, path: &Path, database: &sqlite::Database) -> Result<()> {
+        let drafts = rocpd::read(path, database, &mut self.tables, &self.bar)?;
+        self.add(Format::Rocpd, drafts)
+    }
+
+    fn add(&mut self, format: Format, drafts: Vec<Draft>) -> Result<()> {
+        for draft in drafts {
+            self.processes
+                .push((format, draft.finish(&mut self.tables)?));
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Trace> {
+        duplicates::refuse_repeated_guids(&self.processes)?;
+        let mut processes = duplicates::remove(self.processes, &self.tables, &mut self.skipped);
+        processes.iter_mut().for_each(flag_reversed);
+        Ok(Trace {
+            tables: self.tables,
+            processes,
+            files: self.files,
+            skipped: self.skipped,
+        })
+    }
+}
+
+fn flag_reversed(process: &mut Process) {
+    let regions = process
+        .regions
+        .iter()
+        .map(|region| (region.id, region.time));
+    let work = process.work.iter().map(|work| (work.id, work.time));
+    let mut reversed = regions.chain(work).filter(|(_, time)| time.ns().is_none());
+    let Some((id, time)) = reversed.next() else {
+        return;
+    };
+    let warning = format!(
+        "{} with an end before its start, counted without any time; the first has id {id}, start {} and end {}",
+        count(1 + reversed.count(), "record"),
+        time.start,
+        time.end
+    );
+    // An export has brought it along.
+    let warnings = &mut process.about.warnings;
+    warnings.retain(|old| !old.contains("with an end before its start"));
+    warnings.push(warning);
+}

@@ -1,0 +1,294 @@
+//! The tables of a rocpd database that hold records.
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use rusqlite::{OptionalExtension, Statement};
+
+use super::info::{Info, missing};
+use super::{Cells, TableSet};
+use crate::output::count;
+use crate::trace::{
+    ALLOCATIONS, Activity, Counter, Draft, Extdata, Found, Id, Nesting, RegionKind, Shape, Tables,
+    Text, Time, Work, WorkKind,
+};
+
+const EVENT: &str = "LEFT JOIN `rocpd_event$` e ON e.id = x.event_id";
+/// Columns 1 to 6 of each query. Those of a kind of record follow.
+const COMMON: &str = "x.pid, x.tid, x.start, x.end, e.stack_id, x.event_id";
+
+pub fn read(set: &TableSet, info: Info, tables: &mut Tables) -> Result<Vec<Draft>> {
+    let lookup = set.complete("SELECT string FROM `rocpd_string$` WHERE id = ?");
+    let mut reader = Reader {
+        info,
+        tables,
+        lookup: set.database.connection.prepare(&lookup)?,
+        strings: HashMap::default(),
+        last_names: None,
+        dispatches: (set.last_id("rocpd_pmc_event")? > 0).then(HashMap::default),
+    };
+    let marker = "e.parent_stack_id, e.category_id, e.extdata";
+    set.each(
+        "rocpd_region",
+        &format!("{COMMON}, {marker}, x.name_id"),
+        EVENT,
+        |row| reader.region(row, false),
+    )?;
+    set.each(
+        "rocpd_sample",
+        &format!(
+            "t.pid, t.tid, x.timestamp, x.timestamp, e.stack_id, x.event_id, {marker}, t.name_id"
+        ),
+        &format!("{EVENT} LEFT JOIN `rocpd_track$` t ON t.id = x.track_id"),
+        |row| reader.region(row, true),
+    )?;
+
+    let work = format!("{COMMON}, queue_id, stream_id");
+    let columns = format!(
+        "{work}, agent_id, kernel_id, dispatch_id, region_name_id, group_segment_size, private_segment_size, \
+         grid_size_x, grid_size_y, grid_size_z, workgroup_size_x, workgroup_size_y, workgroup_size_z"
+    );
+    set.each("rocpd_kernel_dispatch", &columns, EVENT, |row| {
+        reader.kernel(row)
+    })?;
+    let columns = format!("{work}, dst_agent_id, src_agent_id, name_id, size");
+    set.each("rocpd_memory_copy", &columns, EVENT, |row| reader.copy(row))?;
+    let columns = format!("{work}, agent_id, type, level, size, address");
+    set.each("rocpd_memory_allocate", &columns, EVENT, |row| {
+        reader.allocation(row)
+    })?;
+    reader.counters(set)?;
+    Ok(reader.info.drafts)
+}
+
+/// What follows from a region's category and name.
+#[derive(Clone)]
+struct Names {
+    ids: (Option<i64>, Option<i64>),
+    kind: RegionKind,
+    category: Text,
+    name: Rc<str>,
+}
+
+struct Reader<'a> {
+    info: Info,
+    tables: &'a mut Tables,
+    lookup: Statement<'a>,
+    strings: HashMap<i64, Rc<str>>,
+    last_names: Option<Names>,
+    /// Each dispatch's process and place by its event, if there are counters.
+    dispatches: Option<HashMap<i64, (usize, Id<Work>)>>,
+}
+
+impl Reader<'_> {
+    /// NULL is empty.
+    fn string(&mut self, id: Option<i64>) -> Result<Rc<str>> {
+        // Newer databases have a string for every marker.
+        const MOST_CACHED: usize = 50_000;
+        let Some(id) = id else { return Ok("".into()) };
+        if let Some(text) = self.strings.get(&id) {
+            return Ok(text.clone());
+        }
+        if self.strings.len() == MOST_CACHED {
+            self.strings.clear();
+        }
+        let found = self
+            .lookup
+            .query_row([id], |row| Ok(Cells(row).text(0).map(Rc::from)));
+        let text: Rc<str> = found
+            .optional()?
+            .ok_or_else(|| missing("rocpd_string", id))??;
+        self.strings.insert(id, text.clone());
+        Ok(text)
+    }
+
+    /// The process, the thread, the time and the id.
+    fn common(&self, row: Cells) -> Result<(usize, u32, Time, u64)> {
+        let id = match row.id(5)? {
+            Some(id) => id.cast_unsigned(),
+            None => match row.id(6)? {
+                Some(event) => return Err(missing("rocpd_event", event)),
+                None => 0,
+            },
+        };
+        Ok((
+            self.info.processes.get(row, 1)?,
+            self.info.threads.optional(row, 2)?.unwrap_or(0),
+            Time {
+                start: row.number(3)?,
+                end: row.number(4)?,
+            },
+            id,
+        ))
+    }
+
+    fn region(&mut self, row: Cells, is_sample: bool) -> Result<()> {
+        let (process, thread, time, id) = self.common(row)?;
+        let ids = (row.id(8)?, row.id(10)?);
+        let names = match self.last_names.take() {
+            Some(names) if names.ids == ids => names,
+            _ => {
+                let (category, name) = (self.string(ids.0)?, self.string(ids.1)?);
+                let kind = RegionKind::of(&category, &name);
+                Names {
+                    ids,
+                    kind,
+                    category: self.tables.texts.text(&category),
+                    name,
+                }
+            }
+        };
+        let stored = row.text(9)?;
+        let extdata: Extdata = match names.kind {
+            RegionKind::Call(_) => Extdata::default(),
+            _ if stored.is_empty() => Extdata::default(),
+            _ => serde_json::from_str(&stored).context("its extdata is not valid")?,
+        };
+        let details = extdata.details(&mut self.tables.texts);
+        let region = self.tables.region(Found {
+            kind: if is_sample && names.kind.is_range() {
+                RegionKind::Mark
+            } else {
+                names.kind
+            },
+            category: names.category,
+            message: extdata
+                .message
+                .as_ref()
+                .map_or(&*names.name, |message| &message.0),
+            details,
+            id,
+            thread,
+            time,
+        });
+        self.last_names = Some(names);
+        let draft = &mut self.info.drafts[process];
+        draft.process.regions.push(region);
+        if let Nesting::ById(parents) = &mut draft.nesting {
+            parents.push(row.bits(7)?);
+        }
+        Ok(())
+    }
+
+    /// Adds what columns 1 to 9 say.
+    fn work(&mut self, row: Cells, activity: Activity, number: u64) -> Result<(usize, Id<Work>)> {
+        let (process, thread, time, id) = self.common(row)?;
+        let activity = self.tables.activities.add(Activity {
+            queue: row.bits(7)?,
+            stream: row.bits(8)?,
+            agent: self.info.agents.optional(row, 9)?.unwrap_or(0),
+            ..activity
+        });
+        let work = &mut self.info.drafts[process].process.work;
+        work.push(Work {
+            time,
+            id,
+            number,
+            thread,
+            activity,
+            launch: None,
+        });
+        Ok((process, Id::new(work.len() - 1)))
+    }
+
+    fn kernel(&mut self, row: Cells) -> Result<()> {
+        let symbol = self.info.symbols.get(row, 10)?;
+        let rename = self.string(row.id(12)?)?;
+        let three = |first: usize| {
+            Ok::<_, anyhow::Error>([
+                row.number(first)?,
+                row.number(first + 1)?,
+                row.number(first + 2)?,
+            ])
+        };
+        let activity = Activity {
+            symbol: symbol.symbol,
+            rename: (!rename.is_empty()).then(|| self.tables.texts.text(&rename)),
+            shape: Shape {
+                grid: three(15)?,
+                workgroup: three(18)?,
+                lds: row.number(13)?,
+                scratch: row.number(14)?,
+                registers: symbol.registers,
+            },
+            ..Activity::new(WorkKind::Kernel, symbol.name)
+        };
+        let place = self.work(row, activity, row.number(11)?)?;
+        if let (Some(dispatches), Some(event)) = (&mut self.dispatches, row.id(6)?) {
+            dispatches.insert(event, place);
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, row: Cells) -> Result<()> {
+        let name = self.string(row.id(11)?)?;
+        let activity = Activity {
+            source: self.info.agents.optional(row, 10)?.unwrap_or(0),
+            bytes: row.bits(12)?,
+            ..Activity::new(WorkKind::of_copy(&name), self.tables.texts.text(&name))
+        };
+        self.work(row, activity, 0).map(drop)
+    }
+
+    fn allocation(&mut self, row: Cells) -> Result<()> {
+        let (action, level) = (row.text(10)?, row.text(11)?);
+        let kind = if level == "SCRATCH" {
+            WorkKind::Scratch
+        } else {
+            WorkKind::Allocation
+        };
+        let name = match ALLOCATIONS
+            .iter()
+            .find(|known| known.1 == action && known.2 == level)
+        {
+            Some(known) => self.tables.texts.text(known.0),
+            None => self
+                .tables
+                .texts
+                .text(&format!("{}_{action}", kind.domain().name())),
+        };
+        let activity = Activity {
+            bytes: row.bits(12)?,
+            ..Activity::new(kind, name)
+        };
+        self.work(row, activity, row.bits(13)?).map(drop)
+    }
+
+    /// A counter has a row for each of its instances, which are added up.
+    fn counters(&mut self, set: &TableSet) -> Result<()> {
+        let Some(dispatches) = self.dispatches.take() else {
+            return Ok(());
+        };
+        let (mut places, mut strays) = (HashMap::default(), 0_u64);
+        set.each(
+            "rocpd_pmc_event",
+            "event_id, pmc_id, coalesce(value, 0.0)",
+            "",
+            |row| {
+                let Some(&(process, work)) = row.id(1)?.and_then(|event| dispatches.get(&event))
+                else {
+                    strays += 1;
+                    return Ok(());
+                };
+                let name = self.info.counters.get(row, 2)?;
+                let counters = &mut self.info.drafts[process].process.counters;
+                let place = *places.entry((process, work, name)).or_insert_with(|| {
+                    counters.push(Counter {
+                        work,
+                        name,
+                        value: 0.0,
+                    });
+                    counters.len() - 1
+                });
+                counters[place].value += row.0.get::<_, f64>(3)?;
+                Ok(())
+            },
+        )?;
+        if strays > 0 {
+            let warning = format!("{} of no kernel left out", count(strays, "counter value"));
+            self.info.drafts[0].process.about.warnings.push(warning);
+        }
+        Ok(())
+    }
+}

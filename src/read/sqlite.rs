@@ -1,0 +1,144 @@
+//! Opens a SQLite file without changing it or its folder, and tells rocpd from its look-alikes.
+
+use std::fmt::Write;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+use tempfile::TempDir;
+
+use super::NotATrace;
+
+/// The start of a table's name, and whose it is.
+const LOOK_ALIKES: [(&str, &str); 3] = [
+    ("rocpd_op", "rocmProfileData's `.rpd` format"),
+    ("KERN", "the `results.db` of the first-generation rocprof"),
+    ("compute_", "rocprof-compute's analysis database"),
+];
+
+pub struct Database {
+    pub connection: Connection,
+    /// Tables, without views.
+    pub tables: Vec<String>,
+    _copy: Option<TempDir>,
+}
+
+impl Database {
+    /// `stream` is the content, if the file at `path` is packed or a pipe.
+    pub fn open(path: &Path, stream: Option<Box<dyn Read>>) -> Result<Self> {
+        if let Some(mut stream) = stream {
+            return Self::open_copy(|copy| {
+                io::copy(&mut stream, &mut File::create(copy)?).map(drop)
+            });
+        }
+        let path = &fs::canonicalize(path)?;
+        let with_logs = |copy: &Path| {
+            for ending in ["", "-wal", "-journal"] {
+                if beside(path, ending).exists() {
+                    io::copy(
+                        &mut File::open(beside(path, ending))?,
+                        &mut File::create(beside(copy, ending))?,
+                    )?;
+                }
+            }
+            Ok(())
+        };
+        // Even a read-only connection leaves files beside a database that has a write-ahead log.
+        let mut header = Vec::new();
+        File::open(path)?.take(20).read_to_end(&mut header)?;
+        let has_log = header.get(18) == Some(&2);
+        if has_log && super::size(&beside(path, "-wal")) > 0 {
+            return Self::open_copy(with_logs);
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY
+            | OpenFlags::SQLITE_OPEN_URI
+            | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let address = uri(path) + if has_log { "?immutable=1" } else { "" };
+        match Self::new(Connection::open_with_flags(address, flags)?, None) {
+            // Its writer died in a transaction, which must be rolled back.
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => {
+                Self::open_copy(with_logs)
+            }
+            result => Ok(result?),
+        }
+    }
+
+    fn open_copy(fill: impl FnOnce(&Path) -> io::Result<()>) -> Result<Self> {
+        let folder = TempDir::with_prefix("optrace-").context("cannot make a temporary folder")?;
+        let copy = folder.path().join("copy.db");
+        fill(&copy).with_context(|| format!("cannot copy it to {}", copy.display()))?;
+        Ok(Self::new(Connection::open(copy)?, Some(folder))?)
+    }
+
+    fn new(connection: Connection, copy: Option<TempDir>) -> rusqlite::Result<Self> {
+        // One snapshot, in case the collector is still writing.
+        connection.execute_batch("BEGIN")?;
+        let tables = connection
+            .prepare("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")?
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            connection,
+            tables,
+            _copy: copy,
+        })
+    }
+
+    /// The ending of each set of rocpd tables. A merged database has several.
+    pub fn suffixes(&self) -> Vec<&str> {
+        let all = self
+            .tables
+            .iter()
+            .filter_map(|table| table.strip_prefix("rocpd_event"));
+        all.filter(|suffix| self.has_table(&format!("rocpd_region{suffix}")))
+            .collect()
+    }
+
+    pub fn has_table(&self, name: &str) -> bool {
+        self.tables
+            .binary_search_by(|table| table.as_str().cmp(name))
+            .is_ok()
+    }
+
+    /// The two views that rocprof-compute queries, stored as tables.
+    pub fn has_plain_tables(&self) -> bool {
+        self.suffixes().is_empty()
+            && (self.has_table("regions") || self.has_table("counters_collection"))
+    }
+
+    pub fn require_rocpd(&self) -> Result<()> {
+        if !self.suffixes().is_empty() {
+            return Ok(());
+        }
+        let has = |start: &str| self.tables.iter().any(|table| table.starts_with(start));
+        if has("rocpd_event") {
+            bail!("it is damaged: it has no table `rocpd_region`");
+        }
+        bail!(match LOOK_ALIKES.iter().find(|(start, _)| has(start)) {
+            Some((_, what)) => NotATrace::LookAlike(format!(
+                "it is not a rocpd database, but {what}; record with rocprofv3"
+            )),
+            None =>
+                NotATrace::Other("it is not a rocpd database: it has no `rocpd_event`".to_owned()),
+        })
+    }
+}
+
+fn beside(path: &Path, ending: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(ending);
+    name.into()
+}
+
+fn uri(absolute: &Path) -> String {
+    let bytes = absolute.as_os_str().as_encoded_bytes().iter();
+    bytes.fold("file://".to_owned(), |mut uri, &byte| {
+        let _ = match byte {
+            b'/' | b'a'..=b'z' => write!(uri, "{}", char::from(byte)),
+            _ => write!(uri, "%{byte:02X}"),
+        };
+        uri
+    })
+}

@@ -1,0 +1,278 @@
+//! Ties a process's records together: regions to their parents, and work to its launch.
+
+use std::cmp::Reverse;
+use std::num::NonZeroU16;
+
+use anyhow::{Result, anyhow};
+use foldhash::{HashMap, HashMapExt};
+
+use super::marker::{Form, is_engine_step};
+use super::{Agent, Domain, Id, Process, Region, RegionKind, Tables, WorkKind};
+
+/// The deepest nesting that is read. Python's own stack ends at a quarter of it.
+pub const MOST_DEPTH: usize = 4096;
+
+/// A process whose records are still coming, in any order.
+#[derive(Default)]
+pub struct Draft {
+    pub process: Process,
+    pub nesting: Nesting,
+}
+
+#[derive(Default)]
+pub enum Nesting {
+    /// The input names no parents.
+    #[default]
+    ByTime,
+    /// Each region's parent id, or 0.
+    ById(Vec<u64>),
+    /// The reader has set the parents.
+    Done,
+}
+
+impl Draft {
+    pub fn finish(mut self, tables: &mut Tables) -> Result<Process> {
+        if matches!(self.nesting, Nesting::ByTime) {
+            self.nest_by_time(tables);
+        }
+        let mut process = self.process;
+        let ids = Ids::new(&process.regions);
+        if let Nesting::ById(parents) = self.nesting {
+            for (index, id) in parents.into_iter().enumerate().filter(|&(_, id)| id != 0) {
+                let parent = ids.find(&process.regions, id, process.regions[index].time.start);
+                process.regions[index].parent = parent;
+                if parent.is_none() {
+                    process.lost_parents.insert(index, id);
+                }
+            }
+        }
+        for work in process.work.iter_mut().filter(|work| work.id != 0) {
+            work.launch = ids.find(&process.regions, work.id, work.time.start);
+            if let (0, Some(launch)) = (work.thread, work.launch) {
+                work.thread = process.regions[launch.index()].thread;
+            }
+        }
+        drop(ids);
+        hang_workers(&mut process.regions, tables);
+        check_depth(&process.regions)?;
+        name_engine_steps(&mut process.regions, tables);
+        list_agents(&mut process, tables);
+        process.has_launch_calls = process.regions.iter().any(|region| {
+            let label = tables.label(region);
+            label.kind == RegionKind::Call(Domain::Hip)
+                && tables.messages.text(label.pattern).contains("Launch")
+        });
+        Ok(process)
+    }
+
+    /// Gives each region the innermost one around it on its thread.
+    pub fn nest_by_time(&mut self, tables: &Tables) {
+        let regions = &mut self.process.regions;
+        let is_call = |region: &Region| matches!(tables.label(region).kind, RegionKind::Call(_));
+        let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
+        order.sort_unstable_by_key(|id| {
+            let region = &regions[id.index()];
+            let (start, end) = (region.time.start, Reverse(region.time.end));
+            (region.thread, start, is_call(region), end, region.id)
+        });
+        let mut open: Vec<Id<Region>> = Vec::new();
+        for id in order {
+            let region = regions[id.index()];
+            // Calls are timed by another library, and may seem to outlast their operator.
+            let reach = if is_call(&region) && region.time.ns() > Some(0) {
+                region.time.start + 1
+            } else {
+                region.time.end.max(region.time.start)
+            };
+            while let Some(outer) = open.last().map(|outer| &regions[outer.index()])
+                && (outer.thread != region.thread || outer.time.end < reach)
+            {
+                open.pop();
+            }
+            regions[id.index()].parent = open.last().copied();
+            if tables.label(&region).kind != RegionKind::Mark {
+                open.push(id);
+            }
+        }
+        self.nesting = Nesting::Done;
+    }
+}
+
+/// Regions in order of id, then of start.
+struct Ids(Vec<Id<Region>>);
+
+impl Ids {
+    fn new(regions: &[Region]) -> Self {
+        let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
+        order.sort_unstable_by_key(|id| (regions[id.index()].id, regions[id.index()].time.start));
+        Self(order)
+    }
+
+    /// Runs that were joined into one file repeat their ids. Then the one that began last before
+    /// `time` is meant.
+    fn find(&self, regions: &[Region], id: u64, time: u64) -> Option<Id<Region>> {
+        let at = |place: usize| self.0.get(place).map(|found| &regions[found.index()]);
+        let has_id = |place: usize| at(place).is_some_and(|region| region.id == id);
+        // Ids mostly count up without gaps, which saves the search.
+        let guess = usize::try_from(id.checked_sub(at(0)?.id)?).ok()?;
+        if has_id(guess) && !has_id(guess + 1) && !has_id(guess.wrapping_sub(1)) {
+            return Some(self.0[guess]);
+        }
+        let after = self.0.partition_point(|found| {
+            let region = &regions[found.index()];
+            (region.id, region.time.start) <= (id, time)
+        });
+        let place = [after.wrapping_sub(1), after]
+            .into_iter()
+            .find(|&place| has_id(place));
+        place.map(|place| self.0[place])
+    }
+}
+
+/// Gives each region a value that follows from its parent's, whatever their order.
+///
+/// The error is a region on a chain of parents longer than [`MOST_DEPTH`], which a finished process
+/// does not have.
+pub fn descend<T: Copy>(
+    regions: &[Region],
+    mut value: impl FnMut(Option<T>, usize) -> T,
+) -> Result<Vec<Option<T>>, usize> {
+    let mut values: Vec<Option<T>> = vec![None; regions.len()];
+    let mut chain = Vec::new();
+    for first in 0..regions.len() {
+        let mut next = Some(first);
+        while let Some(index) = next.filter(|&index| values[index].is_none()) {
+            if chain.len() == MOST_DEPTH {
+                return Err(first);
+            }
+            chain.push(index);
+            next = regions[index].parent.map(Id::index);
+        }
+        let mut outer = next.and_then(|index| values[index]);
+        while let Some(index) = chain.pop() {
+            outer = Some(value(outer, index));
+            values[index] = outer;
+        }
+    }
+    Ok(values)
+}
+
+fn check_depth(regions: &[Region]) -> Result<()> {
+    let deeper = |outer: Option<NonZeroU16>, _| {
+        outer.map_or(NonZeroU16::MIN, |depth| depth.saturating_add(1))
+    };
+    let too_deep = |depth: &Option<NonZeroU16>| {
+        depth.is_some_and(|depth| usize::from(depth.get()) > MOST_DEPTH)
+    };
+    match descend(regions, deeper).map(|depths| depths.iter().position(too_deep)) {
+        Ok(None) => Ok(()),
+        Ok(Some(index)) | Err(index) => Err(anyhow!(
+            "the range with id {} is its own ancestor, or nested more than {MOST_DEPTH} deep",
+            regions[index].id
+        )),
+    }
+}
+
+/// Flat markers do not repeat the caller's path on autograd's threads. So a worker's tree goes under
+/// the deepest range that holds it on the thread that called backward, or else on the forward thread.
+fn hang_workers(regions: &mut [Region], tables: &Tables) {
+    let threads_of: HashMap<_, [Option<u32>; 3]> = tables
+        .labels
+        .iter()
+        .filter(|(_, label)| tables.messages.form(label.pattern) == Form::Flat)
+        .map(|(id, label)| {
+            let marker = tables.marker(label);
+            (
+                id,
+                ["tid", "ftid", "ltid"].map(|key| marker.field(key)?.parse().ok()),
+            )
+        })
+        .collect();
+    if threads_of.is_empty() {
+        return;
+    }
+    let mut system_thread = HashMap::new();
+    let mut by_start = Vec::new();
+    for (index, region) in regions.iter().enumerate() {
+        if let Some(&[Some(logical), ..]) = threads_of.get(&region.label) {
+            system_thread.insert(logical, region.thread);
+        }
+        by_start.push((
+            region.thread,
+            region.time.start,
+            Reverse(region.time.end),
+            index,
+        ));
+    }
+    by_start.sort_unstable();
+    let host_of = |region: &Region| {
+        let &[_, forward, launcher] = threads_of.get(&region.label)?;
+        let thread = launcher
+            .filter(|&thread| thread != 0)
+            .or_else(|| {
+                system_thread
+                    .get(&forward.filter(|&thread| thread != 0)?)
+                    .copied()
+            })
+            .filter(|&thread| region.parent.is_none() && thread != region.thread)?;
+        let after =
+            by_start.partition_point(|entry| (entry.0, entry.1) < (thread, region.time.start));
+        let latest = by_start[..after].last().filter(|entry| entry.0 == thread)?;
+        std::iter::successors(Some(Id::new(latest.3)), |id: &Id<Region>| {
+            regions[id.index()].parent
+        })
+        .take(MOST_DEPTH)
+        .find(|id| regions[id.index()].time.end >= region.time.end)
+    };
+    let hosts: Vec<_> = regions.iter().map(host_of).collect();
+    for (region, host) in regions.iter_mut().zip(hosts) {
+        region.parent = region.parent.or(host);
+    }
+}
+
+/// The engine's step around a backward node sums and casts that node's gradients, so it belongs to
+/// the same layer.
+fn name_engine_steps(regions: &mut [Region], tables: &mut Tables) {
+    let mut is_step = HashMap::new();
+    for index in 0..regions.len() {
+        let (Some(layer), Some(parent)) = (
+            tables.label(&regions[index]).details.layer,
+            regions[index].parent,
+        ) else {
+            continue;
+        };
+        let step = &mut regions[parent.index()];
+        let label = tables.label(step);
+        if label.details.layer.is_none()
+            && *is_step
+                .entry(step.label)
+                .or_insert_with(|| is_engine_step(tables.marker(label).name()))
+        {
+            tables.edit_details(step, |details| details.layer = Some(layer));
+        }
+    }
+}
+
+/// Adds the agents that records name, but that the input does not list.
+fn list_agents(process: &mut Process, tables: &Tables) {
+    let used: foldhash::HashSet<_> = process.work.iter().map(|work| work.activity).collect();
+    let mut is_gpu: HashMap<u32, bool> = HashMap::new();
+    for activity in used.into_iter().map(|id| &tables.activities[id]) {
+        let name = &tables.texts[activity.name];
+        *is_gpu.entry(activity.agent).or_default() |= match activity.kind {
+            WorkKind::Copy => name.ends_with("_DEVICE"),
+            WorkKind::Allocation => false,
+            _ => true,
+        };
+        if activity.kind.domain() == Domain::Copy {
+            *is_gpu.entry(activity.source).or_default() |= name.contains("DEVICE_TO_");
+        }
+    }
+    for (index, is_gpu) in is_gpu {
+        let name = if is_gpu { "GPU" } else { "CPU" }.to_owned();
+        process
+            .agents
+            .entry(index)
+            .or_insert(Agent { is_gpu, name });
+    }
+}

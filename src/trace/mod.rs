@@ -1,0 +1,220 @@
+//! The trace model: what every reader produces, and what every view and export consumes.
+//!
+//! A record is a few numbers. All that repeats, such as names and launch shapes, is in [`Tables`].
+
+mod intern;
+pub mod kernel_name;
+mod link;
+pub mod marker;
+mod messages;
+mod records;
+pub mod rename;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use intern::{Id, Interner, Text, Texts};
+pub use link::{Draft, MOST_DEPTH, Nesting, descend};
+use marker::{Form, Marker};
+use messages::Messages;
+pub use messages::{Numbers, Pattern};
+pub use records::*;
+
+#[derive(Default)]
+pub struct Trace {
+    pub tables: Tables,
+    pub processes: Vec<Process>,
+    /// All that it was read from.
+    pub files: Vec<PathBuf>,
+    /// Files that were passed over, each with the reason.
+    pub skipped: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Tables {
+    pub texts: Texts,
+    pub messages: Messages,
+    pub labels: Interner<Label>,
+    pub activities: Interner<Activity>,
+}
+
+/// One recorded process. Ids and thread numbers mean something only within it.
+#[derive(Default)]
+pub struct Process {
+    pub file: PathBuf,
+    pub about: About,
+    pub regions: Vec<Region>,
+    pub work: Vec<Work>,
+    pub counters: Vec<Counter>,
+    /// By absolute index.
+    pub agents: BTreeMap<u32, Agent>,
+    /// The parent ids that no region has, by the index of the region that names them.
+    lost_parents: BTreeMap<usize, u64>,
+    /// Whether launch calls were traced, so that all work should have one.
+    has_launch_calls: bool,
+}
+
+/// What is known of a process besides its records. Exports carry it in this form.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct About {
+    pub guid: Option<String>,
+    pub pid: Option<u64>,
+    pub host: Option<String>,
+    pub rank: Option<u64>,
+    /// Tells one `optrace profile` from another.
+    pub run: Option<String>,
+    pub command: Vec<String>,
+    /// Records known to be lost.
+    pub dropped: u64,
+    /// Why the trace is partial; empty if it is whole.
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Our other metadata rows, without their prefix.
+    pub notes: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Agent {
+    pub is_gpu: bool,
+    pub name: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    /// The innermost range at its launch.
+    Range(Id<Region>),
+    OutsideAnyRange,
+    NoLaunchRecord,
+}
+
+/// A region as a reader finds it.
+pub struct Found<'a> {
+    pub kind: RegionKind,
+    pub category: Text,
+    pub message: &'a str,
+    pub details: Details,
+    pub id: u64,
+    pub thread: u32,
+    pub time: Time,
+}
+
+impl Tables {
+    pub fn region(&mut self, found: Found) -> Region {
+        let (pattern, numbers) = self.messages.add(found.message);
+        // AMD files a range that took no time among the marks, but no mark names an operator.
+        let kind = match found.kind {
+            RegionKind::Mark if self.messages.form(pattern) != Form::Plain => RegionKind::Range,
+            kind => kind,
+        };
+        Region {
+            time: found.time,
+            id: found.id,
+            thread: found.thread,
+            label: self.labels.add(Label {
+                kind,
+                category: found.category,
+                pattern,
+                details: found.details,
+            }),
+            numbers,
+            parent: None,
+        }
+    }
+
+    pub fn label(&self, region: &Region) -> &Label {
+        &self.labels[region.label]
+    }
+
+    pub fn activity(&self, work: &Work) -> &Activity {
+        &self.activities[work.activity]
+    }
+
+    /// A marker's whole text, or a call's function.
+    pub fn message(&self, region: &Region) -> Cow<'_, str> {
+        self.messages
+            .get(self.label(region).pattern, region.numbers)
+    }
+
+    /// The marker that regions with this label have, but for its call counts.
+    pub fn marker(&self, label: &Label) -> Marker<'_> {
+        Marker::parse(self.messages.text(label.pattern))
+    }
+
+    /// A stacked marker without a suffix is from a time when torch was the only backend.
+    pub fn backend(&self, label: &Label) -> &str {
+        let marker = self.marker(label);
+        match marker.suffix {
+            Some(backend) => backend,
+            None if marker.form != Form::Stacked => "user",
+            None if label.details.unknown_backend => "unknown",
+            None => "torch",
+        }
+    }
+
+    pub fn edit_details(&mut self, region: &mut Region, edit: impl FnOnce(&mut Details)) {
+        let mut label = *self.label(region);
+        edit(&mut label.details);
+        region.label = self.labels.add(label);
+    }
+}
+
+impl Process {
+    pub fn new(file: &Path, about: About) -> Self {
+        Self {
+            file: file.to_owned(),
+            about,
+            ..Self::default()
+        }
+    }
+
+    pub fn region(&self, id: Id<Region>) -> &Region {
+        &self.regions[id.index()]
+    }
+
+    /// The id of the region around the one at `index`, or 0.
+    pub fn parent_id(&self, index: usize) -> u64 {
+        match self.regions[index].parent {
+            Some(parent) => self.region(parent).id,
+            None => self.lost_parents.get(&index).copied().unwrap_or(0),
+        }
+    }
+
+    pub fn owner(&self, work: &Work, tables: &Tables) -> Owner {
+        if work.launch.is_none() && (work.id == 0 || self.has_launch_calls) {
+            return Owner::NoLaunchRecord;
+        }
+        std::iter::successors(work.launch, |&id| self.region(id).parent)
+            .find(|&id| tables.label(self.region(id)).kind.is_range())
+            .map_or(Owner::OutsideAnyRange, Owner::Range)
+    }
+
+    /// From its first record to its last.
+    pub fn span(&self) -> Option<Time> {
+        let regions = self.regions.iter().map(|region| region.time);
+        regions
+            .chain(self.work.iter().map(|work| work.time))
+            .filter(|time| time.ns().is_some() && time.end > 0)
+            .reduce(|all, time| Time {
+                start: all.start.min(time.start),
+                end: all.end.max(time.end),
+            })
+    }
+
+    /// An agent's number among the CPUs, or among the GPUs.
+    pub fn type_index(&self, agent: u32) -> usize {
+        let is_gpu = self.agents[&agent].is_gpu;
+        self.agents
+            .range(..agent)
+            .filter(|(_, other)| other.is_gpu == is_gpu)
+            .count()
+    }
+
+    /// For messages: the name of its file.
+    pub fn file_name(&self) -> Cow<'_, str> {
+        self.file.file_name().unwrap_or_default().to_string_lossy()
+    }
+}

@@ -1,0 +1,363 @@
+//! The records of a process, and what they share.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::messages::{Numbers, Pattern};
+use super::{Id, Text, Texts};
+
+/// Nanoseconds, as the input gave them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Time {
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Time {
+    /// The duration; `None` if it ends before it starts.
+    pub fn ns(self) -> Option<u64> {
+        self.end.checked_sub(self.start)
+    }
+}
+
+/// A range, a mark or an API call: something that a thread did.
+#[derive(Debug, Clone, Copy)]
+pub struct Region {
+    pub time: Time,
+    /// rocpd's `stack_id`.
+    pub id: u64,
+    pub thread: u32,
+    pub label: Id<Label>,
+    pub(super) numbers: Numbers,
+    /// The region around it.
+    pub parent: Option<Id<Region>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Label {
+    pub kind: RegionKind,
+    /// As in rocpd: `MARKER_CORE_RANGE_API`.
+    pub category: Text,
+    pub pattern: Pattern,
+    pub details: Details,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum RegionKind {
+    /// Pushed and popped.
+    Range,
+    /// Started and stopped.
+    ProcessRange,
+    Mark,
+    Call(Domain),
+}
+
+impl RegionKind {
+    /// `function` is the ROCTX function or the API's, where the input names it.
+    pub fn of(category: &str, function: &str) -> Self {
+        match (Domain::of(category), function) {
+            (Domain::Marker, _)
+                if category.contains("_CONTROL_") || category.contains("_NAME_") =>
+            {
+                Self::Call(Domain::Marker)
+            }
+            (Domain::Marker, "roctxGetThreadId") => Self::Call(Domain::Marker),
+            (Domain::Marker, "roctxMarkA") => Self::Mark,
+            (Domain::Marker, "roctxProcessRangeA" | "roctxRangeStartA") => Self::ProcessRange,
+            (Domain::Marker, _) => Self::Range,
+            (domain, _) => Self::Call(domain),
+        }
+    }
+
+    /// The ROCTX function that stands for it; `None` for a call.
+    pub fn function(self) -> Option<&'static str> {
+        match self {
+            Self::Range => Some("roctxThreadRangeA"),
+            Self::ProcessRange => Some("roctxProcessRangeA"),
+            Self::Mark => Some("roctxMarkA"),
+            Self::Call(_) => None,
+        }
+    }
+
+    pub fn is_range(self) -> bool {
+        matches!(self, Self::Range | Self::ProcessRange)
+    }
+
+    pub fn domain(self) -> Domain {
+        match self {
+            Self::Call(domain) => domain,
+            _ => Domain::Marker,
+        }
+    }
+}
+
+/// rocprofv3's groups of records, in the order of its summaries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Domain {
+    Hsa,
+    /// CUDA's calls too: AMD's formats have no other place for them.
+    Hip,
+    Marker,
+    Kernel,
+    Copy,
+    Scratch,
+    Rccl,
+    Allocation,
+    Rocdecode,
+    Rocjpeg,
+    Other,
+}
+
+impl Domain {
+    pub const ALL: [Self; 11] = [
+        Self::Hsa,
+        Self::Hip,
+        Self::Marker,
+        Self::Kernel,
+        Self::Copy,
+        Self::Scratch,
+        Self::Rccl,
+        Self::Allocation,
+        Self::Rocdecode,
+        Self::Rocjpeg,
+        Self::Other,
+    ];
+
+    /// Of a region's category.
+    pub fn of(category: &str) -> Self {
+        let family = category.split('_').next().unwrap_or_default();
+        match &*family.to_ascii_uppercase() {
+            "MARKER" | "ROCTX" | "" => Self::Marker,
+            "HIP" | "CUDA" => Self::Hip,
+            "HSA" => Self::Hsa,
+            "RCCL" => Self::Rccl,
+            "ROCDECODE" => Self::Rocdecode,
+            "ROCJPEG" => Self::Rocjpeg,
+            _ => Self::Other,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hsa => "HSA_API",
+            Self::Hip => "HIP_API",
+            Self::Marker => "MARKER_API",
+            Self::Kernel => "KERNEL_DISPATCH",
+            Self::Copy => "MEMORY_COPY",
+            Self::Scratch => "SCRATCH_MEMORY",
+            Self::Rccl => "RCCL_API",
+            Self::Allocation => "MEMORY_ALLOCATION",
+            Self::Rocdecode => "ROCDECODE_API",
+            Self::Rocjpeg => "ROCJPEG_API",
+            Self::Other => "OTHER_API",
+        }
+    }
+
+    /// Its array in rocprofv3's JSON, and its category in timelines.
+    pub fn key(self) -> String {
+        self.name().to_ascii_lowercase()
+    }
+}
+
+/// What a range's `extdata` adds to its marker.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Details {
+    pub overload: Option<Text>,
+    pub layer: Option<Text>,
+    pub shapes: Option<Text>,
+    pub dtypes: Option<Text>,
+    /// `file:line`.
+    pub source: Option<Text>,
+    /// The process ended inside this range.
+    pub unfinished: bool,
+    /// A backward node whose forward operator is not known.
+    pub unpaired: bool,
+    pub autotuning: bool,
+    /// rocprof-compute's `Backend` column said so.
+    pub unknown_backend: bool,
+}
+
+/// A range's `extdata`, as it is stored.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extdata<'a> {
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    pub message: Option<Borrowed<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    overload: Option<Borrowed<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    layer: Option<Borrowed<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    shapes: Option<Borrowed<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    dtypes: Option<Borrowed<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    source: Option<Borrowed<'a>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unfinished: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unpaired: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    autotuning: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unknown_backend: bool,
+}
+
+/// serde borrows a `Cow` only if it is a field itself, not inside an `Option`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Borrowed<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl<'a> Extdata<'a> {
+    pub fn new(details: &Details, texts: &'a Texts) -> Self {
+        let text = |text: Option<Text>| text.map(|text| Borrowed(Cow::Borrowed(&texts[text])));
+        Self {
+            message: None,
+            overload: text(details.overload),
+            layer: text(details.layer),
+            shapes: text(details.shapes),
+            dtypes: text(details.dtypes),
+            source: text(details.source),
+            unfinished: details.unfinished,
+            unpaired: details.unpaired,
+            autotuning: details.autotuning,
+            unknown_backend: details.unknown_backend,
+        }
+    }
+
+    pub fn details(&self, texts: &mut Texts) -> Details {
+        let mut text = |text: &Option<Borrowed>| text.as_ref().map(|text| texts.text(&text.0));
+        Details {
+            overload: text(&self.overload),
+            layer: text(&self.layer),
+            shapes: text(&self.shapes),
+            dtypes: text(&self.dtypes),
+            source: text(&self.source),
+            unfinished: self.unfinished,
+            unpaired: self.unpaired,
+            autotuning: self.autotuning,
+            unknown_backend: self.unknown_backend,
+        }
+    }
+}
+
+/// A kernel, copy, fill or allocation.
+#[derive(Debug, Clone, Copy)]
+pub struct Work {
+    pub time: Time,
+    /// The id that it borrowed from its launch; 0 if that is unknown.
+    pub id: u64,
+    /// A kernel's dispatch id, or an allocation's address.
+    pub number: u64,
+    /// The launching thread; 0 if that is unknown.
+    pub thread: u32,
+    pub activity: Id<Activity>,
+    /// The call or range that has its id.
+    pub launch: Option<Id<Region>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum WorkKind {
+    Kernel,
+    Copy,
+    Fill,
+    Allocation,
+    Scratch,
+}
+
+impl WorkKind {
+    /// rocpd has no table for fills, so they are copies under this name.
+    pub const FILL_NAME: &str = crate::rocpd::FILL_NAME;
+
+    pub fn of_copy(name: &str) -> Self {
+        if name == Self::FILL_NAME {
+            Self::Fill
+        } else {
+            Self::Copy
+        }
+    }
+
+    pub fn domain(self) -> Domain {
+        match self {
+            Self::Kernel => Domain::Kernel,
+            Self::Copy | Self::Fill => Domain::Copy,
+            Self::Allocation => Domain::Allocation,
+            Self::Scratch => Domain::Scratch,
+        }
+    }
+}
+
+/// All of a piece of work that repeats.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Activity {
+    pub kind: WorkKind,
+    /// A kernel's display name, a copy's direction, or an allocation's operation.
+    pub name: Text,
+    /// A kernel's raw symbol, where the input has it; else `name`.
+    pub symbol: Text,
+    /// The name that `rocprofv3 --kernel-rename` gave it.
+    pub rename: Option<Text>,
+    /// Where it ran, or a copy's destination.
+    pub agent: u32,
+    /// A copy's source.
+    pub source: u32,
+    pub queue: u64,
+    pub stream: u64,
+    pub bytes: u64,
+    pub shape: Shape,
+}
+
+impl Activity {
+    pub fn new(kind: WorkKind, name: Text) -> Self {
+        Self {
+            kind,
+            name,
+            symbol: name,
+            rename: None,
+            agent: 0,
+            source: 0,
+            queue: 0,
+            stream: 0,
+            bytes: 0,
+            shape: Shape::default(),
+        }
+    }
+}
+
+/// A kernel's launch shape and resources.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    /// In work-items.
+    pub grid: [u64; 3],
+    pub workgroup: [u64; 3],
+    pub lds: u64,
+    pub scratch: u64,
+    pub registers: Registers,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Registers {
+    pub vector: u64,
+    pub accumulator: u64,
+    pub scalar: u64,
+}
+
+/// One hardware counter's value, or one instance's, for one kernel.
+#[derive(Debug, Clone, Copy)]
+pub struct Counter {
+    pub work: Id<Work>,
+    pub name: Text,
+    pub value: f64,
+}
+
+/// Each kind of allocation record: its operation, and its `type` and `level` in rocpd.
+pub const ALLOCATIONS: [(&str, &str, &str); 8] = [
+    ("MEMORY_ALLOCATION_ALLOCATE", "ALLOC", "REAL"),
+    ("MEMORY_ALLOCATION_VMEM_ALLOCATE", "ALLOC", "VIRTUAL"),
+    ("MEMORY_ALLOCATION_FREE", "FREE", "REAL"),
+    ("MEMORY_ALLOCATION_VMEM_FREE", "FREE", "VIRTUAL"),
+    ("MEMORY_ALLOCATION_REALLOCATE", "REALLOC", "REAL"),
+    ("SCRATCH_MEMORY_ALLOC", "ALLOC", "SCRATCH"),
+    ("SCRATCH_MEMORY_FREE", "FREE", "SCRATCH"),
+    ("SCRATCH_MEMORY_ASYNC_RECLAIM", "RECLAIM", "SCRATCH"),
+];
