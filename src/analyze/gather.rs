@@ -100,7 +100,9 @@ impl<'a> Gatherer<'a> {
             own.unfinished += u64::from(label.details.unfinished);
             let outer = region.parent.filter(|&outer| {
                 let outer = process.region(outer);
-                outer.thread == region.thread && window.contains(&outer.time.start)
+                // An asynchronous range outlasts the one that started it.
+                let holds_it = outer.thread == region.thread && region.time.end <= outer.time.end;
+                holds_it && window.contains(&outer.time.start)
             });
             let sum = match outer.and_then(|outer| place_of(outer.index())) {
                 Some(outer) => &mut self.sums[outer.index()].inner_ns,

@@ -24,7 +24,7 @@ pub fn render(diff: &Diff, all: bool) -> String {
         if all {
             name.to_owned()
         } else {
-            kernel_name::short(name)
+            kernel_name::brief(name)
         }
     };
     text += &table(

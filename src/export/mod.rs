@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use foldhash::HashSet;
+use sha2::{Digest, Sha256};
 
 use crate::summary::{Settings, Summary};
 use crate::trace::{Activity, Interner, Process, Registers, Tables, Text, Trace, Work, WorkKind};
@@ -144,20 +145,11 @@ fn create(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -
 fn identify(trace: &mut Trace) {
     let mut guids = HashSet::default();
     for process in &mut trace.processes {
+        let is_fit = |guid: &String| !guid.is_empty() && guid.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let given = process.about.guid.clone().filter(is_fit);
+        let mut candidates = given.into_iter().chain((0..).map(|attempt| derived_guid(process, attempt)));
+        process.about.guid = candidates.find(|guid| guids.insert(guid.to_ascii_lowercase()));
         let about = &mut process.about;
-        let is_fit = |guid: &String| {
-            !guid.is_empty()
-                && guid
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-        };
-        if !about
-            .guid
-            .as_ref()
-            .is_some_and(|guid| is_fit(guid) && guids.insert(guid.to_ascii_lowercase()))
-        {
-            about.guid = Some(uuid::Uuid::now_v7().to_string());
-        }
         if about.notes.iter().all(|(key, _)| key != "version") {
             about
                 .notes
@@ -181,6 +173,14 @@ fn identify(trace: &mut Trace) {
             }
         }
     }
+}
+
+/// Not random, so that two exports of one process are known to be one.
+fn derived_guid(process: &Process, attempt: u32) -> String {
+    let (about, span) = (&process.about, process.span().unwrap_or_default());
+    let facts = format!("{:?}", (about.pid, about.rank, &about.host, span.start, span.end, attempt));
+    let random = Sha256::digest(facts)[..10].try_into().expect("it has 32 bytes");
+    uuid::Builder::from_unix_timestamp_millis(span.start / 1_000_000, &random).into_uuid().to_string()
 }
 
 fn guid(process: &Process) -> &str {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashMapExt};
 
-use crate::trace::{About, Process, Tables, Time, WorkKind};
+use crate::trace::{Process, Tables, Time, WorkKind};
 
 /// From the one that tells least to the one that tells most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,11 +68,6 @@ impl Contents {
             ],
         }
     }
-
-    fn matches(&self, other: &Self) -> bool {
-        let mut pairs = self.digests.iter().zip(other.digests);
-        pairs.any(|(&ours, theirs)| ours.is_some() && ours == theirs)
-    }
 }
 
 /// The same in any order.
@@ -83,11 +78,27 @@ fn digest(times: impl Iterator<Item = Time>) -> Option<u64> {
     hashes.reduce(u64::wrapping_add)
 }
 
-fn may_be_one(a: &About, b: &About) -> bool {
-    fn agree<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
-        a.is_none() || b.is_none() || a == b
+fn are_one((a, in_a): (&Process, &Contents), (b, in_b): (&Process, &Contents)) -> bool {
+    /// `None` unless both are known.
+    fn equal<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> Option<bool> {
+        Some(a.as_ref()? == b.as_ref()?)
     }
-    agree(&a.guid, &b.guid) && agree(&a.pid, &b.pid) && agree(&a.rank, &b.rank)
+    let guids = equal(&a.about.guid, &b.about.guid);
+    let names = [
+        guids,
+        equal(&a.about.pid, &b.about.pid),
+        equal(&a.about.rank, &b.about.rank),
+    ];
+    let [kernels, ranges] = [0, 1].map(|kind| equal(&in_a.digests[kind], &in_b.digests[kind]));
+    let alike = match guids {
+        // A counter file may have only some of the kernels, or none of their times.
+        Some(true) => {
+            [kernels, ranges].contains(&Some(true))
+                || (in_a.counts[0] == in_b.counts[0] && kernels.or(ranges).is_none())
+        }
+        _ => kernels.or(ranges) == Some(true),
+    };
+    alike && !names.contains(&Some(false))
 }
 
 /// Keeps the fullest copy of each process, and notes the others in `skipped`.
@@ -110,13 +121,9 @@ pub fn remove(
     });
     let mut kept: Vec<(usize, Contents, Process)> = Vec::new();
     for (place, _, contents, process) in all {
-        let same = kept.iter_mut().find(|(_, other, its)| {
-            // Kernels without times have no digest.
-            let is_named = its.about.guid.is_some()
-                && its.about.guid == process.about.guid
-                && other.counts[0] == contents.counts[0];
-            (contents.matches(other) || is_named) && may_be_one(&process.about, &its.about)
-        });
+        let same = kept
+            .iter_mut()
+            .find(|(_, other, its)| are_one((&process, &contents), (its, other)));
         let Some((_, fuller, its)) = same else {
             kept.push((place, contents, process));
             continue;
@@ -129,6 +136,11 @@ pub fn remove(
                 "{file} has more markers, calls or counters of this process; read it alone to see them"
             );
             its.about.warnings.push(warning);
+        }
+        // The copy that is kept may be in a format that cannot tell of losses.
+        if its.about.dropped == 0 && its.about.problems.is_empty() {
+            (its.about.dropped, its.about.problems) =
+                (process.about.dropped, process.about.problems);
         }
     }
     kept.sort_by_key(|(place, ..)| *place);

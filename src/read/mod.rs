@@ -213,7 +213,8 @@ impl Reader {
                     .read(file, &mut self.tables)
                     .with_context(|| cannot_read(&path))?;
             }
-            self.add(Format::Table, group.finish(&first))
+            let drafts = group.finish(&first, &self.tables);
+self.add(Format::Table, drafts)
                 .with_context(|| cannot_read(&first))?;
         }
         Ok(())

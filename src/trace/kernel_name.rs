@@ -42,6 +42,16 @@ pub fn short(name: &str) -> String {
     last.unwrap_or(&name).to_owned()
 }
 
+/// The short name, cut to fit a line: Tensile's run to hundreds of characters.
+pub fn brief(name: &str) -> String {
+    const MOST_CHARACTERS: usize = 64;
+    let short = short(name);
+    match short.char_indices().nth(MOST_CHARACTERS) {
+        Some((end, _)) => format!("{}...", &short[..end]),
+        None => short,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

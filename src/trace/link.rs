@@ -33,7 +33,7 @@ pub enum Nesting {
 impl Draft {
     pub fn finish(mut self, tables: &mut Tables) -> Result<Process> {
         if matches!(self.nesting, Nesting::ByTime) {
-            self.nest_by_time(tables);
+            nest_by_time(&mut self.process.regions, tables);
         }
         let mut process = self.process;
         let ids = Ids::new(&process.regions);
@@ -64,10 +64,10 @@ impl Draft {
         });
         Ok(process)
     }
+}
 
     /// Gives each region the innermost one around it on its thread.
-    pub fn nest_by_time(&mut self, tables: &Tables) {
-        let regions = &mut self.process.regions;
+    pub fn nest_by_time(regions: &mut [Region], tables: &Tables) {
         let is_call = |region: &Region| matches!(tables.label(region).kind, RegionKind::Call(_));
         let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
         order.sort_unstable_by_key(|id| {
@@ -94,8 +94,6 @@ impl Draft {
                 open.push(id);
             }
         }
-        self.nesting = Nesting::Done;
-    }
 }
 
 /// Regions in order of id, then of start.

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use intern::{Id, Interner, Text, Texts};
-pub use link::{Draft, MOST_DEPTH, Nesting, descend};
+pub use link::{Draft, MOST_DEPTH, Nesting, descend, nest_by_time};
 use marker::{Form, Marker};
 use messages::Messages;
 pub use messages::{Numbers, Pattern};

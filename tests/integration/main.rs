@@ -1,5 +1,6 @@
 //! Tests through the real executables. One that needs an extra which is missing shows as ignored.
 
+mod analysis;
 mod coverage;
 mod profile;
 mod support;
@@ -60,7 +61,7 @@ fn trial(path: &str, needs: Needs, test: fn()) -> Trial {
 }
 
 fn main() -> std::process::ExitCode {
-    let modules = [coverage::all, profile::all];
+    let modules = [analysis::all, coverage::all, profile::all];
     libtest_mimic::run(
         &Arguments::from_args(),
         modules.iter().flat_map(|all| all()).collect(),

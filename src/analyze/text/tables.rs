@@ -134,7 +134,7 @@ pub fn kernels(analysis: &Analysis, most: usize) -> String {
         cells.push(if most == usize::MAX {
             name.to_owned()
         } else {
-            kernel_name::short(name)
+            kernel_name::brief(name)
         });
         table.row(cells);
     }
@@ -168,7 +168,7 @@ pub fn unattributed(analysis: &Analysis, most: usize) -> String {
     for ((name, tally), reason) in rows.into_iter().take(most) {
         let mut cells = vec![duration(tally.ns), tally.count.to_string()];
         cells.extend(counters.cells(analysis.kernel_counters.get(name)));
-        cells.extend([reason.to_owned(), kernel_name::short(name)]);
+        cells.extend([reason.to_owned(), kernel_name::brief(name)]);
         table.row(cells);
     }
     table.render()

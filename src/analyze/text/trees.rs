@@ -51,7 +51,7 @@ pub fn sources(analysis: &Analysis, most: usize) -> String {
             cells,
         });
         for (name, tally) in ranked(&node.own.kernels) {
-            let name = format!("* {} (id {})", kernel_name::short(name), ids[name]);
+            let name = format!("* {} (id {})", kernel_name::brief(name), ids[name]);
             let cells = vec![
                 duration(tally.ns),
                 tally.count.to_string(),

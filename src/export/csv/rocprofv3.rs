@@ -9,7 +9,7 @@ use super::{Sheet, product, resources, text};
 use crate::export::{Symbols, counters_by_work};
 use crate::rocpd::FORMAT_VERSION;
 use crate::trace::rename::Renamer;
-use crate::trace::{Details, Extdata, Process, RegionKind, Tables, Time, WorkKind};
+use crate::trace::{Details, Extdata, Process, RegionKind, Tables, Time, WorkKind, nest_by_time};
 
 const REGIONS: &str =
     "Domain,Function,Process_Id,Thread_Id,Correlation_Id,Start_Timestamp,End_Timestamp";
@@ -36,7 +36,9 @@ pub fn write(
     notes.row(&[&[&"format", &0, &FORMAT_VERSION]])?;
     notes.row(&[&[&"process", &0, &serde_json::to_string(&process.about)?]])?;
     let mut sheets = BTreeMap::new();
-    for region in &process.regions {
+    let mut by_time = process.regions.clone();
+    nest_by_time(&mut by_time, tables);
+    for (index, region) in process.regions.iter().enumerate() {
         let (label, Time { start, end }) = (tables.label(region), region.time);
         let domain = label.kind.domain();
         let sheet = sheets
@@ -57,6 +59,9 @@ pub fn write(
                 &region.id,
                 &serde_json::to_string(&Extdata::new(&label.details, &tables.texts))?,
             ]])?;
+        }
+        if region.parent != by_time[index].parent {
+            notes.row(&[&[&"parent", &region.id, &process.parent_id(index)]])?;
         }
         if label.kind == RegionKind::ProcessRange {
             notes.row(&[&[&"start_stop", &region.id, &""]])?;

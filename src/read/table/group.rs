@@ -12,8 +12,8 @@ use super::numbers::Rounding;
 use crate::output::count;
 use crate::rocpd::FORMAT_VERSION;
 use crate::trace::{
-    About, Activity, Counter, Details, Draft, Extdata, Found, Id, Process, RegionKind, Registers,
-    Shape, Tables, Text, Time, Work, WorkKind,
+    About, Activity, Counter, Details, Domain, Draft, Extdata, Found, Id, Nesting, nest_by_time, Process, RegionKind,
+    Registers, Shape, Tables, Text, Time, Work, WorkKind,
 };
 use crate::wire;
 
@@ -42,6 +42,8 @@ pub struct Group {
     is_noted: bool,
     details: HashMap<u64, Details>,
     start_stop: HashSet<u64>,
+    /// Those that do not follow from the times, by id.
+    parents: HashMap<u64, u64>,
     rounding: Rounding,
     warnings: Vec<String>,
 }
@@ -127,7 +129,7 @@ impl Group {
     }
 
     /// `path` stands for a run without any row.
-    pub(in crate::read) fn finish(mut self, path: &Path) -> Vec<Draft> {
+    pub(in crate::read) fn finish(mut self, path: &Path, tables: &Tables) -> Vec<Draft> {
         if self.parts.is_empty() {
             self.new_part(path, About::default());
             self.warnings
@@ -150,6 +152,16 @@ impl Group {
             }
             if !self.is_noted {
                 part.disown_strangers();
+            }
+            if !self.parents.is_empty() {
+                let regions = &mut part.draft.process.regions;
+                nest_by_time(regions, tables);
+                let parents = regions.iter().map(|region| {
+                    let by_time = region.parent.map_or(0, |parent| regions[parent.index()].id);
+                    self.parents.get(&region.id).copied().unwrap_or(by_time)
+                });
+                part.draft.nesting = Nesting::ById(parents.collect());
+                regions.iter_mut().for_each(|region| region.parent = None);
             }
             drafts.push(part.draft);
         }
@@ -225,6 +237,9 @@ impl Group {
                     serde_json::from_str::<Extdata>(value)?.details(&mut tables.texts),
                 );
             }
+            "parent" => {
+                self.parents.insert(id, row.required(Column::Value)?);
+            }
             "start_stop" => {
                 self.start_stop.insert(id);
             }
@@ -241,7 +256,12 @@ impl Group {
         tables: &mut Tables,
     ) {
         let category = row.text(Column::Domain).trim();
-        let category = if category.is_empty() {
+        // A hand-made file may call its domain anything.
+        let is_marker =
+            || row.columns.has(Column::Backend) || row.text(Column::Function).contains(":#");
+        let is_unclear =
+            category.is_empty() || (Domain::of(category) == Domain::Other && is_marker());
+        let category = if is_unclear {
             "MARKER_CORE_RANGE_API"
         } else {
             category
@@ -344,11 +364,11 @@ impl Part {
             .iter()
             .any(|region| region.thread != 0 && ids.contains(&region.id))
         {
-            process
+            let foreign = process
                 .work
                 .iter_mut()
-                .filter(|work| is_stranger(work))
-                .for_each(|work| work.id = 0);
+                .filter(|work| work.thread == 0 || is_stranger(work));
+            foreign.for_each(|work| work.id = 0);
             let warning = "the kernels' threads are not those of the markers and calls beside them, so they are not joined";
             process.about.warnings.push(warning.to_owned());
         }

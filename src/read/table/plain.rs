@@ -75,5 +75,5 @@ pub(in crate::read) fn read(
                 .with_context(place)?;
         }
     }
-    Ok(group.finish(path))
+    Ok(group.finish(path, tables))
 }

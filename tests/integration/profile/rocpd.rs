@@ -1,18 +1,17 @@
-//! Our databases against AMD's, and `analyze` on other people's files.
+//! Our databases against AMD's.
 
 use std::fs;
 use std::path::PathBuf;
 
 use rusqlite::{Connection, OpenFlags};
-use serde_json::json;
 
 use crate::coverage::recording::Recording;
-use crate::support::{Analysis, OPTRACE, Out, assert_has, rows, run, shared_data};
+use crate::support::{Out, assert_has, rows, shared_data};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    let mut all = tests![Nothing: amds_two_queries_run_unchanged, a_stored_database_opens_whole, bad_input_is_named];
-    all.extend(tests![SharedData: the_schema_is_amds_exactly, our_views_give_amds_rows, amds_database_is_analysed, look_alikes_are_refused]);
+    let mut all = tests![Nothing: amds_two_queries_run_unchanged];
+    all.extend(tests![SharedData: the_schema_is_amds_exactly, our_views_give_amds_rows]);
     all
 }
 
@@ -110,103 +109,4 @@ fn our_views_give_amds_rows() {
         );
         assert!(theirs.len() > 100);
     }
-}
-
-fn amds_database_is_analysed() {
-    let analysis = Analysis::of(&amds_file());
-    assert_eq!(
-        analysis.ledger(&[
-            "kernels",
-            "kernel_ns",
-            "attributed",
-            "unattributed",
-            "partial"
-        ]),
-        json!([5, 48884, 0, 5, false])
-    );
-    assert_eq!(
-        analysis.0["kernels"][0],
-        json!({"name": "__amd_rocclr_copyBuffer", "calls": 1, "total_ns": 26450})
-    );
-}
-
-fn assert_refused(path: &std::path::Path, cause: &str) {
-    let ran = run(&duct::cmd!(OPTRACE, "analyze", path));
-    assert_eq!((ran.status, &*ran.stdout), (1, ""));
-    assert_has(&ran.stderr, path.to_str().unwrap());
-    assert_has(&ran.stderr, cause);
-}
-
-fn look_alikes_are_refused() {
-    for name in ["rocm_profile_data.rpd", "rocprof_v1_results.db"] {
-        assert_refused(
-            &shared_data().join("not_rocpd").join(name),
-            "not a rocpd database",
-        );
-    }
-}
-
-/// The recording is in format 1, and must open in every later release.
-fn a_stored_database_opens_whole() {
-    let recording = Recording::unpack();
-    let stored = |table| {
-        rows(
-            &recording.database(),
-            &format!("SELECT count(*) FROM {table}"),
-        )[0]
-        .parse::<u64>()
-        .unwrap()
-    };
-    let analysis = Analysis::of(recording.folder.path());
-    let kernels = stored("rocpd_kernel_dispatch");
-    assert_eq!(
-        analysis.ledger(&["ranges", "kernels", "attributed", "partial"]),
-        json!([stored("rocpd_region"), kernels, kernels, false])
-    );
-    assert!(kernels > 100);
-}
-
-fn bad_input_is_named() {
-    let out = Out::new();
-    assert_refused(&out.path().join("absent"), "No such file");
-    assert_refused(out.path(), "holds no rocpd database");
-    fs::write(
-        out.path().join("text.db"),
-        "not SQLite, but long enough to have a header",
-    )
-    .unwrap();
-    assert_refused(out.path(), "not a database");
-
-    for (sql, cause) in [
-        (
-            "DELETE FROM rocpd_info_thread$",
-            "rows of rocpd_region have all that they refer to",
-        ),
-        (
-            "UPDATE rocpd_kernel_dispatch$ SET end = 1",
-            "before its start",
-        ),
-        (
-            "UPDATE rocpd_event$ SET extdata = '{'",
-            "extdata is not valid",
-        ),
-        (
-            "UPDATE rocpd_metadata$ SET value = '4' WHERE tag = 'schema_version'",
-            "version 4",
-        ),
-        (
-            "UPDATE rocpd_metadata$ SET value = '2' WHERE tag = 'optrace.format'",
-            "upgrade optrace",
-        ),
-    ] {
-        let recording = Recording::unpack();
-        recording.execute(sql);
-        assert_refused(recording.folder.path(), cause);
-    }
-    let recording = Recording::unpack();
-    fs::copy(recording.file(), recording.folder.path().join("copy.db")).unwrap();
-    assert_refused(recording.folder.path(), "would count twice");
-    let bytes = fs::read(recording.file()).unwrap();
-    fs::write(recording.file(), &bytes[..bytes.len() / 2]).unwrap();
-    assert_refused(&recording.file(), "malformed");
 }

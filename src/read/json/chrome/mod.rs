@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::too_large;
 use crate::trace::{
-    About, Activity, Details, Domain, Draft, Found, Id, Process, Region, RegionKind, Tables, Text,
+    About, Activity, Details, Domain, Draft, Found, Id, Nesting, nest_by_time, Process, Region, RegionKind, Tables, Text,
     Work, WorkKind,
 };
 use event::{Event, number};
@@ -199,17 +199,13 @@ impl Events {
                 .map_or(0, |&region| process.region(region).id);
             process.work.push(Work { id, ..work });
         }
-        let mut draft = Draft {
-            process,
-            ..Draft::default()
-        };
-        draft.nest_by_time(tables);
+        nest_by_time(&mut process.regions, tables);
         let flows = self
             .flows
             .into_values()
             .filter_map(|[forward, backward]| forward.zip(backward));
-        paths::stack(&mut draft.process.regions, &self.names, flows, tables)?;
-        Ok(draft)
+        paths::stack(&mut process.regions, &self.names, flows, tables)?;
+        Ok(Draft { process, nesting: Nesting::Done })
     }
 }
 

@@ -1,0 +1,34 @@
+//! Tests of the commands that read traces.
+
+mod acceptance;
+mod chrome;
+mod csv;
+mod diff;
+mod export;
+mod fixtures;
+mod html;
+mod json;
+mod rocpd;
+mod samples;
+mod summary;
+mod support;
+mod views;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    [
+        acceptance::all,
+        chrome::all,
+        csv::all,
+        diff::all,
+        export::all,
+        html::all,
+        json::all,
+        rocpd::all,
+        samples::all,
+        summary::all,
+        views::all,
+    ]
+    .iter()
+    .flat_map(|all| all())
+    .collect()
+}

@@ -1,0 +1,296 @@
+//! rocpd databases: their versions, merged ones, and damage.
+
+use std::fs;
+
+use rusqlite::Connection;
+use serde_json::json;
+
+use super::support::{Folder, essence, gzip, pick};
+use crate::coverage::recording::Recording;
+use crate::support::{Analysis, assert_has, rows, shared_data};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    let mut all = tests![Nothing:
+        a_stored_database_opens_whole,
+        later_versions_of_schema_3_are_read,
+        rows_that_amds_views_hide_are_kept,
+        inputs_are_never_changed,
+        bad_input_is_named,
+    ];
+    all.extend(tests![SharedData: markers_calls_and_counters_join_by_amds_rules, a_merged_database_keeps_each_process_apart]);
+    all
+}
+
+fn folder_with(recording: &Recording) -> Folder {
+    let folder = Folder::new();
+    folder.take("in/a.db", &recording.file());
+    folder
+}
+
+/// The recording is in format 1, and must open in every later release.
+fn a_stored_database_opens_whole() {
+    let recording = Recording::unpack();
+    let stored = |sql| rows(&recording.database(), sql)[0].parse::<u64>().unwrap();
+    let kernels = stored("SELECT count(*) FROM rocpd_kernel_dispatch");
+    assert_eq!(
+        Analysis::of(recording.folder.path()).ledger(&[
+            "ranges",
+            "kernels",
+            "attributed",
+            "kernel_ns",
+            "partial"
+        ]),
+        json!([
+            stored("SELECT count(*) FROM rocpd_region"),
+            kernels,
+            kernels,
+            stored("SELECT sum(duration) FROM kernels"),
+            false
+        ])
+    );
+    assert!(kernels > 100);
+}
+
+fn later_versions_of_schema_3_are_read() {
+    let recording = Recording::unpack();
+    let expected = essence(Analysis::of(&recording.file()));
+    recording.execute("UPDATE rocpd_metadata$ SET value = '3.0.4' WHERE tag = 'schema_version'");
+    // The name holds the marker's text, and dispatches have further columns.
+    recording.execute(
+        "ALTER TABLE rocpd_kernel_dispatch$ ADD graph_exec_id INTEGER;
+         INSERT OR IGNORE INTO rocpd_string$ (string) SELECT extdata ->> 'message' FROM regions;
+         UPDATE rocpd_region$ SET name_id = (SELECT s.id FROM rocpd_event$ e, rocpd_string$ s WHERE e.id = event_id AND s.string = e.extdata ->> 'message');
+         UPDATE rocpd_event$ SET extdata = '{}' WHERE id % 2 = 0",
+    );
+    assert_eq!(essence(Analysis::of(&recording.file())), expected);
+}
+
+fn rows_that_amds_views_hide_are_kept() {
+    let recording = Recording::unpack();
+    let expected = essence(Analysis::of(&recording.file()));
+    recording.execute("UPDATE rocpd_kernel_dispatch$ SET region_name_id = NULL, tid = NULL");
+    assert_eq!(
+        rows(&recording.database(), "SELECT count(*) FROM kernels"),
+        ["0"]
+    );
+    assert_eq!(essence(Analysis::of(&recording.file())), expected);
+}
+
+fn inputs_are_never_changed() {
+    let recording = Recording::unpack();
+    let expected = essence(Analysis::of(&recording.file()));
+    let check = |files: &[(&str, Vec<u8>)]| {
+        let folder = Folder::new();
+        files
+            .iter()
+            .for_each(|(name, bytes)| folder.write(name, bytes));
+        assert!(essence(folder.analyze(".")) == expected);
+        assert_eq!(folder.list("").len(), files.len());
+        assert!(
+            files
+                .iter()
+                .all(|(name, bytes)| fs::read(folder.path(name)).unwrap() == *bytes)
+        );
+    };
+    let bytes = |ending: &str| fs::read(format!("{}{ending}", recording.file().display())).unwrap();
+    check(&[("a.db", bytes(""))]);
+    check(&[("a.db.gz", gzip(bytes("")))]);
+
+    // Its writer died in a transaction that had reached the file.
+    let database = recording.database();
+    let suffix = rows(
+        &database,
+        "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'",
+    )
+    .remove(0);
+    database
+        .execute_batch(&format!(
+            "PRAGMA cache_size = 1; BEGIN; UPDATE rocpd_event{suffix} SET extdata = '{{}}'"
+        ))
+        .unwrap();
+    check(&[("a.db", bytes("")), ("a.db-journal", bytes("-journal"))]);
+    database
+        .execute_batch("ROLLBACK; PRAGMA journal_mode = WAL")
+        .unwrap();
+    check(&[("a.db", bytes(""))]);
+    // Only the log has the right times.
+    let shift = |sign| format!("UPDATE rocpd_kernel_dispatch{suffix} SET end = end {sign} 5;");
+    database
+        .execute_batch(&format!(
+            "{} PRAGMA wal_checkpoint(TRUNCATE); {}",
+            shift('+'),
+            shift('-')
+        ))
+        .unwrap();
+    check(&[("a.db", bytes("")), ("a.db-wal", bytes("-wal"))]);
+}
+
+fn bad_input_is_named() {
+    let folder = Folder::new();
+    folder.assert_refused("absent", &["No such file"]);
+    folder.assert_refused(".", &["holds no rocpd database"]);
+    Folder::with("in/a.db", "not SQLite, but long enough to have a header")
+        .assert_refused("in", &["a.db", "not a database"]);
+
+    for (sql, parts) in [
+        (
+            "DELETE FROM rocpd_info_thread$",
+            [
+                "row 44 of rocpd_region",
+                "of rocpd_info_thread, which is missing",
+            ],
+        ),
+        (
+            "DELETE FROM rocpd_info_kernel_symbol$",
+            [
+                "row 4 of rocpd_kernel_dispatch",
+                "of rocpd_info_kernel_symbol, which is missing",
+            ],
+        ),
+        (
+            "DELETE FROM rocpd_event$ WHERE id = (SELECT event_id FROM rocpd_kernel_dispatch$ WHERE id = 7)",
+            [
+                "row 7 of rocpd_kernel_dispatch",
+                "of rocpd_event, which is missing",
+            ],
+        ),
+        (
+            "UPDATE rocpd_kernel_dispatch$ SET start = 'soon' WHERE id = 3",
+            [
+                "row 3 of rocpd_kernel_dispatch",
+                "`start` is not a whole number",
+            ],
+        ),
+        (
+            "UPDATE rocpd_event$ SET extdata = '{'",
+            ["row 44 of rocpd_region", "extdata is not valid"],
+        ),
+        (
+            "UPDATE rocpd_event$ SET parent_stack_id = stack_id",
+            ["the range with id", "is its own ancestor"],
+        ),
+        (
+            "UPDATE rocpd_metadata$ SET value = '4' WHERE tag = 'schema_version'",
+            ["version 4", "reads version 3"],
+        ),
+        (
+            "UPDATE rocpd_metadata$ SET value = '2' WHERE tag = 'optrace.format'",
+            ["format 2", "upgrade optrace"],
+        ),
+    ] {
+        let recording = Recording::unpack();
+        recording.execute(sql);
+        folder_with(&recording).assert_refused("in/a.db", &parts);
+    }
+    let recording = Recording::unpack();
+    let folder = folder_with(&recording);
+    folder.take("in/copy.db", &recording.file());
+    folder.assert_refused("in", &["would count twice"]);
+    let bytes = fs::read(recording.file()).unwrap();
+    Folder::with("a.db", &bytes[..bytes.len() / 2]).assert_refused("a.db", &["malformed"]);
+}
+
+/// AMD's database, whose five kernels have the ids 1 to 5, after `sql`.
+fn amds(sql: &str) -> (Folder, Connection) {
+    let folder = Folder::new();
+    folder.take(
+        "a.db",
+        &shared_data().join("rocpd/gfx1250_pytorch_results.db"),
+    );
+    let database = Connection::open(folder.path("a.db")).unwrap();
+    let suffix = rows(
+        &database,
+        "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'",
+    )
+    .remove(0);
+    database
+        .execute_batch(&format!(
+            "PRAGMA foreign_keys = OFF; {}",
+            sql.replace('$', &suffix)
+        ))
+        .unwrap();
+    (folder, database)
+}
+
+fn markers_calls_and_counters_join_by_amds_rules() {
+    // Kernel 1 has its range's id. Kernels 2 and 3 have those of calls, inside a range and outside.
+    let (folder, database) = amds(
+        r#"UPDATE rocpd_string$ SET string = string || ' ' WHERE string IN ('MARKER_CORE_RANGE_API', 'HIP_RUNTIME_API_EXT', 'roctxThreadRangeA', 'hipLaunchKernel');
+        INSERT INTO rocpd_string$ (id, string) VALUES (9001, 'MARKER_CORE_RANGE_API'), (9002, 'HIP_RUNTIME_API_EXT'), (9003, 'roctxThreadRangeA'), (9004, 'hipLaunchKernel');
+        INSERT INTO rocpd_event$ (id, category_id, stack_id, parent_stack_id, correlation_id, extdata) VALUES
+            (101, 9001, 50, 0, 4, '{"message": "outer"}'), (102, 9001, 1, 50, 5, '{"message": "inner"}'), (103, 9002, 2, 50, 0, '{}'),
+            (104, 9002, 3, 0, 0, '{}'), (105, 9001, 51, 0, 0, '{"message": "a mark"}');
+        INSERT INTO rocpd_region$ (nid, pid, tid, start, end, name_id, event_id)
+            SELECT nid, pid, tid, 10, 20, 9003 + (value > 102), value FROM rocpd_info_thread$, json_each('[101, 102, 103, 104]') WHERE tid = pid;
+        INSERT INTO rocpd_track$ (id, nid, pid, tid, name_id) SELECT 1, nid, pid, id, 9001 FROM rocpd_info_thread$ WHERE tid = pid;
+        INSERT INTO rocpd_sample$ (track_id, timestamp, event_id) VALUES (1, 15, 105);
+        INSERT INTO rocpd_info_pmc$ (id, nid, pid, name, symbol) SELECT 9000, nid, id, 'WAVES', 'WAVES' FROM rocpd_info_process$;
+        INSERT INTO rocpd_pmc_event$ (event_id, pmc_id, value) SELECT event_id, 9000, value FROM rocpd_kernel_dispatch$, json_each('[1, 2]');
+        UPDATE rocpd_info_process$ SET environment = '{"SLURM_PROCID": "0", "RANK": "6", "TOKEN": "hush"}'"#,
+    );
+    let analysis = folder.analyze("a.db");
+    assert_eq!(
+        pick(
+            &analysis.0["operators"],
+            &["path", "kernels", "counters/WAVES"]
+        ),
+        json!([[["outer"], 2, 6.0], [["outer", "inner"], 1, 3.0]])
+    );
+    assert_eq!(
+        analysis.ledger(&["kernels", "marks", "api_calls"]),
+        json!([5, 1, 2])
+    );
+    assert_eq!(
+        analysis.0["ledger"]["unattributed_by_reason"],
+        json!({"outside_any_range": 1, "no_launch_record": 2})
+    );
+    assert_eq!(
+        rows(&database, "SELECT sum(value) FROM counters_collection"),
+        ["15.000000"]
+    );
+    assert_eq!(
+        (
+            &analysis.0["counters"]["WAVES"],
+            &analysis.0["ranks"][0]["rank"]
+        ),
+        (&json!(15.0), &json!(6))
+    );
+    folder.output("export a.db --format rocpd -o b.db");
+    assert!(
+        !fs::read(folder.path("b.db"))
+            .unwrap()
+            .windows(4)
+            .any(|bytes| bytes == b"hush")
+    );
+}
+
+/// As `rocpd merge` leaves it: both sets of tables, whose ids collide.
+fn a_merged_database_keeps_each_process_apart() {
+    let (recording, (folder, database)) = (Recording::unpack(), amds(""));
+    database
+        .execute("ATTACH ? AS ours", [recording.file().to_str()])
+        .unwrap();
+    for table in rows(
+        &database,
+        "SELECT name FROM ours.sqlite_master WHERE type = 'table' AND name LIKE 'rocpd%'",
+    ) {
+        let sql = rows(
+            &database,
+            &format!("SELECT sql FROM ours.sqlite_master WHERE name = '{table}'"),
+        )
+        .remove(0);
+        database
+            .execute_batch(&format!(
+                "{sql}; INSERT INTO main.{table} SELECT * FROM ours.{table}"
+            ))
+            .unwrap();
+    }
+    let (ours, merged) = (Analysis::of(&recording.file()), folder.analyze("a.db"));
+    assert_eq!(
+        merged.ledger(&["processes", "unattributed", "attributed"]),
+        json!([2, 5, ours.0["ledger"]["kernels"]])
+    );
+    assert_eq!(merged.operators(), ours.operators());
+    assert_has(&folder.output("analyze a.db --by rank"), "146104");
+}
