@@ -145,9 +145,16 @@ fn create(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -
 fn identify(trace: &mut Trace) {
     let mut guids = HashSet::default();
     for process in &mut trace.processes {
-        let is_fit = |guid: &String| !guid.is_empty() && guid.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let is_fit = |guid: &String| {
+            !guid.is_empty()
+                && guid
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        };
         let given = process.about.guid.clone().filter(is_fit);
-        let mut candidates = given.into_iter().chain((0..).map(|attempt| derived_guid(process, attempt)));
+        let mut candidates = given
+            .into_iter()
+            .chain((0..).map(|attempt| derived_guid(process, attempt)));
         process.about.guid = candidates.find(|guid| guids.insert(guid.to_ascii_lowercase()));
         let about = &mut process.about;
         if about.notes.iter().all(|(key, _)| key != "version") {
@@ -178,9 +185,23 @@ fn identify(trace: &mut Trace) {
 /// Not random, so that two exports of one process are known to be one.
 fn derived_guid(process: &Process, attempt: u32) -> String {
     let (about, span) = (&process.about, process.span().unwrap_or_default());
-    let facts = format!("{:?}", (about.pid, about.rank, &about.host, span.start, span.end, attempt));
-    let random = Sha256::digest(facts)[..10].try_into().expect("it has 32 bytes");
-    uuid::Builder::from_unix_timestamp_millis(span.start / 1_000_000, &random).into_uuid().to_string()
+    let facts = format!(
+        "{:?}",
+        (
+            about.pid,
+            about.rank,
+            &about.host,
+            span.start,
+            span.end,
+            attempt
+        )
+    );
+    let random = Sha256::digest(facts)[..10]
+        .try_into()
+        .expect("it has 32 bytes");
+    uuid::Builder::from_unix_timestamp_millis(span.start / 1_000_000, &random)
+        .into_uuid()
+        .to_string()
 }
 
 fn guid(process: &Process) -> &str {

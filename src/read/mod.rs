@@ -108,7 +108,7 @@ pub fn read_databases(folder: &Path) -> Result<Trace> {
         let mut read = || {
             let database = sqlite::Database::open(&file, None)?;
             database.require_rocpd()?;
-            reader.database(&file, &database)
+            reader.database(&file, database)
         };
         read().with_context(|| cannot_read(&file))?;
     }
@@ -214,7 +214,7 @@ impl Reader {
                     .with_context(|| cannot_read(&path))?;
             }
             let drafts = group.finish(&first, &self.tables);
-self.add(Format::Table, drafts)
+            self.add(Format::Table, drafts)
                 .with_context(|| cannot_read(&first))?;
         }
         Ok(())
@@ -236,14 +236,14 @@ self.add(Format::Table, drafts)
                     self.add(Format::Table, drafts)?;
                 } else {
                     database.require_rocpd()?;
-                    self.database(path, &database)?;
+                    self.database(path, database)?;
                 }
             }
         }
         Ok(None)
     }
 
-    fn database(&mut self, path: &Path, database: &sqlite::Database) -> Result<()> {
+    fn database(&mut self, path: &Path, database: sqlite::Database) -> Result<()> {
         let drafts = rocpd::read(path, database, &mut self.tables, &self.bar)?;
         self.add(Format::Rocpd, drafts)
     }

@@ -36,7 +36,7 @@ impl Draft {
             nest_by_time(&mut self.process.regions, tables);
         }
         let mut process = self.process;
-        let ids = Ids::new(&process.regions);
+        let mut ids = Ids::new(&process.regions);
         if let Nesting::ById(parents) = self.nesting {
             for (index, id) in parents.into_iter().enumerate().filter(|&(_, id)| id != 0) {
                 let parent = ids.find(&process.regions, id, process.regions[index].time.start);
@@ -66,64 +66,75 @@ impl Draft {
     }
 }
 
-    /// Gives each region the innermost one around it on its thread.
-    pub fn nest_by_time(regions: &mut [Region], tables: &Tables) {
-        let is_call = |region: &Region| matches!(tables.label(region).kind, RegionKind::Call(_));
-        let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
-        order.sort_unstable_by_key(|id| {
-            let region = &regions[id.index()];
-            let (start, end) = (region.time.start, Reverse(region.time.end));
-            (region.thread, start, is_call(region), end, region.id)
-        });
-        let mut open: Vec<Id<Region>> = Vec::new();
-        for id in order {
-            let region = regions[id.index()];
-            // Calls are timed by another library, and may seem to outlast their operator.
-            let reach = if is_call(&region) && region.time.ns() > Some(0) {
-                region.time.start + 1
-            } else {
-                region.time.end.max(region.time.start)
-            };
-            while let Some(outer) = open.last().map(|outer| &regions[outer.index()])
-                && (outer.thread != region.thread || outer.time.end < reach)
-            {
-                open.pop();
-            }
-            regions[id.index()].parent = open.last().copied();
-            if tables.label(&region).kind != RegionKind::Mark {
-                open.push(id);
-            }
+/// Gives each region the innermost one around it on its thread.
+pub fn nest_by_time(regions: &mut [Region], tables: &Tables) {
+    let is_call = |region: &Region| matches!(tables.label(region).kind, RegionKind::Call(_));
+    let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
+    order.sort_unstable_by_key(|id| {
+        let region = &regions[id.index()];
+        let (start, end) = (region.time.start, Reverse(region.time.end));
+        (region.thread, start, is_call(region), end, region.id)
+    });
+    let mut open: Vec<Id<Region>> = Vec::new();
+    for id in order {
+        let region = regions[id.index()];
+        // Calls are timed by another library, and may seem to outlast their operator.
+        let reach = if is_call(&region) && region.time.ns() > Some(0) {
+            region.time.start + 1
+        } else {
+            region.time.end.max(region.time.start)
+        };
+        while let Some(outer) = open.last().map(|outer| &regions[outer.index()])
+            && (outer.thread != region.thread || outer.time.end < reach)
+        {
+            open.pop();
         }
+        regions[id.index()].parent = open.last().copied();
+        if tables.label(&region).kind != RegionKind::Mark {
+            open.push(id);
+        }
+    }
 }
 
 /// Regions in order of id, then of start.
-struct Ids(Vec<Id<Region>>);
+struct Ids {
+    order: Vec<Id<Region>>,
+    /// Where the last search ended. The next mostly ends near it.
+    cursor: usize,
+}
 
 impl Ids {
     fn new(regions: &[Region]) -> Self {
         let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
-        order.sort_unstable_by_key(|id| (regions[id.index()].id, regions[id.index()].time.start));
-        Self(order)
+        // The stable sort is quick on what is nearly sorted.
+        order.sort_by_key(|id| (regions[id.index()].id, regions[id.index()].time.start));
+        Self { order, cursor: 0 }
     }
 
     /// Runs that were joined into one file repeat their ids. Then the one that began last before
     /// `time` is meant.
-    fn find(&self, regions: &[Region], id: u64, time: u64) -> Option<Id<Region>> {
-        let at = |place: usize| self.0.get(place).map(|found| &regions[found.index()]);
-        let has_id = |place: usize| at(place).is_some_and(|region| region.id == id);
-        // Ids mostly count up without gaps, which saves the search.
-        let guess = usize::try_from(id.checked_sub(at(0)?.id)?).ok()?;
-        if has_id(guess) && !has_id(guess + 1) && !has_id(guess.wrapping_sub(1)) {
-            return Some(self.0[guess]);
-        }
-        let after = self.0.partition_point(|found| {
+    fn find(&mut self, regions: &[Region], id: u64, time: u64) -> Option<Id<Region>> {
+        let is_before = |found: &Id<Region>| {
             let region = &regions[found.index()];
             (region.id, region.time.start) <= (id, time)
-        });
-        let place = [after.wrapping_sub(1), after]
-            .into_iter()
-            .find(|&place| has_id(place));
-        place.map(|place| self.0[place])
+        };
+        let mut reach = 2;
+        let (low, high) = loop {
+            let (low, high) = (
+                self.cursor.saturating_sub(reach),
+                (self.cursor + reach).min(self.order.len()),
+            );
+            if (low == 0 || is_before(&self.order[low - 1]))
+                && !self.order.get(high).is_some_and(is_before)
+            {
+                break (low, high);
+            }
+            reach *= 8;
+        };
+        self.cursor = low + self.order[low..high].partition_point(is_before);
+        let near = [self.cursor.wrapping_sub(1), self.cursor].into_iter();
+        near.filter_map(|place| self.order.get(place).copied())
+            .find(|found| regions[found.index()].id == id)
     }
 }
 

@@ -112,6 +112,9 @@ impl Messages {
 fn each_number(text: &str, mut take: impl FnMut(Range<usize>, u64)) {
     let bytes = text.as_bytes();
     let mut number_at = |start: usize, closer: u8| {
+        if bytes[start..].starts_with(&[b'1', closer]) {
+            return take(start..start + 1, 1);
+        }
         let digits = bytes[start..]
             .iter()
             .take_while(|byte| byte.is_ascii_digit());

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
-use super::{Cells, TableSet};
+use super::rows::{Cells, TableSet, missing};
 use crate::rocpd::{FORMAT_VERSION, TAG_PREFIX};
 use crate::trace::{About, Agent, Draft, Nesting, Process, Registers, Tables, Text};
 
@@ -33,7 +33,7 @@ pub struct Referents<T> {
 
 impl<T: Copy> Referents<T> {
     fn read(
-        set: &TableSet,
+        set: &mut TableSet,
         table: &'static str,
         columns: &str,
         mut value: impl FnMut(Cells) -> Result<T>,
@@ -58,12 +58,8 @@ impl<T: Copy> Referents<T> {
 
     pub fn get(&self, row: Cells, column: usize) -> Result<T> {
         self.optional(row, column)?
-            .with_context(|| format!("its `{}` is empty", row.name(column)))
+            .ok_or_else(|| row.fault(column, "empty"))
     }
-}
-
-pub fn missing(table: &str, id: i64) -> anyhow::Error {
-    anyhow!("it refers to row {id} of {table}, which is missing")
 }
 
 pub struct Info {
@@ -78,7 +74,7 @@ pub struct Info {
 }
 
 impl Info {
-    pub fn read(set: &TableSet, path: &Path, tables: &mut Tables) -> Result<Self> {
+    pub fn read(set: &mut TableSet, path: &Path, tables: &mut Tables) -> Result<Self> {
         let mut about = metadata(set)?;
         let mut hosts = HashMap::default();
         set.each("rocpd_info_node", "hostname", "", |row| {
@@ -162,7 +158,7 @@ impl Info {
     }
 }
 
-fn metadata(set: &TableSet) -> Result<About> {
+fn metadata(set: &mut TableSet) -> Result<About> {
     let mut about = About::default();
     let (mut ours, mut finished) = (false, false);
     set.each("rocpd_metadata", "tag, value", "ORDER BY id", |row| {

@@ -1,13 +1,10 @@
 //! The tables of a rocpd database that hold records.
 
-use std::rc::Rc;
-
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use rusqlite::{OptionalExtension, Statement};
 
-use super::info::{Info, missing};
-use super::{Cells, TableSet};
+use super::info::Info;
+use super::rows::{Cells, TableSet, missing};
 use crate::output::count;
 use crate::trace::{
     ALLOCATIONS, Activity, Counter, Draft, Extdata, Found, Id, Nesting, RegionKind, Shape, Tables,
@@ -18,27 +15,24 @@ const EVENT: &str = "LEFT JOIN `rocpd_event$` e ON e.id = x.event_id";
 /// Columns 1 to 6 of each query. Those of a kind of record follow.
 const COMMON: &str = "x.pid, x.tid, x.start, x.end, e.stack_id, x.event_id";
 
-pub fn read(set: &TableSet, info: Info, tables: &mut Tables) -> Result<Vec<Draft>> {
-    let lookup = set.complete("SELECT string FROM `rocpd_string$` WHERE id = ?");
+pub fn read(set: &mut TableSet, info: Info, tables: &mut Tables) -> Result<Vec<Draft>> {
     let mut reader = Reader {
         info,
         tables,
-        lookup: set.database.connection.prepare(&lookup)?,
-        strings: HashMap::default(),
         last_names: None,
         dispatches: (set.last_id("rocpd_pmc_event")? > 0).then(HashMap::default),
     };
-    let marker = "e.parent_stack_id, e.category_id, e.extdata";
+    let marker = "e.parent_stack_id, e.category_id AS string, e.extdata";
     set.each(
         "rocpd_region",
-        &format!("{COMMON}, {marker}, x.name_id"),
+        &format!("{COMMON}, {marker}, x.name_id AS string"),
         EVENT,
         |row| reader.region(row, false),
     )?;
     set.each(
         "rocpd_sample",
         &format!(
-            "t.pid, t.tid, x.timestamp, x.timestamp, e.stack_id, x.event_id, {marker}, t.name_id"
+            "t.pid, t.tid, x.timestamp, x.timestamp, e.stack_id, x.event_id, {marker}, t.name_id AS string"
         ),
         &format!("{EVENT} LEFT JOIN `rocpd_track$` t ON t.id = x.track_id"),
         |row| reader.region(row, true),
@@ -46,13 +40,13 @@ pub fn read(set: &TableSet, info: Info, tables: &mut Tables) -> Result<Vec<Draft
 
     let work = format!("{COMMON}, queue_id, stream_id");
     let columns = format!(
-        "{work}, agent_id, kernel_id, dispatch_id, region_name_id, group_segment_size, private_segment_size, \
+        "{work}, agent_id, kernel_id, dispatch_id, region_name_id AS string, group_segment_size, private_segment_size, \
          grid_size_x, grid_size_y, grid_size_z, workgroup_size_x, workgroup_size_y, workgroup_size_z"
     );
     set.each("rocpd_kernel_dispatch", &columns, EVENT, |row| {
         reader.kernel(row)
     })?;
-    let columns = format!("{work}, dst_agent_id, src_agent_id, name_id, size");
+    let columns = format!("{work}, dst_agent_id, src_agent_id, name_id AS string, size");
     set.each("rocpd_memory_copy", &columns, EVENT, |row| reader.copy(row))?;
     let columns = format!("{work}, agent_id, type, level, size, address");
     set.each("rocpd_memory_allocate", &columns, EVENT, |row| {
@@ -63,46 +57,21 @@ pub fn read(set: &TableSet, info: Info, tables: &mut Tables) -> Result<Vec<Draft
 }
 
 /// What follows from a region's category and name.
-#[derive(Clone)]
 struct Names {
-    ids: (Option<i64>, Option<i64>),
     kind: RegionKind,
     category: Text,
-    name: Rc<str>,
+    name: String,
 }
 
 struct Reader<'a> {
     info: Info,
     tables: &'a mut Tables,
-    lookup: Statement<'a>,
-    strings: HashMap<i64, Rc<str>>,
     last_names: Option<Names>,
     /// Each dispatch's process and place by its event, if there are counters.
     dispatches: Option<HashMap<i64, (usize, Id<Work>)>>,
 }
 
 impl Reader<'_> {
-    /// NULL is empty.
-    fn string(&mut self, id: Option<i64>) -> Result<Rc<str>> {
-        // Newer databases have a string for every marker.
-        const MOST_CACHED: usize = 50_000;
-        let Some(id) = id else { return Ok("".into()) };
-        if let Some(text) = self.strings.get(&id) {
-            return Ok(text.clone());
-        }
-        if self.strings.len() == MOST_CACHED {
-            self.strings.clear();
-        }
-        let found = self
-            .lookup
-            .query_row([id], |row| Ok(Cells(row).text(0).map(Rc::from)));
-        let text: Rc<str> = found
-            .optional()?
-            .ok_or_else(|| missing("rocpd_string", id))??;
-        self.strings.insert(id, text.clone());
-        Ok(text)
-    }
-
     /// The process, the thread, the time and the id.
     fn common(&self, row: Cells) -> Result<(usize, u32, Time, u64)> {
         let id = match row.id(5)? {
@@ -125,15 +94,17 @@ impl Reader<'_> {
 
     fn region(&mut self, row: Cells, is_sample: bool) -> Result<()> {
         let (process, thread, time, id) = self.common(row)?;
-        let ids = (row.id(8)?, row.id(10)?);
         let names = match self.last_names.take() {
-            Some(names) if names.ids == ids => names,
+            Some(names)
+                if row.holds(8, &self.tables.texts[names.category])
+                    && row.holds(10, &names.name) =>
+            {
+                names
+            }
             _ => {
-                let (category, name) = (self.string(ids.0)?, self.string(ids.1)?);
-                let kind = RegionKind::of(&category, &name);
+                let (category, name) = (row.text(8)?, row.text(10)?.into_owned());
                 Names {
-                    ids,
-                    kind,
+                    kind: RegionKind::of(&category, &name),
                     category: self.tables.texts.text(&category),
                     name,
                 }
@@ -194,7 +165,7 @@ impl Reader<'_> {
 
     fn kernel(&mut self, row: Cells) -> Result<()> {
         let symbol = self.info.symbols.get(row, 10)?;
-        let rename = self.string(row.id(12)?)?;
+        let rename = row.text(12)?;
         let three = |first: usize| {
             Ok::<_, anyhow::Error>([
                 row.number(first)?,
@@ -222,7 +193,7 @@ impl Reader<'_> {
     }
 
     fn copy(&mut self, row: Cells) -> Result<()> {
-        let name = self.string(row.id(11)?)?;
+        let name = row.text(11)?;
         let activity = Activity {
             source: self.info.agents.optional(row, 10)?.unwrap_or(0),
             bytes: row.bits(12)?,
@@ -256,35 +227,29 @@ impl Reader<'_> {
     }
 
     /// A counter has a row for each of its instances, which are added up.
-    fn counters(&mut self, set: &TableSet) -> Result<()> {
+    fn counters(&mut self, set: &mut TableSet) -> Result<()> {
         let Some(dispatches) = self.dispatches.take() else {
             return Ok(());
         };
         let (mut places, mut strays) = (HashMap::default(), 0_u64);
-        set.each(
-            "rocpd_pmc_event",
-            "event_id, pmc_id, coalesce(value, 0.0)",
-            "",
-            |row| {
-                let Some(&(process, work)) = row.id(1)?.and_then(|event| dispatches.get(&event))
-                else {
-                    strays += 1;
-                    return Ok(());
-                };
-                let name = self.info.counters.get(row, 2)?;
-                let counters = &mut self.info.drafts[process].process.counters;
-                let place = *places.entry((process, work, name)).or_insert_with(|| {
-                    counters.push(Counter {
-                        work,
-                        name,
-                        value: 0.0,
-                    });
-                    counters.len() - 1
+        set.each("rocpd_pmc_event", "event_id, pmc_id, value", "", |row| {
+            let Some(&(process, work)) = row.id(1)?.and_then(|event| dispatches.get(&event)) else {
+                strays += 1;
+                return Ok(());
+            };
+            let name = self.info.counters.get(row, 2)?;
+            let counters = &mut self.info.drafts[process].process.counters;
+            let place = *places.entry((process, work, name)).or_insert_with(|| {
+                counters.push(Counter {
+                    work,
+                    name,
+                    value: 0.0,
                 });
-                counters[place].value += row.0.get::<_, f64>(3)?;
-                Ok(())
-            },
-        )?;
+                counters.len() - 1
+            });
+            counters[place].value += row.real(3)?;
+            Ok(())
+        })?;
         if strays > 0 {
             let warning = format!("{} of no kernel left out", count(strays, "counter value"));
             self.info.drafts[0].process.about.warnings.push(warning);

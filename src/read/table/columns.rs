@@ -72,6 +72,7 @@ pub struct Columns {
     pub kind: Kind,
     /// By column.
     places: Vec<Option<usize>>,
+    headers: Vec<String>,
     delimiter: u8,
 }
 
@@ -159,6 +160,7 @@ impl Columns {
         Ok(Self {
             kind,
             places,
+            headers: headers.to_vec(),
             delimiter,
         })
     }
@@ -180,6 +182,12 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    /// As the file spells it.
+    fn name(self, column: Column) -> &'a str {
+        self.columns.places[column as usize]
+            .map_or(name(column), |place| &self.columns.headers[place])
+    }
+
     /// Empty where there is no such column.
     pub fn text(self, column: Column) -> &'a str {
         self.columns.places[column as usize].map_or("", |place| &self.cells[place])
@@ -189,7 +197,7 @@ impl<'a> Row<'a> {
         ensure!(
             !self.text(column).trim().is_empty(),
             "its {} is empty",
-            name(column)
+            self.name(column)
         );
         Ok(self.text(column))
     }
@@ -202,7 +210,7 @@ impl<'a> Row<'a> {
         let number = numbers::whole(text, self.columns.delimiter);
         number
             .map(Some)
-            .with_context(|| format!("its {} is `{}`", name(column), cut(text)))
+            .with_context(|| format!("its {} is `{}`", self.name(column), cut(text)))
     }
 
     /// 0 where there is no such column, or no value.
@@ -213,14 +221,14 @@ impl<'a> Row<'a> {
     /// 0 where there is no such column.
     pub fn required(self, column: Column) -> Result<u64> {
         match self.optional(column)? {
-            None if self.columns.has(column) => bail!("its {} is empty", name(column)),
+            None if self.columns.has(column) => bail!("its {} is empty", self.name(column)),
             number => Ok(number.unwrap_or(0)),
         }
     }
 
     pub fn small(self, column: Column) -> Result<u32> {
         u32::try_from(self.number(column)?)
-            .with_context(|| format!("its {} is too large", name(column)))
+            .with_context(|| format!("its {} is too large", self.name(column)))
     }
 
     /// `Agent 4`, `GPU 0` or a bare number.
@@ -238,7 +246,7 @@ impl<'a> Row<'a> {
     pub fn real(self, column: Column) -> Result<f64> {
         let text = self.required_text(column)?.trim();
         numbers::real(text, self.columns.delimiter)
-            .with_context(|| format!("its {} is `{}`", name(column), cut(text)))
+            .with_context(|| format!("its {} is `{}`", self.name(column), cut(text)))
     }
 }
 

@@ -12,8 +12,8 @@ use super::numbers::Rounding;
 use crate::output::count;
 use crate::rocpd::FORMAT_VERSION;
 use crate::trace::{
-    About, Activity, Counter, Details, Domain, Draft, Extdata, Found, Id, Nesting, nest_by_time, Process, RegionKind,
-    Registers, Shape, Tables, Text, Time, Work, WorkKind,
+    About, Activity, Counter, Details, Domain, Draft, Extdata, Found, Id, Nesting, Process,
+    RegionKind, Registers, Shape, Tables, Text, Time, Work, WorkKind, nest_by_time,
 };
 use crate::wire;
 
@@ -21,8 +21,8 @@ use crate::wire;
 /// that has none, and it is not read back.
 pub const PLACEHOLDER_COUNTER: &str = "OPTRACE_DURATION_NS";
 
-/// The dispatch id, the correlation id, the time and the name.
-type Dispatch = (u64, u64, Time, Text);
+/// The dispatch id, the correlation id and the time; and the name, if the table has no dispatch ids.
+type Dispatch = (u64, u64, Time, Option<Text>);
 
 #[derive(Default)]
 struct Part {
@@ -107,10 +107,16 @@ impl Group {
             launch: None,
         };
         let part = &mut self.parts[part];
+        let key = (
+            number,
+            id,
+            time,
+            (!row.columns.has(Column::Dispatch)).then_some(activity.name),
+        );
         match row.columns.kind {
-            Kind::Kernels => part.kernel(work, activity.name),
+            Kind::Kernels => part.kernel(work, key),
             Kind::Counters => {
-                let work = part.counted_kernel(work, activity.name);
+                let work = part.counted_kernel(work, key);
                 let (name, value) = (
                     row.required_text(Column::CounterName)?,
                     row.real(Column::CounterValue)?,
@@ -308,8 +314,7 @@ impl Part {
         Id::new(self.draft.process.work.len() - 1)
     }
 
-    fn kernel(&mut self, work: Work, name: Text) {
-        let key = (work.number, work.id, work.time, name);
+    fn kernel(&mut self, work: Work, key: Dispatch) {
         let first = self
             .dispatches
             .get(&key)
@@ -325,7 +330,7 @@ impl Part {
 
     /// The kernel that a counter's row describes: one of an earlier row, one of the kernel table, or a
     /// new one. ROCm 6.2 has no dispatch ids in the kernel table, and no times in the counter table.
-    fn counted_kernel(&mut self, work: Work, name: Text) -> Id<Work> {
+    fn counted_kernel(&mut self, work: Work, key: Dispatch) -> Id<Work> {
         let all = &self.draft.process.work;
         let unclaimed = self.unclaimed.get_or_insert_with(|| {
             let numbered = all.iter().enumerate();
@@ -333,7 +338,6 @@ impl Part {
                 .map(|(index, work)| ((work.number, work.id), Id::new(index)))
                 .collect()
         });
-        let key = (work.number, work.id, work.time, name);
         if let Some(&known) = self.dispatches.get(&key) {
             return known;
         }

@@ -326,7 +326,7 @@ fn a_dispatch_in_two_files_is_one_kernel() {
     folder.write(
         "1_counter_collection.csv",
         "Correlation_Id,Dispatch_Id,Process_Id,Kernel_Name,Counter_Name,Counter_Value,Start_Timestamp,End_Timestamp\n\
-         1,1,7,k,HIT[0],1,10,20\n1,1,7,k,HIT[1],2,10,20\n1,2,7,k,HIT[0],4,31,45\n1,2,7,k,MISS,8,31,45\n",
+         1,1,7,k,HIT[0],1,10,20\n1,1,7,k,HIT[1],2,10,20\n1,2,7,k,HIT[0],4,31,45\n1,2,7,k.kd,MISS,8,31,45\n",
     );
     folder.write(
         "1_kernel_trace.csv.gz",

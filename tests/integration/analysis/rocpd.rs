@@ -149,16 +149,16 @@ fn bad_input_is_named() {
             ],
         ),
         (
-            "DELETE FROM rocpd_event$ WHERE id = (SELECT event_id FROM rocpd_kernel_dispatch$ WHERE id = 7)",
+            "DELETE FROM rocpd_event$ WHERE id = (SELECT event_id FROM rocpd_kernel_dispatch$ WHERE id = 4)",
             [
-                "row 7 of rocpd_kernel_dispatch",
+                "row 4 of rocpd_kernel_dispatch",
                 "of rocpd_event, which is missing",
             ],
         ),
         (
-            "UPDATE rocpd_kernel_dispatch$ SET start = 'soon' WHERE id = 3",
+            "UPDATE rocpd_kernel_dispatch$ SET start = 'soon' WHERE id = 4",
             [
-                "row 3 of rocpd_kernel_dispatch",
+                "row 4 of rocpd_kernel_dispatch",
                 "`start` is not a whole number",
             ],
         ),

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::too_large;
 use crate::trace::{
-    About, Activity, Details, Domain, Draft, Found, Id, Nesting, nest_by_time, Process, Region, RegionKind, Tables, Text,
-    Work, WorkKind,
+    About, Activity, Details, Domain, Draft, Found, Id, Nesting, Process, Region, RegionKind,
+    Tables, Text, Work, WorkKind, nest_by_time,
 };
 use event::{Event, number};
 
@@ -205,7 +205,10 @@ impl Events {
             .into_values()
             .filter_map(|[forward, backward]| forward.zip(backward));
         paths::stack(&mut process.regions, &self.names, flows, tables)?;
-        Ok(Draft { process, nesting: Nesting::Done })
+        Ok(Draft {
+            process,
+            nesting: Nesting::Done,
+        })
     }
 }
 
