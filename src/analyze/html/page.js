@@ -3,7 +3,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 const ROW_HEIGHT = 22;
 const MOST_ROWS = 1500;
-const NARROWEST_FRAME = 0.001;
+const NARROWEST_FRAME = 0.0003;
 const OPEN_FROM_SHARE = 0.1;
 
 let nodes, root, zoomed;

@@ -29,12 +29,12 @@ fn a_real_trace_has_torchs_own_counts() {
         assert_eq!(calls, count.as_u64().unwrap(), "{name}");
     }
     assert!(counts.as_object().unwrap().len() > 20);
-    let outer = ["a/b:#1@c:1", "nn.Module: Sequential_0"];
+    let outer = ["a/b:#1@c:1", "nn.Module.Sequential.forward"];
     assert_eq!(
         analysis.at(&[
             outer[0],
             outer[1],
-            "nn.Module: Linear_0",
+            "nn.Module.Linear.forward",
             "aten::linear",
             "aten::addmm"
         ])["calls"],

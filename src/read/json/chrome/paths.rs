@@ -92,12 +92,15 @@ pub fn stack(
 }
 
 fn extend(paths: &[Path], parent: Option<Id<Path>>, name: Text, tables: &mut Tables) -> Path {
-    let name = tables.texts[name].clone();
+    let mut name = tables.texts[name].clone();
     let outer = parent.map(|id| &paths[id.index()]);
     let mut layer = outer.and_then(|outer| outer.layer);
     let location = if let Some(module) = name.strip_prefix(MODULE_PREFIX) {
         let prefix = layer.map_or(String::new(), |outer| format!("{}.", tables.texts[outer]));
         layer = Some(tables.texts.text(&(prefix + module)));
+        // As we name it. The layer keeps the instance's number.
+        let class = module.rsplit_once('_').map_or(module, |(class, _)| class);
+        name = format!("nn.Module.{class}.forward").into();
         "python.dispatch:0"
     } else {
         match outer {
