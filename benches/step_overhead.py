@@ -4,6 +4,7 @@
 
 Three long-lived workers (no profiler, optrace, torch.profiler) take turns, so that all see the
 same machine. Only the steps are timed: not start-up, and not torch.profiler's stop and export.
+On a CPU the model is shrunk until dispatch dominates, as launches do on a GPU.
 The status is 1 if optrace's trace is not whole, or if a figure misses its target.
 """
 
@@ -12,6 +13,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import shlex
 import statistics
 import subprocess
 import sys
@@ -29,10 +31,13 @@ def training_step(device: str) -> Callable[[], None]:
     import torch
 
     torch.manual_seed(0)
-    layer = torch.nn.TransformerEncoderLayer(256, 8, 1024, batch_first=True)
+    width, length = (256, 64) if device == "cuda" else (8, 2)
+    if device == "cpu":
+        torch.set_num_threads(1)
+    layer = torch.nn.TransformerEncoderLayer(width, 8, 4 * width, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 6).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-    batch = torch.randn(8, 64, 256).to(device)
+    batch = torch.randn(8, length, width).to(device)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -74,7 +79,7 @@ def take_turns(options: argparse.Namespace, folder: str) -> dict[str, list[dict[
     worker = [sys.executable, __file__, f"--device={options.device}", f"--steps={options.steps}"]
     prefixes = {
         "no profiler": [],
-        "optrace": [options.optrace, "profile", "-o", folder, "--"],
+        "optrace": [options.optrace, "profile", "-o", folder, *shlex.split(options.flags), "--"],
         "torch.profiler": [],
     }
     rounds: dict[str, list[dict[str, float]]] = {mode: [] for mode in prefixes}
@@ -115,7 +120,7 @@ def compare(options: argparse.Namespace) -> bool:
     print(f"optrace recorded {recorded} of {steps} steps, and dropped {ledger['dropped']} records")
     whole = recorded == steps and not ledger["partial"]
     if options.device == "cpu":
-        return whole  # there the step is compute-bound, and the difference is noise
+        return whole  # the targets are for a GPU
     per_step = max(one["kernels"] for one in rounds["torch.profiler"]) / options.steps
     print(
         f"attributed {ledger['attributed']} of {ledger['kernels']} kernels; "
@@ -135,6 +140,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--steps", type=int, default=20, help="per round")
+    parser.add_argument("--flags", default="", help="more for `optrace profile`: --flags=--shapes")
     parser.add_argument("--keep", metavar="DIR", help="leave optrace's database here")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -31,11 +31,49 @@ pub fn folder() -> Result<PathBuf> {
     create_private(&folder).with_context(cure)?;
     let facts = fs::metadata(&folder).with_context(cure)?;
     ensure!(
-        facts.uid() == rustix::process::geteuid().as_raw() && facts.mode() & 0o022 == 0,
+        is_private(&facts),
         "{}: other users can write to it",
         cure()
     );
+    for above in fs::canonicalize(&folder)
+        .with_context(cure)?
+        .ancestors()
+        .skip(1)
+    {
+        // In a folder that all can write to, only the sticky bit keeps them from swapping ours.
+        ensure!(
+            fs::metadata(above).with_context(cure)?.mode() & 0o1002 != 0o002,
+            "{}: other users can write to {}",
+            cure(),
+            above.display()
+        );
+    }
     Ok(std::path::absolute(folder)?)
+}
+
+fn is_private(facts: &fs::Metadata) -> bool {
+    facts.uid() == rustix::process::geteuid().as_raw() && facts.mode() & 0o022 == 0
+}
+
+/// Removes an entry of the cache if someone else could have written any of it.
+pub fn discard_if_shared(entry: &Path) -> Result<()> {
+    let removed = match fs::symlink_metadata(entry) {
+        // Nobody else can reach what is in a folder that they cannot enter.
+        Ok(facts) if facts.is_dir() && !(is_private(&facts) && facts.mode() & 0o011 == 0) => {
+            fs::remove_dir_all(entry)
+        }
+        Ok(facts) if !is_private(&facts) => fs::remove_file(entry),
+        _ => Ok(()),
+    };
+    match removed {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.with_context(|| {
+            format!(
+                "other users can write to {}, and it cannot be removed",
+                entry.display()
+            )
+        }),
+    }
 }
 
 pub fn create_private(folder: &Path) -> io::Result<()> {

@@ -1,12 +1,12 @@
 //! The `optrace` command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand, ValueEnum};
 
-use crate::{analyze, launcher, output, rocpd};
+use crate::{analyze, collector, launcher, output, rocpd, trace};
 
 /// Tells which PyTorch operator launched each GPU kernel.
 #[derive(Parser)]
@@ -52,7 +52,7 @@ fn run(command: Command) -> Result<u8> {
     match command {
         Command::Record(command) => return command.run(),
         Command::Analyze { path, format, all } => {
-            let analysis = analyze::Analysis::of(&rocpd::read(&path)?);
+            let analysis = analyze::Analysis::of(&read(&path)?);
             output::print(&match format {
                 Format::Text => analyze::text::render(&analysis, all),
                 Format::Json => analyze::json::render(&analysis),
@@ -60,4 +60,20 @@ fn run(command: Command) -> Result<u8> {
         }
     }
     Ok(0)
+}
+
+/// Reads the databases at `path`, and what a killed `optrace profile` left there.
+fn read(path: &Path) -> Result<Vec<trace::Process>> {
+    let scratch = tempfile::tempdir()?;
+    let recovered = collector::recover(path, scratch.path())?;
+    if recovered.is_empty() {
+        return rocpd::read(path);
+    }
+    let mut files = rocpd::find(path)?;
+    for each in recovered {
+        files.retain(|file| Some(file) != each.superseded.as_ref());
+        files.push(each.database);
+    }
+    let read: Result<Vec<_>> = files.iter().map(|file| rocpd::read(file)).collect();
+    Ok(read?.concat())
 }

@@ -1,23 +1,44 @@
 // The C++ tier: hands at::RecordFunction events to the agent. It is compiled at first use against
 // the user's torch, so it includes as little as it can and decides nothing.
 
+#include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <vector>
+#include <string>
+#include <typeinfo>
 
 #define OPTRACE_EXPORT extern "C" __attribute__((visibility("default")))
 
+// These two mirror `Range` and `Interface` in src/agent/lib.rs.
+struct Range {
+  const char* name;
+  const at::RecordFunction* record;
+  const char* (*overload)(const at::RecordFunction*);
+  int64_t sequence;
+  uint32_t sequence_thread;
+  uint32_t origin;
+  bool backward;
+  bool asynchronous;
+};
+
+struct Agent {
+  void (*begin)(const Range*);
+  void (*end)(const at::RecordFunction*, bool made_node);
+  void (*push)(const void* scope, uint32_t hand_off);
+  void (*pop)();
+  void (*shapes)(const char* shapes, const char* dtypes);  // null unless wanted
+  void (*source)();                                        // likewise
+  void (*fault)();
+};
+
 namespace {
 
-// The agent's functions; see src/agent/lib.rs.
-void (*agent_begin)(const char*, uint64_t, uint8_t, bool, int64_t, uint32_t, uint64_t);
-void (*agent_end)(uint64_t);
-void (*agent_push)(const char*, uint32_t, const char*, uint32_t, const char*, uint32_t);
-void (*agent_pop)();
+Agent agent;
+at::CallbackHandle callback;
 
 // Autograd copies the caller's debug info to its worker threads. Ours tells them which Python
 // scope they are working for. PyTorch itself uses this slot only in its tests.
@@ -29,72 +50,169 @@ struct Origin final : c10::DebugInfoBase {
 };
 
 std::atomic<uint32_t> last_origin{0};
+std::atomic<uint32_t> open_hand_offs{0};
 
-// One entry per open Python scope, null unless it hands work off. The guards are raw pointers so
-// that a thread which dies inside a scope does not touch PyTorch's destroyed thread state.
-thread_local std::vector<c10::DebugInfoGuard*> open_scopes;
+// Thread-local state has no destructors: scopes and operators can run after those, and a thread
+// that dies inside a scope must not touch PyTorch's destroyed state.
+struct HandOff {
+  c10::DebugInfoGuard guard;
+  uint32_t depth;
+  HandOff* outer;
+};
+thread_local HandOff* innermost_hand_off;
+thread_local uint32_t open_scopes;
+thread_local const at::RecordFunction* outermost_operator;
+
+uint32_t origin() {
+  if (open_hand_offs.load(std::memory_order_relaxed) == 0) {
+    return 0;
+  }
+  const auto* info = c10::ThreadLocalDebugInfo::get(kSlot);
+  return info && typeid(*info) == typeid(Origin) ? static_cast<const Origin*>(info)->id : 0;
+}
+
+// Torch 2.6 has no `overload_name()`. This copies, but the agent asks only once per operator.
+const char* overload(const at::RecordFunction* record) noexcept {
+  const auto name = record->operator_name();
+  if (!name) {
+    return nullptr;
+  }
+  thread_local char text[256];
+  text[name->overload_name.copy(text, sizeof text - 1)] = '\0';
+  return text;
+}
 
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& record) {
   const bool backward = record.scope() == at::RecordScope::BACKWARD_FUNCTION;
-  const auto* origin = dynamic_cast<const Origin*>(c10::ThreadLocalDebugInfo::get(kSlot));
-  agent_begin(
+  const Range range{
       record.name(),
-      reinterpret_cast<uintptr_t>(&record),
-      static_cast<uint8_t>(record.scope()),
-      record.isAsync(),
+      &record,
+      overload,
       record.seqNr(),
       static_cast<uint32_t>(backward ? record.forwardThreadId() : record.threadId()),
-      origin ? origin->id : 0);
+      origin(),
+      backward,
+      record.isAsync()};
+  agent.begin(&range);
   return nullptr;
 }
 
 void on_end(const at::RecordFunction& record, at::ObserverContext*) {
-  agent_end(reinterpret_cast<uintptr_t>(&record));
+  const int64_t sequence = record.seqNr();
+  agent.end(&record, sequence >= 0 && at::sequence_number::peek() > static_cast<uint64_t>(sequence));
+}
+
+// Appends one JSON value to each text: a tensor's, a list of them, or null for anything else.
+void describe(const c10::IValue& value, std::string& shapes, std::string& dtypes);
+
+void describe_all(c10::ArrayRef<const c10::IValue> values, std::string& shapes, std::string& dtypes) {
+  const char* separator = "[";
+  for (const auto& value : values) {
+    shapes += separator;
+    dtypes += separator;
+    separator = ",";
+    describe(value, shapes, dtypes);
+  }
+  shapes += values.empty() ? "[]" : "]";
+  dtypes += values.empty() ? "[]" : "]";
+}
+
+void describe(const c10::IValue& value, std::string& shapes, std::string& dtypes) {
+  if (value.isTensorList()) {
+    const auto list = value.toListRef();
+    return describe_all({list.data(), list.size()}, shapes, dtypes);
+  }
+  if (!value.isTensor() || !value.toTensor().defined()) {
+    shapes += "null";
+    dtypes += "null";
+    return;
+  }
+  const auto& tensor = value.toTensor();
+  dtypes += '"' + std::string(c10::getDtypeNames(tensor.scalar_type()).first) + '"';
+  if (tensor.is_nested() || tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
+    shapes += "null";
+    return;
+  }
+  const char* separator = "";
+  shapes += '[';
+  for (const int64_t size : tensor.sizes()) {
+    shapes += separator + std::to_string(size);
+    separator = ",";
+  }
+  shapes += ']';
+}
+
+std::unique_ptr<at::ObserverContext> on_detailed_begin(const at::RecordFunction& record) {
+  try {
+    if (agent.source && !outermost_operator && !record.isAsync() && overload(&record)) {
+      outermost_operator = &record;
+      agent.source();
+    }
+    if (agent.shapes && !record.inputs().empty()) {
+      std::string shapes, dtypes;
+      describe_all(record.inputs(), shapes, dtypes);
+      agent.shapes(shapes.c_str(), dtypes.c_str());
+    }
+  } catch (const std::exception&) {
+    agent.fault();
+  }
+  return on_begin(record);
+}
+
+void on_detailed_end(const at::RecordFunction& record, at::ObserverContext* context) {
+  if (outermost_operator == &record) {
+    outermost_operator = nullptr;
+  }
+  on_end(record, context);
 }
 
 }  // namespace
 
-OPTRACE_EXPORT bool optrace_shim_install(
-    decltype(agent_begin) begin,
-    decltype(agent_end) end,
-    decltype(agent_push) push,
-    decltype(agent_pop) pop) noexcept {
-  agent_begin = begin;
-  agent_end = end;
-  agent_push = push;
-  agent_pop = pop;
+OPTRACE_EXPORT bool optrace_shim_install(const Agent* functions) noexcept {
+  agent = *functions;
+  const bool detailed = agent.shapes || agent.source;
   try {
     // Autograd rebuilds a table per subscribed scope twice for every node that it runs. The scopes
     // left out occur only in mobile builds and the static runtime.
-    at::addGlobalCallback(at::RecordFunctionCallback(on_begin, on_end)
-                              .scopes({at::RecordScope::FUNCTION,
-                                       at::RecordScope::BACKWARD_FUNCTION,
-                                       at::RecordScope::TORCHSCRIPT_FUNCTION,
-                                       at::RecordScope::USER_SCOPE}));
+    callback = at::addGlobalCallback(
+        at::RecordFunctionCallback(
+            detailed ? on_detailed_begin : on_begin, detailed ? on_detailed_end : on_end)
+            .needsInputs(agent.shapes != nullptr)
+            .scopes({at::RecordScope::FUNCTION,
+                     at::RecordScope::BACKWARD_FUNCTION,
+                     at::RecordScope::TORCHSCRIPT_FUNCTION,
+                     at::RecordScope::USER_SCOPE}));
     return true;
   } catch (...) {
     return false;
   }
 }
 
-OPTRACE_EXPORT void optrace_shim_push(
-    const char* name,
-    uint32_t call,
-    const char* file,
-    uint32_t line,
-    const char* backend,
-    uint32_t hands_off) noexcept {
+// A range that began while the callback was on still gets its end.
+OPTRACE_EXPORT void optrace_shim_switch(bool on) noexcept {
+  on ? at::reenableCallback(callback) : at::disableCallback(callback);
+}
+
+OPTRACE_EXPORT void optrace_shim_push(const void* scope, uint32_t hands_off) noexcept {
   const uint32_t id = hands_off ? ++last_origin : 0;
-  agent_push(name, call, file, line, backend, id);
-  open_scopes.push_back(
-      id ? new c10::DebugInfoGuard(kSlot, std::make_shared<Origin>(id)) : nullptr);
+  agent.push(scope, id);
+  ++open_scopes;
+  if (id) {
+    ++open_hand_offs;
+    innermost_hand_off =
+        new HandOff{{kSlot, std::make_shared<Origin>(id)}, open_scopes, innermost_hand_off};
+  }
 }
 
 OPTRACE_EXPORT void optrace_shim_pop() noexcept {
-  if (open_scopes.empty()) {
+  if (open_scopes == 0) {
     return;
   }
-  delete open_scopes.back();
-  open_scopes.pop_back();
-  agent_pop();
+  if (HandOff* ended = innermost_hand_off; ended && ended->depth == open_scopes) {
+    innermost_hand_off = ended->outer;
+    delete ended;
+    --open_hand_offs;
+  }
+  --open_scopes;
+  agent.pop();
 }

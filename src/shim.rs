@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -36,11 +36,14 @@ pub fn build(torch: &Torch) -> Result<PathBuf> {
         stamp.as_bytes(),
     ]);
     let library = folder.join(format!("shim-{key}.so"));
+    cache::discard_if_shared(&library)?;
     if !library.exists() {
         let _lock = cache::lock(&library)?;
         if !library.exists() {
             let scratch = tempfile::tempdir_in(&folder)?;
-            fs::rename(compile(torch, scratch.path())?, &library)?;
+            let built = compile(torch, scratch.path())?;
+            fs::set_permissions(&built, fs::Permissions::from_mode(0o700))?;
+            fs::rename(built, &library)?;
         }
     }
     Ok(library)

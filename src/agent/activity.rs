@@ -1,12 +1,13 @@
 //! Reads CUPTI's activity records. NVIDIA extends them only at their ends: these offsets hold from
-//! `Kernel9`, `Memcpy5`, `MemcpyPtoP4` and `Memset4` (CUDA 12.0) on.
+//! `Kernel9`, `Memcpy5`, `MemcpyPtoP4`, `Memset4` and `Memory3` (CUDA 12.0) on.
 
-use crate::layout::{Execution, Geometry, HOST, Record};
+use crate::layout::{Allocation, Execution, Geometry, HOST, Record};
 
 pub const MEMCPY: u32 = 1;
 pub const MEMSET: u32 = 2;
 pub const CONCURRENT_KERNEL: u32 = 10;
 pub const PEER_MEMCPY: u32 = 22;
+pub const MEMORY: u32 = 49;
 
 pub enum Activity {
     Kernel {
@@ -15,11 +16,10 @@ pub enum Activity {
         symbol: usize,
         shape: Geometry,
     },
-    Transfer(Record),
+    /// A copy, a fill or an allocation.
+    Other(Record),
     /// Work that had not ended when its record was forced out.
-    Incomplete {
-        correlation: u32,
-    },
+    Incomplete { correlation: u32 },
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -41,13 +41,28 @@ impl Fields<'_> {
         Some([self.u32(at)?, self.u32(at + 4)?, self.u32(at + 8)?])
     }
 
-    fn execution(&self, device: usize, correlation: usize) -> Option<Execution> {
+    fn execution(&self, device: usize, correlation: usize, node: usize) -> Option<Execution> {
         Some(Execution {
             start: self.u64(16)?,
             end: self.u64(24)?,
             device: self.u32(device)?,
             stream: self.u32(device + 8)?,
             correlation: self.u32(correlation)?,
+            node: self.u64(node)?,
+        })
+    }
+
+    fn allocation(&self) -> Option<Allocation> {
+        const RELEASE: u32 = 2;
+        // `CUpti_ActivityMemoryKind`: pageable and pinned.
+        let on_host = matches!(self.u32(8)?, 1 | 2);
+        Some(Allocation {
+            correlation: self.u32(12)?,
+            place: if on_host { HOST } else { self.u32(52)? },
+            freed: self.u32(4)? == RELEASE,
+            time: self.u64(32)?,
+            address: self.u64(16)?,
+            bytes: self.u64(24)?,
         })
     }
 }
@@ -57,9 +72,10 @@ pub fn parse(bytes: &[u8]) -> Option<Activity> {
     let fields = Fields(bytes);
     let kind = fields.u32(0)?;
     let run = match kind {
-        CONCURRENT_KERNEL => fields.execution(40, 92),
-        MEMCPY | MEMSET => fields.execution(32, 44),
-        PEER_MEMCPY => fields.execution(32, 60),
+        CONCURRENT_KERNEL => fields.execution(40, 92, 144),
+        MEMCPY | MEMSET => fields.execution(32, 44, 64),
+        PEER_MEMCPY => fields.execution(32, 60, 72),
+        MEMORY => return Some(Activity::Other(Record::Allocation(fields.allocation()?))),
         _ => return None,
     }?;
     if run.start == 0 || run.end < run.start {
@@ -69,7 +85,7 @@ pub fn parse(bytes: &[u8]) -> Option<Activity> {
     }
     let bytes = fields.u64(8)?;
     let copy = |from, to| {
-        Activity::Transfer(Record::Copy {
+        Activity::Other(Record::Copy {
             run,
             bytes,
             from,
@@ -88,7 +104,7 @@ pub fn parse(bytes: &[u8]) -> Option<Activity> {
                 local_bytes: fields.u32(84)?,
             },
         },
-        MEMSET => Activity::Transfer(Record::Fill { run, bytes }),
+        MEMSET => Activity::Other(Record::Fill { run, bytes }),
         PEER_MEMCPY => copy(fields.u32(44)?, fields.u32(52)?),
         // `CUpti_ActivityMemcpyKind`. CUDA arrays count as device memory.
         _ => match fields.bytes(4)? {

@@ -9,23 +9,42 @@ use crate::sys::{self, Library};
 pub const PATH_VARIABLE: &str = "OPTRACE_CUPTI";
 /// The API version of CUDA 12.0.
 const OLDEST_VERSION: u32 = 18;
-const DRIVER_DOMAIN: u32 = 1;
+pub const DRIVER_DOMAIN: u32 = 1;
+pub const RUNTIME_DOMAIN: u32 = 2;
+pub const RESOURCE_DOMAIN: u32 = 3;
+/// Callback ids in the resource domain.
+pub const NODE_CREATED: u32 = 13;
+pub const NODE_CLONED: u32 = 20;
 const MULTIPLE_SUBSCRIBERS: Status = 39;
 const INSUFFICIENT_PRIVILEGES: Status = 35;
 /// Above every driver callback id.
 const CALLBACK_IDS: u32 = 4096;
 
 type Status = c_int;
-type Subscriber = *mut c_void;
-pub type OnCall = extern "C" fn(*mut c_void, u32, u32, &CallbackData);
+/// The type of the last argument depends on the second, the domain.
+pub type OnCall = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 pub type OnRequest = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
 pub type OnComplete = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
+
+/// A handle from [`Cupti::subscribe`].
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Subscriber(usize);
+
+/// The leading fields of `CUpti_ResourceData`, for a callback about a graph's node.
+#[repr(C)]
+pub struct NodeData {
+    _context: *const c_void,
+    _stream: *const c_void,
+    /// `CUpti_GraphData`: the graph, its original, the node and its original.
+    handles: *const [*const c_void; 4],
+}
 
 /// The leading fields of `CUpti_CallbackData`.
 #[repr(C)]
 pub struct CallbackData {
     site: u32,
-    _function_name: *const c_char,
+    function_name: *const c_char,
     _parameters: *const c_void,
     return_value: *const c_int,
     _symbol_name: *const c_char,
@@ -36,6 +55,11 @@ pub struct CallbackData {
 }
 
 impl CallbackData {
+    pub fn function_name(&self) -> &[u8] {
+        // SAFETY: CUPTI points this at a static string.
+        unsafe { sys::bytes(self.function_name) }
+    }
+
     /// `None` on the way into the driver; on the way out, whether the call succeeded.
     pub fn outcome(&self) -> Option<bool> {
         // SAFETY: on the way out, CUPTI points this at the driver's `CUresult`.
@@ -58,10 +82,13 @@ pub struct Cupti {
     result_string: extern "C" fn(Status, &mut *const c_char) -> Status,
     subscribe: extern "C" fn(&mut Subscriber, OnCall, *mut c_void) -> Status,
     callback_name: extern "C" fn(u32, u32, &mut *const c_char) -> Status,
-    enable_callback: unsafe extern "C" fn(u32, Subscriber, u32, u32) -> Status,
+    enable_callback: extern "C" fn(u32, Subscriber, u32, u32) -> Status,
+    enable_domain: extern "C" fn(u32, Subscriber, u32) -> Status,
+    node_id: unsafe extern "C" fn(*const c_void, &mut u64) -> Status,
     register_clock: extern "C" fn(extern "C" fn() -> u64) -> Status,
     register_buffers: extern "C" fn(OnRequest, OnComplete) -> Status,
     enable_activity: extern "C" fn(u32) -> Status,
+    disable_activity: extern "C" fn(u32) -> Status,
     flush: extern "C" fn(u32) -> Status,
     next_record: unsafe extern "C" fn(*const u8, usize, &mut *const u8) -> Status,
     dropped: unsafe extern "C" fn(*mut c_void, u32, &mut usize) -> Status,
@@ -128,9 +155,12 @@ impl Cupti {
                 subscribe: library.function(c"cuptiSubscribe")?,
                 callback_name: library.function(c"cuptiGetCallbackName")?,
                 enable_callback: library.function(c"cuptiEnableCallback")?,
+                enable_domain: library.function(c"cuptiEnableDomain")?,
+                node_id: library.function(c"cuptiGetGraphNodeId")?,
                 register_clock: library.function(c"cuptiActivityRegisterTimestampCallback")?,
                 register_buffers: library.function(c"cuptiActivityRegisterCallbacks")?,
                 enable_activity: library.function(c"cuptiActivityEnable")?,
+                disable_activity: library.function(c"cuptiActivityDisable")?,
                 flush: library.function(c"cuptiActivityFlushAll")?,
                 next_record: library.function(c"cuptiActivityGetNextRecord")?,
                 dropped: library.function(c"cuptiActivityGetNumDroppedRecords")?,
@@ -175,28 +205,35 @@ impl Cupti {
         })
     }
 
-    pub fn watch_driver(
-        &self,
-        ids: impl Iterator<Item = u32>,
-        on_call: OnCall,
-    ) -> Result<(), Refusal> {
-        let mut subscriber = ptr::null_mut();
-        self.check(
-            "cuptiSubscribe",
-            (self.subscribe)(&mut subscriber, on_call, ptr::null_mut()),
-        )?;
-        for id in ids {
-            // SAFETY: the subscriber is the one that CUPTI just gave us.
-            self.check("cuptiEnableCallback", unsafe {
-                (self.enable_callback)(1, subscriber, DRIVER_DOMAIN, id)
-            })?;
-        }
-        Ok(())
+    pub fn subscribe(&self, on_call: OnCall) -> Result<Subscriber, Refusal> {
+        let mut subscriber = Subscriber(0);
+        let status = (self.subscribe)(&mut subscriber, on_call, ptr::null_mut());
+        self.check("cuptiSubscribe", status).map(|()| subscriber)
     }
 
-    pub fn record_activity(
+    pub fn switch_callback(
         &self,
-        kinds: &[u32],
+        subscriber: Subscriber,
+        domain: u32,
+        id: u32,
+        on: bool,
+    ) -> Result<(), Refusal> {
+        let status = (self.enable_callback)(on.into(), subscriber, domain, id);
+        self.check("cuptiEnableCallback", status)
+    }
+
+    pub fn switch_domain(
+        &self,
+        subscriber: Subscriber,
+        domain: u32,
+        on: bool,
+    ) -> Result<(), Refusal> {
+        let status = (self.enable_domain)(on.into(), subscriber, domain);
+        self.check("cuptiEnableDomain", status)
+    }
+
+    pub fn supply_buffers(
+        &self,
         on_request: OnRequest,
         on_complete: OnComplete,
     ) -> Result<(), Refusal> {
@@ -207,10 +244,26 @@ impl Cupti {
         self.check(
             "cuptiActivityRegisterCallbacks",
             (self.register_buffers)(on_request, on_complete),
-        )?;
-        kinds
-            .iter()
-            .try_for_each(|&kind| self.check("cuptiActivityEnable", (self.enable_activity)(kind)))
+        )
+    }
+
+    pub fn switch_activity(&self, kind: u32, on: bool) -> Result<(), Refusal> {
+        if on {
+            self.check("cuptiActivityEnable", (self.enable_activity)(kind))
+        } else {
+            self.check("cuptiActivityDisable", (self.disable_activity)(kind))
+        }
+    }
+
+    /// The id under which the callback's node, or else that node's original, will be reported.
+    pub fn node_id(&self, data: &NodeData, of_original: bool) -> Option<u64> {
+        let mut id = 0;
+        // SAFETY: `data` exists only during CUPTI's callback, in which its handles are valid.
+        let status = unsafe {
+            let node = data.handles.as_ref()?[2 + usize::from(of_original)].as_ref()?;
+            (self.node_id)(node, &mut id)
+        };
+        (status == 0).then_some(id)
     }
 
     /// Has CUPTI return the buffers whose work has ended; if `forced`, all of them. Whatever a

@@ -1,5 +1,6 @@
 //! Records GPU work. A driver callback notes each launch on the launching thread, in line with its
-//! operators. CUPTI later reports the work under the same correlation id.
+//! operators. CUPTI later reports the work under the same correlation id. A graph's nodes are
+//! noted in the same way as they are captured, and its replays name them.
 
 use std::alloc::{self, Layout};
 use std::ffi::c_void;
@@ -10,9 +11,10 @@ use std::time::{Duration, Instant};
 use std::{process, slice, thread};
 
 use crate::activity::{self, Activity};
-use crate::cupti::{self, CallbackData, Cupti, Refusal};
+use crate::cupti::{self, CallbackData, Cupti, NodeData, Refusal, Subscriber};
 use crate::layout::Record;
-use crate::{spool, sys};
+use crate::layout::settings::{Detail, Window};
+use crate::{spool, sys, window};
 
 const BUFFER: Layout = Layout::new::<[u64; (1 << 20) / 8]>();
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
@@ -24,6 +26,10 @@ static TRACER: OnceLock<Tracer> = OnceLock::new();
 
 struct Tracer {
     cupti: Cupti,
+    subscriber: Subscriber,
+    api_calls: bool,
+    allocations: bool,
+    switched_on: AtomicBool,
     /// CUPTI's own thread does not survive a fork, and a flush in the child never returns.
     pid: u32,
     /// Indexed by driver callback id.
@@ -41,11 +47,16 @@ enum Call {
     Kernel,
     /// Gives any number of records: an empty copy gives none, a graph many.
     OtherWork,
+    Memory,
     BeginCapture,
     EndCapture,
 }
 
 impl Call {
+    fn is_capture(self) -> bool {
+        matches!(self, Self::BeginCapture | Self::EndCapture)
+    }
+
     fn named(function: &[u8]) -> Option<Self> {
         [
             ("cuLaunchKernel", Self::Kernel),
@@ -54,6 +65,11 @@ impl Call {
             ("cuMemcpy", Self::OtherWork),
             ("cuMemset", Self::OtherWork),
             ("cuGraphLaunch", Self::OtherWork),
+            ("cuMemAlloc", Self::Memory),
+            ("cuMemHostAlloc", Self::Memory),
+            ("cuMemCreate", Self::Memory),
+            ("cuMemFree", Self::Memory),
+            ("cuMemRelease", Self::Memory),
             ("cuStreamBeginCapture", Self::BeginCapture),
             ("cuStreamEndCapture", Self::EndCapture),
         ]
@@ -67,24 +83,45 @@ pub fn driver_called() -> bool {
 }
 
 pub fn start() {
-    if !CALLED.swap(true, Relaxed)
-        && let Err(Refusal { cause, cure }) = try_start()
-    {
-        spool::problem(&format!(
-            "GPU kernels are not recorded: {cause}. Cure: {cure}."
-        ));
+    if !CALLED.swap(true, Relaxed) {
+        report("GPU kernels", try_start());
+    }
+}
+
+fn report(what: &str, result: Result<(), Refusal>) {
+    if let Err(Refusal { cause, cure }) = result {
+        spool::problem(&format!("{what} are not recorded: {cause}. Cure: {cure}."));
+    }
+}
+
+/// The tracer, unless it is a parent's.
+fn own_tracer() -> Option<&'static Tracer> {
+    TRACER.get().filter(|tracer| tracer.pid == process::id())
+}
+
+/// Follows the window. Work that was launched inside it is still reported afterwards.
+pub fn switch(on: bool) {
+    if let Some(tracer) = own_tracer() {
+        report("GPU kernels", tracer.switch(on));
     }
 }
 
 fn try_start() -> Result<(), Refusal> {
     let cupti = Cupti::load()?;
+    let allocations = Detail::Allocations.is_wanted();
     let mut calls = Vec::new();
     for (id, name) in cupti.driver_functions() {
         calls.resize(id as usize, None);
-        calls.push(Call::named(name));
+        calls.push(Call::named(name).filter(|&call| allocations || call != Call::Memory));
     }
+    let subscriber = cupti.subscribe(on_call)?;
+    cupti.supply_buffers(on_buffer_request, on_buffer_complete)?;
     let tracer = TRACER.get_or_init(|| Tracer {
         cupti,
+        subscriber,
+        api_calls: Detail::ApiCalls.is_wanted(),
+        allocations,
+        switched_on: AtomicBool::new(false),
         pid: process::id(),
         calls,
         captures: AtomicIsize::new(0),
@@ -92,31 +129,19 @@ fn try_start() -> Result<(), Refusal> {
         exiting: Mutex::new(false),
         named_devices: Once::new(),
     });
-    let watched = (0..)
-        .zip(&tracer.calls)
-        .filter_map(|(id, call)| call.map(|_| id));
-    tracer.cupti.watch_driver(watched, on_driver_call)?;
-    let kinds = [
-        activity::CONCURRENT_KERNEL,
-        activity::MEMCPY,
-        activity::PEER_MEMCPY,
-        activity::MEMSET,
-    ];
-    tracer
-        .cupti
-        .record_activity(&kinds, on_buffer_request, on_buffer_complete)?;
+    // A capture can begin and end on different sides of a window's edge.
+    tracer.switch_driver_calls(Call::is_capture, true)?;
+    if Window::wanted().is_none() {
+        tracer.switch(true)?;
+    }
     spool::note(format!("tracer={}", tracer.cupti.path).as_bytes());
     // Without this thread, records still arrive as buffers fill, and at the exit.
-    let _ = thread::Builder::new()
-        .name("optrace-flush".into())
-        .spawn(|| tracer.flush_periodically());
+    let _ = sys::spawn("optrace-flush", || tracer.flush_periodically());
     Ok(())
 }
 
 pub fn finish() {
-    let Some(tracer) = TRACER.get().filter(|tracer| tracer.pid == process::id()) else {
-        return;
-    };
+    let Some(tracer) = own_tracer() else { return };
     let mut exiting = tracer.lock();
     *exiting = true;
     let began = Instant::now();
@@ -127,6 +152,51 @@ pub fn finish() {
 }
 
 impl Tracer {
+    fn switch_driver_calls(&self, chosen: fn(Call) -> bool, on: bool) -> Result<(), Refusal> {
+        (0..)
+            .zip(&self.calls)
+            .filter(|(_, call)| call.is_some_and(chosen))
+            .try_for_each(|(id, _)| {
+                self.cupti
+                    .switch_callback(self.subscriber, cupti::DRIVER_DOMAIN, id, on)
+            })
+    }
+
+    /// A refusal of anything optional is reported, and costs nothing else.
+    fn switch(&self, on: bool) -> Result<(), Refusal> {
+        if self.switched_on.swap(on, Relaxed) == on {
+            return Ok(());
+        }
+        let (cupti, subscriber) = (&self.cupti, self.subscriber);
+        self.switch_driver_calls(|call| !call.is_capture(), on)?;
+        for kind in [
+            activity::CONCURRENT_KERNEL,
+            activity::MEMCPY,
+            activity::PEER_MEMCPY,
+            activity::MEMSET,
+        ] {
+            cupti.switch_activity(kind, on)?;
+        }
+        let nodes = [cupti::NODE_CREATED, cupti::NODE_CLONED]
+            .into_iter()
+            .try_for_each(|id| cupti.switch_callback(subscriber, cupti::RESOURCE_DOMAIN, id, on));
+        if let Err(Refusal { cause, .. }) = nodes {
+            spool::note(
+                format!("warning=a graph's kernels stay under its replay: {cause}").as_bytes(),
+            );
+        }
+        if self.api_calls {
+            report(
+                "API calls",
+                cupti.switch_domain(subscriber, cupti::RUNTIME_DOMAIN, on),
+            );
+        }
+        if self.allocations {
+            report("allocations", cupti.switch_activity(activity::MEMORY, on));
+        }
+        Ok(())
+    }
+
     fn lock(&self) -> MutexGuard<'_, bool> {
         self.exiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -157,15 +227,57 @@ impl Tracer {
     }
 }
 
-extern "C" fn on_driver_call(_: *mut c_void, _domain: u32, id: u32, data: &CallbackData) {
+/// # Safety
+/// CUPTI calls this, with the data of one of the callbacks that we enabled.
+unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     let Some(tracer) = TRACER.get() else { return };
+    // SAFETY: the caller's promise. The domain and id decide the data's type.
+    unsafe {
+        match (domain, id) {
+            (cupti::DRIVER_DOMAIN, _) => on_driver_call(tracer, id, &*data.cast()),
+            (cupti::RUNTIME_DOMAIN, _) => on_runtime_call(&*data.cast()),
+            (cupti::RESOURCE_DOMAIN, cupti::NODE_CREATED | cupti::NODE_CLONED) => {
+                on_node(tracer, id, &*data.cast());
+            }
+            _ => {}
+        }
+    }
+}
+
+fn on_runtime_call(data: &CallbackData) {
+    if data.outcome().is_some() {
+        spool::record(|stream| stream.write(Record::Leave));
+    } else if window::is_open() {
+        spool::record(|stream| {
+            let [name] = stream.names([data.function_name()])?;
+            stream.write(Record::Enter(name))
+        });
+    }
+}
+
+fn on_node(tracer: &Tracer, id: u32, data: &NodeData) {
+    let node_id = |of_original| tracer.cupti.node_id(data, of_original);
+    let record = if id == cupti::NODE_CLONED {
+        let ids = node_id(false).zip(node_id(true));
+        ids.map(|(node, original)| Record::NodeCopy { node, original })
+    } else if tracer.captures.load(Relaxed) > 0 && window::is_open() {
+        node_id(false).map(Record::Node)
+    } else {
+        None
+    };
+    if let Some(record) = record {
+        spool::record(|stream| stream.write(record));
+    }
+}
+
+fn on_driver_call(tracer: &Tracer, id: u32, data: &CallbackData) {
     let Some(&Some(call)) = tracer.calls.get(id as usize) else {
         return;
     };
     let correlation = data.correlation;
     match (call, data.outcome()) {
         // Noted on the way in, as the work's record can arrive before the call returns.
-        (Call::Kernel | Call::OtherWork, None) => {
+        (Call::Kernel | Call::OtherWork | Call::Memory, None) if window::is_open() => {
             let due = call == Call::Kernel && tracer.captures.load(Relaxed) == 0;
             spool::record(|stream| stream.write(Record::Launch { correlation, due }));
         }
@@ -222,7 +334,7 @@ unsafe extern "C" fn on_buffer_complete(
                 let name = stream.symbol(unsafe { sys::bytes(symbol as *const _) })?;
                 stream.write(Record::Kernel(run, name, shape))
             }),
-            Activity::Transfer(record) => spool::record_shared(|stream| stream.write(record)),
+            Activity::Other(record) => spool::record_shared(|stream| stream.write(record)),
             Activity::Incomplete { correlation } => {
                 lost += 1;
                 spool::record_shared(|stream| stream.write(Record::Cancel { correlation }));

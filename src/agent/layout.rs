@@ -6,10 +6,13 @@
 // Each side uses its own half.
 #![allow(dead_code)]
 
+#[path = "settings.rs"]
+pub mod settings;
+
 /// Names the folder under which each process creates its own.
 pub const SPOOL_VARIABLE: &str = "OPTRACE_SPOOL";
 /// The first word of every file. Its last byte is the layout's version.
-pub const MAGIC: u64 = u64::from_be_bytes(*b"optrace1");
+pub const MAGIC: u64 = u64::from_be_bytes(*b"optrace2");
 
 /// Word positions in the control file.
 pub mod control {
@@ -23,7 +26,11 @@ pub mod control {
     pub const FINISHED: usize = 5;
     /// 1 once the process holds a POSIX lock on this file.
     pub const LOCKED: usize = 6;
-    pub const WORDS: usize = 8;
+    /// Faults in our hooks that were kept from the program.
+    pub const FAULTS: usize = 7;
+    /// 1 while the process has a window open.
+    pub const WINDOW_OPEN: usize = 8;
+    pub const WORDS: usize = 16;
 }
 
 /// Word positions in a segment's header, and the values of its state.
@@ -45,25 +52,24 @@ pub mod segment {
     }
 }
 
-/// `at::RecordScope::BACKWARD_FUNCTION`.
-pub const SCOPE_BACKWARD: u8 = 1;
-
-/// Refers to the latest [`Record::Name`] with that id in the same stream.
+/// Refers to the latest [`Record::Name`] with that id in the same stream. An operator's name is
+/// followed by a NUL and its overload's.
 pub type NameId = u32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Operator {
     pub name: NameId,
-    /// Pairs this record with its end, and is unique among open operators.
+    /// Pairs this record with its end, and is unique among open operators. It has 56 bits.
     pub token: u64,
-    pub scope: u8,
+    /// It is an autograd node.
+    pub backward: bool,
     pub asynchronous: bool,
     /// Autograd's sequence number; negative if there is none.
     pub sequence: i64,
     /// PyTorch's id of the thread that `sequence` counts on.
     pub sequence_thread: u32,
     /// The `hand_off` of the Python frame that this thread is working for, or 0.
-    pub origin: u64,
+    pub origin: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -72,9 +78,20 @@ pub struct PythonFrame {
     pub file: NameId,
     pub line: u32,
     pub backend: NameId,
-    pub call: u64,
+    /// A module's path in its model; otherwise empty.
+    pub layer: NameId,
+    pub autotuning: bool,
+    pub call: u32,
     /// Nonzero if other threads may name this frame as their origin.
-    pub hand_off: u64,
+    pub hand_off: u32,
+}
+
+/// An optional fact about an operator.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Attribute {
+    Shapes,
+    Dtypes,
+    Source,
 }
 
 /// What kernels, copies and fills have in common.
@@ -85,6 +102,19 @@ pub struct Execution {
     pub stream: u32,
     pub start: u64,
     pub end: u64,
+    /// The graph node that it is a replay of, or 0.
+    pub node: u64,
+}
+
+/// Memory that the driver handed out or took back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Allocation {
+    pub correlation: u32,
+    pub place: Place,
+    pub freed: bool,
+    pub time: u64,
+    pub address: u64,
+    pub bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -110,12 +140,26 @@ pub enum Record {
     Device(u32),
     /// A fact about the process, as `key=value`.
     Note,
+    /// Describes the stream's next [`Record::Begin`].
+    Attribute(Attribute, NameId),
     Begin(Operator),
     End {
         token: u64,
+        /// The autograd node with the operator's sequence number was made while it ran.
+        made_node: bool,
     },
     Push(PythonFrame),
     Pop,
+    /// A call of the CUDA runtime starts.
+    Enter(NameId),
+    Leave,
+    /// A graph node is captured from this thread's work.
+    Node(u64),
+    NodeCopy {
+        node: u64,
+        original: u64,
+    },
+    Allocation(Allocation),
     /// The driver was asked for GPU work. If `due`, a missing record of it is lost data.
     Launch {
         correlation: u32,
@@ -138,8 +182,11 @@ pub enum Record {
     },
 }
 
-/// Every record starts with a tag word (kind, length, a 32-bit value) and a time.
+/// Every record starts with a tag word (kind, length, a 32-bit value) and a time. An end is no more
+/// than that: its tag is a kind and the token.
 pub const PREFIX_WORDS: usize = 2;
+const END: u8 = 6;
+const END_WITH_NODE: u8 = 15;
 /// Keeps a record's length inside the tag's 24 bits.
 pub const MAX_TEXT_BYTES: usize = 64 << 20;
 
@@ -157,7 +204,10 @@ fn high(word: u64) -> u32 {
 
 /// The length in words, prefix included, of the record that starts with `tag`.
 pub fn record_words(tag: u64) -> usize {
-    (low(tag) >> 8) as usize
+    match tag as u8 {
+        END | END_WITH_NODE => PREFIX_WORDS,
+        _ => (low(tag) >> 8) as usize,
+    }
 }
 
 impl Record {
@@ -167,9 +217,9 @@ impl Record {
         self,
         time: u64,
         text_bytes: usize,
-        put: impl FnOnce([u64; 2], &[u64]) -> R,
+        mut put: impl FnMut([u64; 2], &[u64]) -> R,
     ) -> R {
-        let emit = |kind: u32, value: u32, body: &[u64]| {
+        let mut emit = |kind: u32, value: u32, body: &[u64]| {
             let words = PREFIX_WORDS + body.len() + text_bytes.div_ceil(8);
             put([pair(kind | (words as u32) << 8, value), time], body)
         };
@@ -180,22 +230,40 @@ impl Record {
             Self::Demangled(id) => emit(2, id, &text),
             Self::Device(index) => emit(3, index, &text),
             Self::Note => emit(4, 0, &text),
+            Self::Attribute(kind, value) => emit(16 + kind as u32, value, &[]),
             Self::Begin(op) => {
-                let flags = u32::from(op.scope) | u32::from(op.asynchronous) << 8;
-                let thread = pair(flags, op.sequence_thread);
-                emit(
-                    5,
-                    op.name,
-                    &[op.token, op.sequence as u64, thread, op.origin],
-                )
+                let flags = u64::from(op.backward) | u64::from(op.asynchronous) << 1;
+                let token = op.token << 8 | flags;
+                if op.sequence < 0 && op.origin == 0 {
+                    return emit(5, op.name, &[token]);
+                }
+                let threads = pair(op.sequence_thread, op.origin);
+                emit(5, op.name, &[token, op.sequence as u64, threads])
             }
-            Self::End { token } => emit(6, 0, &[token]),
-            Self::Push(frame) => {
-                let place = pair(frame.file, frame.line);
+            Self::End { token, made_node } => {
+                let kind = if made_node { END_WITH_NODE } else { END };
+                put([token << 8 | u64::from(kind), time], &[])
+            }
+            Self::Push(frame) => emit(
+                7,
+                frame.name,
+                &[
+                    pair(frame.file, frame.line),
+                    pair(frame.backend, frame.layer),
+                    pair(frame.call, frame.hand_off),
+                    frame.autotuning.into(),
+                ],
+            ),
+            Self::Enter(name) => emit(19, name, &[]),
+            Self::Leave => emit(20, 0, &[]),
+            Self::Node(node) => emit(21, 0, &[node]),
+            Self::NodeCopy { node, original } => emit(21, 0, &[node, original]),
+            Self::Allocation(memory) => {
+                let kind = pair(memory.place, memory.freed.into());
                 emit(
-                    7,
-                    frame.name,
-                    &[place, frame.backend.into(), frame.call, frame.hand_off],
+                    22,
+                    memory.correlation,
+                    &[kind, memory.time, memory.address, memory.bytes],
                 )
             }
             Self::Pop => emit(8, 0, &[]),
@@ -208,7 +276,17 @@ impl Record {
                 emit(
                     12,
                     run.correlation,
-                    &[place(run), run.start, run.end, symbol, memory, x, y, z],
+                    &[
+                        place(run),
+                        run.start,
+                        run.end,
+                        run.node,
+                        symbol,
+                        memory,
+                        x,
+                        y,
+                        z,
+                    ],
                 )
             }
             Self::Copy {
@@ -219,12 +297,19 @@ impl Record {
             } => emit(
                 13,
                 run.correlation,
-                &[place(run), run.start, run.end, bytes, pair(from, to)],
+                &[
+                    place(run),
+                    run.start,
+                    run.end,
+                    run.node,
+                    bytes,
+                    pair(from, to),
+                ],
             ),
             Self::Fill { run, bytes } => emit(
                 14,
                 run.correlation,
-                &[place(run), run.start, run.end, bytes],
+                &[place(run), run.start, run.end, run.node, bytes],
             ),
         }
     }
@@ -233,12 +318,24 @@ impl Record {
     pub fn decode(words: &[u64]) -> Option<(Self, Vec<u8>)> {
         let (&[tag, _time], body) = words.split_first_chunk()?;
         let value = high(tag);
-        let execution = |place: u64, start: u64, end: u64| Execution {
+        let execution = |place: u64, start: u64, end: u64, node: u64| Execution {
             correlation: value,
             device: low(place),
             stream: high(place),
             start,
             end,
+            node,
+        };
+        let begin = |token: u64, sequence: i64, threads: u64| {
+            Self::Begin(Operator {
+                name: value,
+                token: token >> 8,
+                backward: token & 1 != 0,
+                asynchronous: token & 2 != 0,
+                sequence,
+                sequence_thread: low(threads),
+                origin: high(threads),
+            })
         };
         let with_text = |record: Self| {
             let (&length, rest) = body.split_first()?;
@@ -251,23 +348,21 @@ impl Record {
             (2, _) => return with_text(Self::Demangled(value)),
             (3, _) => return with_text(Self::Device(value)),
             (4, _) => return with_text(Self::Note),
-            (5, &[token, sequence, thread, origin]) => Self::Begin(Operator {
-                name: value,
-                token,
-                scope: thread as u8,
-                asynchronous: thread & 0x100 != 0,
-                sequence: sequence as i64,
-                sequence_thread: high(thread),
-                origin,
-            }),
-            (6, &[token]) => Self::End { token },
-            (7, &[place, backend, call, hand_off]) => Self::Push(PythonFrame {
+            (5, &[token]) => begin(token, -1, 0),
+            (5, &[token, sequence, threads]) => begin(token, sequence as i64, threads),
+            (kind @ (END | END_WITH_NODE), []) => Self::End {
+                token: tag >> 8,
+                made_node: kind == END_WITH_NODE,
+            },
+            (7, &[place, names, numbers, autotuning]) => Self::Push(PythonFrame {
                 name: value,
                 file: low(place),
                 line: high(place),
-                backend: low(backend),
-                call,
-                hand_off,
+                backend: low(names),
+                layer: high(names),
+                autotuning: autotuning != 0,
+                call: low(numbers),
+                hand_off: high(numbers),
             }),
             (8, []) => Self::Pop,
             (kind @ (9 | 10), []) => Self::Launch {
@@ -275,7 +370,7 @@ impl Record {
                 due: kind == 9,
             },
             (11, []) => Self::Cancel { correlation: value },
-            (12, &[place, start, end, symbol, memory, x, y, z]) => {
+            (12, &[place, start, end, node, symbol, memory, x, y, z]) => {
                 let shape = Geometry {
                     blocks: [x, y, z].map(low),
                     threads: [x, y, z].map(high),
@@ -283,18 +378,33 @@ impl Record {
                     shared_bytes: low(memory),
                     local_bytes: high(memory),
                 };
-                Self::Kernel(execution(place, start, end), low(symbol), shape)
+                Self::Kernel(execution(place, start, end, node), low(symbol), shape)
             }
-            (13, &[place, start, end, bytes, ends]) => Self::Copy {
-                run: execution(place, start, end),
+            (13, &[place, start, end, node, bytes, ends]) => Self::Copy {
+                run: execution(place, start, end, node),
                 bytes,
                 from: low(ends),
                 to: high(ends),
             },
-            (14, &[place, start, end, bytes]) => Self::Fill {
-                run: execution(place, start, end),
+            (14, &[place, start, end, node, bytes]) => Self::Fill {
+                run: execution(place, start, end, node),
                 bytes,
             },
+            (16, []) => Self::Attribute(Attribute::Shapes, value),
+            (17, []) => Self::Attribute(Attribute::Dtypes, value),
+            (18, []) => Self::Attribute(Attribute::Source, value),
+            (19, []) => Self::Enter(value),
+            (20, []) => Self::Leave,
+            (21, &[node]) => Self::Node(node),
+            (21, &[node, original]) => Self::NodeCopy { node, original },
+            (22, &[kind, time, address, bytes]) => Self::Allocation(Allocation {
+                correlation: value,
+                place: low(kind),
+                freed: high(kind) != 0,
+                time,
+                address,
+                bytes,
+            }),
             _ => return None,
         };
         Some((record, Vec::new()))
@@ -311,99 +421,5 @@ pub fn text_words(text: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn words_of(record: Record, text: &[u8]) -> Vec<u64> {
-        let mut words = record.encode(99, text.len(), |prefix, body| [&prefix, body].concat());
-        words.extend(text_words(text));
-        words
-    }
-
-    #[test]
-    fn every_record_comes_back_as_written() {
-        let run = Execution {
-            correlation: u32::MAX,
-            device: 2,
-            stream: 3,
-            start: 4,
-            end: 5,
-        };
-        let shape = Geometry {
-            blocks: [1, 2, 3],
-            threads: [4, 5, 6],
-            registers: 7,
-            shared_bytes: 8,
-            local_bytes: 9,
-        };
-        let operator = Operator {
-            name: 1,
-            token: u64::MAX,
-            scope: 7,
-            asynchronous: true,
-            sequence: -1,
-            sequence_thread: 6,
-            origin: 8,
-        };
-        let frame = PythonFrame {
-            name: 1,
-            file: 2,
-            line: 3,
-            backend: 4,
-            call: 5,
-            hand_off: 6,
-        };
-        let records: [(Record, &[u8]); 14] = [
-            (Record::Name(1), b"aten::mm"),
-            (Record::Demangled(2), b"nine bytes"),
-            (Record::Device(3), b""),
-            (Record::Note, b"a=b"),
-            (Record::Begin(operator), b""),
-            (Record::End { token: 5 }, b""),
-            (Record::Push(frame), b""),
-            (Record::Pop, b""),
-            (
-                Record::Launch {
-                    correlation: 1,
-                    due: true,
-                },
-                b"",
-            ),
-            (
-                Record::Launch {
-                    correlation: 1,
-                    due: false,
-                },
-                b"",
-            ),
-            (Record::Cancel { correlation: 1 }, b""),
-            (Record::Kernel(run, 10, shape), b""),
-            (
-                Record::Copy {
-                    run,
-                    bytes: 6,
-                    from: HOST,
-                    to: 1,
-                },
-                b"",
-            ),
-            (Record::Fill { run, bytes: 6 }, b""),
-        ];
-        for (record, text) in records {
-            let words = words_of(record, text);
-            assert_eq!(record_words(words[0]), words.len());
-            assert_eq!(Record::decode(&words), Some((record, text.to_vec())));
-        }
-    }
-
-    #[test]
-    fn cut_records_are_refused() {
-        for words in [
-            words_of(Record::Name(1), b"aten::mm"),
-            words_of(Record::End { token: 1 }, b""),
-        ] {
-            assert_eq!(Record::decode(&words[..words.len() - 1]), None);
-        }
-        assert_eq!(Record::decode(&[0, 0]), None);
-    }
-}
+#[path = "layout_tests.rs"]
+mod tests;

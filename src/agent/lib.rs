@@ -4,78 +4,147 @@
 //! It has no dependencies, so that `build.rs` can compile it with one `rustc` call.
 
 mod activity;
+mod clock;
 mod cupti;
 mod gpu;
+mod interpreter;
 mod layout;
+mod names;
 mod python;
 mod spool;
 mod stream;
 mod sys;
+mod window;
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 
-use layout::{Operator, PythonFrame, Record};
+use layout::settings::{Detail, Window};
+use layout::{Attribute, Operator, PythonFrame, Record};
 
-/// An `at::RecordFunction` starts.
-///
-/// # Safety
-/// `name` is null or a C string.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn optrace_begin(
+/// An `at::RecordFunction` that is starting; see `Range` in `shim.cpp`.
+#[repr(C)]
+pub struct Range {
     name: *const c_char,
-    token: u64,
-    scope: u8,
-    asynchronous: bool,
+    record: *const c_void,
+    /// Gives the record's overload name as a C string, or null if it is no operator.
+    overload: unsafe extern "C" fn(*const c_void) -> *const c_char,
     sequence: i64,
     sequence_thread: u32,
-    origin: u64,
-) {
+    origin: u32,
+    backward: bool,
+    asynchronous: bool,
+}
+
+/// The functions that the C++ tier calls; see `Agent` in `shim.cpp`.
+#[repr(C)]
+pub struct Interface {
+    begin: unsafe extern "C" fn(&Range),
+    end: extern "C" fn(*const c_void, bool),
+    push: python::Push,
+    pop: python::Pop,
+    shapes: Option<unsafe extern "C" fn(*const c_char, *const c_char)>,
+    source: Option<extern "C" fn()>,
+    fault: extern "C" fn(),
+}
+
+/// Starts the C++ tier, given its two entry points. Returns whether torch took the callback.
+#[unsafe(no_mangle)]
+pub extern "C" fn optrace_install(
+    install: extern "C" fn(&Interface) -> bool,
+    switch: extern "C" fn(bool),
+) -> bool {
+    let installed = install(&Interface {
+        begin,
+        end,
+        push: optrace_push,
+        pop: optrace_pop,
+        shapes: Detail::Shapes.is_wanted().then_some(shapes),
+        source: Detail::Lines.is_wanted().then_some(source),
+        fault: optrace_fault,
+    });
+    if installed {
+        window::control_operators(switch);
+    }
+    installed
+}
+
+/// # Safety
+/// The range's name is null or a C string, and its record is alive.
+unsafe extern "C" fn begin(range: &Range) {
     // SAFETY: the caller's promise.
-    let name = unsafe { sys::bytes(name) };
+    let name = unsafe { sys::Text::new(range.name) };
+    // SAFETY: the caller's promise. The result lasts until this thread asks again.
+    let overload = || unsafe {
+        let text = (range.overload)(range.record);
+        (!text.is_null()).then(|| sys::bytes(text))
+    };
+    spool::record(
+        #[inline(always)]
+        |stream| {
+            let name = stream.range_name(name, overload)?;
+            stream.write(Record::Begin(Operator {
+                name,
+                token: range.record.addr() as u64,
+                backward: range.backward,
+                asynchronous: range.asynchronous,
+                sequence: range.sequence,
+                sequence_thread: range.sequence_thread,
+                origin: range.origin,
+            }))
+        },
+    );
+}
+
+/// It may be called on any thread.
+extern "C" fn end(record: *const c_void, made_node: bool) {
+    let token = record.addr() as u64;
+    spool::record(
+        #[inline(always)]
+        |stream| stream.write(Record::End { token, made_node }),
+    );
+}
+
+fn describe_next_range(kind: Attribute, value: &[u8]) {
     spool::record(|stream| {
-        let [name] = stream.names([name])?;
-        stream.write(Record::Begin(Operator {
-            name,
-            token,
-            scope,
-            asynchronous,
-            sequence,
-            sequence_thread,
-            origin,
-        }))
+        let [value] = stream.names([value])?;
+        stream.write(Record::Attribute(kind, value))
     });
 }
 
-/// The `at::RecordFunction` with this token ends, on any thread.
-#[unsafe(no_mangle)]
-pub extern "C" fn optrace_end(token: u64) {
-    spool::record(|stream| stream.write(Record::End { token }));
+/// # Safety
+/// Each pointer is null or a C string.
+unsafe extern "C" fn shapes(shapes: *const c_char, dtypes: *const c_char) {
+    for (kind, text) in [(Attribute::Shapes, shapes), (Attribute::Dtypes, dtypes)] {
+        // SAFETY: the caller's promise.
+        describe_next_range(kind, unsafe { sys::bytes(text) });
+    }
+}
+
+extern "C" fn source() {
+    if let Some(line) = interpreter::user_line() {
+        describe_next_range(Attribute::Source, &line);
+    }
 }
 
 /// A Python-tier scope opens.
 ///
 /// # Safety
-/// Each pointer is null or a C string.
+/// Each of the scope's pointers is null or a C string.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn optrace_push(
-    name: *const c_char,
-    call: u32,
-    file: *const c_char,
-    line: u32,
-    backend: *const c_char,
-    hand_off: u32,
-) {
+pub unsafe extern "C" fn optrace_push(scope: &python::Scope, hand_off: u32) {
+    let texts = [scope.name, scope.file, scope.backend, scope.layer];
     // SAFETY: the caller's promise.
-    let texts = [name, file, backend].map(|text| unsafe { sys::bytes(text) });
+    let texts = texts.map(|text| unsafe { sys::bytes(text) });
     spool::record(|stream| {
-        let [name, file, backend] = stream.names(texts)?;
-        let (call, hand_off) = (call.into(), hand_off.into());
+        let [name, file, backend, layer] = stream.names(texts)?;
         stream.write(Record::Push(PythonFrame {
             name,
             file,
-            line,
+            line: scope.line,
             backend,
-            call,
+            layer,
+            autotuning: scope.autotuning,
+            call: scope.call,
             hand_off,
         }))
     });
@@ -95,10 +164,10 @@ pub extern "C" fn optrace_pop() {
 pub unsafe extern "C" fn optrace_new_call(
     push: python::Push,
     pop: python::Pop,
-    base_names: python::Object,
-) -> python::Object {
+    roots: interpreter::Object,
+) -> interpreter::Object {
     // SAFETY: the caller's promise.
-    unsafe { python::new_call(push, pop, base_names) }
+    unsafe { python::new_call(push, pop, roots) }
 }
 
 /// Stores a `key=value` fact about the process.
@@ -109,6 +178,34 @@ pub unsafe extern "C" fn optrace_new_call(
 pub unsafe extern "C" fn optrace_note(text: *const c_char) {
     // SAFETY: the caller's promise.
     spool::note(unsafe { sys::bytes(text) });
+}
+
+/// Counts a fault in our hooks that was kept from the program.
+#[unsafe(no_mangle)]
+pub extern "C" fn optrace_fault() {
+    spool::count_fault();
+}
+
+/// Starts following the run's window. A forked child must call it again.
+#[unsafe(no_mangle)]
+pub extern "C" fn optrace_follow_window() {
+    window::follow();
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn optrace_is_recording() -> bool {
+    window::is_open()
+}
+
+/// Whether the window needs [`optrace_steps_finished`].
+#[unsafe(no_mangle)]
+pub extern "C" fn optrace_wants_steps() -> bool {
+    matches!(Window::wanted(), Some(Window::Steps { .. }))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn optrace_steps_finished(steps: u64) {
+    window::steps_finished(steps);
 }
 
 /// Whether the CUDA driver has called [`InitializeInjection`].
@@ -129,7 +226,9 @@ pub extern "C" fn optrace_finish() {
 #[allow(non_snake_case)]
 pub extern "C" fn InitializeInjection() -> c_int {
     if std::env::var_os(layout::SPOOL_VARIABLE).is_some() {
+        window::follow();
         gpu::start();
+        window::catch_up();
         sys::at_exit(optrace_finish);
     }
     1

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{env, mem, process, ptr};
 
-use crate::layout::{MAGIC, Record, SPOOL_VARIABLE, control};
+use crate::layout::{MAGIC, Record, SPOOL_VARIABLE, control, settings};
 use crate::stream::Stream;
 use crate::sys::{self, Mapping};
 
@@ -88,15 +88,15 @@ impl Process {
         let command = String::from_utf8_lossy(&arguments)
             .trim_end_matches('\0')
             .replace('\0', " ");
-        Ok(process.with_note(&format!("command={command}")))
+        let rank = settings::rank().map(|rank| format!("rank={rank}"));
+        Ok(process.with_notes(rank.into_iter().chain([format!("command={command}")])))
     }
 
-    /// Writes a note through a stream of its own, as `self` has no lasting address yet.
-    fn with_note(self, text: &str) -> Self {
-        if let Err(error) = self
-            .new_stream()
-            .and_then(|mut stream| stream.write_with_text(Record::Note, text.as_bytes()))
-        {
+    /// Writes notes through a stream of their own, as `self` has no lasting address yet.
+    fn with_notes(self, mut notes: impl Iterator<Item = String>) -> Self {
+        if let Err(error) = self.new_stream().and_then(|mut stream| {
+            notes.try_for_each(|text| stream.write_with_text(Record::Note, text.as_bytes()))
+        }) {
             self.lose(Some(error));
         }
         self
@@ -187,13 +187,16 @@ pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
         return;
     };
     let mut write = Some(write);
-    let _ = WRITER.try_with(|writer| {
-        if let Ok(mut writer) = writer.try_borrow_mut()
-            && let Some(write) = write.take()
-        {
-            writer.write(process, write);
-        }
-    });
+    let _ = WRITER.try_with(
+        #[inline(always)]
+        |writer| {
+            if let Ok(mut writer) = writer.try_borrow_mut()
+                && let Some(write) = write.take()
+            {
+                writer.write(process, write);
+            }
+        },
+    );
     // Destructors can run operators after this thread's writer has gone.
     if let Some(write) = write {
         record_shared(write);
@@ -224,6 +227,18 @@ pub fn problem(text: &str) {
 pub fn count_dropped(records: u64) {
     if let Some(process) = Process::current() {
         process.control.words()[control::DROPPED].fetch_add(records, Relaxed);
+    }
+}
+
+pub fn count_fault() {
+    if let Some(process) = Process::current() {
+        process.control.words()[control::FAULTS].fetch_add(1, Relaxed);
+    }
+}
+
+pub fn mark_window(open: bool) {
+    if let Some(process) = Process::current() {
+        process.control.words()[control::WINDOW_OPEN].store(open.into(), Release);
     }
 }
 

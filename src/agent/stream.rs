@@ -1,66 +1,69 @@
-//! One writer's run of segment files, and the names that it has defined in them.
+//! One writer's run of segment files.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::{io, iter, mem};
 
+use crate::clock::Clock;
 use crate::layout::{self, MAGIC, MAX_TEXT_BYTES, NameId, Record, segment};
-use crate::sys::{self, Mapping};
+use crate::names::Names;
+use crate::sys::{self, Mapping, Text};
 
-/// Segments start small, for threads that record little, and double up to the second size.
+/// Segments start small, for threads that record little, and double up to the largest size.
 const FIRST_SEGMENT_WORDS: usize = (64 << 10) / 8;
 const LARGEST_SEGMENT_WORDS: usize = (2 << 20) / 8;
+/// Making a segment takes milliseconds. From this size on, another thread does it ahead of time.
+const BUSY_SEGMENT_WORDS: usize = (256 << 10) / 8;
 /// Each record starts on memory that is in no cache, unless it was asked for this far ahead.
 const PREFETCH_WORDS: usize = 32;
-/// A program that names every range differently must not grow the table without end.
-const MOST_NAMES: usize = 1 << 16;
-
-/// A word-at-a-time hash: SipHash would cost more than the rest of a record.
-#[derive(Default)]
-struct NameHasher(u64);
-
-impl Hasher for NameHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        let (words, rest) = bytes.as_chunks();
-        let last = rest
-            .iter()
-            .fold(0, |word, &byte| word << 8 | u64::from(byte));
-        for word in words.iter().copied().map(u64::from_ne_bytes).chain([last]) {
-            self.0 = (self.0 ^ word)
-                .wrapping_mul(0x9E37_79B9_7F4A_7C15)
-                .rotate_left(29);
-        }
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
 
 pub struct Stream {
+    mapping: Mapping,
+    position: usize,
+    clock: Clock,
+    names: Names,
     folder: PathBuf,
     number: u32,
     segment: u32,
-    mapping: Mapping,
-    position: usize,
-    /// Keyed by content: only some of PyTorch's names have stable addresses.
-    names: HashMap<Box<[u8]>, NameId, BuildHasherDefault<NameHasher>>,
+    thread: u64,
+    /// It has always been asked for the next segment.
+    helper: Option<Helper>,
+}
+
+/// A thread that unmaps a busy stream's full segment, and makes the one after its current one.
+struct Helper {
+    orders: Sender<(Mapping, PathBuf, usize)>,
+    segments: Receiver<io::Result<Mapping>>,
+}
+
+impl Helper {
+    fn start(thread: u64) -> Option<Self> {
+        let ((orders, inbox), (outbox, segments)) = (mpsc::channel(), mpsc::channel());
+        let helper = Self { orders, segments };
+        let work = move || {
+            for (spent, path, words) in inbox {
+                drop(spent);
+                let _ = outbox.send(new_segment(&path, words, thread));
+            }
+        };
+        sys::spawn("optrace-spool", work).ok().map(|()| helper)
+    }
 }
 
 impl Stream {
     pub fn create(folder: &Path, number: u32) -> io::Result<Self> {
+        let (path, thread) = (folder.join(segment::file_name(number, 0)), sys::thread_id());
         Ok(Self {
+            mapping: new_segment(&path, FIRST_SEGMENT_WORDS, thread)?,
+            position: segment::HEADER_WORDS,
+            clock: Clock::default(),
+            names: Names::default(),
             folder: folder.to_owned(),
             number,
             segment: 0,
-            mapping: new_segment(
-                &folder.join(segment::file_name(number, 0)),
-                FIRST_SEGMENT_WORDS,
-            )?,
-            position: segment::HEADER_WORDS,
-            names: HashMap::default(),
+            thread,
+            helper: None,
         })
     }
 
@@ -72,49 +75,74 @@ impl Stream {
     #[inline(always)]
     pub fn write_with_text(&mut self, record: Record, text: &[u8]) -> io::Result<()> {
         let text = &text[..text.len().min(MAX_TEXT_BYTES)];
-        record.encode(sys::now(), text.len(), |prefix, body| {
-            let length = layout::record_words(prefix[0]);
-            if self.position + length > self.mapping.words().len() {
-                self.next_segment(length)?;
-            }
-            let words = self.mapping.words();
-            let values = prefix
-                .into_iter()
-                .chain(body.iter().copied())
-                .chain(layout::text_words(text));
-            let mut position = self.position;
-            values.for_each(|value| {
-                words[position].store(value, Relaxed);
-                position += 1;
-            });
-            self.position = position;
-            words[segment::COMMITTED].store(position as u64, Release);
-            if let Some(ahead) = words.get(position + PREFETCH_WORDS) {
-                sys::prefetch(ahead);
-            }
-            Ok(())
-        })
+        record.encode(
+            self.clock.now(),
+            text.len(),
+            #[inline(always)]
+            |prefix, body| {
+                let fixed = prefix.len() + body.len();
+                let length = fixed + text.len().div_ceil(8);
+                if self.position + length > self.mapping.words().len() {
+                    self.next_segment(length)?;
+                }
+                let (words, end) = (self.mapping.words(), self.position + length);
+                let slots = &words[self.position..end];
+                for (at, values) in [(0, &prefix[..]), (prefix.len(), body)] {
+                    iter::zip(&slots[at..], values)
+                        .for_each(|(slot, &value)| slot.store(value, Relaxed));
+                }
+                iter::zip(&slots[fixed..], layout::text_words(text))
+                    .for_each(|(slot, value)| slot.store(value, Relaxed));
+                words[segment::COMMITTED].store(end as u64, Release);
+                if let Some(ahead) = words.get(end + PREFETCH_WORDS) {
+                    sys::prefetch(ahead);
+                }
+                self.position = end;
+                Ok(())
+            },
+        )
     }
 
     /// The ids of all the names in one record, which stay valid until the next call.
     #[inline]
     pub fn names<const N: usize>(&mut self, texts: [&[u8]; N]) -> io::Result<[NameId; N]> {
-        if self.names.len() >= MOST_NAMES {
-            self.names.clear();
-        }
+        self.names.make_room();
         let mut ids = [0; N];
         for (id, text) in ids.iter_mut().zip(texts) {
             *id = match self.names.get(text) {
-                Some(&known) => known,
+                Some(known) => known,
                 None => self.define(text)?,
             };
         }
         Ok(ids)
     }
 
+    /// Like [`Self::names`] for a range, which has an overload if it is an operator.
+    #[inline(always)]
+    pub fn range_name<'a>(
+        &mut self,
+        name: Text,
+        overload: impl FnOnce() -> Option<&'a [u8]>,
+    ) -> io::Result<NameId> {
+        match self.names.operator(name) {
+            Some(known) => Ok(known),
+            None => self.name_by_content(name, overload()),
+        }
+    }
+
+    #[inline(never)]
+    fn name_by_content(&mut self, name: Text, overload: Option<&[u8]>) -> io::Result<NameId> {
+        let Some(overload) = overload else {
+            return Ok(self.names([name.as_c_str().to_bytes()])?[0]);
+        };
+        let [id] = self.names([&[name.as_c_str().to_bytes_with_nul(), overload].concat()])?;
+        self.names.add_operator(name, id);
+        Ok(id)
+    }
+
     /// Like [`Self::names`] for a kernel, whose demangled name is written at first sight.
     pub fn symbol(&mut self, symbol: &[u8]) -> io::Result<NameId> {
-        if let Some(&known) = self.names.get(symbol) {
+        if let Some(known) = self.names.get(symbol) {
             return Ok(known);
         }
         let [id] = self.names([symbol])?;
@@ -126,23 +154,49 @@ impl Stream {
 
     #[cold]
     fn define(&mut self, text: &[u8]) -> io::Result<NameId> {
-        let id = self.names.len() as NameId;
+        let id = self.names.add(text);
         self.write_with_text(Record::Name(id), text)?;
-        self.names.insert(text.into(), id);
         Ok(id)
     }
 
+    /// The path and usual size of the segment after this one.
+    fn successor(&self) -> (PathBuf, usize) {
+        (
+            self.folder
+                .join(segment::file_name(self.number, self.segment + 1)),
+            (self.mapping.words().len() * 2).min(LARGEST_SEGMENT_WORDS),
+        )
+    }
+
     #[cold]
-    fn next_segment(&mut self, needed: usize) -> io::Result<()> {
-        let grown = (self.mapping.words().len() * 2).min(LARGEST_SEGMENT_WORDS);
-        let path = self
-            .folder
-            .join(segment::file_name(self.number, self.segment + 1));
-        let next = new_segment(&path, grown.max(segment::HEADER_WORDS + needed))?;
-        self.mapping.words()[segment::STATE].store(segment::CONTINUED, Release);
-        self.mapping = next;
+    fn next_segment(&mut self, record_words: usize) -> io::Result<()> {
+        let needed = segment::HEADER_WORDS + record_words;
+        let next = match self
+            .helper
+            .as_ref()
+            .and_then(|helper| helper.segments.recv().ok()?.ok())
+        {
+            Some(prepared) => prepared,
+            None => {
+                let (path, words) = self.successor();
+                new_segment(&path, words.max(needed), self.thread)?
+            }
+        };
+        let spent = mem::replace(&mut self.mapping, next);
+        spent.words()[segment::STATE].store(segment::CONTINUED, Release);
         self.segment += 1;
         self.position = segment::HEADER_WORDS;
+        let (path, words) = self.successor();
+        if words >= BUSY_SEGMENT_WORDS && self.helper.is_none() {
+            self.helper = Helper::start(self.thread);
+        }
+        let fits = self.mapping.words().len() >= needed;
+        if let Some(helper) = &self.helper {
+            let _ = (helper.orders).send((spent, path, if fits { words } else { needed }));
+        }
+        if !fits {
+            return self.next_segment(record_words);
+        }
         Ok(())
     }
 }
@@ -153,10 +207,10 @@ impl Drop for Stream {
     }
 }
 
-fn new_segment(path: &Path, words: usize) -> io::Result<Mapping> {
+fn new_segment(path: &Path, words: usize, thread: u64) -> io::Result<Mapping> {
     Mapping::create(path, words, |header| {
         header[0].store(MAGIC, Relaxed);
-        header[segment::TID].store(sys::thread_id(), Relaxed);
+        header[segment::TID].store(thread, Relaxed);
         header[segment::COMMITTED].store(segment::HEADER_WORDS as u64, Release);
     })
 }

@@ -2,11 +2,12 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::{self, File};
+use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
-use std::{io, ptr, slice};
+use std::{io, ptr, slice, thread};
 
 const CLOCK_BOOTTIME: c_int = 7;
 const PROT_READ_WRITE: c_int = 3;
@@ -15,6 +16,9 @@ const MADV_DONTFORK: c_int = 10;
 const MADV_POPULATE_WRITE: c_int = 23;
 const RTLD_LAZY: c_int = 1;
 const EINTR: c_int = 4;
+
+/// `sigset_t`.
+type Signals = [u64; 16];
 
 unsafe extern "C" {
     safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
@@ -26,6 +30,8 @@ unsafe extern "C" {
         parent: Option<extern "C" fn()>,
         child: Option<extern "C" fn()>,
     ) -> c_int;
+    safe fn pthread_sigmask(how: c_int, set: &Signals, before: &mut Signals) -> c_int;
+    safe fn sigfillset(set: &mut Signals) -> c_int;
     safe fn dlerror() -> *const c_char;
     fn syscall(number: i64, ...) -> i64;
     fn mmap(
@@ -40,6 +46,7 @@ unsafe extern "C" {
     fn madvise(at: *mut c_void, length: usize, advice: c_int) -> c_int;
     fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn strcmp(left: *const c_char, right: *const c_char) -> c_int;
     fn free(pointer: *mut c_void);
 }
 
@@ -49,6 +56,16 @@ pub extern "C" fn now() -> u64 {
     let mut time = [0; 2];
     clock_gettime(CLOCK_BOOTTIME, &mut time);
     time[0] as u64 * 1_000_000_000 + time[1] as u64
+}
+
+/// The processor's cycle counter, read without waiting for anything; 0 where we know of none.
+#[inline(always)]
+pub fn cycles() -> u64 {
+    // SAFETY: every x86-64 has the instruction, and it touches no memory.
+    #[cfg(target_arch = "x86_64")]
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    0
 }
 
 pub fn thread_id() -> u64 {
@@ -82,6 +99,17 @@ pub fn prefetch(_word: &AtomicU64) {
     };
 }
 
+/// Starts a thread that takes no signal: Python can be slow to notice one that another thread took.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    const SIG_SETMASK: c_int = 2;
+    let (mut all, mut before) = ([0; 16], [0; 16]);
+    sigfillset(&mut all);
+    pthread_sigmask(SIG_SETMASK, &all, &mut before);
+    let started = thread::Builder::new().name(name.into()).spawn(work);
+    pthread_sigmask(SIG_SETMASK, &before, &mut all);
+    started.map(drop)
+}
+
 pub fn at_exit(handler: extern "C" fn()) {
     atexit(handler);
 }
@@ -100,6 +128,37 @@ pub unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
     }
     // SAFETY: the caller's promise.
     unsafe { CStr::from_ptr(text) }.to_bytes()
+}
+
+/// A C string whose length has not been measured.
+#[derive(Clone, Copy)]
+pub struct Text<'a>(*const c_char, PhantomData<&'a CStr>);
+
+impl<'a> Text<'a> {
+    /// # Safety
+    /// As for [`bytes`].
+    #[inline(always)]
+    pub unsafe fn new(text: *const c_char) -> Self {
+        Self(
+            if text.is_null() { c"".as_ptr() } else { text },
+            PhantomData,
+        )
+    }
+
+    pub fn address(self) -> usize {
+        self.0.addr()
+    }
+
+    pub fn as_c_str(self) -> &'a CStr {
+        // SAFETY: the promise made to `new`.
+        unsafe { CStr::from_ptr(self.0) }
+    }
+
+    #[inline(always)]
+    pub fn equals(self, other: &CStr) -> bool {
+        // SAFETY: both are C strings.
+        unsafe { strcmp(self.0, other.as_ptr()) == 0 }
+    }
 }
 
 /// A new file of words, mapped into this process. A forked child does not get the mapping, and

@@ -1,9 +1,14 @@
 //! The collector: runs in the launcher, and turns each process's spool into a database.
 
 mod attribution;
+mod names;
+mod owners;
 mod path;
+mod ranges;
 mod recent;
 mod recording;
+mod recovery;
+pub mod run;
 mod spool;
 
 use std::collections::HashSet;
@@ -17,6 +22,10 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::layout::control;
 use crate::rocpd::writer::Totals;
 use recording::Recording;
+pub use recovery::recover;
+
+/// Far more than the agent's clocks can lag behind the real one, in nanoseconds.
+const CLOCK_MARGIN: u64 = 1_000_000;
 
 /// What became of one process's records.
 pub enum Outcome {
@@ -36,18 +45,21 @@ pub struct Collector {
     recordings: Vec<(PathBuf, Recording)>,
     outcomes: Vec<Outcome>,
     lost_spool: bool,
+    /// About the run as a whole. The next database to be finished takes them.
+    warnings: Vec<String>,
 }
 
 impl Collector {
-    pub fn new(spool: &Path, output: &Path) -> Self {
+    pub fn new(spool: &Path, output: &Path, run: String) -> Self {
         Self {
             spool: spool.to_owned(),
             output: output.to_owned(),
-            run: uuid::Uuid::now_v7().to_string(),
+            run,
             seen: HashSet::new(),
             recordings: Vec::new(),
             outcomes: Vec::new(),
             lost_spool: false,
+            warnings: Vec::new(),
         }
     }
 
@@ -58,8 +70,8 @@ impl Collector {
         let mut more = false;
         for (folder, mut recording) in mem::take(&mut self.recordings) {
             let ended = recording.has_ended();
-            match recording.advance(now()) {
-                Ok(false) if ended => self.conclude(&folder, recording.finish(now())),
+            match recording.advance(now() - CLOCK_MARGIN) {
+                Ok(false) if ended => self.complete(&folder, recording),
                 Ok(waiting) => {
                     more |= waiting;
                     self.recordings.push((folder, recording));
@@ -68,6 +80,10 @@ impl Collector {
             }
         }
         more
+    }
+
+    pub fn add_warning(&mut self, text: String) {
+        self.warnings.push(text);
     }
 
     pub fn has_live_processes(&mut self) -> bool {
@@ -80,7 +96,7 @@ impl Collector {
     pub fn finish(mut self) -> Vec<Outcome> {
         self.find_new_processes();
         for (folder, recording) in mem::take(&mut self.recordings) {
-            self.conclude(&folder, recording.finish(now()));
+            self.complete(&folder, recording);
         }
         self.outcomes
     }
@@ -112,10 +128,22 @@ impl Collector {
         }
     }
 
-    fn conclude(&mut self, folder: &Path, result: Result<Option<Outcome>>) {
+    fn complete(&mut self, folder: &Path, mut recording: Recording) {
+        let result = (self.warnings.iter())
+            .try_for_each(|text| recording.note("warning", text.clone()))
+            .and_then(|()| recording.finish(now()));
+        if matches!(result, Ok(Some(_))) {
+            self.warnings.clear();
+        }
+        self.conclude(folder, result);
+    }
+
+    fn conclude(&mut self, folder: &Path, result: Result<Option<Totals>>) {
         match result {
-            Ok(outcome) => {
-                self.outcomes.extend(outcome);
+            Ok(totals) => {
+                self.outcomes.extend(totals.map(Outcome::Written));
+                // This file goes first, so that half a spool is never recovered.
+                let _ = fs::remove_file(folder.join(control::FILE));
                 let _ = fs::remove_dir_all(folder);
             }
             Err(error) => {
@@ -128,7 +156,7 @@ impl Collector {
 }
 
 /// The agent's clock.
-fn now() -> u64 {
+pub fn now() -> u64 {
     let time = clock_gettime(ClockId::Boottime);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

@@ -1,7 +1,9 @@
 //! A map that forgets its oldest keys, so that the collector's memory stays flat.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::hash::Hash;
+
+use foldhash::HashMap;
 
 pub struct Recent<K, V> {
     values: HashMap<K, V>,
@@ -12,7 +14,7 @@ pub struct Recent<K, V> {
 impl<K: Copy + Eq + Hash, V> Recent<K, V> {
     pub fn new(capacity: usize) -> Self {
         Self {
-            values: HashMap::new(),
+            values: HashMap::default(),
             order: VecDeque::new(),
             capacity,
         }
@@ -30,6 +32,10 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
             None
         };
         self.values.remove(&oldest?)
+    }
+
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.values.get(key)
     }
 
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {

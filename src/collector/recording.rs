@@ -1,29 +1,43 @@
 //! One process's way from its spool to its database.
 
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Outcome;
 use super::attribution::Attribution;
 use super::spool::Spool;
 use crate::layout::control;
 use crate::output::count;
-use crate::rocpd::writer::{Identity, Row, Writer};
+use crate::rocpd::writer::{Identity, Row, Totals, Writer};
 
 /// Records per transaction, so that one busy process cannot starve the launcher's other duties.
 const BATCH: usize = 100_000;
+/// Holds the name of the process's database, from before that file exists.
+const DATABASE_NOTE: &str = "database";
+
+/// The database that a collector began for the process with this spool.
+pub fn database_of(spool_folder: &Path) -> Option<PathBuf> {
+    let name = fs::read(spool_folder.join(DATABASE_NOTE)).ok()?;
+    let output = spool_folder.parent()?.parent()?;
+    Some(output.join(OsStr::from_bytes(&name))).filter(|file| file.is_file())
+}
 
 pub struct Recording {
     spool: Spool,
     attribution: Attribution,
     database: Database,
     last_time: u64,
+    /// Its own collector is gone, perhaps long ago and on another machine.
+    recovering: bool,
 }
 
 /// Created at the first row worth keeping: importing torch is not enough.
 struct Database {
     folder: PathBuf,
+    note: Option<PathBuf>,
     identity: Identity,
     writer: Option<Writer>,
     waiting: Vec<Row>,
@@ -34,7 +48,7 @@ impl Database {
         let worth_a_file = match &row {
             Row::Note { key, .. } => key == "problem",
             Row::Device { .. } => false,
-            Row::Range(_) | Row::Dispatch(_) => true,
+            Row::Range(_) | Row::Dispatch(_) | Row::ApiCall(_) | Row::Allocation { .. } => true,
         };
         if self.writer.is_none() && !worth_a_file {
             self.waiting.push(row);
@@ -45,9 +59,12 @@ impl Database {
 
     fn writer(&mut self) -> Result<&mut Writer> {
         if self.writer.is_none() {
-            let writer = self
-                .writer
-                .insert(Writer::create(&self.folder, &self.identity)?);
+            let writer = self.writer.insert(match &self.note {
+                Some(note) => Writer::create_announced(&self.folder, &self.identity, |name| {
+                    fs::write(note, name)
+                })?,
+                None => Writer::create(&self.folder, &self.identity)?,
+            });
             self.waiting
                 .drain(..)
                 .try_for_each(|row| writer.write(row))?;
@@ -67,15 +84,29 @@ impl Recording {
         };
         Ok(Self {
             last_time: identity.start,
+            recovering: false,
             spool,
             attribution: Attribution::default(),
             database: Database {
                 folder: output.to_owned(),
+                note: Some(spool_folder.join(DATABASE_NOTE)),
                 identity,
                 writer: None,
                 waiting: Vec::new(),
             },
         })
+    }
+
+    /// Like [`Self::open`], for a spool that was left behind.
+    pub fn reopen(spool_folder: &Path, output: &Path, run: &str) -> Result<Self> {
+        let mut recording = Self::open(spool_folder, output, run)?;
+        (recording.recovering, recording.database.note) = (true, None);
+        Ok(recording)
+    }
+
+    pub fn note(&mut self, key: &str, value: String) -> Result<()> {
+        let key = key.to_owned();
+        self.database.write(Row::Note { key, value })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -84,6 +115,9 @@ impl Recording {
 
     /// Whether it is worth waiting for.
     pub fn is_live(&self) -> bool {
+        if self.recovering {
+            return self.spool.is_locked() == Some(true);
+        }
         !self
             .spool
             .writer_is_gone()
@@ -98,17 +132,28 @@ impl Recording {
                 .apply(&entry)
                 .map_or(Ok(()), |row| self.database.write(row))
         })?;
+        for stream in self.spool.take_ended() {
+            self.attribution.forget(stream);
+        }
         if let Some(writer) = &mut self.database.writer {
             writer.commit()?;
-            self.spool.delete_spent();
         }
         Ok(more)
     }
 
     /// Stores all that is left. `None` if the process recorded nothing.
-    pub fn finish(mut self, now: u64) -> Result<Option<Outcome>> {
+    pub fn finish(mut self, now: u64) -> Result<Option<Totals>> {
         let live = self.is_live();
-        while self.advance(if live { now } else { u64::MAX })? {}
+        loop {
+            match self.advance(if live { now } else { u64::MAX }) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) if self.recovering => {
+                    break self.note("problem", format!("not all was recovered: {error:#}"))?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
         let finished = self.spool.fact(control::FINISHED);
         let end = self.last_time.max(finished);
         for row in self.attribution.unfinished(end) {
@@ -118,12 +163,15 @@ impl Recording {
             self.spool.fact(control::DROPPED),
             self.attribution.unanswered_launches(),
         );
-        if self.database.writer.is_none() && unwritten + unanswered == 0 {
+        let faults = self.spool.fact(control::FAULTS);
+        if self.database.writer.is_none() && unwritten + unanswered + faults == 0 {
             return Ok(None);
         }
 
         let mut problems = Vec::new();
-        if live && finished == 0 {
+        if live && finished == 0 && self.recovering {
+            problems.push("optrace was stopped, and the process is still running".to_owned());
+        } else if live && finished == 0 {
             problems.push("the process was still running when the command ended".to_owned());
         } else if finished == 0 {
             problems.push(
@@ -134,6 +182,12 @@ impl Recording {
             problems.push(format!(
                 "{} dropped inside the process",
                 count(unwritten, "record")
+            ));
+        }
+        if faults > 0 {
+            problems.push(format!(
+                "{} in optrace's hooks cost markers or details",
+                count(faults, "fault")
             ));
         }
         if unanswered > 0 {
@@ -147,15 +201,10 @@ impl Recording {
                 count(unanswered, "kernel")
             ));
         }
-        let writer = self.database.writer()?;
         for problem in problems {
-            writer.write(Row::Note {
-                key: "problem".to_owned(),
-                value: problem,
-            })?;
+            self.note("problem", problem)?;
         }
-        let totals = writer.finish(end, unwritten + unanswered)?;
-        self.spool.delete_spent();
-        Ok(Some(Outcome::Written(totals)))
+        let writer = self.database.writer()?;
+        writer.finish(end, unwritten + unanswered).map(Some)
     }
 }

@@ -1,4 +1,4 @@
-//! Reads one process's spool while it is being written.
+//! Reads one process's spool while it is being written, and never changes it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashSet};
@@ -82,8 +82,8 @@ pub struct Spool {
     control: Words,
     cursors: BTreeMap<u32, Cursor>,
     seen: HashSet<u32>,
-    /// Segments that have been read to their end.
-    spent: Vec<PathBuf>,
+    /// Streams that have been read to their end.
+    ended: Vec<u32>,
 }
 
 impl Spool {
@@ -95,7 +95,7 @@ impl Spool {
             control_file,
             cursors: BTreeMap::new(),
             seen: HashSet::new(),
-            spent: Vec::new(),
+            ended: Vec::new(),
         })
     }
 
@@ -109,12 +109,16 @@ impl Spool {
     /// Neither sign is enough alone: a program that closes all its files loses the lock, and one in
     /// another pid namespace has a pid that means nothing here.
     pub fn writer_is_gone(&self) -> Option<bool> {
+        Some(!self.is_locked()? && !is_running(self.fact(control::PID)))
+    }
+
+    pub fn is_locked(&self) -> Option<bool> {
         if self.fact(control::LOCKED) == 0 {
             return None;
         }
         match fcntl_lock(&self.control_file, FlockOperation::NonBlockingLockShared) {
-            Ok(()) => Some(!is_running(self.fact(control::PID))),
-            Err(Errno::AGAIN | Errno::ACCESS) => Some(false),
+            Ok(()) => Some(false),
+            Err(Errno::AGAIN | Errno::ACCESS) => Some(true),
             Err(_) => None,
         }
     }
@@ -148,11 +152,9 @@ impl Spool {
         Ok(true)
     }
 
-    /// Frees the segments that have been read. Call it once their contents are safely stored.
-    pub fn delete_spent(&mut self) {
-        for path in self.spent.drain(..) {
-            let _ = fs::remove_file(path);
-        }
+    /// The streams that have ended since the last call.
+    pub fn take_ended(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.ended)
     }
 
     fn find_new_streams(&mut self) -> Result<()> {
@@ -188,12 +190,11 @@ impl Spool {
             if state == segment::OPEN {
                 break;
             }
-            self.spent
-                .push(self.folder.join(segment::file_name(stream, cursor.segment)));
             if state == segment::CONTINUED {
                 *cursor = Cursor::open(&self.folder, stream, cursor.segment + 1)?;
             } else {
                 self.cursors.remove(&stream);
+                self.ended.push(stream);
             }
         }
         Ok(None)

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
 
+use super::options::{DetailFlags, WindowFlags, seconds};
 use crate::shim;
 
 #[derive(Subcommand)]
@@ -20,6 +22,18 @@ pub enum Command {
         /// The command and its arguments. optrace exits with its status
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
+        #[command(flatten)]
+        details: DetailFlags,
+        #[command(flatten)]
+        window: WindowFlags,
+    },
+    /// Record, for a while, a job that was started with `optrace profile --standby`
+    Attach {
+        /// Any process of the job, or its `optrace profile`
+        pid: u32,
+        /// For how long to record; Ctrl-C stops sooner
+        #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "10")]
+        duration: Duration,
     },
     /// Build the C++ tier for one torch, and print its path. The Python tier calls this
     #[command(hide = true)]
@@ -37,7 +51,16 @@ impl Command {
     /// Returns the exit status.
     pub fn run(self) -> Result<u8> {
         match self {
-            Self::Profile { output, command } => super::profile(&output, &command),
+            Self::Profile {
+                output,
+                command,
+                details,
+                window,
+            } => {
+                let window = window.window(crate::collector::now());
+                super::profile(&output, &command, &details.chosen(), window)
+            }
+            Self::Attach { pid, duration } => super::attach::attach(pid, duration),
             Self::BuildShim {
                 torch_folder,
                 torch_version,
@@ -73,7 +96,9 @@ mod tests {
             "optrace profile -o out -- python -o x -- --help",
             "optrace profile -o out python -o x -- --help",
         ] {
-            let Command::Profile { output, command } = Cli::parse_from(line.split(' ')).command
+            let Command::Profile {
+                output, command, ..
+            } = Cli::parse_from(line.split(' ')).command
             else {
                 panic!("not parsed as `profile`");
             };

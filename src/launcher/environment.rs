@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 
 use crate::cache::{self, Files};
 use crate::layout::SPOOL_VARIABLE;
+use crate::layout::settings::{DETAILS_VARIABLE, Detail, WINDOW_VARIABLE, Window};
 use crate::output::warn;
 use crate::shim;
 
-const AGENT_FILE: &str = "liboptrace_agent.so";
+pub const AGENT_FILE: &str = "liboptrace_agent.so";
 const AGENT: &Files = &[(
     AGENT_FILE,
     include_bytes!(concat!(env!("OUT_DIR"), "/liboptrace_agent.so")),
@@ -21,7 +22,11 @@ const PYTHON: &Files = include!(concat!(env!("OUT_DIR"), "/injected_files.rs"));
 const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 
 /// The variables to set. Without a usable cache, the runtime lives beside the spool for this run.
-pub fn prepare(spool: &Path) -> Result<Vec<(&'static str, OsString)>> {
+pub fn prepare(
+    spool: &Path,
+    details: &[Detail],
+    window: Option<Window>,
+) -> Result<Vec<(&'static str, OsString)>> {
     let (cache, runtime) = cache::folder().and_then(unpack).or_else(|error| {
         warn(&format!("{error:#}; running without a cache"));
         unpack(spool.join("cache"))
@@ -36,7 +41,11 @@ pub fn prepare(spool: &Path) -> Result<Vec<(&'static str, OsString)>> {
     if let Some(users) = env::var_os("PYTHONPATH").filter(|path| !path.is_empty()) {
         python_path.extend([":".as_ref(), users.as_os_str()]);
     }
+    let details: Vec<_> = details.iter().map(|detail| detail.name()).collect();
+    let window = window.map(|window| window.to_string()).unwrap_or_default();
     let mut variables = vec![
+        (DETAILS_VARIABLE, details.join(",").into()),
+        (WINDOW_VARIABLE, window.into()),
         (SPOOL_VARIABLE, spool.into()),
         (shim::FOLDER_VARIABLE, cache.into()),
         ("OPTRACE_EXECUTABLE", env::current_exe()?.into()),
@@ -58,7 +67,10 @@ fn unpack(cache: PathBuf) -> Result<(PathBuf, PathBuf)> {
         .iter()
         .chain(PYTHON)
         .flat_map(|(name, contents)| [name.as_bytes(), contents]);
-    let runtime = cache.join(format!("runtime-{}", cache::key(parts)));
+    // `warnings` and `logging` pass over frames whose path has these two words, as the import
+    // system's. So a message aimed at the caller of a wrapped function still names the caller.
+    let runtime = cache.join(format!("runtime-{}-importlib_bootstrap", cache::key(parts)));
+    cache::discard_if_shared(&runtime)?;
     cache::unpack(AGENT, &runtime)?;
     cache::unpack(PYTHON, &runtime)?;
     Ok((cache, runtime))

@@ -1,8 +1,12 @@
 //! `optrace profile`: runs the command with the agent injected, and collects beside it.
 
+mod attach;
 mod command;
 mod environment;
+mod job;
+mod options;
 mod signals;
+mod strays;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -14,37 +18,37 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 
 pub use self::command::Command;
+use crate::collector::run::{Description, Run};
 use crate::collector::{Collector, Outcome};
+use crate::layout::settings::{Detail, Window};
 use crate::output::{count, say, warn};
 use crate::rocpd;
+use strays::{CAUSES, Strays};
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 /// How long processes that outlive the command get to end by themselves.
 const GRACE: Duration = Duration::from_secs(2);
 
-const NOT_INSTRUMENTED: &str =
-    "Python was started with -I, -E or -S, or with PYTHONPATH replaced instead of extended";
-
 /// Returns the command's exit status, or 128+N after signal N.
-fn profile(folder: &Path, command: &[OsString]) -> Result<u8> {
+fn profile(
+    folder: &Path,
+    command: &[OsString],
+    details: &[Detail],
+    window: Option<Window>,
+) -> Result<u8> {
     let cannot_write = || format!("cannot write to the output folder {}", folder.display());
     fs::create_dir_all(folder).with_context(cannot_write)?;
-    if rocpd::find(folder).is_ok_and(|found| !found.is_empty()) {
-        warn(&format!(
-            "{} already holds databases. They are kept, and `analyze` will add them to this run's",
-            folder.display()
-        ));
-    }
+    let description = Description {
+        id: job::run_id(folder),
+        standby: window == Some(Window::Standby),
+    };
     // The program may change folder, and SQLite would take a relative `file:x` for a URI.
     let absolute = std::path::absolute(folder)?;
-    let mut spool = tempfile::Builder::new()
-        .prefix(".optrace-spool-")
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-        .tempdir_in(&absolute)
-        .with_context(cannot_write)?;
+    let mut run = Run::create(&absolute, &description).with_context(cannot_write)?;
+    let spool = &mut run.folder;
 
     let mut program = duct::cmd(&command[0], &command[1..]).unchecked();
-    for (name, value) in environment::prepare(spool.path())? {
+    for (name, value) in environment::prepare(spool.path(), details, window)? {
         program = program.env(name, value);
     }
     let running = match program.start() {
@@ -63,8 +67,13 @@ fn profile(folder: &Path, command: &[OsString]) -> Result<u8> {
     };
     let mut relay = signals::Relay::install().context("cannot handle signals")?;
 
-    let mut collector = Collector::new(spool.path(), &absolute);
+    let mut collector = Collector::new(spool.path(), &absolute, description.id);
+    let mut strays = Strays::new();
     let status = loop {
+        for text in strays.look() {
+            warn(&text);
+            collector.add_warning(text);
+        }
         let pause = if collector.poll() {
             Duration::ZERO
         } else {
@@ -83,14 +92,14 @@ fn profile(folder: &Path, command: &[OsString]) -> Result<u8> {
         }
     }
     let outcomes = collector.finish();
-    report(&outcomes, folder);
+    report(&outcomes, folder, window);
     if outcomes
         .iter()
         .any(|outcome| matches!(outcome, Outcome::Failed { .. }))
     {
         spool.disable_cleanup(true);
         warn(&format!(
-            "the records that were not collected are kept in {}",
+            "the records that were not collected are kept in {}, where `optrace analyze` finds them",
             spool.path().display()
         ));
     }
@@ -101,7 +110,7 @@ fn profile(folder: &Path, command: &[OsString]) -> Result<u8> {
 }
 
 /// Warnings always show. The totals show only on a terminal, to leave redirected streams alone.
-fn report(outcomes: &[Outcome], folder: &Path) {
+fn report(outcomes: &[Outcome], folder: &Path, window: Option<Window>) {
     let (mut databases, mut all_ranges, mut all_kernels) = (0_u64, 0, 0);
     for outcome in outcomes {
         match outcome {
@@ -115,7 +124,7 @@ fn report(outcomes: &[Outcome], folder: &Path) {
                     (databases + 1, all_ranges + ranges, all_kernels + kernels);
                 if *kernels > 0 && *ranges == 0 {
                     warn(&format!(
-                        "{} has kernels but no operators: that process did not use PyTorch, or {NOT_INSTRUMENTED}",
+                        "{} has kernels but no operators: that process did not use PyTorch, or {CAUSES}",
                         file.display()
                     ));
                 }
@@ -128,9 +137,17 @@ fn report(outcomes: &[Outcome], folder: &Path) {
             )),
         }
     }
-    if outcomes.is_empty() {
+    if let Some(window) = window.filter(|_| outcomes.is_empty()) {
+        warn(match window {
+            Window::Steps { .. } => "nothing was recorded: no optimizer's steps reached the window",
+            Window::Time { .. } => "nothing was recorded: no operator or kernel ran in the window",
+            Window::Standby => {
+                "nothing was recorded: no operator or kernel ran during an `optrace attach`"
+            }
+        });
+    } else if outcomes.is_empty() {
         warn(&format!(
-            "nothing was recorded: no process ran a PyTorch operator or a GPU kernel, or {NOT_INSTRUMENTED}"
+            "nothing was recorded: no process ran a PyTorch operator or a GPU kernel, or {CAUSES}"
         ));
     } else if io::stderr().is_terminal() {
         say(&format!(

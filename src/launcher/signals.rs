@@ -7,10 +7,12 @@
 
 use std::io::{self, PipeWriter};
 use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use duct::unix::HandleExt;
-use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 /// How long the witness gets to die.
@@ -26,6 +28,8 @@ impl Relay {
     /// Call this after the program has started, so that it inherits ignored signals (`nohup`).
     pub fn install() -> io::Result<Self> {
         let signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM])?;
+        // A database that outgrows `ulimit -f` is then an error like a full disk, and not our death.
+        signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
         Ok(Self {
             signals,
             witness: witness().ok(),

@@ -1,17 +1,21 @@
 //! Writes one process's database, a transaction at a time, so that it is always valid.
 
-use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rusqlite::{Connection, Params, params};
+use foldhash::{HashMap, HashSet};
+use rusqlite::{Connection, ErrorCode, Params, params};
 
 use super::{FILL_NAME, FORMAT_VERSION, TAG_PREFIX, schema};
 use crate::cache;
-use crate::layout::{Execution, Geometry, HOST, Place};
+use crate::layout::{Allocation, Execution, Geometry, HOST, Place};
+
+/// How long the last commit waits for readers. Earlier ones leave their rows to the next instead.
+const READER_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Identity {
     pub pid: u64,
@@ -23,8 +27,21 @@ pub struct Identity {
 pub enum Row {
     Range(Range),
     Dispatch(Dispatch),
-    Device { index: u32, name: String },
-    Note { key: String, value: String },
+    ApiCall(ApiCall),
+    /// The last two fields are as in [`Dispatch`].
+    Allocation {
+        memory: Allocation,
+        stack_id: u64,
+        thread: Option<u64>,
+    },
+    Device {
+        index: u32,
+        name: String,
+    },
+    Note {
+        key: String,
+        value: String,
+    },
 }
 
 /// A marker range.
@@ -40,6 +57,59 @@ pub struct Range {
     pub message: String,
     /// The process ended inside this range.
     pub unfinished: bool,
+    pub details: Details,
+}
+
+/// The rest of a range's `extdata`; `docs/formats.md` describes it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Details {
+    pub overload: Option<Rc<str>>,
+    pub layer: Option<Rc<str>>,
+    pub shapes: Option<Rc<str>>,
+    pub dtypes: Option<Rc<str>>,
+    pub source: Option<Rc<str>>,
+    pub unpaired: bool,
+    pub autotuning: bool,
+}
+
+impl Range {
+    fn extdata(&self) -> Result<String> {
+        let details = &self.details;
+        let mut json = Vec::with_capacity(self.message.len() + 128);
+        json.extend(br#"{"message":"#);
+        serde_json::to_writer(&mut json, &self.message)?;
+        for (key, text) in [
+            (r#","overload":"#, &details.overload),
+            (r#","layer":"#, &details.layer),
+            (r#","shapes":"#, &details.shapes),
+            (r#","dtypes":"#, &details.dtypes),
+            (r#","source":"#, &details.source),
+        ] {
+            if let Some(text) = text {
+                json.extend(key.as_bytes());
+                serde_json::to_writer(&mut json, &**text)?;
+            }
+        }
+        for (entry, is_set) in [
+            (r#","unfinished":true"#, self.unfinished),
+            (r#","unpaired":true"#, details.unpaired),
+            (r#","autotuning":true"#, details.autotuning),
+        ] {
+            json.extend(if is_set { entry } else { "" }.as_bytes());
+        }
+        json.push(b'}');
+        Ok(String::from_utf8(json)?)
+    }
+}
+
+/// A call of the CUDA runtime. Its id comes from the same series as those of ranges.
+pub struct ApiCall {
+    pub id: u64,
+    pub parent: u64,
+    pub thread: u64,
+    pub start: u64,
+    pub end: u64,
+    pub name: Rc<str>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -86,7 +156,7 @@ pub struct Writer {
     node: i64,
     pid: i64,
     parent_pid: i64,
-    strings: HashMap<&'static str, i64>,
+    strings: HashMap<String, i64>,
     symbols: HashMap<(String, i64), i64>,
     referents: HashSet<Referent>,
     totals: Totals,
@@ -94,16 +164,27 @@ pub struct Writer {
 
 impl Writer {
     pub fn create(folder: &Path, identity: &Identity) -> Result<Self> {
+        Self::create_announced(folder, identity, |_| Ok(()))
+    }
+
+    /// `announce` learns the file's name before the file exists.
+    pub fn create_announced(
+        folder: &Path,
+        identity: &Identity,
+        announce: impl Fn(&str) -> io::Result<()>,
+    ) -> Result<Self> {
         let system = rustix::system::uname();
         let host = system.nodename().to_string_lossy();
         let file = claim_file(
             folder,
             &format!("{}_{}", host.replace('/', "_"), identity.pid),
+            announce,
         )?;
         let guid = uuid::Uuid::now_v7().to_string();
         let connection = Connection::open(&file)?;
         // The journal guards against our own death; a power cut is not worth an fsync per batch.
         connection.execute_batch("PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN")?;
+        connection.busy_timeout(Duration::ZERO)?;
         connection.set_prepared_statement_cache_capacity(32);
         connection.execute_batch(&schema::statements(&guid))?;
 
@@ -116,13 +197,13 @@ impl Writer {
         let mut writer = Self {
             connection,
             suffix: schema::suffix(&guid),
-            statements: HashMap::new(),
+            statements: HashMap::default(),
             node: hash & 0x7fff_ffff,
             pid: identity.pid as i64,
             parent_pid: identity.parent_pid as i64,
-            strings: HashMap::new(),
-            symbols: HashMap::new(),
-            referents: HashSet::new(),
+            strings: HashMap::default(),
+            symbols: HashMap::default(),
+            referents: HashSet::default(),
             totals: Totals {
                 file,
                 ..Totals::default()
@@ -171,6 +252,15 @@ impl Writer {
         match row {
             Row::Range(range) => self.range(&range),
             Row::Dispatch(dispatch) => self.dispatch(dispatch),
+            Row::ApiCall(call) => {
+                let event = self.event("CUDA_RUNTIME_API", call.id, call.parent, "{}")?;
+                self.region(&call.name, call.thread, [call.start, call.end], event)
+            }
+            Row::Allocation {
+                memory,
+                stack_id,
+                thread,
+            } => self.allocation(memory, stack_id, thread),
             Row::Device { index, name } => {
                 let agent = self.agent(index)?;
                 self.execute("UPDATE rocpd_info_agent$ SET name = ?1, product_name = ?1, user_name = ?1 WHERE id = ?2", params![name, agent]).map(drop)
@@ -182,10 +272,12 @@ impl Writer {
         }
     }
 
+    /// While someone reads the database, the rows wait for a later commit.
     pub fn commit(&mut self) -> Result<()> {
-        self.connection
-            .execute_batch("COMMIT; BEGIN")
-            .with_context(|| self.failure())
+        match self.connection.execute_batch("COMMIT; BEGIN") {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(()),
+            result => result.with_context(|| self.failure()),
+        }
     }
 
     /// Writes the `dropped` row. A database without one reads as partial.
@@ -195,7 +287,10 @@ impl Writer {
             [end as i64],
         )?;
         self.note("dropped", &dropped.to_string())?;
-        self.commit()?;
+        self.connection.busy_timeout(READER_PATIENCE)?;
+        self.connection
+            .execute_batch("COMMIT")
+            .with_context(|| self.failure())?;
         Ok(self.totals.clone())
     }
 
@@ -232,12 +327,12 @@ impl Writer {
         self.tag(&format!("{TAG_PREFIX}{key}"), value)
     }
 
-    fn string(&mut self, text: &'static str) -> Result<i64> {
+    fn string(&mut self, text: &str) -> Result<i64> {
         if let Some(&id) = self.strings.get(text) {
             return Ok(id);
         }
         let id = self.execute("INSERT INTO rocpd_string$ (string) VALUES (?)", [text])?;
-        self.strings.insert(text, id);
+        self.strings.insert(text.to_owned(), id);
         Ok(id)
     }
 
@@ -326,32 +421,49 @@ impl Writer {
     }
 
     fn range(&mut self, range: &Range) -> Result<()> {
-        let unfinished = if range.unfinished {
-            r#","unfinished":true"#
-        } else {
-            ""
-        };
-        let extdata = format!(
-            r#"{{"message":{}{unfinished}}}"#,
-            serde_json::to_string(&range.message)?
-        );
-        let event = self.event("MARKER_CORE_RANGE_API", range.id, range.parent, &extdata)?;
-        let (thread, name) = (
-            self.thread(range.thread as i64)?,
-            self.string("roctxThreadRangeA")?,
-        );
-        let values = [
-            self.node,
-            self.pid,
-            thread,
-            range.start as i64,
-            range.end as i64,
-            name,
-            event,
-        ];
-        self.execute("INSERT INTO rocpd_region$ (nid, pid, tid, start, end, name_id, event_id) VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
+        let event = self.event(
+            "MARKER_CORE_RANGE_API",
+            range.id,
+            range.parent,
+            &range.extdata()?,
+        )?;
         self.totals.ranges += 1;
-        Ok(())
+        self.region(
+            "roctxThreadRangeA",
+            range.thread,
+            [range.start, range.end],
+            event,
+        )
+    }
+
+    fn region(
+        &mut self,
+        name: &str,
+        thread: u64,
+        [start, end]: [u64; 2],
+        event: i64,
+    ) -> Result<()> {
+        let (thread, name) = (self.thread(thread as i64)?, self.string(name)?);
+        self.execute(
+            "INSERT INTO rocpd_region$ (nid, pid, tid, start, end, name_id, event_id) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [self.node, self.pid, thread, start as i64, end as i64, name, event],
+        )
+        .map(drop)
+    }
+
+    fn allocation(&mut self, memory: Allocation, stack_id: u64, thread: Option<u64>) -> Result<()> {
+        let event = self.event("MEMORY_ALLOCATION", stack_id, stack_id, "{}")?;
+        let thread = self.thread(thread.map_or(self.pid, |thread| thread as i64))?;
+        let (node, pid, agent) = (self.node, self.pid, self.agent(memory.place)?);
+        let kind = if memory.freed { "FREE" } else { "ALLOC" };
+        let [time, address, bytes] =
+            [memory.time, memory.address, memory.bytes].map(|value| value as i64);
+        self.execute(
+            "INSERT INTO rocpd_memory_allocate$ (nid, pid, tid, agent_id, type, level, start, end, address, \
+             size, queue_id, stream_id, event_id) VALUES (?1, ?2, ?3, ?4, ?5, 'REAL', ?6, ?6, ?7, ?8, 0, 0, ?9)",
+            params![node, pid, thread, agent, kind, time, address, bytes, event],
+        )
+        .map(drop)
     }
 
     fn dispatch(
@@ -443,18 +555,24 @@ fn direction(from: Place, to: Place) -> &'static str {
 }
 
 /// Creates an empty file under a name that nothing has yet: pids come round again.
-fn claim_file(folder: &Path, stem: &str) -> Result<PathBuf> {
-    let mut path = folder.join(format!("{stem}_results.db"));
+fn claim_file(
+    folder: &Path,
+    stem: &str,
+    announce: impl Fn(&str) -> io::Result<()>,
+) -> Result<PathBuf> {
+    let mut name = format!("{stem}_results.db");
     for attempt in 2.. {
-        match File::create_new(&path) {
-            Ok(_) => break,
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                path = folder.join(format!("{stem}-{attempt}_results.db"))
-            }
-            Err(error) => {
-                return Err(error).with_context(|| format!("cannot create {}", path.display()));
+        let path = folder.join(&name);
+        if !path.exists() {
+            match announce(&name).and_then(|()| File::create_new(&path)) {
+                Ok(_) => break,
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) => {
+                    return Err(error).with_context(|| format!("cannot create {}", path.display()));
+                }
             }
         }
+        name = format!("{stem}-{attempt}_results.db");
     }
-    Ok(path)
+    Ok(folder.join(name))
 }

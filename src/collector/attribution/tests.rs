@@ -1,5 +1,6 @@
 use super::*;
-use crate::layout::Geometry;
+use crate::layout::{Geometry, Operator, PythonFrame};
+use crate::rocpd::writer::Range;
 
 /// Feeds records as the agent would write them; a stream's number doubles as its thread's.
 #[derive(Default)]
@@ -51,11 +52,20 @@ impl Script {
     }
 
     fn end(&mut self, stream: u32, token: u64) {
-        self.feed(stream, Record::End { token }, "");
+        self.feed(
+            stream,
+            Record::End {
+                token,
+                made_node: true,
+            },
+            "",
+        );
     }
 
-    fn push(&mut self, stream: u32, name: &str, hand_off: u64) {
-        let [name, file, backend] = [name, "t.py", "torch"].map(|text| self.name(stream, text));
+    fn push(&mut self, stream: u32, name: &str, hand_off: u32) {
+        let layer = name.to_lowercase();
+        let [name, file, backend, layer] =
+            [name, "t.py", "torch", &layer].map(|text| self.name(stream, text));
         self.feed(
             stream,
             Record::Push(PythonFrame {
@@ -63,6 +73,8 @@ impl Script {
                 file,
                 line: 3,
                 backend,
+                layer,
+                autotuning: false,
                 call: 2,
                 hand_off,
             }),
@@ -208,7 +220,7 @@ fn backward_on_a_worker_carries_its_caller_and_its_own_threads_forward() {
         2,
         "MmBackward0",
         Operator {
-            scope: SCOPE_BACKWARD,
+            backward: true,
             ..numbered(4, 1)
         },
     );
@@ -217,7 +229,7 @@ fn backward_on_a_worker_carries_its_caller_and_its_own_threads_forward() {
         2,
         "AccumulateGrad",
         Operator {
-            scope: SCOPE_BACKWARD,
+            backward: true,
             token: 4,
             sequence: -1,
             ..Default::default()
@@ -234,6 +246,65 @@ fn backward_on_a_worker_carries_its_caller_and_its_own_threads_forward() {
         ]
     );
     assert_eq!(script.ranges()[5].parent, 0);
+    let node = &script.ranges()[3].details;
+    assert_eq!(
+        (node.layer.as_deref(), node.source.as_deref()),
+        (Some("net"), Some("t.py:3"))
+    );
+}
+
+#[test]
+fn an_operator_that_only_showed_a_nodes_number_is_not_its_forward() {
+    let mut script = Script::default();
+    let numbered = Operator {
+        token: 1,
+        sequence: 5,
+        ..Default::default()
+    };
+    script.begin_as(1, "aten::ones_like", numbered);
+    script.feed(
+        1,
+        Record::End {
+            token: 1,
+            made_node: false,
+        },
+        "",
+    );
+    script.begin_as(
+        1,
+        "GraphRoot",
+        Operator {
+            backward: true,
+            ..numbered
+        },
+    );
+    script.end(1, 1);
+    assert_eq!(script.messages()[1], "GraphRoot:#1@autograd.bwd:0|torch");
+    assert!(script.ranges()[1].details.unpaired);
+}
+
+#[test]
+fn an_ended_streams_names_are_freed_and_its_open_ranges_kept() {
+    let mut script = Script::default();
+    script.begin(1, "a", 1);
+    script.attribution.forget(1);
+    assert_eq!(&*script.attribution.names.get(1, 0).plain, "<unknown>");
+    script.end(2, 1);
+    assert_eq!(script.messages(), ["a:#1@aten:0|torch"]);
+}
+
+#[test]
+fn an_api_call_cut_by_a_window_owns_no_later_work() {
+    let mut script = Script::default();
+    script.feed(1, Record::Note, "window=standby");
+    let name = script.name(1, "cudaMalloc");
+    script.feed(1, Record::Enter(name), "");
+    script.begin(1, "aten::mm", 1);
+    script.launch(1, 70);
+    script.end(1, 1);
+    script.kernel(69);
+    script.kernel(70);
+    assert_eq!(script.owners(), [script.ranges()[0].id]);
 }
 
 #[test]

@@ -19,21 +19,44 @@ _waiting_library = ctypes.CDLL(PATH)
 _notes: list[bytes] = []
 
 
+class _Scope(ctypes.Structure):
+    """See src/agent/python.rs."""
+
+    _fields_ = (
+        *((name, ctypes.c_char_p) for name in ("name", "file", "backend", "layer")),
+        ("call", ctypes.c_uint32),
+        ("line", ctypes.c_uint32),
+        ("autotuning", ctypes.c_bool),
+    )
+
+
 class Sink:
     """Opens and closes scopes through a pair of C functions, the agent's or the shim's."""
 
     def __init__(self, push: Any, pop: Any) -> None:
         push.restype = pop.restype = None
         library.optrace_new_call.restype = ctypes.py_object
-        self.call = library.optrace_new_call(push, pop, ctypes.py_object(location.base_names))
+        self.call = library.optrace_new_call(push, pop, ctypes.py_object(location.roots))
         self.pop = pop
         self._push = push
 
-    def push(self, name: str, call: int, file: str, line: int, backend: str) -> None:
-        self._push(encode(name), call, encode(file), line, encode(backend), 0)
+    def push(self, name: str, call: int, file: str, line: int, backend: str) -> bool:
+        if not _ask(library.optrace_is_recording):
+            return False
+        scope = _Scope(encode(name), encode(file), encode(backend), None, call, line, False)
+        self._push(ctypes.byref(scope), 0)
+        return True
 
 
-def sink() -> Sink:
+def _ask(function: Any) -> bool:
+    function.restype = ctypes.c_bool
+    return bool(function())
+
+
+def start() -> Sink:
+    """Starts recording here and in forked children, and gives the Python tier's sink."""
+    library.optrace_follow_window()
+    _follow_children()
     return Sink(library.optrace_push, library.optrace_pop)
 
 
@@ -50,15 +73,26 @@ def problem(text: str) -> None:
 
 
 def driver_called() -> bool:
-    library.optrace_driver_called.restype = ctypes.c_bool
-    return bool(library.optrace_driver_called())
+    return _ask(library.optrace_driver_called)
+
+
+def wants_steps() -> bool:
+    return _ask(library.optrace_wants_steps)
+
+
+def steps_finished(steps: int) -> None:
+    _waiting_library.optrace_steps_finished(ctypes.c_uint64(steps))
 
 
 def finish() -> None:
+    # Python turns SIGINT into an exception, and then exits in good order.
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
+        note("problem", "the process was interrupted (SIGINT)")
     _waiting_library.optrace_finish()
 
 
-def _repeat_notes() -> None:
+def _start_in_child() -> None:
+    library.optrace_follow_window()
     for text in _notes:
         library.optrace_note(text)
 
@@ -68,10 +102,10 @@ def _finish_with_worker(_: object = None) -> None:
     sys.modules["multiprocessing.util"].Finalize(None, finish, exitpriority=-sys.maxsize)
 
 
-def follow_children() -> None:
+def _follow_children() -> None:
     from multiprocessing import parent_process, util
 
-    os.register_at_fork(after_in_child=_repeat_notes)
+    os.register_at_fork(after_in_child=_start_in_child)
     util.register_after_fork(library, _finish_with_worker)
     if parent_process() is not None:
         _finish_with_worker()

@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
-    watcher = _Watcher(name, hook)
+def after_import(
+    name: str, hook: Callable[[ModuleType], None], *, first: str | None = None
+) -> None:
+    """`first` names a module of ours to load just before that one."""
+    watcher = _Watcher(name, hook, first)
     if name in sys.modules:
         watcher.fire(sys.modules[name])
     else:
@@ -25,7 +28,8 @@ def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
 class _Watcher:
     """A finder that lets the others do the finding, and then watches their loader."""
 
-    def __init__(self, name: str, hook: Callable[[ModuleType], None]) -> None:
+    def __init__(self, name: str, hook: Callable[[ModuleType], None], first: str | None) -> None:
+        self._first = first
         self._name = name
         self._hook = hook
         self._searching = False
@@ -52,6 +56,11 @@ class _Watcher:
         execute = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
+            if self._first is not None:
+                try:  # noqa: SIM105
+                    __import__(self._first)
+                except Exception:
+                    pass  # the hook needs it too, and will name the cause
             execute(module)
             if module.__name__ == self._name and not self._fired:
                 self.fire(sys.modules.get(self._name, module))

@@ -10,11 +10,12 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-# (name, backend, call numbers, key, flags). A call directly inside one with the same nonzero key,
-# from the same line, is one call of the user's seen twice, and opens no second scope.
-Label = tuple[bytes, bytes, Iterator[int], int, int]
+# (name, backend, call numbers, key, flags, layer). A call directly inside one with the same nonzero
+# key, from the same line, is one call of the user's seen twice, and opens no second scope.
+Label = tuple[bytes, bytes, Iterator[int], int, int, bytes]
 HANDS_OFF = 1  # the framework's worker threads inherit this scope
 ANY_LINE = 2  # the key alone decides whether a call is a repeat
+AUTOTUNING = 4  # all that runs in this scope is a trial
 
 
 class Sink(Protocol):
@@ -22,7 +23,8 @@ class Sink(Protocol):
     call: Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any], Label], Any]
     pop: Callable[[], None]
 
-    def push(self, name: str, call: int, file: str, line: int, backend: str) -> None: ...
+    def push(self, name: str, call: int, file: str, line: int, backend: str) -> bool:
+        """Returns false, and opens nothing, outside the run's window."""
 
 
 python_tier: Sink | None = None
@@ -32,7 +34,7 @@ native_tiers: dict[str, Sink] = {}
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.open: list[Sink] = []
+        self.open: list[Sink | None] = []
 
 
 _thread = _Thread()
@@ -47,7 +49,7 @@ def ensure_python_tier() -> bool:
     if python_tier is None:
         from _optrace import agent
 
-        python_tier = agent.sink()
+        python_tier = agent.start()
     return True
 
 
@@ -61,11 +63,10 @@ def sink_for(backend: str) -> Sink:
 def push(name: str, call: int, file: str, line: int, backend: str = "") -> None:
     """Opens `name:#call@file:line|backend`."""
     sink = sink_for(backend)
-    sink.push(name, call, file, line, backend)
-    _thread.open.append(sink)
+    _thread.open.append(sink if sink.push(name, call, file, line, backend) else None)
 
 
 def pop() -> None:
     """Closes the innermost pushed scope, on the tier that opened it."""
-    if _thread.open:
-        _thread.open.pop().pop()
+    if _thread.open and (sink := _thread.open.pop()):
+        sink.pop()

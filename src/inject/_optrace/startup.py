@@ -13,7 +13,7 @@ def start() -> None:
     if "OPTRACE_SPOOL" not in os.environ:
         return
     atexit.register(_finish)  # the first to be registered runs last
-    select(os.environ.get("OPTRACE_BACKENDS", "torch"))
+    select(os.environ.get("OPTRACE_BACKENDS", "torch,triton"))
 
 
 def select(backends: str | list[str]) -> None:

@@ -9,4 +9,7 @@ def _instrument(_torch: object) -> None:
     session.start()
 
 
-registry.register("torch", lambda: imports.after_import("torch", _instrument))
+# The launcher takes a process that has mapped torch, but not the agent, for one that ignores us.
+registry.register(
+    "torch", lambda: imports.after_import("torch", _instrument, first="_optrace.agent")
+)

@@ -12,8 +12,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from _optrace import scopes
-from _optrace.backends.torch.dynamo import hidden, transparent
 from _optrace.backends.torch.wrapping import BACKEND
+from _optrace.dynamo import hidden, transparent
 from _optrace.location import user_location
 
 
@@ -41,7 +41,7 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
         name = operator_name(operator)
         if name.startswith("profiler::"):  # the plumbing of `record_function`
             return operator(*args, **(kwargs or {}))
-        label = (scopes.encode(name), BACKEND.encode(), self._calls[name], 0, 0)
+        label = (scopes.encode(name), BACKEND.encode(), self._calls[name], 0, 0, b"")
         return scopes.sink_for(BACKEND).call(operator, tuple(args), dict(kwargs or {}), label)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from _optrace.backends.torch.dynamo import hidden, transparent
 from _optrace.backends.torch.wrapping import AnyFunction, named, wrap
+from _optrace.dynamo import hidden, transparent
 
 
 def _unbound_apply(base: Any) -> AnyFunction:

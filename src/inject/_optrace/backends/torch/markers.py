@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from _optrace import imports, scopes
-from _optrace.backends.torch.dynamo import hidden, transparent
+from _optrace import agent, faults, imports, scopes
+from _optrace.backends.torch import inductor, steps
 from _optrace.backends.torch.functions import autograd_functions
 from _optrace.backends.torch.wrapping import (
     AnyFunction,
@@ -25,6 +25,7 @@ from _optrace.backends.torch.wrapping import (
     replace,
     wrap,
 )
+from _optrace.dynamo import hidden, transparent
 
 
 def _module_marker(module: Any) -> str:
@@ -35,13 +36,13 @@ def _module_marker(module: Any) -> str:
 
 
 def modules() -> None:
-    label = per_instance(_module_marker, reentrant=True)
+    label = per_instance(_module_marker, are_modules=True)
     replace(torch.nn.Module, "__call__", lambda call: wrap(call, label))
 
 
 def optimizers() -> None:
     """Wraps a class's `step` when torch does, at its first construction or unpickling."""
-    label = per_instance(lambda self: f"optimizer.{type(self).__name__}.step", reentrant=False)
+    label = per_instance(lambda self: f"optimizer.{type(self).__name__}.step", are_modules=False)
 
     def extend(patch_step: AnyFunction) -> AnyFunction:
         @functools.wraps(patch_step)
@@ -52,6 +53,8 @@ def optimizers() -> None:
             patch_step(self)
             if kind.step is not before or not is_wrapped(before):
                 kind.step = wrap(kind.step, label)
+                if agent.wants_steps():
+                    kind.step = steps.counted(kind.step)
 
         patch_and_wrap_step.__dict__["_roctx_wrapped"] = True
         return patch_and_wrap_step
@@ -81,7 +84,8 @@ def _wrap_compile(compile_: AnyFunction) -> AnyFunction:
         compiled = marked(*args, **kwargs)
         if not isinstance(compiled, FunctionType) or compiled is model:
             return compiled  # a module keeps its type, and is marked as modules are
-        name = getattr(model, "__name__", type(model).__name__)
+        kind = type(model).__name__
+        name = faults.attempt(lambda: str(getattr(model, "__name__", kind)), kind)
         wrapper = wrap(compiled, named(f"torch.compile.{name}", counted=False))
         if hasattr(compiled, "_torchdynamo_wrapper_id"):  # lets dynamo unwrap it as its own
             wrapper._torchdynamo_wrapper_id = id(wrapper)
@@ -168,4 +172,13 @@ def collectives() -> None:
                 replace(kind, name, functools.partial(_wrap_group_method, name=name, marker=marker))
 
 
-INSTALLERS = (modules, optimizers, autograd, autograd_functions, compilers, cuda, collectives)
+INSTALLERS = (
+    modules,
+    optimizers,
+    autograd,
+    autograd_functions,
+    compilers,
+    inductor.autotuning,
+    cuda,
+    collectives,
+)

@@ -20,11 +20,9 @@ def load() -> agent.Sink:
         shim = ctypes.PyDLL(_build())
     except (KeyError, OSError) as error:
         raise UnavailableError(repr(error)) from error
-    library = agent.library
-    shim.optrace_shim_install.restype = ctypes.c_bool
-    if not shim.optrace_shim_install(
-        library.optrace_begin, library.optrace_end, library.optrace_push, library.optrace_pop
-    ):
+    install = agent.library.optrace_install
+    install.restype = ctypes.c_bool
+    if not install(shim.optrace_shim_install, shim.optrace_shim_switch):
         raise UnavailableError("torch refused the RecordFunction callback")
     return agent.Sink(shim.optrace_shim_push, shim.optrace_shim_pop)
 

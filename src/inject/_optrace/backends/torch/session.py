@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from typing import Any
 
 import torch
 
-from _optrace import agent, location, scopes
-from _optrace.backends.torch import dynamo, markers, native
+from _optrace import agent, dynamo, location, scopes
+from _optrace.backends.torch import markers, native
 from _optrace.messages import warn
 
 OLDEST_TORCH = (2, 6)
@@ -15,15 +17,15 @@ OLDEST_TORCH = (2, 6)
 
 def start() -> None:
     scopes.ensure_python_tier()
-    agent.follow_children()
     agent.note("torch", torch.__version__)
     if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
         warn(f"torch {torch.__version__} is not supported: optrace needs 2.6 or later")
     location.add_root(os.path.dirname(torch.__file__))
+    dynamo.start(torch._C._dynamo.eval_frame)
+    dynamo.hidden(scopes.pop)
     _start_operator_tier()
     _watch_gpu()
-    dynamo.hide_helpers()
-    for install in markers.INSTALLERS:
+    for install in (*markers.INSTALLERS, _watch_torch_profiler):
         try:
             install()
         except Exception as error:
@@ -69,3 +71,24 @@ def _watch_gpu() -> None:
         agent.problem(f"GPU kernels are not recorded: {cause}")
 
     torch.cuda._lazy_call(check)
+
+
+def _watch_torch_profiler() -> None:
+    """Two RecordFunction callbacks work side by side, but two users of CUPTI do not."""
+    prepare = torch.autograd.profiler._prepare_profiler
+    reported = False
+
+    @functools.wraps(prepare)
+    @dynamo.hidden
+    def check_and_prepare(config: Any, activities: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal reported
+        if not reported and torch.profiler.ProfilerActivity.CUDA in activities:
+            reported = True
+            agent.problem(
+                "the program's own torch.profiler asks for GPU activity, but CUPTI serves one tool "
+                "per process: it gets no kernels, and optrace may lose some. Cure: give it "
+                "activities=[ProfilerActivity.CPU], or run it without optrace."
+            )
+        return prepare(config, activities, *args, **kwargs)
+
+    torch.autograd.profiler._prepare_profiler = check_and_prepare

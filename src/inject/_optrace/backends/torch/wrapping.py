@@ -7,13 +7,15 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from _optrace import scopes
-from _optrace.backends.torch.dynamo import hidden, transparent
+from _optrace import faults, scopes
+from _optrace.backends.torch import layers
+from _optrace.dynamo import hidden, transparent
 
 AnyFunction = Callable[..., Any]
 # Labels the scope of a call with these arguments.
@@ -63,33 +65,65 @@ def named(name: str, *, counted: bool = True, flags: int = 0, same_as: str = "")
     """
     encoded = scopes.encode(name)
     key = hash(same_as or name) if counted else 0
-    label = (encoded, _BACKEND, itertools.count(1, 1 if counted else 0), key, flags)
+    label = (encoded, _BACKEND, itertools.count(1, 1 if counted else 0), key, flags, b"")
     return hidden(lambda _args, _kwargs: label)
 
 
-def per_instance(name_of: Callable[[Any], str], *, reentrant: bool) -> Labeller:
+def per_instance(name_of: Callable[[Any], str], *, are_modules: bool) -> Labeller:
     """Scopes named after `self`, whose calls are counted per instance.
 
     The counts are kept here, by id: an attribute would end up in the user's copies and pickles,
-    and a module need not be hashable.
+    and a module need not be hashable. A module may call itself; an optimizer's `step` inside its
+    own is a base class's.
     """
-    known: dict[int, tuple[type, scopes.Label, object]] = {}
+    known: dict[int, tuple[type | None, scopes.Label, object]] = {}
+    unknown: scopes.Label = (b"<unknown>", _BACKEND, itertools.count(1), 0, 0, b"")
+
+    def outdate(key: int) -> None:
+        if entry := known.get(key):
+            known[key] = (None, *entry[1:])
+
+    def make(instance: Any) -> scopes.Label:
+        key, layer = id(instance), ""
+        if are_modules:
+            caller = functools.partial(_calling_module, instance)
+            layer = faults.attempt(lambda: layers.path_of(instance, caller, known, outdate), "")
+        calls = known[key][1][2] if key in known else itertools.count(1)
+        name, repeat = scopes.encode(name_of(instance)), 0 if are_modules else key
+        made = (name, _BACKEND, calls, repeat, scopes.ANY_LINE, scopes.encode(layer))
+        # `pop` gets the dead reference as its default, and runs no Python frame.
+        known[key] = (
+            type(instance),
+            made,
+            weakref.ref(instance, functools.partial(known.pop, key)),
+        )
+        return made
+
+    hidden(outdate)
+    hidden(make)
 
     @hidden
     def label(args: tuple[Any, ...], kwargs: dict[str, Any]) -> scopes.Label:
-        instance = args[0] if args else kwargs["self"]
+        instance = args[0] if args else kwargs.get("self")
         entry = known.get(id(instance))
         if entry is None or entry[0] is not type(instance):  # lazy modules change class
-            key = id(instance)
-            name = scopes.encode(name_of(instance))
-            calls = entry[1][2] if entry else itertools.count(1)
-            made = (name, _BACKEND, calls, 0 if reentrant else key, scopes.ANY_LINE)
-            # `pop` gets the dead reference as its default, and runs no Python frame.
-            reference = weakref.ref(instance, functools.partial(known.pop, key))
-            entry = known[key] = (type(instance), made, reference)
+            return faults.attempt(functools.partial(make, instance), unknown)
         return entry[1]
 
     return label
+
+
+@hidden
+def _calling_module(callee: Any) -> Any:
+    """The module in whose call this thread is, read from the frames of our own wrappers."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_globals is globals() and frame.f_code.co_name == "wrapper":
+            first = next(iter(frame.f_locals["args"]), None)
+            if first is not callee and issubclass(type(first), torch.nn.Module):
+                return first
+        frame = frame.f_back
+    return None
 
 
 def replace(owner: Any, attribute: str, make_wrapper: Callable[[AnyFunction], Any]) -> None:

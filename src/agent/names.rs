@@ -1,0 +1,84 @@
+//! The names that one stream has defined.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::hash::{BuildHasherDefault, Hasher};
+
+use crate::layout::NameId;
+use crate::sys::Text;
+
+/// A program that names every range differently must not grow the table without end.
+const MOST_NAMES: usize = 1 << 16;
+
+/// A word-at-a-time hash: SipHash would cost more than the rest of a record.
+#[derive(Default)]
+struct WordHasher(u64);
+
+impl Hasher for WordHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        let (words, rest) = bytes.as_chunks();
+        for &word in words {
+            self.write_u64(u64::from_ne_bytes(word));
+        }
+        self.write_u64(
+            rest.iter()
+                .fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        );
+    }
+
+    fn write_usize(&mut self, word: usize) {
+        self.write_u64(word as u64);
+    }
+
+    fn write_u64(&mut self, word: u64) {
+        self.0 = (self.0 ^ word)
+            .wrapping_mul(0x9E37_79B9_7F4A_7C15)
+            .rotate_left(29);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+type Map<K, V> = HashMap<K, V, BuildHasherDefault<WordHasher>>;
+
+#[derive(Default)]
+pub struct Names {
+    by_content: Map<Box<[u8]>, NameId>,
+    /// Each overload's schema holds its own copy of the operator's name, so the address tells them
+    /// apart. The text is still compared: a library can be unloaded, and its memory used again.
+    operators: Map<usize, (CString, NameId)>,
+}
+
+impl Names {
+    /// Starts again from id 0 if the table is full.
+    #[inline]
+    pub fn make_room(&mut self) {
+        if self.by_content.len().max(self.operators.len()) >= MOST_NAMES {
+            *self = Self::default();
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, text: &[u8]) -> Option<NameId> {
+        self.by_content.get(text).copied()
+    }
+
+    pub fn add(&mut self, text: &[u8]) -> NameId {
+        let id = self.by_content.len() as NameId;
+        self.by_content.insert(text.into(), id);
+        id
+    }
+
+    #[inline(always)]
+    pub fn operator(&self, name: Text) -> Option<NameId> {
+        let (known, id) = self.operators.get(&name.address())?;
+        name.equals(known).then_some(*id)
+    }
+
+    pub fn add_operator(&mut self, name: Text, id: NameId) {
+        self.operators
+            .insert(name.address(), (name.as_c_str().into(), id));
+    }
+}

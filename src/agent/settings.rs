@@ -1,0 +1,89 @@
+//! What the launcher asks of the agent, through the environment. Both sides compile this file.
+
+use std::{env, fmt};
+
+/// The optional kinds of record, separated by commas; see [`Detail`].
+pub const DETAILS_VARIABLE: &str = "OPTRACE_DETAILS";
+/// A [`Window`]. Without one, everything is recorded.
+pub const WINDOW_VARIABLE: &str = "OPTRACE_WINDOW";
+/// A symbolic link in the run's spool, whose target is the time until which a job in standby
+/// records. A link is replaced in one step, and read without a file descriptor.
+pub const ATTACHED_UNTIL: &str = "attached-until";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Shapes,
+    Lines,
+    ApiCalls,
+    Allocations,
+}
+
+impl Detail {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shapes => "shapes",
+            Self::Lines => "lines",
+            Self::ApiCalls => "api-calls",
+            Self::Allocations => "allocations",
+        }
+    }
+
+    pub fn is_wanted(self) -> bool {
+        env::var(DETAILS_VARIABLE).is_ok_and(|all| all.split(',').any(|name| name == self.name()))
+    }
+}
+
+/// When to record. `from` is inside the window, and `to` is not.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Window {
+    /// By the number of optimizer steps that the process has finished.
+    Steps { from: u64, to: u64 },
+    /// By the agent's clock.
+    Time { from: u64, to: u64 },
+    /// While `optrace attach` asks for it.
+    Standby,
+}
+
+impl Window {
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.split(' ').collect::<Vec<_>>()[..] {
+            ["standby"] => Some(Self::Standby),
+            [unit, from, to] => {
+                let (from, to) = (from.parse().ok()?, to.parse().ok()?);
+                match unit {
+                    "steps" => Some(Self::Steps { from, to }),
+                    "time" => Some(Self::Time { from, to }),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
+    pub fn wanted() -> Option<Self> {
+        Self::parse(&env::var(WINDOW_VARIABLE).ok()?)
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Steps { from, to } => write!(f, "steps {from} {to}"),
+            Self::Time { from, to } => write!(f, "time {from} {to}"),
+            Self::Standby => f.write_str("standby"),
+        }
+    }
+}
+
+/// This process's rank in its job. The launchers that can run inside the others come first.
+pub fn rank() -> Option<u64> {
+    [
+        "RANK",
+        "OMPI_COMM_WORLD_RANK",
+        "PMI_RANK",
+        "PMIX_RANK",
+        "SLURM_PROCID",
+    ]
+    .into_iter()
+    .find_map(|name| env::var(name).ok()?.parse().ok())
+}

@@ -1,0 +1,135 @@
+//! Turns recording on and off, for a run that asked for a window or for standby.
+//!
+//! While it is off, neither PyTorch nor CUPTI calls us at all.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{env, fs, process, ptr, thread};
+
+use crate::layout::SPOOL_VARIABLE;
+use crate::layout::settings::{ATTACHED_UNTIL, Window};
+use crate::{gpu, spool, sys};
+
+const POLL_PERIOD: Duration = Duration::from_millis(50);
+
+static OPEN: AtomicBool = AtomicBool::new(true);
+static OPERATORS: OnceLock<extern "C" fn(bool)> = OnceLock::new();
+/// Leaked, and replaced in a forked child, whose parent's threads may have held the lock.
+static FOLLOWER: AtomicPtr<Follower> = AtomicPtr::new(ptr::null_mut());
+
+struct Follower {
+    pid: u32,
+    window: Window,
+    switching: Mutex<()>,
+}
+
+#[inline]
+pub fn is_open() -> bool {
+    OPEN.load(Relaxed)
+}
+
+/// Starts following the run's window, if it has one and this process does not yet.
+pub fn follow() {
+    follower();
+}
+
+/// Takes the C++ tier's switch, which is on.
+pub fn control_operators(switch: extern "C" fn(bool)) {
+    let _ = OPERATORS.set(switch);
+    catch_up();
+}
+
+/// Brings a source of records that has just started into line with the others.
+pub fn catch_up() {
+    if let Some(follower) = follower() {
+        follower.switch(None);
+    }
+}
+
+pub fn steps_finished(steps: u64) {
+    if let Some(follower) = follower()
+        && let Window::Steps { from, to } = follower.window
+    {
+        follower.set((from..to).contains(&steps));
+    }
+}
+
+fn follower() -> Option<&'static Follower> {
+    let known = FOLLOWER.load(Acquire);
+    // SAFETY: the pointer is null, or came from a box that is never freed.
+    let inherited = unsafe { known.as_ref() };
+    if inherited.is_some_and(|follower| follower.pid == process::id()) {
+        return inherited;
+    }
+    let fresh: &Follower = Box::leak(Box::new(Follower {
+        pid: process::id(),
+        window: inherited.map_or_else(Window::wanted, |parent| Some(parent.window))?,
+        switching: Mutex::new(()),
+    }));
+    let pointer = ptr::from_ref(fresh).cast_mut();
+    if FOLLOWER
+        .compare_exchange(known, pointer, AcqRel, Acquire)
+        .is_err()
+    {
+        return follower();
+    }
+    fresh.start(inherited.is_some());
+    Some(fresh)
+}
+
+impl Follower {
+    fn start(&'static self, forked: bool) {
+        spool::note(format!("window={}", self.window).as_bytes());
+        match self.window {
+            Window::Steps { from, .. } => self.switch((!forked).then_some(from == 0)),
+            Window::Time { from, to } => self.watch(move || (from..to).contains(&sys::now())),
+            Window::Standby => {
+                let spool = PathBuf::from(env::var_os(SPOOL_VARIABLE).unwrap_or_default());
+                let link = spool.join(ATTACHED_UNTIL);
+                let until = move || fs::read_link(&link).ok()?.to_str()?.parse::<u64>().ok();
+                self.watch(move || until().is_some_and(|until| sys::now() < until));
+            }
+        }
+    }
+
+    fn watch(&'static self, wanted: impl Fn() -> bool + Send + 'static) {
+        self.switch(Some(wanted()));
+        if let Err(error) = sys::spawn("optrace-window", move || {
+            loop {
+                thread::sleep(POLL_PERIOD);
+                self.set(wanted());
+            }
+        }) {
+            spool::problem(&format!("the window will not open or close: {error}"));
+        }
+    }
+
+    fn set(&self, open: bool) {
+        if open != is_open() {
+            self.switch(Some(open));
+        }
+    }
+
+    /// Launches are noted only while operators are, or they would land on some outer range.
+    fn switch(&self, open: Option<bool>) {
+        let _held = self
+            .switching
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let open = open.unwrap_or_else(is_open);
+        let operators = || OPERATORS.get().inspect(|switch| switch(open));
+        if open {
+            gpu::switch(true);
+            operators();
+            OPEN.store(true, Relaxed);
+        } else {
+            OPEN.store(false, Relaxed);
+            operators();
+            gpu::switch(false);
+        }
+        spool::mark_window(open);
+    }
+}

@@ -1,0 +1,127 @@
+//! Finds the Pythons below the command that load torch without our Python tier.
+//!
+//! They cannot tell us themselves, so we look in `/proc`. An instrumented Python maps the agent
+//! before it maps torch, and importing torch takes far longer than our period.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+use std::{fs, mem, process};
+
+use memchr::memmem;
+
+use super::environment::AGENT_FILE;
+
+const PERIOD: Duration = Duration::from_millis(150);
+/// A process that has lived this long without torch gets only one look in [`RARELY`].
+const YOUTH: Duration = Duration::from_secs(60);
+const RARELY: u64 = 16;
+/// Inductor starts these with a `PYTHONPATH` of its own. They compile, and run no operators.
+const TORCH_HELPERS: [&str; 2] = ["_inductor/compile_worker", "import torch; import ctypes"];
+
+pub const CAUSES: &str =
+    "Python was started with -I, -E or -S, or with PYTHONPATH replaced instead of extended";
+
+#[derive(Clone, Copy)]
+enum Process {
+    Unrelated,
+    Undecided { since: Instant },
+    Decided,
+}
+
+pub struct Strays {
+    known: BTreeMap<u32, Process>,
+    last_look: Instant,
+    looks: u64,
+}
+
+impl Strays {
+    pub fn new() -> Self {
+        Self {
+            known: BTreeMap::from([(process::id(), Process::Decided)]),
+            last_look: Instant::now(),
+            looks: 0,
+        }
+    }
+
+    /// A warning for each one that is new.
+    pub fn look(&mut self) -> Vec<String> {
+        if self.last_look.elapsed() < PERIOD {
+            return Vec::new();
+        }
+        (self.last_look, self.looks) = (Instant::now(), self.looks + 1);
+        self.find_descendants();
+        let mut warnings = Vec::new();
+        for (&pid, process) in &mut self.known {
+            let Process::Undecided { since } = *process else {
+                continue;
+            };
+            if since.elapsed() > YOUTH && !self.looks.is_multiple_of(RARELY) {
+                continue;
+            }
+            // The second reading is from after torch was seen, and so after the agent was mapped.
+            if maps(pid, "libtorch_python.so") == Some(true) {
+                *process = Process::Decided;
+                if maps(pid, AGENT_FILE) == Some(false) {
+                    warnings.extend(warning(pid));
+                }
+            }
+        }
+        warnings
+    }
+
+    fn find_descendants(&mut self) {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let alive: BTreeSet<u32> = entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect();
+        let mut new: Vec<_> = alive
+            .iter()
+            .filter(|pid| !self.known.contains_key(pid))
+            .filter_map(|&pid| Some((pid, parent(pid)?)))
+            .collect();
+        // Pids wrap around, so a child can be listed before its parent.
+        let mut before = usize::MAX;
+        while mem::replace(&mut before, new.len()) > new.len() {
+            new.retain(|(pid, parent)| {
+                let related = !matches!(self.known.get(parent), None | Some(Process::Unrelated));
+                if related {
+                    self.known.insert(
+                        *pid,
+                        Process::Undecided {
+                            since: Instant::now(),
+                        },
+                    );
+                }
+                !related
+            });
+        }
+        self.known
+            .extend(new.into_iter().map(|(pid, _)| (pid, Process::Unrelated)));
+        self.known.retain(|pid, _| alive.contains(pid));
+    }
+}
+
+fn parent(pid: u32) -> Option<u32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+}
+
+/// Whether the process has mapped that file. `None` if it has ended, or is ending.
+fn maps(pid: u32, file: &str) -> Option<bool> {
+    let text = fs::read(format!("/proc/{pid}/maps")).ok()?;
+    let has = |name: &str| memmem::find(&text, name.as_bytes()).is_some();
+    has("[stack]").then(|| has(file))
+}
+
+fn warning(pid: u32) -> Option<String> {
+    let arguments = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    let command = String::from_utf8_lossy(&arguments).replace('\0', " ");
+    let is_helper = TORCH_HELPERS.iter().any(|sign| command.contains(sign));
+    (!is_helper).then(|| {
+        format!(
+            "the operators of process {pid} ({}) are not recorded: {CAUSES}",
+            command.trim_end()
+        )
+    })
+}
