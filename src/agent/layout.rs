@@ -219,32 +219,36 @@ impl Record {
         text_bytes: usize,
         mut put: impl FnMut([u64; 2], &[u64]) -> R,
     ) -> R {
-        let mut emit = |kind: u32, value: u32, body: &[u64]| {
-            let words = PREFIX_WORDS + body.len() + text_bytes.div_ceil(8);
-            put([pair(kind | (words as u32) << 8, value), time], body)
-        };
+        // A macro, as a closure would not be inlined, and the hot path would pay for its loops.
+        macro_rules! emit {
+            ($kind:expr, $value:expr, $body:expr $(,)?) => {{
+                let (kind, body): (u32, &[u64]) = ($kind, $body);
+                let words = PREFIX_WORDS + body.len() + text_bytes.div_ceil(8);
+                put([pair(kind | (words as u32) << 8, $value), time], body)
+            }};
+        }
         let text = [text_bytes as u64];
         let place = |run: Execution| pair(run.device, run.stream);
         match self {
-            Self::Name(id) => emit(1, id, &text),
-            Self::Demangled(id) => emit(2, id, &text),
-            Self::Device(index) => emit(3, index, &text),
-            Self::Note => emit(4, 0, &text),
-            Self::Attribute(kind, value) => emit(16 + kind as u32, value, &[]),
+            Self::Name(id) => emit!(1, id, &text),
+            Self::Demangled(id) => emit!(2, id, &text),
+            Self::Device(index) => emit!(3, index, &text),
+            Self::Note => emit!(4, 0, &text),
+            Self::Attribute(kind, value) => emit!(16 + kind as u32, value, &[]),
             Self::Begin(op) => {
                 let flags = u64::from(op.backward) | u64::from(op.asynchronous) << 1;
                 let token = op.token << 8 | flags;
                 if op.sequence < 0 && op.origin == 0 {
-                    return emit(5, op.name, &[token]);
+                    return emit!(5, op.name, &[token]);
                 }
                 let threads = pair(op.sequence_thread, op.origin);
-                emit(5, op.name, &[token, op.sequence as u64, threads])
+                emit!(5, op.name, &[token, op.sequence as u64, threads])
             }
             Self::End { token, made_node } => {
                 let kind = if made_node { END_WITH_NODE } else { END };
                 put([token << 8 | u64::from(kind), time], &[])
             }
-            Self::Push(frame) => emit(
+            Self::Push(frame) => emit!(
                 7,
                 frame.name,
                 &[
@@ -254,26 +258,26 @@ impl Record {
                     frame.autotuning.into(),
                 ],
             ),
-            Self::Enter(name) => emit(19, name, &[]),
-            Self::Leave => emit(20, 0, &[]),
-            Self::Node(node) => emit(21, 0, &[node]),
-            Self::NodeCopy { node, original } => emit(21, 0, &[node, original]),
+            Self::Enter(name) => emit!(19, name, &[]),
+            Self::Leave => emit!(20, 0, &[]),
+            Self::Node(node) => emit!(21, 0, &[node]),
+            Self::NodeCopy { node, original } => emit!(21, 0, &[node, original]),
             Self::Allocation(memory) => {
                 let kind = pair(memory.place, memory.freed.into());
-                emit(
+                emit!(
                     22,
                     memory.correlation,
                     &[kind, memory.time, memory.address, memory.bytes],
                 )
             }
-            Self::Pop => emit(8, 0, &[]),
-            Self::Launch { correlation, due } => emit(if due { 9 } else { 10 }, correlation, &[]),
-            Self::Cancel { correlation } => emit(11, correlation, &[]),
+            Self::Pop => emit!(8, 0, &[]),
+            Self::Launch { correlation, due } => emit!(if due { 9 } else { 10 }, correlation, &[]),
+            Self::Cancel { correlation } => emit!(11, correlation, &[]),
             Self::Kernel(run, name, shape) => {
                 let [x, y, z] = [0, 1, 2].map(|i| pair(shape.blocks[i], shape.threads[i]));
                 let symbol = pair(name, shape.registers);
                 let memory = pair(shape.shared_bytes, shape.local_bytes);
-                emit(
+                emit!(
                     12,
                     run.correlation,
                     &[
@@ -294,7 +298,7 @@ impl Record {
                 bytes,
                 from,
                 to,
-            } => emit(
+            } => emit!(
                 13,
                 run.correlation,
                 &[
@@ -306,7 +310,7 @@ impl Record {
                     pair(from, to),
                 ],
             ),
-            Self::Fill { run, bytes } => emit(
+            Self::Fill { run, bytes } => emit!(
                 14,
                 run.correlation,
                 &[place(run), run.start, run.end, run.node, bytes],

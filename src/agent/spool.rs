@@ -32,7 +32,6 @@ struct Process {
 
 impl Process {
     /// `None` outside `optrace profile`, or if the folder cannot be made.
-    #[inline]
     fn current() -> Option<&'static Self> {
         let mut cell = CURRENT.load(Acquire);
         if cell.is_null() {
@@ -109,9 +108,13 @@ impl Process {
     #[cold]
     fn lose(&self, cause: Option<io::Error>) {
         self.control.words()[control::DROPPED].fetch_add(1, Relaxed);
-        if let Some(error) = cause
-            && !self.warned.swap(true, Relaxed)
-        {
+        if let Some(error) = cause {
+            self.explain(&error);
+        }
+    }
+
+    fn explain(&self, error: &io::Error) {
+        if !self.warned.swap(true, Relaxed) {
             warn(&format!(
                 "records are being dropped: cannot write to {}: {error}",
                 self.folder.display()
@@ -120,55 +123,63 @@ impl Process {
     }
 }
 
+#[repr(C)]
 struct Writer {
-    owner: Option<&'static Process>,
+    /// The address in [`CURRENT`] when the stream was made. It differs after a fork.
+    owner: usize,
     /// `None` after a failure. A stream never resumes: a gap would misplace all that follows it.
     stream: Option<Stream>,
 }
 
 impl Writer {
     const NEW: Self = Self {
-        owner: None,
+        owner: usize::MAX,
         stream: None,
     };
 
     #[inline(always)]
-    fn write(
-        &mut self,
-        process: &'static Process,
-        write: impl FnOnce(&mut Stream) -> io::Result<()>,
-    ) {
-        if !self.owner.is_some_and(|owner| ptr::eq(owner, process)) {
-            self.adopt(process);
+    fn is_ours(&self) -> bool {
+        self.owner == CURRENT.load(Relaxed).addr()
+    }
+
+    #[inline(always)]
+    fn write(&mut self, write: impl FnOnce(&mut Stream) -> io::Result<()>) {
+        if !self.is_ours() {
+            self.adopt();
         }
         let Some(stream) = &mut self.stream else {
-            return process.lose(None);
+            return self.fail(None);
         };
         if let Err(error) = write(stream) {
-            self.stream = None;
-            process.lose(Some(error));
+            self.fail(Some(error));
         }
     }
 
     #[cold]
-    fn adopt(&mut self, process: &'static Process) {
+    fn fail(&mut self, cause: Option<io::Error>) {
+        self.stream = None;
+        if let Some(process) = Process::current() {
+            process.lose(cause);
+        }
+    }
+
+    #[cold]
+    fn adopt(&mut self) {
         // Any stream here is the parent's, from before a fork, and is not mapped in this process.
         mem::forget(self.stream.take());
-        self.owner = Some(process);
-        self.stream = process
-            .new_stream()
-            .map_err(|error| process.lose(Some(error)))
-            .ok();
+        self.stream = Process::current().and_then(|process| {
+            process
+                .new_stream()
+                .map_err(|error| process.explain(&error))
+                .ok()
+        });
+        self.owner = CURRENT.load(Relaxed).addr();
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        if !self
-            .owner
-            .zip(started())
-            .is_some_and(|(owner, current)| ptr::eq(owner, current))
-        {
+        if !self.is_ours() {
             mem::forget(self.stream.take());
         }
     }
@@ -183,9 +194,6 @@ fn started() -> Option<&'static Process> {
 /// Writes to the calling thread's stream. This is the hot path: it takes no lock.
 #[inline(always)]
 pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
-    let Some(process) = Process::current() else {
-        return;
-    };
     let mut write = Some(write);
     let _ = WRITER.try_with(
         #[inline(always)]
@@ -193,7 +201,7 @@ pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
             if let Ok(mut writer) = writer.try_borrow_mut()
                 && let Some(write) = write.take()
             {
-                writer.write(process, write);
+                writer.write(write);
             }
         },
     );
@@ -204,13 +212,14 @@ pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
 }
 
 /// Writes to the stream for records that belong to no thread.
+#[inline(never)]
 pub fn record_shared(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
     if let Some(process) = Process::current() {
         process
             .shared
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .write(process, write);
+            .write(write);
     }
 }
 

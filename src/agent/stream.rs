@@ -18,6 +18,8 @@ const BUSY_SEGMENT_WORDS: usize = (256 << 10) / 8;
 /// Each record starts on memory that is in no cache, unless it was asked for this far ahead.
 const PREFETCH_WORDS: usize = 32;
 
+/// In this order, what every record touches is together.
+#[repr(C)]
 pub struct Stream {
     mapping: Mapping,
     position: usize,
@@ -124,15 +126,22 @@ impl Stream {
         name: Text,
         overload: impl FnOnce() -> Option<&'a [u8]>,
     ) -> io::Result<NameId> {
-        match self.names.operator(name) {
+        match self.names.aten_operator(name) {
             Some(known) => Ok(known),
-            None => self.name_by_content(name, overload()),
+            None => self.other_name(name, overload),
         }
     }
 
     #[inline(never)]
-    fn name_by_content(&mut self, name: Text, overload: Option<&[u8]>) -> io::Result<NameId> {
-        let Some(overload) = overload else {
+    fn other_name<'a>(
+        &mut self,
+        name: Text,
+        overload: impl FnOnce() -> Option<&'a [u8]>,
+    ) -> io::Result<NameId> {
+        if let Some(known) = self.names.operator(name) {
+            return Ok(known);
+        }
+        let Some(overload) = overload() else {
             return Ok(self.names([name.as_c_str().to_bytes()])?[0]);
         };
         let [id] = self.names([&[name.as_c_str().to_bytes_with_nul(), overload].concat()])?;
