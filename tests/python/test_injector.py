@@ -125,7 +125,7 @@ class Imports(unittest.TestCase):
     def test_h18_only_the_standard_library_and_the_hooked_framework(self):
         imported = set()
         for file in INJECTED.rglob("*.py"):
-            framework = {"torch"} if file.parent.name == "torch" else set()
+            framework = {file.parent.name} & {"torch", "triton"}
             for node in ast.walk(ast.parse(file.read_text())):
                 if isinstance(node, ast.Import | ast.ImportFrom):
                     for alias in node.names:

@@ -1,31 +1,7 @@
-"""Launches work on the stand-in driver, whose path is the argument, from inside an operator."""
-
-import ctypes
-import sys
+"""Launches work on the stand-in driver from inside an operator, and once outside any."""
 
 import torch
-
-driver = ctypes.CDLL(sys.argv[1])
-driver.fake_init()
-
-
-def gemm(x):
-    driver.fake_launch(b"_Z4gemmPf", 0)
-    driver.fake_launch(b"refused", 1)
-    driver.fake_copy()
-    driver.fake_fill()
-    return x
-
-
-library = torch.library.Library("fake", "DEF")
-library.define("gemm(Tensor x) -> Tensor")
-library.impl("gemm", gemm, "CPU")
-
-
-class Net(torch.nn.Module):
-    def forward(self, x):
-        return torch.ops.fake.gemm(x)
-
+from fake_driver import Net, driver
 
 net = Net()
 for _ in range(3):

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import tempfile
+import warnings
 
 import torch
 import torch.distributed as dist
@@ -50,6 +51,19 @@ class Both(Twice, Overrides):
     pass
 
 
+class Deprecated(nn.Module):
+    def forward(self):
+        for level in range(1, 6):
+            warnings.warn("old", stacklevel=level)
+
+
+class Logged(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        print(function.__name__, function is torch.Tensor.backward, function is torch.sum)
+        return super().__torch_function__(function, types, args, kwargs)
+
+
 def show(graph, _inputs):
     print([str(node.target).split(" at 0x")[0] for node in graph.graph.nodes])
     return graph
@@ -91,6 +105,9 @@ with tempfile.TemporaryDirectory() as folder:
     dist.init_process_group("gloo", store=dist.FileStore(f"{folder}/s", 1), rank=0, world_size=1)
     print(torch.compile(reduces, backend=show, fullgraph=True)(x.clone()))
     dist.destroy_process_group()
+resized = torch.compile(Net(), backend=show)
+for rows in (2, 2, 3, 4, 1):
+    resized(torch.ones(rows, 4))
 print(dict(torch._dynamo.utils.counters["stats"]))
 
 print(torch.jit.script(CallsTwice())(x), Both.apply(x), nn.Module.__call__(self=net, x=x))
@@ -103,3 +120,8 @@ print(sorted(vars(copy.deepcopy(net))), pickle.loads(pickle.dumps(net))(x))
 for function in (dist.all_reduce, torch.autograd.grad, torch.cuda.synchronize, torch.jit.script):
     print(pickle.loads(pickle.dumps(function)) is function, inspect.signature(function))
 print(inspect.signature(optimizer.step), inspect.signature(Twice.apply))
+torch.sum(x.clone().requires_grad_().as_subclass(Logged)).backward()
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    Deprecated()()
+print([(warning.filename, warning.lineno) for warning in caught])

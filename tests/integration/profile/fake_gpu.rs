@@ -5,11 +5,21 @@ use std::sync::LazyLock;
 
 use serde_json::json;
 
-use crate::support::{OPTRACE, Out, Ran, assert_has, project, rows, run};
+use super::recorded::{self, Ranges, python, quietly};
+use crate::support::{OPTRACE, Out, Ran, assert_has, location, project, rows, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    tests![Nothing: work_lands_under_the_operator_that_launched_it, an_unusable_cupti_is_named_with_its_cure, lost_kernels_are_counted, kernels_without_the_python_tier_get_a_warning]
+    tests![Nothing:
+        work_lands_under_the_operator_that_launched_it,
+        replayed_work_lands_under_the_operator_that_captured_it,
+        without_node_callbacks_replayed_work_stays_under_the_replay,
+        api_calls_and_allocations_are_recorded_on_request,
+        triton_launches_are_marked_once_and_trials_kept_apart,
+        an_unusable_cupti_is_named_with_its_cure,
+        lost_kernels_are_counted,
+        kernels_without_the_python_tier_get_a_warning,
+    ]
 }
 
 static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -33,6 +43,12 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     std::fs::rename(draft, &library).unwrap();
     library
 });
+
+/// Profiles a script that uses `fake_driver.py`.
+pub fn on_fake_gpu(out: &Out, flags: &[&str], name: &str, arguments: &[&str]) -> duct::Expression {
+    let arguments = [&[LIBRARY.to_str().unwrap()], arguments].concat();
+    recorded::profile(out, flags, python(name, &arguments)).env("OPTRACE_CUPTI", &*LIBRARY)
+}
 
 fn profile(cupti: &str, fault: &str) -> (Out, Ran) {
     let out = Out::new();
@@ -88,6 +104,113 @@ fn work_lands_under_the_operator_that_launched_it() {
         ["3"]
     );
     assert_eq!(rows(&database, "PRAGMA foreign_key_check"), [""; 0]);
+}
+
+/// What `fake_graph.py` must give, whatever else is recorded.
+fn assert_graph_is_attributed(out: &Out) {
+    let analysis = out.analysis();
+    assert_eq!(
+        analysis.ledger(&["kernels", "attributed", "dropped", "partial"]),
+        json!([10, 10, 0, false])
+    );
+    let gemm = analysis.at(&[
+        "nn.Module.Sequential.forward",
+        "nn.Module.Net.forward",
+        "fake::gemm",
+    ]);
+    assert_eq!(
+        ["calls", "kernels", "copies", "fills"].map(|field| &gemm[field]),
+        [2, 6, 6, 6]
+    );
+    // One kernel was captured outside any range.
+    assert_eq!(analysis.at(&["replay"])["kernels"], 3);
+    assert_eq!(
+        [["side"], ["main"]].map(|path| &analysis.at(&path)["kernels"]),
+        [1, 0]
+    );
+}
+
+fn replayed_work_lands_under_the_operator_that_captured_it() {
+    let out = Out::new();
+    quietly(&on_fake_gpu(&out, &[], "fake_graph.py", &[]));
+    assert_graph_is_attributed(&out);
+    let rows = |sql| rows(&out.database(), sql);
+    let layers = "SELECT m.extdata ->> 'layer', count(*) FROM kernels k JOIN regions r USING (stack_id) \
+        JOIN regions m ON m.stack_id = r.parent_stack_id GROUP BY 1";
+    assert_eq!(rows(layers), ["0|3", "1|3"]);
+    assert_eq!(
+        rows("SELECT stream_id, count(*) FROM kernels GROUP BY 1"),
+        ["7|9", "9|1"]
+    );
+    assert_eq!(
+        rows("SELECT DISTINCT category FROM regions"),
+        ["MARKER_CORE_RANGE_API"]
+    );
+    assert_eq!(rows("SELECT count(*) FROM memory_allocations"), ["0"]);
+}
+
+fn without_node_callbacks_replayed_work_stays_under_the_replay() {
+    let out = Out::new();
+    quietly(&on_fake_gpu(&out, &[], "fake_graph.py", &[]).env("FAKE_CUPTI", "graphless"));
+    let analysis = out.analysis();
+    assert_eq!(analysis.at(&["replay"])["kernels"], 9);
+    assert_has(
+        &analysis.ledger(&["warnings"]).to_string(),
+        "stay under its replay",
+    );
+}
+
+fn api_calls_and_allocations_are_recorded_on_request() {
+    let out = Out::new();
+    quietly(&on_fake_gpu(
+        &out,
+        &["--api-calls", "--allocations"],
+        "fake_graph.py",
+        &[],
+    ));
+    assert_graph_is_attributed(&out);
+    let rows = |sql| rows(&out.database(), sql);
+    let launches = "SELECT k.name, r.name, count(*) FROM kernels k JOIN regions r USING (stack_id) \
+        WHERE r.category = 'CUDA_RUNTIME_API' AND r.start < r.end GROUP BY 1, 2";
+    assert_eq!(
+        rows(launches),
+        ["bare|cudaGraphLaunch|3", "side|cudaLaunchKernel|1"]
+    );
+    assert_eq!(
+        rows("SELECT count(*) FROM regions WHERE name = 'cudaLaunchKernel'"),
+        ["6"]
+    );
+    let memory = "SELECT a.type, a.agent_type, a.address, a.size, c.name, r.extdata ->> 'message' \
+        FROM memory_allocations a JOIN regions c USING (stack_id) \
+        JOIN regions r ON r.stack_id = c.parent_stack_id ORDER BY a.start";
+    assert_eq!(
+        rows(memory),
+        [
+            "ALLOC|GPU|4096|512|cudaMalloc|memory:#1@aten:0|torch",
+            "FREE|GPU|4096|512|cudaFree|memory:#1@aten:0|torch"
+        ]
+    );
+    assert_eq!(rows("PRAGMA foreign_key_check"), [""; 0]);
+}
+
+fn triton_launches_are_marked_once_and_trials_kept_apart() {
+    let (out, cache) = (Out::new(), Out::new());
+    quietly(&on_fake_gpu(&out, &[], "fake_triton.py", &[]).env("TRITON_CACHE_DIR", cache.path()));
+    let [jit, compiled] = ["idle[(1,)]", "compiled[("].map(|text| location("fake_triton.py", text));
+    assert_eq!(
+        out.messages()[..2],
+        [
+            format!("triton.JITFunction.idle:#1@{jit}|triton"),
+            format!("triton.CompiledKernel.idle:#1@{compiled}|triton")
+        ]
+    );
+    assert_eq!(
+        Ranges::of(&out).named("triton.CompiledKernel.idle").count(),
+        1
+    );
+    assert_eq!(out.analysis().at(&["triton.Autotuner.idle"])["calls"], 2);
+    let trials = "SELECT r.extdata ->> 'autotuning', count(*) FROM kernels JOIN regions r USING (stack_id) GROUP BY 1";
+    assert_eq!(rows(&out.database(), trials), ["NULL|3", "1|10"]);
 }
 
 fn an_unusable_cupti_is_named_with_its_cure() {

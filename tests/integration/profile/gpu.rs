@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::profile::launcher::operators_by_process;
+use crate::profile::recorded::{Ranges, WITH_EXTRAS, after, profile, python, quietly, reference};
 use crate::support::{Out, assert_has, rows, run};
 use crate::tests;
 
@@ -11,6 +12,9 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         forward_and_backward_kernels_are_under_their_module,
         copies_fills_graphs_and_late_kernels_are_recorded,
         a_child_forked_before_cuda_starts_has_its_kernels,
+        a_triton_kernel_is_under_its_marker,
+        api_calls_allocations_and_a_window_of_steps_are_recorded,
+        a_real_model_has_the_references_kernels_in_every_mode,
         a_missing_cupti_is_named,
         a_driver_that_never_loads_us_is_named,
         no_kernel_goes_uncounted_beside_torch_profiler,
@@ -57,7 +61,9 @@ fn copies_fills_graphs_and_late_kernels_are_recorded() {
     );
     assert_eq!(analysis.at(&["fill", "aten::sum"])["fills"], 1);
     assert_eq!(analysis.at(&["late"])["kernels"], 1);
-    assert_eq!(analysis.at(&["torch.cuda.CUDAGraph.replay"])["kernels"], 6);
+    for captured in ["aten::neg_", "aten::abs_"] {
+        assert_eq!(analysis.at(&[captured])["kernels"], 3);
+    }
     let copies = rows(
         &out.database(),
         "SELECT name FROM memory_copies WHERE size = 4 << 20 ORDER BY start",
@@ -74,6 +80,74 @@ fn a_child_forked_before_cuda_starts_has_its_kernels() {
         operators_by_process(&Out::of("forks.py", &["cuda"])),
         ["cos 1/1", "sin 1/1", "tan 1/0, exp 1/1"]
     );
+}
+
+fn a_triton_kernel_is_under_its_marker() {
+    let analysis = Out::of("gpu_triton.py", &[]).analysis();
+    assert_eq!(analysis.at(&["triton.JITFunction.double"])["kernels"], 3);
+}
+
+fn api_calls_allocations_and_a_window_of_steps_are_recorded() {
+    let (whole, window, command) = (Out::new(), Out::new(), python("train.py", &["cuda"]));
+    quietly(&profile(
+        &whole,
+        &["--api-calls", "--allocations"],
+        command.clone(),
+    ));
+    quietly(&profile(
+        &window,
+        &["--skip-steps", "1", "--steps", "1"],
+        command,
+    ));
+    for (out, steps) in [(&whole, 2), (&window, 1)] {
+        let analysis = out.analysis();
+        assert_eq!(
+            analysis.at(&["nn.Module.Net.forward", "aten::relu"])["kernels"],
+            steps
+        );
+        assert_eq!(
+            analysis.ledger(&["unattributed", "partial"]),
+            json!([0, false])
+        );
+    }
+    for (table, call) in [
+        ("kernels", "cudaLaunchKernel"),
+        ("memory_allocations", "cudaMalloc"),
+    ] {
+        let sql = format!(
+            "SELECT count(*) > 0 FROM {table} JOIN regions r USING (stack_id) WHERE r.name LIKE '{call}%'"
+        );
+        assert_eq!(rows(&whole.database(), &sql), ["1"], "{table}");
+    }
+}
+
+/// It also needs what `.ci/extras-profile` installs.
+fn a_real_model_has_the_references_kernels_in_every_mode() {
+    for mode in ["eager", "compiled", "graph"] {
+        let (out, command) = (
+            Out::new(),
+            after(&[WITH_EXTRAS], python("real_model.py", &["cuda", mode])),
+        );
+        quietly(&profile(&out, &[], command.clone()));
+        let ledger = out.analysis().ledger(&["attributed_ns", "kernel_ns"]);
+        assert!(
+            ledger[0].as_f64().unwrap() >= 0.999 * ledger[1].as_f64().unwrap(),
+            "{mode}: {ledger}"
+        );
+        let sql = "SELECT k.name FROM kernels k, regions r WHERE r.extdata LIKE '{\"message\":\"measured:%' \
+            AND k.start > r.start ORDER BY 1";
+        let (_, seen) = reference(&command, |command| command);
+        let mut theirs: Vec<String> = serde_json::from_value(seen["kernels"].clone()).unwrap();
+        theirs.sort();
+        assert_eq!(rows(&out.database(), sql), theirs, "{mode}");
+        assert_eq!(
+            Ranges::of(&out)
+                .named("torch.cuda.CUDAGraph.replay")
+                .count()
+                > 0,
+            mode == "graph"
+        );
+    }
 }
 
 fn assert_partial(out: &Out, command: &duct::Expression, warning: &str) {
@@ -108,11 +182,12 @@ fn no_kernel_goes_uncounted_beside_torch_profiler() {
     let out = Out::new();
     let ran = run(&out.profile_script("beside_torch_profiler.py", &[]));
     assert_eq!(ran.status, 0, "{}", ran.stderr);
+    assert_has(&ran.stderr, "the program's own torch.profiler");
     let ledger = out.analysis().ledger(&["kernels", "dropped", "partial"]);
     let [kernels, dropped] = [0, 1].map(|index| ledger[index].as_u64().unwrap());
     assert_eq!(
         (kernels + dropped, &ledger[2]),
-        (11, &json!(dropped > 0)),
+        (11, &json!(true)),
         "{}",
         ran.stderr
     );

@@ -18,7 +18,6 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_run_that_records_nothing_says_so,
         sigterm_reaches_the_program,
         a_signal_arrives_once_however_it_was_sent,
-        a_killed_program_keeps_its_operators,
         a_program_without_its_lock_is_still_recorded,
         every_record_of_busy_threads_arrives,
         each_process_gets_its_own_database,
@@ -108,17 +107,6 @@ fn a_program_without_its_lock_is_still_recorded() {
             .at(&["aten::neg_"])["calls"],
         5000
     );
-}
-
-fn a_killed_program_keeps_its_operators() {
-    let out = Out::new();
-    let ran = run(&out.profile_script("dies.py", &[]));
-    assert_eq!(ran.status, 128 + 9);
-    assert_has(&ran.stderr, "ended abruptly");
-    let analysis = out.analysis();
-    assert_eq!(analysis.at(&["doomed", "aten::ones"])["calls"], 100);
-    assert_eq!(analysis.at(&["doomed"])["unfinished"], 1);
-    assert_eq!(analysis.ledger(&["partial", "dropped"]), json!([true, 0]));
 }
 
 fn every_record_of_busy_threads_arrives() {

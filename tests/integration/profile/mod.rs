@@ -1,18 +1,27 @@
 //! Tests of `optrace profile`.
 
+mod attribution;
+mod commands;
 mod fake_gpu;
 mod gpu;
 mod launcher;
+mod losses;
+mod recorded;
 mod rocpd;
 mod tiers;
+mod windows;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     [
+        attribution::all,
+        commands::all,
         fake_gpu::all,
         gpu::all,
         launcher::all,
+        losses::all,
         rocpd::all,
         tiers::all,
+        windows::all,
     ]
     .iter()
     .flat_map(|all| all())

@@ -17,6 +17,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         exceptions_from_signal_handlers_pass_and_leave_no_scope_open,
         h18_nothing_foreign_is_imported,
         compilers_and_pickles_are_unchanged,
+        a_fault_in_a_hook_is_counted_and_kept_from_the_program,
+        the_programs_own_profiler_works_or_the_conflict_is_named,
         eight_processes_build_the_cpp_tier_once,
         without_a_compiler_the_fallback_runs_and_says_so,
     ]
@@ -69,11 +71,10 @@ fn a_training_step_gets_the_documented_markers() {
 }
 
 fn the_registry_and_scopes_pass_their_unit_tests() {
-    let ran = run(&duct::cmd!(
-        &*PYTHON,
-        project("tests/python/test_injector.py")
-    ));
-    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    for file in ["test_injector.py", "test_triton.py"] {
+        let ran = run(&duct::cmd!(&*PYTHON, project("tests/python").join(file)));
+        assert_eq!(ran.status, 0, "{}", ran.stderr);
+    }
 }
 
 fn i17_i19_scopes_reach_the_wire() {
@@ -163,6 +164,52 @@ fn compilers_and_pickles_are_unchanged() {
         profiled.stdout.lines().collect::<Vec<_>>(),
         alone.stdout.lines().collect::<Vec<_>>()
     );
+}
+
+fn a_fault_in_a_hook_is_counted_and_kept_from_the_program() {
+    let out = Out::new();
+    let ran = run(&out.profile_script("faulty_hooks.py", &[]));
+    assert_eq!(
+        (
+            ran.status,
+            ran.stderr.matches("LookupError: no looking").count()
+        ),
+        (0, 1)
+    );
+    let analysis = out.analysis();
+    assert_has(
+        &analysis.ledger(&["problems"]).to_string(),
+        "2 faults in optrace's hooks",
+    );
+    assert_eq!(
+        analysis.at(&["nn.Module.Tanh.forward", "aten::tanh"])["calls"],
+        2
+    );
+}
+
+fn the_programs_own_profiler_works_or_the_conflict_is_named() {
+    let alone = run(&duct::cmd!(&*PYTHON, script("own_profiler.py"), "CPU"));
+    assert_has(&alone.stdout, "aten::linear");
+    for (activities, conflict) in [(&["CPU"][..], false), (&["CPU", "CUDA"], true)] {
+        let out = Out::new();
+        let ran = run(&out.profile_script("own_profiler.py", activities));
+        assert_eq!(
+            (
+                ran.status,
+                ran.stderr.contains("the program's own torch.profiler")
+            ),
+            (5, conflict),
+            "{}",
+            ran.stderr
+        );
+        assert!(conflict || ran.stdout == alone.stdout);
+        let analysis = out.analysis();
+        assert_eq!(analysis.ledger(&["partial"]), json!([conflict]));
+        assert_eq!(
+            analysis.at(&["nn.Module.Linear.forward", "aten::linear"])["calls"],
+            1
+        );
+    }
 }
 
 fn eight_processes_build_the_cpp_tier_once() {

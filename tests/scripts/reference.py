@@ -1,0 +1,47 @@
+"""Runs a script's work in the range `measured`. With `--reference`, torch.profiler watches it, and
+its tree of operators, their shapes and its kernels are printed as JSON."""
+
+import contextlib
+import json
+import sys
+import time
+
+import torch
+
+
+def operators(node, depth):
+    if node.tag == torch._C._profiler._EventType.TorchOp:
+        yield [depth, node.name]
+        depth += 1
+    for child in node.children:
+        yield from operators(child, depth)
+
+
+@contextlib.contextmanager
+def measured(shapes=False):
+    watch = "--reference" in sys.argv
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    with torch.profiler.profile(record_shapes=shapes) if watch else contextlib.nullcontext() as run:
+        if watch:  # or compiled code emits ranges that no other tool receives
+            torch.autograd.profiler._set_is_profiler_enabled(False)
+        time.sleep(0.02)  # the GPU's clock is a little off the host's
+        with torch.profiler.record_function("measured"):
+            time.sleep(0.01)
+            yield
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+    if not watch:
+        return
+    results = run.profiler.kineto_results
+    events = sorted(results.events(), key=lambda event: event.start_ns())
+    [root] = [node for node in results.experimental_event_tree() if node.name == "measured"]
+    kernels = [
+        event.name()
+        for event in events
+        if event.device_type() == torch.autograd.DeviceType.CUDA
+        and not event.is_user_annotation()
+        and not event.name().startswith(("Memcpy ", "Memset "))
+    ]
+    shapes = [[event.name(), event.shapes()] for event in events] if shapes else None
+    print(json.dumps({"tree": list(operators(root, 0)), "kernels": kernels, "shapes": shapes}))
