@@ -105,7 +105,8 @@ void on_end(const at::RecordFunction& record, at::ObserverContext*) {
 // Appends one JSON value to each text: a tensor's, a list of them, or null for anything else.
 void describe(const c10::IValue& value, std::string& shapes, std::string& dtypes);
 
-void describe_all(c10::ArrayRef<const c10::IValue> values, std::string& shapes, std::string& dtypes) {
+template <typename Values>
+void describe_all(const Values& values, std::string& shapes, std::string& dtypes) {
   const char* separator = "[";
   for (const auto& value : values) {
     shapes += separator;
@@ -119,8 +120,7 @@ void describe_all(c10::ArrayRef<const c10::IValue> values, std::string& shapes, 
 
 void describe(const c10::IValue& value, std::string& shapes, std::string& dtypes) {
   if (value.isTensorList()) {
-    const auto list = value.toListRef();
-    return describe_all({list.data(), list.size()}, shapes, dtypes);
+    return describe_all(value.toListRef(), shapes, dtypes);
   }
   if (!value.isTensor() || !value.toTensor().defined()) {
     shapes += "null";

@@ -15,8 +15,9 @@ const PERIOD: Duration = Duration::from_millis(150);
 /// A process that has lived this long without torch gets only one look in [`RARELY`].
 const YOUTH: Duration = Duration::from_secs(60);
 const RARELY: u64 = 16;
-/// Inductor starts these with a `PYTHONPATH` of its own. They compile, and run no operators.
-const TORCH_HELPERS: [&str; 2] = ["_inductor/compile_worker", "import torch; import ctypes"];
+/// Inductor starts these with a `PYTHONPATH` of its own. They compile or try out a library, and
+/// run no operators.
+const TORCH_HELPERS: [&str; 2] = ["/_inductor/compile_worker", "cdll.LoadLibrary("];
 
 pub const CAUSES: &str =
     "Python was started with -I, -E or -S, or with PYTHONPATH replaced instead of extended";

@@ -140,7 +140,8 @@ fn backward_nodes_have_their_forward_layer_and_line() {
 }
 
 fn compiled_code_matches_the_reference_cold_and_warm() {
-    let (cache, command) = (Out::new(), python("compiled.py", &[]));
+    // Inductor cannot cope with the quotes in the name of an `Out`.
+    let (cache, command) = (tempfile::tempdir().unwrap(), python("compiled.py", &[]));
     let cached = |command: duct::Expression| command.env("TORCHINDUCTOR_CACHE_DIR", cache.path());
     let runs = [(); 2].map(|()| {
         let out = Out::new();
