@@ -52,9 +52,12 @@ pub fn attach(pid: u32, duration: Duration) -> Result<u8> {
     let (began, mut since, mut most) = (Instant::now(), None, 0);
     while !interrupted.load(Relaxed) && ask(&spool, LEASE).is_ok() {
         most = most.max(count_open());
-        if most > 0 && since.get_or_insert_with(Instant::now).elapsed() >= duration {
-            break;
-        } else if most == 0 && began.elapsed() >= LEASE {
+        if most > 0 {
+            since.get_or_insert_with(Instant::now);
+        }
+        if since.map_or(began.elapsed() >= LEASE, |since| {
+            since.elapsed() >= duration
+        }) {
             break;
         }
         thread::sleep(POLL_PERIOD);

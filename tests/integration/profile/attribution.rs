@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::recorded::{
     Ranges, WITH_EXTRAS, after, assert_same_tree, profile, python, quietly, reference,
 };
-use crate::support::{Out, location};
+use crate::support::{Out, location, rows};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -13,6 +13,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         modules_have_their_layer_and_operators_their_overload,
         shapes_dtypes_and_lines_are_recorded_on_request,
         backward_nodes_have_their_forward_layer_and_line,
+        backward_on_a_worker_thread_is_under_the_users_range,
         compiled_code_matches_the_reference_cold_and_warm,
     ];
     all.extend(tests![Program(WITH_EXTRAS): a_real_model_matches_the_reference]);
@@ -137,6 +138,13 @@ fn backward_nodes_have_their_forward_layer_and_line() {
         .map(|range| (&*range.name, &range.extdata["source"]))
         .collect();
     assert_eq!(unpaired, [("torch::autograd::GraphRoot", &Value::Null)]);
+}
+
+fn backward_on_a_worker_thread_is_under_the_users_range() {
+    let out = Out::of("deep_backward.py", &[]);
+    let sql = "SELECT tid != pid, extdata LIKE '{\"message\":\"around/torch.Tensor.backward/%' \
+        FROM regions WHERE extdata LIKE '%/SinBackward0:#%'";
+    assert_eq!(rows(&out.database(), sql), ["1|1"]);
 }
 
 fn compiled_code_matches_the_reference_cold_and_warm() {

@@ -61,7 +61,7 @@ pub fn query(file: &Path, sql: &str) -> Vec<String> {
 }
 
 pub struct Range {
-    /// The last name in its marker, still escaped.
+    /// The last name in its marker, with its slashes unescaped.
     pub name: String,
     pub extdata: Value,
     id: i64,
@@ -82,7 +82,12 @@ impl Ranges {
             let extdata: Value = serde_json::from_str(&row.get::<_, String>(2)?).unwrap();
             let names = extdata["message"].as_str().unwrap().split(":#").next();
             Ok(Range {
-                name: names.unwrap().rsplit('/').next().unwrap().to_owned(),
+                name: names
+                    .unwrap()
+                    .rsplit('/')
+                    .next()
+                    .unwrap()
+                    .replace("%2F", "/"),
                 extdata,
                 id: row.get(0)?,
                 parent: row.get(1)?,

@@ -19,6 +19,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         compilers_and_pickles_are_unchanged,
         a_fault_in_a_hook_is_counted_and_kept_from_the_program,
         the_programs_own_profiler_works_or_the_conflict_is_named,
+        an_old_torch_is_named,
         eight_processes_build_the_cpp_tier_once,
         without_a_compiler_the_fallback_runs_and_says_so,
     ]
@@ -210,6 +211,20 @@ fn the_programs_own_profiler_works_or_the_conflict_is_named() {
             1
         );
     }
+}
+
+fn an_old_torch_is_named() {
+    let site = Out::new();
+    fs::write(site.path().join("torch.py"), "__version__ = '1.13.1+cpu'").unwrap();
+    let out = Out::new();
+    let ran = run(&out
+        .profile(&[&PYTHON, "-c", "import torch"])
+        .env("PYTHONPATH", site.path()));
+    assert_eq!(ran.status, 0);
+    assert_has(
+        &ran.stderr,
+        "torch 1.13.1+cpu is not supported: optrace needs 2.6 or later",
+    );
 }
 
 fn eight_processes_build_the_cpp_tier_once() {

@@ -12,14 +12,10 @@ from _optrace import agent, dynamo, location, scopes
 from _optrace.backends.torch import markers, native
 from _optrace.messages import warn
 
-OLDEST_TORCH = (2, 6)
-
 
 def start() -> None:
     scopes.ensure_python_tier()
     agent.note("torch", torch.__version__)
-    if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
-        warn(f"torch {torch.__version__} is not supported: optrace needs 2.6 or later")
     location.add_root(os.path.dirname(torch.__file__))
     dynamo.start(torch._C._dynamo.eval_frame)
     dynamo.hidden(scopes.pop)
