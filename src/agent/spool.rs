@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{env, mem, process, ptr};
 
-use crate::layout::{MAGIC, Record, SPOOL_VARIABLE, control};
+use crate::layout::{MAGIC, Record, SPOOL_VARIABLE, control, settings};
 use crate::stream::Stream;
 use crate::sys::{self, Mapping};
 
@@ -32,7 +32,6 @@ struct Process {
 
 impl Process {
     /// `None` outside `optrace profile`, or if the folder cannot be made.
-    #[inline]
     fn current() -> Option<&'static Self> {
         let mut cell = CURRENT.load(Acquire);
         if cell.is_null() {
@@ -88,15 +87,15 @@ impl Process {
         let command = String::from_utf8_lossy(&arguments)
             .trim_end_matches('\0')
             .replace('\0', " ");
-        Ok(process.with_note(&format!("command={command}")))
+        let rank = settings::rank().map(|rank| format!("rank={rank}"));
+        Ok(process.with_notes(rank.into_iter().chain([format!("command={command}")])))
     }
 
-    /// Writes a note through a stream of its own, as `self` has no lasting address yet.
-    fn with_note(self, text: &str) -> Self {
-        if let Err(error) = self
-            .new_stream()
-            .and_then(|mut stream| stream.write_with_text(Record::Note, text.as_bytes()))
-        {
+    /// Writes notes through a stream of their own, as `self` has no lasting address yet.
+    fn with_notes(self, mut notes: impl Iterator<Item = String>) -> Self {
+        if let Err(error) = self.new_stream().and_then(|mut stream| {
+            notes.try_for_each(|text| stream.write_with_text(Record::Note, text.as_bytes()))
+        }) {
             self.lose(Some(error));
         }
         self
@@ -109,9 +108,13 @@ impl Process {
     #[cold]
     fn lose(&self, cause: Option<io::Error>) {
         self.control.words()[control::DROPPED].fetch_add(1, Relaxed);
-        if let Some(error) = cause
-            && !self.warned.swap(true, Relaxed)
-        {
+        if let Some(error) = cause {
+            self.explain(&error);
+        }
+    }
+
+    fn explain(&self, error: &io::Error) {
+        if !self.warned.swap(true, Relaxed) {
             warn(&format!(
                 "records are being dropped: cannot write to {}: {error}",
                 self.folder.display()
@@ -120,55 +123,63 @@ impl Process {
     }
 }
 
+#[repr(C)]
 struct Writer {
-    owner: Option<&'static Process>,
+    /// The address in [`CURRENT`] when the stream was made. It differs after a fork.
+    owner: usize,
     /// `None` after a failure. A stream never resumes: a gap would misplace all that follows it.
     stream: Option<Stream>,
 }
 
 impl Writer {
     const NEW: Self = Self {
-        owner: None,
+        owner: usize::MAX,
         stream: None,
     };
 
     #[inline(always)]
-    fn write(
-        &mut self,
-        process: &'static Process,
-        write: impl FnOnce(&mut Stream) -> io::Result<()>,
-    ) {
-        if !self.owner.is_some_and(|owner| ptr::eq(owner, process)) {
-            self.adopt(process);
+    fn is_ours(&self) -> bool {
+        self.owner == CURRENT.load(Relaxed).addr()
+    }
+
+    #[inline(always)]
+    fn write(&mut self, write: impl FnOnce(&mut Stream) -> io::Result<()>) {
+        if !self.is_ours() {
+            self.adopt();
         }
         let Some(stream) = &mut self.stream else {
-            return process.lose(None);
+            return self.fail(None);
         };
         if let Err(error) = write(stream) {
-            self.stream = None;
-            process.lose(Some(error));
+            self.fail(Some(error));
         }
     }
 
     #[cold]
-    fn adopt(&mut self, process: &'static Process) {
+    fn fail(&mut self, cause: Option<io::Error>) {
+        self.stream = None;
+        if let Some(process) = Process::current() {
+            process.lose(cause);
+        }
+    }
+
+    #[cold]
+    fn adopt(&mut self) {
         // Any stream here is the parent's, from before a fork, and is not mapped in this process.
         mem::forget(self.stream.take());
-        self.owner = Some(process);
-        self.stream = process
-            .new_stream()
-            .map_err(|error| process.lose(Some(error)))
-            .ok();
+        self.stream = Process::current().and_then(|process| {
+            process
+                .new_stream()
+                .map_err(|error| process.explain(&error))
+                .ok()
+        });
+        self.owner = CURRENT.load(Relaxed).addr();
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        if !self
-            .owner
-            .zip(started())
-            .is_some_and(|(owner, current)| ptr::eq(owner, current))
-        {
+        if !self.is_ours() {
             mem::forget(self.stream.take());
         }
     }
@@ -183,17 +194,17 @@ fn started() -> Option<&'static Process> {
 /// Writes to the calling thread's stream. This is the hot path: it takes no lock.
 #[inline(always)]
 pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
-    let Some(process) = Process::current() else {
-        return;
-    };
     let mut write = Some(write);
-    let _ = WRITER.try_with(|writer| {
-        if let Ok(mut writer) = writer.try_borrow_mut()
-            && let Some(write) = write.take()
-        {
-            writer.write(process, write);
-        }
-    });
+    let _ = WRITER.try_with(
+        #[inline(always)]
+        |writer| {
+            if let Ok(mut writer) = writer.try_borrow_mut()
+                && let Some(write) = write.take()
+            {
+                writer.write(write);
+            }
+        },
+    );
     // Destructors can run operators after this thread's writer has gone.
     if let Some(write) = write {
         record_shared(write);
@@ -201,13 +212,14 @@ pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
 }
 
 /// Writes to the stream for records that belong to no thread.
+#[inline(never)]
 pub fn record_shared(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
     if let Some(process) = Process::current() {
         process
             .shared
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .write(process, write);
+            .write(write);
     }
 }
 
@@ -224,6 +236,18 @@ pub fn problem(text: &str) {
 pub fn count_dropped(records: u64) {
     if let Some(process) = Process::current() {
         process.control.words()[control::DROPPED].fetch_add(records, Relaxed);
+    }
+}
+
+pub fn count_fault() {
+    if let Some(process) = Process::current() {
+        process.control.words()[control::FAULTS].fetch_add(1, Relaxed);
+    }
+}
+
+pub fn mark_window(open: bool) {
+    if let Some(process) = Process::current() {
+        process.control.words()[control::WINDOW_OPEN].store(open.into(), Release);
     }
 }
 

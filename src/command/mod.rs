@@ -7,8 +7,9 @@ mod summary;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
+use crate::collector;
 use crate::trace::Trace;
 
 /// The exit status when a threshold that the user set is not met. Bad input is 1, and usage 2.
@@ -45,8 +46,20 @@ struct Inputs {
     paths: Vec<PathBuf>,
 }
 
+/// Reads the traces at `paths`, and the spools that a killed `optrace profile` left there.
 fn load(paths: &[PathBuf]) -> Result<Trace> {
-    crate::read::read(paths)
+    let (mut inputs, mut superseded) = (paths.to_vec(), Vec::new());
+    let scratch = std::cell::LazyCell::new(|| tempfile::TempDir::with_prefix("optrace-"));
+    for folder in paths.iter().filter(|path| collector::has_spools(path)) {
+        let scratch = scratch
+            .as_ref()
+            .map_err(|error| anyhow!("cannot make a temporary folder: {error}"))?;
+        for recovered in collector::recover(folder, scratch.path())? {
+            inputs.push(recovered.database);
+            superseded.extend(recovered.superseded);
+        }
+    }
+    crate::read::read(&inputs, &superseded)
 }
 
 /// For commands whose output has no ledger.

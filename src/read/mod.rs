@@ -40,13 +40,8 @@ impl fmt::Display for NotATrace {
 
 impl std::error::Error for NotATrace {}
 
-/// Reads files, and all traces under folders. A terminal gets a progress bar.
-pub fn read(paths: &[PathBuf]) -> Result<Trace> {
-    read_without(paths, &[])
-}
-
-/// As [`read`], less the files in `left_out`.
-pub fn read_without(paths: &[PathBuf], left_out: &[PathBuf]) -> Result<Trace> {
+/// Reads files, and all traces under folders, less those in `left_out`. A terminal gets a progress bar.
+pub fn read(paths: &[PathBuf], left_out: &[PathBuf]) -> Result<Trace> {
     let mut inputs = Vec::new();
     for path in paths {
         if fs::metadata(path)
