@@ -1,4 +1,4 @@
-//! Compiles the agent and lists the Python files, so that the executables can carry both.
+//! Compiles the agent and lists the Python files and recipes, so that the executables can carry them.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,8 +8,13 @@ fn main() {
     let root = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("set by cargo"));
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("set by cargo"));
     compile_agent(&out);
-    list_python(&root.join("src/inject"), &out.join("injected_files.rs"));
-    list_python(&root.join("workloads"), &out.join("workload_files.rs"));
+    for (folder, ending, listing) in [
+        ("src/inject", "py", "injected_files.rs"),
+        ("workloads", "py", "workload_files.rs"),
+        ("workloads/recipes", "toml", "recipe_files.rs"),
+    ] {
+        list_files(&root.join(folder), ending, &out.join(listing));
+    }
 }
 
 fn compile_agent(out: &Path) {
@@ -33,8 +38,8 @@ fn compile_agent(out: &Path) {
     assert!(status.success(), "the agent did not compile");
 }
 
-/// Writes a Rust slice of (relative path, contents), one entry per `.py` file under `folder`.
-fn list_python(folder: &Path, listing: &Path) {
+/// Writes a Rust slice of (relative path, contents), one entry per such file under `folder`.
+fn list_files(folder: &Path, ending: &str, listing: &Path) {
     println!("cargo::rerun-if-changed={}", folder.display());
     let mut files = Vec::new();
     let mut pending = vec![folder.to_owned()];
@@ -43,7 +48,7 @@ fn list_python(folder: &Path, listing: &Path) {
             let path = entry.expect("source folders are readable").path();
             if path.is_dir() {
                 pending.push(path);
-            } else if path.extension().is_some_and(|ending| ending == "py") {
+            } else if path.extension().is_some_and(|found| found == ending) {
                 files.push(path);
             }
         }

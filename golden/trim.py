@@ -36,16 +36,21 @@ def compress(source: Path, target: Path) -> None:
 
 
 def main(kept: Path, recording: Path) -> None:
-    for name in ("plan.json", "failures.json", "reference.jsonl", "profiled.jsonl"):
-        compress(kept / name, recording / f"{name}.gz")
-    (database,) = (kept / "profile").glob("*.db")
+    for pattern in ("plan.json", "attempts/*/attempt.json", "attempts/*/*.jsonl"):
+        for file in kept.glob(pattern):
+            compress(file, recording / f"{file.relative_to(kept)}.gz")
+    for database in kept.glob("attempts/*/profile/*.db"):
+        trim(database, recording / f"{database.relative_to(kept)}.gz")
+
+
+def trim(database: Path, target: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(shutil.copy(database, scratch))
         connection = sqlite3.connect(copy, isolation_level=None)
         (suffix,) = connection.execute("SELECT value FROM rocpd_metadata WHERE tag = 'uuid'")
         connection.executescript(TRIM.replace("$", suffix[0]))
         connection.close()
-        compress(copy, recording / "profile/results.db.gz")
+        compress(copy, target)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 //! What the installed torch offers, and the plan that follows from it.
 
+use std::collections::HashSet;
+
 use anyhow::anyhow;
 use serde::Deserialize;
 
 use super::exit::{Exit, Stop};
 use super::options::{DeviceChoice, Options};
-use super::plan::{self, Case, Device, Kind, Plan, SkipCategory};
+use super::plan::{self, Case, Device, Kind, Plan, Selection, Setup, SkipCategory};
 use super::sample;
 
 /// The output of `workloads/optrace_coverage/discover.py`.
@@ -15,29 +17,30 @@ pub struct Discovery {
     torch: String,
     rocm: bool,
     gpu: Option<String>,
-    cpu_overloads: Vec<String>,
-    gpu_overloads: Vec<String>,
+    driver: Option<String>,
+    /// Those with a kernel of their own for the device.
+    cpu_overloads: HashSet<String>,
+    gpu_overloads: HashSet<String>,
+    composite_overloads: HashSet<String>,
     structural: Vec<String>,
     need_a_gpu: Vec<String>,
 }
 
 impl Discovery {
-    pub fn plan(mut self, options: &Options) -> Result<Plan, Stop> {
+    pub fn plan(mut self, options: &Options, seed: u64) -> Result<Plan, Stop> {
         let device = self.device(options.device).map_err(|error| Stop {
             exit: Exit::Environment,
             error,
         })?;
-        let pool = if device == Device::Cpu {
+        let own = if device == Device::Cpu {
             &self.cpu_overloads
         } else {
             &self.gpu_overloads
         };
-        let seed = options
-            .coverage_seed
-            .unwrap_or_else(|| rand::random::<u32>().into());
-        let budget = (!options.coverage_all).then_some(options.coverage_n);
+        let pool: Vec<_> = own.union(&self.composite_overloads).cloned().collect();
+        let budget = options.budget();
         let mut overloads = sample::overloads(
-            pool,
+            &pool,
             seed,
             budget.unwrap_or(usize::MAX),
             self.structural.len(),
@@ -47,9 +50,11 @@ impl Discovery {
             options.libtest.exact && pool.contains(name) && !overloads.contains(name)
         });
         overloads.extend(asked_for.cloned());
+        overloads.sort();
 
         self.structural.sort();
         let aten = overloads.into_iter().map(|name| Case {
+            own_kernel: own.contains(&name),
             name,
             kind: Kind::Aten,
             skip: None,
@@ -59,16 +64,26 @@ impl Discovery {
                 .then(|| SkipCategory::NeedsGpu.because("this call needs a GPU")),
             name,
             kind: Kind::Structural,
+            own_kernel: false,
         });
-        Ok(Plan {
-            schema: plan::SCHEMA,
+        let setup = Setup {
             seed,
             budget,
             device,
             gpu: self.gpu.filter(|_| device != Device::Cpu),
             python: self.python,
             torch: self.torch,
+            driver: self.driver.filter(|_| device != Device::Cpu),
+            optrace: env!("CARGO_PKG_VERSION").to_owned(),
+            profiler: None,
+            workload: None,
             pool: pool.len(),
+            selection: Selection::default(),
+            shard: None,
+        };
+        Ok(Plan {
+            schema: plan::SCHEMA,
+            setup,
             cases: aten.chain(structural).collect(),
         })
     }

@@ -1,38 +1,60 @@
 //! Everything that a run leaves in its folder and the verdict rests on.
+//!
+//! A run is a series of attempts. Each takes some cases through three fresh processes: alone,
+//! under torch.profiler, and under the profiler.
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use serde::de::DeserializeOwned;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::files::{read_json, read_lines, read_versioned_json};
 use super::judge::Event;
-use super::plan::{self, Plan};
-use super::process::Failure;
+use super::plan::{self, Case, Device, FIRST_PROBE, PROBE, Plan};
 use super::recorded;
 
 pub const PLAN: &str = "plan.json";
-pub const FAILURES: &str = "failures.json";
+pub const ATTEMPTS: &str = "attempts";
+/// Written last, so an attempt without it was cut short.
+pub const ATTEMPT: &str = "attempt.json";
+pub const ALONE_LOG: &str = "workload.jsonl";
 pub const REFERENCE_LOG: &str = "reference.jsonl";
 pub const PROFILED_LOG: &str = "profiled.jsonl";
 pub const PROFILE_FOLDER: &str = "profile";
+const FORMAT_1_FAILURES: &str = "failures.json";
 
+/// What one attempt left.
+#[derive(Clone)]
 pub struct Evidence {
-    pub plan: Plan,
+    pub device: Device,
+    pub cases: Vec<Case>,
     pub failures: Failures,
+    /// Format 1 is a single attempt, with no first probe and no retry.
+    pub is_format_1: bool,
+    pub alone: Log,
     pub reference: Log,
     pub profiled: Log,
     /// The profiler's files, or why they cannot be read.
     pub trace: Result<Vec<recorded::Process>, String>,
 }
 
-/// How the two observed runs went wrong, if they did.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    /// Those that raised alone have a skip.
+    pub cases: Vec<Case>,
+    pub failures: Failures,
+}
+
+/// How each of the three processes went wrong, if it did.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Failures {
-    pub reference: Failure,
-    pub profiler: Failure,
+    /// If this one did, the others never started.
+    pub alone: Option<String>,
+    pub reference: Option<String>,
+    pub profiler: Option<String>,
 }
 
 /// The last word of the workload on each case that it started.
@@ -45,6 +67,8 @@ pub struct Entry {
     pub done: bool,
     pub error: Option<String>,
     pub marker: Option<ExpectedMarker>,
+    /// The GPU tracing libraries in the process, with the last probe.
+    pub tracer: Option<String>,
     /// torch.profiler's, in the reference's log.
     #[serde(default)]
     pub events: Vec<Event>,
@@ -57,59 +81,87 @@ pub struct ExpectedMarker {
     pub location: String,
 }
 
-impl Evidence {
-    pub fn load(folder: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Version {
-            schema: u32,
-        }
-        let Version { schema } = read_json(&folder.join(PLAN))?;
-        ensure!(
-            schema == plan::SCHEMA,
-            "{} is in format {schema}; upgrade optrace to read it",
-            folder.display()
+pub fn read_plan(run: &Path) -> Result<Plan> {
+    read_versioned_json(&run.join(PLAN), plan::SCHEMA)
+}
+
+pub fn attempt_folder(run: &Path, number: u32) -> PathBuf {
+    run.join(ATTEMPTS).join(format!("{number:04}"))
+}
+
+/// The numbers of all attempts that were begun, in order.
+pub fn attempt_numbers(run: &Path) -> Result<Vec<u32>> {
+    let folder = run.join(ATTEMPTS);
+    let entries = match fs::read_dir(&folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
+    };
+    let mut numbers: Vec<u32> = entries
+        .with_context(|| format!("cannot read {}", folder.display()))?
+        .iter()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+/// Reads a run's finished attempts one at a time, in order, and hands each over with its number.
+pub fn read_each(run: &Path, plan: &Plan, mut take: impl FnMut(u32, Evidence)) -> Result<()> {
+    if plan.schema == 1 {
+        let attempt = Attempt {
+            cases: plan.cases.clone(),
+            failures: read_json(&run.join(FORMAT_1_FAILURES))?,
+        };
+        let evidence = Evidence::of(attempt, run, plan.setup.device)?;
+        take(
+            1,
+            Evidence {
+                is_format_1: true,
+                ..evidence
+            },
         );
+        return Ok(());
+    }
+    for number in attempt_numbers(run)? {
+        let folder = attempt_folder(run, number);
+        if folder.join(ATTEMPT).exists() {
+            take(number, Evidence::load(&folder, plan.setup.device)?);
+        }
+    }
+    Ok(())
+}
+
+impl Evidence {
+    pub fn load(attempt: &Path, device: Device) -> Result<Self> {
+        Self::of(read_json(&attempt.join(ATTEMPT))?, attempt, device)
+    }
+
+    fn of(Attempt { cases, failures }: Attempt, folder: &Path, device: Device) -> Result<Self> {
+        let observed = failures.alone.is_none();
+        let log = |name, wanted| match wanted {
+            true => read_log(&folder.join(name)),
+            false => Ok(Log::new()),
+        };
         Ok(Self {
-            plan: read_json(&folder.join(PLAN))?,
-            failures: read_json(&folder.join(FAILURES))?,
-            reference: read_log(&folder.join(REFERENCE_LOG))?,
-            profiled: read_log(&folder.join(PROFILED_LOG))?,
+            device,
+            cases,
+            failures,
+            is_format_1: false,
+            alone: log(ALONE_LOG, !observed)?,
+            reference: log(REFERENCE_LOG, observed)?,
+            profiled: log(PROFILED_LOG, observed)?,
             trace: recorded::read(&folder.join(PROFILE_FOLDER))
                 .map_err(|error| format!("{error:#}")),
         })
     }
-}
 
-fn read_text(path: &Path) -> Result<String> {
-    let text =
-        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&read_text(path)?)
-        .with_context(|| format!("{} is damaged", path.display()))
-}
-
-/// Reads a JSON value per line. A process that was killed may leave its last line unfinished.
-pub fn read_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    for (index, line) in read_text(path)?
-        .split_inclusive('\n')
-        .enumerate()
-        .filter(|(_, line)| !line.trim().is_empty())
-    {
-        match serde_json::from_str(line) {
-            Ok(value) => values.push(value),
-            Err(error) if error.is_eof() && !line.ends_with('\n') => {}
-            Err(error) => {
-                return Err(error).with_context(|| {
-                    format!("line {} of {} is damaged", index + 1, path.display())
-                });
-            }
+    pub fn probes(&self) -> &'static [&'static str] {
+        if self.is_format_1 {
+            &[PROBE]
+        } else {
+            &[FIRST_PROBE, PROBE]
         }
     }
-    Ok(values)
 }
 
 pub fn read_log(path: &Path) -> Result<Log> {

@@ -1,14 +1,16 @@
 //! The harness's exit statuses.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     Passed = 0,
     /// A case or a gate failed.
     Failed = 1,
     Usage = 2,
-    /// There is no Python, no torch, or not the GPU that was asked for.
+    /// There is no Python, no torch, or not the GPU that was asked for; or the GPU is dead.
     Environment = 3,
-    /// Nothing passed, or the reference could not be trusted.
+    /// Nothing passed, the run was cut short, or the reference could not be trusted.
     Inconclusive = 4,
 }
 

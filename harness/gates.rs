@@ -1,186 +1,173 @@
 //! The conditions on a whole run, beyond each case's verdict.
 
-use std::fmt;
+use serde::{Deserialize, Serialize};
 
+use super::baseline::Comparison;
 use super::exit::Exit;
-use super::plan::{Device, SkipCategory};
-use super::recorded::Process;
-use super::report::Report;
+use super::outcome::{Outcome, Status};
+use super::plan::{SkipCategory, word};
+use super::self_test::Catch;
+use super::signature::Signature;
 use crate::output::count;
-use crate::wire::{Marker, Sentinel};
 
-const NAMED_FAILURES: usize = 5;
+const NAMED: usize = 5;
 
-/// How often each of [`Sentinel::ALL`] occurs in all markers, ancestor frames included.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Signature(pub [u64; 4]);
-
-impl Signature {
-    pub fn of(processes: &[Process]) -> Self {
-        let mut counts = [0; 4];
-        for range in processes.iter().flat_map(|process| &process.ranges) {
-            for sentinel in Marker::parse(&range.message)
-                .frames
-                .iter()
-                .filter_map(|frame| frame.sentinel())
-            {
-                counts[sentinel as usize] += 1;
-            }
-        }
-        Self(counts)
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.0 == [0; 4]
-    }
-
-    fn has_backward(self) -> bool {
-        self.0[Sentinel::Backward as usize] + self.0[Sentinel::Engine as usize] > 0
-    }
-
-    pub fn name(self) -> &'static str {
-        match (self.is_empty(), self.has_backward()) {
-            (true, _) => "NONE",
-            (false, false) => "FORWARD-ONLY",
-            (false, true) => "FULL",
-        }
-    }
-
-    pub fn tier(self) -> &'static str {
-        if self.is_empty() { "python" } else { "c++" }
-    }
-}
-
-impl fmt::Display for Signature {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let counts = Sentinel::ALL
-            .map(|sentinel| format!("@{} x{}", sentinel.location(), self.0[sentinel as usize]));
-        write!(f, "{} ({})", self.name(), counts.join(", "))
-    }
+/// The first that does not hold decides the exit status.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gate {
+    Environment,
+    ProfilerExit,
+    TraceReadable,
+    TraceWhole,
+    Probe,
+    Sentinels,
+    NoFailures,
+    BackwardSentinel,
+    StillTested,
+    WaiversInDate,
+    SelfTest,
+    Reference,
+    Complete,
+    BaselineKey,
+    SomePass,
+    Ship,
 }
 
 /// A gate that did not hold.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Breach {
-    pub gate: &'static str,
-    pub exit: Exit,
+    pub gate: Gate,
     pub message: String,
 }
 
-/// Failures come before what only makes the run inconclusive, so the first decides the status.
-/// `probe_kernels` is how many kernels torch.profiler saw in the probe, if it saw the probe.
-pub fn check(report: &Report, probe_kernels: Option<usize>) -> Vec<Breach> {
-    let Report {
-        evidence,
-        signature,
-        ..
-    } = report;
-    let plan = &evidence.plan;
-    let mut breaches = Vec::new();
-    let mut breach = |gate, exit, message| {
-        breaches.push(Breach {
-            gate,
-            exit,
-            message,
-        })
-    };
-
-    if let Some(failure) = &evidence.failures.profiler {
-        breach(
-            "profiler_exit",
-            Exit::Failed,
-            format!("the profiler failed: {failure}"),
-        );
-    }
-    match &evidence.trace {
-        Err(error) => breach(
-            "trace_readable",
-            Exit::Failed,
-            format!("the profiler left no readable trace: {error}"),
-        ),
-        Ok(processes) => {
-            let dropped = processes
-                .iter()
-                .filter(|process| process.dropped > 0)
-                .map(|process| format!("{} dropped", count(process.dropped, "record")));
-            let losses: Vec<_> = processes
-                .iter()
-                .flat_map(|process| process.problems.clone())
-                .chain(dropped)
-                .collect();
-            if !losses.is_empty() {
-                breach(
-                    "trace_whole",
-                    Exit::Failed,
-                    format!("the profiler's trace is partial: {}", losses.join("; ")),
-                );
-            }
+impl Gate {
+    pub fn exit(self) -> Exit {
+        match self {
+            Self::Environment => Exit::Environment,
+            gate if gate < Self::Reference => Exit::Failed,
+            _ => Exit::Inconclusive,
         }
     }
-    if signature.is_empty() {
-        let warnings: String = evidence
-            .trace
-            .iter()
-            .flatten()
-            .flat_map(|process| &process.warnings)
-            .flat_map(|text| ["\n    ", text])
-            .collect();
-        breach(
-            "sentinels",
-            Exit::Failed,
-            format!("no marker has a C++ sentinel, so the C++ tier did not run{warnings}"),
-        );
-    }
-    let failed: Vec<_> = report
-        .with_status("FAIL")
-        .map(|result| &*result.case.name)
-        .collect();
-    if !failed.is_empty() {
-        let budget = plan
-            .budget
-            .map_or("all".to_owned(), |budget| budget.to_string());
-        let first = failed[..failed.len().min(NAMED_FAILURES)].join(", ");
-        let message = format!(
-            "{} failed (seed {}, budget {budget}; {}). First: {first}",
-            count(failed.len(), "case"),
-            plan.seed,
-            report.totals()
-        );
-        breach("no_failures", Exit::Failed, message);
-    }
-    if !signature.is_empty() && !signature.has_backward() {
-        breach(
-            "backward_sentinel",
-            Exit::Failed,
-            format!("no marker has a backward sentinel: {signature}"),
-        );
+
+    pub fn name(self) -> String {
+        word(self)
     }
 
-    let holes = report
-        .skipped()
-        .filter(|(_, skip)| skip.category == SkipCategory::ReferenceIncomplete)
-        .count();
-    let distrust = match (&evidence.failures.reference, probe_kernels) {
-        (Some(failure), _) => Some(failure.clone()),
-        (None, None) => Some("it did not record a small backward pass".to_owned()),
-        (None, Some(0)) if plan.device != Device::Cpu => {
-            Some("it saw no kernel where there must be some".to_owned())
+    pub fn breach(self, message: impl Into<String>) -> Breach {
+        Breach {
+            gate: self,
+            message: message.into(),
         }
-        _ if holes * 100 > report.results.len() => Some(format!(
-            "its record of {} is incomplete, which is over 1%",
-            count(holes, "case")
-        )),
-        _ => None,
-    };
-    if let Some(why) = distrust {
-        breach(
-            "reference",
-            Exit::Inconclusive,
-            format!("torch.profiler's run cannot be trusted: {why}"),
-        );
     }
-    if failed.is_empty() && report.with_status("PASS").next().is_none() {
-        breach("some_pass", Exit::Inconclusive, "no case passed".to_owned());
-    }
+}
+
+/// In order, and only the first of each gate.
+pub fn distinct(mut breaches: Vec<Breach>) -> Vec<Breach> {
+    breaches.sort_by_key(|breach| breach.gate);
+    breaches.dedup_by_key(|breach| breach.gate);
     breaches
+}
+
+fn first_of(names: &[impl AsRef<str>]) -> String {
+    let first: Vec<_> = names.iter().take(NAMED).map(AsRef::as_ref).collect();
+    format!("First: {}", first.join(", "))
+}
+
+pub fn check(outcome: &Outcome, comparison: &Comparison) -> Vec<Breach> {
+    let setup = &outcome.setup;
+    let mut breaches = Vec::new();
+    let mut breach = |gate: Gate, message: String| breaches.push(gate.breach(message));
+
+    let failed = &comparison.newly_failing;
+    if !failed.is_empty() {
+        let message = format!(
+            "{} failed (seed {}, budget {}; {}). {}",
+            count(failed.len(), "case"),
+            setup.seed,
+            setup.budget_name(),
+            outcome.totals(),
+            first_of(failed)
+        );
+        breach(Gate::NoFailures, message);
+    }
+    if outcome.signature == Some(Signature::ForwardOnly) {
+        let message = format!(
+            "no marker has a backward sentinel: {}",
+            outcome.signature_text()
+        );
+        breach(Gate::BackwardSentinel, message);
+    }
+    let lost: Vec<_> = comparison
+        .no_longer_tested
+        .iter()
+        .map(|lost| &lost.name)
+        .collect();
+    if !lost.is_empty() {
+        let cases = count(lost.len(), "case");
+        let message = format!(
+            "this run no longer tests {cases} of the baseline. {}",
+            first_of(&lost)
+        );
+        breach(Gate::StillTested, message);
+    }
+    let expired: Vec<_> = comparison
+        .expired_waivers
+        .iter()
+        .map(|waiver| &waiver.case)
+        .collect();
+    if !expired.is_empty() {
+        let message = format!(
+            "{} expired. {}",
+            count(expired.len(), "waiver"),
+            first_of(&expired)
+        );
+        breach(Gate::WaiversInDate, message);
+    }
+    let uncaught = outcome
+        .self_test
+        .iter()
+        .filter(|planting| planting.result != Catch::Caught);
+    let uncaught: Vec<_> = uncaught.map(|planting| &planting.fault).collect();
+    if !uncaught.is_empty() {
+        let faults = count(uncaught.len(), "fault");
+        breach(
+            Gate::SelfTest,
+            format!(
+                "the self-test did not catch {faults} cleanly. {}",
+                first_of(&uncaught)
+            ),
+        );
+    }
+
+    let holes = outcome.skipped(SkipCategory::ReferenceIncomplete).count();
+    let distrusted = outcome
+        .faults
+        .iter()
+        .any(|fault| fault.gate == Gate::Reference);
+    if holes * 100 > outcome.cases.len() && !distrusted {
+        let message = format!(
+            "torch.profiler's run cannot be trusted: its record of {} is incomplete, which is over 1%",
+            count(holes, "case")
+        );
+        breach(Gate::Reference, message);
+    }
+    let not_run = outcome.skipped(SkipCategory::NotRun).count();
+    if not_run > 0 {
+        breach(
+            Gate::Complete,
+            format!("the run ended before {}", count(not_run, "case")),
+        );
+    }
+    if let Some(missing) = &comparison.missing_key {
+        breach(
+            Gate::BaselineKey,
+            format!("the baseline has nothing for {missing}; --bless adds it"),
+        );
+    }
+    if failed.is_empty() && outcome.with_status(Status::Pass).next().is_none() {
+        breach(Gate::SomePass, "no case passed".to_owned());
+    }
+    breaches.extend(outcome.faults.iter().cloned());
+    distinct(breaches)
 }

@@ -3,26 +3,15 @@
 use std::collections::HashMap;
 
 use askama::Template;
-use serde::Deserialize;
 
-use super::plan::{Kind, PROBE, Plan};
-
-/// A call of one overload, as Python source.
-#[derive(Deserialize)]
-pub struct Recipe {
-    schema: String,
-    arguments: Vec<Argument>,
-    call: String,
-}
-
-#[derive(Deserialize)]
-struct Argument {
-    variable: String,
-    value: String,
-}
+use super::plan::{ATEN_PREFIX, FIRST_PROBE, Kind, PROBE, Plan};
+use super::recipes::Recipe;
 
 struct Call<'a> {
     name: &'a str,
+    function: String,
+    side: u32,
+    dtype: &'a str,
     recipe: &'a Recipe,
 }
 
@@ -33,30 +22,46 @@ struct Workload<'a> {
     device: &'a str,
     calls: Vec<Call<'a>>,
     structural: Vec<&'a str>,
+    first_probe: &'a str,
     probe: &'a str,
 }
 
 /// The script for the plan's cases that are not skipped.
 pub fn workload(plan: &Plan, recipes: &HashMap<String, Recipe>) -> String {
+    let seed = plan.setup.seed;
     let cases = |kind| {
         plan.cases
             .iter()
             .filter(move |case| case.kind == kind && case.skip.is_none())
             .map(|case| &*case.name)
     };
+    let calls = cases(Kind::Aten).filter_map(|name| {
+        let recipe = recipes.get(name)?;
+        let (side, dtype) = recipe.variant(seed, name);
+        Some(Call {
+            name,
+            function: function(name),
+            side,
+            dtype,
+            recipe,
+        })
+    });
     let workload = Workload {
-        seed: plan.seed,
-        device: plan.device.name(),
-        calls: cases(Kind::Aten)
-            .filter_map(|name| {
-                Some(Call {
-                    name,
-                    recipe: recipes.get(name)?,
-                })
-            })
-            .collect(),
+        seed,
+        device: plan.setup.device.name(),
+        calls: calls.collect(),
         structural: cases(Kind::Structural).collect(),
+        first_probe: FIRST_PROBE,
         probe: PROBE,
     };
     workload.render().expect("writing to a string cannot fail")
+}
+
+/// Source for the very overload that a case names. Its packet alone would choose by the arguments.
+fn function(case: &str) -> String {
+    match case.trim_start_matches(ATEN_PREFIX).split_once('.') {
+        None => format!("{case}.default"),
+        Some((packet, "from")) => format!("getattr({ATEN_PREFIX}{packet}, \"from\")"),
+        Some(_) => case.to_owned(),
+    }
 }

@@ -2,133 +2,172 @@
 //!
 //! It knows the profiler only as a command that leaves rocpd files.
 
+mod baseline;
 mod discovery;
 mod evidence;
 mod exit;
+mod files;
+mod findings;
 mod gates;
 mod generate;
+mod history;
 mod judge;
+mod live;
+mod merge;
+mod nextest;
 mod options;
+mod outcome;
 mod plan;
-mod process;
+mod profiler;
+mod publish;
 mod python;
+mod recipes;
 mod recorded;
+mod release;
 mod report;
+mod run;
 mod sample;
-mod session;
+mod self_test;
+mod shard;
+mod signature;
 mod trials;
 
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{anyhow, ensure};
 use clap::Parser;
 
 use crate::output::{print, say};
-use evidence::Evidence;
+use baseline::Baseline;
 use exit::{Exit, OrStop, Stop};
+use live::Live;
+use nextest::SharedRun;
 use options::Options;
+use outcome::Outcome;
+use publish::publish;
 use report::Report;
-use session::Session;
 
 pub fn main(built_profiler: Option<&Path>) -> ExitCode {
-    let exit = run(&Options::parse(), built_profiler).unwrap_or_else(|Stop { exit, error }| {
+    let exit = run(Options::parse(), built_profiler).unwrap_or_else(|Stop { exit, error }| {
         say(&format!("optrace-coverage: error: {error:#}"));
         exit
     });
     ExitCode::from(exit as u8)
 }
 
-fn run(options: &Options, built_profiler: Option<&Path>) -> Result<Exit, Stop> {
-    let program = if built_profiler.is_some() {
-        "cargo test --"
-    } else {
-        "optrace-coverage"
+fn run(mut options: Options, built_profiler: Option<&Path>) -> Result<Exit, Stop> {
+    // Only the test target: other tests may start the installed program under nextest.
+    let (program, shared) = match built_profiler {
+        Some(_) => ("cargo test --", SharedRun::from_environment()),
+        None => ("optrace-coverage", None),
     };
-    if let Some(folder) = &options.judge {
-        let mut evidence = Evidence::load(folder).or_stop(Exit::Usage)?;
-        if options.libtest.list {
-            return Ok(trials::list(
-                &options.libtest,
-                evidence.plan.cases.iter().map(|case| &*case.name),
-            ));
-        }
-        let filtered_out = trials::select(&options.libtest, &mut evidence.plan.cases);
-        return conclude(options, program, &evidence, &filtered_out);
-    }
+    options.coverage_seed = options
+        .coverage_seed
+        .or(shared.as_ref().map(SharedRun::seed));
+    let options = &options;
+    let read = if options.bless {
+        Baseline::read_or_new
+    } else {
+        Baseline::read
+    };
+    let baseline = options
+        .baseline
+        .as_deref()
+        .map(read)
+        .transpose()
+        .or_stop(Exit::Usage)?;
 
-    let python =
-        python::find(options.python.as_deref(), !options.no_download).or_stop(Exit::Environment)?;
+    if !options.merge.is_empty() {
+        let outcome = merged(options).or_stop(Exit::Usage)?;
+        return Ok(publish(options, outcome, baseline, &[]));
+    }
+    if let Some(folder) = &options.judge {
+        return judge(options, program, folder, baseline);
+    }
     if options.print_python {
+        let python = python::find(options.python.as_deref(), !options.no_download)
+            .or_stop(Exit::Environment)?;
         print(&format!("{}\n", python.display())).or_stop(Exit::Environment)?;
         return Ok(Exit::Passed);
     }
-    let mut session = Session::start(python, options)?;
-    let mut plan = session.discover()?.plan(options)?;
-    if options.libtest.list {
-        return Ok(trials::list(
-            &options.libtest,
-            plan.cases.iter().map(|case| &*case.name),
-        ));
+    if let Some(shared) = shared
+        .as_ref()
+        .filter(|_| options.libtest.exact && !options.libtest.list)
+    {
+        let outcome = shared.outcome(options, |whole| {
+            let mut live = Live::start(whole, program)?;
+            live.select();
+            let outcome = live.run(built_profiler)?;
+            live.close(Report::of(outcome.clone(), None, false).exit() == Exit::Passed);
+            Ok(outcome)
+        })?;
+        return Ok(publish(options, outcome, baseline, &[]));
     }
-    let filtered_out = trials::select(&options.libtest, &mut plan.cases);
-    if plan.cases.is_empty() {
-        let error = anyhow::anyhow!(
-            "none of the {} cases of seed {} is selected; --list names them",
-            filtered_out.len(),
-            plan.seed
-        );
-        return Err(Stop {
-            exit: Exit::Inconclusive,
-            error,
-        });
-    }
-    say(&format!(
-        "optrace-coverage: to repeat this run: {}",
-        options.command(program, &plan, None)
-    ));
 
-    let profiler = options.profiler(built_profiler)?;
-    let exit = session
-        .execute(plan, &profiler)
-        .and_then(|evidence| conclude(options, program, &evidence, &filtered_out));
-    if let Some(folder) = session.close(!matches!(exit, Ok(Exit::Passed))) {
-        say(&format!(
-            "optrace-coverage: the scripts, logs and traces are kept in {}",
-            folder.display()
-        ));
+    let mut live = Live::start(options, program)?;
+    if options.libtest.list {
+        // nextest cannot skip a test once it has begun, so it is told of the skips known by now.
+        return Ok(list(options, &live.plan, shared.is_some()));
     }
+    live.select();
+    let exit = match &options.write_recipes {
+        Some(file) => live.write_recipes(file),
+        None => live
+            .run(built_profiler)
+            .map(|outcome| publish(options, outcome, baseline, &live.filtered_out)),
+    };
+    live.close(matches!(exit, Ok(Exit::Passed)));
     exit
 }
 
-/// Judges the evidence, and tells the result in every form that was asked for.
-fn conclude(
+fn list(options: &Options, plan: &plan::Plan, ignore_skips: bool) -> Exit {
+    let cases = plan
+        .cases
+        .iter()
+        .filter(|case| options.shard.is_none_or(|shard| shard.holds(&case.name)));
+    trials::list(
+        &options.libtest,
+        cases.map(|case| (&*case.name, ignore_skips && case.skip.is_some())),
+    )
+}
+
+fn judge(
     options: &Options,
     program: &str,
-    evidence: &Evidence,
-    filtered_out: &[String],
+    folder: &Path,
+    baseline: Option<Baseline>,
 ) -> Result<Exit, Stop> {
-    let report = Report::of(evidence, |case| {
-        options.command(program, &evidence.plan, Some(case))
-    });
-    // First the file, which must not depend on anyone still reading our output.
-    let written = options.report_json.as_ref().map_or(Ok(()), |file| {
-        std::fs::write(file, report::json::render(&report))
-            .with_context(|| format!("cannot write {}", file.display()))
-    });
-    trials::replay(&options.libtest, &report.results, filtered_out);
-    let text = report::text::render(&report, options.is_verbose(), options.is_coloured());
-    if options.libtest.format == Some(libtest_mimic::FormatSetting::Json) {
-        say(&text);
-    } else {
-        print(&text).or_stop(Exit::Environment)?;
+    let mut plan = evidence::read_plan(folder).or_stop(Exit::Usage)?;
+    if let Some((kept, _)) = plan
+        .setup
+        .shard
+        .zip(options.shard)
+        .filter(|(kept, asked)| kept != asked)
+    {
+        return Err(anyhow!("{} holds only shard {kept}", folder.display())).or_stop(Exit::Usage);
     }
-    match (report.exit(), written) {
-        (Exit::Passed, Err(error)) => Err(Stop {
-            exit: Exit::Environment,
-            error,
-        }),
-        (exit, Err(error)) => Err(Stop { exit, error }),
-        (exit, Ok(())) => Ok(exit),
+    if options.libtest.list {
+        return Ok(list(options, &plan, false));
     }
+    let filtered_out = trials::select(&options.libtest, options.shard, &mut plan);
+    let rerun = |case: &str| options.command(program, &plan.setup, Some(case));
+    let outcome = live::history(folder, &plan)?.outcome(&plan, rerun);
+    Ok(publish(options, outcome, baseline, &filtered_out))
+}
+
+fn merged(options: &Options) -> anyhow::Result<Outcome> {
+    let mut parts = Vec::new();
+    for file in &options.merge {
+        let (outcome, baseline) = report::json::read(file)?;
+        // Without it, a case that is no longer tested would be forgotten.
+        ensure!(
+            baseline.is_none() || options.baseline.is_some(),
+            "{} was compared with the baseline {}; pass --baseline here too",
+            file.display(),
+            baseline.unwrap_or_default()
+        );
+        parts.push((file.clone(), outcome));
+    }
+    merge::merge(parts)
 }

@@ -1,25 +1,28 @@
 //! The harness's command line.
 
-use std::env;
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
+use std::{env, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use libtest_mimic::ColorSetting;
 
-use super::exit::{Exit, OrStop, Stop};
-use super::plan::Plan;
+use super::plan::Setup;
+use super::profiler::Profiler;
+use super::shard::Shard;
+
+/// Each job holds a torch and, on a GPU, a CUDA context.
+const MOST_DEFAULT_JOBS: usize = 8;
 
 /// Runs PyTorch operators under torch.profiler and under a profiler, and judges each one.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(name = "optrace-coverage", version)]
 pub struct Options {
     #[command(flatten, next_help_heading = "Options of libtest")]
     pub libtest: libtest_mimic::Arguments,
 
-    /// Chooses the ATen overloads and the inputs [default: random, and printed]
+    /// Chooses the ATen overloads and the inputs [default: random, and printed; 0 with --shard]
     #[arg(long, env = "COVERAGE_SEED", value_name = "N", help_heading = "Cases")]
     pub coverage_seed: Option<u64>,
     /// The number of cases. The 70 structural ones always run; ATen overloads fill the rest
@@ -37,6 +40,16 @@ pub struct Options {
     pub coverage_all: bool,
     #[arg(long, value_enum, default_value_t = DeviceChoice::Auto, help_heading = "Cases")]
     pub device: DeviceChoice,
+    /// Run only the Ith of N disjoint parts of the cases, counting from 1
+    #[arg(long, value_name = "I/N", help_heading = "Cases")]
+    pub shard: Option<Shard>,
+    /// Take the overloads' arguments from this file instead of the shipped ones
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["judge", "merge"], help_heading = "Cases")]
+    pub recipes: Option<PathBuf>,
+    /// Judge nothing: search for every overload's arguments, and write them to this file
+    #[arg(long, value_name = "FILE", help_heading = "Cases",
+        conflicts_with_all = ["recipes", "judge", "merge", "resume", "self_test", "baseline", "require_ship", "list"])]
+    pub write_recipes: Option<PathBuf>,
 
     /// A Python that has torch [default: the first on PATH, else a cached virtual environment]
     #[arg(
@@ -59,16 +72,48 @@ pub struct Options {
     /// The time limit of each process [default: 600, and 1 more per case]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Running")]
     pub timeout: Option<u32>,
+    /// A case that takes longer than this has hung
+    #[arg(long, value_name = "SECONDS", default_value_t = 180, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Running")]
+    pub case_timeout: u32,
+    /// How many processes run side by side [default: one per core, at most 8]
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Running")]
+    jobs: Option<u16>,
     /// Work in this new or empty folder, and keep it whatever the verdict
     #[arg(long, value_name = "DIR", help_heading = "Running")]
     pub keep: Option<PathBuf>,
     /// Run nothing: judge a kept folder again
     #[arg(long, value_name = "DIR", conflicts_with_all = ["keep", "print_python"], help_heading = "Running")]
     pub judge: Option<PathBuf>,
+    /// Go on with the run that was cut short in this folder
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["keep", "judge", "shard", "filter", "skip", "list"], help_heading = "Running")]
+    pub resume: Option<PathBuf>,
+    /// Run nothing: join the JSON reports of all shards of a run
+    #[arg(long, value_name = "FILE", num_args = 1.., help_heading = "Running",
+        conflicts_with_all = ["keep", "judge", "resume", "shard", "filter", "skip", "list", "print_python"])]
+    pub merge: Vec<PathBuf>,
+    /// After a clean run, plant faults in the profiler's output, and demand that each is caught
+    #[arg(long, conflicts_with_all = ["judge", "merge", "resume", "shard", "baseline"], help_heading = "Running")]
+    pub self_test: bool,
+
+    /// Compare with this baseline, and apply its waivers
+    #[arg(long, value_name = "FILE", help_heading = "Gate")]
+    pub baseline: Option<PathBuf>,
+    /// Write this run into the baseline, if it is complete and has no failure without a waiver
+    #[arg(long, requires = "baseline", conflicts_with_all = ["shard", "filter", "skip"], help_heading = "Gate")]
+    pub bless: bool,
+    /// Exit with 0 only if the release verdict is ship
+    #[arg(long, help_heading = "Gate")]
+    pub require_ship: bool,
 
     /// Also write the report as JSON
     #[arg(long, value_name = "FILE", help_heading = "Report")]
     pub report_json: Option<PathBuf>,
+    /// Also write it as JUnit XML
+    #[arg(long, value_name = "FILE", help_heading = "Report")]
+    pub junit: Option<PathBuf>,
+    /// Also write it as one self-contained web page
+    #[arg(long, value_name = "FILE", help_heading = "Report")]
+    pub report_html: Option<PathBuf>,
     /// Show what was matched in each case (also: ROCPROF_OPERATOR_MATCH_VERBOSE=1)
     #[arg(long, short, help_heading = "Report")]
     verbose: bool,
@@ -95,69 +140,45 @@ fn parse_command(text: &str) -> Result<Words> {
     Ok(Words(words))
 }
 
-/// The command that records a workload into a folder.
-pub struct Profiler(Vec<OsString>);
-
-impl Profiler {
-    pub fn command(&self, out: &Path) -> Vec<OsString> {
-        let fill = |word: &OsString| match word.to_str() {
-            Some(text) => text
-                .split("{out}")
-                .map(OsString::from)
-                .collect::<Vec<_>>()
-                .join(out.as_os_str()),
-            None => word.clone(),
-        };
-        self.0.iter().map(fill).collect()
-    }
-}
-
 impl Options {
-    pub fn profiler(&self, built: Option<&Path>) -> Result<Profiler, Stop> {
-        if let Some(Words(words)) = &self.profiler_cmd {
-            return Ok(Profiler(words.iter().map(Into::into).collect()));
+    pub fn profiler(&self, built: Option<&Path>) -> Result<Profiler> {
+        match &self.profiler_cmd {
+            Some(Words(words)) => Profiler::from_words(words),
+            None => Profiler::optrace(built),
         }
-        let beside = env::current_exe()
-            .ok()
-            .map(|own| own.with_file_name("optrace"));
-        let on_path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-            .map(|folder| folder.join("optrace"))
-            .collect();
-        let program = built
-            .map(Path::to_owned)
-            .into_iter()
-            .chain(beside)
-            .chain(on_path)
-            .find(|path| path.is_file());
-        let program = program
-            .context("`optrace` is neither beside this program nor on PATH")
-            .or_stop(Exit::Environment)?;
-        Ok(Profiler(vec![
-            program.into(),
-            "profile".into(),
-            "-o".into(),
-            "{out}".into(),
-            "--".into(),
-        ]))
+    }
+
+    /// `None` for every overload.
+    pub fn budget(&self) -> Option<usize> {
+        (!self.coverage_all && self.write_recipes.is_none()).then_some(self.coverage_n)
+    }
+
+    /// Shards must agree on a seed, so theirs is never random.
+    pub fn seed(&self) -> u64 {
+        let agreed = self.coverage_seed.or(self.shard.map(|_| 0));
+        agreed.unwrap_or_else(|| rand::random::<u32>().into())
+    }
+
+    pub fn jobs(&self) -> usize {
+        let cores = || thread::available_parallelism().map_or(1, usize::from);
+        self.jobs
+            .map_or_else(|| cores().min(MOST_DEFAULT_JOBS), usize::from)
     }
 
     /// The shell command that repeats this run, or one case of it.
-    pub fn command(&self, program: &str, plan: &Plan, case: Option<&str>) -> String {
-        let mut words = vec!["--coverage-seed".to_owned(), plan.seed.to_string()];
-        match plan.budget {
+    pub fn command(&self, program: &str, setup: &Setup, case: Option<&str>) -> String {
+        let mut words = vec!["--coverage-seed".to_owned(), setup.seed.to_string()];
+        match setup.budget {
             Some(budget) => words.extend(["--coverage-n".to_owned(), budget.to_string()]),
             None => words.push("--coverage-all".to_owned()),
         }
-        words.extend(["--device".to_owned(), plan.device.name().to_owned()]);
-        if let Some(python) = &self.python {
-            words.extend(["--python".to_owned(), python.display().to_string()]);
-        }
-        if let Some(Words(command)) = &self.profiler_cmd {
-            words.extend(["--profiler-cmd".to_owned(), shell_words::join(command)]);
-        }
+        words.extend(["--device".to_owned(), setup.device.name().to_owned()]);
+        words.extend(self.tools());
         if let Some(case) = case {
             words.extend(["--exact".to_owned(), case.to_owned()]);
         } else {
+            words.extend(setup.shard.map(|shard| format!("--shard={shard}")));
+            words.extend(self.self_test.then(|| "--self-test".to_owned()));
             words.extend(
                 self.libtest
                     .skip
@@ -175,6 +196,32 @@ impl Options {
         format!("{program} {}", shell_words::join(words))
     }
 
+    /// The shell command that goes on with this run.
+    pub fn resume_command(&self, program: &str, folder: &Path) -> String {
+        let mut words = self.tools();
+        words.extend(path_flags([
+            ("--resume", Some(folder)),
+            ("--baseline", self.baseline.as_deref()),
+            ("--report-json", self.report_json.as_deref()),
+            ("--junit", self.junit.as_deref()),
+            ("--report-html", self.report_html.as_deref()),
+        ]));
+        words.extend(self.require_ship.then(|| "--require-ship".to_owned()));
+        format!("{program} {}", shell_words::join(words))
+    }
+
+    /// The flags that choose the Python, the recipes and the profiler.
+    fn tools(&self) -> Vec<String> {
+        let mut words = path_flags([
+            ("--python", self.python.as_deref()),
+            ("--recipes", self.recipes.as_deref()),
+        ]);
+        if let Some(Words(command)) = &self.profiler_cmd {
+            words.extend(["--profiler-cmd".to_owned(), shell_words::join(command)]);
+        }
+        words
+    }
+
     pub fn is_verbose(&self) -> bool {
         self.verbose
             || env::var("ROCPROF_OPERATOR_MATCH_VERBOSE").is_ok_and(|value| means_yes(&value))
@@ -188,6 +235,12 @@ impl Options {
             _ => !set("NO_COLOR") && (set("FORCE_COLOR") || io::stdout().is_terminal()),
         }
     }
+}
+
+fn path_flags<const N: usize>(flags: [(&str, Option<&Path>); N]) -> Vec<String> {
+    let words =
+        |(flag, path): (&str, Option<&Path>)| Some([flag.to_owned(), path?.display().to_string()]);
+    flags.into_iter().filter_map(words).flatten().collect()
 }
 
 fn means_yes(value: &str) -> bool {
@@ -232,10 +285,10 @@ mod tests {
 
     #[test]
     fn a_profiler_command_is_split_like_a_shell_and_gets_its_folder() {
-        let options = Options::parse_from(["x", "--profiler-cmd", "tool 'a b' --to={out}/x --"]);
+        let options = Options::parse_from(["x", "--profiler-cmd", "sh 'a b' --to={out}/x --"]);
         assert_eq!(
-            options.profiler(None).unwrap().command("/o ut".as_ref()),
-            ["tool", "a b", "--to=/o ut/x", "--"]
+            options.profiler(None).unwrap().command("/o ut".as_ref())[1..],
+            ["a b", "--to=/o ut/x", "--"]
         );
         assert!(Options::try_parse_from(["x", "--profiler-cmd", "tool"]).is_err());
     }

@@ -2,24 +2,109 @@
 
 use serde::{Deserialize, Serialize};
 
-pub const SCHEMA: u32 = 1;
-/// Runs after the cases, so that the gates always see a backward pass and, on a GPU, a kernel.
+use super::files::sha256;
+use super::shard::Shard;
+
+/// The format of a kept folder.
+pub const SCHEMA: u32 = 2;
+/// Every process runs this small backward pass after its cases, so that the gates always see one
+/// and, on a GPU, a kernel.
 pub const PROBE: &str = "probe";
+/// The same, before its cases.
+pub const FIRST_PROBE: &str = "probe.first";
 pub const ATEN_PREFIX: &str = "torch.ops.aten.";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub schema: u32,
+    #[serde(flatten)]
+    pub setup: Setup,
+    pub cases: Vec<Case>,
+}
+
+/// Everything about a run but its cases. What format 1 lacks has a default.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Setup {
     pub seed: u64,
     /// `None` for every overload.
     pub budget: Option<usize>,
     pub device: Device,
     pub gpu: Option<String>,
+    pub driver: Option<String>,
     pub python: String,
     pub torch: String,
+    #[serde(default = "first_release")]
+    pub optrace: String,
+    pub profiler: Option<ProfilerIdentity>,
+    /// The hash of the harness's scripts and recipes.
+    pub workload: Option<String>,
     /// How many ATen overloads there were to draw from.
     pub pool: usize,
-    pub cases: Vec<Case>,
+    #[serde(default)]
+    pub selection: Selection,
+    pub shard: Option<Shard>,
+}
+
+fn first_release() -> String {
+    "0.1.0".to_owned()
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProfilerIdentity {
+    /// Its words, with the program's folder left out.
+    pub command: String,
+    /// Of the program that the first word names.
+    pub sha256: String,
+}
+
+/// The cases of all shards together.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    pub cases: usize,
+    /// Of their sorted names.
+    pub sha256: String,
+    /// A name filter left some out.
+    pub filtered: bool,
+}
+
+impl Selection {
+    pub fn of<'a>(names: impl Iterator<Item = &'a str>, filtered: bool) -> Self {
+        let mut names: Vec<_> = names.collect();
+        names.sort_unstable();
+        Self {
+            cases: names.len(),
+            sha256: sha256(names.join("\n")),
+            filtered,
+        }
+    }
+}
+
+impl Setup {
+    /// The torch release, without a build's suffix such as `+cu130`.
+    pub fn torch_release(&self) -> &str {
+        self.torch.split('+').next().unwrap_or_default()
+    }
+
+    pub fn budget_name(&self) -> String {
+        self.budget
+            .map_or("all".to_owned(), |budget| budget.to_string())
+    }
+
+    /// Whether every case was asked for, if not of this shard then of another.
+    pub fn asks_for_all(&self) -> bool {
+        self.budget.is_none() && !self.selection.filtered
+    }
+
+    /// What keeps two parts from belonging to one run, as `seed: 1 and 2`. Shards may differ.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let [ours, theirs] = [self, other].map(|setup| serde_json::json!(setup));
+        let fields = ours.as_object().expect("a struct is an object");
+        fields
+            .iter()
+            .filter(|&(field, value)| field != "shard" && *value != theirs[field])
+            .map(|(field, value)| format!("{field}: {value} and {}", theirs[field]))
+            .collect()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,23 +127,27 @@ impl Device {
 pub struct Case {
     pub name: String,
     pub kind: Kind,
+    /// The overload has a kernel written for this device, and not only a composite one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub own_kernel: bool,
     /// Set if it was found unable to run before any profiler was involved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skip: Option<Skip>,
 }
 
-impl Case {
-    /// An ATen case's operator, without its overload.
-    pub fn operator(&self) -> Option<&str> {
-        self.name.strip_prefix(ATEN_PREFIX)?.split('.').next()
-    }
+/// An ATen case's operator, without its overload.
+pub fn operator(case: &str) -> Option<&str> {
+    case.strip_prefix(ATEN_PREFIX)?.split('.').next()
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// A run lists its cases in this order, and then by name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Aten,
     Structural,
+    /// A whole program.
+    Scenario,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,20 +165,35 @@ pub enum SkipCategory {
     /// The overload takes dimension names, which `torch.ops` cannot pass.
     NamedDimensions,
     NeedsGpu,
+    /// The overload is for a device or library that is not here.
+    OtherBackend,
+    /// This torch refuses every call of it.
+    AlwaysRaises,
+    /// With the right inputs it crashes, hangs or leaves their bounds.
+    CrashesInTorch,
+    /// Every call that it accepts returns an empty result.
+    NoWork,
     /// The case raised, or killed the process, with no profiler running.
     WorkloadRuntimeError,
     /// PyTorch reports this operator to no profiler.
     NoReferenceEvent,
     /// torch.profiler's own record of the case has a hole.
     ReferenceIncomplete,
+    /// The run ended before it came to the case.
+    NotRun,
+}
+
+/// What the files call a variant without fields.
+pub fn word(variant: impl Serialize) -> String {
+    serde_json::json!(variant)
+        .as_str()
+        .expect("a unit variant is a string")
+        .to_owned()
 }
 
 impl SkipCategory {
     pub fn name(self) -> String {
-        serde_json::json!(self)
-            .as_str()
-            .expect("a unit variant is a string")
-            .to_owned()
+        word(self)
     }
 
     pub fn because(self, reason: impl Into<String>) -> Skip {

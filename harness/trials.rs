@@ -3,61 +3,65 @@
 use libtest_mimic::{Arguments, Completion, Trial};
 
 use super::exit::Exit;
-use super::judge::Verdict;
-use super::plan::Case;
-use super::report::CaseResult;
+use super::outcome::{CaseResult, Status};
+use super::plan::{Plan, Selection};
+use super::report::Report;
+use super::shard::Shard;
 
 /// A trial that is only ever listed or filtered out.
 fn placeholder(name: &str) -> Trial {
     Trial::test(name, || Err("this case was not run".into()))
 }
 
-/// Removes the cases that libtest's filters leave out, and returns their names.
-pub fn select(arguments: &Arguments, cases: &mut Vec<Case>) -> Vec<String> {
-    let is_left_out = |case: &mut Case| {
+/// Removes the cases that libtest's filters leave out, and returns their names. Then removes those
+/// of other shards.
+pub fn select(arguments: &Arguments, shard: Option<Shard>, plan: &mut Plan) -> Vec<String> {
+    let Plan { setup, cases, .. } = plan;
+    let left_out = cases.extract_if(.., |case| {
         let trial = placeholder(&case.name);
         arguments.is_filtered_out(&trial) || arguments.is_ignored(&trial)
-    };
-    cases
-        .extract_if(.., is_left_out)
-        .map(|case| case.name)
-        .collect()
+    });
+    let filtered_out: Vec<_> = left_out.map(|case| case.name).collect();
+    // A kept shard holds only some of the names, so its selection stays unless it is narrowed.
+    if setup.shard.is_none() || !filtered_out.is_empty() {
+        let filtered = setup.selection.filtered || !filtered_out.is_empty();
+        setup.selection = Selection::of(cases.iter().map(|case| &*case.name), filtered);
+    }
+    if let Some(shard) = shard {
+        setup.shard = Some(shard);
+        cases.retain(|case| shard.holds(&case.name));
+    }
+    filtered_out
 }
 
-pub fn list<'a>(arguments: &Arguments, names: impl Iterator<Item = &'a str>) -> Exit {
-    let _ = libtest_mimic::run(arguments, names.map(placeholder).collect());
+/// Each name comes with whether to list it as ignored.
+pub fn list<'a>(arguments: &Arguments, names: impl Iterator<Item = (&'a str, bool)>) -> Exit {
+    let trials = names.map(|(name, ignored)| placeholder(name).with_ignored_flag(ignored));
+    let _ = libtest_mimic::run(arguments, trials.collect());
     Exit::Passed
 }
 
-/// All cases share one run of each profiler, so their trials only tell the verdicts.
-pub fn replay(arguments: &Arguments, results: &[CaseResult], filtered_out: &[String]) {
-    let trials = results.iter().map(|result| {
-        let (verdict, rerun) = (result.judgement.verdict.clone(), result.rerun.clone());
-        Trial::ignorable_test(&result.case.name, move || match verdict {
-            Verdict::Pass => Ok(Completion::Completed),
-            Verdict::Skip(skip) => Ok(Completion::ignored_with(format!(
-                "{}: {}",
-                skip.category.name(),
-                first_line(&skip.reason)
-            ))),
-            Verdict::Fail(reasons) => Err(format!(
-                "{} (details are in the report below)\nrerun: {rerun}",
-                first_line(&reasons[0])
+/// All cases share the profilers' runs, so their trials only tell the verdicts.
+pub fn replay(arguments: &Arguments, report: &Report, filtered_out: &[String]) {
+    let trial = |case: &CaseResult| {
+        let result = match (case.status, report.waiver(case)) {
+            (Status::Pass, _) => Ok(Completion::Completed),
+            (Status::Skip, _) => Ok(Completion::ignored_with(case.headline())),
+            (Status::Fail, Some(waiver)) => Ok(Completion::ignored_with(waiver)),
+            (Status::Fail, None) => Err(format!(
+                "{} (details are in the report below)\nrerun: {}",
+                case.headline(),
+                case.rerun.as_deref().unwrap_or_default()
             )
             .into()),
-        })
-    });
+        };
+        Trial::ignorable_test(&case.name, move || result)
+    };
     let in_order = Arguments {
         test_threads: Some(1),
         ..arguments.clone()
     };
     let unselected = filtered_out.iter().map(|name| placeholder(name));
-    let _ = libtest_mimic::run(&in_order, trials.chain(unselected).collect());
-}
-
-pub fn first_line(text: &str) -> &str {
-    text.lines()
-        .next()
-        .unwrap_or_default()
-        .trim_end_matches(':')
+    let trials = report.outcome.cases.iter().map(trial).chain(unselected);
+    let _ = libtest_mimic::run(&in_order, trials.collect());
 }

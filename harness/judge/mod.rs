@@ -7,14 +7,16 @@ mod reference;
 mod tree;
 
 use super::evidence::{Entry, Evidence};
-use super::plan::{Case, Kind, PROBE, Skip, SkipCategory};
+use super::files::stable_hash;
+use super::plan::{self, Case, Kind, Skip, SkipCategory};
+use super::signature::Sentinels;
 use profiled::Trace;
 pub use reference::Event;
 use reference::Reference;
 pub use tree::in_both;
 
 /// The names of the workload's own ranges; see `workloads/optrace_coverage/running.py`.
-const CASE_PREFIX: &str = "optrace.case ";
+pub const CASE_PREFIX: &str = "optrace.case ";
 const MARKED_RANGE: &str = "optrace.marked";
 const MODULE_PREFIX: &str = "optrace.module ";
 
@@ -26,20 +28,19 @@ pub enum Verdict {
     Skip(Skip),
 }
 
-impl Verdict {
-    pub fn status(&self) -> &'static str {
-        match self {
-            Self::Pass => "PASS",
-            Self::Fail(_) => "FAIL",
-            Self::Skip(_) => "SKIP",
-        }
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct Judgement {
     pub verdict: Verdict,
     pub seen: Seen,
+}
+
+impl From<Verdict> for Judgement {
+    fn from(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            seen: Seen::default(),
+        }
+    }
 }
 
 /// What was compared, for the report.
@@ -48,6 +49,12 @@ pub struct Seen {
     pub operators: Vec<String>,
     pub reference_kernels: Vec<String>,
     pub profiled_kernels: Vec<String>,
+    /// The reference's copies and fills.
+    pub copies: usize,
+    pub sentinels: Sentinels,
+    /// A hash of each side's tree with its GPU work, to tell which one varies between attempts.
+    pub reference_shape: Option<u64>,
+    pub profiled_shape: Option<u64>,
 }
 
 pub struct Judge<'a> {
@@ -64,16 +71,28 @@ impl<'a> Judge<'a> {
     }
 
     pub fn case(&self, case: &Case) -> Judgement {
-        let mut seen = Seen::default();
+        let mut seen = Seen {
+            sentinels: self.sentinels(&case.name),
+            ..Seen::default()
+        };
         let verdict = self.compare(case, &mut seen).err().unwrap_or(Verdict::Pass);
         Judgement { verdict, seen }
     }
 
-    /// How many kernels torch.profiler saw in the probe; `None` if it did not see the probe.
-    pub fn probe_kernels(&self) -> Option<usize> {
-        self.reference(PROBE)
+    /// How many kernels torch.profiler saw in a probe; `None` if it did not see the probe.
+    pub fn reference_kernels(&self, probe: &str) -> Option<usize> {
+        self.reference(probe)
             .ok()
             .map(|(_, reference)| reference.seen.kernels().len())
+    }
+
+    /// The same for the profiler.
+    pub fn profiled_kernels(&self, probe: &str) -> Option<usize> {
+        self.trace.kernels(&format!("{CASE_PREFIX}{probe}"))
+    }
+
+    pub fn sentinels(&self, case: &str) -> Sentinels {
+        Sentinels::of(self.trace.ranges(&format!("{CASE_PREFIX}{case}")))
     }
 
     fn reference(&self, name: &str) -> Result<(&'a Entry, Reference<'a>), String> {
@@ -100,6 +119,10 @@ impl<'a> Judge<'a> {
         if let Some(skip) = &case.skip {
             return Err(Verdict::Skip(skip.clone()));
         }
+        let reference = self.reference(&case.name);
+        if let Ok((_, reference)) = &reference {
+            seen.reference_shape = Some(stable_hash(&reference.seen.render(true)));
+        }
         match self.evidence.profiled.get(&case.name) {
             None => {
                 return Err(fail(
@@ -107,9 +130,11 @@ impl<'a> Judge<'a> {
                 ));
             }
             Some(Entry { done: false, .. }) => {
-                return Err(fail(
-                    "the workload ended in this case under the profiler".to_owned(),
-                ));
+                let how = self.evidence.failures.profiler.as_deref();
+                return Err(fail(format!(
+                    "the workload ended in this case under the profiler: {}",
+                    how.unwrap_or("the profiler exited with 0")
+                )));
             }
             Some(Entry {
                 error: Some(error), ..
@@ -120,7 +145,7 @@ impl<'a> Judge<'a> {
             }
             Some(_) => {}
         }
-        let (entry, reference) = self.reference(&case.name).map_err(incomplete)?;
+        let (entry, reference) = reference.map_err(incomplete)?;
         let own = |names: Vec<&str>| names.into_iter().map(str::to_owned).collect();
         seen.operators = own(reference
             .seen
@@ -131,12 +156,15 @@ impl<'a> Judge<'a> {
             .filter(|&name| name != MARKED_RANGE && !name.starts_with(MODULE_PREFIX))
             .collect());
         seen.reference_kernels = own(reference.seen.kernels());
+        let work = reference.seen.nodes.iter().map(|node| node.work.len());
+        seen.copies = work.sum::<usize>() - seen.reference_kernels.len();
 
         let mut profiled = self
             .trace
             .case(&format!("{CASE_PREFIX}{}", case.name), &reference.seen)
             .map_err(fail)?;
         seen.profiled_kernels = own(profiled.seen.kernels());
+        seen.profiled_shape = Some(stable_hash(&profiled.seen.render(true)));
         if reference.hole.is_some() {
             profiled.seen.keep_only_work_of(&reference.seen);
         }
@@ -163,7 +191,7 @@ impl<'a> Judge<'a> {
                 "the reference run does not say which marker to expect".to_owned(),
             ));
         }
-        match case.operator().map(|operator| format!("aten::{operator}")) {
+        match plan::operator(&case.name).map(|operator| format!("aten::{operator}")) {
             Some(name) if !seen.operators.contains(&name) => Err(Verdict::Skip(
                 SkipCategory::NoReferenceEvent
                     .because(format!("PyTorch reports no {name} to any profiler")),

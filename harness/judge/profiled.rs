@@ -88,6 +88,30 @@ impl<'a> Trace<'a> {
         trace
     }
 
+    /// The ranges of all threads that start while one of this name is open, with their processes.
+    fn during(&self, range_name: &str) -> impl Iterator<Item = (&Indexed<'a>, usize)> {
+        let places = self.cases.get(range_name).into_iter().flatten();
+        places.flat_map(|&(process, own)| {
+            let process = &self.processes[process];
+            process.during(own).map(move |index| (process, index))
+        })
+    }
+
+    pub fn ranges(&self, range_name: &str) -> impl Iterator<Item = &'a Range> {
+        self.during(range_name)
+            .map(|(process, index)| &process.ranges[index])
+    }
+
+    /// How many kernels those ranges own; `None` if there is no such range.
+    pub fn kernels(&self, range_name: &str) -> Option<usize> {
+        let kernels = self
+            .during(range_name)
+            .filter_map(|(process, index)| process.owned.get(&index))
+            .flatten()
+            .filter(|work| matches!(work.kind, WorkKind::Kernel(_)));
+        self.cases.contains_key(range_name).then(|| kernels.count())
+    }
+
     /// Cuts out one case. `reference` says only which names are asynchronous, and which kernels
     /// torch.profiler left mangled. The error is a reason to fail the case.
     pub fn case(&self, range_name: &str, reference: &Observation) -> Result<Profiled<'a>, String> {
@@ -102,15 +126,7 @@ impl<'a> Trace<'a> {
             }
         };
         let Range { start, end, .. } = process.ranges[own];
-        let position = |time| {
-            process
-                .order
-                .partition_point(|&index| process.ranges[index].start < time)
-        };
-        let others = process.order[position(start)..position(end)]
-            .iter()
-            .copied()
-            .filter(|&index| index != own);
+        let others = process.during(own).filter(|&index| index != own);
 
         let mut profiled = Profiled {
             scopes: Vec::new(),
@@ -175,6 +191,17 @@ impl<'a> Trace<'a> {
             )),
             None => Ok(profiled),
         }
+    }
+}
+
+impl Indexed<'_> {
+    fn during(&self, own: usize) -> impl Iterator<Item = usize> {
+        let position = |time| {
+            self.order
+                .partition_point(|&index| self.ranges[index].start < time)
+        };
+        let Range { start, end, .. } = self.ranges[own];
+        self.order[position(start)..position(end)].iter().copied()
     }
 }
 

@@ -125,7 +125,7 @@ impl Observation {
         Some(lines.join("\n"))
     }
 
-    fn render(&self, with_work: bool) -> String {
+    pub fn render(&self, with_work: bool) -> String {
         let mut text = String::new();
         for (number, thread) in self.shape(with_work).into_iter().enumerate() {
             if number > 0 {

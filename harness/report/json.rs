@@ -1,67 +1,172 @@
-//! `--report-json`. `docs/formats.md` describes the fields.
+//! `--report-json`, which `--merge` reads back. `docs/reports.md` describes the fields.
 
-use serde_json::{Map, Value, json};
+use std::path::Path;
 
-use super::{CaseResult, Report};
-use crate::harness::judge::Verdict;
-use crate::harness::plan::Device;
-use crate::wire::Sentinel;
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, json};
+
+use super::Report;
+use super::account::Account;
+use crate::harness::files;
+use crate::harness::gates::{self, Breach};
+use crate::harness::outcome::{CaseResult, Outcome, Status};
+use crate::harness::plan::{Device, Kind, ProfilerIdentity, Selection, Setup};
+use crate::harness::self_test::Planting;
+use crate::harness::shard::Shard;
+use crate::harness::signature::{Sentinels, Signature};
 
 const SCHEMA: u32 = 1;
 
+/// The fields that are read back. The others follow from them.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    seed: u64,
+    budget: Option<usize>,
+    device: Device,
+    gpu: Option<String>,
+    driver: Option<String>,
+    tracer: Option<String>,
+    versions: Versions,
+    profiler: Option<ProfilerIdentity>,
+    workload: Option<String>,
+    baseline: Option<String>,
+    pool: usize,
+    selection: Selection,
+    shard: Option<Shard>,
+    signature: Option<Signature>,
+    probe_sentinels: Option<Sentinels>,
+    faults: Vec<Breach>,
+    totals: Totals,
+    self_test: Vec<Planting>,
+    cases: Vec<CaseResult>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versions {
+    optrace: String,
+    python: String,
+    torch: String,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Totals {
+    pass: usize,
+    fail: usize,
+    skip: usize,
+}
+
+impl Totals {
+    fn of(outcome: &Outcome) -> Self {
+        let [pass, fail, skip] = Status::ALL.map(|status| outcome.with_status(status).count());
+        Self { pass, fail, skip }
+    }
+}
+
 pub fn render(report: &Report) -> String {
-    let plan = &report.evidence.plan;
-    let total = |status| report.with_status(status).count();
-    let sentinels: Map<_, _> = Sentinel::ALL
-        .iter()
-        .zip(report.signature.0)
-        .map(|(sentinel, count)| (sentinel.location().to_owned(), count.into()))
-        .collect();
-    let gates: Vec<_> = report
-        .breaches
-        .iter()
-        .map(|breach| json!({"gate": breach.gate, "message": breach.message}))
-        .collect();
-    let value = json!({
-        "schema": SCHEMA,
-        "seed": plan.seed,
-        "budget": plan.budget,
-        "device": plan.device,
-        "gpu": plan.gpu,
-        "kernels_checked": plan.device != Device::Cpu,
-        "versions": {"optrace": env!("CARGO_PKG_VERSION"), "python": plan.python, "torch": plan.torch},
-        "pool": plan.pool,
-        "tier": report.signature.tier(),
-        "signature": report.signature.name(),
-        "sentinels": sentinels,
-        "totals": {"pass": total("PASS"), "fail": total("FAIL"), "skip": total("SKIP")},
-        "failed_gates": gates,
-        "exit_status": report.exit() as u8,
-        "cases": report.results.iter().map(case).collect::<Vec<_>>(),
+    let outcome = &report.outcome;
+    let Outcome {
+        setup,
+        tracer,
+        signature,
+        probe,
+        faults,
+        cases,
+        self_test,
+    } = outcome.clone();
+    let mut value = json!(Stored {
+        seed: setup.seed,
+        budget: setup.budget,
+        device: setup.device,
+        gpu: setup.gpu,
+        driver: setup.driver,
+        tracer,
+        versions: Versions {
+            optrace: setup.optrace,
+            python: setup.python,
+            torch: setup.torch
+        },
+        profiler: setup.profiler,
+        workload: setup.workload,
+        baseline: report.comparison.baseline.clone(),
+        pool: setup.pool,
+        selection: setup.selection,
+        shard: setup.shard,
+        signature,
+        probe_sentinels: probe,
+        faults: gates::distinct(faults),
+        totals: Totals::of(outcome),
+        self_test,
+        cases,
     });
+    let sentinels = outcome.sentinels().by_location();
+    let sentinels: Map<_, _> = sentinels
+        .map(|(location, count)| (location.to_owned(), count.into()))
+        .collect();
+    let coverage = json!({
+        "overloads": Account::of_overloads(report),
+        "own_kernel": Account::of(report, |case| case.own_kernel),
+        "others": Account::of(report, |case| case.kind != Kind::Aten),
+    });
+    for (field, derived) in [
+        ("schema", json!(SCHEMA)),
+        ("kernels_checked", json!(setup.device != Device::Cpu)),
+        ("tier", json!(outcome.tier())),
+        ("sentinels", json!(sentinels)),
+        ("coverage", coverage),
+        ("changes", json!(report.comparison)),
+        ("failed_gates", json!(report.breaches)),
+        ("release", json!(report.release)),
+        ("exit_status", json!(report.exit() as u8)),
+    ] {
+        value[field] = derived;
+    }
     format!("{value:#}\n")
 }
 
-fn case(
-    CaseResult {
-        case,
-        judgement,
-        rerun,
-    }: &CaseResult,
-) -> Value {
-    let (category, reason, rerun) = match &judgement.verdict {
-        Verdict::Pass => (None, None, None),
-        Verdict::Fail(reasons) => (None, Some(reasons.join("\n")), Some(rerun)),
-        Verdict::Skip(skip) => (Some(skip.category), Some(skip.reason.clone()), None),
+/// Also returns the name of the baseline that the report was made with.
+pub fn read(path: &Path) -> Result<(Outcome, Option<String>)> {
+    let stored: Stored = files::read_versioned_json(path, SCHEMA)?;
+    let Versions {
+        optrace,
+        python,
+        torch,
+    } = stored.versions;
+    let outcome = Outcome {
+        setup: Setup {
+            seed: stored.seed,
+            budget: stored.budget,
+            device: stored.device,
+            gpu: stored.gpu,
+            driver: stored.driver,
+            python,
+            torch,
+            optrace,
+            profiler: stored.profiler,
+            workload: stored.workload,
+            pool: stored.pool,
+            selection: stored.selection,
+            shard: stored.shard,
+        },
+        tracer: stored.tracer,
+        signature: stored.signature,
+        probe: stored.probe_sentinels,
+        faults: stored.faults,
+        cases: stored.cases,
+        self_test: stored.self_test,
     };
-    json!({
-        "name": case.name,
-        "kind": case.kind,
-        "status": judgement.verdict.status(),
-        "skip_category": category,
-        "reason": reason,
-        "rerun": rerun,
-        "operators": judgement.seen.operators.len(),
-        "kernels": judgement.seen.reference_kernels.len(),
-    })
+    let file = path.display();
+    for case in &outcome.cases {
+        ensure!(
+            (case.status == Status::Skip) == case.skip_category.is_some(),
+            "{file} is damaged: the status and the skip category of {} disagree",
+            case.name
+        );
+    }
+    ensure!(
+        Totals::of(&outcome) == stored.totals,
+        "{file} is damaged: `totals` does not match its cases, which are {}",
+        outcome.totals()
+    );
+    Ok((outcome, stored.baseline))
 }

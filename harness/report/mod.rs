@@ -1,72 +1,156 @@
-//! The result of a run, which the text, the JSON and the trials each tell in their own way.
+//! The result of a run, which the text, the files and the trials each tell in their own way.
 
+mod account;
 mod families;
+pub mod html;
 pub mod json;
+pub mod junit;
 pub mod text;
 
-use super::evidence::Evidence;
+use super::baseline::{Baseline, Comparison, Waiver};
 use super::exit::Exit;
-use super::gates::{self, Breach, Signature};
-use super::judge::{Judge, Judgement, Verdict};
-use super::plan::{Case, Skip};
+use super::gates::{self, Breach, Gate};
+use super::outcome::{CaseResult, Outcome, Status};
+use super::plan::{Device, Kind};
+use super::release::{self, Release};
+use crate::output::count;
 
-pub struct Report<'a> {
-    pub evidence: &'a Evidence,
-    pub results: Vec<CaseResult<'a>>,
-    pub signature: Signature,
+pub struct Report {
+    pub outcome: Outcome,
+    pub comparison: Comparison,
     pub breaches: Vec<Breach>,
+    pub release: Release,
 }
 
-pub struct CaseResult<'a> {
-    pub case: &'a Case,
-    pub judgement: Judgement,
-    /// The command that runs this case alone.
-    pub rerun: String,
-}
-
-impl<'a> Report<'a> {
-    pub fn of(evidence: &'a Evidence, rerun: impl Fn(&str) -> String) -> Self {
-        let judge = Judge::new(evidence);
-        let result = |case: &'a Case| CaseResult {
-            case,
-            judgement: judge.case(case),
-            rerun: rerun(&case.name),
-        };
-        let mut report = Self {
-            evidence,
-            results: evidence.plan.cases.iter().map(result).collect(),
-            signature: Signature::of(evidence.trace.as_deref().unwrap_or_default()),
-            breaches: Vec::new(),
-        };
-        report.breaches = gates::check(&report, judge.probe_kernels());
-        report
+impl Report {
+    pub fn of(outcome: Outcome, baseline: Option<&Baseline>, require_ship: bool) -> Self {
+        let today = jiff::tz::Offset::UTC
+            .to_datetime(jiff::Timestamp::now())
+            .date();
+        let comparison = Comparison::of(&outcome, baseline, today);
+        let mut breaches = gates::check(&outcome, &comparison);
+        let release = release::decide(&outcome, &comparison, &breaches);
+        if require_ship && breaches.is_empty() && release.verdict != release::Verdict::Ship {
+            breaches.push(Gate::Ship.breach(&release.reason));
+        }
+        Self {
+            outcome,
+            comparison,
+            breaches,
+            release,
+        }
     }
 
     pub fn exit(&self) -> Exit {
         self.breaches
             .first()
-            .map_or(Exit::Passed, |breach| breach.exit)
+            .map_or(Exit::Passed, |breach| breach.gate.exit())
     }
 
-    pub fn with_status(&self, status: &str) -> impl Iterator<Item = &CaseResult<'a>> {
-        self.results
+    pub fn waiver(&self, case: &CaseResult) -> Option<&Waiver> {
+        self.comparison.waived.get(&case.name)
+    }
+
+    /// `Summary: 100 ops — 91 PASS, 0 FAIL, 9 SKIP`.
+    fn summary(&self) -> String {
+        format!(
+            "Summary: {} ops — {}",
+            self.outcome.cases.len(),
+            self.outcome.totals()
+        )
+    }
+
+    /// What was run, and on what, as (label, text).
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let Outcome {
+            setup,
+            tracer,
+            cases,
+            ..
+        } = &self.outcome;
+        let cases = |kind| cases.iter().filter(|case| case.kind == kind).count();
+        let kernels: usize = self
+            .outcome
+            .with_status(Status::Pass)
+            .map(|case| case.kernels)
+            .sum();
+        let device = match setup.device {
+            Device::Cpu => "cpu; there are no kernels, so only operators were checked".to_owned(),
+            device => format!(
+                "{} ({}); {} matched by name, count and owner",
+                device.name(),
+                setup.gpu.as_deref().unwrap_or("unknown"),
+                count(kernels, "kernel")
+            ),
+        };
+        let scenarios = match cases(Kind::Scenario) {
+            0 => String::new(),
+            scenarios => format!(", and {}", count(scenarios, "scenario")),
+        };
+        let cases = format!(
+            "{} of {} ATen overloads and {} structural{scenarios}; budget {}",
+            cases(Kind::Aten),
+            setup.pool,
+            cases(Kind::Structural),
+            setup.budget_name()
+        );
+        let versions = format!(
+            "optrace {}, torch {}, Python {}",
+            setup.optrace, setup.torch, setup.python
+        );
+        let profiler = setup
+            .profiler
+            .as_ref()
+            .map(|it| format!("{} (sha256 {})", it.command, it.sha256));
+        [
+            ("seed", Some(setup.seed.to_string())),
+            ("versions", Some(versions)),
+            ("profiler", profiler),
+            ("device", Some(device)),
+            ("driver", setup.driver.clone()),
+            ("tracer", tracer.clone()),
+            ("tier", Some(self.outcome.tier().to_owned())),
+            ("cases", Some(cases)),
+            ("shard", setup.shard.map(String::from)),
+            ("baseline", self.comparison.baseline.clone()),
+        ]
+        .into_iter()
+        .filter_map(|(label, text)| Some((label, text?)))
+        .collect()
+    }
+
+    /// How the run differs from its baseline, as (heading, lines). Empty lists are left out.
+    fn changes(&self) -> Vec<(&'static str, Vec<String>)> {
+        let changes = &self.comparison;
+        let lost = changes
+            .no_longer_tested
             .iter()
-            .filter(move |result| result.judgement.verdict.status() == status)
-    }
-
-    pub fn skipped(&self) -> impl Iterator<Item = (&Case, &Skip)> {
-        self.results
+            .map(|lost| format!("{} ({})", lost.name, lost.why));
+        let expired = changes
+            .expired_waivers
             .iter()
-            .filter_map(|result| match &result.judgement.verdict {
-                Verdict::Skip(skip) => Some((result.case, skip)),
-                _ => None,
-            })
+            .map(|waiver| format!("{} ({waiver})", waiver.case));
+        let mut lists = vec![
+            ("Newly failing", changes.newly_failing.clone()),
+            ("No longer tested", lost.collect()),
+            ("Expired waivers", expired.collect()),
+            (
+                "Unexpected passes, whose waivers can go",
+                changes.unexpected_passes.clone(),
+            ),
+            ("Newly passing", changes.newly_passing.clone()),
+        ];
+        lists.retain(|(_, lines)| changes.baseline.is_some() && !lines.is_empty());
+        lists
     }
 
-    /// `91 PASS, 0 FAIL, 9 SKIP`.
-    pub fn totals(&self) -> String {
-        ["PASS", "FAIL", "SKIP"]
-            .map(|status| format!("{} {status}", self.with_status(status).count()))
-            .join(", ")
+    /// All that there is to say of a failure but how to rerun it.
+    fn failure_text(&self, case: &CaseResult) -> String {
+        let waiver = self.waiver(case).map(Waiver::to_string);
+        let lines: Vec<_> = [case.reason.clone(), case.flakiness(), waiver]
+            .into_iter()
+            .flatten()
+            .collect();
+        lines.join("\n")
     }
 }

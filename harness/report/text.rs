@@ -4,17 +4,17 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::{CaseResult, Report, families};
+use super::account::Account;
+use super::{Report, families};
 use crate::harness::exit::Exit;
-use crate::harness::judge::{Seen, Verdict, in_both};
-use crate::harness::plan::{Device, Kind, SkipCategory};
-use crate::harness::trials::first_line;
-use crate::output::count;
+use crate::harness::judge::{Seen, in_both};
+use crate::harness::outcome::{CaseResult, Outcome, Status};
+use crate::harness::plan::{Device, SkipCategory};
 
 const MATCH_ITEMS: usize = 8;
 const SKIP_NAMES: usize = 12;
 const FAMILY_EXAMPLES: usize = 5;
-const LISTED_FAILURES: usize = 48;
+const LISTED: usize = 48;
 const REASON_CHARACTERS: usize = 500;
 
 pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
@@ -25,114 +25,115 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
             text.to_owned()
         }
     };
-    let mut lines = header(report);
-    for result in &report.results {
-        lines.push(format!(
-            "{}  {}",
-            result.judgement.verdict.status(),
-            result.case.name
-        ));
+    let outcome = &report.outcome;
+    let mut lines = vec!["optrace coverage report".to_owned()];
+    lines.extend(
+        report
+            .facts()
+            .iter()
+            .map(|(label, text)| format!("  {label:<10}{text}")),
+    );
+    lines.push(String::new());
+    for case in &outcome.cases {
+        lines.push(format!("{}  {}", case.status.name(), case.name));
         lines.extend(
-            notes(result, verbose, red)
+            notes(report, case, verbose, red)
                 .iter()
                 .map(|note| format!("    {note}")),
         );
     }
+    lines.push(format!("\n{}", report.summary()));
+    lines.extend(accounts(report));
+    lines.extend(skip_breakdown(outcome));
+    lines.extend(argument_gaps(outcome));
     lines.push(format!(
-        "\nSummary: {} ops — {}",
-        report.results.len(),
-        report.totals()
+        "\nC++ tier signature: {}",
+        outcome.signature_text()
     ));
-    lines.extend(skip_breakdown(report));
-    lines.extend(argument_gaps(report));
-    lines.push(format!("\nC++ tier signature: {}", report.signature));
-    lines.extend(failure_list(report));
+    lines.extend(failure_list(outcome));
+    for (heading, names) in report.changes() {
+        lines.extend(list(heading, names));
+    }
+    let plantings = outcome.self_test.iter().map(|planting| {
+        format!(
+            "{:<12}{}: {}",
+            planting.result.name(),
+            planting.fault,
+            planting.detail
+        )
+    });
+    lines.extend(list("Self-test", plantings.collect()));
     lines.push(String::new());
     lines.extend(
         report
             .breaches
             .iter()
-            .map(|breach| red(&format!("Gate {}: {}", breach.gate, breach.message))),
+            .map(|breach| red(&format!("Gate {}: {}", breach.gate.name(), breach.message))),
     );
+    lines.push(format!(
+        "Release: {} ({})",
+        report.release.verdict.name(),
+        report.release.reason
+    ));
     lines.push(match report.exit() {
-        Exit::Passed if report.evidence.plan.device == Device::Cpu => {
+        Exit::Passed if outcome.setup.device == Device::Cpu => {
             "Result: passed, for operators only".to_owned()
         }
         Exit::Passed => "Result: passed".to_owned(),
-        Exit::Inconclusive => red("Result: INCONCLUSIVE"),
+        Exit::Inconclusive | Exit::Environment => red("Result: INCONCLUSIVE"),
         _ => red("Result: FAILED"),
     });
     lines.join("\n") + "\n"
 }
 
-fn header(report: &Report) -> Vec<String> {
-    let plan = &report.evidence.plan;
-    let cases = |kind| plan.cases.iter().filter(|case| case.kind == kind).count();
-    let kernels: usize = report
-        .with_status("PASS")
-        .map(|result| result.judgement.seen.reference_kernels.len())
-        .sum();
-    let device = match &plan.gpu {
-        Some(gpu) => format!(
-            "{} ({gpu}); {} matched by name, count and owner",
-            plan.device.name(),
-            count(kernels, "kernel")
-        ),
-        None => format!(
-            "{}; there are no kernels, so only operators were checked",
-            plan.device.name()
-        ),
-    };
-    let budget = plan
-        .budget
-        .map_or("all".to_owned(), |budget| budget.to_string());
-    vec![
-        "optrace coverage report".to_owned(),
-        format!("  seed      {}", plan.seed),
-        format!(
-            "  versions  optrace {}, torch {}, Python {}",
-            env!("CARGO_PKG_VERSION"),
-            plan.torch,
-            plan.python
-        ),
-        format!("  device    {device}"),
-        format!("  tier      {}", report.signature.tier()),
-        format!(
-            "  cases     {} of {} ATen overloads and {} structural; budget {budget}\n",
-            cases(Kind::Aten),
-            plan.pool,
-            cases(Kind::Structural)
-        ),
-    ]
+fn accounts(report: &Report) -> Vec<String> {
+    let mut lines = vec![format!(
+        "ATen overloads: {}",
+        Account::of_overloads(report).sum()
+    )];
+    let own = Account::of(report, |case| case.own_kernel);
+    if report.outcome.setup.device != Device::Cpu && own.discovered > 0 {
+        lines.push(format!(
+            "Selected, with a GPU kernel of their own: {}",
+            own.sum()
+        ));
+        let passed = report.outcome.with_status(Status::Pass);
+        let idle = passed.filter(|case| case.own_kernel && case.kernels + case.copies == 0);
+        let idle: Vec<_> = idle.map(|case| &case.name).collect();
+        if !idle.is_empty() {
+            lines.push(format!(
+                "  {} of them gave the GPU no work: {}",
+                idle.len(),
+                some_of(&idle, SKIP_NAMES)
+            ));
+        }
+    }
+    lines
 }
 
 fn notes(
-    CaseResult {
-        judgement, rerun, ..
-    }: &CaseResult,
+    report: &Report,
+    case: &CaseResult,
     verbose: bool,
     red: impl Fn(&str) -> String,
 ) -> Vec<String> {
-    let mut notes = match &judgement.verdict {
-        Verdict::Pass => Vec::new(),
-        Verdict::Skip(skip) => vec![format!(
-            "{}: {}",
-            skip.category.name(),
-            first_line(&skip.reason)
-        )],
-        Verdict::Fail(reasons) => reasons
-            .iter()
-            .flat_map(|reason| reason.lines())
-            .map(red)
-            .chain([format!("rerun: {rerun}")])
-            .collect(),
+    let mut notes = match case.status {
+        Status::Pass => Vec::new(),
+        Status::Skip => vec![case.headline()],
+        Status::Fail => report.failure_text(case).lines().map(red).collect(),
     };
-    if verbose && !matches!(judgement.verdict, Verdict::Skip(_)) {
+    notes.extend(case.rerun.iter().map(|rerun| format!("rerun: {rerun}")));
+    if let Some(seen) = case
+        .seen
+        .as_ref()
+        .filter(|_| verbose && case.status != Status::Skip)
+    {
         let Seen {
             operators,
             reference_kernels,
             profiled_kernels,
-        } = &judgement.seen;
+            ..
+        } = seen;
         let common = in_both(reference_kernels, profiled_kernels);
         let lists = [
             ("operators", operators),
@@ -180,11 +181,12 @@ fn grouped<'a, K: Ord>(items: impl Iterator<Item = (K, &'a str)>) -> Vec<(K, Vec
     groups
 }
 
-fn skip_breakdown(report: &Report) -> Vec<String> {
+fn skip_breakdown(outcome: &Outcome) -> Vec<String> {
     let groups = grouped(
-        report
-            .skipped()
-            .map(|(case, skip)| (skip.category, &*case.name)),
+        outcome
+            .cases
+            .iter()
+            .filter_map(|case| Some((case.skip_category?, &*case.name))),
     );
     if groups.is_empty() {
         return Vec::new();
@@ -197,7 +199,7 @@ fn skip_breakdown(report: &Report) -> Vec<String> {
             some_of(names, SKIP_NAMES)
         )
     });
-    let total = format!("  {:>5}  total", report.skipped().count());
+    let total = format!("  {:>5}  total", outcome.with_status(Status::Skip).count());
     ["\nSKIP breakdown:".to_owned()]
         .into_iter()
         .chain(rows)
@@ -205,14 +207,15 @@ fn skip_breakdown(report: &Report) -> Vec<String> {
         .collect()
 }
 
-fn argument_gaps(report: &Report) -> Vec<String> {
-    let gaps = report
-        .skipped()
-        .filter(|(_, skip)| skip.category == SkipCategory::ArgumentBuilderGap);
-    let groups = grouped(gaps.map(|(case, _)| {
-        let family = families::of(case.operator().unwrap_or_default());
-        ((family.name, family.hint), &*case.name)
-    }));
+fn argument_gaps(outcome: &Outcome) -> Vec<String> {
+    let groups = grouped(
+        outcome
+            .skipped(SkipCategory::ArgumentBuilderGap)
+            .map(|case| {
+                let family = families::of(case);
+                ((family.name, family.hint), &*case.name)
+            }),
+    );
     let rows = groups.iter().map(|((family, hint), names)| {
         format!(
             "  {:>5}  {family}: {}\n         hint: {hint}",
@@ -227,23 +230,26 @@ fn argument_gaps(report: &Report) -> Vec<String> {
         .collect()
 }
 
-fn failure_list(report: &Report) -> Vec<String> {
-    let mut lines = Vec::new();
-    for result in &report.results {
-        if let Verdict::Fail(reasons) = &result.judgement.verdict {
-            let reason: String = first_line(&reasons[0])
-                .chars()
-                .take(REASON_CHARACTERS)
-                .collect();
-            lines.push(format!("  {}: {reason}", result.case.name));
-        }
+fn failure_list(outcome: &Outcome) -> Vec<String> {
+    let line = |case: &CaseResult| {
+        let reason: String = case.headline().chars().take(REASON_CHARACTERS).collect();
+        format!("{}: {reason}", case.name)
+    };
+    list(
+        "Failures",
+        outcome.with_status(Status::Fail).map(line).collect(),
+    )
+}
+
+/// Nothing if there are no items.
+fn list(heading: &str, mut items: Vec<String>) -> Vec<String> {
+    if items.len() > LISTED {
+        let more = items.split_off(LISTED).len();
+        items.push(format!("... and {more} more"));
     }
-    if lines.len() > LISTED_FAILURES {
-        let more = lines.split_off(LISTED_FAILURES).len();
-        lines.push(format!("  ... and {more} more"));
-    }
-    if !lines.is_empty() {
-        lines.insert(0, "\nFailures:".to_owned());
-    }
-    lines
+    let heading = (!items.is_empty()).then(|| format!("\n{heading}:"));
+    heading
+        .into_iter()
+        .chain(items.iter().map(|item| format!("  {item}")))
+        .collect()
 }

@@ -1,27 +1,40 @@
 """What to try for one argument, judged by its type and name alone. Candidates are Python source.
 
 All sides of all tensors start out equal, and windows start at one element. Most relations between
-shapes then hold without being known, among them that a gradient is shaped like the output.
+shapes then hold without being known, among them that a gradient is shaped like the output. The side
+and the floating-point type are the variables SIDE and REAL, which the seed sets.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-SIDE = 4
-OMIT = ""  # leaves the argument at its default
+from optrace_coverage.overload import OMIT, Parameter
 
 
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    kind: str  # as the schema writes it, less `?` and any length: `Tensor`, `int[]`
-    optional: bool
-    has_default: bool
-    length: int  # of `int[2]`; 0 if the schema gives none
-    keyword: bool
-    is_out: bool
+class Formula(str):
+    """Source for a number. It prints without quotes, in a list too."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+Number = int | Formula
+SIDE = Formula("SIDE")
+
+
+def _times(factor: int) -> Formula:
+    return Formula(f"{factor} * SIDE")
+
+
+def _power(exponent: int) -> Number:
+    return (1, SIDE)[exponent] if exponent < 2 else Formula(f"SIDE**{exponent}")
+
+
+def _torch_type(dtype: str) -> str:
+    return dtype if dtype == "REAL" else f"torch.{dtype}"
 
 
 @dataclass(frozen=True)
@@ -29,12 +42,12 @@ class Theme:
     """The main tensors of one attempt."""
 
     rank: int
-    dtype: str = "float32"
+    dtype: str = "REAL"
     maker: str = ""  # a function of `make`, for tensors that are not plain
     spatial: int = 2  # how many dimensions a window spans
 
     @property
-    def shape(self) -> list[int]:
+    def shape(self) -> list[Number]:
         return [SIDE] * self.rank
 
 
@@ -58,41 +71,41 @@ def themes(operator: str) -> list[Theme]:
     return plain + typed + special
 
 
-def tensor(shape: list[int], dtype: str = "float32") -> str:
+def tensor(shape: Sequence[Number], dtype: str = "REAL") -> str:
     if dtype == "bool":
         return f"make.booleans({shape})"
     if "int" in dtype:
         return f"make.integers({shape}, 1, {SIDE}{'' if dtype == 'int64' else f', torch.{dtype}'})"
-    return f"make.uniform({shape}{'' if dtype == 'float32' else f', torch.{dtype}'})"
+    return f"make.uniform({shape}, {_torch_type(dtype)})"
 
 
 def _main_tensor(theme: Theme) -> str:
     if theme.maker == "positive_definite":
-        return f"make.positive_definite({SIDE})"
+        return f"make.positive_definite(SIDE, REAL)"
     return f"make.{theme.maker}({theme.shape})" if theme.maker else tensor(theme.shape, theme.dtype)
 
 
 def _tensors(name: str, theme: Theme) -> list[str]:
     shape, dtype = theme.shape, theme.dtype
-    shapes = [shape, [SIDE], [], [1], *([SIDE] * rank for rank in range(2, 6))]
-    window = [SIDE, SIDE] + [1] * max(theme.rank - 2, 0)
+    shapes: list[list[Number]] = [shape, [SIDE], [], [1]]
+    shapes += [Theme(rank).shape for rank in range(2, 6)]
+    window: list[Number] = [SIDE, SIDE, *[1] * max(theme.rank - 2, 0)]
     shapes += [window, [*shape[:-1], 1], [*shape[:-1], 2], [*shape[:-1], 3], [SIDE, 1]]
-    shapes += [[gates * SIDE, *rest] for gates in (3, 4) for rest in ([SIDE], [])]
-    shapes += [[SIDE, 2, 3], [SIDE, 3 * SIDE], [SIDE, 4 * SIDE], [1, SIDE, SIDE]]
+    shapes += [[_times(gates), *rest] for gates in (3, 4) for rest in ([SIDE], [])]
+    shapes += [[SIDE, 2, 3], [SIDE, _times(3)], [SIDE, _times(4)], [1, SIDE, SIDE]]
     same_type = [tensor(each, dtype) for each in shapes]
     indices = [tensor(each, kind) for kind in ("int64", "int32") for each in shapes[:6]]
-    others = [tensor(shape, kind) for kind in ("float32", "bool", "uint8", "int8", "float64")]
+    others = [tensor(shape, kind) for kind in ("REAL", "bool", "uint8", "int8", "float64")]
     others += [tensor([SIDE]), tensor([1]), f"make.sparse({[SIDE, SIDE]})"]
     others += [f"make.sparse({[SIDE, SIDE]}, torch.sparse_csr)"]
 
     first: list[str] = []
     if re.search("pivots", name):
-        return [f"make.values({list(range(1, SIDE + 1))}, torch.int32)"]
+        return ["make.values(range(1, SIDE + 1), torch.int32)"]
     if re.search("offsets|crow|ccol|compressed", name):
-        steps = [list(range(count)) for count in (SIDE, SIDE + 1)]
-        return [f"make.values({each})" for each in steps] + ["make.values([0, 2])"]
+        return [f"make.values({each})" for each in ("range(SIDE)", "range(SIDE + 1)", [0, 2])]
     if re.search("lengths|batch_sizes", name):
-        counts = [f"make.values({[each] * SIDE})" for each in (SIDE, 1)]
+        counts = [f"make.values([{each}] * SIDE)" for each in (SIDE, 1)]
         return [each + move for each in counts for move in ("", ".cpu()")]
     if re.search("ind(ex|ices)|^repeats|offset2bag|bag_size", name):
         return [*indices, tensor([2, SIDE], "int64"), indices[1] + ".cpu()"]
@@ -118,34 +131,35 @@ def _tensor_lists(name: str, theme: Theme) -> list[str]:
     ]
 
 
-def _integers(name: str) -> list[int]:
+def _integers(name: str) -> list[Number]:
     if re.search("^(dim[12]|axis1|destination|end_dim)$", name):
         return [1, 0, -1] if name != "dim1" else [0, 1]
     if re.search("dim|axis|offset|pad|^(start|low|from|level|zero_point|quant_min)$|mode", name):
         return [0, 1, -1, 2, SIDE]
     if re.search("^(N|C|n|m|HxW|high|to|end|size|quant_max)$|_size|num_(classes|weights)", name):
-        return [SIDE, 1, 2, SIDE * SIDE, 0]
-    return [1, 2, 0, SIDE, -1, 3, SIDE * SIDE]
+        return [SIDE, 1, 2, _power(2), 0]
+    return [1, 2, 0, SIDE, -1, 3, _power(2)]
 
 
-def _integer_lists(parameter: Parameter, theme: Theme) -> list[list[int]]:
+def _integer_lists(parameter: Parameter, theme: Theme) -> list[list[Number]]:
     name, rank = parameter.name, theme.rank
     length = parameter.length or theme.spatial
-    first: list[list[int]] = []
+    first: list[list[Number]] = []
     if re.search("dims?$|axes|source|destination", name):
         first = [[0], list(range(rank)), [0, 1], [1]]
     elif re.search("pad", name):
         first = [[0] * length, [1] * length]
     elif name == "stride" and not parameter.length:
-        first = [[1] * length, [SIDE**power for power in reversed(range(rank))]]
+        first = [[1] * length, [_power(power) for power in reversed(range(rank))]]
     elif re.search("kernel|stride|dilation|shifts|repeats", name):
         first = [[1] * length]
     elif name == "normalized_shape":
         first = [[SIDE]]
     elif parameter.length or name == "output_size":
         first = [[SIDE] * length]
-    rest = [[value] * count for value in (SIDE, 1, 0, 2) for count in (1, 2, 3, 4)]
-    return [each for each in (*first, theme.shape, *rest, [SIDE**rank]) if each]
+    values: list[Number] = [SIDE, 1, 0, 2]
+    rest = [[value] * count for value in values for count in (1, 2, 3, 4)]
+    return [each for each in (*first, theme.shape, *rest, [_power(rank)]) if each]
 
 
 _STRINGS = {
@@ -167,7 +181,7 @@ _FIXED = {
     "Layout": ["torch.strided", "torch.sparse_coo", "torch.sparse_csr"],
     "MemoryFormat": ["torch.contiguous_format"],
     "Device": ["make.device"],
-    "Storage": [f"make.uniform([{SIDE**3}]).untyped_storage()"],
+    "Storage": ["make.uniform([SIDE**3], REAL).untyped_storage()"],
     "Stream": ["torch.Stream(make.device)"],
 }
 
@@ -175,7 +189,7 @@ _FIXED = {
 def _of_kind(parameter: Parameter, theme: Theme) -> list[str]:
     name, kind = parameter.name, parameter.kind
     if parameter.is_out:
-        outs = [f"make.empty([0], torch.{each})" for each in (theme.dtype, "int64", "bool")]
+        outs = [f"make.empty([0], {_torch_type(each)})" for each in (theme.dtype, "int64", "bool")]
         outs += [_main_tensor(theme), "make.empty([0], torch.complex64)"]
         return outs if kind == "Tensor" else [f"[{each} for _ in range(2)]" for each in outs]
     if kind == "Tensor":
@@ -195,13 +209,13 @@ def _of_kind(parameter: Parameter, theme: Theme) -> list[str]:
         return [f"[True] * {parameter.length or 3}", "[True, False, False]"]
     if kind == "ScalarType":
         dtypes = (theme.dtype, "float32", "int64", "quint8", "float64", "complex64", "float16")
-        return [f"torch.{each}" for each in dtypes]
+        return list(map(_torch_type, dtypes))
     if name == "filename":
         return ["make.scratch_file().name"]
     if kind == "str":
         return [f'"{each}"' for each in _STRINGS.get(name, ["optrace"])]
     if kind == "float" and re.search("eps|dropout|decay", name):
-        return ["0.0", "0.5"] if "eps" not in name else ["1e-5"]
+        return ["0.5", "0.0"] if "eps" not in name else ["1e-5"]
     return _FIXED.get(kind, [])
 
 

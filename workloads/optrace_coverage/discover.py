@@ -8,7 +8,7 @@ import sys
 
 import torch
 
-from optrace_coverage import structural
+from optrace_coverage import machine, structural
 
 _COMPOSITE_KEYS = (
     "CompositeImplicitAutograd",
@@ -17,14 +17,13 @@ _COMPOSITE_KEYS = (
 )
 
 
-def overloads(device_key: str) -> list[str]:
-    """The case name of every ATen overload that has a kernel for the device."""
+def overloads(*keys: str) -> list[str]:
+    """The case name of every ATen overload that has a kernel for one of these dispatch keys."""
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     return [
         "torch.ops.aten." + name.removeprefix("aten::")
         for name in torch._C._dispatch_get_all_op_names()
-        if name.startswith("aten::")
-        and any(has_kernel(name, key) for key in (device_key, *_COMPOSITE_KEYS))
+        if name.startswith("aten::") and any(has_kernel(name, key) for key in keys)
     ]
 
 
@@ -34,8 +33,10 @@ def main(output: str) -> None:
         "torch": torch.__version__,
         "rocm": torch.version.hip is not None,
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "driver": machine.driver() if torch.cuda.is_available() else None,
         "cpu_overloads": overloads("CPU"),
         "gpu_overloads": overloads("CUDA"),
+        "composite_overloads": overloads(*_COMPOSITE_KEYS),
         "structural": list(structural.CASES),
         "need_a_gpu": list(structural.NEED_A_GPU),
     }

@@ -1,12 +1,13 @@
-"""Finds arguments for overloads: `python -m optrace_coverage.find_arguments REQUEST OUTPUT`.
+"""Finds recipes for overloads: `python -m optrace_coverage.find_arguments REQUEST OUTPUT`.
 
 Wrong arguments can kill a process, so every attempt is made in a forked child. A child that dies
-is replaced by one that leaves the fatal attempt out. Arguments are found on the CPU first, where
+is replaced by one that leaves the fatal attempt out. Recipes are found on the CPU first, where
 a bad index is an exception and not a device assert, and are then tried on the GPU.
 """
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import mmap
@@ -20,80 +21,124 @@ from typing import Any
 
 import torch
 
-from optrace_coverage import make, search
-from optrace_coverage.running import WARM_UPS
+from optrace_coverage import families, make, search, validity
+from optrace_coverage.overload import Overload, Recipe
+from optrace_coverage.validity import Variant
 
-MOST_CRASHES = 12
+SIDES = (4, 5, 6)
+DTYPES = ("float32", "float64")
+MOST_CRASHES = {"cpu": 25, "cuda": 4}
 SECONDS_PER_ATTEMPT = {"cpu": 10, "cuda": 60}
 
 Result = dict[str, Any]
+# A recipe as the harness stores it: `inputs`, `call`, `sides` and `dtypes`.
+Stored = dict[str, Any]
 
 
 class Searcher:
-    def __init__(self, seed: int, device: str) -> None:
-        self._seed = seed
+    def __init__(self, device: str) -> None:
         self._device = device
         self._current = mmap.mmap(-1, 16)  # the attempt under way, shared with the child
         self._fatal: set[bytes] = set()
 
-    def results(self, starts: dict[str, search.Choice | None]) -> Iterator[Result]:
+    def results(self, hints: dict[str, Stored | None]) -> Iterator[Result]:
         """One result per name. Heap damage must not spread, so on a CPU each gets its own child."""
-        pending = list(starts)
+        pending = list(hints)
         crashes = 0
         while pending:
             batch = pending[:1] if self._device == "cpu" else list(pending)
-            results = self._in_child({name: starts[name] for name in batch})
-            yield from results
-            del pending[: len(results)]
-            crashes = 0 if results else crashes
-            if len(results) < len(batch):
+            done = 0
+            for result in self._in_child({name: hints[name] for name in batch}):
+                done, crashes = done + 1, 0
+                yield result
+            del pending[:done]
+            if done < len(batch):
                 self._fatal.add(self._current[:])
                 crashes += 1
-                if crashes >= (MOST_CRASHES if self._device == "cpu" else 2):
+                if crashes >= MOST_CRASHES[self._device]:
                     crashes = 0
-                    yield _gap(pending.pop(0), "argument_builder_gap", "every guess crashed torch")
+                    reason = f"with each of the first guesses, {search.CRASHED}"
+                    yield _gap(pending.pop(0), "argument_builder_gap", reason)
 
-    def _in_child(self, starts: dict[str, search.Choice | None]) -> list[Result]:
+    def _in_child(self, hints: dict[str, Stored | None]) -> Iterator[Result]:
         reader, writer = os.pipe()
         child = os.fork()
         if child == 0:
             try:
                 make.use_device(self._device)
                 with os.fdopen(writer, "w") as pipe:
-                    for name, start in starts.items():
-                        print(json.dumps(self._search(name, start)), file=pipe, flush=True)
+                    for name, hint in hints.items():
+                        print(json.dumps(self._search(name, hint)), file=pipe, flush=True)
             finally:
                 os._exit(0)
         os.close(writer)
         with os.fdopen(reader) as pipe:
-            results = [json.loads(line) for line in pipe if line.endswith("\n")]
+            yield from (json.loads(line) for line in pipe if line.endswith("\n"))
         os.waitpid(child, 0)
-        return results
 
-    def _search(self, name: str, start: search.Choice | None) -> Result:
+    def _search(self, name: str, hint: Stored | None) -> Result:
         try:
-            overload = search.Overload(name)
-            choice = search.find(overload, self._attempt, start)
-        except search.NotFoundError as gap:
-            return _gap(name, *gap.args)
+            overload = Overload(name)
         except AttributeError as error:
             return _gap(name, "argument_builder_gap", f"torch.ops does not offer it: {error}")
-        return {"case": name, "choice": choice, "recipe": overload.recipe(choice)}
+        if hint is not None:
+            recipe = Recipe(tuple(hint["inputs"]), hint["call"])
+            if self._accepts(overload, recipe, Variant(hint["sides"][0], hint["dtypes"][0])):
+                return self._vary(overload, recipe, hint["sides"], hint["dtypes"])
+        try:
+            recipe = search.find(overload, self)
+        except search.NotFoundError as gap:
+            return _gap(name, *gap.args)
+        return self._vary(overload, recipe, list(SIDES), list(DTYPES))
 
-    def _attempt(self, overload: search.Overload, choice: search.Choice) -> Any:
-        key = hashlib.blake2b(repr((overload.name, choice)).encode(), digest_size=16).digest()
+    def _vary(
+        self, overload: Overload, recipe: Recipe, sides: list[int], dtypes: list[str]
+    ) -> Result:
+        """Keeps the sides and types that are valid in every combination. The first pair is."""
+
+        def accepts(side: int, dtype: str) -> bool:
+            return self._accepts(overload, recipe, Variant(side, dtype))
+
+        source = "\n".join(recipe.inputs)
+        sides = sides[:1] + [
+            side for side in sides[1:] if "SIDE" in source and accepts(side, dtypes[0])
+        ]
+        dtypes = dtypes[:1] + [
+            dtype
+            for dtype in dtypes[1:]
+            if "REAL" in source and all(accepts(side, dtype) for side in sides)
+        ]
+        stored = {"inputs": recipe.inputs, "call": recipe.call, "sides": sides, "dtypes": dtypes}
+        return {"case": overload.name, "entry": stored}
+
+    def _accepts(self, overload: Overload, recipe: Recipe, variant: Variant) -> bool:
+        try:
+            with self._attempt(overload.name, recipe, variant):
+                validity.check(overload, recipe, variant)
+        except Exception:
+            return False
+        return True
+
+    def check(self, overload: Overload, recipe: Recipe) -> None:
+        with self._attempt(overload.name, recipe):
+            validity.check(overload, recipe, Variant(SIDES[0], DTYPES[0]))
+
+    def names(self, family: families.Family, overload: Overload) -> set[str]:
+        with self._attempt(overload.name, family.__name__):
+            return set(family(overload.packet, SIDES[0], getattr(torch, DTYPES[0])))
+
+    @contextlib.contextmanager
+    def _attempt(self, *what: object) -> Iterator[None]:
+        key = hashlib.blake2b(repr(what).encode(), digest_size=16).digest()
         if key in self._fatal:
-            raise RuntimeError("it crashed")
+            raise RuntimeError(search.CRASHED)
         self._current[:] = key
         signal.alarm(SECONDS_PER_ATTEMPT[self._device])
-        # As often as the workload will, and with its values: damage may not show the first time.
-        for _ in range(WARM_UPS + 1):
-            make.reseed(self._seed, overload.name)
-            try:
-                result = overload.call(choice)
-            finally:
-                self._leave_if_gpu_is_dead()
-        return result
+        try:
+            yield
+        finally:
+            self._leave_if_gpu_is_dead()
+            signal.alarm(0)
 
     def _leave_if_gpu_is_dead(self) -> None:
         if self._device == "cuda":
@@ -104,7 +149,7 @@ class Searcher:
 
 
 def _gap(name: str, category: str, reason: str) -> Result:
-    return {"case": name, "skip": {"category": category, "reason": reason}}
+    return {"case": name, "entry": {"skip": category, "reason": reason}}
 
 
 def main(request_file: str, output_file: str) -> None:
@@ -113,14 +158,15 @@ def main(request_file: str, output_file: str) -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    seed, device = request["seed"], request["device"]
-    results = Searcher(seed, "cpu").results(dict.fromkeys(request["cases"]))
-    if device != "cpu":
-        starts = {each["case"]: tuple(each.get("choice", ())) or None for each in results}
-        results = Searcher(seed, device).results(starts)
+    results = Searcher("cpu").results(request["cases"])
+    if request["device"] != "cpu":
+        hints = {
+            each["case"]: None if "skip" in each["entry"] else each["entry"] for each in results
+        }
+        results = Searcher(request["device"]).results(hints)
     with open(output_file, "w") as output:
         for result in results:
-            print(json.dumps({**result, "done": True}), file=output, flush=True)
+            print(json.dumps(result), file=output, flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import functools
 import tempfile
 import zlib
 from collections.abc import Sequence
-from typing import IO
+from typing import IO, Any
 
 import torch
 from torch import Tensor
@@ -53,9 +53,18 @@ def empty(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
     return torch.zeros(shape, dtype=dtype).to(device)
 
 
-def positive_definite(size: int) -> Tensor:
+def like(result: Any) -> Any:
+    """For `out=`: a copy of what the operator's functional form returned."""
+    if isinstance(result, (list, tuple)):
+        return [like(each) for each in result]
+    if not isinstance(result, Tensor):
+        return empty([0])
+    return result.detach().clone()
+
+
+def positive_definite(size: int, dtype: torch.dtype = torch.float32) -> Tensor:
     drawn = torch.rand(size, size)
-    return (drawn @ drawn.T + size * torch.eye(size)).to(device)
+    return (drawn @ drawn.T + size * torch.eye(size)).to(device, dtype)
 
 
 def sparse(shape: Sequence[int], layout: torch.layout = torch.sparse_coo) -> Tensor:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import faulthandler
 import json
 import os
+import resource
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,13 +17,14 @@ from typing import Any
 import torch
 from torch.profiler import record_function
 
-from optrace_coverage import make
+from optrace_coverage import machine, make
 
 # TorchScript settles on its final graph at the third call.
 WARM_UPS = 3
 CASE_PREFIX = "optrace.case "
 MARKED_RANGE = "optrace.marked"
 MODULE_PREFIX = "optrace.module "
+LAST_PROBE = "probe"
 
 Report = dict[str, Any]
 Context = contextlib.AbstractContextManager[object]
@@ -119,19 +123,26 @@ def _run(name: str, observe: Observer) -> Report:
         synchronize()  # raises if the GPU is dead: no later case could be trusted
     if _expected:
         report["marker"] = dict(_expected)
+    if name == LAST_PROBE and make.device.type == "cuda":
+        report["tracer"] = machine.tracer()
     return report
 
 
 def main(observe: Observer = _unobserved) -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--log", help="where the results go (default: standard output)")
+    parser.add_argument("--crash-in", metavar="CASE", help="die in this case, for the self-test")
     parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all")
     options = parser.parse_args()
     for unknown in set(options.cases) - set(_cases):
         parser.error(f"there is no case {unknown}")
+    faulthandler.enable()  # a crash then shows its line
     with open(options.log, "w") if options.log else contextlib.nullcontext(sys.stdout) as log:
         for name in options.cases or _cases:
             print(json.dumps({"case": name, "done": False}), file=log, flush=True)
+            if name == options.crash_in:
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                signal.raise_signal(signal.SIGSEGV)
             print(json.dumps(_run(name, observe)), file=log, flush=True)
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()

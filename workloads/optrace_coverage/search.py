@@ -1,131 +1,98 @@
-"""Searches for arguments that one overload accepts, led by its schema and its error messages.
+"""Searches for a valid call of one overload.
 
-Each theme gets one attempt. Then the attempt that got furthest is varied one argument at a time,
-those that its error names first. A new error message counts as progress.
+Its family's recipe comes first, and for an `out=` form its functional sibling's. After that the
+schema and the error messages lead. Each theme gets one attempt. Then the attempt that got furthest
+is varied one argument at a time, those that its error names first. A new message is progress.
 """
 
 from __future__ import annotations
 
 import heapq
-import keyword
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Protocol
 
-import torch
-
-from optrace_coverage import make
-from optrace_coverage.candidates import OMIT, Parameter, Theme, candidates, themes
+from optrace_coverage import families
+from optrace_coverage.candidates import Theme, candidates, themes
+from optrace_coverage.overload import OMIT, Overload, Parameter, Recipe
 
 MOST_ATTEMPTS = 2500
-PREFIX = "torch.ops.aten."
+MOST_ATTEMPTS_WITHOUT_PROGRESS = 400
+NONE_ACCEPTED = "no arguments were accepted; "
+CRASHED = "it crashed, hung or left the bounds of its inputs"
+# What torch says when the overload is for a device or library that is not here.
+_OTHER_BACKEND = re.compile(
+    r"Could not run '.*' with arguments from the '(CPU|CUDA)' backend|overrideable|kXLA|cufft_"
+    r"|not (compiled|built) with|not an accelerator|NVIDIA driver|DispatchStub: missing kernel",
+    re.IGNORECASE,
+)
 
 Choice = tuple[str, ...]  # one candidate per parameter
-# Calls an overload. It may refuse a choice that is known to crash, by raising.
-Attempt = Callable[["Overload", Choice], Any]
+
+
+class Bench(Protocol):
+    """Makes the calls. Both methods raise where an earlier try killed the process."""
+
+    def check(self, overload: Overload, recipe: Recipe) -> None: ...
+
+    def names(self, family: families.Family, overload: Overload) -> set[str]: ...
 
 
 class NotFoundError(Exception):
     """Carries the skip category and the reason."""
 
 
-def _parameter(argument: Any) -> Parameter:
-    kind = str(argument.real_type)
-    optional = kind.startswith("Optional[")
-    inner = re.sub(r"Optional\[|List\[|\]", "", kind)
-    inner = {"number": "Scalar", "SymInt": "int", "SymBool": "bool"}.get(inner, inner)
-    writes = argument.alias_info is not None and argument.alias_info.is_write
-    return Parameter(
-        name=argument.name,
-        kind=inner + ("[]" if "List[" in kind else ""),
-        optional=optional,
-        has_default=argument.has_default_value(),
-        length=argument.N or 0,
-        keyword=argument.kwarg_only,
-        is_out=argument.kwarg_only and writes,
-    )
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0].split(". ")[0][:200]
 
 
-class Overload:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.packet, _, variant = name.removeprefix(PREFIX).partition(".")
-        self.variant = variant or "default"
-        self.function = getattr(getattr(torch.ops.aten, self.packet), self.variant)
-        self.parameters = [_parameter(each) for each in self.function._schema.arguments]
-
-    def _passed(self, choice: Choice) -> Iterator[tuple[Parameter, str, bool]]:
-        """Each argument that is passed: its parameter, its source, and whether by keyword."""
-        omitted = False
-        for parameter, value in zip(self.parameters, choice, strict=True):
-            omitted = omitted or value == OMIT
-            if value != OMIT:
-                yield parameter, value, omitted or parameter.keyword
-
-    def call(self, choice: Choice) -> Any:
-        scope = {"torch": torch, "make": make}
-        made = [
-            (each.name, eval(value, scope), named) for each, value, named in self._passed(choice)
-        ]
-        return self.function(
-            *(value for _, value, named in made if not named),
-            **{name: value for name, value, named in made if named},
-        )
-
-    def recipe(self, choice: Choice) -> dict[str, Any]:
-        """The same call as `call` makes, as source for the workload."""
-        arguments, words = [], []
-        for parameter, value, named in self._passed(choice):
-            variable = parameter.name + ("_" if keyword.iskeyword(parameter.name) else "")
-            arguments.append({"variable": variable, "value": value})
-            words.append(f"{parameter.name}={variable}" if named else variable)
-        packet = PREFIX + self.packet
-        function = f"{packet}.{self.variant}"
-        if keyword.iskeyword(self.variant):
-            function = f'getattr({packet}, "{self.variant}")'
-        call = f"{function}({', '.join(words)})"
-        return {"schema": str(self.function._schema), "arguments": arguments, "call": call}
-
-    def inputs(self) -> list[tuple[str, str]]:
-        return [(each.name, each.kind) for each in self.parameters if not each.is_out]
-
-    def functional_siblings(self) -> Iterator[Overload]:
-        """The overloads that return what this one writes to `out=`."""
-        for packet in (self.packet, self.packet + "_functional"):
-            for variant in getattr(getattr(torch.ops.aten, packet, None), "overloads", list)():
-                sibling = Overload(f"{PREFIX}{packet}.{variant}")
-                inputs = sibling.inputs()
-                if len(inputs) == len(sibling.parameters) and set(self.inputs()) <= set(inputs):
-                    yield sibling
-
-
-def _like(result: Any) -> str:
-    """Source for an output like this result."""
-    if isinstance(result, (list, tuple)):
-        return f"[{', '.join(map(_like, result))}]"
-    if not isinstance(result, torch.Tensor):
-        return "make.empty([0])"
-    shape = [] if result.is_nested else list(result.shape)
-    if result.is_quantized:
-        return f"make.quantized({shape})"
-    if result.layout != torch.strided:
-        return f"make.sparse({shape}, {result.layout})"
-    return f"make.empty({shape}, {result.dtype})"
-
-
-def _from_siblings(overload: Overload, attempt: Attempt) -> Iterator[Choice]:
+def find(overload: Overload, bench: Bench) -> Recipe:
+    """A recipe that the bench accepts, or NotFoundError."""
+    _refuse_impossible(overload)
+    errors = []
+    has_sibling = any(overload.functional_siblings())
+    for family in [] if has_sibling else families.of(overload.packet):
+        try:
+            recipe = _family_recipe(overload, family, bench)
+            bench.check(overload, recipe)
+            return recipe
+        except Exception as error:
+            errors.append(first_line(error))
     for sibling in overload.functional_siblings():
         try:
-            choice = find(sibling, attempt)
-            results = attempt(sibling, choice)
-        except Exception:
-            continue
-        given = dict(zip((each.name for each in sibling.parameters), choice, strict=True))
-        outs = map(_like, results if isinstance(results, tuple) else (results,))
-        yield tuple(
-            next(outs, "make.empty([0])") if each.is_out else given[each.name]
-            for each in overload.parameters
-        )
+            recipe = overload.out_recipe(sibling, find(sibling, bench))
+            bench.check(overload, recipe)
+            return recipe
+        except NotFoundError as gap:
+            errors.append(gap.args[1].removeprefix(NONE_ACCEPTED))
+        except Exception as error:
+            errors.append(first_line(error))
+    # With inputs known to be right, a guess that gets past the crash would only hide it.
+    if any(error.endswith(f": {CRASHED}") for error in errors):
+        raise NotFoundError("crashes_in_torch", f"with valid inputs: {CRASHED}")
+    return _guess(overload, bench, errors)
+
+
+def _refuse_impossible(overload: Overload) -> None:
+    for parameter in overload.parameters:
+        if re.fullmatch(r"(dim\d?|dims|names|order|(start|end|out)_dim)", parameter.name) and (
+            parameter.kind.startswith("str") and not parameter.optional
+        ):
+            raise NotFoundError("named_dimensions", "torch.ops cannot pass dimension names")
+
+
+def _family_recipe(overload: Overload, family: families.Family, bench: Bench) -> Recipe:
+    names = bench.names(family, overload)
+
+    def value(parameter: Parameter) -> str:
+        for key in (f"{parameter.name}:{parameter.kind}", parameter.name):
+            if key in names:
+                return f"given['{key}']"
+        if parameter.kind != "Device" and (parameter.has_default or parameter.optional):
+            return OMIT if parameter.has_default else "None"
+        return candidates(parameter, Theme(2))[0]
+
+    given = f"given = {families.source(family)}('{overload.packet}', SIDE, REAL)"
+    return overload.recipe([value(each) for each in overload.parameters], [given])
 
 
 def _variations(overload: Overload, theme: Theme, choice: Choice, error: str) -> list[Choice]:
@@ -138,50 +105,50 @@ def _variations(overload: Overload, theme: Theme, choice: Choice, error: str) ->
     return [varied for _, _, varied in sorted(ranked)]
 
 
-def find(overload: Overload, attempt: Attempt, start: Choice | None = None) -> Choice:
-    """A choice that `attempt` accepts, or NotFoundError. `start` is tried first."""
+def _guess(overload: Overload, bench: Bench, earlier_errors: list[str]) -> Recipe:
     all_themes = themes(overload.packet)
     for parameter in overload.parameters:
-        if re.fullmatch(r"(dim\d?|dims|names|order|(start|end|out)_dim)", parameter.name) and (
-            parameter.kind.startswith("str") and not parameter.optional
-        ):
-            raise NotFoundError("named_dimensions", "torch.ops cannot pass dimension names")
         if not candidates(parameter, all_themes[0]):
             raise NotFoundError("argument_builder_gap", f"cannot make a {parameter.kind}")
-
-    def first_choices() -> Iterator[tuple[Theme, Choice]]:
-        if start is not None:
-            yield all_themes[0], start
-        if any(each.is_out for each in overload.parameters):
-            yield from ((all_themes[0], each) for each in _from_siblings(overload, attempt))
-        for theme in all_themes:
-            yield theme, tuple(candidates(each, theme)[0] for each in overload.parameters)
-
     tried: set[Choice] = set()
     errors: dict[str, int] = {}
+    progress = 0  # the last attempt to get a new message
     frontier: list[tuple[int, int, int, Theme, Choice, str]] = []
 
     def accepts(theme: Theme, choice: Choice, depth: int) -> bool:
+        nonlocal progress
         if choice in tried:
             return False
         tried.add(choice)
         try:
-            attempt(overload, choice)
+            bench.check(overload, overload.recipe(choice))
         except Exception as error:
-            text = f"{type(error).__name__}: {error}".splitlines()[0].split(". ")[0][:200]
+            text = first_line(error)
             kind = re.sub(r"\[[\d, ]*\]|\d+", "", text)
             repeats = errors[kind] = errors.get(kind, -1) + 1
+            progress = progress if repeats else len(tried)
             heapq.heappush(frontier, (repeats, -min(depth, 3), len(tried), theme, choice, text))
             return False
         return True
 
-    for theme, choice in first_choices():
+    for theme in all_themes:
+        choice = tuple(candidates(each, theme)[0] for each in overload.parameters)
         if accepts(theme, choice, 0):
-            return choice
-    first_error = min(frontier)[-1]
-    while frontier and len(tried) < MOST_ATTEMPTS:
+            return overload.recipe(choice)
+    first_error = [*earlier_errors, min(frontier)[-1]][0]
+    while frontier and len(tried) < min(MOST_ATTEMPTS, progress + MOST_ATTEMPTS_WITHOUT_PROGRESS):
         _, depth, _, theme, choice, error = heapq.heappop(frontier)
         for varied in _variations(overload, theme, choice, error):
             if accepts(theme, varied, 1 - depth):
-                return varied
-    raise NotFoundError("argument_builder_gap", f"no arguments were accepted; {first_error}")
+                return overload.recipe(varied)
+    raise _not_found(first_error)
+
+
+def _not_found(error: str) -> NotFoundError:
+    if _OTHER_BACKEND.search(error):
+        return NotFoundError("other_backend", error)
+    if error.startswith("EmptyResultError"):
+        return NotFoundError("no_work", error)
+    if re.search("no longer supported|deprecated and|was removed|has been removed", error):
+        return NotFoundError("always_raises", error)
+    return NotFoundError("argument_builder_gap", NONE_ACCEPTED + error)

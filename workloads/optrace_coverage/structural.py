@@ -21,7 +21,7 @@ NEED_A_GPU: set[str] = set()
 
 
 def probe(rounds: Rounds) -> None:
-    """Not a case: every run includes it, so that the gates see a backward pass and a kernel."""
+    """Every process starts and ends with this, so the gates see a backward pass and a kernel."""
     weight = make.uniform([4, 4]).requires_grad_()
     for measured in rounds:
         with measured:

@@ -1,0 +1,250 @@
+//! The baseline file: what each case did when a run was blessed, and the waivers.
+
+mod bless;
+mod compare;
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use globset::{Glob, GlobMatcher};
+use jiff::civil::Date;
+use serde::de::value::StrDeserializer;
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::files;
+use super::outcome::{CaseResult, Status};
+use super::plan::{Device, Setup, SkipCategory};
+pub use bless::bless;
+pub use compare::Comparison;
+
+const SCHEMA: u32 = 1;
+
+pub struct Baseline {
+    path: PathBuf,
+    text: String,
+    contents: Contents,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Contents {
+    #[serde(rename = "schema")]
+    _schema: u32,
+    #[serde(default)]
+    waivers: Vec<Waiver>,
+    /// By torch release.
+    #[serde(default)]
+    cpu: BTreeMap<String, Section>,
+    #[serde(default)]
+    cuda: BTreeMap<String, Section>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Section {
+    /// Describes the blessed run, for the reviewer.
+    #[serde(default, rename = "blessed")]
+    _blessed: String,
+    full_sweep: bool,
+    /// An array, because its closing bracket shows that the file was not cut short.
+    cases: Vec<Spanned<Line>>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Line {
+    name: String,
+    mark: Mark,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Mark {
+    Pass {
+        kernels: bool,
+    },
+    /// Under a waiver, or it could not have been blessed.
+    Fail,
+    Skip(SkipCategory),
+}
+
+/// Lets the cases that it matches fail, until the end of its last day in UTC.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "WrittenWaiver")]
+pub struct Waiver {
+    pub case: String,
+    pub reason: String,
+    pub expires: String,
+    #[serde(skip)]
+    last_day: Date,
+    #[serde(skip)]
+    matcher: GlobMatcher,
+    #[serde(skip)]
+    device: Option<Device>,
+    #[serde(skip)]
+    torch: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenWaiver {
+    case: String,
+    reason: String,
+    expires: toml::Value,
+    device: Option<Device>,
+    torch: Option<String>,
+}
+
+impl Baseline {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(files::read_text(path)?, path)
+    }
+
+    /// For `--bless`, which may be making the file.
+    pub fn read_or_new(path: &Path) -> Result<Self> {
+        if path.exists() {
+            return Self::read(path);
+        }
+        Self::parse(format!("{}schema = {SCHEMA}\n", bless::HEADER), path)
+    }
+
+    fn parse(text: String, path: &Path) -> Result<Self> {
+        let contents: Contents = files::parse_toml(&text, path, SCHEMA)?;
+        for section in contents.cpu.values().chain(contents.cuda.values()) {
+            let mut names = HashSet::new();
+            if let Some(line) = section
+                .cases
+                .iter()
+                .find(|line| !names.insert(&line.get_ref().name))
+            {
+                bail!(
+                    "{} is damaged: line {}: {} is listed twice",
+                    path.display(),
+                    files::line_at(&text, line.span().start),
+                    line.get_ref().name
+                );
+            }
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            text,
+            contents,
+        })
+    }
+
+    fn section(&self, setup: &Setup) -> Option<&Section> {
+        let sections = match setup.device {
+            Device::Cpu => &self.contents.cpu,
+            Device::Cuda => &self.contents.cuda,
+        };
+        sections.get(setup.torch_release())
+    }
+
+    fn waivers(&self, setup: &Setup) -> impl Iterator<Item = &Waiver> {
+        self.contents.waivers.iter().filter(|waiver| {
+            waiver.device.is_none_or(|device| device == setup.device)
+                && waiver
+                    .torch
+                    .as_ref()
+                    .is_none_or(|torch| torch == setup.torch_release())
+        })
+    }
+}
+
+impl Section {
+    fn lines(&self) -> impl Iterator<Item = &Line> {
+        self.cases.iter().map(Spanned::get_ref)
+    }
+}
+
+impl Mark {
+    fn of(case: &CaseResult) -> Self {
+        match (case.status, case.skip_category) {
+            (_, Some(category)) => Self::Skip(category),
+            (Status::Pass, _) => Self::Pass {
+                kernels: case.kernels > 0,
+            },
+            _ => Self::Fail,
+        }
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Pass { kernels: false } => write!(f, "PASS"),
+            Self::Pass { kernels: true } => write!(f, "PASS kernels"),
+            Self::Fail => write!(f, "FAIL"),
+            Self::Skip(category) => write!(f, "SKIP {}", category.name()),
+        }
+    }
+}
+
+impl TryFrom<String> for Line {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let words: Vec<_> = text.split_whitespace().collect();
+        let (name, mark) = match words[..] {
+            [ref name @ .., "PASS"] => (name, Mark::Pass { kernels: false }),
+            [ref name @ .., "PASS", "kernels"] => (name, Mark::Pass { kernels: true }),
+            [ref name @ .., "FAIL"] => (name, Mark::Fail),
+            [ref name @ .., "SKIP", category] => {
+                let category = StrDeserializer::<serde::de::value::Error>::new(category);
+                (name, Mark::Skip(SkipCategory::deserialize(category)?))
+            }
+            _ => bail!("`{text}` does not end in PASS, PASS kernels, FAIL, or SKIP and a category"),
+        };
+        ensure!(!name.is_empty(), "`{text}` names no case");
+        Ok(Self {
+            name: name.join(" "),
+            mark,
+        })
+    }
+}
+
+impl TryFrom<WrittenWaiver> for Waiver {
+    type Error = anyhow::Error;
+
+    fn try_from(written: WrittenWaiver) -> Result<Self> {
+        let WrittenWaiver {
+            case,
+            reason,
+            expires,
+            device,
+            torch,
+        } = written;
+        ensure!(
+            !reason.trim().is_empty(),
+            "the waiver of {case} gives no reason"
+        );
+        let day = match &expires {
+            toml::Value::String(text) => text.clone(),
+            toml::Value::Datetime(date) => date.to_string(),
+            other => bail!(
+                "the waiver of {case} expires on a {}, not a date",
+                other.type_str()
+            ),
+        };
+        let Ok(last_day) = day.parse::<Date>() else {
+            bail!("the waiver of {case} expires on `{day}`, which is no date like 2030-01-31");
+        };
+        Ok(Self {
+            matcher: Glob::new(&case)?.compile_matcher(),
+            expires: last_day.to_string(),
+            case,
+            reason,
+            last_day,
+            device,
+            torch,
+        })
+    }
+}
+
+impl fmt::Display for Waiver {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "waived until {}: {}", self.expires, self.reason)
+    }
+}

@@ -1,0 +1,155 @@
+//! What one attempt says: of its cases, and of the profiler as a whole. It does no I/O.
+
+use super::evidence::{self, Evidence, Log};
+use super::gates::{Breach, Gate};
+use super::judge::{Judge, Judgement, Verdict};
+use super::plan::{Case, Device, PROBE, SkipCategory};
+use super::signature::{Sentinels, Signature};
+use crate::output::count;
+
+#[derive(Default)]
+pub struct Findings {
+    pub judged: Vec<(String, Judgement)>,
+    /// Cases that a crash left without a verdict, in the groups in which to try them again.
+    pub void: Vec<Vec<String>>,
+    pub crashed: bool,
+    /// Failures of the profiler that belong to no case. No retry undoes them.
+    pub faults: Vec<Breach>,
+    /// Why torch.profiler's whole record cannot be trusted.
+    pub distrust: Option<String>,
+    pub signature: Option<Signature>,
+    pub probe: Option<Sentinels>,
+    pub tracer: Option<String>,
+}
+
+impl Findings {
+    pub fn of(evidence: &Evidence) -> Self {
+        let position = |log: &Log| {
+            let name = evidence::interrupted(log)?;
+            evidence.cases.iter().position(|case| case.name == name)
+        };
+        if let Some(failure) = &evidence.failures.alone {
+            let only_case = (evidence.cases.len() == 1).then_some(0);
+            return Self::after_crash(evidence, position(&evidence.alone).or(only_case), |_| {
+                Verdict::Skip(SkipCategory::WorkloadRuntimeError.because(failure)).into()
+            });
+        }
+        let judge = Judge::new(evidence);
+        match position(&evidence.profiled).or(position(&evidence.reference)) {
+            Some(culprit) if !evidence.is_format_1 => {
+                Self::after_crash(evidence, Some(culprit), |case| judge.case(case))
+            }
+            _ => Self::whole(evidence, &judge),
+        }
+    }
+
+    /// A process that died may have lost GPU records, and never ran its last probe. So only the
+    /// case that it died in gets a verdict. With no such case, halving will find one.
+    fn after_crash(
+        evidence: &Evidence,
+        culprit: Option<usize>,
+        judge: impl Fn(&Case) -> Judgement,
+    ) -> Self {
+        let cases = &evidence.cases;
+        let (before, after) = match culprit {
+            Some(culprit) => (&cases[..culprit], &cases[culprit + 1..]),
+            None => cases.split_at(cases.len() / 2),
+        };
+        let names = |cases: &[Case]| cases.iter().map(|case| case.name.clone()).collect();
+        let blamed = culprit.map(|culprit| (cases[culprit].name.clone(), judge(&cases[culprit])));
+        Self {
+            judged: blamed.into_iter().collect(),
+            void: vec![names(before), names(after)],
+            crashed: true,
+            ..Self::default()
+        }
+    }
+
+    fn whole(evidence: &Evidence, judge: &Judge) -> Self {
+        let distrust = distrust(evidence, judge);
+        let judgement = |case: &Case| {
+            let mut judgement = judge.case(case);
+            // Two tools that both see nothing agree.
+            if let (Verdict::Pass, Some(why)) = (&judgement.verdict, &distrust) {
+                let reason = format!("torch.profiler's run cannot be trusted: {why}");
+                judgement.verdict =
+                    Verdict::Skip(SkipCategory::ReferenceIncomplete.because(reason));
+            }
+            (case.name.clone(), judgement)
+        };
+        let ranges = evidence
+            .trace
+            .iter()
+            .flatten()
+            .flat_map(|process| &process.ranges);
+        let signature = Sentinels::of(ranges).signature();
+        let mut faults = faults(evidence, signature);
+        if faults.is_empty() && distrust.is_none() {
+            let probes = evidence.probes().iter();
+            let blind =
+                probes.filter_map(|probe| blindness(evidence, judge.profiled_kernels(probe)));
+            faults.extend(blind.map(|why| Gate::Probe.breach(format!("the profiler {why}"))));
+        }
+        Self {
+            judged: evidence.cases.iter().map(judgement).collect(),
+            faults,
+            signature: Some(signature),
+            probe: Some(judge.sentinels(PROBE)),
+            tracer: evidence
+                .profiled
+                .get(PROBE)
+                .and_then(|entry| entry.tracer.clone()),
+            distrust,
+            ..Self::default()
+        }
+    }
+}
+
+fn blindness(evidence: &Evidence, probe_kernels: Option<usize>) -> Option<&'static str> {
+    match probe_kernels {
+        None => Some("did not record a small backward pass"),
+        Some(0) if evidence.device != Device::Cpu => Some("saw no kernel where there must be some"),
+        Some(_) => None,
+    }
+}
+
+fn distrust(evidence: &Evidence, judge: &Judge) -> Option<String> {
+    evidence.failures.reference.clone().or_else(|| {
+        let mut probes = evidence.probes().iter();
+        let why = probes.find_map(|probe| blindness(evidence, judge.reference_kernels(probe)))?;
+        Some(format!("it {why}"))
+    })
+}
+
+fn faults(evidence: &Evidence, signature: Signature) -> Vec<Breach> {
+    let mut faults = Vec::new();
+    if let Some(failure) = &evidence.failures.profiler {
+        faults.push(Gate::ProfilerExit.breach(format!("the profiler failed: {failure}")));
+    }
+    if let Err(error) = &evidence.trace {
+        let message = format!("the profiler left no readable trace: {error}");
+        faults.push(Gate::TraceReadable.breach(message));
+    }
+    let processes = || evidence.trace.iter().flatten();
+    let dropped = processes()
+        .filter(|process| process.dropped > 0)
+        .map(|process| format!("{} dropped", count(process.dropped, "record")));
+    let losses: Vec<_> = processes()
+        .flat_map(|process| process.problems.clone())
+        .chain(dropped)
+        .collect();
+    if !losses.is_empty() {
+        let message = format!("the profiler's trace is partial: {}", losses.join("; "));
+        faults.push(Gate::TraceWhole.breach(message));
+    }
+    if signature == Signature::None {
+        let warnings: String = processes()
+            .flat_map(|process| &process.warnings)
+            .flat_map(|text| ["\n    ", text])
+            .collect();
+        faults.push(Gate::Sentinels.breach(format!(
+            "no marker has a C++ sentinel, so the C++ tier did not run{warnings}"
+        )));
+    }
+    faults
+}

@@ -1,0 +1,71 @@
+//! Applies the gate to an outcome, and tells the result in every form that was asked for.
+
+use std::fs;
+
+use anyhow::Context;
+
+use super::baseline::{self, Baseline};
+use super::exit::Exit;
+use super::options::Options;
+use super::outcome::Outcome;
+use super::report::{Report, html, json, junit, text};
+use super::trials;
+use crate::output::{count, print, say};
+
+pub fn publish(
+    options: &Options,
+    outcome: Outcome,
+    baseline: Option<Baseline>,
+    filtered_out: &[String],
+) -> Exit {
+    let mut report = Report::of(outcome, baseline.as_ref(), options.require_ship);
+    // Each problem, with the status that it earns if the run itself passed.
+    let mut problems = Vec::new();
+    if let Some(path) = options.baseline.as_ref().filter(|_| options.bless) {
+        match baseline::bless(path, &report) {
+            Ok(new) => {
+                say(&format!(
+                    "optrace-coverage: blessed {} into {}: {} newly passing, {} no longer tested",
+                    count(report.outcome.cases.len(), "case"),
+                    path.display(),
+                    report.comparison.newly_passing.len(),
+                    report.comparison.no_longer_tested.len()
+                ));
+                report = Report::of(report.outcome, Some(&new), options.require_ship);
+            }
+            Err(error) => problems.push((
+                Exit::Inconclusive,
+                error.context(format!("{} was not blessed", path.display())),
+            )),
+        }
+    }
+
+    // First the files, which must not depend on each other, or on anyone still reading our output.
+    let renderers: [fn(&Report) -> String; 3] = [json::render, junit::render, html::render];
+    for (file, render) in [&options.report_json, &options.junit, &options.report_html]
+        .into_iter()
+        .zip(renderers)
+    {
+        let Some(file) = file else { continue };
+        let written = file
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::write(file, render(&report)));
+        let written = written.with_context(|| format!("cannot write {}", file.display()));
+        problems.extend(written.err().map(|error| (Exit::Environment, error)));
+    }
+    trials::replay(&options.libtest, &report, filtered_out);
+    let text = text::render(&report, options.is_verbose(), options.is_coloured());
+    if options.libtest.format == Some(libtest_mimic::FormatSetting::Json) {
+        say(&text);
+    } else if let Err(error) = print(&text) {
+        problems.push((Exit::Environment, error.into()));
+    }
+
+    let mut exit = report.exit();
+    for (status, error) in problems {
+        say(&format!("optrace-coverage: error: {error:#}"));
+        exit = if exit == Exit::Passed { status } else { exit };
+    }
+    exit
+}

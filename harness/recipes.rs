@@ -1,0 +1,247 @@
+//! Stored recipes: for each overload, the inputs of a valid call, or why there is none.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::files::{self, stable_hash};
+use super::plan::{ATEN_PREFIX, Device, Setup, Skip, SkipCategory};
+use crate::cache::Files;
+
+const SCHEMA: u32 = 1;
+const SHIPPED: &Files = include!(concat!(env!("OUT_DIR"), "/recipe_files.rs"));
+const DTYPES: [&str; 4] = ["float16", "bfloat16", "float32", "float64"];
+
+/// A call of one overload, as Python source.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    /// Statements, which may use the variables `SIDE` and `REAL`.
+    pub inputs: Vec<String>,
+    /// What goes between the call's brackets.
+    pub call: String,
+    /// The values of `SIDE` and `REAL` that are valid in every combination.
+    sides: Vec<u32>,
+    dtypes: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(try_from = "WrittenEntry")]
+pub enum Entry {
+    Recipe(Recipe),
+    Gap(Skip),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenEntry {
+    inputs: Option<Vec<String>>,
+    call: Option<String>,
+    sides: Option<Vec<u32>>,
+    dtypes: Option<Vec<String>>,
+    skip: Option<SkipCategory>,
+    reason: Option<String>,
+}
+
+/// The recipes that were checked with one torch on one device.
+pub struct Table {
+    pub path: PathBuf,
+    pub text: String,
+    contents: Contents,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Contents {
+    #[serde(rename = "schema")]
+    _schema: u32,
+    device: Device,
+    torch: String,
+    overloads: BTreeMap<String, Spanned<Entry>>,
+}
+
+impl Recipe {
+    /// The `SIDE` and `REAL` that a seed gives this case.
+    pub fn variant(&self, seed: u64, case: &str) -> (u32, &str) {
+        let pick = |what: &str, among: usize| {
+            (stable_hash(&format!("{seed} {case} {what}")) % among as u64) as usize
+        };
+        (
+            self.sides[pick("side", self.sides.len())],
+            &self.dtypes[pick("dtype", self.dtypes.len())],
+        )
+    }
+}
+
+impl TryFrom<WrittenEntry> for Entry {
+    type Error = anyhow::Error;
+
+    fn try_from(written: WrittenEntry) -> Result<Self> {
+        let WrittenEntry {
+            inputs,
+            call,
+            sides,
+            dtypes,
+            skip,
+            reason,
+        } = written;
+        match ((inputs, call, sides, dtypes), (skip, reason)) {
+            ((None, None, None, None), (Some(category), Some(reason))) => {
+                Ok(Self::Gap(category.because(reason)))
+            }
+            ((Some(inputs), Some(call), Some(sides), Some(dtypes)), (None, None)) => {
+                ensure!(
+                    !sides.is_empty() && !sides.contains(&0),
+                    "`sides` needs at least one number, and no 0"
+                );
+                ensure!(
+                    !dtypes.is_empty() && dtypes.iter().all(|dtype| DTYPES.contains(&&**dtype)),
+                    "`dtypes` needs at least one of {}, and nothing else",
+                    DTYPES.join(", ")
+                );
+                Ok(Self::Recipe(Recipe {
+                    inputs,
+                    call,
+                    sides,
+                    dtypes,
+                }))
+            }
+            _ => bail!(
+                "an overload needs `inputs`, `call`, `sides` and `dtypes`, or else `skip` and `reason`"
+            ),
+        }
+    }
+}
+
+impl Table {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(files::read_text(path)?, path)
+    }
+
+    /// The shipped table that is nearest to this torch and device.
+    pub fn shipped(setup: &Setup) -> Result<Self> {
+        let release = setup.torch_release();
+        let nearest = SHIPPED.iter().max_by_key(|(name, _)| {
+            let is_for =
+                |device: Device| *name == format!("{}-torch-{release}.toml", device.name());
+            (
+                is_for(setup.device),
+                is_for(Device::Cpu),
+                name.starts_with(setup.device.name()),
+            )
+        });
+        let (name, bytes) = nearest.expect("the project ships recipes");
+        Self::parse(String::from_utf8(bytes.to_vec())?, name.as_ref())
+    }
+
+    fn parse(text: String, path: &Path) -> Result<Self> {
+        let contents = files::parse_toml(&text, path, SCHEMA)?;
+        Ok(Self {
+            path: path.to_owned(),
+            text,
+            contents,
+        })
+    }
+
+    fn spanned(&self, case: &str) -> Option<&Spanned<Entry>> {
+        self.contents.overloads.get(case.strip_prefix(ATEN_PREFIX)?)
+    }
+
+    /// The case's entry, if it was checked with this torch on this kind of device.
+    pub fn checked(&self, setup: &Setup, case: &str) -> Option<&Entry> {
+        let Contents { device, torch, .. } = &self.contents;
+        let entry = self.spanned(case)?.get_ref();
+        (*device == setup.device && torch == setup.torch_release()).then_some(entry)
+    }
+
+    /// The case's recipe, checked or not.
+    pub fn recipe(&self, case: &str) -> Option<&Recipe> {
+        match self.spanned(case)?.get_ref() {
+            Entry::Recipe(recipe) => Some(recipe),
+            Entry::Gap(_) => None,
+        }
+    }
+
+    pub fn line(&self, case: &str) -> Option<usize> {
+        Some(files::line_at(&self.text, self.spanned(case)?.span().start))
+    }
+}
+
+/// A table with one line per overload. JSON's strings and arrays are TOML's too.
+pub fn render(setup: &Setup, entries: &BTreeMap<String, Entry>) -> String {
+    use serde_json::json;
+    let (device, torch) = (setup.device.name(), setup.torch_release());
+    let mut text = format!(
+        "# Written by `optrace-coverage --device {device} --write-recipes FILE`. See docs/recipes.md.\n\
+         schema = {SCHEMA}\ndevice = \"{device}\"\ntorch = \"{torch}\"\n\n[overloads]\n"
+    );
+    for (case, entry) in entries {
+        let fields = match entry {
+            Entry::Recipe(Recipe {
+                inputs,
+                call,
+                sides,
+                dtypes,
+            }) => {
+                let inputs: Vec<_> = inputs
+                    .iter()
+                    .map(|input| json!(input).to_string())
+                    .collect();
+                format!(
+                    "inputs = [{}], call = {}, sides = {sides:?}, dtypes = {dtypes:?}",
+                    inputs.join(", "),
+                    json!(call)
+                )
+            }
+            Entry::Gap(skip) => format!(
+                "skip = {}, reason = {}",
+                json!(skip.category),
+                json!(skip.reason)
+            ),
+        };
+        let name = case.strip_prefix(ATEN_PREFIX).unwrap_or(case);
+        let _ = writeln!(text, "{} = {{ {fields} }}", json!(name));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn shipped_tables_are_named_for_what_they_hold() {
+        for (name, bytes) in SHIPPED {
+            let text = String::from_utf8(bytes.to_vec()).unwrap();
+            let Contents { device, torch, .. } =
+                Table::parse(text, name.as_ref()).unwrap().contents;
+            assert_eq!(*name, format!("{}-torch-{torch}.toml", device.name()));
+        }
+    }
+
+    #[test]
+    fn seeds_reach_every_variant_and_no_other() {
+        let recipe = Recipe {
+            inputs: Vec::new(),
+            call: String::new(),
+            sides: vec![4, 6],
+            dtypes: vec!["float32".to_owned(), "float64".to_owned()],
+        };
+        let reached: HashSet<_> = (0..50).map(|seed| recipe.variant(seed, "x")).collect();
+        assert_eq!(
+            reached,
+            [
+                (4, "float32"),
+                (4, "float64"),
+                (6, "float32"),
+                (6, "float64")
+            ]
+            .into()
+        );
+    }
+}

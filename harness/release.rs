@@ -1,0 +1,72 @@
+//! Whether a run allows a release.
+
+use serde::Serialize;
+
+use super::baseline::Comparison;
+use super::exit::Exit;
+use super::gates::Breach;
+use super::outcome::{Outcome, Status};
+use super::plan::{Device, word};
+use super::signature::Signature;
+
+/// A sweep that skips more than the rest says too little, whatever the reasons.
+const LEAST_PERCENT_VERIFIED: usize = 80;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ship,
+    Block,
+    Inconclusive,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Release {
+    pub verdict: Verdict,
+    pub reason: String,
+}
+
+impl Verdict {
+    pub fn name(self) -> String {
+        word(self)
+    }
+}
+
+pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -> Release {
+    let release = |verdict, reason: &str| Release {
+        verdict,
+        reason: reason.to_owned(),
+    };
+    let names = |exit: Option<Exit>| {
+        let gates = breaches.iter().map(|breach| breach.gate);
+        let gates = gates.filter(|gate| exit.is_none_or(|exit| gate.exit() == exit));
+        let names: Vec<_> = gates.map(|gate| gate.name()).collect();
+        (!names.is_empty()).then(|| format!("these gates do not hold: {}", names.join(", ")))
+    };
+    if let Some(reason) = names(Some(Exit::Failed)) {
+        return release(Verdict::Block, &reason);
+    }
+    let verified = outcome.with_status(Status::Pass).count();
+    let doubt = if let Some(reason) = names(None) {
+        reason
+    } else if !outcome.is_full_sweep() {
+        "only a full sweep (--coverage-all, with no filter, and all shards merged) can say ship"
+            .to_owned()
+    } else if outcome.signature != Some(Signature::Full) {
+        "only the C++ tier can say ship".to_owned()
+    } else if comparison.is_from_a_sample {
+        "the baseline is of a sample, so a lost case could go unseen; bless a full sweep".to_owned()
+    } else if verified * 100 < outcome.cases.len() * LEAST_PERCENT_VERIFIED {
+        format!("fewer than {LEAST_PERCENT_VERIFIED}% of the cases were verified")
+    } else {
+        let mut reason = "a full sweep on the C++ tier passed".to_owned();
+        if outcome.setup.device == Device::Cpu {
+            reason += ", for operators only";
+        }
+        if comparison.baseline.is_none() {
+            reason += ", with no baseline to compare";
+        }
+        return release(Verdict::Ship, &reason);
+    };
+    release(Verdict::Inconclusive, &doubt)
+}

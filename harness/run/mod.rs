@@ -1,0 +1,192 @@
+//! The working folder of a run, and the processes that fill it.
+
+mod attempt;
+pub mod interrupt;
+mod process;
+mod search;
+mod sweep;
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::ProgressBar;
+use tempfile::TempDir;
+
+use super::discovery::Discovery;
+use super::evidence;
+use super::exit::{Exit, OrStop, Stop};
+use super::files;
+use super::options::{DeviceChoice, Options};
+use super::plan::Plan;
+use super::recipes::Table;
+use crate::cache::{self, Files};
+use process::Job;
+pub use sweep::Sweep;
+
+const SCRIPTS: &Files = include!(concat!(env!("OUT_DIR"), "/workload_files.rs"));
+const WORKLOAD: &str = "coverage_workload.py";
+/// Makes glibc overwrite freed memory at once. An operator that uses it (`cudnn_batch_norm.out` in
+/// torch 2.11) then crashes by itself, instead of passing by luck and killing a later case.
+const STRICT_HEAP: &str = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165";
+
+pub struct Session {
+    python: PathBuf,
+    pub folder: PathBuf,
+    /// Removes the folder, unless the user chose it.
+    cleanup: Option<TempDir>,
+    /// Keeps a second harness out of the folder.
+    _lock: File,
+    timeout: Option<u32>,
+    case_timeout: u32,
+    jobs: usize,
+    hide_gpus: bool,
+}
+
+/// Tells whether two runs had the same scripts and recipes.
+pub fn workload_hash(recipes: &Table) -> String {
+    let scripts = SCRIPTS.iter().map(|(_, contents)| *contents);
+    cache::key(scripts.chain([recipes.text.as_bytes()]))
+}
+
+impl Session {
+    pub fn start(python: PathBuf, options: &Options) -> Result<Self, Stop> {
+        let (folder, cleanup) = match (&options.resume, &options.keep) {
+            (Some(folder), _) => (std::path::absolute(folder).or_stop(Exit::Usage)?, None),
+            (_, Some(folder)) => (empty_folder(folder).or_stop(Exit::Usage)?, None),
+            _ => {
+                let temporary = TempDir::with_prefix("optrace-coverage-")
+                    .context("cannot make a working folder")
+                    .or_stop(Exit::Environment)?;
+                (temporary.path().to_owned(), Some(temporary))
+            }
+        };
+        let lock = lock(&folder).or_stop(Exit::Usage)?;
+        if options.resume.is_none() {
+            cache::unpack(SCRIPTS, &folder).or_stop(Exit::Environment)?;
+        }
+        fs::create_dir_all(folder.join("tmp")).or_stop(Exit::Environment)?;
+        Ok(Self {
+            python,
+            folder,
+            cleanup,
+            _lock: lock,
+            timeout: options.timeout,
+            case_timeout: options.case_timeout,
+            jobs: options.jobs(),
+            hide_gpus: options.device == DeviceChoice::Cpu,
+        })
+    }
+
+    /// Returns the folder if it stays.
+    pub fn close(mut self, keep: bool) -> Option<PathBuf> {
+        let _ = fs::remove_dir_all(self.path("tmp"));
+        if let Some(cleanup) = &mut self.cleanup {
+            cleanup.disable_cleanup(keep);
+        }
+        (keep || self.cleanup.is_none()).then_some(self.folder)
+    }
+
+    pub fn discover(&self) -> Result<Discovery, Stop> {
+        let job = self.module_job("discover", "discovery.json", &[], 0);
+        let discover = || {
+            run_to_success(&job, &process::progress_bar("Asking torch", 1))
+                .with_context(|| format!("{} cannot import torch", self.python.display()))?;
+            files::read_json(&job.results)
+        };
+        let discovery = discover();
+        interrupt::check().or_stop(Exit::Inconclusive)?;
+        discovery.or_stop(Exit::Environment)
+    }
+
+    pub fn save(&self, plan: &Plan) -> Result<()> {
+        files::replace(
+            &self.path(evidence::PLAN),
+            &serde_json::to_string_pretty(plan)?,
+        )
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    fn limit(&self, cases: usize) -> Duration {
+        Duration::from_secs(self.timeout.map_or(600 + cases as u64, u64::from))
+    }
+
+    /// The module's last argument is the file for its results.
+    fn module_job(&self, module: &str, results: &str, arguments: &[&Path], cases: usize) -> Job {
+        let results = self.path(results);
+        let mut words: Vec<OsString> = vec![
+            self.python.clone().into(),
+            "-m".into(),
+            format!("optrace_coverage.{module}").into(),
+        ];
+        words.extend(arguments.iter().copied().chain([&*results]).map(Into::into));
+        Job {
+            command: self.command(&words).dir(&self.folder),
+            output: results.with_extension("log"),
+            results,
+            limit: self.limit(cases),
+            case_limit: None,
+        }
+    }
+
+    fn command(&self, words: &[OsString]) -> duct::Expression {
+        let mut command = duct::cmd(&words[0], &words[1..])
+            .env_remove("PYTHONSAFEPATH")
+            .env("PYTHONHASHSEED", "0")
+            .env("TMPDIR", self.path("tmp"));
+        if self.hide_gpus {
+            command = command.env("CUDA_VISIBLE_DEVICES", "");
+        }
+        // Inductor's cache would follow TMPDIR, and be cold in every run.
+        if let (None, Ok(cache)) = (env::var_os("TORCHINDUCTOR_CACHE_DIR"), cache::folder()) {
+            command = command.env("TORCHINDUCTOR_CACHE_DIR", cache.join("inductor"));
+        }
+        command
+    }
+}
+
+fn run_to_success(job: &Job, bar: &ProgressBar) -> Result<()> {
+    match process::run(job, bar)? {
+        Some(failure) => bail!("it {failure}{}", process::tail(&job.output)),
+        None => Ok(()),
+    }
+}
+
+fn with_strict_heap(job: Job) -> Job {
+    let users = env::var("GLIBC_TUNABLES")
+        .map(|value| value + ":")
+        .unwrap_or_default();
+    Job {
+        command: job.command.env("GLIBC_TUNABLES", users + STRICT_HEAP),
+        ..job
+    }
+}
+
+fn empty_folder(folder: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    ensure!(
+        fs::read_dir(folder)?.next().is_none(),
+        "--keep needs a new or empty folder, and {} has files. --resume goes on with a run there",
+        folder.display()
+    );
+    Ok(std::path::absolute(folder)?)
+}
+
+fn lock(folder: &Path) -> Result<File> {
+    let file = File::create(folder.join("lock"))
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
+    // Some network file systems have no locks, which is no reason to stop.
+    let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    ensure!(
+        !is_taken,
+        "another optrace-coverage is working in {}",
+        folder.display()
+    );
+    Ok(file)
+}

@@ -1,0 +1,125 @@
+//! Gets a recipe for each overload of a plan: a stored one, or one found on the spot.
+
+use std::collections::{BTreeMap, HashMap};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+
+use super::{Session, WORKLOAD, process, run_to_success, with_strict_heap};
+use crate::harness::plan::{Kind, Plan, Setup};
+use crate::harness::recipes::{Entry, Recipe, Table};
+use crate::harness::{files, generate};
+
+/// Importing torch costs about as much as searching for this many overloads' arguments.
+const OVERLOADS_PER_SEARCHER: usize = 15;
+
+impl Session {
+    /// Writes the workload, and adds the overloads without a recipe to the plan's skips. A resumed
+    /// run keeps the workload that it has.
+    pub fn prepare(&self, plan: &mut Plan, table: &Table) -> Result<()> {
+        if self.path(WORKLOAD).exists() {
+            return Ok(());
+        }
+        let setup = &plan.setup;
+        let overloads = plan.cases.iter().filter(|case| case.kind == Kind::Aten);
+        let unchecked = overloads.filter(|case| table.checked(setup, &case.name).is_none());
+        let hints: Vec<_> = unchecked
+            .map(|case| (&*case.name, table.recipe(&case.name)))
+            .collect();
+        let found = self.search(setup, &hints)?;
+
+        let mut recipes = HashMap::new();
+        for case in &mut plan.cases {
+            match found.get(&case.name).or(table.checked(setup, &case.name)) {
+                Some(Entry::Recipe(recipe)) => {
+                    drop(recipes.insert(case.name.clone(), recipe.clone()))
+                }
+                Some(Entry::Gap(skip)) => case.skip = Some(skip.clone()),
+                None => {}
+            }
+        }
+        self.save(plan)?;
+        files::replace(&self.path(WORKLOAD), &generate::workload(plan, &recipes))
+    }
+
+    /// An entry for each case. A hint is kept if it proves valid here.
+    pub fn search(
+        &self,
+        setup: &Setup,
+        hints: &[(&str, Option<&Recipe>)],
+    ) -> Result<BTreeMap<String, Entry>> {
+        #[derive(Deserialize)]
+        struct Found {
+            case: String,
+            entry: Entry,
+        }
+        let searchers = hints.len().div_ceil(OVERLOADS_PER_SEARCHER).min(self.jobs);
+        let bar = process::progress_bar("Finding arguments", hints.len());
+        let search_share = |index: usize| -> Result<Vec<Found>> {
+            let share: BTreeMap<_, _> = hints
+                .iter()
+                .copied()
+                .skip(index)
+                .step_by(searchers)
+                .collect();
+            let request = self.path(&format!("tmp/arguments-{index}.json"));
+            fs::write(
+                &request,
+                serde_json::json!({"device": setup.device, "cases": share}).to_string(),
+            )?;
+            let results = format!("arguments-{index}.jsonl");
+            let job = with_strict_heap(self.module_job(
+                "find_arguments",
+                &results,
+                &[&request],
+                share.len(),
+            ));
+            run_to_success(&job, &bar)?;
+            files::read_lines(&job.results)
+        };
+        let shares: Result<Vec<_>> = thread::scope(|scope| {
+            let threads: Vec<_> = (0..searchers)
+                .map(|index| scope.spawn(move || search_share(index)))
+                .collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("a searcher's thread panicked"))
+                .collect()
+        });
+        let found = shares
+            .context("the search for arguments failed")?
+            .into_iter()
+            .flatten();
+        let entries: BTreeMap<_, _> = found.map(|Found { case, entry }| (case, entry)).collect();
+        if let Some((case, _)) = hints.iter().find(|(case, _)| !entries.contains_key(*case)) {
+            bail!("the search for arguments gave no answer for {case}");
+        }
+        Ok(entries)
+    }
+
+    /// One recipe that is not Python would stop the whole workload from loading.
+    pub fn check_syntax(&self, plan: &Plan, table: &Table) -> Result<()> {
+        let recipes: BTreeMap<_, _> = plan
+            .cases
+            .iter()
+            .filter_map(|case| Some((&case.name, table.recipe(&case.name)?)))
+            .collect();
+        let complaint = self
+            .command(&[
+                self.python.clone().into(),
+                self.path("check_recipes.py").into(),
+            ])
+            .stdin_bytes(serde_json::to_vec(&recipes)?)
+            .read()?;
+        if complaint.is_empty() {
+            return Ok(());
+        }
+        let (case, why): (String, String) = serde_json::from_str(&complaint)?;
+        bail!(
+            "{} is damaged: line {}: {why}",
+            table.path.display(),
+            table.line(&case).unwrap_or(0)
+        )
+    }
+}

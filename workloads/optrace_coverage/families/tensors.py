@@ -1,0 +1,89 @@
+"""Linear algebra, Sobol sequences, and operators that do nothing unless the input needs it."""
+
+from __future__ import annotations
+
+import torch
+
+from optrace_coverage import make
+from optrace_coverage.families.registry import Given, aten, each, family, named
+
+_SOBOL_BITS = 30
+
+
+@family("to", "_to_copy", "type_as", "_cast_.*", "_autocast_to_(reduced|full)_precision")
+def conversion(op: str, side: int, _real: torch.dtype) -> Given:
+    """To a type that the input does not have."""
+    half = op in ("_cast_Float", "_autocast_to_full_precision")
+    given = {"self": make.uniform([side, side], torch.float16 if half else torch.float32)}
+    given |= named("cuda_enabled,cpu_enabled cuda_dtype,cpu_dtype", [True, torch.bfloat16])
+    return given | {"dtype": torch.float64, "other": make.uniform([side], torch.float64)}
+
+
+@family("contiguous", "reshape", "reshape_as", "flatten", "ravel")
+def transposed(_op: str, side: int, real: torch.dtype) -> Given:
+    given = {"self": make.uniform([side, 3], real).t(), "other": make.uniform([3 * side], real)}
+    return given | {"shape": [3 * side]}
+
+
+@family("_?conj_physical", "resolve_conj", "resolve_neg")
+def conjugate(op: str, side: int, _real: torch.dtype) -> Given:
+    values = make.uniform([side, side], torch.complex64)
+    lazy = {"resolve_conj": values.conj(), "resolve_neg": aten._neg_view(values)}
+    return {"self": lazy.get(op, values)}
+
+
+@family("sum_to_size", "_grad_sum_to_size")
+def summing(_op: str, side: int, real: torch.dtype) -> Given:
+    return {"self": make.uniform([side, side], real), "size": [side]}
+
+
+@family("(linalg_)?cross")
+def cross(_op: str, side: int, real: torch.dtype) -> Given:
+    return each("self other", lambda: make.uniform([side, 3], real))
+
+
+@family("tensordot", "_trilinear")
+def contraction(_op: str, side: int, real: torch.dtype) -> Given:
+    given = each("self other i1 i3", lambda: make.uniform([side, side], real))
+    given |= {"i2": make.uniform([side] * 3, real), "dims_self": [1], "dims_other": [0]}
+    return given | named("expand1 expand2 expand3 sumdim", [[1, 3], [0], [1, 2], [2, 3]])
+
+
+@family("addmm", "baddbmm", "bmm", "mm")
+def product(op: str, side: int, real: torch.dtype) -> Given:
+    shape = [2] * ("bmm" in op) + [side, side]
+    return each("self mat1 mat2 batch1 batch2", lambda: make.uniform(shape, real)) | {
+        "out_dtype": real
+    }
+
+
+@family("_linalg_check_errors")
+def no_errors(_op: str, _side: int, _real: torch.dtype) -> Given:
+    return {"info": make.values(0, torch.int32), "api_name": "optrace", "is_matrix": True}
+
+
+@family("gradient", "histogramdd")
+def coordinates(_op: str, side: int, real: torch.dtype) -> Given:
+    axes = [make.values(range(count), real) for count in (side, 3)]
+    given = {"self": make.uniform([side, 3], real), "dim:int[]": [0, 1], "spacing:Tensor[]": axes}
+    given |= {"bins:Tensor[]": [make.values(range(side), real) for _ in range(3)]}
+    return given | {"spacing:Scalar[]": [2, 2], "bins:int[]": [side] * 3}
+
+
+@family("_reshape_from_tensor")
+def shape_as_tensor(_op: str, side: int, real: torch.dtype) -> Given:
+    return {"self": make.uniform([side, 3], real), "shape": torch.tensor([3, side])}
+
+
+@family("_sobol_engine_(draw|ff|scramble|initialize_state)")
+def sobol(op: str, side: int, _real: torch.dtype) -> Given:
+    state = aten._sobol_engine_initialize_state_(torch.zeros(side, _SOBOL_BITS).long(), side)
+    point = torch.zeros(side).long()
+    given = {"self": point if "_ff" in op else state, "quasi": point, "sobolstate": state}
+    given["ltm"] = torch.randint(2, (side, _SOBOL_BITS, _SOBOL_BITS)).tril()
+    return given | {"dimension": side, "n": 3, "num_generated": 0}
+
+
+@family("retain_grad")
+def with_history(_op: str, side: int, real: torch.dtype) -> Given:
+    return {"self": make.uniform([side], real).requires_grad_() * 2}

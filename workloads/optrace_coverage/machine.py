@@ -1,0 +1,33 @@
+"""Facts about the GPU's software, for the report."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import subprocess
+from pathlib import Path
+
+_TRACERS = re.compile(r"/.*/lib(?:cupti|rocprofiler-sdk|roctracer64)\.so[.\d]*$", re.MULTILINE)
+
+
+def driver() -> str | None:
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        text = Path("/proc/driver/nvidia/version").read_text()
+    except OSError:
+        try:
+            text = subprocess.check_output(query, text=True, timeout=30)
+        except (OSError, subprocess.SubprocessError):
+            return None
+    found = re.search(r"\b\d{3,}\.\d+(\.\d+)?", text)
+    return found[0] if found else None
+
+
+def tracer() -> str | None:
+    """The tracing libraries in this process, by name and hash: their folders vary by machine."""
+    maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
+    names = {
+        f"{path.name} sha256:{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
+        for path in map(Path, set(_TRACERS.findall(maps)))
+    }
+    return ", ".join(sorted(names)) or None

@@ -1,0 +1,105 @@
+"""An ATen overload's parameters, and a call of it as Python source."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+PREFIX = "torch.ops.aten."
+OMIT = ""  # leaves an argument at its default
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str  # as the schema writes it, less `?` and any length: `Tensor`, `int[]`
+    optional: bool
+    has_default: bool
+    length: int  # of `int[2]`; 0 if the schema gives none
+    keyword: bool
+    is_out: bool
+
+    @property
+    def variable(self) -> str:
+        taken = keyword.iskeyword(self.name) or self.name == "range"
+        return self.name + "_" * taken
+
+
+@dataclass(frozen=True)
+class Recipe:
+    inputs: tuple[str, ...]  # statements, which may use SIDE and REAL
+    call: str  # what goes between the call's brackets
+
+
+def _parameter(argument: Any) -> Parameter:
+    kind = str(argument.real_type)
+    optional = kind.startswith("Optional[")
+    inner = re.sub(r"Optional\[|List\[|\]", "", kind)
+    inner = {"number": "Scalar", "SymInt": "int", "SymBool": "bool"}.get(inner, inner)
+    writes = argument.alias_info is not None and argument.alias_info.is_write
+    return Parameter(
+        name=argument.name,
+        kind=inner + ("[]" if "List[" in kind else ""),
+        optional=optional,
+        has_default=argument.has_default_value(),
+        length=argument.N or 0,
+        keyword=argument.kwarg_only,
+        is_out=argument.kwarg_only and writes,
+    )
+
+
+class Overload:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.packet, _, variant = name.removeprefix(PREFIX).partition(".")
+        self.variant = variant or "default"
+        self.function = getattr(getattr(torch.ops.aten, self.packet), self.variant)
+        self.parameters = [_parameter(each) for each in self.function._schema.arguments]
+
+    def recipe(self, values: Sequence[str], before: Sequence[str] = ()) -> Recipe:
+        """`values` has source for each parameter. `before` has statements that they rely on."""
+        inputs, words = list(before), []
+        omitted = False
+        for parameter, value in zip(self.parameters, values, strict=True):
+            omitted = omitted or value == OMIT
+            if value == OMIT:
+                continue
+            variable = parameter.variable
+            if value != variable:
+                inputs.append(f"{variable} = {value}")
+            named = omitted or parameter.keyword
+            words.append(f"{parameter.name}={variable}" if named else variable)
+        return Recipe(tuple(inputs), ", ".join(words))
+
+    def inputs(self) -> list[tuple[str, str]]:
+        return [(each.name, each.kind) for each in self.parameters if not each.is_out]
+
+    def functional_siblings(self) -> Iterator[Overload]:
+        """The overloads that return what this one writes to `out=`."""
+        if len(self.inputs()) == len(self.parameters):
+            return
+        for packet in (self.packet, self.packet + "_functional"):
+            for variant in getattr(getattr(torch.ops.aten, packet, None), "overloads", list)():
+                sibling = Overload(f"{PREFIX}{packet}.{variant}")
+                inputs = sibling.inputs()
+                if len(inputs) == len(sibling.parameters) and set(self.inputs()) <= set(inputs):
+                    yield sibling
+
+    def out_recipe(self, sibling: Overload, theirs: Recipe) -> Recipe:
+        """The sibling's inputs, and outputs like its results."""
+        callee = f"aten.{sibling.packet}.{sibling.variant}"
+        if keyword.iskeyword(sibling.variant):
+            callee = f"getattr(aten.{sibling.packet}, '{sibling.variant}')"
+        assigned = {statement.partition(" = ")[0] for statement in theirs.inputs}
+        several = len(sibling.function._schema.returns) > 1
+        outs = (f"make.like(returned{f'[{index}]' * several})" for index in range(99))
+        values = [
+            next(outs) if each.is_out else each.variable if each.variable in assigned else OMIT
+            for each in self.parameters
+        ]
+        return self.recipe(values, [*theirs.inputs, f"returned = {callee}({theirs.call})"])
