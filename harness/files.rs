@@ -30,9 +30,8 @@ impl Versioned {
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let text = String::from_utf8(bytes).map_err(|error| {
-        let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = before.split(|&byte| byte == b'\n').count();
-        anyhow!("{} is damaged: line {line} is not UTF-8", path.display())
+        let place = damaged_at(path, error.as_bytes(), error.utf8_error().valid_up_to());
+        anyhow!("{place}: it is not UTF-8")
     })?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
@@ -54,8 +53,8 @@ pub fn read_versioned_json<T: DeserializeOwned>(path: &Path, newest: u32) -> Res
 /// `text` is what `path` holds. It must have a `schema`.
 pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path, newest: u32) -> Result<T> {
     let place = |error: toml::de::Error| {
-        let line = line_at(text, error.span().map_or(0, |span| span.start));
-        anyhow!("{}: line {line}: {}", damaged(path), error.message())
+        let place = damaged_at(path, text, error.span().map_or(0, |span| span.start));
+        anyhow!("{place}: {}", error.message())
     };
     let table = toml::de::DeTable::parse(text).map_err(place)?;
     let whole = toml::de::Deserializer::from;
@@ -65,8 +64,10 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path, newest: u32) -> 
     T::deserialize(whole(table)).map_err(place)
 }
 
-pub fn line_at(text: &str, offset: usize) -> usize {
-    text.as_bytes()[..offset].split(|&b| b == b'\n').count()
+/// `FILE is damaged: line 3`, for a byte of the file's text.
+pub fn damaged_at(path: &Path, text: impl AsRef<[u8]>, offset: usize) -> String {
+    let line = text.as_ref()[..offset].split(|&byte| byte == b'\n').count();
+    format!("{}: line {line}", damaged(path))
 }
 
 /// Reads a JSON value per line. A process that was killed may leave its last line unfinished.

@@ -35,10 +35,14 @@ impl Findings {
             });
         }
         let judge = Judge::new(evidence);
-        match position(&evidence.profiled).or(position(&evidence.reference)) {
-            Some(culprit) if !evidence.is_format_1 => {
-                Self::after_crash(evidence, Some(culprit), |case| judge.case(case))
-            }
+        let under_profiler = position(&evidence.profiled);
+        match under_profiler.or(position(&evidence.reference)) {
+            Some(culprit) if !evidence.is_format_1 => Self {
+                // The reference's crash excuses nothing that the profiler did.
+                faults: under_profiler
+                    .map_or_else(|| faults(evidence, signature(evidence)), |_| Vec::new()),
+                ..Self::after_crash(evidence, Some(culprit), |case| judge.case(case))
+            },
             _ => Self::whole(evidence, &judge),
         }
     }
@@ -77,12 +81,7 @@ impl Findings {
             }
             (case.name.clone(), judgement)
         };
-        let ranges = evidence
-            .trace
-            .iter()
-            .flatten()
-            .flat_map(|process| &process.ranges);
-        let signature = Sentinels::of(ranges).signature();
+        let signature = signature(evidence);
         let mut faults = faults(evidence, signature);
         if faults.is_empty() && distrust.is_none() {
             let probes = evidence.probes().iter();
@@ -103,6 +102,11 @@ impl Findings {
             ..Self::default()
         }
     }
+}
+
+fn signature(evidence: &Evidence) -> Signature {
+    let processes = evidence.trace.iter().flatten();
+    Sentinels::of(processes.flat_map(|process| &process.ranges)).signature()
 }
 
 fn blindness(evidence: &Evidence, probe_kernels: Option<usize>) -> Option<&'static str> {

@@ -1,5 +1,7 @@
 //! The conditions on a whole run, beyond each case's verdict.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::baseline::Comparison;
@@ -60,6 +62,18 @@ impl Gate {
             message: message.into(),
         }
     }
+}
+
+impl fmt::Display for Breach {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Gate {}: {}", self.gate.name(), self.message)
+    }
+}
+
+pub fn exit(breaches: &[Breach]) -> Exit {
+    breaches
+        .first()
+        .map_or(Exit::Passed, |breach| breach.gate.exit())
 }
 
 /// In order, and only the first of each gate.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 
 use super::evidence;
 use super::exit::{Exit, OrStop, Stop};
@@ -47,11 +47,6 @@ impl<'a> Live<'a> {
             .map(Table::read)
             .transpose()
             .or_stop(Exit::Usage)?;
-        if let Some(folder) = &options.resume {
-            evidence::read_plan(folder)
-                .context("there is no run to resume")
-                .or_stop(Exit::Usage)?;
-        }
         let python = python::find(options.python.as_deref(), !options.no_download)
             .or_stop(Exit::Environment)?;
         interrupt::install().or_stop(Exit::Environment)?;

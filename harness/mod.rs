@@ -35,7 +35,7 @@ mod trials;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::Parser;
 
 use crate::output::{print, say};
@@ -65,6 +65,10 @@ fn run(mut options: Options, built_profiler: Option<&Path>) -> Result<Exit, Stop
     options.coverage_seed = options
         .coverage_seed
         .or(shared.as_ref().map(SharedRun::seed));
+    if let Some(folder) = &options.resume {
+        let kept = evidence::read_plan(folder).context("there is no run to resume");
+        options.prefer(kept.or_stop(Exit::Usage)?.setup.device);
+    }
     let options = &options;
     let read = if options.bless {
         Baseline::read_or_new
@@ -95,14 +99,13 @@ fn run(mut options: Options, built_profiler: Option<&Path>) -> Result<Exit, Stop
         .as_ref()
         .filter(|_| options.libtest.exact && !options.libtest.list)
     {
-        let outcome = shared.outcome(options, |whole| {
+        return shared.conclude(options, |whole| {
             let mut live = Live::start(whole, program)?;
             live.select();
             let outcome = live.run(built_profiler)?;
             live.close(Report::of(outcome.clone(), None, false).exit() == Exit::Passed);
             Ok(outcome)
-        })?;
-        return Ok(publish(options, outcome, baseline, &[]));
+        });
     }
 
     let mut live = Live::start(options, program)?;

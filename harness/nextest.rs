@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::exit::{Exit, OrStop, Stop};
 use super::files::{self, stable_hash};
-use super::gates::Gate;
+use super::gates::{self, Breach, Gate};
 use super::options::Options;
-use super::outcome::Outcome;
-use super::report::{Report, json};
+use super::outcome::{Outcome, Status};
+use super::report::{Report, json, text};
 use crate::cache;
+use crate::output::print;
 
 const KEPT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -38,8 +39,29 @@ impl SharedRun {
         stable_hash(&self.id) >> 32
     }
 
-    /// The outcome of the one case that `options` names. `run` makes that of all cases.
-    pub fn outcome(
+    /// Tells the verdict on the one case that `options` names. `run` runs all cases.
+    pub fn conclude(
+        &self,
+        options: &Options,
+        run: impl FnOnce(&Options) -> Result<Outcome, Stop>,
+    ) -> Result<Exit, Stop> {
+        let report = Report::of(self.outcome(options, run)?, None, false);
+        let name = options.libtest.filter.as_deref().unwrap_or_default();
+        let case = report.outcome.cases.iter().find(|case| case.name == name);
+        let case = case
+            .with_context(|| format!("this run has no case {name}"))
+            .or_stop(Exit::Inconclusive)?;
+        let mut lines = text::case_lines(&report, case, false, str::to_owned);
+
+        // What is wrong with the run as a whole fails each case, but another case's failure does not.
+        let mut breaches = report.breaches.clone();
+        breaches.retain(|breach| breach.gate != Gate::NoFailures || case.status == Status::Fail);
+        lines.extend(breaches.iter().map(Breach::to_string));
+        print(&(lines.join("\n") + "\n")).or_stop(Exit::Environment)?;
+        Ok(gates::exit(&breaches))
+    }
+
+    fn outcome(
         &self,
         options: &Options,
         run: impl FnOnce(&Options) -> Result<Outcome, Stop>,
@@ -71,19 +93,7 @@ impl SharedRun {
                 files::read_json(&error).or_stop(Exit::Environment)?;
             return Err(anyhow!(message)).or_stop(exit);
         }
-        let (mut outcome, _) = json::read(&report).or_stop(Exit::Environment)?;
-
-        // What is wrong with the run as a whole fails each of its cases.
-        let whole = Report::of(outcome.clone(), None, false).breaches;
-        outcome.faults = whole
-            .into_iter()
-            .filter(|breach| breach.gate != Gate::NoFailures)
-            .collect();
-        outcome
-            .cases
-            .retain(|case| Some(&case.name) == options.libtest.filter.as_ref());
-        outcome.setup.selection.filtered = true;
-        Ok(outcome)
+        Ok(json::read(&report).or_stop(Exit::Environment)?.0)
     }
 
     fn place(&self) -> anyhow::Result<PathBuf> {

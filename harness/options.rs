@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use libtest_mimic::ColorSetting;
 
-use super::plan::Setup;
+use super::plan::{Device, Setup};
 use super::profiler::Profiler;
 use super::shard::Shard;
 
@@ -157,6 +157,15 @@ impl Options {
     pub fn seed(&self) -> u64 {
         let agreed = self.coverage_seed.or(self.shard.map(|_| 0));
         agreed.unwrap_or_else(|| rand::random::<u32>().into())
+    }
+
+    /// Decides what `--device auto` means.
+    pub fn prefer(&mut self, device: Device) {
+        self.device = match (self.device, device) {
+            (DeviceChoice::Auto, Device::Cpu) => DeviceChoice::Cpu,
+            (DeviceChoice::Auto, Device::Cuda) => DeviceChoice::Cuda,
+            (chosen, _) => chosen,
+        };
     }
 
     pub fn jobs(&self) -> usize {

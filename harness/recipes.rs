@@ -48,7 +48,7 @@ struct WrittenEntry {
 
 /// The recipes that were checked with one torch on one device.
 pub struct Table {
-    pub path: PathBuf,
+    path: PathBuf,
     pub text: String,
     contents: Contents,
 }
@@ -165,8 +165,10 @@ impl Table {
         }
     }
 
-    pub fn line(&self, case: &str) -> Option<usize> {
-        Some(files::line_at(&self.text, self.spanned(case)?.span().start))
+    /// Names the file, and the line of this case's entry.
+    pub fn damaged_at(&self, case: &str) -> String {
+        let offset = self.spanned(case).map_or(0, |entry| entry.span().start);
+        files::damaged_at(&self.path, &self.text, offset)
     }
 }
 

@@ -54,8 +54,9 @@ pub fn bless(path: &Path, report: &Report) -> Result<Baseline> {
     {
         let names: HashSet<_> = outcome.cases.iter().map(|case| &case.name).collect();
         let lost = section
-            .lines()
-            .filter(|line| !names.contains(&line.name))
+            .marks
+            .keys()
+            .filter(|name| !names.contains(name))
             .count();
         ensure!(
             lost == 0,

@@ -1,6 +1,6 @@
 //! How a run differs from its baseline. It does no I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use jiff::civil::Date;
 use serde::Serialize;
@@ -79,10 +79,7 @@ impl Comparison {
 
     fn add_changes(&mut self, outcome: &Outcome, section: &Section) {
         self.is_from_a_sample = !section.full_sweep;
-        let mut unseen: HashMap<_, _> = section
-            .lines()
-            .map(|line| (&*line.name, line.mark))
-            .collect();
+        let mut unseen = section.marks.clone();
         let mut lose = |name: &str, why: String| {
             self.no_longer_tested.push(Lost {
                 name: name.to_owned(),
@@ -109,14 +106,10 @@ impl Comparison {
         }
         // A sample, or another shard, explains why a case is absent.
         let setup = &outcome.setup;
-        let is_due =
-            |name| setup.asks_for_all() && setup.shard.is_none_or(|shard| shard.holds(name));
-        for line in section
-            .lines()
-            .filter(|line| unseen.contains_key(&*line.name))
-        {
-            if is_due(&line.name) && !matches!(line.mark, Mark::Skip(_)) {
-                lose(&line.name, "it has vanished".to_owned());
+        for (name, mark) in unseen {
+            let is_due = setup.asks_for_all() && setup.shard.is_none_or(|shard| shard.holds(&name));
+            if is_due && !matches!(mark, Mark::Skip(_)) {
+                lose(&name, "it has vanished".to_owned());
             }
         }
     }

@@ -3,11 +3,12 @@
 mod bless;
 mod compare;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use globset::{Glob, GlobMatcher};
 use jiff::civil::Date;
 use serde::de::value::StrDeserializer;
@@ -25,39 +26,38 @@ const SCHEMA: u32 = 1;
 pub struct Baseline {
     path: PathBuf,
     text: String,
-    contents: Contents,
+    waivers: Vec<Waiver>,
+    /// By device and torch release.
+    sections: Vec<((Device, String), Section)>,
+}
+
+struct Section {
+    full_sweep: bool,
+    marks: BTreeMap<String, Mark>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Contents {
+struct WrittenBaseline {
     #[serde(rename = "schema")]
     _schema: u32,
     #[serde(default)]
-    waivers: Vec<Waiver>,
-    /// By torch release.
+    waivers: Vec<Spanned<WrittenWaiver>>,
     #[serde(default)]
-    cpu: BTreeMap<String, Section>,
+    cpu: BTreeMap<String, WrittenSection>,
     #[serde(default)]
-    cuda: BTreeMap<String, Section>,
+    cuda: BTreeMap<String, WrittenSection>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Section {
+struct WrittenSection {
     /// Describes the blessed run, for the reviewer.
     #[serde(default, rename = "blessed")]
     _blessed: String,
     full_sweep: bool,
     /// An array, because its closing bracket shows that the file was not cut short.
-    cases: Vec<Spanned<Line>>,
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Line {
-    name: String,
-    mark: Mark,
+    cases: Vec<Spanned<String>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,8 +71,7 @@ enum Mark {
 }
 
 /// Lets the cases that it matches fail, until the end of its last day in UTC.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(try_from = "WrittenWaiver")]
+#[derive(Debug, Clone, Serialize)]
 pub struct Waiver {
     pub case: String,
     pub reason: String,
@@ -111,51 +110,51 @@ impl Baseline {
     }
 
     fn parse(text: String, path: &Path) -> Result<Self> {
-        let contents: Contents = files::parse_toml(&text, path, SCHEMA)?;
-        for section in contents.cpu.values().chain(contents.cuda.values()) {
-            let mut names = HashSet::new();
-            if let Some(line) = section
-                .cases
-                .iter()
-                .find(|line| !names.insert(&line.get_ref().name))
+        let written: WrittenBaseline = files::parse_toml(&text, path, SCHEMA)?;
+        let at = |span: Range<usize>| files::damaged_at(path, &text, span.start);
+        let mut waivers = Vec::new();
+        for waiver in written.waivers {
+            let span = waiver.span();
+            waivers.push(Waiver::try_from(waiver.into_inner()).with_context(|| at(span))?);
+        }
+        let mut sections = Vec::new();
+        for (device, by_torch) in [(Device::Cpu, written.cpu), (Device::Cuda, written.cuda)] {
+            for (
+                torch,
+                WrittenSection {
+                    full_sweep, cases, ..
+                },
+            ) in by_torch
             {
-                bail!(
-                    "{} is damaged: line {}: {} is listed twice",
-                    path.display(),
-                    files::line_at(&text, line.span().start),
-                    line.get_ref().name
-                );
+                let mut marks = BTreeMap::new();
+                for line in cases {
+                    add_mark(&mut marks, line.get_ref()).with_context(|| at(line.span()))?;
+                }
+                sections.push(((device, torch), Section { full_sweep, marks }));
             }
         }
         Ok(Self {
             path: path.to_owned(),
             text,
-            contents,
+            waivers,
+            sections,
         })
     }
 
     fn section(&self, setup: &Setup) -> Option<&Section> {
-        let sections = match setup.device {
-            Device::Cpu => &self.contents.cpu,
-            Device::Cuda => &self.contents.cuda,
-        };
-        sections.get(setup.torch_release())
+        let key = (setup.device, setup.torch_release().to_owned());
+        let found = self.sections.iter().find(|(own, _)| *own == key);
+        found.map(|(_, section)| section)
     }
 
     fn waivers(&self, setup: &Setup) -> impl Iterator<Item = &Waiver> {
-        self.contents.waivers.iter().filter(|waiver| {
+        self.waivers.iter().filter(|waiver| {
             waiver.device.is_none_or(|device| device == setup.device)
                 && waiver
                     .torch
                     .as_ref()
                     .is_none_or(|torch| torch == setup.torch_release())
         })
-    }
-}
-
-impl Section {
-    fn lines(&self) -> impl Iterator<Item = &Line> {
-        self.cases.iter().map(Spanned::get_ref)
     }
 }
 
@@ -182,27 +181,25 @@ impl fmt::Display for Mark {
     }
 }
 
-impl TryFrom<String> for Line {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        let words: Vec<_> = text.split_whitespace().collect();
-        let (name, mark) = match words[..] {
-            [ref name @ .., "PASS"] => (name, Mark::Pass { kernels: false }),
-            [ref name @ .., "PASS", "kernels"] => (name, Mark::Pass { kernels: true }),
-            [ref name @ .., "FAIL"] => (name, Mark::Fail),
-            [ref name @ .., "SKIP", category] => {
-                let category = StrDeserializer::<serde::de::value::Error>::new(category);
-                (name, Mark::Skip(SkipCategory::deserialize(category)?))
-            }
-            _ => bail!("`{text}` does not end in PASS, PASS kernels, FAIL, or SKIP and a category"),
-        };
-        ensure!(!name.is_empty(), "`{text}` names no case");
-        Ok(Self {
-            name: name.join(" "),
-            mark,
-        })
-    }
+fn add_mark(marks: &mut BTreeMap<String, Mark>, line: &str) -> Result<()> {
+    let words: Vec<_> = line.split_whitespace().collect();
+    let (name, mark) = match words[..] {
+        [ref name @ .., "PASS"] => (name, Mark::Pass { kernels: false }),
+        [ref name @ .., "PASS", "kernels"] => (name, Mark::Pass { kernels: true }),
+        [ref name @ .., "FAIL"] => (name, Mark::Fail),
+        [ref name @ .., "SKIP", category] => {
+            let category = StrDeserializer::<serde::de::value::Error>::new(category);
+            (name, Mark::Skip(SkipCategory::deserialize(category)?))
+        }
+        _ => bail!("`{line}` does not end in PASS, PASS kernels, FAIL, or SKIP and a category"),
+    };
+    let name = name.join(" ");
+    ensure!(!name.is_empty(), "`{line}` names no case");
+    ensure!(
+        marks.insert(name.clone(), mark).is_none(),
+        "{name} is listed twice"
+    );
+    Ok(())
 }
 
 impl TryFrom<WrittenWaiver> for Waiver {

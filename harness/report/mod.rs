@@ -42,9 +42,7 @@ impl Report {
     }
 
     pub fn exit(&self) -> Exit {
-        self.breaches
-            .first()
-            .map_or(Exit::Passed, |breach| breach.gate.exit())
+        gates::exit(&self.breaches)
     }
 
     pub fn waiver(&self, case: &CaseResult) -> Option<&Waiver> {

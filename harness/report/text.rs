@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::iter;
 
 use super::account::Account;
 use super::{Report, families};
@@ -35,12 +36,7 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
     );
     lines.push(String::new());
     for case in &outcome.cases {
-        lines.push(format!("{}  {}", case.status.name(), case.name));
-        lines.extend(
-            notes(report, case, verbose, red)
-                .iter()
-                .map(|note| format!("    {note}")),
-        );
+        lines.extend(case_lines(report, case, verbose, red));
     }
     lines.push(format!("\n{}", report.summary()));
     lines.extend(accounts(report));
@@ -68,7 +64,7 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
         report
             .breaches
             .iter()
-            .map(|breach| red(&format!("Gate {}: {}", breach.gate.name(), breach.message))),
+            .map(|breach| red(&breach.to_string())),
     );
     lines.push(format!(
         "Release: {} ({})",
@@ -109,6 +105,20 @@ fn accounts(report: &Report) -> Vec<String> {
         }
     }
     lines
+}
+
+pub fn case_lines(
+    report: &Report,
+    case: &CaseResult,
+    verbose: bool,
+    red: impl Fn(&str) -> String,
+) -> Vec<String> {
+    let notes = notes(report, case, verbose, red)
+        .into_iter()
+        .map(|note| format!("    {note}"));
+    iter::once(format!("{}  {}", case.status.name(), case.name))
+        .chain(notes)
+        .collect()
 }
 
 fn notes(

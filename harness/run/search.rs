@@ -116,10 +116,6 @@ impl Session {
             return Ok(());
         }
         let (case, why): (String, String) = serde_json::from_str(&complaint)?;
-        bail!(
-            "{} is damaged: line {}: {why}",
-            table.path.display(),
-            table.line(&case).unwrap_or(0)
-        )
+        bail!("{}: {why}", table.damaged_at(&case))
     }
 }

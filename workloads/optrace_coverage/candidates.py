@@ -81,7 +81,7 @@ def tensor(shape: Sequence[Number], dtype: str = "REAL") -> str:
 
 def _main_tensor(theme: Theme) -> str:
     if theme.maker == "positive_definite":
-        return f"make.positive_definite(SIDE, REAL)"
+        return "make.positive_definite(SIDE, REAL)"
     return f"make.{theme.maker}({theme.shape})" if theme.maker else tensor(theme.shape, theme.dtype)
 
 

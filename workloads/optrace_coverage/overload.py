@@ -22,7 +22,11 @@ class Parameter:
     has_default: bool
     length: int  # of `int[2]`; 0 if the schema gives none
     keyword: bool
-    is_out: bool
+    is_written: bool
+
+    @property
+    def is_out(self) -> bool:
+        return self.keyword and self.is_written
 
     @property
     def variable(self) -> str:
@@ -49,7 +53,7 @@ def _parameter(argument: Any) -> Parameter:
         has_default=argument.has_default_value(),
         length=argument.N or 0,
         keyword=argument.kwarg_only,
-        is_out=argument.kwarg_only and writes,
+        is_written=writes,
     )
 
 

@@ -53,11 +53,11 @@ def check(overload: Overload, recipe: Recipe, variant: Variant) -> None:
     # As often as the workload will: damage may not show the first time.
     for round_ in range(WARM_UPS + 1):
         make.reseed(round_, overload.name)
-        plain, named = arguments(recipe, variant)
         if round_ < 2 or make.device.type != "cpu":
+            plain, named = arguments(recipe, variant)
             results = list(_tensors(overload.function(*plain, **named)))
         else:
-            _call_fenced(overload, plain, named, at_end=round_ == 2)
+            _call_fenced(overload, recipe, variant, at_end=round_ == 2)
     if results and not any(each.numel() for each in results):
         raise EmptyResultError("its result is empty, so it does no work")
 
@@ -70,20 +70,26 @@ def _tensors(value: Any) -> Iterator[Tensor]:
             yield from _tensors(each)
 
 
-def _call_fenced(
-    overload: Overload, plain: tuple[Any, ...], named: dict[str, Any], at_end: bool
-) -> None:
-    names = (parameter.name for parameter in overload.parameters)
-    for name, value in {**dict(zip(names, plain, strict=False)), **named}.items():
-        # Packed weights are C++ objects in the guise of tensors, and cannot be moved.
-        for tensor in () if name.startswith("packed") else _tensors(value):
-            fence(tensor, at_end)
-    try:
+def _call_fenced(overload: Overload, recipe: Recipe, variant: Variant, at_end: bool) -> None:
+    def call(with_outputs: bool) -> None:
+        plain, named = arguments(recipe, variant)
+        for position, parameter in enumerate(overload.parameters):
+            value = plain[position] if position < len(plain) else named.get(parameter.name)
+            # Packed weights are C++ objects in the guise of tensors, and cannot be moved.
+            if not parameter.name.startswith("packed") and (
+                with_outputs or not parameter.is_written
+            ):
+                for tensor in _tensors(value):
+                    fence(tensor, at_end)
         overload.function(*plain, **named)
+
+    try:
+        call(with_outputs=True)
     except RuntimeError as error:
         # Fenced memory cannot grow. An operator that resizes an output knows its size.
         if "not resizable" not in str(error):
             raise
+        call(with_outputs=False)
 
 
 def fence(tensor: Tensor, at_end: bool) -> None:

@@ -15,6 +15,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         h9_no_backward_sentinel,
         a_profiler_that_exits_badly_or_drops_records,
         h8_nothing_passed,
+        holes_in_over_one_percent_are_inconclusive,
         a_hole_in_the_reference_skips_but_hides_no_fault,
         a_reference_without_kernels_is_inconclusive,
     ]
@@ -91,7 +92,7 @@ fn h8_nothing_passed() {
     assert_eq!((judged.status, judged.gates()), (4, vec!["some_pass"]));
 }
 
-fn lose_reference_events(recording: &Recording, case: Option<&str>, kinds: &[&str]) {
+pub fn lose_reference_events(recording: &Recording, case: Option<&str>, kinds: &[&str]) {
     recording.edit_log("reference.jsonl", |entry| {
         if case.is_none_or(|case| entry["case"] == case) {
             entry["events"]
@@ -140,11 +141,26 @@ fn a_hole_in_the_reference_skips_but_hides_no_fault() {
     });
 }
 
+fn holes_in_over_one_percent_are_inconclusive() {
+    let recording = Recording::unpack();
+    for (class, status) in [("Linear", 0), ("ReLU", 0), ("GELU", 0), ("SiLU", 4)] {
+        lose_reference_events(
+            &recording,
+            Some(&format!("nn.Module.{class}.__call__")),
+            &["gpu"],
+        );
+        assert_eq!(recording.judge(&[]).status, status, "{class}");
+    }
+}
+
 /// If CUPTI fails both tools, their empty lists of kernels agree. That must not pass.
 fn a_reference_without_kernels_is_inconclusive() {
     let recording = Recording::unpack();
     lose_reference_events(&recording, None, &["gpu", "runtime"]);
     recording.execute("DELETE FROM rocpd_kernel_dispatch$; DELETE FROM rocpd_memory_copy$");
     let judged = recording.judge(&[]);
-    assert_eq!((judged.status, judged.gates()), (4, vec!["reference"]));
+    assert_eq!(
+        (judged.status, judged.gates()),
+        (4, vec!["reference", "some_pass"])
+    );
 }

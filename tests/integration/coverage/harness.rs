@@ -20,12 +20,13 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         the_fallback_tier_fails_the_sentinel_gate,
         a_missing_torch_or_gpu_is_status_3,
         a_filter_that_selects_nothing_is_inconclusive,
+        the_self_test_catches_every_fault,
     ]
 }
 
-const ADD: &str = "torch.ops.aten.add.Tensor";
+pub const ADD: &str = "torch.ops.aten.add.Tensor";
 
-fn harness(flags: &[&str]) -> duct::Expression {
+pub fn harness(flags: &[&str]) -> duct::Expression {
     duct::cmd(
         COVERAGE,
         [
@@ -43,7 +44,7 @@ fn harness(flags: &[&str]) -> duct::Expression {
     )
 }
 
-fn judge(temporary: &Path, flags: &[&str]) -> Judged {
+pub fn judge(temporary: &Path, flags: &[&str]) -> Judged {
     Judged::of(|report| {
         harness(&[flags, &["--report-json", report.to_str().unwrap()]].concat())
             .env("TMPDIR", temporary)
@@ -209,6 +210,12 @@ fn a_missing_torch_or_gpu_is_status_3() {
         "raise OSError('a broken installation')",
     )
     .unwrap();
+    let hanging = Out::new();
+    fs::write(
+        hanging.path().join("torch.py"),
+        "import time; time.sleep(600)",
+    )
+    .unwrap();
     let without_torch = duct::cmd!(COVERAGE, "--no-download")
         .env_remove("OPTRACE_PYTHON")
         .env("OPTRACE_CACHE_DIR", cache.path());
@@ -239,6 +246,14 @@ fn a_missing_torch_or_gpu_is_status_3() {
             "sees no NVIDIA GPU",
         ),
         (
+            harness(&["--timeout", "2"]).env("PYTHONPATH", hanging.path()),
+            "cannot import torch: it was stopped at its time limit of 2 s",
+        ),
+        (
+            harness(&["--profiler-cmd", "no-such-profiler {out}"]),
+            "there is no program no-such-profiler",
+        ),
+        (
             duct::cmd!(COVERAGE, "--python", &*PYTHON, "--device", "rocm"),
             "sees no AMD GPU",
         ),
@@ -253,4 +268,24 @@ fn a_filter_that_selects_nothing_is_inconclusive() {
     let ran = run(&harness(&["no such case"]));
     assert_eq!(ran.status, 4);
     assert_has(&ran.stderr, "none of the 100 cases");
+}
+
+fn the_self_test_catches_every_fault() {
+    let judged = judge(Out::new().path(), &["--self-test", "nn.Module.Conv"]);
+    let plantings = judged.report["self_test"].as_array().unwrap();
+    let results: Vec<_> = plantings
+        .iter()
+        .map(|planting| &planting["result"])
+        .collect();
+    assert_eq!(
+        json!([judged.status, results]),
+        json!([0, vec!["caught"; 12]]),
+        "{}",
+        judged.text
+    );
+    assert_has(
+        &judged.text,
+        "caught      a crash under the profiler: planted in 1 case",
+    );
+    assert_has(&judged.text, "of the golden GPU recording");
 }

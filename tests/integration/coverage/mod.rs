@@ -1,13 +1,31 @@
 //! Tests of `optrace-coverage`.
 
+mod attempts;
+mod baseline;
 mod damage;
+mod faults;
 mod gates;
 mod harness;
+mod recipes;
 pub mod recording;
+mod reports;
+mod schedulers;
+mod shards;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    [damage::all, gates::all, harness::all]
-        .iter()
-        .flat_map(|all| all())
-        .collect()
+    [
+        attempts::all,
+        baseline::all,
+        damage::all,
+        faults::all,
+        gates::all,
+        harness::all,
+        recipes::all,
+        reports::all,
+        schedulers::all,
+        shards::all,
+    ]
+    .iter()
+    .flat_map(|all| all())
+    .collect()
 }

@@ -1,6 +1,6 @@
 //! A scratch copy of the GPU recording in `golden/`, and ways to edit it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rusqlite::Connection;
@@ -38,7 +38,7 @@ pub struct Judged {
 }
 
 impl Judged {
-    pub fn of(command: impl FnOnce(&std::path::Path) -> duct::Expression) -> Self {
+    pub fn of(command: impl FnOnce(&Path) -> duct::Expression) -> Self {
         let file = tempfile::NamedTempFile::new().unwrap();
         let ran = run(&command(file.path()));
         let report =
@@ -66,6 +66,16 @@ impl Judged {
             .collect()
     }
 
+    #[track_caller]
+    pub fn case(&self, name: &str) -> &Value {
+        let mut cases = self.report["cases"].as_array().unwrap().iter();
+        cases.find(|case| case["name"] == name).unwrap()
+    }
+
+    pub fn release(&self) -> &str {
+        self.report["release"]["verdict"].as_str().unwrap()
+    }
+
     pub fn gates(&self) -> Vec<&str> {
         self.report["failed_gates"]
             .as_array()
@@ -74,6 +84,12 @@ impl Judged {
             .map(|gate| gate["gate"].as_str().unwrap())
             .collect()
     }
+}
+
+pub fn edit_json(path: &Path, change: impl FnOnce(&mut Value)) {
+    let mut value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    change(&mut value);
+    fs::write(path, format!("{value:#}")).unwrap();
 }
 
 impl Recording {
@@ -107,6 +123,22 @@ impl Recording {
             ];
             duct::cmd(COVERAGE, [&own, flags].concat()).env_remove("OPTRACE_PYTHON")
         })
+    }
+
+    /// A copy whose plan says that its overloads are all that there are.
+    pub fn as_a_full_sweep() -> Self {
+        let recording = Self::unpack();
+        recording.edit_plan(|plan| (plan["budget"], plan["pool"]) = (Value::Null, json!(230)));
+        recording
+    }
+
+    pub fn edit_plan(&self, change: impl FnOnce(&mut Value)) {
+        edit_json(&self.folder.path().join("plan.json"), change);
+    }
+
+    /// A path beside its files.
+    pub fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).to_str().unwrap().to_owned()
     }
 
     pub fn file(&self) -> PathBuf {

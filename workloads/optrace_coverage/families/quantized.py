@@ -116,3 +116,9 @@ def grouped_product(op: str, _side: int, _real: torch.dtype) -> Given:
     given |= each("scale_a scale_b", lambda: make.uniform([2, 32]))
     given |= each("scale_a:Tensor[] scale_b:Tensor[]", lambda: [make.uniform([2, 32])])
     return given | named("recipe_a,recipe_b swizzle_a,swizzle_b", [[1], [0]])  # per row, plain
+
+
+@family("dequantize", "quantize_per_tensor_dynamic")
+def conversion(op: str, side: int, _real: torch.dtype) -> Given:
+    values = make.quantized([side, 3]) if op == "dequantize" else make.uniform([side, 3])
+    return {"self": values, "tensors": [values], "dtype": torch.quint8}

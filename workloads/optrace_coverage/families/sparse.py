@@ -16,6 +16,7 @@ def _coo(side: int, real: torch.dtype) -> torch.Tensor:
 
 @family(
     "_?coalesce",
+    "to_dense",
     "_?(indices|values)_copy",
     "_sparse_broadcast_to_copy",
     "_?sparse_coo_tensor(_unsafe|_with_dims_and_tensors)?",
@@ -27,6 +28,8 @@ def coordinates(op: str, side: int, real: torch.dtype) -> Given:
     if "coalesce" in op:  # with every element twice, so that there is something to do
         twice = (matrix.indices().repeat(1, 2), matrix.values().repeat(2))
         matrix = torch.sparse_coo_tensor(*twice, matrix.shape)
+    if op == "to_dense":
+        return {"self": matrix}
     if "broadcast" in op:
         given["size"] = [2, side, side]
     given |= {"layout": torch.sparse_coo, "dtype": real, "sparse_dim": 2, "dense_dim": 0}
@@ -103,3 +106,9 @@ def two_of_four(op: str, _side: int, _real: torch.dtype) -> Given:
     if op == "_cslt_compress":
         return {"input": pruned}
     return {"compressed_A": aten._cslt_compress(pruned), "dense_B": dense}
+
+
+@family("_nested_from_padded")
+def nested_from_padded(_op: str, side: int, real: torch.dtype) -> Given:
+    sizes = torch.tensor([[side, 8], [2, 8]])
+    return {"padded": make.uniform([2, side, 8], real), "cpu_nested_shape_example": sizes}

@@ -1,4 +1,4 @@
-"""Linear algebra, Sobol sequences, and operators that do nothing unless the input needs it."""
+"""Linear algebra, transforms, sequences, and operators that only work if the input needs it."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def no_errors(_op: str, _side: int, _real: torch.dtype) -> Given:
     return {"info": make.values(0, torch.int32), "api_name": "optrace", "is_matrix": True}
 
 
-@family("gradient", "histogramdd")
+@family("gradient", "histogramdd", "_histogramdd_from_bin_tensors")
 def coordinates(_op: str, side: int, real: torch.dtype) -> Given:
     axes = [make.values(range(count), real) for count in (side, 3)]
     given = {"self": make.uniform([side, 3], real), "dim:int[]": [0, 1], "spacing:Tensor[]": axes}
@@ -87,3 +87,41 @@ def sobol(op: str, side: int, _real: torch.dtype) -> Given:
 @family("retain_grad")
 def with_history(_op: str, side: int, real: torch.dtype) -> Given:
     return {"self": make.uniform([side], real).requires_grad_() * 2}
+
+
+@family("addmv")
+def matrix_vector(_op: str, side: int, real: torch.dtype) -> Given:
+    return each("self vec", lambda: make.uniform([side], real)) | {
+        "mat": make.uniform([side, side], real)
+    }
+
+
+@family("_foreach_addc(div|mul)")
+def foreach_with_factors(_op: str, side: int, real: torch.dtype) -> Given:
+    """Factors in a tensor stay on the host."""
+    given = each("self tensor1 tensor2", lambda: [make.uniform([side], real) for _ in range(2)])
+    return given | {"scalars:Tensor": torch.tensor([0.5, 2], dtype=real)}
+
+
+@family("searchsorted", "bucketize")
+def sorted_boundaries(_op: str, side: int, real: torch.dtype) -> Given:
+    given = named("sorted_sequence,boundaries", [make.uniform([side], real).cumsum(0)])
+    return given | {"self:Tensor": make.uniform([side], real)}
+
+
+@family("(lin|log)space", "tri[lu]_indices")
+def ranges(_op: str, side: int, real: torch.dtype) -> Given:
+    ends = named("start:Tensor end:Tensor", [make.values(0, real), make.values(2, real)])
+    return ends | each("steps row col", lambda: side)
+
+
+@family("_fft_c2r")
+def half_spectrum(_op: str, side: int, real: torch.dtype) -> Given:
+    spectrum = torch.fft.rfft(make.uniform([3, side], real))
+    return {"self": spectrum, "dim": [1], "normalization": 0, "last_dim_size": side}
+
+
+@family("stft")
+def short_time_spectrum(_op: str, side: int, real: torch.dtype) -> Given:
+    given = {"self": make.uniform([8 * side], real), "window": make.uniform([8], real)}
+    return given | {"n_fft": 8, "hop_length": 2, "return_complex": True}

@@ -1,0 +1,199 @@
+//! Real crashes, hangs and signals, in small runs on the CPU. Each costs one case.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use duct::unix::HandleExt;
+use serde_json::{Value, json};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::coverage::harness::{ADD, harness};
+use crate::coverage::recording::Judged;
+use crate::support::{OPTRACE, Out, assert_has, project, run};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    tests![Nothing:
+        a_segfault_is_a_failure_only_under_the_profiler,
+        a_hang_that_passes_its_retry_stays_a_failure,
+        a_reference_that_dies_once_is_retried,
+        a_device_that_is_dead_after_a_crash_is_status_3,
+        an_interrupted_run_writes_its_reports_and_resumes,
+    ]
+}
+
+const FOUR_ADDS: [&str; 2] = ["--coverage-all", "torch.ops.aten.add."];
+const LAST: &str = "torch.ops.aten.add.out";
+
+fn faulty(faults: &str, struck: &Path, flags: &[&str]) -> duct::Expression {
+    harness(flags)
+        .env(
+            "PYTHONPATH",
+            project("tests/integration/coverage/faulty_site"),
+        )
+        .env("FAULTS", faults)
+        .env("STRUCK", struck)
+}
+
+fn judge(faults: &str, flags: &[&str]) -> Judged {
+    let (struck, kept) = (Out::new(), Out::new());
+    let keep = kept.path().to_str().unwrap();
+    let judged = Judged::of(|report| {
+        let own = ["--keep", keep, "--report-json", report.to_str().unwrap()];
+        faulty(faults, struck.path(), &[flags, &own].concat())
+    });
+    let again =
+        Judged::of(|report| harness(&["--judge", keep, "--report-json", report.to_str().unwrap()]));
+    assert_eq!(again.report["cases"], judged.report["cases"]);
+    judged
+}
+
+fn attempts(case: &Value) -> Vec<&str> {
+    let attempts = case["attempts"].as_array().unwrap().iter();
+    attempts
+        .map(|attempt| attempt["status"].as_str().unwrap())
+        .collect()
+}
+
+fn a_segfault_is_a_failure_only_under_the_profiler() {
+    let judged = judge(
+        &format!("profiled:{ADD}:segfault workload:{LAST}:segfault"),
+        &FOUR_ADDS,
+    );
+    assert_eq!(
+        (
+            judged.status,
+            judged.gates(),
+            judged.names("FAIL"),
+            judged.names("SKIP")
+        ),
+        (1, vec!["no_failures"], vec![ADD], vec![LAST]),
+        "{}",
+        judged.text
+    );
+    assert_eq!(
+        (judged.names("PASS").len(), attempts(judged.case(ADD))),
+        (2, vec!["FAIL"; 2])
+    );
+    assert_has(&judged.text, &format!("exit status: 139 in {ADD}"));
+    assert_has(
+        &judged.text,
+        "workload_runtime_error: the process ended with signal: 11",
+    );
+}
+
+fn a_hang_that_passes_its_retry_stays_a_failure() {
+    let judged = judge(
+        &format!("profiled:{ADD}:hang:once"),
+        &["--exact", ADD, "--case-timeout", "10"],
+    );
+    let case = judged.case(ADD);
+    assert_eq!(
+        json!([judged.status, case["status"], case["flaky"], attempts(case)]),
+        json!([1, "FAIL", "profiler", ["FAIL", "PASS"]])
+    );
+    assert_has(&judged.text, &format!("hung for 10 s in {ADD}"));
+}
+
+fn a_reference_that_dies_once_is_retried() {
+    let judged = judge(&format!("reference:{ADD}:segfault:once"), &["--exact", ADD]);
+    assert_eq!(
+        (judged.status, attempts(judged.case(ADD))),
+        (0, vec!["SKIP", "PASS"])
+    );
+}
+
+fn a_device_that_is_dead_after_a_crash_is_status_3() {
+    let judged = judge(
+        &format!("workload:{ADD}:segfault workload:probe.first:segfault:later"),
+        &FOUR_ADDS,
+    );
+    assert_eq!(
+        (judged.status, judged.gates()[0], judged.release()),
+        (3, "environment", "inconclusive")
+    );
+    assert_has(&judged.text, "torch or the device does not work");
+}
+
+fn wait_for(file: &Path, text: &str) {
+    let began = Instant::now();
+    while !fs::read_to_string(file).is_ok_and(|found| found.contains(text)) {
+        assert!(
+            began.elapsed() < Duration::from_secs(600),
+            "{} never had `{text}`",
+            file.display()
+        );
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// The 32 modules' cases make two attempts, and the one that has `Bilinear` hangs.
+fn an_interrupted_run_writes_its_reports_and_resumes() {
+    const STUCK: &str = "nn.Module.Bilinear.__call__";
+    let (struck, kept, reports) = (Out::new(), Out::new(), Out::new());
+    let keep = kept.path().to_str().unwrap();
+    let file = |name: &str| reports.path().join(name).to_str().unwrap().to_owned();
+    let (json, junit, baseline) = (file("r.json"), file("r.xml"), file("baseline.toml"));
+    let results = kept.path().join("results.jsonl");
+    let interrupt = |signal, flags: &[&str]| {
+        let _ = fs::remove_file(struck.path().join(STUCK));
+        let flags = [flags, &["--report-json", &json, "--junit", &junit]].concat();
+        let command = faulty(&format!("profiled:{STUCK}:hang"), struck.path(), &flags);
+        let running = command
+            .stdout_null()
+            .stderr_capture()
+            .unchecked()
+            .start()
+            .unwrap();
+        wait_for(&results, "PASS");
+        wait_for(&struck.path().join(STUCK), "");
+        assert_has(
+            &run(&harness(&["--resume", keep])).stderr,
+            "another optrace-coverage is working",
+        );
+        running.send_signal(signal).unwrap();
+        let ended = running.wait().unwrap();
+        let report: Value = serde_json::from_slice(&fs::read(&json).unwrap()).unwrap();
+        assert_eq!(
+            json!([
+                ended.status.code(),
+                report["totals"],
+                report["failed_gates"][0]["gate"]
+            ]),
+            json!([4, {"pass": 7, "fail": 0, "skip": 25}, "complete"])
+        );
+        assert_has(&fs::read_to_string(&junit).unwrap(), "not_run: ");
+        String::from_utf8_lossy(&ended.stderr).into_owned()
+    };
+    assert_has(
+        &interrupt(SIGTERM, &["--keep", keep, "--jobs", "2", "nn.Module."]),
+        "--resume",
+    );
+    let said = interrupt(
+        SIGINT,
+        &["--resume", keep, "--baseline", &baseline, "--bless"],
+    );
+    assert_has(&said, "was not blessed: the gate complete does not hold");
+    assert!(!Path::new(&baseline).exists());
+
+    let other = shell_words::join([OPTRACE, "profile", "--output", "{out}", "--"]);
+    let refused = run(&harness(&["--resume", keep, "--profiler-cmd", &other]));
+    assert_eq!(refused.status, 2);
+    assert_has(&refused.stderr, "different environments:\n    profiler: ");
+
+    let resumed = Judged::of(|report| {
+        harness(&["--resume", keep, "--report-json", report.to_str().unwrap()])
+    });
+    assert_eq!(
+        (resumed.status, resumed.names("PASS").len()),
+        (0, 32),
+        "{}",
+        resumed.text
+    );
+    assert_eq!(
+        fs::read_to_string(results).unwrap().lines().count(),
+        32,
+        "a case ran twice"
+    );
+}

@@ -1,0 +1,153 @@
+//! Stored recipes, and the search that makes them.
+
+use std::fs;
+
+use crate::coverage::harness::{ADD, harness, judge};
+use crate::support::{Out, PYTHON, assert_has, project, run};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    tests![Nothing:
+        the_shipped_recipes_are_what_the_search_finds,
+        accepted_calls_that_read_out_of_bounds_or_do_nothing_are_refused,
+        another_torchs_recipes_are_checked_and_replaced_on_the_spot,
+        a_damaged_recipe_file_names_the_file_the_line_and_the_cause,
+    ]
+}
+
+fn table(torch: &str, overloads: &str) -> String {
+    format!("schema = 1\ndevice = \"cpu\"\ntorch = \"{torch}\"\n[overloads]\n{overloads}\n")
+}
+
+fn recipe(name: &str, input: &str, call: &str) -> String {
+    format!(
+        "\"{name}\" = {{ inputs = [\"{input}\"], call = \"{call}\", sides = [5], dtypes = [\"float64\"] }}\n"
+    )
+}
+
+/// The overloads with `dist` in their names have a family, guesses and `out=` forms among them.
+fn the_shipped_recipes_are_what_the_search_finds() {
+    let folder = Out::new();
+    let file = folder.path().join("recipes.toml");
+    assert_eq!(
+        run(&harness(&[
+            "--write-recipes",
+            file.to_str().unwrap(),
+            "dist"
+        ]))
+        .status,
+        0
+    );
+    let found = fs::read_to_string(file).unwrap();
+    assert_has(&found, "given = families.layers.distance_backward(");
+    assert_has(&found, "out = make.like(returned)");
+    assert_has(
+        &found,
+        "sides = [4, 5, 6], dtypes = [\"float32\", \"float64\"]",
+    );
+    let torch = found
+        .lines()
+        .find_map(|line| line.strip_prefix("torch = "))
+        .unwrap()
+        .trim_matches('"');
+    let shipped = fs::read_to_string(project(&format!(
+        "workloads/recipes/cpu-torch-{torch}.toml"
+    )));
+    let shipped = shipped
+        .unwrap_or_else(|_| panic!("this test needs a torch with shipped recipes, not {torch}"));
+    for line in found.lines() {
+        assert!(
+            shipped.contains(line),
+            "regenerate the recipes: they lack {line}"
+        );
+    }
+}
+
+fn accepted_calls_that_read_out_of_bounds_or_do_nothing_are_refused() {
+    let script = duct::cmd!(
+        &*PYTHON,
+        project("tests/integration/coverage/check_validity.py")
+    );
+    let ran = run(&script.env("PYTHONPATH", project("workloads")));
+    assert_eq!(
+        ran.stdout, "valid, out of bounds, empty\n",
+        "{}",
+        ran.stderr
+    );
+}
+
+fn another_torchs_recipes_are_checked_and_replaced_on_the_spot() {
+    let (folder, kept) = (Out::new(), Out::new());
+    let file = folder.path().join("recipes.toml");
+    let good = recipe(
+        "add.Tensor",
+        "kept = make.uniform([SIDE], REAL)",
+        "kept, kept",
+    );
+    let fatal = recipe(
+        "add.Scalar",
+        "fatal = __import__('os').kill(__import__('os').getpid(), 9)",
+        "fatal, 1",
+    );
+    fs::write(&file, table("1.0.0", &(good + &fatal))).unwrap();
+    let flags = [
+        "--recipes",
+        file.to_str().unwrap(),
+        "--keep",
+        kept.path().to_str().unwrap(),
+    ];
+    let judged = judge(
+        folder.path(),
+        &[&flags[..], &["--coverage-all", "torch.ops.aten.add."]].concat(),
+    );
+    assert_eq!(
+        (judged.status, judged.names("PASS").len()),
+        (0, 4),
+        "{}",
+        judged.text
+    );
+    let workload = fs::read_to_string(kept.path().join("coverage_workload.py")).unwrap();
+    assert_has(&workload, "SIDE, REAL = 5, torch.float64");
+    assert_has(&workload, &format!("{ADD}(kept, kept)"));
+    assert!(!workload.contains("fatal"));
+}
+
+fn a_damaged_recipe_file_names_the_file_the_line_and_the_cause() {
+    let folder = Out::new();
+    let file = folder.path().join("recipes.toml");
+    let good = recipe("add.Tensor", "x = make.uniform([SIDE])", "x, x");
+    for (overloads, cause) in [
+        (
+            good.replace("[5]", "[]"),
+            "line 5: `sides` needs at least one number",
+        ),
+        (good.replace("float64", "float63"), "line 5: `dtypes` needs"),
+        (good.replace("call", "cal"), "line 5: unknown field `cal`"),
+        (
+            good.replace("Tensor", "out") + &good.replace("[5]", "[0]"),
+            "line 6: `sides` needs",
+        ),
+        (good.repeat(2), "line 6: duplicate key"),
+        (
+            "x = { skip = \"no_work\" }".to_owned(),
+            "line 5: an overload needs",
+        ),
+        (
+            good.replace("])\"", "]\""),
+            "line 5: `x = make.uniform([SIDE]` is not a line of Python",
+        ),
+    ] {
+        fs::write(&file, table("2.11.0", &overloads)).unwrap();
+        let ran = run(&harness(&[
+            "--recipes",
+            file.to_str().unwrap(),
+            "--exact",
+            ADD,
+        ]));
+        assert_eq!(ran.status, 2, "{ran:#?}");
+        assert_has(
+            &ran.stderr,
+            &format!("{} is damaged: {cause}", file.display()),
+        );
+    }
+}

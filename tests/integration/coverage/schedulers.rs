@@ -1,0 +1,51 @@
+//! The GitHub workflows, and the Slurm script outside Slurm.
+
+use std::os::unix::fs::PermissionsExt;
+use std::{env, fs};
+
+use crate::coverage::recording::Recording;
+use crate::support::{COVERAGE, Out, assert_has, project, run};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    let mut all = tests![Nothing: the_slurm_script_shards_and_merges];
+    all.extend(tests![Program("actionlint"): the_workflows_pass_actionlint]);
+    all
+}
+
+fn the_workflows_pass_actionlint() {
+    let workflows =
+        ["nightly-gpu", "release-gate"].map(|name| format!(".github/workflows/{name}.yml"));
+    let config = ["-config-file", ".github/actionlint.yaml"].map(str::to_owned);
+    let ran = run(&duct::cmd("actionlint", [config, workflows].concat()).dir(project("")));
+    assert_eq!(ran.status, 0, "{ran:#?}");
+}
+
+/// A stand-in for `optrace-coverage` judges the golden recording where the real one would run.
+fn the_slurm_script_shards_and_merges() {
+    let (recording, tools, out) = (Recording::as_a_full_sweep(), Out::new(), Out::new());
+    let stand_in = tools.path().join("optrace-coverage");
+    let script = "#!/bin/sh\ncase \"$*\" in *--shard*) set -- --judge \"$RECORDING\" \"$@\";; esac\nexec \"$REAL\" \"$@\"\n";
+    fs::write(&stand_in, script).unwrap();
+    fs::set_permissions(&stand_in, fs::Permissions::from_mode(0o755)).unwrap();
+    let job = |step: &str| {
+        duct::cmd!("bash", project(".ci/sweep.sbatch"), step, out.path())
+            .env(
+                "PATH",
+                format!("{}:{}", tools.path().display(), env::var("PATH").unwrap()),
+            )
+            .env("RECORDING", recording.folder.path())
+            .env("REAL", COVERAGE)
+    };
+    let task = |index: &str| {
+        let array = job("shard")
+            .env("SLURM_ARRAY_JOB_ID", "77")
+            .env("SLURM_ARRAY_TASK_COUNT", "2");
+        run(&array.env("SLURM_ARRAY_TASK_ID", index))
+    };
+    assert_eq!(task("1").status, 0);
+    assert_has(&run(&job("merge")).stderr, "shard 2/2 is missing");
+    assert_eq!(task("2").status, 0);
+    assert_has(&run(&job("merge")).stdout, "Release: ship");
+    assert!(out.path().join("report.html").is_file());
+}
