@@ -25,7 +25,7 @@ struct Row<'a> {
     status: String,
     family: &'static str,
     category: String,
-    /// A failure's lines, each with its style.
+    /// A failure's lines after the first, each with its style.
     lines: Vec<(&'static str, String)>,
 }
 
@@ -86,7 +86,7 @@ fn row<'a>(report: &Report, case: &'a CaseResult, family: &'static str) -> Row<'
             .unwrap_or_default(),
         lines: text
             .iter()
-            .flat_map(|text| text.lines())
+            .flat_map(|text| text.lines().skip(1))
             .map(styled)
             .collect(),
     }
