@@ -32,7 +32,9 @@ def repeat(path: Path, kernels: int) -> int:
         def one(sql: str) -> int:
             return int(database.execute(sql).fetchone()[0])
 
-        (suffix,) = database.execute("SELECT value FROM rocpd_metadata WHERE tag = 'uuid'").fetchone()
+        (suffix,) = database.execute(
+            "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'"
+        ).fetchone()
         copies = -(-kernels // one("SELECT count(*) FROM rocpd_kernel_dispatch"))
         span = one("SELECT max(end) - min(start) FROM rocpd_region")
         events = one("SELECT max(id) FROM rocpd_event")
@@ -46,7 +48,10 @@ def repeat(path: Path, kernels: int) -> int:
             own = steps | {"id": last}
             names = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
             # An id of 0 means none, and stays so.
-            cells = [f"`{name}` + (`{name}` > 0) * :copy * {own[name]}" if name in own else name for name in names]
+            cells = [
+                f"`{name}` + (`{name}` > 0) * :copy * {own[name]}" if name in own else name
+                for name in names
+            ]
             database.execute(f"CREATE TEMP TABLE first_{kind} AS SELECT * FROM {table}")
             sql = f"INSERT INTO {table} SELECT {', '.join(cells)} FROM first_{kind}"
             database.executemany(sql, ({"copy": copy} for copy in range(1, copies)))
@@ -97,17 +102,22 @@ def main() -> int:
             database = Path(folder, f"{wanted}.db")
             kernels = repeat(database, wanted)
             traces[kernels] = convert(options.optrace, database, options.format)
-        rounds = [[analyze(options.optrace, trace, n) for n, trace in traces.items()] for _ in range(options.rounds)]
+        rounds = [
+            [analyze(options.optrace, trace, n) for n, trace in traces.items()]
+            for _ in range(options.rounds)
+        ]
     medians = []
     for kernels, runs in zip(traces, zip(*rounds, strict=True), strict=True):
         seconds, megabytes, ranges = zip(*runs, strict=True)
         medians.append(statistics.median(seconds))
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
-        print(f"{kernels:,} kernels, {ranges[0]:,} ranges: {medians[-1]:.2f} s ({spread}), {max(megabytes):.0f} MB")
+        size = f"{kernels:,} kernels, {ranges[0]:,} ranges"
+        print(f"{size}: {medians[-1]:.2f} s ({spread}), {max(megabytes):.0f} MB")
     growth = medians[1] / medians[0]
     is_met = medians[1] < MOST_SECONDS and max(megabytes) < MOST_MEGABYTES and growth <= MOST_GROWTH
     print(f"ten times the input takes {growth:.1f} times as long")
-    print(f"under {MOST_SECONDS} s, {MOST_MEGABYTES} MB and {MOST_GROWTH} times: {'met' if is_met else 'MISSED'}")
+    target = f"under {MOST_SECONDS} s, {MOST_MEGABYTES} MB and {MOST_GROWTH} times"
+    print(f"{target}: {'met' if is_met else 'MISSED'}")
     return 0 if is_met else 1
 
 

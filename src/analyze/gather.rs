@@ -165,6 +165,12 @@ impl<'a> Gatherer<'a> {
                 WorkKind::Allocation | WorkKind::Scratch => {}
             }
         }
+        // Without any kernel, they were not traced.
+        if !running.is_empty() {
+            let starts = super::launches::without_kernels(process, tables);
+            ledger.missing_kernels =
+                starts.iter().filter(|start| window.contains(start)).count() as u64;
+        }
         ledger.add_busy(running);
         for counter in &process.counters {
             if let Some((home, kernel)) = homes[counter.work.index()] {

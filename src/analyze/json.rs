@@ -112,6 +112,8 @@ fn ledger(ledger: &Ledger) -> Value {
         "fill_ns": ledger.fills.ns,
         "allocations": ledger.allocations,
         "reversed": ledger.reversed,
+        "untimed": ledger.untimed,
+        "missing_kernels": ledger.missing_kernels,
         "dropped": ledger.dropped,
         "partial": ledger.is_partial(),
         "problems": ledger.problems,

@@ -3,6 +3,7 @@
 use std::ops::AddAssign;
 
 use super::cost::Tally;
+use crate::output::{count, share};
 use crate::trace::{Owner, RegionKind, Time, WorkKind};
 
 /// Accounts for every kernel: `kernels` is `attributed` plus the two kinds of unattributed.
@@ -29,6 +30,10 @@ pub struct Ledger {
     pub allocations: u64,
     /// Records that end before they start.
     pub reversed: u64,
+    /// Kernels that end before they start, or have no timestamps.
+    pub untimed: u64,
+    /// Launch calls whose kernel is not in the trace.
+    pub missing_kernels: u64,
     pub dropped: u64,
     /// Why the trace is partial.
     pub problems: Vec<String>,
@@ -52,12 +57,27 @@ impl Ledger {
         } else if reached < percent || (percent >= 100.0 && self.unattributed() > 0) {
             Some(format!(
                 "{} of the kernels' time is attributed",
-                crate::output::share(self.attributed.ns, self.kernels.ns)
+                share(self.attributed.ns, self.kernels.ns)
             ))
-        } else if self.is_partial() {
-            Some("the trace is partial, so the share that is attributed is not known".to_owned())
         } else {
-            None
+            self.doubt().map(|doubt| {
+                format!("the trace {doubt}, so the share that is attributed is not known")
+            })
+        }
+    }
+
+    /// Why its times may be too low: "the trace ...".
+    pub fn doubt(&self) -> Option<String> {
+        if self.is_partial() {
+            Some("is partial".to_owned())
+        } else if self.missing_kernels > 0 {
+            Some(format!(
+                "lacks the kernel of {}",
+                count(self.missing_kernels, "launch call")
+            ))
+        } else {
+            (self.untimed > 0)
+                .then(|| format!("has {} without a valid time", count(self.untimed, "kernel")))
         }
     }
 
@@ -75,6 +95,7 @@ impl Ledger {
         let tally = Tally::of(time);
         match kind {
             WorkKind::Kernel => {
+                self.untimed += u64::from(time.ns().is_none() || time.end == 0);
                 self.kernels += tally;
                 *match owner {
                     Owner::Range(_) => &mut self.attributed,
@@ -114,6 +135,8 @@ impl AddAssign<&Self> for Ledger {
             (&mut self.host_ns, other.host_ns),
             (&mut self.allocations, other.allocations),
             (&mut self.reversed, other.reversed),
+            (&mut self.untimed, other.untimed),
+            (&mut self.missing_kernels, other.missing_kernels),
             (&mut self.dropped, other.dropped),
         ] {
             *ours = ours.saturating_add(theirs);

@@ -5,6 +5,7 @@ mod filter;
 mod gather;
 pub mod html;
 pub mod json;
+mod launches;
 mod ledger;
 mod places;
 pub mod text;

@@ -53,12 +53,15 @@ pub struct Place {
     pub operator: Operator,
 }
 
+/// A range's outer place, and its label.
+type Origin = (Option<Id<Place>>, Id<Label>);
+
 #[derive(Default)]
 pub struct Places {
     pub all: Interner<Place>,
     texts: Texts,
     steps: Interner<Step>,
-    known: HashMap<(Option<Id<Place>>, Id<Label>), Id<Place>>,
+    known: HashMap<Origin, Id<Place>>,
 }
 
 impl Places {

@@ -22,7 +22,7 @@ pub struct Arguments {
     #[arg(long)]
     all: bool,
     /// Exit with status 3 if the total, an operator or a layer is slower by more than this
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = percent, conflicts_with = "to")]
     threshold: Option<f64>,
     /// For --threshold, pass over an operator or layer that adds less than this share of A's total
     #[arg(long, value_name = "PERCENT", value_parser = percent, default_value = "1", requires = "threshold")]

@@ -64,6 +64,9 @@ fn load(paths: &[PathBuf]) -> Result<Trace> {
 
 /// For commands whose output has no ledger.
 fn warn_of_gaps(trace: &Trace) {
+    for note in &trace.skipped {
+        crate::output::warn(&crate::output::printable(&format!("skipped {note}")));
+    }
     for process in &trace.processes {
         let about = &process.about;
         let dropped = (about.dropped > 0)

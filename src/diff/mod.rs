@@ -8,7 +8,7 @@ pub mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::analyze::{Analysis, Clock, Kernels, Own, Tally};
+use crate::analyze::{Analysis, Clock, Kernels, Own, Rank, Tally};
 use crate::trace::kernel_name;
 
 /// Stands for the kernels that no operator owns.
@@ -91,14 +91,36 @@ impl Diff {
                     "only {name} has GPU work, so host time is compared"
                 ));
             }
-            if trace.ledger.is_partial() {
-                doubts.push(format!("{name} is partial"));
+            if clock == Clock::Gpu
+                && trace.ledger.kernels.count == 0
+                && traces.iter().any(|any| any.ledger.kernels.count > 0)
+            {
+                doubts.push(format!("{name} has no kernels"));
             }
+            doubts.extend(trace.ledger.doubt().map(|doubt| format!("{name} {doubt}")));
             if trace.total_ns(clock) == 0 {
                 doubts.push(format!("{name} has no {} time to compare", clock.name()));
             }
-            let notes = trace.ledger.problems.iter().chain(&trace.ledger.warnings);
+            let notes = trace
+                .ledger
+                .problems
+                .iter()
+                .chain(&trace.ledger.warnings)
+                .chain(&trace.skipped);
             warnings.extend(notes.map(|note| format!("{name}: {note}")));
+        }
+        let at_work = |rank: &&Rank| {
+            if clock == Clock::Gpu {
+                rank.ledger.kernels.count > 0
+            } else {
+                rank.ledger.ranges > 0
+            }
+        };
+        let [a, b] = traces.map(|trace| trace.ranks.iter().filter(at_work).count());
+        if a != b && a.min(b) > 0 {
+            doubts.push(format!(
+                "A has {a} ranks or processes at work, and B has {b}"
+            ));
         }
         let total = |trace: &Analysis| Side {
             ns: trace.total_ns(clock),

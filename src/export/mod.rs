@@ -145,6 +145,7 @@ fn create(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -
 fn identify(trace: &mut Trace) {
     let mut guids = HashSet::default();
     for process in &mut trace.processes {
+        process.make_ids_unique();
         let is_fit = |guid: &String| {
             !guid.is_empty()
                 && guid

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rusqlite::{Connection, ToSql, params};
 
 use super::{Symbols, counters_by_work, guid};
@@ -24,6 +24,14 @@ pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
         &trace.processes.iter().map(guid).collect::<Vec<_>>(),
     ))?;
     for process in &trace.processes {
+        let mut times = process
+            .regions
+            .iter()
+            .map(|region| region.time)
+            .chain(process.work.iter().map(|work| work.time));
+        if let Some(time) = times.find(|time| i64::try_from(time.start.max(time.end)).is_err()) {
+            bail!("rocpd cannot hold the time {}", time.start.max(time.end));
+        }
         let mut set = TableSet {
             connection: &connection,
             suffix: schema::suffix(guid(process)),

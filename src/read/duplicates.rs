@@ -1,12 +1,13 @@
 //! Finds one process in several files: `rocprofv3` writes it once for each output format.
 
+use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use anyhow::{Result, bail};
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashMapExt};
 
-use crate::trace::{Process, Tables, Time, WorkKind};
+use crate::trace::{Process, RegionKind, Tables, Time};
 
 /// From the one that tells least to the one that tells most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,71 +35,85 @@ pub fn refuse_repeated_guids(processes: &[(Format, Process)]) -> Result<()> {
     Ok(())
 }
 
-/// What a process holds. Two processes never have the same times to the nanosecond.
-struct Contents {
-    /// Digests of the kernels' times and of the ranges', where there are any.
-    digests: [Option<u64>; 2],
-    /// Of work, regions and counter values.
-    counts: [usize; 3],
+/// A process with its times: two processes never have the same ones to the nanosecond.
+struct Candidate {
+    process: Process,
+    format: Format,
+    /// In the order of reading.
+    place: usize,
+    /// The hash of each piece of work's time, sorted.
+    work: Vec<u64>,
+    /// The sums of such hashes for ranges and for calls, where there are any.
+    regions: [Option<u64>; 2],
 }
 
-impl Contents {
-    fn of(process: &Process, tables: &Tables) -> Self {
-        let kernels = process
+/// `None` for a record without a length, which formats file in different ways.
+fn hash(time: Time) -> Option<u64> {
+    (time.ns() != Some(0)).then(|| FixedState::default().hash_one(time))
+}
+
+/// `None` unless both are known.
+fn equal<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> Option<bool> {
+    Some(a.as_ref()? == b.as_ref()?)
+}
+
+impl Candidate {
+    fn new(place: usize, (format, process): (Format, Process), tables: &Tables) -> Self {
+        let mut work: Vec<_> = process
             .work
             .iter()
-            .filter(|work| tables.activity(work).kind == WorkKind::Kernel);
-        let ranges = process
-            .regions
-            .iter()
-            .filter(|region| tables.label(region).kind.is_range());
+            .filter_map(|work| hash(work.time))
+            .collect();
+        work.sort_unstable();
+        let regions = [false, true].map(|calls| {
+            let is_call = |kind| matches!(kind, RegionKind::Call(_));
+            let some = process
+                .regions
+                .iter()
+                .filter(|region| is_call(tables.label(region).kind) == calls);
+            some.filter_map(|region| hash(region.time))
+                .reduce(u64::wrapping_add)
+        });
         Self {
-            digests: [
-                digest(kernels.map(|work| work.time)),
-                digest(
-                    ranges
-                        .filter(|region| region.time.ns() != Some(0))
-                        .map(|region| region.time),
-                ),
-            ],
-            counts: [
-                process.work.len(),
-                process.regions.len(),
-                process.counters.len(),
-            ],
+            process,
+            format,
+            place,
+            work,
+            regions,
         }
     }
-}
 
-/// The same in any order.
-fn digest(times: impl Iterator<Item = Time>) -> Option<u64> {
-    let hashes = times
-        .filter(|time| time.end > 0)
-        .map(|time| FixedState::default().hash_one(time));
-    hashes.reduce(u64::wrapping_add)
-}
-
-fn are_one((a, in_a): (&Process, &Contents), (b, in_b): (&Process, &Contents)) -> bool {
-    /// `None` unless both are known.
-    fn equal<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> Option<bool> {
-        Some(a.as_ref()? == b.as_ref()?)
-    }
-    let guids = equal(&a.about.guid, &b.about.guid);
-    let names = [
-        guids,
-        equal(&a.about.pid, &b.about.pid),
-        equal(&a.about.rank, &b.about.rank),
-    ];
-    let [kernels, ranges] = [0, 1].map(|kind| equal(&in_a.digests[kind], &in_b.digests[kind]));
-    let alike = match guids {
-        // A counter file may have only some of the kernels, or none of their times.
-        Some(true) => {
-            [kernels, ranges].contains(&Some(true))
-                || (in_a.counts[0] == in_b.counts[0] && kernels.or(ranges).is_none())
+    /// It may have only a part of what `fuller` has: counters are often taken of some kernels.
+    fn is_copy_of(&self, fuller: &Self) -> bool {
+        const SAMPLE: usize = 32;
+        let (a, b) = (&self.process.about, &fuller.process.about);
+        let guids = equal(&a.guid, &b.guid);
+        if [guids, equal(&a.pid, &b.pid), equal(&a.rank, &b.rank)].contains(&Some(false)) {
+            return false;
         }
-        _ => kernels.or(ranges) == Some(true),
-    };
-    alike && !names.contains(&Some(false))
+        if !self.work.is_empty() && !fuller.work.is_empty() {
+            let sample = &self.work[..self.work.len().min(SAMPLE)];
+            return 2 * sample
+                .iter()
+                .filter(|hash| fuller.work.binary_search(hash).is_ok())
+                .count()
+                > sample.len();
+        }
+        let regions = [0, 1].map(|kind| equal(&self.regions[kind], &fuller.regions[kind]));
+        let has_as_much =
+            guids == Some(true) && self.process.work.len() == fuller.process.work.len();
+        regions.contains(&Some(true)) || (has_as_much && regions == [None; 2])
+    }
+
+    fn has_more_than(&self, fuller: &Self) -> bool {
+        let (ours, theirs) = (&self.process, &fuller.process);
+        ours.regions.len() > theirs.regions.len()
+            || (!ours.counters.is_empty() && theirs.counters.is_empty())
+            || self
+                .work
+                .iter()
+                .any(|hash| fuller.work.binary_search(hash).is_err())
+    }
 }
 
 /// Keeps the fullest copy of each process, and notes the others in `skipped`.
@@ -110,39 +125,51 @@ pub fn remove(
     if all.len() < 2 {
         return all.into_iter().map(|(_, process)| process).collect();
     }
-    let mut all: Vec<_> = (0_usize..)
-        .zip(all)
-        .map(|(place, (format, process))| (place, format, Contents::of(&process, tables), process))
+    let mut all: Vec<_> = all
+        .into_iter()
+        .enumerate()
+        .map(|(place, each)| Candidate::new(place, each, tables))
         .collect();
-    all.sort_by_key(|(_, format, contents, process)| {
-        let [work, regions, counters] = contents.counts;
-        let is_ours = !process.about.notes.is_empty();
-        std::cmp::Reverse((work, regions, counters > 0, *format, is_ours))
-    });
-    let mut kept: Vec<(usize, Contents, Process)> = Vec::new();
-    for (place, _, contents, process) in all {
-        let same = kept
-            .iter_mut()
-            .find(|(_, other, its)| are_one((&process, &contents), (its, other)));
-        let Some((_, fuller, its)) = same else {
-            kept.push((place, contents, process));
+    all.sort_by_key(
+        |Candidate {
+             process, format, ..
+         }| {
+            let (has_counters, is_ours) = (
+                !process.counters.is_empty(),
+                !process.about.notes.is_empty(),
+            );
+            Reverse((
+                process.work.len(),
+                process.regions.len(),
+                has_counters,
+                *format,
+                is_ours,
+            ))
+        },
+    );
+    let mut kept: Vec<Candidate> = Vec::new();
+    for copy in all {
+        let Some(fuller) = kept.iter_mut().find(|fuller| copy.is_copy_of(fuller)) else {
+            kept.push(copy);
             continue;
         };
-        let (file, other) = (process.file.display(), its.file.display());
-        skipped.push(format!("{file}: the same process as in {other}"));
-        let [_, regions, counters] = contents.counts;
-        if regions > fuller.counts[1] || (counters > 0 && fuller.counts[2] == 0) {
+        let file = copy.process.file.display();
+        skipped.push(format!(
+            "{file}: the same process as in {}",
+            fuller.process.file.display()
+        ));
+        if copy.has_more_than(fuller) {
             let warning = format!(
-                "{file} has more markers, calls or counters of this process; read it alone to see them"
+                "{file} has other records or counters of this process; read it alone to see them"
             );
-            its.about.warnings.push(warning);
+            fuller.process.about.warnings.push(warning);
         }
         // The copy that is kept may be in a format that cannot tell of losses.
-        if its.about.dropped == 0 && its.about.problems.is_empty() {
-            (its.about.dropped, its.about.problems) =
-                (process.about.dropped, process.about.problems);
+        let (about, told) = (&mut fuller.process.about, copy.process.about);
+        if about.dropped == 0 && about.problems.is_empty() {
+            (about.dropped, about.problems) = (told.dropped, told.problems);
         }
     }
-    kept.sort_by_key(|(place, ..)| *place);
-    kept.into_iter().map(|(_, _, process)| process).collect()
+    kept.sort_by_key(|copy| copy.place);
+    kept.into_iter().map(|copy| copy.process).collect()
 }

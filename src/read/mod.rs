@@ -2,6 +2,7 @@
 
 mod duplicates;
 mod json;
+mod oddities;
 mod rocpd;
 mod source;
 mod sqlite;
@@ -14,7 +15,6 @@ use std::{fmt, fs, io};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::output::count;
 use crate::trace::{Draft, Process, Tables, Trace};
 use duplicates::Format;
 use source::{Content, Source};
@@ -28,12 +28,14 @@ const MOST_FIELD_BYTES: usize = 4 << 20;
 enum NotATrace {
     /// It is a profiler's file, which somebody may take for a trace.
     LookAlike(String),
+    /// It is in a wrapping that we do not open, and may hold a trace.
+    Wrapped(String),
     Other(String),
 }
 
 impl fmt::Display for NotATrace {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::LookAlike(why) | Self::Other(why)) = self;
+        let (Self::LookAlike(why) | Self::Wrapped(why) | Self::Other(why)) = self;
         formatter.write_str(why)
     }
 }
@@ -195,6 +197,10 @@ impl Reader {
                     self.skipped
                         .push(format!("{}: {why}", input.path.display()));
                 }
+                Some(NotATrace::Wrapped(why)) if !input.named && !input.is_promising() => {
+                    self.skipped
+                        .push(format!("{}: {why}", input.path.display()));
+                }
                 Some(NotATrace::Other(_)) if !input.named && !input.is_promising() => {}
                 _ => return Err(error.context(cannot_read(&input.path))),
             }
@@ -254,7 +260,9 @@ impl Reader {
     fn finish(mut self) -> Result<Trace> {
         duplicates::refuse_repeated_guids(&self.processes)?;
         let mut processes = duplicates::remove(self.processes, &self.tables, &mut self.skipped);
-        processes.iter_mut().for_each(flag_reversed);
+        processes
+            .iter_mut()
+            .for_each(|process| oddities::flag(process, &self.tables));
         Ok(Trace {
             tables: self.tables,
             processes,
@@ -262,26 +270,4 @@ impl Reader {
             skipped: self.skipped,
         })
     }
-}
-
-fn flag_reversed(process: &mut Process) {
-    let regions = process
-        .regions
-        .iter()
-        .map(|region| (region.id, region.time));
-    let work = process.work.iter().map(|work| (work.id, work.time));
-    let mut reversed = regions.chain(work).filter(|(_, time)| time.ns().is_none());
-    let Some((id, time)) = reversed.next() else {
-        return;
-    };
-    let warning = format!(
-        "{} with an end before its start, counted without any time; the first has id {id}, start {} and end {}",
-        count(1 + reversed.count(), "record"),
-        time.start,
-        time.end
-    );
-    // An export has brought it along.
-    let warnings = &mut process.about.warnings;
-    warnings.retain(|old| !old.contains("with an end before its start"));
-    warnings.push(warning);
 }

@@ -61,7 +61,7 @@ impl Source {
             (head, bytes) = peek(Box::new(Unpacker::new(bytes)))?;
         }
         if let Some((_, what)) = UNREAD.iter().find(|(magic, _)| head.starts_with(magic)) {
-            bail!(NotATrace::LookAlike(format!("it is {what}")));
+            bail!(NotATrace::Wrapped(format!("it is {what}")));
         }
         let encoding = Encoding::for_bom(&head).map_or(encoding_rs::UTF_8, |(found, _)| found);
         let text = encoding.decode(&head).0.into_owned();

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::num::NonZeroU16;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use foldhash::{HashMap, HashMapExt};
 
 use super::marker::{Form, is_engine_step};
 use super::{Agent, Domain, Id, Process, Region, RegionKind, Tables, WorkKind};
 
-/// The deepest nesting that is read. Python's own stack ends at a quarter of it.
-pub const MOST_DEPTH: usize = 4096;
+/// The deepest nesting that is read. Python's own stack ends sooner.
+pub const MOST_DEPTH: usize = 1024;
 
 /// A process whose records are still coming, in any order.
 #[derive(Default)]
@@ -32,6 +32,10 @@ pub enum Nesting {
 
 impl Draft {
     pub fn finish(mut self, tables: &mut Tables) -> Result<Process> {
+        ensure!(
+            tables.messages.most_frames <= MOST_DEPTH,
+            "a marker in it is nested more than {MOST_DEPTH} deep"
+        );
         if matches!(self.nesting, Nesting::ByTime) {
             nest_by_time(&mut self.process.regions, tables);
         }

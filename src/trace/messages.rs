@@ -25,6 +25,8 @@ pub struct Messages {
     patterns: Texts,
     /// Of each pattern.
     forms: Vec<Form>,
+    /// Of any pattern.
+    pub most_frames: usize,
     /// Lists of varints, each after its length.
     lists: Vec<u8>,
     /// The list stored last, which the next message often shares.
@@ -38,7 +40,7 @@ impl Messages {
         text.clear();
         numbers.clear();
         let (mut copied, mut ones) = (0, 0);
-        each_number(message, |place, number| {
+        let form = each_number(message, |place, number| {
             if number == 1 {
                 ones += 1;
                 return;
@@ -53,8 +55,8 @@ impl Messages {
         if !numbers.is_empty() {
             text.push_str(&message[copied..]);
             let pattern = self.literal(&text);
-            // In plain text, the numbers are part of the name.
-            if self.form(pattern) != Form::Plain {
+            // In a text of another form, the numbers are part of a name.
+            if self.form(pattern) == form {
                 split = self.store(&numbers).map(|numbers| (pattern, numbers));
             }
         }
@@ -90,7 +92,9 @@ impl Messages {
     fn literal(&mut self, text: &str) -> Pattern {
         let id = self.patterns.text(text);
         if id.index() == self.forms.len() {
-            self.forms.push(Marker::parse(text).form);
+            let marker = Marker::parse(text);
+            self.forms.push(marker.form);
+            self.most_frames = self.most_frames.max(marker.frames.len());
         }
         Pattern(id)
     }
@@ -108,8 +112,9 @@ impl Messages {
     }
 }
 
-/// Finds the sequence number of a flat marker, or else the call counts of a stacked one.
-fn each_number(text: &str, mut take: impl FnMut(Range<usize>, u64)) {
+/// Finds the sequence number of a flat marker, or else the call counts of a stacked one. Gives the
+/// form that it took the text for.
+fn each_number(text: &str, mut take: impl FnMut(Range<usize>, u64)) -> Form {
     let bytes = text.as_bytes();
     let mut number_at = |start: usize, closer: u8| {
         if bytes[start..].starts_with(&[b'1', closer]) {
@@ -134,11 +139,13 @@ fn each_number(text: &str, mut take: impl FnMut(Range<usize>, u64)) {
             number_at(at + 1, b'@');
         }
     }
-    if opener == b':'
-        && let Some(at) = text.find("|seqNr=")
-    {
+    if opener == b'/' {
+        return Form::Stacked;
+    }
+    if let Some(at) = text.find("|seqNr=") {
         number_at(at + "|seqNr=".len(), b'|');
     }
+    Form::Flat
 }
 
 #[cfg(test)]

@@ -204,6 +204,26 @@ impl Process {
             })
     }
 
+    /// Gives each region an id of its own, if the input did not. Exports tie records together by id.
+    pub fn make_ids_unique(&mut self) {
+        let mut ids: Vec<_> = self.regions.iter().map(|region| region.id).collect();
+        ids.sort_unstable();
+        if ids.first() != Some(&0) && ids.windows(2).all(|pair| pair[0] != pair[1]) {
+            return;
+        }
+        self.regions
+            .iter_mut()
+            .zip(1..)
+            .for_each(|(region, id)| region.id = id);
+        self.lost_parents.clear();
+        let unused = self.regions.len() as u64 + 1..;
+        for (work, unused) in self.work.iter_mut().filter(|work| work.id != 0).zip(unused) {
+            work.id = work
+                .launch
+                .map_or(unused, |launch| launch.index() as u64 + 1);
+        }
+    }
+
     /// An agent's number among the CPUs, or among the GPUs.
     pub fn type_index(&self, agent: u32) -> usize {
         let is_gpu = self.agents[&agent].is_gpu;

@@ -15,5 +15,7 @@ with torch.profiler.profile(activities=activities, record_shapes=True, with_stac
             net(x).sum().backward()
 profile.export_chrome_trace(sys.argv[1])
 names = (event.name() for event in profile.profiler.kineto_results.events())
-operators = (name for name in names if name.startswith(("aten::", "autograd::")) or "Backward" in name)
+operators = (
+    name for name in names if name.startswith(("aten::", "autograd::")) or "Backward" in name
+)
 print(json.dumps(collections.Counter(operators)))

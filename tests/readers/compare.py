@@ -51,7 +51,8 @@ def from_rocpd(path):
         "extdata ->> 'message', start, end FROM regions_and_samples WHERE category LIKE 'MARKER%'",
         "name, start, end FROM kernels",
         "name, start, end FROM memory_copies",
-        "'MEMORY_ALLOCATION_' || replace(type, 'ALLOC', 'ALLOCATE'), start, end FROM memory_allocations",
+        "'MEMORY_ALLOCATION_' || replace(type, 'ALLOC', 'ALLOCATE'), start, end "
+        "FROM memory_allocations",
     ]
     for category, source in zip(CATEGORIES, sources, strict=True):
         yield from database.execute(f"SELECT '{category}', {source}")

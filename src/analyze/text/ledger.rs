@@ -82,6 +82,15 @@ pub fn lines(analysis: &Analysis, all: bool) -> Vec<(&'static str, String)> {
         .collect();
     lines.push(("processes", ledger.processes.to_string()));
     lines.push(("records", count(ledger.ranges, "range") + &others));
+    if ledger.missing_kernels > 0 {
+        lines.push((
+            "missing",
+            format!(
+                "the kernel of {}",
+                count(ledger.missing_kernels, "launch call")
+            ),
+        ));
+    }
     lines.push(("dropped", ledger.dropped.to_string()));
     lines.push((
         "partial",

@@ -57,11 +57,7 @@ impl TableSet<'_> {
             .connection
             .prepare(&sql)
             .with_context(|| format!("its table {table} is not that of schema 3"))?;
-        let names: Vec<String> = prepared
-            .column_names()
-            .into_iter()
-            .map(String::from)
-            .collect();
+        let names: Vec<String> = prepared.column_names().map(String::from).collect();
         drop(prepared);
         let (connection, names) = (&mut *self.connection, &names);
         std::thread::scope(|scope| {

@@ -24,6 +24,8 @@ pub const PLACEHOLDER_COUNTER: &str = "OPTRACE_DURATION_NS";
 /// The dispatch id, the correlation id and the time; and the name, if the table has no dispatch ids.
 type Dispatch = (u64, u64, Time, Option<Text>);
 
+type Queues = HashMap<(u64, u64), Vec<Id<Work>>>;
+
 #[derive(Default)]
 struct Part {
     draft: Draft,
@@ -31,8 +33,8 @@ struct Part {
     threads: HashSet<u32>,
     dispatches: HashMap<Dispatch, Id<Work>>,
     /// The kernel table's rows that no counter has claimed, by dispatch id and correlation id.
-    unclaimed: Option<HashMap<(u64, u64), Id<Work>>>,
-    repeated: u64,
+    unclaimed: Option<Queues>,
+    repeated: usize,
 }
 
 #[derive(Default)]
@@ -45,6 +47,7 @@ pub struct Group {
     /// Those that do not follow from the times, by id.
     parents: HashMap<u64, u64>,
     rounding: Rounding,
+    problems: Vec<String>,
     warnings: Vec<String>,
 }
 
@@ -63,9 +66,21 @@ impl Group {
             }
             self.add(&file.path, row, tables).map(|()| true)
         };
-        while step(&mut file).with_context(|| format!("line {}", file.records.line))? {}
+        let mut is_empty = true;
+        while step(&mut file).with_context(|| format!("line {}", file.records.line))? {
+            is_empty = false;
+        }
 
         let name = file.path.file_name().unwrap_or_default().display();
+        if is_empty {
+            // rocprofv3 writes no file for a kind without records, but rocprof-compute does.
+            let notes = if file.columns.kind == Kind::Kernels {
+                &mut self.problems
+            } else {
+                &mut self.warnings
+            };
+            notes.push(format!("{name} has a header, but no rows"));
+        }
         if std::mem::take(&mut self.rounding).is_likely() {
             self.warnings.push(format!(
                 "every timestamp in {name} has zeros after 15 digits: a spreadsheet may have rounded them"
@@ -114,9 +129,8 @@ impl Group {
             (!row.columns.has(Column::Dispatch)).then_some(activity.name),
         );
         match row.columns.kind {
-            Kind::Kernels => part.kernel(work, key),
             Kind::Counters => {
-                let work = part.counted_kernel(work, key);
+                let work = part.counted_kernel(work, key, tables);
                 let (name, value) = (
                     row.required_text(Column::CounterName)?,
                     row.real(Column::CounterValue)?,
@@ -129,7 +143,7 @@ impl Group {
                         .push(Counter { work, name, value });
                 }
             }
-            _ => part.draft.process.work.push(work),
+            _ => part.add_once(work, key),
         }
         Ok(())
     }
@@ -138,24 +152,13 @@ impl Group {
     pub(in crate::read) fn finish(mut self, path: &Path, tables: &Tables) -> Vec<Draft> {
         if self.parts.is_empty() {
             self.new_part(path, About::default());
-            self.warnings
-                .push("it has a header, but no rows".to_owned());
         }
-        self.parts[0]
-            .draft
-            .process
-            .about
-            .warnings
-            .append(&mut self.warnings);
+        let first = &mut self.parts[0].draft.process.about;
+        first.problems.append(&mut self.problems);
+        first.warnings.append(&mut self.warnings);
         let mut drafts = Vec::new();
         for mut part in self.parts {
-            if part.repeated > 0 {
-                let warning = format!(
-                    "{} of a kernel left out",
-                    count(part.repeated, "repeated row")
-                );
-                part.draft.process.about.warnings.push(warning);
-            }
+            part.warn_of_repeats();
             if !self.is_noted {
                 part.disown_strangers();
             }
@@ -314,7 +317,7 @@ impl Part {
         Id::new(self.draft.process.work.len() - 1)
     }
 
-    fn kernel(&mut self, work: Work, key: Dispatch) {
+    fn add_once(&mut self, work: Work, key: Dispatch) {
         let first = self
             .dispatches
             .get(&key)
@@ -330,26 +333,66 @@ impl Part {
 
     /// The kernel that a counter's row describes: one of an earlier row, one of the kernel table, or a
     /// new one. ROCm 6.2 has no dispatch ids in the kernel table, and no times in the counter table.
-    fn counted_kernel(&mut self, work: Work, key: Dispatch) -> Id<Work> {
+    fn counted_kernel(&mut self, work: Work, key: Dispatch, tables: &Tables) -> Id<Work> {
         let all = &self.draft.process.work;
         let unclaimed = self.unclaimed.get_or_insert_with(|| {
-            let numbered = all.iter().enumerate();
-            numbered
-                .map(|(index, work)| ((work.number, work.id), Id::new(index)))
-                .collect()
+            let mut queues = Queues::default();
+            for (index, work) in all.iter().enumerate() {
+                queues
+                    .entry((work.number, work.id))
+                    .or_default()
+                    .push(Id::new(index));
+            }
+            queues
         });
         if let Some(&known) = self.dispatches.get(&key) {
             return known;
         }
         let traced = [work.number, 0].into_iter().find_map(|number| {
-            let time = all[unclaimed.get(&(number, work.id))?.index()].time;
-            let overlaps =
-                work.time.end == 0 || (time.start <= work.time.end && work.time.start <= time.end);
-            overlaps.then(|| unclaimed.remove(&(number, work.id)))?
+            let queue = unclaimed.get_mut(&(number, work.id))?;
+            let name = |work: &Work| tables.activity(work).name;
+            let matching = queue.iter().position(|id| {
+                let traced = &all[id.index()];
+                let overlaps =
+                    traced.time.start <= work.time.end && work.time.start <= traced.time.end;
+                overlaps
+                    || (work.time.end == 0 && (queue.len() == 1 || name(traced) == name(&work)))
+            });
+            Some(queue.remove(matching?))
         });
         let place = traced.unwrap_or_else(|| self.push(work));
         self.dispatches.insert(key, place);
         place
+    }
+
+    /// Drops regions that are listed twice. A counter that is cannot be told from two of its instances.
+    fn warn_of_repeats(&mut self) {
+        let process = &mut self.draft.process;
+        let listed = process.regions.len();
+        process
+            .regions
+            .sort_by_key(|region| (region.id, region.time.start, region.thread));
+        process.regions.dedup_by(|a, b| {
+            (a.id, a.time, a.thread, a.label) == (b.id, b.time, b.thread, b.label)
+        });
+        let repeated = self.repeated + listed - process.regions.len();
+        if repeated > 0 {
+            process
+                .about
+                .warnings
+                .push(format!("{} left out", count(repeated, "repeated row")));
+        }
+        let distinct: HashSet<_> = process
+            .counters
+            .iter()
+            .map(|counter| (counter.work, counter.name))
+            .collect();
+        if distinct.len() < process.counters.len() {
+            let rows = count(process.counters.len() - distinct.len(), "row");
+            process.about.warnings.push(format!(
+                "the kernel and counter of {rows} come twice, and their values are added"
+            ));
+        }
     }
 
     /// Work borrows an id from its own thread. So if a thread without regions has a region's id, the

@@ -53,8 +53,9 @@ pub fn family(path: &Path) -> (PathBuf, Option<String>) {
     let prefix = name
         .strip_suffix(".csv")
         .and_then(|stem| ENDINGS.iter().find_map(|ending| stem.strip_suffix(ending)));
+    let folder = path.with_file_name(".");
     (
-        path.parent().unwrap_or(path).to_owned(),
+        folder.canonicalize().unwrap_or(folder),
         prefix.map(str::to_owned),
     )
 }

@@ -40,11 +40,7 @@ pub(in crate::read) fn read(
             .connection
             .prepare(&format!("SELECT {selection} FROM {table}")))
         .with_context(|| format!("its table {table} is not rocpd's"))?;
-        let names: Vec<String> = statement
-            .column_names()
-            .into_iter()
-            .map(String::from)
-            .collect();
+        let names: Vec<String> = statement.column_names().map(String::from).collect();
         let columns = Columns::new(&names, b',')?;
         let (mut rows, mut cells) = (statement.query([])?, StringRecord::new());
         for number in 1.. {

@@ -13,6 +13,9 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         rounded_timestamps_are_named,
         damage_is_named_with_its_line,
         limits_are_kept,
+        repeated_rows_count_once,
+        impossible_joins_are_told,
+        a_file_that_cannot_hold_its_kernels_is_not_passed_over,
         hip_calls_join_by_thread_and_time,
         rocm_6_2_files_join,
         a_dispatch_in_two_files_is_one_kernel,
@@ -148,6 +151,7 @@ fn files_saved_again_give_the_same_result() {
     let renamed = Folder::with("a.txt", &clean[1]);
     renamed.write("b", &clean[0]);
     assert_eq!(essence(renamed.analyze(".")), expected);
+    assert_eq!(essence(renamed.analyze("a.txt ./b")), expected);
 }
 
 fn rocprofv3s_unescaped_quotes_are_read() {
@@ -251,6 +255,12 @@ fn limits_are_kept() {
     Folder::with("in", [gzip(kernels(&[])), blank.repeat(1000)].concat())
         .assert_refused("in", &["unpacks to more than 500 times"]);
 
+    let deep = format!(
+        "{}a:#1@x:1{},7,7,1,1,2",
+        "a/".repeat(2000),
+        "/#1@x:1".repeat(2000)
+    );
+    Folder::with("in", markers(&[&deep])).assert_refused("in", &["nested more than 1024 deep"]);
     let rows: Vec<_> = (1..=5000)
         .map(|n| format!("r,7,7,{n},{n},{}", 20_000 - n))
         .collect();
@@ -258,7 +268,7 @@ fn limits_are_kept() {
         "in",
         markers(&rows.iter().map(|row| &**row).collect::<Vec<_>>()),
     )
-    .assert_refused("in", &["nested more than 4096 deep"]);
+    .assert_refused("in", &["nested more than 1024 deep"]);
 }
 
 /// No CSV has parent ids, and before ROCm 7 no kernel has its range's id.
@@ -315,6 +325,80 @@ fn rocm_6_2_files_join() {
         (both.ledger(&["kernels", "kernel_ns"]), &both.0["counters"]),
         (json!([2, 25]), &json!({"A": 5.5, "B": 2.0}))
     );
+}
+
+fn repeated_rows_count_once() {
+    let folder = run_of(
+        markers(&["op,7,7,1,1,9", "same id,7,7,1,2,8", "op,7,7,1,1,9"]),
+        kernels(&["7,1,k,1,10,20"]),
+    );
+    let copies = "Direction,Correlation_Id,Start_Timestamp,End_Timestamp\nHOST_TO_DEVICE,1,30,40\nHOST_TO_DEVICE,1,30,40\n";
+    folder.write("1_memory_copy_trace.csv", copies);
+    // The launch of a graph in ROCm 6.2, whose kernels share an id.
+    let old = Folder::with(
+        "kernel_trace.csv",
+        "Kernel_Name,Correlation_Id,Start_Timestamp,End_Timestamp\na,1,10,20\nb,1,30,45\n",
+    );
+    old.write("counter_collection.csv", "Correlation_Id,Dispatch_Id,Kernel_Name,Counter_Name,Counter_Value\n1,2,b,C,2\n1,1,a,C,1\n1,1,a,C,4\n");
+    let analysis = old.analyze(".");
+    assert_eq!(
+        pick(
+            &analysis.0["kernel_details"],
+            &["name", "mean_ns", "counters/C"]
+        ),
+        json!([["b", 15, 2.0], ["a", 10, 5.0]])
+    );
+    assert_has(
+        &analysis.0["ledger"]["warnings"].to_string(),
+        "of 1 row come twice",
+    );
+
+    let analysis = folder.analyze(".");
+    assert_eq!(
+        analysis.ledger(&["ranges", "copies", "warnings"]),
+        json!([2, 1, ["1_marker_api_trace.csv: 2 repeated rows left out"]])
+    );
+    folder.output("export . --format json -o .out/a.json");
+    assert_eq!(
+        folder.analyze(".out/a.json").operators(),
+        analysis.operators()
+    );
+}
+
+fn impossible_joins_are_told() {
+    let ranges = markers(&[
+        "a,7,7,1,5000000000,5000000100",
+        "b,7,8,2,5000000000,5000000100",
+    ]);
+    let analysis = run_of(
+        ranges,
+        kernels(&["7,1,k,1,10,20", "7,2,k,2,5000000010,5000000020"]),
+    )
+    .analyze(".");
+    assert_eq!(
+        analysis.ledger(&["attributed", "unattributed"]),
+        json!([1, 1])
+    );
+    let warnings = analysis.0["ledger"]["warnings"].to_string();
+    assert_has(&warnings, "ran before the range or call with its id began");
+    assert_has(
+        &warnings,
+        "1 record of GPU work with the id of a range or call on another thread",
+    );
+}
+
+fn a_file_that_cannot_hold_its_kernels_is_not_passed_over() {
+    let folder = run_of(markers(&["a,7,7,1,1,9"]), kernels(&["7,1,k,1,10,20"]));
+    folder.write("traces.zip", "PK\x03\x04");
+    assert_has(&folder.run("summary .").stderr, "skipped ./traces.zip");
+    assert_eq!(folder.run("analyze . --min-attributed 100").status, 0);
+    folder.write("2_kernel_trace.csv", kernels(&[]));
+    assert_eq!(folder.run("analyze . --min-attributed 100").status, 3);
+    folder.write(
+        "3_results.db",
+        "version https://git-lfs.github.com/spec/v1\n",
+    );
+    folder.assert_refused(".", &["3_results.db", "Git LFS pointer"]);
 }
 
 fn a_dispatch_in_two_files_is_one_kernel() {

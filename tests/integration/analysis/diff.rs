@@ -136,10 +136,39 @@ fn doubt_fails_a_threshold() {
     let mut partial = operators(&[("op", "k", 50)]).process(100);
     partial["metadata"]["optrace"] = json!({"format": 1, "process": {"dropped": 1}});
     folder.write("partial", super::fixtures::document(&[partial]));
+    let mut copy_only = Recorder::new();
+    copy_only.range("op", |run| run.copy(true, 10));
+    folder.write("copy", copy_only.json());
+    let mut reversed = Recorder::new();
+    reversed.kernel("k", 50);
+    reversed.kernel("k", 50)["end_timestamp"] = json!(0);
+    folder.write("reversed", reversed.json());
+    let mut lost = Recorder::new();
+    lost.range("op", |run| {
+        run.call("hipLaunchKernel", |run| _ = run.kernel("k", 50));
+        for function in [
+            "hipLaunchKernel",
+            "hipStreamBeginCapture",
+            "hipLaunchKernel",
+            "hipStreamEndCapture",
+        ] {
+            run.call(function, |_| {});
+        }
+    });
+    folder.write("lost", lost.json());
+    assert_eq!(folder.run("analyze lost --min-attributed 50").status, 3);
+    assert_eq!(folder.run("analyze reversed --min-attributed 0").status, 3);
+    let ranks = [100, 101].map(|pid| operators(&[("op", "k", 100)]).process(pid));
+    folder.write("two", super::fixtures::document(&ranks));
+    assert_eq!(folder.run("diff a a --threshold 5 --to 1s").status, 2);
     for (words, why) in [
         ("a b", "only A has GPU work"),
         ("a partial", "B is partial"),
         ("a a --operator typo", "A has no GPU time"),
+        ("a copy", "B has no kernels"),
+        ("a reversed", "B has 1 kernel without a valid time"),
+        ("a lost", "B lacks the kernel of 1 launch call"),
+        ("two a", "A has 2 ranks or processes at work, and B has 1"),
     ] {
         assert_has(&folder.output(&format!("diff {words}")), why);
         let ran = folder.run(&format!("diff {words} --threshold 50"));

@@ -224,10 +224,15 @@ fn a_failed_export_leaves_nothing() {
     let folder = Folder::with("in/trace.json", training(4000).json());
     folder.write("old.json", "old");
     folder.write("bad.json", "{\"traceEvents\": [");
+    folder.write(
+        "bad.csv",
+        "Kernel_Name,Correlation_Id,Start_Timestamp,End_Timestamp\nk,1,1,18446744073709551615\n",
+    );
     folder.write("used/100_kernel_trace.csv", "old");
     for (words, why) in [
         ("bad.json --format json -o old.json", "cut short"),
         ("bad.json --format csv -o new", "cut short"),
+        ("bad.csv --format rocpd -o new", "cannot hold the time"),
         ("in --format csv -o used", "the folder is not empty"),
         ("in --format otf2 -o used.otf2", "is in the way"),
         (
@@ -252,6 +257,7 @@ fn a_failed_export_leaves_nothing() {
             ),
             (
                 vec![
+                    "bad.csv".into(),
                     "bad.json".into(),
                     "in".into(),
                     "old.json".into(),

@@ -13,6 +13,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         hip_calls_lead_to_their_ranges,
         counters_join_their_dispatch,
         one_run_in_several_formats_counts_once,
+        a_part_of_a_process_counts_once,
         damage_is_named_with_its_place,
         limits_are_kept,
     ]
@@ -99,8 +100,27 @@ fn one_run_in_several_formats_counts_once() {
     folder.write("run/metrics.jsonl", "{\"loss\": 1}\n{\"loss\": 0}\n");
     folder.write("run/model.bin", [0, 159, 146, 150]);
     let together = folder.analyze("run");
-    assert_eq!(together.0["ledger"]["skipped"].as_array().unwrap().len(), 3);
+    assert_eq!(together.0["ledger"]["skipped"].as_array().unwrap().len(), 4);
     assert_same(&essence(together), &alone, "together");
+}
+
+fn a_part_of_a_process_counts_once() {
+    let mut calls_only = Recorder::new();
+    calls_only.call("hipInit", |_| {});
+    for run in [calls_only, transpose()] {
+        let (whole, mut part) = (run.process(100), run.process(100));
+        part["buffer_records"]["kernel_dispatch"]
+            .as_array_mut()
+            .unwrap()
+            .truncate(7);
+        let folder = Folder::with("a", document(&[part]));
+        folder.write("b", document(&[whole]));
+        assert_same(
+            &essence(folder.analyze(".")),
+            &essence(folder.analyze("b")),
+            "both",
+        );
+    }
 }
 
 fn damage_is_named_with_its_place() {

@@ -168,8 +168,14 @@ fn every_trace_gives_its_facts() {
     for (name, [count, names, ns], _, top) in KERNELS {
         let analysis = Analysis::of(&shared_data().join(name));
         assert_eq!(
-            analysis.ledger(&["kernels", "kernel_ns", "partial", "warnings"]),
-            json!([count, ns, false, []]),
+            analysis.ledger(&[
+                "kernels",
+                "kernel_ns",
+                "partial",
+                "warnings",
+                "missing_kernels"
+            ]),
+            json!([count, ns, false, [], 0]),
             "{name}"
         );
         let kernels = pick(&analysis.0["kernels"], &["calls", "total_ns"]);
@@ -282,7 +288,7 @@ fn our_summary_is_laid_out_as_amds() {
             .map(|index| (rest + index) / others)
             .chain([least, most])
         {
-            rows += &format!("{},1,0,{ns}\n", row[0]);
+            rows += &format!("{},{},0,{ns}\n", row[0], rows.len());
         }
     }
     assert_eq!(
