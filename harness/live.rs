@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 
 use super::evidence;
 use super::exit::{Exit, OrStop, Stop};
@@ -183,14 +183,19 @@ impl<'a> Live<'a> {
     }
 }
 
-/// The kept plan, if this machine can go on with it. `fresh` is what a new run would do here.
-fn resumed(folder: &Path, fresh: &Plan) -> anyhow::Result<Plan> {
-    let kept = evidence::read_plan(folder)?;
+pub fn plan_to_resume(folder: &Path) -> anyhow::Result<Plan> {
+    let kept = evidence::read_plan(folder).context("there is no run to resume")?;
     anyhow::ensure!(
         kept.schema == plan::SCHEMA,
         "{} is from an older optrace; --judge can still read it",
         folder.display()
     );
+    Ok(kept)
+}
+
+/// The kept plan, if this machine can go on with it. `fresh` is what a new run would do here.
+fn resumed(folder: &Path, fresh: &Plan) -> anyhow::Result<Plan> {
+    let kept = plan_to_resume(folder)?;
     let here = plan::Setup {
         seed: kept.setup.seed,
         budget: kept.setup.budget,

@@ -35,7 +35,7 @@ mod trials;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use clap::Parser;
 
 use crate::output::{print, say};
@@ -66,7 +66,7 @@ fn run(mut options: Options, built_profiler: Option<&Path>) -> Result<Exit, Stop
         .coverage_seed
         .or(shared.as_ref().map(SharedRun::seed));
     if let Some(folder) = &options.resume {
-        let kept = evidence::read_plan(folder).context("there is no run to resume");
+        let kept = live::plan_to_resume(folder);
         options.prefer(kept.or_stop(Exit::Usage)?.setup.device);
     }
     let options = &options;

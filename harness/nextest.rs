@@ -49,7 +49,9 @@ impl SharedRun {
         let name = options.libtest.filter.as_deref().unwrap_or_default();
         let case = report.outcome.cases.iter().find(|case| case.name == name);
         let case = case
-            .with_context(|| format!("this run has no case {name}"))
+            .with_context(|| {
+                format!("this run has no case {name}; an older nextest needs COVERAGE_SEED")
+            })
             .or_stop(Exit::Inconclusive)?;
         let mut lines = text::case_lines(&report, case, false, str::to_owned);
 

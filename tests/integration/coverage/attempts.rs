@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::coverage::damage::{LINEAR, kernel_events};
 use crate::coverage::gates::lose_reference_events;
 use crate::coverage::recording::{Judged, Recording};
-use crate::support::assert_has;
+use crate::support::{COVERAGE, assert_has, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -16,6 +16,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_hole_in_the_reference_is_skipped_only_if_it_stays,
         both_sides_must_see_a_kernel_before_and_after,
         a_crash_voids_its_neighbours_and_needs_a_probe_after_it,
+        a_crash_of_the_reference_excuses_no_fault_of_the_profiler,
+        a_folder_of_format_1_or_none_cannot_be_resumed,
     ]
 }
 
@@ -156,4 +158,33 @@ fn a_crash_voids_its_neighbours_and_needs_a_probe_after_it() {
         (judged.gates(), judged.names("PASS")),
         (vec!["no_failures"], vec![neighbour])
     );
+}
+
+fn a_crash_of_the_reference_excuses_no_fault_of_the_profiler() {
+    let first = attempt();
+    first.edit_log("reference.jsonl", |entry| {
+        entry["done"] = json!(entry["case"] != LINEAR)
+    });
+    fs::write(
+        first.path("failures.json"),
+        r#"{"profiler": "it ended with 9"}"#,
+    )
+    .unwrap();
+    let judged = judge(&[LINEAR], vec![first, attempt()]);
+    assert_eq!(
+        (judged.gates(), judged.names("PASS")),
+        (vec!["profiler_exit"], vec![LINEAR])
+    );
+}
+
+fn a_folder_of_format_1_or_none_cannot_be_resumed() {
+    let recording = Recording::unpack();
+    for (folder, cause) in [
+        ("", "is from an older optrace"),
+        ("profile", "there is no run to resume"),
+    ] {
+        let ran = run(&duct::cmd!(COVERAGE, "--resume", recording.path(folder)));
+        assert_eq!(ran.status, 2);
+        assert_has(&ran.stderr, cause);
+    }
 }
