@@ -1,136 +1,23 @@
 //! Writes one process's database, a transaction at a time, so that it is always valid.
 
+mod rows;
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, ErrorCode, Params, params};
 
+pub use self::rows::{Activity, ApiCall, Details, Dispatch, Identity, KernelName, Range, Row};
 use super::{FILL_NAME, FORMAT_VERSION, TAG_PREFIX, schema};
 use crate::cache;
-use crate::layout::{Allocation, Execution, Geometry, HOST, Place};
+use crate::layout::{Allocation, Geometry, HOST, Place};
 
 /// How long the last commit waits for readers. Earlier ones leave their rows to the next instead.
 const READER_PATIENCE: Duration = Duration::from_secs(600);
-
-pub struct Identity {
-    pub pid: u64,
-    pub parent_pid: u64,
-    pub start: u64,
-    pub run: String,
-}
-
-pub enum Row {
-    Range(Range),
-    Dispatch(Dispatch),
-    ApiCall(ApiCall),
-    /// The last two fields are as in [`Dispatch`].
-    Allocation {
-        memory: Allocation,
-        stack_id: u64,
-        thread: Option<u64>,
-    },
-    Device {
-        index: u32,
-        name: String,
-    },
-    Note {
-        key: String,
-        value: String,
-    },
-}
-
-/// A marker range.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Range {
-    pub id: u64,
-    /// The range around it on its thread, or 0.
-    pub parent: u64,
-    pub thread: u64,
-    pub start: u64,
-    pub end: u64,
-    /// The marker, in the wire format.
-    pub message: String,
-    /// The process ended inside this range.
-    pub unfinished: bool,
-    pub details: Details,
-}
-
-/// The rest of a range's `extdata`; `docs/formats.md` describes it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Details {
-    pub overload: Option<Rc<str>>,
-    pub layer: Option<Rc<str>>,
-    pub shapes: Option<Rc<str>>,
-    pub dtypes: Option<Rc<str>>,
-    pub source: Option<Rc<str>>,
-    pub unpaired: bool,
-    pub autotuning: bool,
-}
-
-impl Range {
-    fn extdata(&self) -> Result<String> {
-        let details = &self.details;
-        let mut json = Vec::with_capacity(self.message.len() + 128);
-        json.extend(br#"{"message":"#);
-        serde_json::to_writer(&mut json, &self.message)?;
-        for (key, text) in [
-            (r#","overload":"#, &details.overload),
-            (r#","layer":"#, &details.layer),
-            (r#","shapes":"#, &details.shapes),
-            (r#","dtypes":"#, &details.dtypes),
-            (r#","source":"#, &details.source),
-        ] {
-            if let Some(text) = text {
-                json.extend(key.as_bytes());
-                serde_json::to_writer(&mut json, &**text)?;
-            }
-        }
-        for (entry, is_set) in [
-            (r#","unfinished":true"#, self.unfinished),
-            (r#","unpaired":true"#, details.unpaired),
-            (r#","autotuning":true"#, details.autotuning),
-        ] {
-            json.extend(if is_set { entry } else { "" }.as_bytes());
-        }
-        json.push(b'}');
-        Ok(String::from_utf8(json)?)
-    }
-}
-
-/// A call of the CUDA runtime. Its id comes from the same series as those of ranges.
-pub struct ApiCall {
-    pub id: u64,
-    pub parent: u64,
-    pub thread: u64,
-    pub start: u64,
-    pub end: u64,
-    pub name: Rc<str>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct KernelName {
-    pub symbol: String,
-    pub display: String,
-}
-
-pub struct Dispatch {
-    pub run: Execution,
-    pub activity: Activity,
-    /// The id of the range that launched it; 0 if its launch is unknown.
-    pub stack_id: u64,
-    pub thread: Option<u64>,
-}
-
-pub enum Activity {
-    Kernel(Rc<KernelName>, Geometry),
-    Copy { bytes: u64, from: Place, to: Place },
-    Fill { bytes: u64 },
-}
 
 #[derive(Clone, Default)]
 pub struct Totals {

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 _frames: Any = None
 # What was marked before torch was imported.
@@ -40,6 +41,18 @@ def transparent(function: Function) -> Function:
 
 
 def hidden(function: Function) -> Function:
-    """Marks a helper: neither it nor anything that it calls is compiled."""
+    """Marks a helper: it is never compiled, nor, after torch 2.6, anything that it calls."""
     _skip(function, callees=True)
     return function
+
+
+@hidden
+def unseen(action: Callable[[], Result]) -> Result:
+    """Runs `action` so that nothing in it is compiled, whatever the version."""
+    if _frames is None or hasattr(_frames, "set_code_exec_strategy"):
+        return action()
+    compiler = _frames.set_eval_frame(None)
+    try:
+        return action()
+    finally:
+        _frames.set_eval_frame(compiler)

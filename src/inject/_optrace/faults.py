@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from _optrace import agent
-from _optrace.dynamo import hidden
+from _optrace.dynamo import hidden, unseen
 from _optrace.messages import warn
 
 Result = TypeVar("Result")
@@ -25,7 +25,7 @@ def attempt(action: Callable[[], Result], fallback: Result) -> Result:
     """
     global _warned
     try:
-        return action()
+        return unseen(action)
     except Exception as error:
         if _is_foreign(error) and _succeeds(action):
             raise
@@ -47,7 +47,7 @@ def _is_foreign(error: Exception) -> bool:
 @hidden
 def _succeeds(action: Callable[[], object]) -> bool:
     try:
-        action()
+        unseen(action)
     except Exception:
         return False
     return True
