@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 #include <typeinfo>
+#include <utility>
 
 #define OPTRACE_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -38,7 +39,7 @@ struct Agent {
 namespace {
 
 Agent agent;
-at::CallbackHandle callback;
+at::CallbackHandle callback;  // 0 while there is none
 
 // Autograd copies the caller's debug info to its worker threads. Ours tells them which Python
 // scope they are working for. PyTorch itself uses this slot only in its tests.
@@ -166,10 +167,7 @@ void on_detailed_end(const at::RecordFunction& record, at::ObserverContext* cont
   on_end(record, context);
 }
 
-}  // namespace
-
-OPTRACE_EXPORT bool optrace_shim_install(const Agent* functions) noexcept {
-  agent = *functions;
+bool add_callback() noexcept {
   const bool detailed = agent.shapes || agent.source;
   try {
     // Autograd rebuilds a table per subscribed scope twice for every node that it runs. The scopes
@@ -188,9 +186,21 @@ OPTRACE_EXPORT bool optrace_shim_install(const Agent* functions) noexcept {
   }
 }
 
-// A range that began while the callback was on still gets its end.
+}  // namespace
+
+OPTRACE_EXPORT bool optrace_shim_install(const Agent* functions) noexcept {
+  agent = *functions;
+  return add_callback();
+}
+
+// The callback is removed, as a disabled one still costs autograd time at every node. A range that
+// began before still gets its end. The agent makes one such call at a time.
 OPTRACE_EXPORT void optrace_shim_switch(bool on) noexcept {
-  on ? at::reenableCallback(callback) : at::disableCallback(callback);
+  if (!on && callback) {
+    at::removeCallback(std::exchange(callback, 0));
+  } else if (on && !callback && !add_callback()) {
+    agent.fault();
+  }
 }
 
 OPTRACE_EXPORT void optrace_shim_push(const void* scope, uint32_t hands_off) noexcept {
