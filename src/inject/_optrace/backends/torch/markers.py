@@ -133,6 +133,11 @@ def _functional_collectives(module: ModuleType) -> None:
         if inspect.isfunction(value) and value.__module__ == module.__name__ and name[0] != "_"
     ]
     mark(module, module.__name__, " ".join(public))
+    # Dynamo puts these in place of the plain collectives, and guards their defaults by name.
+    for original in getattr(module, "traceable_collective_remaps", {}).values():
+        wrapper: Any = getattr(module, original.__name__, None)
+        if is_wrapped(wrapper):
+            wrapper.__defaults__ = original.__defaults__
 
 
 def _wrap_group_method(method: AnyFunction, name: str, marker: str) -> AnyFunction:
