@@ -110,8 +110,21 @@ struct Ids {
 impl Ids {
     fn new(regions: &[Region]) -> Self {
         let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
-        // The stable sort is quick on what is nearly sorted.
-        order.sort_by_key(|id| (regions[id.index()].id, regions[id.index()].time.start));
+        let key = |id: &Id<Region>| (regions[id.index()].id, regions[id.index()].time.start);
+        // Ranges are stored as they close, so each is only behind those inside it. That suits an
+        // insertion sort, which gives way if the order turns out to be another.
+        let mut moves_left = 16 * order.len();
+        for next in 1..order.len() {
+            let (moving, mut place) = (order[next], next);
+            while place > 0 && moves_left > 0 && key(&order[place - 1]) > key(&moving) {
+                order[place] = order[place - 1];
+                (place, moves_left) = (place - 1, moves_left - 1);
+            }
+            order[place] = moving;
+        }
+        if moves_left == 0 {
+            order.sort_unstable_by_key(key);
+        }
         Self { order, cursor: 0 }
     }
 

@@ -116,34 +116,36 @@ impl Messages {
 /// form that it took the text for.
 fn each_number(text: &str, mut take: impl FnMut(Range<usize>, u64)) -> Form {
     let bytes = text.as_bytes();
-    let mut number_at = |start: usize, closer: u8| {
-        if bytes[start..].starts_with(&[b'1', closer]) {
-            return take(start..start + 1, 1);
-        }
-        let digits = bytes[start..]
-            .iter()
-            .take_while(|byte| byte.is_ascii_digit());
-        let end = start + digits.count();
+    let number_at = |start: usize, closer: u8| {
+        let end = start
+            + bytes[start..]
+                .iter()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count();
         // With a leading zero, it would not be written back as it stood.
-        if bytes.get(end) == Some(&closer)
-            && bytes[start] != b'0'
-            && let Ok(number) = text[start..end].parse()
-        {
-            take(start..end, number);
-        }
+        (bytes.get(end) == Some(&closer) && bytes[start] != b'0').then_some(())?;
+        Some((start..end, text[start..end].parse().ok()?))
     };
     let mut opener = b':';
     for at in memchr::memchr_iter(b'#', bytes) {
         if at > 0 && bytes[at - 1] == opener {
             opener = b'/';
-            number_at(at + 1, b'@');
+            match bytes[at + 1..] {
+                [b'1', b'@', ..] => take(at + 1..at + 2, 1),
+                _ => number_at(at + 1, b'@')
+                    .into_iter()
+                    .for_each(|(place, number)| take(place, number)),
+            }
         }
     }
     if opener == b'/' {
         return Form::Stacked;
     }
-    if let Some(at) = text.find("|seqNr=") {
-        number_at(at + "|seqNr=".len(), b'|');
+    let sequence = text
+        .find("|seqNr=")
+        .and_then(|at| number_at(at + "|seqNr=".len(), b'|'));
+    if let Some((place, number)) = sequence {
+        take(place, number);
     }
     Form::Flat
 }

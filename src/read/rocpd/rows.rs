@@ -4,11 +4,14 @@
 //! its rows over in batches.
 
 use std::borrow::Cow;
+use std::collections::hash_map::Entry;
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use foldhash::HashMap;
 use indicatif::ProgressBar;
+use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, Statement};
 
@@ -108,7 +111,7 @@ impl Batch {
     fn new(columns: usize) -> Self {
         Self {
             cells: Vec::with_capacity(BATCH_ROWS * columns),
-            bytes: Vec::new(),
+            bytes: Vec::with_capacity(BATCH_BYTES / 2),
         }
     }
 
@@ -128,49 +131,71 @@ impl Batch {
         }
     }
 
-    fn string(&mut self, id: i64, lookup: &mut Statement) -> rusqlite::Result<Cell> {
-        let found = lookup.query_row([id], |row| Ok(self.cell(row.get_ref(0)?)));
-        Ok(found.optional()?.unwrap_or(Cell::MissingString(id)))
+    /// Replaces the ids in a column with their strings.
+    fn look_up_strings(
+        &mut self,
+        column: usize,
+        width: usize,
+        lookup: &mut Statement,
+    ) -> rusqlite::Result<()> {
+        let mut known = HashMap::default();
+        for place in (column..self.cells.len()).step_by(width) {
+            let Cell::Integer(id) = self.cells[place] else {
+                continue;
+            };
+            self.cells[place] = match known.entry(id) {
+                Entry::Occupied(entry) => *entry.get(),
+                Entry::Vacant(entry) => {
+                    let found = lookup.query_row([id], |row| Ok(self.cell(row.get_ref(0)?)));
+                    *entry.insert(found.optional()?.unwrap_or(Cell::MissingString(id)))
+                }
+            };
+        }
+        Ok(())
     }
 }
 
 /// Stops early if the receiver has.
+///
+/// Fetching a row's columns one by one costs more than finding the row. So a function in the query's
+/// condition takes each row as its arguments, and lets the query yield only when a batch is full.
 fn produce(
     connection: &Connection,
     [sql, lookup]: [&str; 2],
     names: &[String],
     sender: &SyncSender<Batch>,
 ) -> Result<()> {
-    let (mut statement, mut lookup) = (connection.prepare(sql)?, connection.prepare(lookup)?);
-    let is_string: Vec<bool> = names.iter().map(|name| name == "string").collect();
-    let mut rows = statement.query([])?;
-    let (mut batch, mut strings) = (Batch::new(names.len()), HashMap::default());
-    while let Some(row) = rows.next()? {
-        for (column, &is_string) in is_string.iter().enumerate() {
-            let cell = match row.get_ref(column)? {
-                ValueRef::Integer(id) if is_string => match strings.get(&id) {
-                    Some(&cell) => cell,
-                    None => *strings
-                        .entry(id)
-                        .insert_entry(batch.string(id, &mut lookup)?)
-                        .get(),
-                },
-                value => batch.cell(value),
-            };
+    let width = names.len();
+    let shared = Arc::new(Mutex::new(Batch::new(width)));
+    let filling = shared.clone();
+    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
+    connection.create_scalar_function("fills_batch", -1, flags, move |row| {
+        let mut batch = filling.lock().unwrap_or_else(PoisonError::into_inner);
+        for column in 0..width {
+            let cell = batch.cell(row.get_raw(column));
             batch.cells.push(cell);
         }
-        if batch.cells.len() >= BATCH_ROWS * names.len() || batch.bytes.len() >= BATCH_BYTES {
-            strings.clear();
-            if sender
-                .send(std::mem::replace(&mut batch, Batch::new(names.len())))
-                .is_err()
-            {
-                return Ok(());
-            }
+        Ok(batch.cells.len() >= BATCH_ROWS * width || batch.bytes.len() >= BATCH_BYTES)
+    })?;
+    let columns: Vec<_> = (0..width).map(|column| format!("c{column}")).collect();
+    let columns = columns.join(", ");
+    let mut statement = connection.prepare(&format!(
+        "WITH found ({columns}) AS ({sql}) SELECT 1 FROM found WHERE fills_batch({columns})"
+    ))?;
+    let (mut full_batches, mut lookup) = (statement.query([])?, connection.prepare(lookup)?);
+    loop {
+        let is_last = full_batches.next()?.is_none();
+        let mut batch = std::mem::replace(
+            &mut *shared.lock().unwrap_or_else(PoisonError::into_inner),
+            Batch::new(width),
+        );
+        for column in (0..width).filter(|&column| names[column] == "string") {
+            batch.look_up_strings(column, width, &mut lookup)?;
+        }
+        if sender.send(batch).is_err() || is_last {
+            return Ok(());
         }
     }
-    let _ = sender.send(batch);
-    Ok(())
 }
 
 /// One row.
