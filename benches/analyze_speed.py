@@ -102,6 +102,7 @@ def main() -> int:
             database = Path(folder, f"{wanted}.db")
             kernels = repeat(database, wanted)
             traces[kernels] = convert(options.optrace, database, options.format)
+        os.sync()  # or writing them back would compete for the cores
         rounds = [
             [analyze(options.optrace, trace, n) for n, trace in traces.items()]
             for _ in range(options.rounds)
