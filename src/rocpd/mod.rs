@@ -13,6 +13,15 @@ pub const FORMAT_VERSION: u32 = 1;
 /// rocpd has no table for fills, so they are copies under this name.
 pub const FILL_NAME: &str = "MEMORY_FILL";
 
+/// Refuses a database or an export whose `version` of our own facts is not one that we read.
+pub fn check_format(version: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        version.parse() == Ok(FORMAT_VERSION),
+        "it is in optrace's format {version}; upgrade optrace to read it"
+    );
+    Ok(())
+}
+
 /// Every `*.db` under `folder`, in order of name.
 pub fn find(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = crate::read::files_under(folder)?;

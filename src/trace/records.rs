@@ -266,11 +266,8 @@ pub enum WorkKind {
 }
 
 impl WorkKind {
-    /// rocpd has no table for fills, so they are copies under this name.
-    pub const FILL_NAME: &str = crate::rocpd::FILL_NAME;
-
     pub fn of_copy(name: &str) -> Self {
-        if name == Self::FILL_NAME {
+        if name == crate::rocpd::FILL_NAME {
             Self::Fill
         } else {
             Self::Copy

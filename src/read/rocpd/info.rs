@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
 use super::rows::{Cells, TableSet, missing};
-use crate::rocpd::{FORMAT_VERSION, TAG_PREFIX};
+use crate::rocpd::{TAG_PREFIX, check_format};
 use crate::trace::{About, Agent, Draft, Nesting, Process, Registers, Tables, Text};
 
 /// rocprofv3 stores the whole environment, secrets included. Only these variables are read.
@@ -170,10 +170,7 @@ fn metadata(set: &mut TableSet) -> Result<About> {
             ),
             None => {}
             Some("format") => {
-                ensure!(
-                    value.parse() == Ok(FORMAT_VERSION),
-                    "it is in optrace's format {value}; upgrade optrace to read it"
-                );
+                check_format(&value)?;
                 ours = true;
             }
             Some("run") => about.run = Some(value),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use foldhash::{HashMap, HashSet};
 
 use super::CsvFile;
@@ -10,7 +10,7 @@ use super::columns::{Column, Kind, Row};
 use super::csv::without_apostrophe;
 use super::numbers::Rounding;
 use crate::output::count;
-use crate::rocpd::FORMAT_VERSION;
+use crate::rocpd::check_format;
 use crate::trace::{
     About, Activity, Counter, Details, Domain, Draft, Extdata, Found, Id, Nesting, Process,
     RegionKind, Registers, Shape, Tables, Text, Time, Work, WorkKind, nest_by_time,
@@ -232,10 +232,7 @@ impl Group {
     fn note(&mut self, path: &Path, row: Row, tables: &mut Tables) -> Result<()> {
         let (id, value) = (row.number(Column::Correlation)?, row.text(Column::Value));
         match row.text(Column::Tag) {
-            "format" => ensure!(
-                value.parse() == Ok(FORMAT_VERSION),
-                "it is in optrace's format {value}; upgrade optrace to read it"
-            ),
+            "format" => check_format(value)?,
             "process" => {
                 self.new_part(path, serde_json::from_str(value)?);
                 self.is_noted = true;

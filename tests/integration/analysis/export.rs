@@ -18,6 +18,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         what_is_read_back_gives_the_same_analysis,
         folded_stacks_make_a_flame_graph,
         formulas_stay_text,
+        an_export_in_a_later_format_is_refused,
         a_failed_export_leaves_nothing,
         files_go_where_they_are_told,
     ];
@@ -183,6 +184,23 @@ fn folded_stacks_make_a_flame_graph() {
                 .unwrap()
                 .contains(&format!("total_samples=\"{total}\""))
         );
+    }
+}
+
+fn an_export_in_a_later_format_is_refused() {
+    let folder = Folder::with("in", training(4000).json());
+    for (format, file, now, later) in [
+        ("json", "json", r#""format":1"#, r#""format":2"#),
+        (
+            "csv",
+            "csv/100_optrace_notes.csv",
+            r#""format",0,1"#,
+            r#""format",0,2"#,
+        ),
+    ] {
+        folder.output(&format!("export in --format {format} -o {format}"));
+        folder.write(file, folder.read(file).replace(now, later));
+        folder.assert_refused(format, &["format 2; upgrade optrace"]);
     }
 }
 

@@ -141,7 +141,7 @@ impl Events {
                 to.0,
                 from.0,
             ),
-            WorkKind::Fill => (WorkKind::FILL_NAME, gpu, gpu),
+            WorkKind::Fill => (crate::rocpd::FILL_NAME, gpu, gpu),
             _ => (&*event.name, gpu, 0),
         };
         let stream = number(&event.args.stream).unwrap_or(event.thread().into());

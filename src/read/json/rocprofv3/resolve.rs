@@ -3,11 +3,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::{Operation, Raw, RawActivity, RawWork};
-use crate::rocpd::FORMAT_VERSION;
+use crate::rocpd::check_format;
 use crate::trace::{
     About, Activity, Agent, Counter, Draft, Found, Id, Nesting, Process, RegionKind, Registers,
     Shape, Tables, Work, WorkKind, kernel_name,
@@ -17,11 +17,7 @@ pub fn resolve(mut raw: Raw, path: &Path, tables: &mut Tables) -> Result<Draft> 
     let metadata = std::mem::take(&mut raw.metadata);
     let about = match metadata.optrace {
         Some(ours) => {
-            ensure!(
-                ours.format == FORMAT_VERSION,
-                "it is in optrace's format {}; upgrade optrace to read it",
-                ours.format
-            );
+            check_format(&ours.format.to_string())?;
             ours.process
         }
         None => About {
