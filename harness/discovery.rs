@@ -1,6 +1,7 @@
 //! What the installed torch offers, and the plan that follows from it.
 
 use std::collections::HashSet;
+use std::iter::repeat;
 
 use anyhow::anyhow;
 use serde::Deserialize;
@@ -9,6 +10,9 @@ use super::exit::{Exit, Stop};
 use super::options::{DeviceChoice, Options};
 use super::plan::{self, Case, Device, Kind, Plan, Selection, Setup, SkipCategory};
 use super::sample;
+
+/// How every scenario's name starts.
+const SCENARIO: &str = "scenario";
 
 /// The output of `workloads/optrace_coverage/discover.py`.
 #[derive(Deserialize)]
@@ -23,6 +27,7 @@ pub struct Discovery {
     gpu_overloads: HashSet<String>,
     composite_overloads: HashSet<String>,
     structural: Vec<String>,
+    scenarios: Vec<String>,
     need_a_gpu: Vec<String>,
 }
 
@@ -52,6 +57,12 @@ impl Discovery {
         overloads.extend(asked_for.cloned());
         overloads.sort();
 
+        // Scenarios are outside the budget: a sample has them only if the filter asks for them.
+        let filter = options.libtest.filter.as_deref().unwrap_or_default();
+        if budget.is_some() && !filter.starts_with(SCENARIO) {
+            self.scenarios.clear();
+        }
+        self.scenarios.sort();
         self.structural.sort();
         let aten = overloads.into_iter().map(|name| Case {
             own_kernel: own.contains(&name),
@@ -59,11 +70,13 @@ impl Discovery {
             kind: Kind::Aten,
             skip: None,
         });
-        let structural = self.structural.into_iter().map(|name| Case {
+        let structural = self.structural.into_iter().zip(repeat(Kind::Structural));
+        let scenarios = self.scenarios.into_iter().zip(repeat(Kind::Scenario));
+        let written_out = structural.chain(scenarios).map(|(name, kind)| Case {
             skip: (device == Device::Cpu && self.need_a_gpu.contains(&name))
                 .then(|| SkipCategory::NeedsGpu.because("this call needs a GPU")),
             name,
-            kind: Kind::Structural,
+            kind,
             own_kernel: false,
         });
         let setup = Setup {
@@ -84,7 +97,7 @@ impl Discovery {
         Ok(Plan {
             schema: plan::SCHEMA,
             setup,
-            cases: aten.chain(structural).collect(),
+            cases: aten.chain(written_out).collect(),
         })
     }
 

@@ -22,6 +22,7 @@ struct Workload<'a> {
     device: &'a str,
     calls: Vec<Call<'a>>,
     structural: Vec<&'a str>,
+    scenarios: Vec<&'a str>,
     first_probe: &'a str,
     probe: &'a str,
 }
@@ -51,6 +52,7 @@ pub fn workload(plan: &Plan, recipes: &HashMap<String, Recipe>) -> String {
         device: plan.setup.device.name(),
         calls: calls.collect(),
         structural: cases(Kind::Structural).collect(),
+        scenarios: cases(Kind::Scenario).collect(),
         first_probe: FIRST_PROBE,
         probe: PROBE,
     };

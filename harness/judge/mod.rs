@@ -19,6 +19,7 @@ pub use tree::in_both;
 pub const CASE_PREFIX: &str = "optrace.case ";
 const MARKED_RANGE: &str = "optrace.marked";
 const MODULE_PREFIX: &str = "optrace.module ";
+const CALL_PREFIX: &str = "optrace.call ";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
@@ -153,7 +154,8 @@ impl<'a> Judge<'a> {
             .iter()
             .skip(1)
             .map(|node| &*node.name)
-            .filter(|&name| name != MARKED_RANGE && !name.starts_with(MODULE_PREFIX))
+            .filter(|&name| name != MARKED_RANGE)
+            .filter(|name| !name.starts_with(MODULE_PREFIX) && !name.starts_with(CALL_PREFIX))
             .collect());
         seen.reference_kernels = own(reference.seen.kernels());
         let work = reference.seen.nodes.iter().map(|node| node.work.len());
@@ -175,7 +177,8 @@ impl<'a> Judge<'a> {
         } else {
             paths::check(&profiled, &reference)
         };
-        let reasons: Vec<_> = [trees, python_tier::check(&profiled, entry.marker.as_ref())]
+        let markers = python_tier::check(&profiled, case.kind, entry.marker.as_ref());
+        let reasons: Vec<_> = [trees, markers]
             .into_iter()
             .filter_map(Result::err)
             .collect();

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::iter;
 
 use super::profiled::{Profiled, Scope};
+use super::python_tier::TRITON;
 use super::reference::Reference;
 use super::tree::Role;
 use crate::wire::{Frame, Sentinel};
@@ -84,10 +85,9 @@ fn inherited<'a>(profiled: &Profiled<'a>, scope: &Scope) -> Result<Vec<Frame<'a>
     if !scope.name().starts_with(ENGINE_RECORD) {
         return Ok(Vec::new());
     }
-    let own_thread = profiled.scopes[0].range.thread;
     let caller = profiled.scopes.iter().rfind(|caller| {
         caller.is_python()
-            && caller.range.thread == own_thread
+            && caller.range.thread != scope.range.thread
             && (caller.range.start..caller.range.end).contains(&scope.range.start)
     });
     caller
@@ -127,8 +127,13 @@ fn check_marker(scope: &Scope, around: &[Frame]) -> Result<(), String> {
             around.len()
         ));
     }
-    if scope.marker.backend != Some("torch") {
-        return Err(format!("the marker of {} does not end in |torch", own.name));
+    let is_launch = scope.is_python() && own.name.starts_with(TRITON);
+    let backend = if is_launch { "triton" } else { "torch" };
+    if scope.marker.backend != Some(backend) {
+        return Err(format!(
+            "the marker of {} does not end in |{backend}",
+            own.name
+        ));
     }
     Ok(())
 }

@@ -37,6 +37,7 @@ pub struct Scope<'a> {
     pub marker: Marker<'a>,
     /// The scope around it on its thread, judged by time.
     pub parent: Option<usize>,
+    pub owns_work: bool,
 }
 
 pub struct Profiled<'a> {
@@ -136,13 +137,14 @@ impl<'a> Trace<'a> {
         let mut owned = Vec::new();
         for index in std::iter::once(own).chain(others) {
             let range = &process.ranges[index];
+            let work = process.owned.get(&index).map_or(&[][..], Vec::as_slice);
             let scope = Scope {
                 range,
                 marker: Marker::parse(&range.message),
                 parent: None,
+                owns_work: !work.is_empty(),
             };
             let name = &scope.marker.innermost().name;
-            let work = process.owned.get(&index).map_or(&[][..], Vec::as_slice);
             // The case ends by waiting for the GPU.
             let possible =
                 range.start.saturating_sub(CLOCK_SLACK_NS)..end.saturating_add(CLOCK_SLACK_NS);

@@ -2,14 +2,17 @@
 //! they belong, with ranges of its own that both sides record.
 
 use super::profiled::{Profiled, Scope};
-use super::{MARKED_RANGE, MODULE_PREFIX};
+use super::{CALL_PREFIX, MARKED_RANGE, MODULE_PREFIX};
 use crate::harness::evidence::ExpectedMarker;
+use crate::harness::plan::Kind;
 
-const MODULE: &str = "nn.Module.";
+pub const TRITON: &str = "triton.";
 /// torch calls these by itself, in any case. They hold no operators.
-const CUDA: &str = "torch.cuda.";
-/// How the names of the other markers start that a structural case can meet besides its own.
-const NESTED: [&str; 6] = [
+const LEAVES: [&str; 2] = ["torch.cuda.", TRITON];
+/// How the names of the other markers start that a structural case or a scenario can meet besides
+/// its own.
+const NESTED: [&str; 7] = [
+    "torch.cuda.CUDAGraph.",
     "torch.Tensor.",
     "torch.autograd.",
     "torch.compile",
@@ -18,32 +21,44 @@ const NESTED: [&str; 6] = [
     "ProcessGroup.",
 ];
 
-pub fn check(profiled: &Profiled, expected: Option<&ExpectedMarker>) -> Result<(), String> {
+pub fn check(
+    profiled: &Profiled,
+    kind: Kind,
+    expected: Option<&ExpectedMarker>,
+) -> Result<(), String> {
     let scopes = &profiled.scopes[..];
-    let own = expected
-        .map(|expected| own_marker(scopes, expected))
-        .transpose()?;
+    // The markers that the workload asked for, by index.
+    let mut asked_for = Vec::new();
+    if let Some(ExpectedMarker { name, location }) = expected {
+        let marked = scopes
+            .iter()
+            .position(|scope| scope.name() == MARKED_RANGE)
+            .ok_or("the profiler did not record the range around the call")?;
+        asked_for.push(check_call(scopes, marked, name, location)?);
+    }
+    for (index, scope) in scopes.iter().enumerate() {
+        let asks = |prefix| scope.name().strip_prefix(prefix)?.split_once(' ');
+        if let Some((name, location)) = asks(MODULE_PREFIX) {
+            asked_for.push(check_module(scopes, index, name, location)?);
+        } else if let Some((name, location)) = asks(CALL_PREFIX) {
+            asked_for.push(check_call(scopes, index, name, location)?);
+        }
+    }
+    // A range without a sentinel is in no tree, so one that nothing accounts for would go unseen.
     for (index, scope) in scopes.iter().enumerate() {
         let name = scope.name();
-        if let Some((marker, location)) = name
-            .strip_prefix(MODULE_PREFIX)
-            .and_then(|rest| rest.split_once(' '))
-        {
-            check_module(scopes, index, marker, location)?;
-        }
-        // A range without a sentinel is in no tree, so one that nothing accounts for would go unseen.
-        let is_accounted_for = match name {
-            _ if !scope.is_python() || own == Some(index) => true,
-            _ if name.starts_with(MODULE) => {
-                children(scopes, index).any(|child| scopes[child].name().starts_with(MODULE_PREFIX))
-            }
-            _ if name.starts_with(CUDA) => {
-                children(scopes, index).all(|child| scopes[child].is_python())
-            }
-            _ => expected.is_some_and(|expected| {
-                name != expected.name && NESTED.iter().any(|family| name.starts_with(family))
-            }),
+        let is_among = |families: &[&str]| families.iter().any(|start| name.starts_with(start));
+        let is_doubled = scope
+            .parent
+            .is_some_and(|outer| is_marker(&scopes[outer], name));
+        let may_be_nested = match kind {
+            Kind::Scenario => !is_doubled,
+            _ => expected.is_some_and(|expected| name != expected.name),
         };
+        let is_accounted_for = !scope.is_python()
+            || asked_for.contains(&index)
+            || may_be_nested && is_among(&NESTED)
+            || is_among(&LEAVES) && children(scopes, index).all(|child| scopes[child].is_python());
         if !is_accounted_for {
             return Err(format!(
                 "{name} has no C++ sentinel, and is no marker that this case can have"
@@ -57,17 +72,15 @@ fn children(scopes: &[Scope], parent: usize) -> impl Iterator<Item = usize> {
     (0..scopes.len()).filter(move |&index| scopes[index].parent == Some(parent))
 }
 
-/// A structural case's call lies in a range of its own, whose only child must be the marker.
-fn own_marker(
+/// The call lies in a range of its own, whose only child must be the marker.
+fn check_call(
     scopes: &[Scope],
-    ExpectedMarker { name, location }: &ExpectedMarker,
+    around: usize,
+    name: &str,
+    location: &str,
 ) -> Result<usize, String> {
-    let marked = scopes
-        .iter()
-        .position(|scope| scope.name() == MARKED_RANGE)
-        .ok_or("the profiler did not record the range around the call")?;
-    let own = children(scopes, marked).find(|&child| is_marker(&scopes[child], name));
-    check_marker(scopes, own, marked, name, location)
+    let own = children(scopes, around).find(|&child| is_marker(&scopes[child], name));
+    check_marker(scopes, own, around, name, location)
 }
 
 /// A module's hooks put its work in a range of its own, which must be the marker's only child.
@@ -96,7 +109,7 @@ fn check_marker(
     location: &str,
 ) -> Result<usize, String> {
     let marker = marker.ok_or_else(|| format!("the marker {name} is missing"))?;
-    if children(scopes, outer).count() != 1 {
+    if children(scopes, outer).count() != 1 || scopes[outer].owns_work {
         return Err(format!("the marker {name} does not hold exactly its call"));
     }
     match scopes[marker].marker.innermost().location {

@@ -1,5 +1,7 @@
 //! Builds one case's tree from torch.profiler's raw events.
 
+mod graph;
+
 use std::cmp::Reverse;
 
 use serde::Deserialize;
@@ -9,6 +11,8 @@ use super::tree::{self, Node, Observation, Role, Span, Work};
 /// Values of `at::RecordScope`.
 const BACKWARD_SCOPE: u8 = 1;
 const USER_SCOPE: u8 = 7;
+/// Autograd's node above several roots. It takes a number that the last operator only showed.
+const GRAPH_ROOT: &str = "torch::autograd::GraphRoot";
 
 /// As `workloads/optrace_coverage/reference.py` writes it.
 #[derive(Debug, Clone, Deserialize)]
@@ -28,6 +32,12 @@ pub struct Event {
     sequence: i64,
     forward_thread: u64,
     asynchronous: bool,
+}
+
+impl Event {
+    fn launches_a_kernel(&self) -> bool {
+        self.name.contains("Launch") && self.name.contains("Kernel")
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -120,14 +130,32 @@ impl<'a> Reference<'a> {
     }
 
     fn place_work(&mut self, inside: impl Fn(&Event) -> bool) {
+        let calls = || self.of_kind(EventKind::Runtime).filter(|call| inside(call));
+        let captured = graph::captured(calls());
+        let mut answered: Vec<&Event> = captured.clone();
+        let mut placed = Vec::new();
+        for launch in calls().filter(|call| graph::is_replay(call)) {
+            let replayed = self
+                .of_kind(EventKind::Gpu)
+                .filter(|work| work.id == launch.id);
+            match graph::pair(replayed, &captured) {
+                Ok(pairs) => {
+                    placed.extend(pairs.map(|(work, call)| (work, call.linked, Some(call))))
+                }
+                Err(hole) => self.hole = Some(hole),
+            }
+        }
         for work in self.of_kind(EventKind::Gpu) {
             let launch = self
                 .of_kind(EventKind::Runtime)
                 .find(|call| call.id == work.id && call.name.starts_with("cu"));
-            if launch.is_some_and(|launch| !inside(launch)) {
-                continue;
+            answered.extend(launch);
+            if launch.is_none_or(|launch| inside(launch) && !graph::is_replay(launch)) {
+                placed.push((work, work.linked, launch));
             }
-            match self.owner(work, launch) {
+        }
+        for (work, linked, launch) in placed {
+            match self.owner(linked, launch) {
                 Some(owner) => self.seen.nodes[owner].work.push(match &work.name {
                     name if name.starts_with("Memcpy ") => Work::Copy,
                     name if name.starts_with("Memset ") => Work::Fill,
@@ -138,31 +166,28 @@ impl<'a> Reference<'a> {
                 }
             }
         }
-        let launches = self.of_kind(EventKind::Runtime).filter(|call| {
-            inside(call) && call.name.contains("Launch") && call.name.contains("Kernel")
-        });
-        for launch in launches {
-            if !self
-                .of_kind(EventKind::Gpu)
-                .any(|work| work.id == launch.id)
-            {
-                self.hole = Some(format!(
-                    "torch.profiler has a {} without its kernel",
-                    launch.name
-                ));
-            }
+        let is_unanswered = |call: &&Event| answered.iter().all(|other| other.id != call.id);
+        let launches = self.of_kind(EventKind::Runtime);
+        if let Some(launch) = launches
+            .filter(|call| inside(call) && call.launches_a_kernel())
+            .find(is_unanswered)
+        {
+            self.hole = Some(format!(
+                "torch.profiler has a {} without its kernel",
+                launch.name
+            ));
         }
     }
 
     /// torch.profiler links work to operators but never to users' ranges. Those, and work that it
     /// left unlinked, are placed by the time of the launch.
-    fn owner(&self, work: &Event, launch: Option<&Event>) -> Option<usize> {
+    fn owner(&self, linked: u64, launch: Option<&Event>) -> Option<usize> {
         let event = |node: &Node| &self.events[node.source];
         let linked = self
             .seen
             .nodes
             .iter()
-            .position(|node| work.linked != 0 && event(node).id == work.linked);
+            .position(|node| linked != 0 && event(node).id == linked);
         let around = launch.and_then(|launch| {
             self.seen.nodes.iter().rposition(|node| {
                 event(node).os_thread == launch.os_thread
@@ -178,6 +203,9 @@ impl<'a> Reference<'a> {
     /// The node of the operator that made this backward node: the last to show its number.
     pub fn forward_of(&self, backward: usize) -> Option<usize> {
         let node = &self.events[self.seen.nodes[backward].source];
+        if node.name == GRAPH_ROOT {
+            return None;
+        }
         self.seen.nodes[..backward].iter().rposition(|candidate| {
             let event = &self.events[candidate.source];
             // The engine's own records borrow their node's number and forward thread.

@@ -8,7 +8,7 @@ import sys
 
 import torch
 
-from optrace_coverage import machine, structural
+from optrace_coverage import machine, scenarios, structural
 
 _COMPOSITE_KEYS = (
     "CompositeImplicitAutograd",
@@ -38,7 +38,8 @@ def main(output: str) -> None:
         "gpu_overloads": overloads("CUDA"),
         "composite_overloads": overloads(*_COMPOSITE_KEYS),
         "structural": list(structural.CASES),
-        "need_a_gpu": list(structural.NEED_A_GPU),
+        "scenarios": list(scenarios.CASES),
+        "need_a_gpu": list(structural.NEED_A_GPU | scenarios.NEED_A_GPU),
     }
     with open(output, "w") as file:
         json.dump(facts, file)

@@ -11,7 +11,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from optrace_coverage import make
-from optrace_coverage.running import Report
+from optrace_coverage.running import WATCH_ALL_THREADS, Report
 
 # Kineto drops GPU work that its clock conversion puts just outside the window.
 WINDOW_MARGIN_S = 0.005
@@ -22,7 +22,10 @@ def observe(report: Report) -> Iterator[None]:
     on_gpu = make.device.type == "cuda"
     margin = WINDOW_MARGIN_S if on_gpu else 0
     activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_gpu else [])]
-    with profile(activities=activities) as profiler:
+    config = None
+    if report["case"] in WATCH_ALL_THREADS:
+        config = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+    with profile(activities=activities, experimental_config=config) as profiler:
         # With this flag set, compiled code emits ranges that no other tool receives.
         torch.autograd.profiler._set_is_profiler_enabled(False)
         time.sleep(margin)

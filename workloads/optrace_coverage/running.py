@@ -24,7 +24,10 @@ WARM_UPS = 3
 CASE_PREFIX = "optrace.case "
 MARKED_RANGE = "optrace.marked"
 MODULE_PREFIX = "optrace.module "
+CALL_PREFIX = "optrace.call "
 LAST_PROBE = "probe"
+# The cases that start threads of their own, which torch.profiler follows only if it is asked to.
+WATCH_ALL_THREADS: set[str] = set()
 
 Report = dict[str, Any]
 Context = contextlib.AbstractContextManager[object]
@@ -80,12 +83,21 @@ def case(name: str) -> Callable[[Case], Case]:
     return register
 
 
+def _callers_next_line() -> str:
+    caller = sys._getframe(2)
+    return f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno + 1}"
+
+
 def marked(marker: str) -> Context:
-    """Says that the next line must get this marker."""
-    caller = sys._getframe(1)
-    location = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno + 1}"
-    _expected.update(name=marker, location=location)
+    """Says that the next line must get this marker, which is the one that the case is about."""
+    _expected.update(name=marker, location=_callers_next_line())
     context: Context = record_function(MARKED_RANGE)
+    return context
+
+
+def calling(marker: str) -> Context:
+    """Says the same in a scenario, which may do so any number of times and on any thread."""
+    context: Context = record_function(f"{CALL_PREFIX}{marker} {_callers_next_line()}")
     return context
 
 

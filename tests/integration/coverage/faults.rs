@@ -14,13 +14,15 @@ use crate::support::{OPTRACE, Out, assert_has, project, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    tests![Nothing:
+    let mut all = tests![Nothing:
         a_segfault_is_a_failure_only_under_the_profiler,
         a_hang_that_passes_its_retry_stays_a_failure,
         a_reference_that_dies_once_is_retried,
         a_device_that_is_dead_after_a_crash_is_status_3,
         an_interrupted_run_writes_its_reports_and_resumes,
-    ]
+    ];
+    all.extend(tests![Gpu: a_gpu_assert_is_a_failure_only_under_the_profiler]);
+    all
 }
 
 const FOUR_ADDS: [&str; 2] = ["--coverage-all", "torch.ops.aten.add."];
@@ -81,6 +83,25 @@ fn a_segfault_is_a_failure_only_under_the_profiler() {
         &judged.text,
         "workload_runtime_error: the process ended with signal: 11",
     );
+}
+
+fn a_gpu_assert_is_a_failure_only_under_the_profiler() {
+    let judged = judge(
+        &format!("profiled:{ADD}:assert workload:{LAST}:assert"),
+        &[&FOUR_ADDS[..], &["--device", "cuda"]].concat(),
+    );
+    assert_eq!(
+        (judged.gates(), judged.names("FAIL"), judged.names("SKIP")),
+        (vec!["no_failures"], vec![ADD], vec![LAST]),
+        "{}",
+        judged.text
+    );
+    let kernels = judged
+        .cases("PASS")
+        .into_iter()
+        .map(|case| &case["kernels"]);
+    assert_eq!(kernels.collect::<Vec<_>>(), [1, 1]);
+    assert_has(&judged.text, "device-side assert");
 }
 
 fn a_hang_that_passes_its_retry_stays_a_failure() {

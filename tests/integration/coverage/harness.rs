@@ -26,22 +26,13 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
 
 pub const ADD: &str = "torch.ops.aten.add.Tensor";
 
+/// On the CPU, unless the flags name a device.
 pub fn harness(flags: &[&str]) -> duct::Expression {
-    duct::cmd(
-        COVERAGE,
-        [
-            &[
-                "--coverage-seed",
-                "7",
-                "--device",
-                "cpu",
-                "--python",
-                &PYTHON,
-            ],
-            flags,
-        ]
-        .concat(),
-    )
+    let mut words = vec!["--coverage-seed", "7", "--python", &PYTHON];
+    if !flags.contains(&"--device") {
+        words.extend(["--device", "cpu"]);
+    }
+    duct::cmd(COVERAGE, [&words, flags].concat())
 }
 
 pub fn judge(temporary: &Path, flags: &[&str]) -> Judged {

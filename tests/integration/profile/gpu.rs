@@ -13,6 +13,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         copies_fills_graphs_and_late_kernels_are_recorded,
         a_child_forked_before_cuda_starts_has_its_kernels,
         a_triton_kernel_is_under_its_marker,
+        inductors_trials_are_kept_apart_cold_and_warm,
+        a_killed_job_has_its_kernels_of_a_second_ago,
         api_calls_allocations_and_a_window_of_steps_are_recorded,
         a_real_model_has_the_references_kernels_in_every_mode,
         a_missing_cupti_is_named,
@@ -85,6 +87,47 @@ fn a_child_forked_before_cuda_starts_has_its_kernels() {
 fn a_triton_kernel_is_under_its_marker() {
     let analysis = Out::of("gpu_triton.py", &[]).analysis();
     assert_eq!(analysis.at(&["triton.JITFunction.double"])["kernels"], 3);
+}
+
+fn inductors_trials_are_kept_apart_cold_and_warm() {
+    let cache = tempfile::tempdir().unwrap();
+    for cache_hits in ["0\n", "1\n"] {
+        let out = Out::new();
+        let command = profile(&out, &[], python("gpu_compiled.py", &[]));
+        let ran = quietly(&command.env("TORCHINDUCTOR_CACHE_DIR", cache.path()));
+        assert_eq!(ran.stdout, cache_hits);
+        let launches = |condition: &str| -> u32 {
+            let sql = format!(
+                "SELECT count(*) FROM kernels k JOIN regions r USING (stack_id) \
+                 WHERE k.name LIKE 'triton_poi_fused%' AND {condition}"
+            );
+            rows(&out.database(), &sql)[0].parse().unwrap()
+        };
+        let trials = launches("json_extract(r.extdata, '$.autotuning')");
+        assert_eq!(trials > 0, cache_hits == "0\n");
+        assert_eq!(launches("true"), trials + 3);
+        let in_region = "r.extdata LIKE '{\"message\":\"torch.compile.fused/%Torch-Compiled Region%' \
+            AND json_extract(r.extdata, '$.autotuning') IS NULL";
+        assert_eq!(launches(in_region), 3);
+        assert_eq!(
+            out.analysis().ledger(&["unattributed", "partial"]),
+            json!([0, false])
+        );
+    }
+}
+
+fn a_killed_job_has_its_kernels_of_a_second_ago() {
+    let out = Out::new();
+    assert_eq!(
+        run(&out.profile_script("gpu_steps.py", &["die"])).status,
+        137
+    );
+    let analysis = out.analysis();
+    assert_eq!(
+        analysis.at(&["step 3", "nn.Module.ReLU.forward"])["kernels"],
+        1
+    );
+    assert_eq!(analysis.ledger(&["dropped", "partial"]), json!([0, true]));
 }
 
 fn api_calls_allocations_and_a_window_of_steps_are_recorded() {

@@ -13,12 +13,14 @@ use crate::support::{OPTRACE, Out, Ran, assert_has, rows, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    tests![Nothing:
+    let mut all = tests![Nothing:
         a_window_of_steps_holds_exactly_those,
         a_window_of_time_opens_and_closes,
         a_job_in_standby_records_while_attached,
         attach_and_window_flags_name_what_is_wrong,
-    ]
+    ];
+    all.extend(tests![Gpu: a_gpu_job_in_standby_has_its_kernels_while_attached]);
+    all
 }
 
 fn steps(out: &Out) -> Vec<u64> {
@@ -137,7 +139,21 @@ fn a_job_in_standby_records_while_attached() {
         &["input"],
     ));
     assert_eq!(job.line(), "ready 0");
-    assert_eq!(databases(&out).len(), 0);
+    attach_twice(job, &out, &["nn.Module.Net.forward", "fake::gemm"]);
+}
+
+fn a_gpu_job_in_standby_has_its_kernels_while_attached() {
+    let out = Out::new();
+    let mut job = Job::start(profile(&out, &["--standby"], python("gpu_steps.py", &[])));
+    assert_eq!(job.line(), "ready");
+    thread::sleep(Duration::from_millis(200));
+    let owner = ["nn.Module.ReLU.forward", "aten::relu", "aten::clamp_min"];
+    attach_twice(job, &out, &owner);
+}
+
+/// Each step of the job has one kernel, at the path `owner`.
+fn attach_twice(job: Job, out: &Out, owner: &[&str]) {
+    assert_eq!(databases(out).len(), 0);
 
     assert_has(
         &attach(job.pid()).stderr,
@@ -147,12 +163,12 @@ fn a_job_in_standby_records_while_attached() {
     // The database can be read while the job runs on.
     let early = out.analysis();
     assert!(early.0["ledger"]["ranges"].as_u64().unwrap() > 0);
-    let program = super::recorded::query(&databases(&out)[0], "SELECT pid FROM processes").concat();
+    let program = super::recorded::query(&databases(out)[0], "SELECT pid FROM processes").concat();
     assert_eq!(attach(program.parse().unwrap()).status, 0);
     thread::sleep(Duration::from_secs(1));
     let last = job.finish();
 
-    let steps = steps(&out);
+    let steps = steps(out);
     let windows: Vec<_> = steps.chunk_by(|a, b| a + 1 == *b).collect();
     assert!(
         windows.len() == 2 && steps[0] > 3 && steps[steps.len() - 1] < last,
@@ -161,10 +177,7 @@ fn a_job_in_standby_records_while_attached() {
     let analysis = out.analysis();
     for window in windows {
         let step = format!("step {}", window[1]);
-        assert_eq!(
-            analysis.at(&[&step, "nn.Module.Net.forward", "fake::gemm"])["kernels"],
-            1
-        );
+        assert_eq!(analysis.at(&[&[&*step], owner].concat())["kernels"], 1);
     }
     assert_eq!(analysis.ledger(&["dropped", "partial"]), json!([0, false]));
 }

@@ -9,6 +9,7 @@ import builtins
 import ctypes
 import os
 import resource
+import sys
 import time
 from pathlib import Path
 
@@ -25,7 +26,11 @@ def strike(case, action, when=""):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if action == "segfault":
         ctypes.string_at(0)
-    time.sleep(600)
+    elif action == "assert":
+        torch = sys.modules["torch"]
+        torch._assert_async(torch.zeros((), device="cuda"))
+    else:
+        time.sleep(600)
 
 
 def print_and_strike(*values, **options):
