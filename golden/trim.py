@@ -40,10 +40,13 @@ def main(kept: Path, recording: Path) -> None:
         for file in kept.glob(pattern):
             compress(file, recording / f"{file.relative_to(kept)}.gz")
     for database in kept.glob("attempts/*/profile/*.db"):
-        trim(database, recording / f"{database.relative_to(kept)}.gz")
+        # Its own name holds the machine's.
+        trim(database, recording / database.relative_to(kept).with_name("results.db.gz"))
 
 
 def trim(database: Path, target: Path) -> None:
+    if target.exists():
+        sys.exit(f"{target} exists: a recording needs a new folder, and one database an attempt")
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(shutil.copy(database, scratch))
         connection = sqlite3.connect(copy, isolation_level=None)

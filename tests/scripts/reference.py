@@ -1,5 +1,5 @@
 """Runs a script's work in the range `measured`. With `--reference`, torch.profiler watches it, and
-its tree of operators, their shapes and its kernels are printed as JSON."""
+its tree of operators, their shapes and its kernels with their owners are printed as JSON."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ import torch
 
 def operators(node, depth):
     if node.tag == torch._C._profiler._EventType.TorchOp:
-        yield [depth, node.name]
+        yield depth, node
         depth += 1
     for child in node.children:
         yield from operators(child, depth)
@@ -35,13 +35,17 @@ def measured(shapes=False):
         return
     results = run.profiler.kineto_results
     events = sorted(results.events(), key=lambda event: event.start_ns())
-    [root] = [node for node in results.experimental_event_tree() if node.name == "measured"]
+    # The first root is `measured`. On a GPU the others are on autograd's thread.
+    roots = sorted(results.experimental_event_tree(), key=lambda node: node.start_time_ns)
+    tree = [row for root in roots for row in operators(root, 0)]
+    names = {node.correlation_id: node.name for _, node in tree}
     kernels = [
-        event.name()
+        [event.name(), names.get(event.linked_correlation_id())]
         for event in events
         if event.device_type() == torch.autograd.DeviceType.CUDA
         and not event.is_user_annotation()
         and not event.name().startswith(("Memcpy ", "Memset "))
     ]
+    tree = [[depth, node.name] for depth, node in tree]
     shapes = [[event.name(), event.shapes()] for event in events] if shapes else None
-    print(json.dumps({"tree": list(operators(root, 0)), "kernels": kernels, "shapes": shapes}))
+    print(json.dumps({"tree": tree, "kernels": kernels, "shapes": shapes}))

@@ -81,7 +81,7 @@ class Searcher:
             overload = Overload(name)
         except AttributeError as error:
             return _gap(name, "argument_builder_gap", f"torch.ops does not offer it: {error}")
-        if hint is not None:
+        if hint is not None and search.is_for_this_device(overload):
             recipe = Recipe(tuple(hint["inputs"]), hint["call"])
             if self._accepts(overload, recipe, Variant(hint["sides"][0], hint["dtypes"][0])):
                 return self._vary(overload, recipe, hint["sides"], hint["dtypes"])

@@ -65,6 +65,11 @@ class Overload:
         self.function = getattr(getattr(torch.ops.aten, self.packet), self.variant)
         self.parameters = [_parameter(each) for each in self.function._schema.arguments]
 
+    def has_kernel_for(self, device: torch.device) -> bool:
+        """One of its own, and not only a composite one."""
+        has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+        return bool(has_kernel(self.function.name(), device.type.upper()))
+
     def recipe(self, values: Sequence[str], before: Sequence[str] = ()) -> Recipe:
         """`values` has source for each parameter. `before` has statements that they rely on."""
         inputs, words = list(before), []

@@ -11,7 +11,7 @@ import heapq
 import re
 from typing import Protocol
 
-from optrace_coverage import families
+from optrace_coverage import families, make
 from optrace_coverage.candidates import Theme, candidates, themes
 from optrace_coverage.overload import OMIT, Overload, Parameter, Recipe
 
@@ -22,8 +22,15 @@ CRASHED = "it crashed, hung or left the bounds of its inputs"
 # What torch says when the overload is for a device or library that is not here.
 _OTHER_BACKEND = re.compile(
     r"Could not run '.*' with arguments from the '(CPU|CUDA)' backend|overrideable|kXLA|cufft_"
-    r"|not (compiled|built) with|not an accelerator|NVIDIA driver|DispatchStub: missing kernel",
+    r"|not (compiled|built) with|not an accelerator|NVIDIA driver|DispatchStub: missing kernel"
+    r"|expects CPU tensor|to have CPU Backend|NYI: CUDA|compute capability|requires FA3"
+    r"|should be overridden",
     re.IGNORECASE,
+)
+# These are offered for every device, but read their inputs as host memory without a check.
+_HOST_ONLY = re.compile(
+    r"fbgemm_|quantized_\w+_cell|_nnpack_spatial|_grid_sampler_2d_cpu|_saturate_weight"
+    r"|choose_qparams_optimized|_rowwise_prune|_wrapped_quantized"
 )
 
 Choice = tuple[str, ...]  # one candidate per parameter
@@ -72,7 +79,13 @@ def find(overload: Overload, bench: Bench) -> Recipe:
     return _guess(overload, bench, errors)
 
 
+def is_for_this_device(overload: Overload) -> bool:
+    return make.device.type == "cpu" or not _HOST_ONLY.match(overload.packet)
+
+
 def _refuse_impossible(overload: Overload) -> None:
+    if not is_for_this_device(overload):
+        raise NotFoundError("other_backend", "it works on the host's memory only")
     for parameter in overload.parameters:
         if re.fullmatch(r"(dim\d?|dims|names|order|(start|end|out)_dim)", parameter.name) and (
             parameter.kind.startswith("str") and not parameter.optional

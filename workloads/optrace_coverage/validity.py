@@ -55,11 +55,19 @@ def check(overload: Overload, recipe: Recipe, variant: Variant) -> None:
         make.reseed(round_, overload.name)
         if round_ < 2 or make.device.type != "cpu":
             plain, named = arguments(recipe, variant)
+            _refuse_other_device(overload, list(_tensors([plain, *named.values()])))
             results = list(_tensors(overload.function(*plain, **named)))
         else:
             _call_fenced(overload, recipe, variant, at_end=round_ == 2)
     if results and not any(each.numel() for each in results):
         raise EmptyResultError("its result is empty, so it does no work")
+
+
+def _refuse_other_device(overload: Overload, inputs: list[Tensor]) -> None:
+    """With every input on the host, a call would dodge the kernel that it has for the GPU."""
+    devices = {each.device.type for each in inputs}
+    if devices and make.device.type not in devices and overload.has_kernel_for(make.device):
+        raise ValueError(f"none of its inputs is on the device {make.device}")
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

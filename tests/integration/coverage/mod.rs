@@ -9,6 +9,7 @@ mod harness;
 mod recipes;
 pub mod recording;
 mod reports;
+mod scenarios;
 mod schedulers;
 mod shards;
 
@@ -22,6 +23,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         harness::all,
         recipes::all,
         reports::all,
+        scenarios::all,
         schedulers::all,
         shards::all,
     ]

@@ -1,4 +1,4 @@
-//! A scratch copy of the GPU recording in `golden/`, and ways to edit it.
+//! A scratch copy of a GPU recording in `golden/`, and ways to edit it.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -11,6 +11,8 @@ use crate::support::{COVERAGE, project, rows, run};
 
 pub struct Recording {
     pub folder: TempDir,
+    /// Where its logs and the profiler's folder are.
+    attempt: PathBuf,
 }
 
 #[derive(Debug, Clone)]
@@ -92,25 +94,37 @@ pub fn edit_json(path: &Path, change: impl FnOnce(&mut Value)) {
     fs::write(path, format!("{value:#}")).unwrap();
 }
 
-impl Recording {
-    pub fn unpack() -> Self {
-        let folder = TempDir::new().unwrap();
-        fs::create_dir(folder.path().join("profile")).unwrap();
-        for name in [
-            "plan.json",
-            "failures.json",
-            "reference.jsonl",
-            "profiled.jsonl",
-            "profile/results.db",
-        ] {
-            let packed = fs::File::open(project(&format!("golden/cuda/{name}.gz"))).unwrap();
-            io::copy(
-                &mut flate2::read::GzDecoder::new(packed),
-                &mut fs::File::create(folder.path().join(name)).unwrap(),
-            )
-            .unwrap();
+fn unpack(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for path in fs::read_dir(from)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
+        let target = to.join(path.file_stem().unwrap());
+        if path.is_dir() {
+            unpack(&path, &target);
+        } else if path.extension().is_some_and(|ending| ending == "gz") {
+            let mut packed = flate2::read::GzDecoder::new(fs::File::open(path).unwrap());
+            io::copy(&mut packed, &mut fs::File::create(target).unwrap()).unwrap();
         }
-        Self { folder }
+    }
+}
+
+impl Recording {
+    /// The 300 cases, in format 1.
+    pub fn unpack() -> Self {
+        Self::of("golden/cuda", "")
+    }
+
+    pub fn of_scenarios() -> Self {
+        Self::of("golden/scenarios", "attempts/0001")
+    }
+
+    fn of(recording: &str, attempt: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        unpack(&project(recording), folder.path());
+        let attempt = folder.path().join(attempt);
+        Self { folder, attempt }
     }
 
     pub fn judge(&self, flags: &[&str]) -> Judged {
@@ -142,7 +156,7 @@ impl Recording {
     }
 
     pub fn file(&self) -> PathBuf {
-        self.folder.path().join("profile/results.db")
+        self.attempt.join("profile/results.db")
     }
 
     pub fn database(&self) -> Connection {
@@ -174,8 +188,9 @@ impl Recording {
         let range = |row: &rusqlite::Row| {
             let message: String = row.get(5)?;
             let (names, contexts) = message
-                .strip_suffix("|torch")
+                .rsplit_once('|')
                 .unwrap()
+                .0
                 .split_once(":#")
                 .unwrap();
             let frames = names
@@ -272,7 +287,7 @@ impl Recording {
 
     /// Changes the finished entries of one of the two logs.
     pub fn edit_log(&self, name: &str, change: impl Fn(&mut Value)) {
-        let path = self.folder.path().join(name);
+        let path = self.attempt.join(name);
         let edit = |line: &str| {
             let mut entry: Value = serde_json::from_str(line).unwrap();
             if entry["done"] == true {

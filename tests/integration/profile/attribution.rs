@@ -2,22 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::recorded::{
-    Ranges, WITH_EXTRAS, after, assert_same_tree, profile, python, quietly, reference,
-};
+use super::recorded::{Ranges, assert_same_tree, profile, python, quietly, reference};
 use crate::support::{Out, location, rows};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    let mut all = tests![Nothing:
+    tests![Nothing:
         modules_have_their_layer_and_operators_their_overload,
         shapes_dtypes_and_lines_are_recorded_on_request,
         backward_nodes_have_their_forward_layer_and_line,
         backward_on_a_worker_thread_is_under_the_users_range,
         compiled_code_matches_the_reference_cold_and_warm,
-    ];
-    all.extend(tests![Program(WITH_EXTRAS): a_real_model_matches_the_reference]);
-    all
+    ]
 }
 
 fn modules_have_their_layer_and_operators_their_overload() {
@@ -176,25 +172,4 @@ fn compiled_code_matches_the_reference_cold_and_warm() {
         assert_eq!(is_trial("aten::neg").min(), Some(true));
         assert_eq!(is_trial("aten::mm").max(), Some(false));
     }
-}
-
-fn a_real_model_matches_the_reference() {
-    let (out, command) = (
-        Out::new(),
-        after(&[WITH_EXTRAS], python("real_model.py", &["cpu", "eager"])),
-    );
-    let ran = quietly(&profile(&out, &[], command.clone()));
-    let (ranges, (printed, seen)) = (Ranges::of(&out), reference(&command, |command| command));
-    assert_eq!(ran.stdout, printed);
-    assert_same_tree(&ranges, &seen);
-    assert!(ranges.measured_tree().len() > 5000);
-    let layers = ranges.values("AddmmBackward0", "layer");
-    assert_eq!(layers.as_array().unwrap().len(), 2 * 6 * 4);
-    assert_eq!(
-        (&layers[0], &layers[23]),
-        (
-            &json!("transformer.h.5.mlp.c_proj"),
-            &json!("transformer.h.0.attn.c_attn")
-        )
-    );
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::profile::launcher::operators_by_process;
-use crate::profile::recorded::{Ranges, WITH_EXTRAS, after, profile, python, quietly, reference};
+use crate::profile::recorded::{profile, python, quietly};
 use crate::support::{Out, assert_has, rows, run};
 use crate::tests;
 
@@ -16,7 +16,6 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         inductors_trials_are_kept_apart_cold_and_warm,
         a_killed_job_has_its_kernels_of_a_second_ago,
         api_calls_allocations_and_a_window_of_steps_are_recorded,
-        a_real_model_has_the_references_kernels_in_every_mode,
         a_missing_cupti_is_named,
         a_driver_that_never_loads_us_is_named,
         no_kernel_goes_uncounted_beside_torch_profiler,
@@ -161,35 +160,6 @@ fn api_calls_allocations_and_a_window_of_steps_are_recorded() {
             "SELECT count(*) > 0 FROM {table} JOIN regions r USING (stack_id) WHERE r.name LIKE '{call}%'"
         );
         assert_eq!(rows(&whole.database(), &sql), ["1"], "{table}");
-    }
-}
-
-/// It also needs what `.ci/extras-profile` installs.
-fn a_real_model_has_the_references_kernels_in_every_mode() {
-    for mode in ["eager", "compiled", "graph"] {
-        let (out, command) = (
-            Out::new(),
-            after(&[WITH_EXTRAS], python("real_model.py", &["cuda", mode])),
-        );
-        quietly(&profile(&out, &[], command.clone()));
-        let ledger = out.analysis().ledger(&["attributed_ns", "kernel_ns"]);
-        assert!(
-            ledger[0].as_f64().unwrap() >= 0.999 * ledger[1].as_f64().unwrap(),
-            "{mode}: {ledger}"
-        );
-        let sql = "SELECT k.name FROM kernels k, regions r WHERE r.extdata LIKE '{\"message\":\"measured:%' \
-            AND k.start > r.start ORDER BY 1";
-        let (_, seen) = reference(&command, |command| command);
-        let mut theirs: Vec<String> = serde_json::from_value(seen["kernels"].clone()).unwrap();
-        theirs.sort();
-        assert_eq!(rows(&out.database(), sql), theirs, "{mode}");
-        assert_eq!(
-            Ranges::of(&out)
-                .named("torch.cuda.CUDAGraph.replay")
-                .count()
-                > 0,
-            mode == "graph"
-        );
     }
 }
 

@@ -6,6 +6,7 @@ mod fake_gpu;
 mod gpu;
 mod launcher;
 mod losses;
+mod model;
 mod recorded;
 mod rocpd;
 mod tiers;
@@ -19,6 +20,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         gpu::all,
         launcher::all,
         losses::all,
+        model::all,
         rocpd::all,
         tiers::all,
         windows::all,

@@ -66,6 +66,17 @@ pub struct Range {
     pub extdata: Value,
     id: i64,
     parent: i64,
+    thread: i64,
+    pub time: std::ops::Range<i64>,
+}
+
+impl Range {
+    /// Whether the C++ tier made it.
+    pub fn is_native(&self) -> bool {
+        let message = self.extdata["message"].as_str().unwrap();
+        let location = message.rsplit('@').next().unwrap();
+        location.ends_with(":0|torch") && !location.starts_with("python.")
+    }
 }
 
 /// One database's ranges, in order of start.
@@ -77,7 +88,7 @@ pub struct Ranges {
 impl Ranges {
     pub fn of(out: &Out) -> Self {
         let database = out.database();
-        let sql = "SELECT stack_id, parent_stack_id, extdata FROM regions WHERE category LIKE 'MARKER%' ORDER BY start";
+        let sql = "SELECT stack_id, parent_stack_id, extdata, tid, start, end FROM regions WHERE category LIKE 'MARKER%' ORDER BY start";
         let read = |row: &rusqlite::Row| {
             let extdata: Value = serde_json::from_str(&row.get::<_, String>(2)?).unwrap();
             let names = extdata["message"].as_str().unwrap().split(":#").next();
@@ -91,6 +102,8 @@ impl Ranges {
                 extdata,
                 id: row.get(0)?,
                 parent: row.get(1)?,
+                thread: row.get(3)?,
+                time: row.get(4)?..row.get(5)?,
             })
         };
         let mut statement = database.prepare(sql).unwrap();
@@ -130,24 +143,27 @@ impl Ranges {
             .find_map(|range| range.extdata["layer"].as_str())
     }
 
-    /// The depth and name of the C++ tier's ranges from `measured` down, as `reference.py` prints.
+    pub fn with_id(&self, id: i64) -> &Range {
+        &self.all[self.by_id[&id]]
+    }
+
+    /// The depth and name of the C++ tier's ranges during `measured`, as `reference.py` prints them:
+    /// its own thread first.
     pub fn measured_tree(&self) -> Vec<Value> {
-        let is_native = |range: &&Range| {
-            let location = range.extdata["message"]
-                .as_str()
-                .unwrap()
-                .rsplit('@')
-                .next();
-            location.unwrap().ends_with(":0|torch") && !location.unwrap().starts_with("python.")
-        };
+        let measured = self.named("measured").next().unwrap();
+        let during = |range: &&Range| measured.time.contains(&range.time.start);
+        let mut ranges: Vec<_> = self.all.iter().filter(during).collect();
+        ranges.sort_by_key(|range| range.thread != measured.thread);
         let row = |range: &Range| {
-            let mut around = self.outward(range).filter(is_native);
-            Some(json!([
-                around.position(|outer| outer.name == "measured")?,
-                range.name
-            ]))
+            let around = self
+                .outward(range)
+                .skip(1)
+                .filter(|outer| outer.is_native());
+            range
+                .is_native()
+                .then(|| json!([around.count(), range.name]))
         };
-        self.all.iter().filter(is_native).filter_map(row).collect()
+        ranges.into_iter().filter_map(row).collect()
     }
 }
 

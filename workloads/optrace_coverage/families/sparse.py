@@ -99,12 +99,14 @@ def mkldnn(op: str, side: int, real: torch.dtype) -> Given:
     return given | {"output_mask": [True] * 3, "bias_defined": True}
 
 
-@family("_cslt_.*")
+@family("_cslt_.*", "_to_sparse_semi_structured", "_sparse_semi_structured_(tile|apply.*)")
 def two_of_four(op: str, _side: int, _real: torch.dtype) -> Given:
     dense = make.uniform([128, 128], torch.float16)
     pruned = dense * make.values([1, 1, 0, 0] * 32, torch.float16)
-    if op == "_cslt_compress":
-        return {"input": pruned}
+    if "apply" in op:
+        return {"input": dense, "thread_masks": aten._sparse_semi_structured_tile(dense)[-1]}
+    if "_mm" not in op:
+        return {"input": pruned, "dense": pruned}
     return {"compressed_A": aten._cslt_compress(pruned), "dense_B": dense}
 
 

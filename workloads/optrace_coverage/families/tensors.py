@@ -25,6 +25,27 @@ def transposed(_op: str, side: int, real: torch.dtype) -> Given:
     return given | {"shape": [3 * side]}
 
 
+@family("repeat", "tile", "repeat_interleave", "(expand|permute|transpose|select|slice)_copy")
+def rearranging(op: str, side: int, real: torch.dtype) -> Given:
+    """Elements must change places, or a GPU would make a plain copy and launch nothing."""
+    given = named("self size", [make.uniform([side, side], real), [2, side, side]])
+    given |= named("repeats:int[],dims repeats:int", [[1, 0] if "permute" in op else [1, 2], 2])
+    given |= named("dim0 dim,dim1,index,start", [0, 1])
+    return given | {"repeats:Tensor": make.integers([side], 1, 3)}
+
+
+@family("fill", "randint_like")
+def with_scalar_tensor(_op: str, side: int, real: torch.dtype) -> Given:
+    given = {"self": make.uniform([side, side], real), "value:Tensor": make.uniform([], real)}
+    return given | {"high:Tensor": torch.tensor(side), "low": 0, "high": side}
+
+
+@family("glu_backward")
+def gated(_op: str, side: int, real: torch.dtype) -> Given:
+    given = {"self": make.uniform([side, 4], real), "grad_output": make.uniform([side, 2], real)}
+    return given | {"dim": 1}
+
+
 @family("_?conj_physical", "resolve_conj", "resolve_neg")
 def conjugate(op: str, side: int, _real: torch.dtype) -> Given:
     values = make.uniform([side, side], torch.complex64)

@@ -1,0 +1,135 @@
+//! The scenarios: run on the CPU, and judged again from a GPU's recording, whole and damaged.
+
+use crate::coverage::damage::kernel_events;
+use crate::coverage::harness::{harness, judge};
+use crate::coverage::recording::{Range, Recording};
+use crate::support::{assert_has, run};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    tests![Nothing:
+        those_for_a_cpu_pass,
+        they_are_in_a_full_sweep_and_outside_the_budget,
+        the_gpus_recording_passes,
+        replayed_kernels_left_under_the_replay,
+        replayed_kernels_under_the_wrong_captor,
+        a_replay_that_the_reference_lacks_is_no_pass,
+        a_triton_kernel_beside_its_marker,
+        a_triton_marker_missing_or_of_another_backend,
+        a_backward_node_paired_with_the_other_threads_forward,
+    ]
+}
+
+const GRAPH: &str = "scenario.graph.training";
+const TRITON: &str = "scenario.triton.kernel";
+const THREADS: &str = "scenario.threads.two_models";
+
+#[track_caller]
+fn assert_fails(case: &str, reason: &str, damage: impl FnOnce(&Recording)) {
+    let recording = Recording::of_scenarios();
+    damage(&recording);
+    let judged = recording.judge(&[]);
+    assert_eq!((judged.status, judged.names("FAIL")), (1, vec![case]));
+    assert_has(&judged.text, reason);
+}
+
+fn move_work(recording: &Recording, from: &Range, to: i64) {
+    recording.execute(&format!(
+        "UPDATE rocpd_event$ SET stack_id = {to} WHERE id IN {}",
+        kernel_events(from)
+    ));
+}
+
+fn those_for_a_cpu_pass() {
+    // Inductor cannot cope with the quotes in the name of an `Out`.
+    let judged = judge(tempfile::tempdir().unwrap().path(), &["scenario"]);
+    assert_eq!(
+        (judged.status, judged.names("PASS").len()),
+        (0, 8),
+        "{}",
+        judged.text
+    );
+    assert!(
+        judged
+            .cases("PASS")
+            .iter()
+            .all(|case| case["kind"] == "scenario")
+    );
+    assert_has(&judged.text, "4  needs_gpu");
+}
+
+fn they_are_in_a_full_sweep_and_outside_the_budget() {
+    let listed = |flags: &[&str]| {
+        let ran = run(&harness(&[flags, &["--list"]].concat()));
+        ran.stdout.matches("scenario.").count()
+    };
+    let flags: [&[&str]; 3] = [&[], &["--coverage-all"], &["--exact", THREADS]];
+    assert_eq!(flags.map(listed), [0, 12, 1]);
+}
+
+fn the_gpus_recording_passes() {
+    let judged = Recording::of_scenarios().judge(&[]);
+    assert_eq!((judged.status, judged.names("PASS").len()), (0, 12));
+    assert!(judged.cases("PASS").iter().all(|case| case["kernels"] != 0));
+}
+
+fn replayed_kernels_left_under_the_replay() {
+    assert_fails(GRAPH, "the GPU work differs", |recording| {
+        let replay = recording.range(GRAPH, "torch.cuda.CUDAGraph.replay");
+        move_work(recording, &recording.range(GRAPH, "aten::tanh"), replay.id);
+    });
+}
+
+fn replayed_kernels_under_the_wrong_captor() {
+    assert_fails(GRAPH, "the GPU work differs", |recording| {
+        let neighbour = recording.range(GRAPH, "aten::addmm");
+        move_work(
+            recording,
+            &recording.range(GRAPH, "aten::tanh"),
+            neighbour.id,
+        );
+    });
+}
+
+fn a_replay_that_the_reference_lacks_is_no_pass() {
+    let recording = Recording::of_scenarios();
+    recording.edit_log("reference.jsonl", |entry| {
+        if entry["case"] == GRAPH {
+            let events = entry["events"].as_array_mut().unwrap();
+            let is_work = |event: &serde_json::Value| event["kind"] == "gpu";
+            events.remove(events.iter().rposition(is_work).unwrap());
+        }
+    });
+    let judged = recording.judge(&[]);
+    assert_eq!(judged.names("SKIP"), [GRAPH]);
+    assert_has(&judged.text, "records of its replay");
+}
+
+fn a_triton_kernel_beside_its_marker() {
+    assert_fails(TRITON, "does not hold exactly its call", |recording| {
+        let marker = recording.range(TRITON, "triton.JITFunction.double");
+        move_work(recording, &marker, marker.parent);
+    });
+}
+
+fn a_triton_marker_missing_or_of_another_backend() {
+    let marker = "triton.JITFunction.double";
+    assert_fails(TRITON, &format!("{marker} is missing"), |recording| {
+        recording.remove(TRITON, marker);
+    });
+    assert_fails(TRITON, "does not end in |triton", |recording| {
+        recording
+            .execute("UPDATE rocpd_event$ SET extdata = replace(extdata, '|triton', '|torch')");
+    });
+}
+
+fn a_backward_node_paired_with_the_other_threads_forward() {
+    assert_fails(THREADS, "TanhBackward0 has the wrong frames", |recording| {
+        let mut node = recording.range(THREADS, "TanhBackward0");
+        let other = recording.range(THREADS, "SigmoidBackward0");
+        let forward = node.frames.len() - 3..node.frames.len() - 1;
+        assert_eq!(other.frames[forward.end - 1].0, "aten::sigmoid");
+        node.frames[forward.clone()].clone_from_slice(&other.frames[forward]);
+        recording.save(&node);
+    });
+}
