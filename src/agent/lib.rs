@@ -192,9 +192,10 @@ pub extern "C" fn optrace_follow_window() {
     window::follow();
 }
 
+/// One byte that says whether the window is open, for Python to read without a call.
 #[unsafe(no_mangle)]
-pub extern "C" fn optrace_is_recording() -> bool {
-    window::is_open()
+pub extern "C" fn optrace_recording_flag() -> *const bool {
+    window::OPEN.as_ptr()
 }
 
 /// Whether the window needs [`optrace_steps_finished`].

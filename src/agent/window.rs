@@ -15,7 +15,7 @@ use crate::{gpu, spool, sys};
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 
-static OPEN: AtomicBool = AtomicBool::new(true);
+pub static OPEN: AtomicBool = AtomicBool::new(true);
 static OPERATORS: OnceLock<extern "C" fn(bool)> = OnceLock::new();
 /// Leaked, and replaced in a forked child, whose parent's threads may have held the lock.
 static FOLLOWER: AtomicPtr<Follower> = AtomicPtr::new(ptr::null_mut());

@@ -18,6 +18,10 @@ library = ctypes.PyDLL(PATH)
 _waiting_library = ctypes.CDLL(PATH)
 _notes: list[bytes] = []
 
+library.optrace_recording_flag.restype = ctypes.POINTER(ctypes.c_ubyte * 1)
+# `recording[0]` is 0 outside the run's window.
+recording = memoryview(library.optrace_recording_flag().contents).cast("B").toreadonly()
+
 
 class _Scope(ctypes.Structure):
     """See src/agent/python.rs."""
@@ -41,7 +45,7 @@ class Sink:
         self._push = push
 
     def push(self, name: str, call: int, file: str, line: int, backend: str) -> bool:
-        if not _ask(library.optrace_is_recording):
+        if not recording[0]:
             return False
         scope = _Scope(encode(name), encode(file), encode(backend), None, call, line, False)
         self._push(ctypes.byref(scope), 0)

@@ -15,6 +15,7 @@ use crate::tests;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = tests![Nothing:
         a_window_of_steps_holds_exactly_those,
+        a_window_that_opens_inside_a_model_has_whole_layer_paths,
         a_window_of_time_opens_and_closes,
         a_job_in_standby_records_while_attached,
         attach_and_window_flags_name_what_is_wrong,
@@ -105,6 +106,19 @@ fn a_window_of_steps_holds_exactly_those() {
     );
     // Four driver calls a step, each with a callback on the way in and out.
     assert_eq!(ran.stdout, format!("9 {}\n", 2 * 4 * 2));
+}
+
+fn a_window_that_opens_inside_a_model_has_whole_layer_paths() {
+    let out = Out::new();
+    quietly(&profile(
+        &out,
+        &["--skip-steps", "1"],
+        python("steps_inside.py", &[]),
+    ));
+    let ranges = Ranges::of(&out);
+    let layers = ["Tanh", "ReLU", "Sigmoid"]
+        .map(|class| ranges.values(&format!("nn.Module.{class}.forward"), "layer"));
+    assert_eq!(json!(layers), json!([[], ["1.1"], ["2"]]));
 }
 
 fn a_window_of_time_opens_and_closes() {

@@ -24,16 +24,21 @@ _places: dict[int, _Place] = {}
 
 @hidden
 def path_of(
-    module: Any, caller: Callable[[], Any], called: Container[int], moved: Callable[[int], None]
+    module: Any,
+    callers: Callable[[], list[Any]],
+    called: Container[int],
+    moved: Callable[[int], None],
 ) -> str:
-    """`caller` gives the module in whose call we are, if any. `called` holds the ids of modules
-    that were called before, and `moved` learns those whose path changes."""
-    if id(module) not in _places:
-        outer = caller()
-        if place := _places.get(id(outer)):  # it may have gained this module since its first call
-            for inner, path in _walk(outer, place.path, called).values():
-                if id(inner) not in _places:
-                    _place(inner, path, place.model)
+    """`callers` gives the modules in whose calls we are, innermost first. `called` holds the ids of
+    modules that were called before, and `moved` learns those whose path changes."""
+    if id(module) not in _places and (around := callers()):
+        outer, *further_out = around
+        # A window can open in the middle of a call, so the caller may have no place yet.
+        prefix = path_of(outer, further_out.copy, called, moved)
+        # It may also have gained this module since its first call.
+        for inner, path in _walk(outer, prefix, called).values():
+            if id(inner) not in _places:
+                _place(inner, path, _places[id(outer)].model)
     if id(module) not in _places:
         found = _walk(module, "", ())
         # A slice of a `Sequential` holds parts of a model, and must not rename them.

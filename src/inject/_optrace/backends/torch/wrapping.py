@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from _optrace import faults, scopes
+from _optrace import agent, faults, scopes
 from _optrace.backends.torch import layers
 from _optrace.dynamo import hidden, transparent
 
@@ -28,11 +28,12 @@ _BACKEND = BACKEND.encode()
 class _Site:
     """All that a wrapper needs of ours."""
 
-    __slots__ = ("call", "label")
+    __slots__ = ("call", "label", "recording")
 
     def __init__(self, label: Labeller) -> None:
         self.call = scopes.sink_for(BACKEND).call
         self.label = label
+        self.recording = agent.recording
 
     def __reduce__(self) -> tuple[Any, ...]:
         """cloudpickle copies a class's wrappers by value. They must work where we are absent."""
@@ -49,7 +50,7 @@ def wrap(original: AnyFunction, label: Labeller) -> Any:
     @functools.wraps(original)
     @transparent
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or site is None:
+        if is_dynamo_compiling() or site is None or not site.recording[0]:
             return original(*args, **kwargs)
         return site.call(original, args, kwargs, site.label(args, kwargs))
 
@@ -86,8 +87,8 @@ def per_instance(name_of: Callable[[Any], str], *, are_modules: bool) -> Labelle
     def make(instance: Any) -> scopes.Label:
         key, layer = id(instance), ""
         if are_modules:
-            caller = functools.partial(_calling_module, instance)
-            layer = faults.attempt(lambda: layers.path_of(instance, caller, known, outdate), "")
+            callers = functools.partial(_calling_modules, instance)
+            layer = faults.attempt(lambda: layers.path_of(instance, callers, known, outdate), "")
         calls = known[key][1][2] if key in known else itertools.count(1)
         name, repeat = scopes.encode(name_of(instance)), 0 if are_modules else key
         made = (name, _BACKEND, calls, repeat, scopes.ANY_LINE, scopes.encode(layer))
@@ -114,16 +115,17 @@ def per_instance(name_of: Callable[[Any], str], *, are_modules: bool) -> Labelle
 
 
 @hidden
-def _calling_module(callee: Any) -> Any:
-    """The module in whose call this thread is, read from the frames of our own wrappers."""
+def _calling_modules(callee: Any) -> list[Any]:
+    """The modules in whose calls this thread is, innermost first, from our wrappers' frames."""
+    modules = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_globals is globals() and frame.f_code.co_name == "wrapper":
             first = next(iter(frame.f_locals["args"]), None)
             if first is not callee and issubclass(type(first), torch.nn.Module):
-                return first
+                modules.append(first)
         frame = frame.f_back
-    return None
+    return modules
 
 
 def replace(owner: Any, attribute: str, make_wrapper: Callable[[AnyFunction], Any]) -> None:
