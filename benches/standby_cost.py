@@ -2,9 +2,9 @@
 
     python benches/standby_cost.py --optrace target/release/optrace
 
-Two processes that run the same code differ by more than the target, so each side has many, and all
-take turns on the same cores. A process's figure is its fastest round, which nothing interrupted.
-The status is 1 if the mean misses the target.
+The machine's speed drifts, and two processes that run the same code differ, each by more than the
+target. So both sides have several processes, which take short turns on the same cores, and a turn
+counts relative to its round. The status is 1 if the mean misses the target.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import argparse
 import contextlib
 import math
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -30,18 +31,19 @@ def work(device: str, steps: int) -> None:
     step = training_step(device)
     for _ in range(WARM_UP_STEPS):
         step()
-    cores = sorted(os.sched_getaffinity(0))[-2:]
+    cores = sorted(os.sched_getaffinity(0))[-4:]
     for thread in os.listdir("/proc/self/task"):
         os.sched_setaffinity(int(thread), cores)
     for _ in sys.stdin:
+        step()  # warms the caches, which the others have used
         began = time.perf_counter()
         for _ in range(steps):
             step()
         print(1e3 * (time.perf_counter() - began) / steps, flush=True)
 
 
-def take_turns(options: argparse.Namespace) -> list[float]:
-    """Each process's figure. Every second one is in standby."""
+def take_turns(options: argparse.Namespace) -> list[list[float]]:
+    """Each round's times, by process. Every second process is in standby."""
     worker = [sys.executable, __file__, "--worker", f"--device={options.device}"]
     worker.append(f"--steps={options.steps}")
     with contextlib.ExitStack() as stack:
@@ -52,22 +54,26 @@ def take_turns(options: argparse.Namespace) -> list[float]:
             pipe = subprocess.PIPE
             process = subprocess.Popen([*prefix, *worker], stdin=pipe, stdout=pipe, text=True)
             workers.append(stack.enter_context(process))
-        fastest = [math.inf] * len(workers)
+        rounds = []
+        order, shuffler = list(range(len(workers))), random.Random(0)
         for _ in range(options.rounds):
-            for index, running in enumerate(workers):
-                print(file=running.stdin, flush=True)
-                fastest[index] = min(fastest[index], float(running.stdout.readline()))
-    return fastest
+            rounds.append([0.0] * len(workers))
+            shuffler.shuffle(order)
+            for index in order:
+                print(file=workers[index].stdin, flush=True)
+                rounds[-1][index] = float(workers[index].stdout.readline())
+    return rounds
 
 
 def compare(options: argparse.Namespace) -> bool:
-    figures = take_turns(options)
+    rounds = take_turns(options)
+    relative = [[each / statistics.median(times) for each in times] for times in rounds]
+    figures = [statistics.median(process) for process in zip(*relative, strict=True)]
     sides = {"no profiler": figures[::2], "standby": figures[1::2]}
-    print(f"{options.processes} processes a side on {options.device}; ms per step")
+    step = statistics.median(map(statistics.median, rounds))
+    print(f"{options.processes} processes a side on {options.device}; a step takes {step:.2f} ms")
     for name, each in sides.items():
-        print(
-            f"  {name:12} mean {statistics.mean(each):7.3f}   range {min(each):.3f}-{max(each):.3f}"
-        )
+        print(f"  {name:12}", *(f"{figure:.3f}" for figure in sorted(each)))
     plain, standby = map(statistics.mean, sides.values())
     error = math.sqrt(sum(statistics.variance(each) / len(each) for each in sides.values()))
     print(f"standby adds {standby / plain - 1:.2%}, with a standard error of {error / plain:.2%}")
@@ -78,9 +84,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--optrace", default="optrace", help="the executable to measure")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--processes", type=int, default=12, help="on each side")
-    parser.add_argument("--rounds", type=int, default=30)
-    parser.add_argument("--steps", type=int, default=3, help="per round")
+    parser.add_argument("--processes", type=int, default=8, help="on each side")
+    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=1, help="per round")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:

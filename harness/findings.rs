@@ -9,6 +9,7 @@ use crate::output::count;
 
 #[derive(Default)]
 pub struct Findings {
+    /// After a crash, the case that it happened in is the first.
     pub judged: Vec<(String, Judgement)>,
     /// Cases that a crash left without a verdict, in the groups in which to try them again.
     pub void: Vec<Vec<String>>,
@@ -37,12 +38,26 @@ impl Findings {
         let judge = Judge::new(evidence);
         let under_profiler = position(&evidence.profiled);
         match under_profiler.or(position(&evidence.reference)) {
-            Some(culprit) if !evidence.is_format_1 => Self {
-                // The reference's crash excuses nothing that the profiler did.
-                faults: under_profiler
-                    .map_or_else(|| faults(evidence, signature(evidence)), |_| Vec::new()),
-                ..Self::after_crash(evidence, Some(culprit), |case| judge.case(case))
-            },
+            Some(culprit) if !evidence.is_format_1 => {
+                let mut findings =
+                    Self::after_crash(evidence, Some(culprit), |case| judge.case(case));
+                // The reference's crash excuses nothing that the profiler did. The profiler's own
+                // may have cost its trace, but excuses no exception that came before it.
+                let raised = |case: &Case| {
+                    let entry = evidence.profiled.get(&case.name);
+                    entry.is_some_and(|entry| entry.error.is_some())
+                };
+                let others = evidence.cases.iter().enumerate();
+                for (_, case) in others.filter(|&(index, _)| index != culprit) {
+                    if under_profiler.is_none() || raised(case) {
+                        findings.keep_failure(case, judge.case(case));
+                    }
+                }
+                if under_profiler.is_none() {
+                    findings.faults = faults(evidence, signature(evidence));
+                }
+                findings
+            }
             _ => Self::whole(evidence, &judge),
         }
     }
@@ -66,6 +81,15 @@ impl Findings {
             void: vec![names(before), names(after)],
             crashed: true,
             ..Self::default()
+        }
+    }
+
+    fn keep_failure(&mut self, case: &Case, judgement: Judgement) {
+        if matches!(judgement.verdict, Verdict::Fail(_)) {
+            for group in &mut self.void {
+                group.retain(|name| *name != case.name);
+            }
+            self.judged.push((case.name.clone(), judgement));
         }
     }
 

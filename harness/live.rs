@@ -1,5 +1,6 @@
 //! A run on this machine: from finding a Python to the outcome.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
@@ -85,10 +86,17 @@ impl<'a> Live<'a> {
             .iter()
             .filter(|case| case.kind == Kind::Aten);
         let no_hints: Vec<_> = overloads.map(|case| (&*case.name, None)).collect();
-        let entries = self
-            .session
-            .search(&self.plan.setup, &no_hints)
-            .or_stop(Exit::Inconclusive)?;
+        if no_hints.is_empty() {
+            return Err(anyhow!("no overload is selected")).or_stop(Exit::Inconclusive);
+        }
+        let setup = &self.plan.setup;
+        let mut entries = BTreeMap::new();
+        if no_hints.len() < setup.pool && file.metadata().is_ok_and(|file| file.len() > 0) {
+            let others = Table::read(file).and_then(|table| table.into_entries(setup));
+            entries = others.or_stop(Exit::Usage)?;
+        }
+        let searched = self.session.search(setup, &no_hints);
+        entries.extend(searched.or_stop(Exit::Inconclusive)?);
         files::replace(file, &recipes::render(&self.plan.setup, &entries))
             .or_stop(Exit::Environment)?;
         let found = entries
@@ -149,10 +157,12 @@ impl<'a> Live<'a> {
         });
         if let Some(stop) = stop {
             outcome.faults.insert(0, stop);
-            let command = options.resume_command(program, &session.folder);
-            say(&format!(
-                "optrace-coverage: to go on with this run: {command}"
-            ));
+            if !options.self_test {
+                let command = options.resume_command(program, &session.folder);
+                say(&format!(
+                    "optrace-coverage: to go on with this run: {command}"
+                ));
+            }
         }
         if options.self_test {
             if Report::of(outcome.clone(), None, false).exit() != Exit::Passed {

@@ -66,10 +66,14 @@ fn run(mut options: Options, built_profiler: Option<&Path>) -> Result<Exit, Stop
         .coverage_seed
         .or(shared.as_ref().map(SharedRun::seed));
     if let Some(folder) = &options.resume {
-        let kept = live::plan_to_resume(folder);
-        options.prefer(kept.or_stop(Exit::Usage)?.setup.device);
+        let kept = live::plan_to_resume(folder).or_stop(Exit::Usage)?;
+        options.check_against(&kept.setup).or_stop(Exit::Usage)?;
+        options.prefer(kept.setup.device);
     }
     let options = &options;
+    if !options.libtest.list {
+        publish::clear_reports(options).or_stop(Exit::Usage)?;
+    }
     let read = if options.bless {
         Baseline::read_or_new
     } else {
@@ -142,6 +146,7 @@ fn judge(
     baseline: Option<Baseline>,
 ) -> Result<Exit, Stop> {
     let mut plan = evidence::read_plan(folder).or_stop(Exit::Usage)?;
+    options.check_against(&plan.setup).or_stop(Exit::Usage)?;
     if let Some((kept, _)) = plan
         .setup
         .shard
@@ -172,5 +177,7 @@ fn merged(options: &Options) -> anyhow::Result<Outcome> {
         );
         parts.push((file.clone(), outcome));
     }
-    merge::merge(parts)
+    let whole = merge::merge(parts)?;
+    options.check_against(&whole.setup)?;
+    Ok(whole)
 }

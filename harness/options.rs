@@ -14,6 +14,7 @@ use super::shard::Shard;
 
 /// Each job holds a torch and, on a GPU, a CUDA context.
 const MOST_DEFAULT_JOBS: usize = 8;
+const CASE_TIMEOUT: u32 = 180;
 
 /// Runs PyTorch operators under torch.profiler and under a profiler, and judges each one.
 #[derive(Clone, Parser)]
@@ -35,7 +36,7 @@ pub struct Options {
         help_heading = "Cases"
     )]
     pub coverage_n: usize,
-    /// Run every overload, whatever the budget
+    /// Run every overload and every scenario, whatever the budget
     #[arg(long, help_heading = "Cases")]
     pub coverage_all: bool,
     #[arg(long, value_enum, default_value_t = DeviceChoice::Auto, help_heading = "Cases")]
@@ -73,7 +74,7 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Running")]
     pub timeout: Option<u32>,
     /// A case that takes longer than this has hung
-    #[arg(long, value_name = "SECONDS", default_value_t = 180, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Running")]
+    #[arg(long, value_name = "SECONDS", default_value_t = CASE_TIMEOUT, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Running")]
     pub case_timeout: u32,
     /// How many processes run side by side [default: one per core, at most 8]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Running")]
@@ -168,6 +169,30 @@ impl Options {
         };
     }
 
+    /// A stored run says what it is. A flag that says otherwise means that it is the wrong run.
+    pub fn check_against(&self, stored: &Setup) -> Result<()> {
+        let (seed, device) = (stored.seed, stored.device.name());
+        let asked = self
+            .device
+            .to_possible_value()
+            .expect("no device is hidden");
+        ensure!(
+            self.device == DeviceChoice::Auto || asked.get_name() == device,
+            "--device {} was asked for, but the stored run is of {device}",
+            asked.get_name()
+        );
+        ensure!(
+            self.coverage_seed.is_none_or(|asked| asked == seed),
+            "another seed was asked for than the stored run's, which is {seed}"
+        );
+        ensure!(
+            !self.coverage_all || stored.budget.is_none(),
+            "--coverage-all was asked for, but the stored run is a sample of {}",
+            stored.budget_name()
+        );
+        Ok(())
+    }
+
     pub fn jobs(&self) -> usize {
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         self.jobs
@@ -216,6 +241,11 @@ impl Options {
             ("--report-html", self.report_html.as_deref()),
         ]));
         words.extend(self.require_ship.then(|| "--require-ship".to_owned()));
+        words.extend(self.bless.then(|| "--bless".to_owned()));
+        words.extend(self.timeout.map(|limit| format!("--timeout={limit}")));
+        if self.case_timeout != CASE_TIMEOUT {
+            words.push(format!("--case-timeout={}", self.case_timeout));
+        }
         format!("{program} {}", shell_words::join(words))
     }
 
@@ -290,6 +320,26 @@ mod tests {
     fn h5_only_four_words_turn_verbose_on() {
         assert_eq!(["1", " TRUE ", "Yes", "on"].map(means_yes), [true; 4]);
         assert_eq!(["0", "", "y", "2"].map(means_yes), [false; 4]);
+    }
+
+    #[test]
+    fn a_profilers_hash_covers_what_its_wrapper_runs() {
+        let script = tempfile::NamedTempFile::with_suffix(".sh").unwrap();
+        let command = format!("sh {} {{out}}", script.path().display());
+        let options = Options::parse_from(["x", "--profiler-cmd", &command]);
+        let [old, new] = ["old", "new"].map(|text| {
+            std::fs::write(&script, text).unwrap();
+            options.profiler(None).unwrap().identity().unwrap().sha256
+        });
+        assert_ne!(old, new);
+    }
+
+    #[test]
+    fn a_resumed_run_keeps_its_gate_and_its_limits() {
+        let flags = "--baseline b --bless --timeout=5 --case-timeout=6";
+        let options = Options::parse_from(format!("x {flags}").split(' '));
+        let command = options.resume_command("x", "dir".as_ref());
+        assert_eq!(command, format!("x --resume dir {flags}"));
     }
 
     #[test]

@@ -53,7 +53,7 @@ fn first_release() -> String {
 pub struct ProfilerIdentity {
     /// Its words, with the program's folder left out.
     pub command: String,
-    /// Of the program that the first word names.
+    /// Of the programs and scripts that its words name, one after the other.
     pub sha256: String,
 }
 

@@ -13,6 +13,8 @@ use super::plan::ProfilerIdentity;
 pub struct Profiler {
     program: PathBuf,
     arguments: Vec<String>,
+    /// The programs and scripts among its arguments: the first word may be a mere wrapper.
+    wrapped: Vec<PathBuf>,
 }
 
 fn on_path(name: &str) -> Vec<PathBuf> {
@@ -23,6 +25,15 @@ fn on_path(name: &str) -> Vec<PathBuf> {
 
 fn is_program(path: &Path) -> bool {
     path.is_file() && access(path, Access::EXEC_OK).is_ok()
+}
+
+fn find_program(name: &str) -> Option<PathBuf> {
+    let places = if name.contains('/') {
+        vec![name.into()]
+    } else {
+        on_path(name)
+    };
+    places.into_iter().find(|path| is_program(path))
 }
 
 impl Profiler {
@@ -41,6 +52,7 @@ impl Profiler {
                 .find(|path| is_program(path))
                 .context("`optrace` is neither beside this program nor on PATH")?,
             arguments: ["profile", "-o", "{out}", "--"].map(str::to_owned).into(),
+            wrapped: Vec::new(),
         })
     }
 
@@ -48,17 +60,18 @@ impl Profiler {
         let (name, arguments) = words
             .split_first()
             .context("the profiler's command is empty")?;
-        let places = if name.contains('/') {
-            vec![name.into()]
-        } else {
-            on_path(name)
+        let program = find_program(name);
+        let code = |word: &String| {
+            let is_script = word.ends_with(".py") || word.ends_with(".sh");
+            let script = PathBuf::from(word);
+            find_program(word).or((is_script && script.is_file()).then_some(script))
         };
-        let program = places.into_iter().find(|path| is_program(path));
         Ok(Self {
             program: program.with_context(|| {
                 format!("cannot start the profiler: there is no program {name}")
             })?,
             arguments: arguments.to_vec(),
+            wrapped: arguments.iter().filter_map(code).collect(),
         })
     }
 
@@ -74,8 +87,11 @@ impl Profiler {
     }
 
     pub fn identity(&self) -> Result<ProfilerIdentity> {
-        let bytes = fs::read(&self.program)
-            .with_context(|| format!("cannot read {}", self.program.display()))?;
+        let mut bytes = Vec::new();
+        for file in std::iter::once(&self.program).chain(&self.wrapped) {
+            bytes
+                .extend(fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
+        }
         let name = self.program.file_name().unwrap_or_default().display();
         Ok(ProfilerIdentity {
             command: format!("{name} {}", shell_words::join(&self.arguments)),

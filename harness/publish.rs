@@ -1,8 +1,9 @@
 //! Applies the gate to an outcome, and tells the result in every form that was asked for.
 
 use std::fs;
+use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::baseline::{self, Baseline};
 use super::exit::Exit;
@@ -11,6 +12,24 @@ use super::outcome::Outcome;
 use super::report::{Report, html, json, junit, text};
 use super::trials;
 use crate::output::{count, print, say};
+
+/// Empties the reports of an earlier run, so that one which stops early leaves no old verdict.
+pub fn clear_reports(options: &Options) -> anyhow::Result<()> {
+    let reports = [&options.report_json, &options.junit, &options.report_html];
+    for report in reports.into_iter().flatten().filter(|file| file.is_file()) {
+        let is_it = |input: &PathBuf| input.canonicalize().ok() == report.canonicalize().ok();
+        ensure!(
+            !options.baseline.iter().chain(&options.recipes).any(is_it),
+            "{} is an input of this run, and a report would overwrite it",
+            report.display()
+        );
+        // If it cannot be written, `publish` says so.
+        if !options.merge.iter().any(is_it) {
+            let _ = fs::write(report, "");
+        }
+    }
+    Ok(())
+}
 
 pub fn publish(
     options: &Options,

@@ -157,6 +157,21 @@ impl Table {
         (*device == setup.device && torch == setup.torch_release()).then_some(entry)
     }
 
+    /// All entries by case, to go into a table for this torch and device.
+    pub fn into_entries(self, setup: &Setup) -> Result<BTreeMap<String, Entry>> {
+        let Contents { device, torch, .. } = &self.contents;
+        ensure!(
+            *device == setup.device && torch == setup.torch_release(),
+            "{} is for {} with torch {torch}, so only a whole table can replace it",
+            self.path.display(),
+            device.name()
+        );
+        let entries = self.contents.overloads.into_iter();
+        Ok(entries
+            .map(|(name, entry)| (format!("{ATEN_PREFIX}{name}"), entry.into_inner()))
+            .collect())
+    }
+
     /// The case's recipe, checked or not.
     pub fn recipe(&self, case: &str) -> Option<&Recipe> {
         match self.spanned(case)?.get_ref() {

@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::baseline::Comparison;
 use super::exit::Exit;
 use super::gates::Breach;
-use super::outcome::{Outcome, Status};
-use super::plan::{Device, word};
+use super::outcome::{CaseResult, Outcome, Status};
+use super::plan::{Device, Kind, SkipCategory, word};
 use super::signature::Signature;
 
 /// A sweep that skips more than the rest says too little, whatever the reasons.
@@ -30,6 +30,12 @@ impl Verdict {
     pub fn name(self) -> String {
         word(self)
     }
+}
+
+/// Torch has overloads that cannot be called, but every other case was written to run.
+fn is_a_lost_check(case: &CaseResult) -> bool {
+    let skip = case.skip_category;
+    case.kind != Kind::Aten && skip.is_some_and(|skip| skip != SkipCategory::NeedsGpu)
 }
 
 pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -> Release {
@@ -56,6 +62,10 @@ pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -
         "only the C++ tier can say ship".to_owned()
     } else if comparison.is_from_a_sample {
         "the baseline is of a sample, so a lost case could go unseen; bless a full sweep".to_owned()
+    } else if let Some(name) = &comparison.unlisted_skip {
+        format!("{name} is skipped, and the baseline does not have it; bless a full sweep")
+    } else if let Some(case) = outcome.cases.iter().find(|case| is_a_lost_check(case)) {
+        format!("{} was not checked: {}", case.name, case.headline())
     } else if verified * 100 < outcome.cases.len() * LEAST_PERCENT_VERIFIED {
         format!("fewer than {LEAST_PERCENT_VERIFIED}% of the cases were verified")
     } else {

@@ -40,15 +40,25 @@ pub fn folder() -> Result<PathBuf> {
         .ancestors()
         .skip(1)
     {
-        // In a folder that all can write to, only the sticky bit keeps them from swapping ours.
         ensure!(
-            fs::metadata(above).with_context(cure)?.mode() & 0o1002 != 0o002,
+            keeps_its_entries(&fs::metadata(above).with_context(cure)?),
             "{}: other users can write to {}",
             cure(),
             above.display()
         );
     }
     Ok(std::path::absolute(folder)?)
+}
+
+/// Whether no other user can swap what is in this folder. Our own group counts as us.
+fn keeps_its_entries(folder: &fs::Metadata) -> bool {
+    const STICKY: u32 = 0o1000;
+    /// How root looks from inside a user namespace.
+    const UNMAPPED: u32 = 65534;
+    let is_our_group = folder.gid() == rustix::process::getegid().as_raw();
+    let others_write = if is_our_group { 0o002 } else { 0o022 };
+    [0, UNMAPPED, rustix::process::geteuid().as_raw()].contains(&folder.uid())
+        && (folder.mode() & STICKY != 0 || folder.mode() & others_write == 0)
 }
 
 fn is_private(facts: &fs::Metadata) -> bool {
@@ -130,6 +140,23 @@ mod tests {
     #[test]
     fn keys_tell_part_boundaries_apart() {
         assert_ne!(key([b"ab" as &[u8], b"c"]), key([b"a" as &[u8], b"bc"]));
+    }
+
+    #[test]
+    fn a_folder_that_others_own_or_can_write_keeps_nothing_safe() {
+        use std::os::unix::fs::{PermissionsExt, chown};
+        let folder = tempfile::tempdir().unwrap();
+        let is_safe = |mode| {
+            fs::set_permissions(&folder, fs::Permissions::from_mode(mode)).unwrap();
+            keeps_its_entries(&fs::metadata(&folder).unwrap())
+        };
+        assert_eq!([0o775, 0o777, 0o1777].map(is_safe), [true, false, true]);
+        // Only root can give a folder away.
+        if chown(&folder, None, Some(4321)).is_ok() {
+            assert_eq!([0o755, 0o775].map(is_safe), [true, false]);
+            chown(&folder, Some(4321), None).unwrap();
+            assert!(!is_safe(0o755));
+        }
     }
 
     #[test]

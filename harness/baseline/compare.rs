@@ -17,6 +17,9 @@ pub struct Comparison {
     pub missing_key: Option<String>,
     #[serde(skip)]
     pub is_from_a_sample: bool,
+    /// The first skipped case that the baseline does not know.
+    #[serde(skip)]
+    pub unlisted_skip: Option<String>,
     /// Every failure that no waiver in date covers.
     pub newly_failing: Vec<String>,
     pub newly_passing: Vec<String>,
@@ -100,6 +103,9 @@ impl Comparison {
                 }
                 (None | Some(Mark::Fail | Mark::Skip(_)), Mark::Pass { .. }) => {
                     self.newly_passing.push(case.name.clone());
+                }
+                (None, Mark::Skip(_)) => {
+                    self.unlisted_skip.get_or_insert_with(|| case.name.clone());
                 }
                 _ => {}
             }

@@ -146,6 +146,8 @@ impl<'a> Judge<'a> {
             }
             Some(_) => {}
         }
+        let range_name = format!("{CASE_PREFIX}{}", case.name);
+        self.trace.own_range(&range_name).map_err(fail)?;
         let (entry, reference) = reference.map_err(incomplete)?;
         let own = |names: Vec<&str>| names.into_iter().map(str::to_owned).collect();
         seen.operators = own(reference
@@ -163,7 +165,7 @@ impl<'a> Judge<'a> {
 
         let mut profiled = self
             .trace
-            .case(&format!("{CASE_PREFIX}{}", case.name), &reference.seen)
+            .case(&range_name, &reference.seen)
             .map_err(fail)?;
         seen.profiled_kernels = own(profiled.seen.kernels());
         seen.profiled_shape = Some(stable_hash(&profiled.seen.render(true)));

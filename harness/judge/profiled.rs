@@ -29,6 +29,8 @@ struct Indexed<'a> {
     last_end: u64,
     owned: HashMap<usize, Vec<&'a recorded::Work>>,
     unowned: Vec<&'a recorded::Work>,
+    /// The owned work by start, each with its owner.
+    timeline: Vec<(&'a recorded::Work, &'a Range)>,
 }
 
 /// A range inside a case.
@@ -70,6 +72,7 @@ impl<'a> Trace<'a> {
                 last_end: ranges.iter().map(|range| range.end).max().unwrap_or(0),
                 owned: HashMap::new(),
                 unowned: Vec::new(),
+                timeline: Vec::new(),
             };
             indexed.order.sort_by_key(|&index| {
                 (
@@ -80,10 +83,14 @@ impl<'a> Trace<'a> {
             });
             for work in work {
                 match work.owner {
-                    Owner::Range(range) => indexed.owned.entry(range).or_default().push(work),
+                    Owner::Range(range) => {
+                        indexed.owned.entry(range).or_default().push(work);
+                        indexed.timeline.push((work, &ranges[range]));
+                    }
                     Owner::OutsideAnyRange | Owner::NoLaunchRecord => indexed.unowned.push(work),
                 }
             }
+            indexed.timeline.sort_by_key(|(work, _)| work.start);
             trace.processes.push(indexed);
         }
         trace
@@ -113,19 +120,23 @@ impl<'a> Trace<'a> {
         self.cases.contains_key(range_name).then(|| kernels.count())
     }
 
+    /// The (process, range) of a case's own range. The error is a reason to fail the case.
+    pub fn own_range(&self, range_name: &str) -> Result<(usize, usize), String> {
+        match self.cases.get(range_name).map_or(&[][..], Vec::as_slice) {
+            [] => Err("the profiler did not record the case's range".to_owned()),
+            &[place] => Ok(place),
+            all => Err(format!(
+                "the profiler recorded the case's range {} times",
+                all.len()
+            )),
+        }
+    }
+
     /// Cuts out one case. `reference` says only which names are asynchronous, and which kernels
     /// torch.profiler left mangled. The error is a reason to fail the case.
     pub fn case(&self, range_name: &str, reference: &Observation) -> Result<Profiled<'a>, String> {
-        let (process, own) = match self.cases.get(range_name).map_or(&[][..], Vec::as_slice) {
-            [] => return Err("the profiler did not record the case's range".to_owned()),
-            &[(process, own)] => (&self.processes[process], own),
-            all => {
-                return Err(format!(
-                    "the profiler recorded the case's range {} times",
-                    all.len()
-                ));
-            }
-        };
+        let (process, own) = self.own_range(range_name)?;
+        let process = &self.processes[process];
         let Range { start, end, .. } = process.ranges[own];
         let others = process.during(own).filter(|&index| index != own);
 
@@ -177,6 +188,13 @@ impl<'a> Trace<'a> {
         }
         profiled.nest()?;
         profiled.build_nodes(&owned, &reference.kernels())?;
+        if let Some((work, owner)) = process.intruder(own, &owned.concat()) {
+            return Err(format!(
+                "the profiler gives {:?}, which ran among the case's work, to {} outside the case",
+                comparable(work, &[]),
+                Marker::parse(&owner.message).innermost().name
+            ));
+        }
         // Work timed outside the whole run could be any case's.
         let run = process.ranges[process.order[0]]
             .start
@@ -197,6 +215,21 @@ impl<'a> Trace<'a> {
 }
 
 impl Indexed<'_> {
+    /// A case waits for the GPU before and after, so no other work can run among its own. Only the
+    /// GPU's times are compared, as they may be off the host's by more than a case lasts.
+    fn intruder(&self, own: usize, work: &[&recorded::Work]) -> Option<(&recorded::Work, &Range)> {
+        let first = work.iter().map(|work| work.start).min()?;
+        let last = work.iter().map(|work| work.end).max()?;
+        let Range { start, end, .. } = self.ranges[own];
+        let from = self
+            .timeline
+            .partition_point(|(work, _)| work.start < first);
+        let among = self.timeline[from..].iter().copied();
+        among
+            .take_while(|(work, _)| work.start < last)
+            .find(|(_, owner)| !(start..end).contains(&owner.start))
+    }
+
     fn during(&self, own: usize) -> impl Iterator<Item = usize> {
         let position = |time| {
             self.order

@@ -9,16 +9,22 @@ use crate::harness::plan::Kind;
 pub const TRITON: &str = "triton.";
 /// torch calls these by itself, in any case. They hold no operators.
 const LEAVES: [&str; 2] = ["torch.cuda.", TRITON];
-/// How the names of the other markers start that a structural case or a scenario can meet besides
-/// its own.
-const NESTED: [&str; 7] = [
-    "torch.cuda.CUDAGraph.",
+/// How the names of the other markers start that a structural case can meet besides its own.
+const NESTED: [&str; 6] = [
     "torch.Tensor.",
     "torch.autograd.",
     "torch.compile",
     "torch.jit.",
     "torch.distributed.",
     "ProcessGroup.",
+];
+/// The calls that torch makes by itself in the scenarios.
+const IN_SCENARIOS: [&str; 5] = [
+    "torch.autograd.Function.apply",
+    "torch.autograd.backward",
+    "torch.cuda.CUDAGraph.capture_begin",
+    "torch.cuda.CUDAGraph.capture_end",
+    "torch.cuda.CUDAGraph.replay",
 ];
 
 pub fn check(
@@ -52,13 +58,14 @@ pub fn check(
             .parent
             .is_some_and(|outer| is_marker(&scopes[outer], name));
         let may_be_nested = match kind {
-            Kind::Scenario => !is_doubled,
-            _ => expected.is_some_and(|expected| name != expected.name),
+            Kind::Scenario => IN_SCENARIOS.contains(&name),
+            _ => expected.is_some_and(|expected| name != expected.name) && is_among(&NESTED),
         };
+        let is_a_leaf =
+            is_among(&LEAVES) && children(scopes, index).all(|child| scopes[child].is_python());
         let is_accounted_for = !scope.is_python()
             || asked_for.contains(&index)
-            || may_be_nested && is_among(&NESTED)
-            || is_among(&LEAVES) && children(scopes, index).all(|child| scopes[child].is_python());
+            || !is_doubled && (may_be_nested || is_a_leaf);
         if !is_accounted_for {
             return Err(format!(
                 "{name} has no C++ sentinel, and is no marker that this case can have"

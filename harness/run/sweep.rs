@@ -115,7 +115,7 @@ impl Sweep<'_> {
                 };
                 last_crashed = findings.crashed;
                 crashes += usize::from(findings.crashed);
-                if let ([(case, _)], true) = (&findings.judged[..], findings.crashed) {
+                if let ([(case, _), ..], true) = (&findings.judged[..], findings.crashed) {
                     bar.suspend(|| {
                         say(&format!(
                             "optrace-coverage: a process died or hung in {case}; going on"

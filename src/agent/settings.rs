@@ -9,6 +9,8 @@ pub const WINDOW_VARIABLE: &str = "OPTRACE_WINDOW";
 /// A symbolic link in the run's spool, whose target is the time until which a job in standby
 /// records. A link is replaced in one step, and read without a file descriptor.
 pub const ATTACHED_UNTIL: &str = "attached-until";
+/// A named pipe in the run's spool. A process that cannot make its own writes `PID CAUSE` there.
+pub const UNRECORDED: &str = "unrecorded";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {

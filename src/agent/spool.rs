@@ -1,9 +1,9 @@
 //! This process's spool folder, and which stream a record goes to.
 
 use std::cell::RefCell;
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
@@ -53,14 +53,9 @@ impl Process {
         if !HOOKED.swap(true, Relaxed) {
             sys::in_forked_child(start_anew);
         }
-        let root = PathBuf::from(env::var_os(SPOOL_VARIABLE)?);
-        Self::create(&root)
-            .inspect_err(|error| {
-                let (pid, root) = (process::id(), root.display());
-                warn(&format!(
-                    "process {pid} is not recorded: cannot write to {root}: {error}"
-                ));
-            })
+        let root = root()?;
+        Self::create(root)
+            .inspect_err(|error| report_unrecorded(root, error))
             .ok()
     }
 
@@ -183,6 +178,27 @@ impl Drop for Writer {
             mem::forget(self.stream.take());
         }
     }
+}
+
+/// The run's spool. It is remembered, as a program may clear its environment and then fork.
+pub fn root() -> Option<&'static Path> {
+    static ROOT: OnceLock<Option<PathBuf>> = OnceLock::new();
+    ROOT.get_or_init(|| env::var_os(SPOOL_VARIABLE).map(PathBuf::from))
+        .as_deref()
+}
+
+fn report_unrecorded(root: &Path, error: &io::Error) {
+    const O_NONBLOCK: i32 = 0o4000;
+    let pid = process::id();
+    warn(&format!(
+        "process {pid} is not recorded: cannot write to {}: {error}",
+        root.display()
+    ));
+    // As a reader too, so that a collector that has gone is no SIGPIPE.
+    let mut options = File::options();
+    let _ = (options.read(true).write(true).custom_flags(O_NONBLOCK))
+        .open(root.join(settings::UNRECORDED))
+        .and_then(|mut pipe| pipe.write_all(format!("{pid} {error}\n").as_bytes()));
 }
 
 /// The process, if it has recorded anything.

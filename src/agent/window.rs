@@ -2,14 +2,12 @@
 //!
 //! While it is off, neither PyTorch nor CUPTI calls us at all.
 
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
-use std::{env, fs, process, ptr, thread};
+use std::{fs, process, ptr, thread};
 
-use crate::layout::SPOOL_VARIABLE;
 use crate::layout::settings::{ATTACHED_UNTIL, Window};
 use crate::{gpu, spool, sys};
 
@@ -87,8 +85,7 @@ impl Follower {
             Window::Steps { from, .. } => self.switch((!forked).then_some(from == 0)),
             Window::Time { from, to } => self.watch(move || (from..to).contains(&sys::now())),
             Window::Standby => {
-                let spool = PathBuf::from(env::var_os(SPOOL_VARIABLE).unwrap_or_default());
-                let link = spool.join(ATTACHED_UNTIL);
+                let link = spool::root().unwrap_or("".as_ref()).join(ATTACHED_UNTIL);
                 let until = move || fs::read_link(&link).ok()?.to_str()?.parse::<u64>().ok();
                 self.watch(move || until().is_some_and(|until| sys::now() < until));
             }

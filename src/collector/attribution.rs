@@ -20,6 +20,8 @@ pub struct Attribution {
     api_calls: HashMap<u32, ApiCall>,
     /// The process records only at times, so work without a launch is from outside those.
     windowed: bool,
+    is_worker: bool,
+    uses_a_gpu: bool,
 }
 
 impl Attribution {
@@ -40,6 +42,8 @@ impl Attribution {
                 let text = text();
                 let (key, value) = text.split_once('=')?;
                 self.windowed |= key == "window";
+                self.is_worker |= key == "worker";
+                self.uses_a_gpu |= key == "tracer";
                 return Some(Row::Note {
                     key: key.to_owned(),
                     value: value.to_owned(),
@@ -121,6 +125,12 @@ impl Attribution {
             .map(Row::Range)
             .chain(calls)
             .collect()
+    }
+
+    /// A DataLoader ends the workers that it still has with a signal. Outside any range, and with
+    /// no GPU records on their way, that loses nothing.
+    pub fn may_be_dismissed(&self) -> bool {
+        self.is_worker && !self.uses_a_gpu
     }
 
     /// How many kernels were launched and never reported.

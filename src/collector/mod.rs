@@ -10,6 +10,7 @@ mod recording;
 mod recovery;
 pub mod run;
 mod spool;
+mod unrecorded;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -20,9 +21,10 @@ use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::layout::control;
-use crate::rocpd::writer::Totals;
+use crate::rocpd::writer::{Identity, Row, Totals, Writer};
 use recording::Recording;
 pub use recovery::{has_spools, recover};
+use unrecorded::Unrecorded;
 
 /// Far more than the agent's clocks can lag behind the real one, in nanoseconds.
 const CLOCK_MARGIN: u64 = 1_000_000;
@@ -45,8 +47,7 @@ pub struct Collector {
     recordings: Vec<(PathBuf, Recording)>,
     outcomes: Vec<Outcome>,
     lost_spool: bool,
-    /// About the run as a whole. The next database to be finished takes them.
-    warnings: Vec<String>,
+    unrecorded: Unrecorded,
 }
 
 impl Collector {
@@ -59,7 +60,7 @@ impl Collector {
             recordings: Vec::new(),
             outcomes: Vec::new(),
             lost_spool: false,
-            warnings: Vec::new(),
+            unrecorded: Unrecorded::open(spool),
         }
     }
 
@@ -82,8 +83,26 @@ impl Collector {
         more
     }
 
-    pub fn add_warning(&mut self, text: String) {
-        self.warnings.push(text);
+    /// Gives a process that could not be recorded a database that says so.
+    pub fn add_lost_process(&mut self, pid: u32, problem: String) {
+        let identity = Identity {
+            pid: pid.into(),
+            parent_pid: 0,
+            start: now(),
+            run: self.run.clone(),
+        };
+        let written = Writer::create(&self.output, &identity).and_then(|mut writer| {
+            let (key, value) = ("problem".to_owned(), problem);
+            writer.write(Row::Note { key, value })?;
+            writer.finish(identity.start, 0)
+        });
+        self.outcomes.push(written.map_or_else(
+            |error| Outcome::Failed {
+                what: format!("process {pid}"),
+                error,
+            },
+            Outcome::Written,
+        ));
     }
 
     pub fn has_live_processes(&mut self) -> bool {
@@ -102,6 +121,9 @@ impl Collector {
     }
 
     fn find_new_processes(&mut self) {
+        for (pid, problem) in self.unrecorded.take() {
+            self.add_lost_process(pid, problem);
+        }
         let entries = match fs::read_dir(&self.spool) {
             Ok(entries) => entries,
             Err(error) => {
@@ -128,14 +150,8 @@ impl Collector {
         }
     }
 
-    fn complete(&mut self, folder: &Path, mut recording: Recording) {
-        let result = (self.warnings.iter())
-            .try_for_each(|text| recording.note("warning", text.clone()))
-            .and_then(|()| recording.finish(now()));
-        if matches!(result, Ok(Some(_))) {
-            self.warnings.clear();
-        }
-        self.conclude(folder, result);
+    fn complete(&mut self, folder: &Path, recording: Recording) {
+        self.conclude(folder, recording.finish(now()));
     }
 
     fn conclude(&mut self, folder: &Path, result: Result<Option<Totals>>) {

@@ -156,7 +156,9 @@ impl Recording {
         }
         let finished = self.spool.fact(control::FINISHED);
         let end = self.last_time.max(finished);
-        for row in self.attribution.unfinished(end) {
+        let unfinished = self.attribution.unfinished(end);
+        let was_dismissed = unfinished.is_empty() && self.attribution.may_be_dismissed();
+        for row in unfinished {
             self.database.write(row)?;
         }
         let (unwritten, unanswered) = (
@@ -173,7 +175,7 @@ impl Recording {
             problems.push("optrace was stopped, and the process is still running".to_owned());
         } else if live && finished == 0 {
             problems.push("the process was still running when the command ended".to_owned());
-        } else if finished == 0 {
+        } else if finished == 0 && !was_dismissed {
             problems.push(
                 "the process ended abruptly (a signal, a crash, exec or os._exit)".to_owned(),
             );

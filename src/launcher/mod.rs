@@ -51,6 +51,7 @@ fn profile(
     for (name, value) in environment::prepare(spool.path(), details, window)? {
         program = program.env(name, value);
     }
+    let mut collector = Collector::new(spool.path(), &absolute, description.id);
     let running = match program.start() {
         Ok(running) => running,
         Err(error) => {
@@ -67,12 +68,11 @@ fn profile(
     };
     let mut relay = signals::Relay::install().context("cannot handle signals")?;
 
-    let mut collector = Collector::new(spool.path(), &absolute, description.id);
     let mut strays = Strays::new();
     let status = loop {
-        for text in strays.look() {
-            warn(&text);
-            collector.add_warning(text);
+        for (pid, problem) in strays.look() {
+            warn(&problem);
+            collector.add_lost_process(pid, problem);
         }
         let pause = if collector.poll() {
             Duration::ZERO

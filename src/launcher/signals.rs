@@ -12,7 +12,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use duct::unix::HandleExt;
-use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group};
+use signal_hook::consts::{
+    SIGABRT, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ,
+};
 use signal_hook::iterator::Signals;
 
 /// How long the witness gets to die.
@@ -27,7 +30,9 @@ pub struct Relay {
 impl Relay {
     /// Call this after the program has started, so that it inherits ignored signals (`nohup`).
     pub fn install() -> io::Result<Self> {
-        let signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM])?;
+        let signals = Signals::new([
+            SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGABRT,
+        ])?;
         // A database that outgrows `ulimit -f` is then an error like a full disk, and not our death.
         signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
         Ok(Self {
@@ -37,7 +42,7 @@ impl Relay {
     }
 
     pub fn forward_to(&mut self, program: &duct::Handle) {
-        let pending: Vec<_> = self.signals.pending().collect();
+        let mut pending: Vec<_> = self.signals.pending().collect();
         if pending.is_empty() {
             return;
         }
@@ -45,16 +50,29 @@ impl Relay {
             .witness
             .as_ref()
             .and_then(|(handle, _)| Some(handle.wait_timeout(PATIENCE).ok()??.status));
-        for signal in pending
-            .into_iter()
-            .filter(|&signal| ended.and_then(|status| status.signal()) != Some(signal))
-        {
-            let _ = program.send_signal(signal);
+        pending.extend(self.signals.pending());
+        // Signals that come together have one sender, and only the first can kill the witness.
+        let to_the_job = ended
+            .and_then(|status| status.signal())
+            .is_some_and(|signal| pending.contains(&signal));
+        let other_group = other_group(program);
+        for signal in pending {
+            match (to_the_job, other_group.zip(Signal::from_named_raw(signal))) {
+                (false, _) => drop(program.send_signal(signal)),
+                (true, Some((group, signal))) => drop(kill_process_group(group, signal)),
+                (true, None) => {}
+            }
         }
         if ended.is_some() {
             self.witness = witness().ok();
         }
     }
+}
+
+/// The program's process group if it has left ours, as `timeout` does. The job's signals miss it.
+fn other_group(program: &duct::Handle) -> Option<Pid> {
+    let group = getpgid(Some(Pid::from_raw(*program.pids().first()? as i32)?)).ok()?;
+    (group != getpgrp()).then_some(group)
 }
 
 fn witness() -> io::Result<(duct::Handle, PipeWriter)> {

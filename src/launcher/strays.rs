@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
-use std::{fs, mem, process};
+use std::{env, fs, mem, process};
 
 use memchr::memmem;
 
@@ -19,8 +19,7 @@ const RARELY: u64 = 16;
 /// run no operators.
 const TORCH_HELPERS: [&str; 2] = ["/_inductor/compile_worker", "cdll.LoadLibrary("];
 
-pub const CAUSES: &str =
-    "Python was started with -I, -E or -S, or with PYTHONPATH replaced instead of extended";
+pub const CAUSES: &str = "Python was started with -I, -E or -S, or with PYTHONPATH replaced instead of extended, or with another sitecustomize at its front";
 
 #[derive(Clone, Copy)]
 enum Process {
@@ -33,6 +32,7 @@ pub struct Strays {
     known: BTreeMap<u32, Process>,
     last_look: Instant,
     looks: u64,
+    torch_is_wanted: bool,
 }
 
 impl Strays {
@@ -41,17 +41,20 @@ impl Strays {
             known: BTreeMap::from([(process::id(), Process::Decided)]),
             last_look: Instant::now(),
             looks: 0,
+            torch_is_wanted: env::var("OPTRACE_BACKENDS").map_or(true, |names| {
+                names.split(',').any(|name| name.trim() == "torch")
+            }),
         }
     }
 
-    /// A warning for each one that is new.
-    pub fn look(&mut self) -> Vec<String> {
-        if self.last_look.elapsed() < PERIOD {
+    /// The pid and the problem of each one that is new.
+    pub fn look(&mut self) -> Vec<(u32, String)> {
+        if !self.torch_is_wanted || self.last_look.elapsed() < PERIOD {
             return Vec::new();
         }
         (self.last_look, self.looks) = (Instant::now(), self.looks + 1);
         self.find_descendants();
-        let mut warnings = Vec::new();
+        let mut strays = Vec::new();
         for (&pid, process) in &mut self.known {
             let Process::Undecided { since } = *process else {
                 continue;
@@ -59,15 +62,18 @@ impl Strays {
             if since.elapsed() > YOUTH && !self.looks.is_multiple_of(RARELY) {
                 continue;
             }
-            // The second reading is from after torch was seen, and so after the agent was mapped.
-            if maps(pid, "libtorch_python.so") == Some(true) {
+            // The second reading is from after torch was seen, and so after the agent was mapped. It
+            // must show torch too: between the two, a forked child can become another program.
+            if loaded(pid).torch
+                && let Loaded { torch: true, agent } = loaded(pid)
+            {
                 *process = Process::Decided;
-                if maps(pid, AGENT_FILE) == Some(false) {
-                    warnings.extend(warning(pid));
+                if !agent {
+                    strays.extend(problem(pid).map(|text| (pid, text)));
                 }
             }
         }
-        warnings
+        strays
     }
 
     fn find_descendants(&mut self) {
@@ -108,14 +114,22 @@ fn parent(pid: u32) -> Option<u32> {
     stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
 }
 
-/// Whether the process has mapped that file. `None` if it has ended, or is ending.
-fn maps(pid: u32, file: &str) -> Option<bool> {
-    let text = fs::read(format!("/proc/{pid}/maps")).ok()?;
-    let has = |name: &str| memmem::find(&text, name.as_bytes()).is_some();
-    has("[stack]").then(|| has(file))
+struct Loaded {
+    torch: bool,
+    agent: bool,
 }
 
-fn warning(pid: u32) -> Option<String> {
+/// A process that has ended, or is ending, has no torch.
+fn loaded(pid: u32) -> Loaded {
+    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let has = |name: &str| memmem::find(&maps, name.as_bytes()).is_some();
+    Loaded {
+        torch: has("libtorch_python.so") && has("[stack]"),
+        agent: has(AGENT_FILE),
+    }
+}
+
+fn problem(pid: u32) -> Option<String> {
     let arguments = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     let command = String::from_utf8_lossy(&arguments).replace('\0', " ");
     let is_helper = TORCH_HELPERS.iter().any(|sign| command.contains(sign));

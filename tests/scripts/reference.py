@@ -9,12 +9,13 @@ import time
 import torch
 
 
-def operators(node, depth):
-    if node.tag == torch._C._profiler._EventType.TorchOp:
-        yield depth, node
-        depth += 1
-    for child in node.children:
-        yield from operators(child, depth)
+def operators(nodes, around=()):
+    """With each one's depth on its own thread: the tree puts autograd's thread under the caller."""
+    for node in nodes:
+        is_operator = node.tag == torch._C._profiler._EventType.TorchOp
+        if is_operator:
+            yield around.count(node.start_tid), node
+        yield from operators(node.children, around + (node.start_tid,) * is_operator)
 
 
 @contextlib.contextmanager
@@ -35,9 +36,11 @@ def measured(shapes=False):
         return
     results = run.profiler.kineto_results
     events = sorted(results.events(), key=lambda event: event.start_ns())
-    # The first root is `measured`. On a GPU the others are on autograd's thread.
-    roots = sorted(results.experimental_event_tree(), key=lambda node: node.start_time_ns)
-    tree = [row for root in roots for row in operators(root, 0)]
+    tree = sorted(
+        operators(results.experimental_event_tree()), key=lambda row: row[1].start_time_ns
+    )
+    own_thread = tree[0][1].start_tid
+    tree.sort(key=lambda row: row[1].start_tid != own_thread)
     names = {node.correlation_id: node.name for _, node in tree}
     kernels = [
         [event.name(), names.get(event.linked_correlation_id())]

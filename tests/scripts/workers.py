@@ -1,8 +1,11 @@
 """DataLoader workers under each start method, and a grandchild. Each has its own operator."""
 
 import multiprocessing
+import sys
 
 import torch
+
+loaders = []
 
 
 class Items(torch.utils.data.Dataset):
@@ -17,8 +20,13 @@ class Items(torch.utils.data.Dataset):
 
 
 def load(method, operator):
-    items = Items(operator)
-    loader = torch.utils.data.DataLoader(items, num_workers=1, multiprocessing_context=method)
+    loader = torch.utils.data.DataLoader(
+        Items(operator),
+        num_workers=1,
+        multiprocessing_context=method,
+        persistent_workers="persistent" in sys.argv,
+    )
+    loaders.append(loader)  # persistent workers are then ended with a signal, at the exit
     assert len(list(loader)) == 3
 
 

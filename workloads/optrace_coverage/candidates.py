@@ -134,6 +134,10 @@ def _tensor_lists(name: str, theme: Theme) -> list[str]:
 def _integers(name: str) -> list[Number]:
     if re.search("^(dim[12]|axis1|destination|end_dim)$", name):
         return [1, 0, -1] if name != "dim1" else [0, 1]
+    if name == "sparse_dim":
+        return [2, 1, 0]
+    if name == "window_length":  # a window of one element is only a fill
+        return [SIDE]
     if re.search("dim|axis|offset|pad|^(start|low|from|level|zero_point|quant_min)$|mode", name):
         return [0, 1, -1, 2, SIDE]
     if re.search("^(N|C|n|m|HxW|high|to|end|size|quant_max)$|_size|num_(classes|weights)", name):

@@ -183,8 +183,12 @@ def _graph(rounds: Rounds) -> None:
         with torch.cuda.stream(stream):  # cuBLAS cannot start up during a capture
             _backward(_loss(model, x))
         with measured:
-            with torch.cuda.graph(graph, stream=stream):
+            with torch.cuda.stream(stream):
+                with calling("torch.cuda.CUDAGraph.capture_begin"):
+                    graph.capture_begin()
                 _backward(_loss(model, x))
+                with calling("torch.cuda.CUDAGraph.capture_end"):
+                    graph.capture_end()
             for _ in range(REPLAYS):
                 with calling("torch.cuda.CUDAGraph.replay"):
                     graph.replay()

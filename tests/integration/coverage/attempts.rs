@@ -17,6 +17,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         both_sides_must_see_a_kernel_before_and_after,
         a_crash_voids_its_neighbours_and_needs_a_probe_after_it,
         a_crash_of_the_reference_excuses_no_fault_of_the_profiler,
+        a_crash_of_the_reference_excuses_no_failure_of_a_neighbour,
+        a_case_that_the_reference_lacks_must_still_be_in_the_trace,
         a_folder_of_format_1_or_none_cannot_be_resumed,
     ]
 }
@@ -187,4 +189,24 @@ fn a_folder_of_format_1_or_none_cannot_be_resumed() {
         assert_eq!(ran.status, 2);
         assert_has(&ran.stderr, cause);
     }
+}
+
+fn a_crash_of_the_reference_excuses_no_failure_of_a_neighbour() {
+    let neighbour = "nn.Module.GELU.__call__";
+    let first = without_kernels(neighbour, "aten::gelu");
+    first.edit_log("reference.jsonl", |entry| {
+        entry["done"] = json!(entry["case"] != LINEAR)
+    });
+    let judged = judge(&[neighbour, LINEAR], vec![first, attempt()]);
+    assert_eq!(
+        (judged.names("FAIL"), judged.names("PASS")),
+        (vec![neighbour], vec![LINEAR])
+    );
+}
+
+fn a_case_that_the_reference_lacks_must_still_be_in_the_trace() {
+    let first = reference_without(LINEAR, &["operator"]);
+    first.remove(LINEAR, &format!("optrace.case {LINEAR}"));
+    let judged = judge(&[LINEAR], vec![first, attempt()]);
+    assert_eq!(judged.names("FAIL"), [LINEAR]);
 }

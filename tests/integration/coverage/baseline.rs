@@ -13,6 +13,8 @@ use crate::tests;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         only_a_whole_clean_sweep_ships,
+        a_skip_that_nobody_has_reviewed_does_not_ship,
+        a_report_overwrites_no_input_and_outlives_no_refusal,
         a_pass_that_is_skipped_vanishes_or_loses_its_kernels_blocks,
         a_failure_blocks_unless_its_waiver_is_in_date,
         blessing_keeps_waivers_comments_and_other_keys,
@@ -353,4 +355,51 @@ fn the_shipped_baselines_hold_what_was_run() {
             >= 2720
     );
     assert!(!cpu.contains(" FAIL\""));
+}
+
+fn a_skip_that_nobody_has_reviewed_does_not_ship() {
+    let reason = |judged: Judged| {
+        assert_eq!(judged.release(), "inconclusive");
+        judged.report["release"]["reason"].to_string()
+    };
+    let sweep = blessed();
+    let all = text(&sweep);
+    edit(
+        &sweep,
+        all.lines().find(|line| line.contains(" SKIP ")).unwrap(),
+        "",
+    );
+    assert_has(&reason(gate(&sweep, &[])), "the baseline does not have it");
+
+    sweep.edit_plan(|plan| {
+        linear(plan)["skip"] = json!({"category": "workload_runtime_error", "reason": "it raised"});
+    });
+    assert_has(
+        &reason(sweep.judge(&[])),
+        &format!("{LINEAR} was not checked"),
+    );
+}
+
+fn a_report_overwrites_no_input_and_outlives_no_refusal() {
+    let sweep = blessed();
+    let (before, baseline, report) = (text(&sweep), sweep.path("baseline.toml"), sweep.path("old"));
+    let refused = |flags: &[&str], cause: &str| {
+        let own = ["--judge", sweep.folder.path().to_str().unwrap()];
+        let ran = run(&duct::cmd(COVERAGE, [&own, flags].concat()));
+        assert_eq!(ran.status, 2);
+        assert_has(&ran.stderr, cause);
+    };
+    refused(
+        &["--baseline", &baseline, "--junit", &baseline],
+        "would overwrite it",
+    );
+    assert_eq!(text(&sweep), before);
+    for (flag, cause) in [
+        ("--device=cpu", "the stored run is of cuda"),
+        ("--coverage-seed=9", "the stored run's, which is 1"),
+    ] {
+        fs::write(&report, "ship").unwrap();
+        refused(&[flag, "--report-json", &report], cause);
+        assert_eq!(fs::read_to_string(&report).unwrap(), "");
+    }
 }

@@ -9,6 +9,7 @@ use crate::tests;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         the_shipped_recipes_are_what_the_search_finds,
+        a_filter_rewrites_only_its_own_recipes,
         accepted_calls_that_read_out_of_bounds_or_do_nothing_are_refused,
         another_torchs_recipes_are_checked_and_replaced_on_the_spot,
         a_damaged_recipe_file_names_the_file_the_line_and_the_cause,
@@ -150,4 +151,20 @@ fn a_damaged_recipe_file_names_the_file_the_line_and_the_cause() {
             &format!("{} is damaged: {cause}", file.display()),
         );
     }
+}
+
+fn a_filter_rewrites_only_its_own_recipes() {
+    let folder = Out::new();
+    let file = folder.path().join("recipes.toml");
+    let old = |name| recipe(name, "old = make.uniform([SIDE])", "old");
+    let write = |torch, filter| {
+        fs::write(&file, table(torch, &(old("cos") + &old("sin")))).unwrap();
+        let flags = ["--write-recipes", file.to_str().unwrap(), "--exact", filter];
+        let status = run(&harness(&flags)).status;
+        let text = fs::read_to_string(&file).unwrap();
+        (status, ["cos", "sin"].map(|name| text.contains(&old(name))))
+    };
+    assert_eq!(write("2.11.0", "torch.ops.aten.sin"), (0, [true, false]));
+    assert_eq!(write("2.11.0", "nothing"), (4, [true, true]));
+    assert_eq!(write("1.0.0", "torch.ops.aten.sin"), (2, [true, true]));
 }

@@ -15,6 +15,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         replayed_kernels_under_the_wrong_captor,
         a_replay_that_the_reference_lacks_is_no_pass,
         a_triton_kernel_beside_its_marker,
+        an_extra_kernel_with_an_owner_outside_the_case,
+        a_marker_doubled_or_unknown,
         a_triton_marker_missing_or_of_another_backend,
         a_backward_node_paired_with_the_other_threads_forward,
     ]
@@ -131,5 +133,37 @@ fn a_backward_node_paired_with_the_other_threads_forward() {
         assert_eq!(other.frames[forward.end - 1].0, "aten::sigmoid");
         node.frames[forward.clone()].clone_from_slice(&other.frames[forward]);
         recording.save(&node);
+    });
+}
+
+fn an_extra_kernel_with_an_owner_outside_the_case() {
+    assert_fails(TRITON, "to aten::mul outside the case", |recording| {
+        let marker = recording.range(TRITON, "triton.JITFunction.double");
+        let event = recording.duplicate("rocpd_kernel_dispatch", marker.id);
+        // In the trimmed recording, only the probe's ranges belong to no judged case.
+        let stale = recording.range("probe.first", "aten::mul");
+        recording.execute(&format!(
+            "UPDATE rocpd_event$ SET stack_id = {} WHERE id = {event}; \
+             UPDATE rocpd_kernel_dispatch$ SET dispatch_id = 999999 WHERE event_id = {event}",
+            stale.id
+        ));
+    });
+}
+
+fn a_marker_doubled_or_unknown() {
+    let reason = "is no marker that this case can have";
+    assert_fails(GRAPH, reason, |recording| {
+        let mut inner = recording.range(GRAPH, "torch.cuda.CUDAGraph.replay");
+        inner.event = recording.duplicate("rocpd_region", inner.id);
+        (inner.parent, inner.id) = (inner.id, 999_999);
+        (inner.start, inner.end) = (inner.end - 2, inner.end - 1);
+        inner.frames.push(inner.frames.last().unwrap().clone());
+        recording.save(&inner);
+    });
+    let compiled = "scenario.compile.training";
+    assert_fails(compiled, reason, |recording| {
+        recording.edit_frames(compiled, |(name, _)| {
+            *name = name.replace("Function.apply", "nonsense");
+        });
     });
 }

@@ -9,6 +9,7 @@ use crate::tests;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         modules_have_their_layer_and_operators_their_overload,
+        layers_of_several_models_stay_apart,
         shapes_dtypes_and_lines_are_recorded_on_request,
         backward_nodes_have_their_forward_layer_and_line,
         backward_on_a_worker_thread_is_under_the_users_range,
@@ -172,4 +173,11 @@ fn compiled_code_matches_the_reference_cold_and_warm() {
         assert_eq!(is_trial("aten::neg").min(), Some(true));
         assert_eq!(is_trial("aten::mm").max(), Some(false));
     }
+}
+
+fn layers_of_several_models_stay_apart() {
+    let ranges = Ranges::of(&Out::of("several_models.py", &[]));
+    let layers = ["Softsign", "Tanh", "ReLU", "Sigmoid"]
+        .map(|class| ranges.values(&format!("nn.Module.{class}.forward"), "layer")[0].clone());
+    assert_eq!(layers, ["net", "net", "Critic.net", "Critic#2.net"]);
 }

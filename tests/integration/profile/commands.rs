@@ -32,6 +32,9 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         data_loader_workers_and_grandchildren_have_only_their_own_operators,
         a_python_that_ignores_our_environment_is_named,
         torchrun_ranks_are_labelled,
+        ranks_that_share_their_variables_are_labelled,
+        a_child_without_our_variables_is_recorded,
+        a_child_without_a_spool_makes_the_trace_partial,
         slurm_ranks_are_one_run_until_a_rank_comes_again,
     ];
     all.extend(tests![Program(WITH_EXTRAS): pytest_is_recorded]);
@@ -68,12 +71,14 @@ fn pytest_is_recorded() {
 }
 
 fn data_loader_workers_and_grandchildren_have_only_their_own_operators() {
-    let out = Out::of("workers.py", &[]);
-    assert_eq!(
-        operators_by_process(&out),
-        ["", "cos 3/0", "exp 3/0", "sin 3/0", "tan 1/0"]
-    );
-    assert_eq!(out.analysis().at(&["around the fork"])["calls"], 1);
+    for kind in ["fresh", "persistent"] {
+        let out = Out::of("workers.py", &[kind]);
+        assert_eq!(
+            operators_by_process(&out),
+            ["", "cos 3/0", "exp 3/0", "sin 3/0", "tan 1/0"]
+        );
+        assert_eq!(out.analysis().at(&["around the fork"])["calls"], 1);
+    }
 }
 
 fn a_python_that_ignores_our_environment_is_named() {
@@ -83,22 +88,24 @@ fn a_python_that_ignores_our_environment_is_named() {
         PYTHONPATH=$PYTHONPATH:$("$0" -c 'import site; print(site.getsitepackages()[0])') "$0" -S one_operator.py
         wait; "$0" one_operator.py"#;
     let ran = run(&profile(&out, &[], shell(lines)));
-    let warnings = out.analysis().ledger(&["warnings"]).to_string();
+    let problems = out.analysis().ledger(&["problems"]).to_string();
     for command in [
         "-I one_operator.py",
         "-E one_operator.py",
         "-S one_operator.py",
         "one_operator.py replaced",
     ] {
-        for text in [&ran.stderr, &warnings] {
+        for text in [&ran.stderr, &problems] {
             assert_has(text, &format!("{command}) are not recorded"));
         }
     }
     assert_eq!(
-        (ran.status, ran.stderr.matches("optrace: ").count()),
+        (ran.status, ran.stderr.matches(" is partial: ").count()),
         (0, 4)
     );
-    assert_eq!(operators_by_process(&out), ["sin 1/0"]);
+    let analysis = out.analysis();
+    assert_eq!(analysis.ledger(&["partial"]), json!([true]));
+    assert_eq!(analysis.at(&["aten::sin"])["calls"], 1);
 }
 
 #[track_caller]
@@ -106,7 +113,7 @@ fn assert_two_ranks(out: &Out) {
     let describe = |file: &std::path::PathBuf| {
         let rank = query(
             file,
-            "SELECT value FROM rocpd_metadata WHERE tag = 'optrace.rank'",
+            "SELECT value FROM rocpd_metadata WHERE tag = 'optrace.rank' ORDER BY id DESC LIMIT 1",
         )
         .concat();
         format!(
@@ -177,4 +184,28 @@ fn slurm_ranks_are_one_run_until_a_rank_comes_again() {
         .collect();
     ranks.sort();
     assert_eq!(ranks, ["0", "1", "1"]);
+}
+
+fn ranks_that_share_their_variables_are_labelled() {
+    let out = Out::new();
+    let command = profile(&out, &[], python("awkward_children.py", &["ranks"]));
+    quietly(&command.env("SLURM_PROCID", "0"));
+    assert_two_ranks(&out);
+}
+
+fn a_child_without_our_variables_is_recorded() {
+    let out = Out::of("awkward_children.py", &["cleared"]);
+    assert_eq!(operators_by_process(&out), ["sin 1/0"]);
+}
+
+fn a_child_without_a_spool_makes_the_trace_partial() {
+    let out = Out::new();
+    let ran = run(&out.profile_script("awkward_children.py", &["no_file"]));
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    let ledger = out.analysis().ledger(&["partial", "problems"]);
+    assert_eq!(ledger[0], true);
+    assert_has(
+        &ledger[1].to_string(),
+        "it cannot make a spool: File too large",
+    );
 }

@@ -90,14 +90,16 @@ fn sigterm_reaches_the_program() {
 }
 
 fn a_signal_arrives_once_however_it_was_sent() {
-    let out = Out::new();
-    let command = out
-        .profile_script("counts_signals.py", &[])
-        .before_spawn(|command| {
-            command.process_group(0);
-            Ok(())
-        });
-    assert_eq!(run(&command).stdout, "1\n2\n");
+    for group in ["shared", "own"] {
+        let out = Out::new();
+        let command = out
+            .profile_script("counts_signals.py", &[group])
+            .before_spawn(|command| {
+                command.process_group(0);
+                Ok(())
+            });
+        assert_eq!(run(&command).stdout, "2\n4\n", "{group}");
+    }
 }
 
 fn a_program_without_its_lock_is_still_recorded() {

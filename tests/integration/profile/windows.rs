@@ -15,6 +15,7 @@ use crate::tests;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = tests![Nothing:
         a_window_of_steps_holds_exactly_those,
+        steps_are_counted_across_optimizers_that_replace_each_other,
         a_window_that_opens_inside_a_model_has_whole_layer_paths,
         a_window_of_time_opens_and_closes,
         a_job_in_standby_records_while_attached,
@@ -240,4 +241,10 @@ fn attach_and_window_flags_name_what_is_wrong() {
         &ran.stderr,
         "nothing was recorded: no optimizer's steps reached the window",
     );
+}
+
+fn steps_are_counted_across_optimizers_that_replace_each_other() {
+    let (out, flags) = (Out::new(), ["--skip-steps", "2", "--steps", "2"]);
+    quietly(&profile(&out, &flags, python("new_optimizers.py", &[])));
+    assert_eq!(steps(&out), [3, 4]);
 }

@@ -1,11 +1,13 @@
 """Each module's path in its model, as `named_modules` spells it: `encoder.layers.3.self_attn`.
 
-A module does not know its parent, so the model is the outermost module that has been called.
+A module does not know its parent, so the model is the outermost module that has been called. A
+model whose paths another has taken gets its class before them: `Discriminator.net`.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
@@ -20,6 +22,8 @@ class _Place(NamedTuple):
 
 
 _places: dict[int, _Place] = {}
+# By the paths of the models' children: the model that has each, and the name of its class.
+_owners: dict[str, tuple[weakref.ref[Any], str]] = {}
 
 
 @hidden
@@ -40,14 +44,45 @@ def path_of(
             if id(inner) not in _places:
                 _place(inner, path, _places[id(outer)].model)
     if id(module) not in _places:
-        found = _walk(module, "", ())
-        # A slice of a `Sequential` holds parts of a model, and must not rename them.
-        for key, (inner, path) in reversed(found.items()):
-            place = _places.get(key)
-            if place is None or place.model in found or place.model not in _places:
-                _place(inner, path, id(module))
-                moved(key)
+        _adopt(module, moved)
     return _places[id(module)].path
+
+
+@hidden
+def _adopt(model: Any, moved: Callable[[int], None]) -> None:
+    found = _walk(model, "", ())
+    # A slice of a `Sequential` holds parts of a model, and must not rename them.
+    own = [
+        (inner, path)
+        for key, (inner, path) in reversed(found.items())
+        if (place := _places.get(key)) is None or place.model in found or place.model not in _places
+    ]
+    prefix = _claim(model, [path for _, path in own if path and "." not in path], found)
+    for inner, path in own:
+        _place(inner, _join(prefix, path), id(model))
+        moved(id(inner))
+
+
+@hidden
+def _claim(model: Any, children: list[str], parts: Container[int]) -> str:
+    """The first prefix under which the children's paths are free. Those of one of its own parts
+    are, and so are those of a model of its class that has gone."""
+    kind = type(model).__name__
+
+    def is_free(path: str) -> bool:
+        reference, their_kind = _owners.get(path, (None, kind))
+        other = reference and reference()
+        return their_kind == kind if other is None else id(other) in parts
+
+    prefixes = itertools.chain(["", kind], (f"{kind}#{number}" for number in itertools.count(2)))
+    prefix = next(each for each in prefixes if all(is_free(_join(each, c)) for c in children))
+    _owners.update((_join(prefix, child), (weakref.ref(model), kind)) for child in children)
+    return prefix
+
+
+@hidden
+def _join(*parts: str) -> str:
+    return ".".join(filter(None, parts))
 
 
 @hidden
@@ -69,6 +104,6 @@ def _walk(top: Any, prefix: str, closed: Container[int]) -> dict[int, tuple[Any,
             continue
         found[id(module)] = module, path
         for name, child in reversed(list(vars(module).get("_modules", {}).items())):
-            parts = (path,) if name == "_orig_mod" else (path, name)  # torch.compile's wrapper
-            pending.append((child, ".".join(filter(None, parts))))
+            is_compiled = name == "_orig_mod"  # inside torch.compile's wrapper
+            pending.append((child, path if is_compiled else _join(path, name)))
     return found

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from _optrace import agent, dynamo, location, scopes
-from _optrace.backends.torch import markers, native
+from _optrace.backends.torch import markers, native, roles
 from _optrace.messages import warn
 
 
@@ -21,7 +21,7 @@ def start() -> None:
     dynamo.hidden(scopes.pop)
     _start_operator_tier()
     _watch_gpu()
-    for install in (*markers.INSTALLERS, _watch_torch_profiler):
+    for install in (*markers.INSTALLERS, roles.roles, _watch_torch_profiler):
         try:
             install()
         except Exception as error:
@@ -35,7 +35,8 @@ def _start_operator_tier() -> None:
         text = (
             "the C++ tier is unavailable, so the Python fallback tier runs. Lost: operators called "
             "by other operators or on other threads, autograd nodes, and the link from backward "
-            f"to forward. The program also runs slower. Cause: {error}"
+            "to forward. The program also runs slower, and under a dispatch mode torch computes a "
+            f"few operators in another way, which changes their last digits. Cause: {error}"
         )
         warn(text)
         agent.note("tier", "python")

@@ -40,6 +40,7 @@ def counted(step: AnyFunction) -> AnyFunction:
 @hidden
 def _count(optimizer: Any) -> None:
     global _most
-    count = _counts[optimizer] = _counts.get(optimizer, 0) + 1
+    # One that replaces all others goes on from their count.
+    count = _counts[optimizer] = _counts.get(optimizer, 0 if _counts else _most) + 1
     _most = max(_most, count)
     agent.steps_finished(_most)
