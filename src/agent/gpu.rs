@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize};
 use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
-use std::{process, slice, thread};
+use std::{mem, process, slice, thread};
 
 use crate::activity::{self, Activity};
 use crate::cupti::{self, CallbackData, Cupti, NodeData, Refusal, Subscriber};
@@ -22,16 +22,26 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 
 static CALLED: AtomicBool = AtomicBool::new(false);
+static LOADED: OnceLock<Loaded> = OnceLock::new();
 static TRACER: OnceLock<Tracer> = OnceLock::new();
 
-struct Tracer {
+/// CUPTI before we subscribe to it. From then on it slows every driver call, enabled or not, so a
+/// job in standby stays at this stage until it is first attached to.
+struct Loaded {
     cupti: Cupti,
-    subscriber: Subscriber,
     api_calls: bool,
     allocations: bool,
-    switched_on: AtomicBool,
     /// CUPTI's own thread does not survive a fork, and a flush in the child never returns.
     pid: u32,
+    /// Whether we may still subscribe. Held while we do, so that the exit waits for it.
+    waiting: Mutex<bool>,
+}
+
+struct Tracer {
+    loaded: &'static Loaded,
+    cupti: &'static Cupti,
+    subscriber: Subscriber,
+    switched_on: AtomicBool,
     /// Indexed by driver callback id.
     calls: Vec<Option<Call>>,
     captures: AtomicIsize,
@@ -84,7 +94,7 @@ pub fn driver_called() -> bool {
 
 pub fn start() {
     if !CALLED.swap(true, Relaxed) {
-        report("GPU kernels", try_start());
+        report("GPU kernels", load());
     }
 }
 
@@ -94,21 +104,46 @@ fn report(what: &str, result: Result<(), Refusal>) {
     }
 }
 
-/// The tracer, unless it is a parent's.
-fn own_tracer() -> Option<&'static Tracer> {
-    TRACER.get().filter(|tracer| tracer.pid == process::id())
+/// CUPTI, unless it is a parent's.
+fn own_cupti() -> Option<&'static Loaded> {
+    LOADED.get().filter(|loaded| loaded.pid == process::id())
 }
 
 /// Follows the window. Work that was launched inside it is still reported afterwards.
 pub fn switch(on: bool) {
-    if let Some(tracer) = own_tracer() {
+    let Some(loaded) = own_cupti() else { return };
+    if on {
+        report("GPU kernels", subscribe(loaded));
+    }
+    if let Some(tracer) = TRACER.get() {
         report("GPU kernels", tracer.switch(on));
     }
 }
 
-fn try_start() -> Result<(), Refusal> {
+fn load() -> Result<(), Refusal> {
     let cupti = Cupti::load()?;
-    let allocations = Detail::Allocations.is_wanted();
+    let loaded = LOADED.get_or_init(|| Loaded {
+        cupti,
+        api_calls: Detail::ApiCalls.is_wanted(),
+        allocations: Detail::Allocations.is_wanted(),
+        pid: process::id(),
+        waiting: Mutex::new(true),
+    });
+    match Window::wanted() {
+        Some(Window::Standby) => {}
+        Some(_) => subscribe(loaded)?,
+        None => switch(true),
+    }
+    Ok(())
+}
+
+/// Only the first call does anything.
+fn subscribe(loaded: &'static Loaded) -> Result<(), Refusal> {
+    let mut waiting = lock(&loaded.waiting);
+    if !mem::take(&mut *waiting) {
+        return Ok(());
+    }
+    let (cupti, allocations) = (&loaded.cupti, loaded.allocations);
     let mut calls = Vec::new();
     for (id, name) in cupti.driver_functions() {
         calls.resize(id as usize, None);
@@ -117,12 +152,10 @@ fn try_start() -> Result<(), Refusal> {
     let subscriber = cupti.subscribe(on_call)?;
     cupti.supply_buffers(on_buffer_request, on_buffer_complete)?;
     let tracer = TRACER.get_or_init(|| Tracer {
+        loaded,
         cupti,
         subscriber,
-        api_calls: Detail::ApiCalls.is_wanted(),
-        allocations,
         switched_on: AtomicBool::new(false),
-        pid: process::id(),
         calls,
         captures: AtomicIsize::new(0),
         buffers_out: AtomicIsize::new(0),
@@ -131,9 +164,6 @@ fn try_start() -> Result<(), Refusal> {
     });
     // A capture can begin and end on different sides of a window's edge.
     tracer.switch_driver_calls(Call::is_capture, true)?;
-    if Window::wanted().is_none() {
-        tracer.switch(true)?;
-    }
     spool::note(format!("tracer={}", tracer.cupti.path).as_bytes());
     // Without this thread, records still arrive as buffers fill, and at the exit.
     let _ = sys::spawn("optrace-flush", || tracer.flush_periodically());
@@ -141,14 +171,20 @@ fn try_start() -> Result<(), Refusal> {
 }
 
 pub fn finish() {
-    let Some(tracer) = own_tracer() else { return };
-    let mut exiting = tracer.lock();
+    let Some(loaded) = own_cupti() else { return };
+    *lock(&loaded.waiting) = false;
+    let Some(tracer) = TRACER.get() else { return };
+    let mut exiting = lock(&tracer.exiting);
     *exiting = true;
     let began = Instant::now();
     while tracer.flush(false) && began.elapsed() < EXIT_PATIENCE {
         thread::sleep(Duration::from_millis(2));
     }
     tracer.flush(true);
+}
+
+fn lock(flag: &Mutex<bool>) -> MutexGuard<'_, bool> {
+    flag.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Tracer {
@@ -167,7 +203,7 @@ impl Tracer {
         if self.switched_on.swap(on, Relaxed) == on {
             return Ok(());
         }
-        let (cupti, subscriber) = (&self.cupti, self.subscriber);
+        let (cupti, subscriber) = (self.cupti, self.subscriber);
         self.switch_driver_calls(|call| !call.is_capture(), on)?;
         for kind in [
             activity::CONCURRENT_KERNEL,
@@ -185,26 +221,22 @@ impl Tracer {
                 format!("warning=a graph's kernels stay under its replay: {cause}").as_bytes(),
             );
         }
-        if self.api_calls {
+        if self.loaded.api_calls {
             report(
                 "API calls",
                 cupti.switch_domain(subscriber, cupti::RUNTIME_DOMAIN, on),
             );
         }
-        if self.allocations {
+        if self.loaded.allocations {
             report("allocations", cupti.switch_activity(activity::MEMORY, on));
         }
         Ok(())
     }
 
-    fn lock(&self) -> MutexGuard<'_, bool> {
-        self.exiting.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn flush_periodically(&self) {
         loop {
             thread::sleep(FLUSH_PERIOD);
-            let exiting = self.lock();
+            let exiting = lock(&self.exiting);
             if *exiting {
                 return;
             }

@@ -227,9 +227,7 @@ pub extern "C" fn optrace_finish() {
 #[allow(non_snake_case)]
 pub extern "C" fn InitializeInjection() -> c_int {
     if std::env::var_os(layout::SPOOL_VARIABLE).is_some() {
-        window::follow();
-        gpu::start();
-        window::catch_up();
+        window::join(gpu::start);
         sys::at_exit(optrace_finish);
     }
     1

@@ -4,7 +4,7 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fs, process, ptr, thread};
 
@@ -36,15 +36,19 @@ pub fn follow() {
 
 /// Takes the C++ tier's switch, which is on.
 pub fn control_operators(switch: extern "C" fn(bool)) {
-    let _ = OPERATORS.set(switch);
-    catch_up();
+    join(|| {
+        let _ = OPERATORS.set(switch);
+    });
 }
 
-/// Brings a source of records that has just started into line with the others.
-pub fn catch_up() {
-    if let Some(follower) = follower() {
-        follower.switch(None);
-    }
+/// Starts a source of records, and brings it into line with the others. The window waits meanwhile.
+pub fn join(start: impl FnOnce()) {
+    let Some(follower) = follower() else {
+        return start();
+    };
+    let _held = follower.lock();
+    start();
+    apply(is_open());
 }
 
 pub fn steps_finished(steps: u64) {
@@ -110,23 +114,29 @@ impl Follower {
         }
     }
 
-    /// Launches are noted only while operators are, or they would land on some outer range.
-    fn switch(&self, open: Option<bool>) {
-        let _held = self
-            .switching
+    fn lock(&self) -> MutexGuard<'_, ()> {
+        self.switching
             .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let open = open.unwrap_or_else(is_open);
-        let operators = || OPERATORS.get().inspect(|switch| switch(open));
-        if open {
-            gpu::switch(true);
-            operators();
-            OPEN.store(true, Relaxed);
-        } else {
-            OPEN.store(false, Relaxed);
-            operators();
-            gpu::switch(false);
-        }
-        spool::mark_window(open);
+            .unwrap_or_else(PoisonError::into_inner)
     }
+
+    fn switch(&self, open: Option<bool>) {
+        let _held = self.lock();
+        apply(open.unwrap_or_else(is_open));
+    }
+}
+
+/// Launches are noted only while operators are, or they would land on some outer range.
+fn apply(open: bool) {
+    let operators = || OPERATORS.get().inspect(|switch| switch(open));
+    if open {
+        gpu::switch(true);
+        operators();
+        OPEN.store(true, Relaxed);
+    } else {
+        OPEN.store(false, Relaxed);
+        operators();
+        gpu::switch(false);
+    }
+    spool::mark_window(open);
 }

@@ -209,6 +209,7 @@ void fake_replay() {
 
 // How many times the tool has been called back.
 uint64_t fake_callbacks() { return callbacks; }
+int fake_has_subscriber() { return on_call != nullptr; }
 
 int cuptiGetVersion(uint32_t* version) { return *version = fault("old") ? 17 : 130001, 0; }
 int cuptiGetResultString(int, const char** text) { return *text = "CUPTI_ERROR_FAKE", 0; }

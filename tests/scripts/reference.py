@@ -3,10 +3,14 @@ its tree of operators, their shapes and its kernels with their owners are printe
 
 import contextlib
 import json
+import re
 import sys
 import time
 
 import torch
+
+# CUPTI names the driver's own kernel for a graph's copy or fill, if it started after the capture.
+COPY_OR_FILL = re.compile(r"Mem(cpy|set) .*|mem(cpy|set)\d+(_post)?")
 
 
 def operators(nodes, around=()):
@@ -42,13 +46,13 @@ def measured(shapes=False):
     own_thread = tree[0][1].start_tid
     tree.sort(key=lambda row: row[1].start_tid != own_thread)
     names = {node.correlation_id: node.name for _, node in tree}
+    gpu = torch.autograd.DeviceType.CUDA
+    work = [each for each in events if each.device_type() == gpu and not each.is_user_annotation()]
     kernels = [
         [event.name(), names.get(event.linked_correlation_id())]
-        for event in events
-        if event.device_type() == torch.autograd.DeviceType.CUDA
-        and not event.is_user_annotation()
-        and not event.name().startswith(("Memcpy ", "Memset "))
+        for event in work
+        if not COPY_OR_FILL.fullmatch(event.name())
     ]
     tree = [[depth, node.name] for depth, node in tree]
     shapes = [[event.name(), event.shapes()] for event in events] if shapes else None
-    print(json.dumps({"tree": tree, "kernels": kernels, "shapes": shapes}))
+    print(json.dumps({"tree": tree, "kernels": kernels, "work": len(work), "shapes": shapes}))

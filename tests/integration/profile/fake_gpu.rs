@@ -269,6 +269,6 @@ fn kernels_without_the_python_tier_get_a_warning() {
     );
     assert_eq!(
         out.analysis().ledger(&["kernels", "attributed", "partial"]),
-        json!([4, 0, false])
+        json!([4, 0, true])
     );
 }

@@ -72,10 +72,15 @@ fn on_the_gpu(mode: &str) -> [Vec<Owned>; 2] {
         serde_json::from_value(seen["kernels"].clone()).unwrap(),
     ];
     both.iter_mut().for_each(|kernels| kernels.sort());
-    let [ours, theirs] = both
-        .each_ref()
-        .map(|kernels| kernels.iter().map(|(name, _)| name));
-    assert_eq!(ours.collect::<Vec<_>>(), theirs.collect::<Vec<_>>());
+    let names = both.each_ref().map(|kernels| {
+        let names = kernels.iter().map(|(name, _)| (name.clone(), None));
+        names.collect::<Vec<_>>()
+    });
+    assert_eq!(only_ours(names), []);
+    assert_eq!(both[0].len(), both[1].len());
+    let sql = format!("SELECT count(*) FROM memory_copies WHERE start > {start}");
+    let copies: usize = rows(&out.database(), &sql)[0].parse().unwrap();
+    assert_eq!(both[0].len() + copies, seen["work"]);
     println!(
         "{mode}: {} kernels; attributed and all ns: {ledger}",
         both[0].len()
@@ -85,7 +90,7 @@ fn on_the_gpu(mode: &str) -> [Vec<Owned>; 2] {
 }
 
 /// The kernels of ours that are left once each of the reference's has taken its like.
-fn owned_otherwise([mut ours, theirs]: [Vec<Owned>; 2]) -> Vec<Owned> {
+fn only_ours([mut ours, theirs]: [Vec<Owned>; 2]) -> Vec<Owned> {
     for kernel in theirs {
         if let Some(index) = ours.iter().position(|other| *other == kernel) {
             ours.swap_remove(index);
@@ -95,18 +100,18 @@ fn owned_otherwise([mut ours, theirs]: [Vec<Owned>; 2]) -> Vec<Owned> {
 }
 
 fn its_eager_gpu_kernels_have_the_references_owners() {
-    assert_eq!(owned_otherwise(on_the_gpu("eager")), []);
+    assert_eq!(only_ours(on_the_gpu("eager")), []);
 }
 
 fn its_compiled_gpu_kernels_have_the_references_owners() {
     let both = on_the_gpu("compiled");
     assert!(both[0].iter().any(|(name, _)| name.starts_with("triton_")));
-    assert_eq!(owned_otherwise(both), []);
+    assert_eq!(only_ours(both), []);
 }
 
 /// The reference gives a replay's kernels to the compiled function. Its products have operators.
 fn its_replayed_gpu_kernels_are_under_their_captors() {
-    let moved = owned_otherwise(on_the_gpu("graph"));
+    let moved = only_ours(on_the_gpu("graph"));
     let owners = || moved.iter().map(|(_, owner)| owner.as_deref().unwrap());
     assert!(owners().filter(|&owner| owner == "aten::mm").count() >= 2 * 6 * 4);
     assert!(

@@ -153,7 +153,7 @@ fn a_job_in_standby_records_while_attached() {
         "fake_steps.py",
         &["input"],
     ));
-    assert_eq!(job.line(), "ready 0");
+    assert_eq!(job.line(), "ready 0", "CUPTI has a subscriber in standby");
     attach_twice(job, &out, &["nn.Module.Net.forward", "fake::gemm"]);
 }
 
