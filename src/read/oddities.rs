@@ -12,17 +12,20 @@ pub fn flag(process: &mut Process, tables: &Tables) {
         early(process),
         on_other_threads(process, tables),
     ];
-    for (what, details) in found.into_iter().flatten() {
+    for Oddity { phrase, warning } in found.into_iter().flatten() {
         // An export has brought its own warning along.
-        process.about.warnings.retain(|old| !old.contains(what));
-        process.about.warnings.push(details.replace("{}", what));
+        process.about.warnings.retain(|old| !old.contains(phrase));
+        process.about.warnings.push(warning);
     }
 }
 
-/// What is odd, and a warning in which `{}` stands for that.
-type Oddity = Option<(&'static str, String)>;
+struct Oddity {
+    /// The words by which any warning of this kind is known.
+    phrase: &'static str,
+    warning: String,
+}
 
-fn reversed(process: &Process) -> Oddity {
+fn reversed(process: &Process) -> Option<Oddity> {
     let regions = process
         .regions
         .iter()
@@ -31,14 +34,15 @@ fn reversed(process: &Process) -> Oddity {
     let mut reversed = regions.chain(work).filter(|(_, time)| time.ns().is_none());
     let (id, time) = reversed.next()?;
     let (records, start, end) = (count(1 + reversed.count(), "record"), time.start, time.end);
+    let phrase = "with an end before its start";
     let warning = format!(
-        "{records} {{}}, counted without any time; the first has id {id}, start {start} and end {end}"
+        "{records} {phrase}, counted without any time; the first has id {id}, start {start} and end {end}"
     );
-    Some(("with an end before its start", warning))
+    Some(Oddity { phrase, warning })
 }
 
 /// Work cannot run before its launch, so that id is of another run. The work loses it.
-fn early(process: &mut Process) -> Oddity {
+fn early(process: &mut Process) -> Option<Oddity> {
     let mut found = 0_u64;
     for work in process
         .work
@@ -53,19 +57,16 @@ fn early(process: &mut Process) -> Oddity {
             found += 1;
         }
     }
-    (found > 0).then(|| {
-        (
-            "ran before the range or call with its id began",
-            format!(
-                "GPU work that {{}} is left unattributed: {}",
-                count(found, "record")
-            ),
-        )
-    })
+    let phrase = "ran before the range or call with its id began";
+    let warning = format!(
+        "GPU work that {phrase} is left unattributed: {}",
+        count(found, "record")
+    );
+    (found > 0).then_some(Oddity { phrase, warning })
 }
 
 /// Only in our own traces can that be right: a graph may be replayed on another thread than its capture.
-fn on_other_threads(process: &Process, tables: &Tables) -> Oddity {
+fn on_other_threads(process: &Process, tables: &Tables) -> Option<Oddity> {
     let is_foreign = |launch: &Region, thread| {
         launch.thread != thread
             && launch.thread != 0
@@ -76,10 +77,10 @@ fn on_other_threads(process: &Process, tables: &Tables) -> Oddity {
             .is_some_and(|id| is_foreign(process.region(id), work.thread))
     });
     let found = foreign.count();
+    let phrase = "with the id of a range or call on another thread";
     let warning = format!(
-        "{} of GPU work {{}}, and may have the wrong owner",
+        "{} of GPU work {phrase}, and may have the wrong owner",
         count(found, "record")
     );
-    (found > 0 && process.about.notes.is_empty())
-        .then_some(("with the id of a range or call on another thread", warning))
+    (found > 0 && process.about.notes.is_empty()).then_some(Oddity { phrase, warning })
 }
