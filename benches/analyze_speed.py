@@ -16,12 +16,21 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 RECORDING = ROOT / "golden/cuda/profile/results.db.gz"
 MOST_SECONDS = 10
 MOST_MEGABYTES = 500
 MOST_GROWTH = 12
+
+
+class Run(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    peak_megabytes: float
+    disk_megabytes: float
+    ranges: int
 
 
 def repeat(path: Path, kernels: int) -> int:
@@ -59,8 +68,7 @@ def repeat(path: Path, kernels: int) -> int:
         return one("SELECT count(*) FROM rocpd_kernel_dispatch")
 
 
-def analyze(optrace: str, trace: Path, kernels: int) -> tuple[float, float, int]:
-    """Returns the seconds, the peak megabytes and the number of ranges."""
+def analyze(optrace: str, trace: Path, kernels: int) -> Run:
     with tempfile.TemporaryFile() as report:
         start = time.perf_counter()
         child = subprocess.Popen([optrace, "analyze", trace, "--format", "json"], stdout=report)
@@ -73,7 +81,8 @@ def analyze(optrace: str, trace: Path, kernels: int) -> tuple[float, float, int]
         ledger = json.load(report)["ledger"]
     if not ledger["kernels"] == ledger["attributed"] == kernels:
         sys.exit(f"expected {kernels} attributed kernels: {ledger}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6, ledger["ranges"]
+    peak, disk = usage.ru_maxrss * 1024 / 1e6, usage.ru_inblock * 512 / 1e6
+    return Run(seconds, usage.ru_utime + usage.ru_stime, peak, disk, ledger["ranges"])
 
 
 def convert(optrace: str, database: Path, form: str) -> Path:
@@ -86,6 +95,7 @@ def convert(optrace: str, database: Path, form: str) -> Path:
         shutil.rmtree(out / "ml_api_trace")
         for file in out.glob("ml_api_trace_*"):
             file.unlink()
+    database.unlink()
     return out
 
 
@@ -109,11 +119,13 @@ def main() -> int:
         ]
     medians = []
     for kernels, runs in zip(traces, zip(*rounds, strict=True), strict=True):
-        seconds, megabytes, ranges = zip(*runs, strict=True)
+        seconds, processor, megabytes, disk, ranges = zip(*runs, strict=True)
         medians.append(statistics.median(seconds))
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
         size = f"{kernels:,} kernels, {ranges[0]:,} ranges"
         print(f"{size}: {medians[-1]:.2f} s ({spread}), {max(megabytes):.0f} MB")
+        print(f"  {statistics.median(processor):.2f} s of processor time", end=", ")
+        print(f"{min(disk):.0f} to {max(disk):.0f} MB read from disk")
     growth = medians[1] / medians[0]
     is_met = medians[1] < MOST_SECONDS and max(megabytes) < MOST_MEGABYTES and growth <= MOST_GROWTH
     print(f"ten times the input takes {growth:.1f} times as long")
