@@ -3,6 +3,7 @@
 mod duplicates;
 mod json;
 mod oddities;
+mod relay;
 mod rocpd;
 mod source;
 mod sqlite;

@@ -1,10 +1,8 @@
 //! Opens a file, unpacks it if it is gzipped, and tells from its first bytes what it is.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
-use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use encoding_rs::Encoding;
@@ -34,6 +32,8 @@ const UNREAD: [(&[u8], &str); 5] = [
     ),
 ];
 
+pub type Bytes = Box<dyn Read + Send>;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     Sqlite,
@@ -46,7 +46,7 @@ pub struct Source {
     /// The start of its text.
     pub head: String,
     /// All of it, unpacked.
-    pub bytes: Box<dyn Read>,
+    pub bytes: Bytes,
     /// It is a plain file, which SQLite can open where it lies.
     in_place: bool,
 }
@@ -83,7 +83,7 @@ impl Source {
     }
 
     /// Its bytes, unless the file itself will do.
-    pub fn into_stream(self) -> Option<Box<dyn Read>> {
+    pub fn into_stream(self) -> Option<Bytes> {
         (!self.in_place).then_some(self.bytes)
     }
 }
@@ -98,34 +98,31 @@ fn starts_like_json(text: &str) -> bool {
 }
 
 /// The first bytes, and a reader that still gives them all.
-fn peek(mut bytes: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     let mut head = Vec::new();
     bytes.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Cursor::new(head).chain(bytes))))
 }
 
-struct Counted(Box<dyn Read>, Rc<Cell<u64>>);
+struct Counted(Bytes, u64);
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
-        self.1.set(self.1.get() + length as u64);
+        self.1 += length as u64;
         Ok(length)
     }
 }
 
 struct Unpacker {
     decoder: MultiGzDecoder<Counted>,
-    packed: Rc<Cell<u64>>,
     unpacked: u64,
 }
 
 impl Unpacker {
-    fn new(bytes: Box<dyn Read>) -> Self {
-        let packed = Rc::new(Cell::new(0));
+    fn new(bytes: Bytes) -> Self {
         Self {
-            decoder: MultiGzDecoder::new(Counted(bytes, packed.clone())),
-            packed,
+            decoder: MultiGzDecoder::new(Counted(bytes, 0)),
             unpacked: 0,
         }
     }
@@ -133,14 +130,15 @@ impl Unpacker {
 
 impl Read for Unpacker {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.decoder.read(buffer).map_err(|error| {
-            let place = self.packed.get();
+        let read = self.decoder.read(buffer);
+        let packed = self.decoder.get_ref().1;
+        let length = read.map_err(|error| {
             io::Error::other(format!(
-                "its gzip stream is cut short or damaged by byte {place}: {error}"
+                "its gzip stream is cut short or damaged by byte {packed}: {error}"
             ))
         })?;
         self.unpacked += length as u64;
-        if self.unpacked > (self.packed.get() * MOST_RATIO).clamp(FREE_BYTES, MOST_UNPACKED_BYTES) {
+        if self.unpacked > (packed * MOST_RATIO).clamp(FREE_BYTES, MOST_UNPACKED_BYTES) {
             return Err(io::Error::other(format!(
                 "it unpacks to more than {MOST_RATIO} times its size, or more than {} GiB; if you trust it, gunzip it first",
                 MOST_UNPACKED_BYTES >> 30

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use foldhash::{HashMap, HashMapExt};
 
 use super::marker::{Form, is_engine_step};
-use super::{Agent, Domain, Id, Process, Region, RegionKind, Tables, WorkKind};
+use super::{Agent, Domain, Id, Process, Region, RegionKind, Tables, WorkKind, sort_nearly_sorted};
 
 /// The deepest nesting that is read. Python's own stack ends sooner.
 pub const MOST_DEPTH: usize = 1024;
@@ -74,7 +74,8 @@ impl Draft {
 pub fn nest_by_time(regions: &mut [Region], tables: &Tables) {
     let is_call = |region: &Region| matches!(tables.label(region).kind, RegionKind::Call(_));
     let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
-    order.sort_unstable_by_key(|id| {
+    order.sort_by_key(|id| regions[id.index()].thread);
+    sort_nearly_sorted(&mut order, |id| {
         let region = &regions[id.index()];
         let (start, end) = (region.time.start, Reverse(region.time.end));
         (region.thread, start, is_call(region), end, region.id)
@@ -105,32 +106,36 @@ struct Ids {
     order: Vec<Id<Region>>,
     /// Where the last search ended. The next mostly ends near it.
     cursor: usize,
+    /// The id that it was for.
+    last: u64,
 }
 
 impl Ids {
     fn new(regions: &[Region]) -> Self {
         let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
         let key = |id: &Id<Region>| (regions[id.index()].id, regions[id.index()].time.start);
-        // Ranges are stored as they close, so each is only behind those inside it. That suits an
-        // insertion sort, which gives way if the order turns out to be another.
-        let mut moves_left = 16 * order.len();
-        for next in 1..order.len() {
-            let (moving, mut place) = (order[next], next);
-            while place > 0 && moves_left > 0 && key(&order[place - 1]) > key(&moving) {
-                order[place] = order[place - 1];
-                (place, moves_left) = (place - 1, moves_left - 1);
-            }
-            order[place] = moving;
+        sort_nearly_sorted(&mut order, key);
+        Self {
+            order,
+            cursor: 0,
+            last: 0,
         }
-        if moves_left == 0 {
-            order.sort_unstable_by_key(key);
-        }
-        Self { order, cursor: 0 }
     }
 
     /// Runs that were joined into one file repeat their ids. Then the one that began last before
     /// `time` is meant.
     fn find(&mut self, regions: &[Region], id: u64, time: u64) -> Option<Id<Region>> {
+        // Ids mostly rise by one, so the distance between two tells that between their places.
+        let step = id.wrapping_sub(std::mem::replace(&mut self.last, id));
+        let guess = self.cursor.wrapping_add(step as usize);
+        let id_at = |place: usize| Some(regions[self.order.get(place)?.index()].id);
+        if id_at(guess.wrapping_sub(1)) == Some(id)
+            && id_at(guess) != Some(id)
+            && id_at(guess.wrapping_sub(2)) != Some(id)
+        {
+            self.cursor = guess;
+            return Some(self.order[guess - 1]);
+        }
         let is_before = |found: &Id<Region>| {
             let region = &regions[found.index()];
             (region.id, region.time.start) <= (id, time)
@@ -259,6 +264,13 @@ fn hang_workers(regions: &mut [Region], tables: &Tables) {
 /// The engine's step around a backward node sums and casts that node's gradients, so it belongs to
 /// the same layer.
 fn name_engine_steps(regions: &mut [Region], tables: &mut Tables) {
+    if tables
+        .labels
+        .iter()
+        .all(|(_, label)| label.details.layer.is_none())
+    {
+        return;
+    }
     let mut is_step = HashMap::new();
     for index in 0..regions.len() {
         let (Some(layer), Some(parent)) = (

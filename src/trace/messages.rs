@@ -16,9 +16,22 @@ use super::marker::{Form, Marker};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Pattern(Text);
 
+impl Pattern {
+    pub(super) fn index(self) -> usize {
+        self.0.index()
+    }
+}
+
 /// Where a message's numbers are stored. The default means that the pattern is the message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Numbers(u32);
+pub(super) struct Numbers(u32);
+
+/// A stored text.
+#[derive(Debug, Clone, Copy)]
+pub struct Message {
+    pub pattern: Pattern,
+    pub(super) numbers: Numbers,
+}
 
 #[derive(Default)]
 pub struct Messages {
@@ -35,18 +48,11 @@ pub struct Messages {
 }
 
 impl Messages {
-    pub fn add(&mut self, message: &str) -> (Pattern, Numbers) {
+    pub fn add(&mut self, message: &str) -> Message {
         let (mut text, mut numbers) = std::mem::take(&mut self.scratch);
         text.clear();
-        numbers.clear();
-        let (mut copied, mut ones) = (0, 0);
-        let form = each_number(message, |place, number| {
-            if number == 1 {
-                ones += 1;
-                return;
-            }
-            numbers.extend(std::iter::repeat_n(1, std::mem::take(&mut ones)));
-            numbers.push(number);
+        let mut copied = 0;
+        let form = take_numbers(message.as_bytes(), &mut numbers, |place| {
             text.push_str(&message[copied..place.start]);
             text.push('1');
             copied = place.end;
@@ -55,16 +61,32 @@ impl Messages {
         if !numbers.is_empty() {
             text.push_str(&message[copied..]);
             let pattern = self.literal(&text);
-            // In a text of another form, the numbers are part of a name.
-            if self.form(pattern) == form {
-                split = self.store(&numbers).map(|numbers| (pattern, numbers));
-            }
+            split = self.join(pattern, form, &numbers);
         }
         self.scratch = (text, numbers);
-        split.unwrap_or_else(|| (self.literal(message), Numbers::default()))
+        split.unwrap_or_else(|| Message {
+            pattern: self.literal(message),
+            numbers: Numbers::default(),
+        })
     }
 
-    pub fn get(&self, pattern: Pattern, numbers: Numbers) -> Cow<'_, str> {
+    /// Stores what [`take_numbers`] has found. `None` if the text must be kept whole.
+    pub(super) fn join(
+        &mut self,
+        pattern: Pattern,
+        form: Form,
+        numbers: &[u64],
+    ) -> Option<Message> {
+        let numbers = match numbers {
+            [] => Numbers::default(),
+            // In a text of another form, the numbers are part of a name.
+            _ if self.form(pattern) != form => return None,
+            _ => self.store(numbers)?,
+        };
+        Some(Message { pattern, numbers })
+    }
+
+    pub fn get(&self, Message { pattern, numbers }: Message) -> Cow<'_, str> {
         let pattern = self.text(pattern);
         let Some(offset) = numbers.0.checked_sub(1) else {
             return pattern.into();
@@ -72,7 +94,7 @@ impl Messages {
         let mut list = &self.lists[offset as usize..];
         let mut next = || decode_varint(&mut list).expect("`store` wrote it");
         let (mut left, mut copied, mut text) = (next(), 0, String::new());
-        each_number(pattern, |place, _| {
+        each_number(pattern.as_bytes(), |place, _| {
             if left > 0 {
                 let _ = write!(text, "{}{}", &pattern[copied..place.start], next());
                 (left, copied) = (left - 1, place.end);
@@ -86,10 +108,10 @@ impl Messages {
     }
 
     pub fn form(&self, pattern: Pattern) -> Form {
-        self.forms[pattern.0.index()]
+        self.forms[pattern.index()]
     }
 
-    fn literal(&mut self, text: &str) -> Pattern {
+    pub(super) fn literal(&mut self, text: &str) -> Pattern {
         let id = self.patterns.text(text);
         if id.index() == self.forms.len() {
             let marker = Marker::parse(text);
@@ -112,37 +134,58 @@ impl Messages {
     }
 }
 
+/// Lists a text's numbers up to the last that is not 1, and tells `cut` where those stand that are not.
+pub(super) fn take_numbers(
+    text: &[u8],
+    numbers: &mut Vec<u64>,
+    mut cut: impl FnMut(Range<usize>),
+) -> Form {
+    numbers.clear();
+    let mut seen = 0;
+    let mut keep = |place, number, before| {
+        numbers.resize(before, 1);
+        numbers.push(number);
+        cut(place);
+    };
+    each_number(text, |place, number| {
+        if number != 1 {
+            keep(place, number, seen);
+        }
+        seen += 1;
+    })
+}
+
 /// Finds the sequence number of a flat marker, or else the call counts of a stacked one. Gives the
 /// form that it took the text for.
-fn each_number(text: &str, mut take: impl FnMut(Range<usize>, u64)) -> Form {
-    let bytes = text.as_bytes();
+fn each_number(bytes: &[u8], mut take: impl FnMut(Range<usize>, u64)) -> Form {
     let number_at = |start: usize, closer: u8| {
-        let end = start
-            + bytes[start..]
-                .iter()
-                .take_while(|byte| byte.is_ascii_digit())
-                .count();
+        let (mut end, mut number) = (start, 0_u64);
+        while let Some(digit @ b'0'..=b'9') = bytes.get(end) {
+            number = number
+                .checked_mul(10)?
+                .checked_add(u64::from(digit - b'0'))?;
+            end += 1;
+        }
         // With a leading zero, it would not be written back as it stood.
-        (bytes.get(end) == Some(&closer) && bytes[start] != b'0').then_some(())?;
-        Some((start..end, text[start..end].parse().ok()?))
+        (end > start && bytes.get(end) == Some(&closer) && bytes[start] != b'0')
+            .then_some((start..end, number))
     };
     let mut opener = b':';
     for at in memchr::memchr_iter(b'#', bytes) {
         if at > 0 && bytes[at - 1] == opener {
             opener = b'/';
-            match bytes[at + 1..] {
-                [b'1', b'@', ..] => take(at + 1..at + 2, 1),
-                _ => number_at(at + 1, b'@')
-                    .into_iter()
-                    .for_each(|(place, number)| take(place, number)),
+            if bytes[at + 1..].starts_with(b"1@") {
+                take(at + 1..at + 2, 1);
+            } else if let Some((place, number)) = number_at(at + 1, b'@') {
+                take(place, number);
             }
         }
     }
     if opener == b'/' {
         return Form::Stacked;
     }
-    let sequence = text
-        .find("|seqNr=")
+    let sequence = memchr::memchr_iter(b'|', bytes)
+        .find(|&at| bytes[at..].starts_with(b"|seqNr="))
         .and_then(|at| number_at(at + "|seqNr=".len(), b'|'));
     if let Some((place, number)) = sequence {
         take(place, number);
@@ -163,7 +206,7 @@ mod tests {
             ["a/b:#7@x:1/#1@y:2|torch", "a/b:#1@x:1/#300@y:2|torch"],
             ["a:n/a|seqNr=7|tid=1", "a:n/a|seqNr=8|tid=1"],
         ] {
-            assert_eq!(messages.add(first).0, messages.add(second).0);
+            assert_eq!(messages.add(first).pattern, messages.add(second).pattern);
         }
     }
 
@@ -182,9 +225,9 @@ mod tests {
             let names = |text: &str| -> Vec<String> {
                 Marker::parse(text).frames.iter().map(|frame| frame.name.to_string()).collect()
             };
-            for (text, (pattern, numbers)) in texts.iter().zip(stored) {
-                prop_assert_eq!(&messages.get(pattern, numbers), text);
-                prop_assert_eq!(names(messages.text(pattern)), names(text));
+            for (text, message) in texts.iter().zip(stored) {
+                prop_assert_eq!(&messages.get(message), text);
+                prop_assert_eq!(names(messages.text(message.pattern)), names(text));
             }
         }
     }

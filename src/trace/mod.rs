@@ -7,6 +7,8 @@ pub mod kernel_name;
 mod link;
 pub mod marker;
 mod messages;
+mod order;
+mod recall;
 mod records;
 pub mod rename;
 
@@ -19,8 +21,10 @@ use serde::{Deserialize, Serialize};
 pub use intern::{Id, Interner, Text, Texts};
 pub use link::{Draft, MOST_DEPTH, Nesting, descend, nest_by_time};
 use marker::{Form, Marker};
+pub use messages::Message;
 use messages::Messages;
-pub use messages::{Numbers, Pattern};
+pub use order::sort_nearly_sorted;
+pub use recall::Recall;
 pub use records::*;
 
 #[derive(Default)]
@@ -39,6 +43,8 @@ pub struct Tables {
     pub messages: Messages,
     pub labels: Interner<Label>,
     pub activities: Interner<Activity>,
+    /// By pattern: the label that it had last, which spares hashing the next.
+    last_labels: Vec<Option<Id<Label>>>,
 }
 
 /// One recorded process. Ids and thread numbers mean something only within it.
@@ -92,10 +98,10 @@ pub enum Owner {
 }
 
 /// A region as a reader finds it.
-pub struct Found<'a> {
+pub struct Found {
     pub kind: RegionKind,
     pub category: Text,
-    pub message: &'a str,
+    pub message: Message,
     pub details: Details,
     pub id: u64,
     pub thread: u32,
@@ -104,7 +110,7 @@ pub struct Found<'a> {
 
 impl Tables {
     pub fn region(&mut self, found: Found) -> Region {
-        let (pattern, numbers) = self.messages.add(found.message);
+        let Message { pattern, numbers } = found.message;
         // AMD files a range that took no time among the marks, but no mark names an operator.
         let kind = match found.kind {
             RegionKind::Mark if self.messages.form(pattern) != Form::Plain => RegionKind::Range,
@@ -114,7 +120,7 @@ impl Tables {
             time: found.time,
             id: found.id,
             thread: found.thread,
-            label: self.labels.add(Label {
+            label: self.add_label(Label {
                 kind,
                 category: found.category,
                 pattern,
@@ -122,6 +128,18 @@ impl Tables {
             }),
             numbers,
             parent: None,
+        }
+    }
+
+    fn add_label(&mut self, label: Label) -> Id<Label> {
+        let index = label.pattern.index();
+        if index >= self.last_labels.len() {
+            self.last_labels.resize(index + 1, None);
+        }
+        let last = &mut self.last_labels[index];
+        match *last {
+            Some(id) if self.labels[id] == label => id,
+            _ => *last.insert(self.labels.add(label)),
         }
     }
 
@@ -135,8 +153,10 @@ impl Tables {
 
     /// A marker's whole text, or a call's function.
     pub fn message(&self, region: &Region) -> Cow<'_, str> {
-        self.messages
-            .get(self.label(region).pattern, region.numbers)
+        self.messages.get(Message {
+            pattern: self.label(region).pattern,
+            numbers: region.numbers,
+        })
     }
 
     /// The marker that regions with this label have, but for its call counts.
@@ -158,7 +178,7 @@ impl Tables {
     pub fn edit_details(&mut self, region: &mut Region, edit: impl FnOnce(&mut Details)) {
         let mut label = *self.label(region);
         edit(&mut label.details);
-        region.label = self.labels.add(label);
+        region.label = self.add_label(label);
     }
 }
 

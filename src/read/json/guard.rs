@@ -1,54 +1,43 @@
 //! Limits on JSON's strings and nesting. The parser sets none on the values that it skips.
 
-use std::io::{self, Read};
+use std::io;
 
 use crate::read::MOST_FIELD_BYTES;
 
 const MOST_NESTING: usize = 100;
 
-pub struct Guard<R> {
-    input: R,
+#[derive(Default)]
+pub struct Guard {
+    /// Of the next text.
     offset: u64,
     depth: usize,
-    /// Bytes since the last mark of structure.
-    run: usize,
+    /// Just past the last mark of structure.
+    mark: u64,
     in_string: bool,
+    /// The last text ended in a string's backslash.
     is_escaped: bool,
 }
 
-impl<R> Guard<R> {
-    pub fn new(input: R) -> Self {
-        Self {
-            input,
-            offset: 0,
-            depth: 0,
-            run: 0,
-            in_string: false,
-            is_escaped: false,
-        }
-    }
-}
-
-impl<R: Read> Read for Guard<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.input.read(buffer)?;
-        for (index, byte) in buffer[..length].iter().enumerate() {
-            self.run += 1;
+impl Guard {
+    /// Takes a document piece by piece.
+    pub fn check(&mut self, text: &[u8]) -> io::Result<()> {
+        let mut at = usize::from(self.is_escaped);
+        while at < text.len() {
             if self.in_string {
-                match *byte {
-                    _ if self.is_escaped => self.is_escaped = false,
-                    b'\\' => self.is_escaped = true,
-                    b'"' => self.in_string = false,
-                    _ => {}
-                }
+                let Some(length) = memchr::memchr2(b'"', b'\\', &text[at..]) else {
+                    break;
+                };
+                self.in_string = text[at + length] == b'\\';
+                at += length + 1 + usize::from(self.in_string);
                 continue;
             }
-            match *byte {
-                b'"' => (self.in_string, self.run) = (true, 0),
-                b',' => self.run = 0,
+            let (byte, place) = (text[at], self.offset + at as u64);
+            at += 1;
+            match byte {
+                b'"' => (self.in_string, self.mark) = (true, place + 1),
+                b',' => self.mark = place + 1,
                 b']' | b'}' => self.depth = self.depth.saturating_sub(1),
                 b'[' | b'{' if self.depth == MOST_NESTING => {
-                    let place = self.offset + index as u64;
                     return Err(io::Error::other(format!(
                         "it is nested more than {MOST_NESTING} deep at byte {place}"
                     )));
@@ -57,13 +46,14 @@ impl<R: Read> Read for Guard<R> {
                 _ => {}
             }
         }
-        self.offset += length as u64;
-        if self.run > MOST_FIELD_BYTES {
-            let (place, most) = (self.offset - self.run as u64, MOST_FIELD_BYTES >> 20);
+        self.is_escaped = at > text.len();
+        self.offset += text.len() as u64;
+        if self.offset - self.mark > MOST_FIELD_BYTES as u64 {
+            let (place, most) = (self.mark, MOST_FIELD_BYTES >> 20);
             return Err(io::Error::other(format!(
                 "the value at byte {place} is longer than {most} MiB"
             )));
         }
-        Ok(length)
+        Ok(())
     }
 }

@@ -1,11 +1,13 @@
 //! The tables of a rocpd database that records refer to.
 
+use std::cell::Cell;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
-use super::rows::{Cells, TableSet, missing};
+use super::batch::{Cells, missing};
+use super::rows::TableSet;
 use crate::rocpd::{TAG_PREFIX, check_format};
 use crate::trace::{About, Agent, Draft, Nesting, Process, Registers, Tables, Text};
 
@@ -29,6 +31,8 @@ pub struct Symbol {
 pub struct Referents<T> {
     what: &'static str,
     rows: HashMap<i64, T>,
+    /// The row that was found last, which the next record mostly names too.
+    last: Cell<Option<(i64, T)>>,
 }
 
 impl<T: Copy> Referents<T> {
@@ -43,19 +47,29 @@ impl<T: Copy> Referents<T> {
             rows.insert(row.id(0)?.unwrap_or(0), value(row)?);
             Ok(())
         })?;
-        Ok(Self { what: table, rows })
+        Ok(Self {
+            what: table,
+            rows,
+            last: Cell::new(None),
+        })
     }
 
+    #[inline]
     pub fn optional(&self, row: Cells, column: usize) -> Result<Option<T>> {
-        let find = |id| {
-            self.rows
-                .get(&id)
-                .copied()
-                .ok_or_else(|| missing(self.what, id))
-        };
-        row.id(column)?.map(find).transpose()
+        match (row.id(column)?, self.last.get()) {
+            (None, _) => Ok(None),
+            (Some(id), Some((last, value))) if id == last => Ok(Some(value)),
+            (Some(id), _) => self.find(id).map(Some),
+        }
     }
 
+    fn find(&self, id: i64) -> Result<T> {
+        let value = *self.rows.get(&id).ok_or_else(|| missing(self.what, id))?;
+        self.last.set(Some((id, value)));
+        Ok(value)
+    }
+
+    #[inline]
     pub fn get(&self, row: Cells, column: usize) -> Result<T> {
         self.optional(row, column)?
             .ok_or_else(|| row.fault(column, "empty"))

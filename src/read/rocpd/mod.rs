@@ -2,9 +2,11 @@
 //!
 //! It reads the tables and not the views, which silently drop a row that refers to something missing.
 
+mod batch;
 mod info;
 mod records;
 mod rows;
+mod shortcut;
 
 use std::path::Path;
 
@@ -26,13 +28,15 @@ pub fn read(
     for suffix in &suffixes {
         let mut set = TableSet {
             connection: &mut database.connection,
+            pages: database.pages.as_ref(),
             suffix,
             bar,
-            bytes_per_row: 0,
+            bytes_per_id: 0.0,
         };
-        set.bytes_per_row =
-            super::size(path) / suffixes.len() as u64 / set.last_id("rocpd_event")?.max(1);
         let info = info::Info::read(&mut set, path, tables)?;
+        let ids = records::LARGE_TABLES.map(|table| set.last_id(table).unwrap_or(0) as f64);
+        let bytes = super::size(path) / suffixes.len() as u64;
+        set.bytes_per_id = bytes as f64 / ids.iter().sum::<f64>().max(1.0);
         drafts.extend(records::read(&mut set, info, tables)?);
     }
     Ok(drafts)

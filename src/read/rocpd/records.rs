@@ -3,15 +3,17 @@
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 
+use super::batch::{Cells, missing};
 use super::info::Info;
-use super::rows::{Cells, TableSet, missing};
+use super::rows::{EVENT, TableSet};
 use crate::output::count;
 use crate::trace::{
-    ALLOCATIONS, Activity, Counter, Draft, Extdata, Found, Id, Nesting, RegionKind, Shape, Tables,
-    Text, Time, Work, WorkKind,
+    ALLOCATIONS, Activity, Counter, Details, Draft, Extdata, Found, Id, Message, Nesting, Recall,
+    RegionKind, Shape, Tables, Text, Time, Work, WorkKind,
 };
 
-const EVENT: &str = "LEFT JOIN `rocpd_event$` e ON e.id = x.event_id";
+/// Those whose rows take nearly all the time.
+pub const LARGE_TABLES: [&str; 3] = ["rocpd_region", "rocpd_kernel_dispatch", "rocpd_pmc_event"];
 /// Columns 1 to 6 of each query. Those of a kind of record follow.
 const COMMON: &str = "x.pid, x.tid, x.start, x.end, e.stack_id, x.event_id";
 
@@ -20,6 +22,7 @@ pub fn read(set: &mut TableSet, info: Info, tables: &mut Tables) -> Result<Vec<D
         info,
         tables,
         last_names: None,
+        recall: Recall::default(),
         dispatches: (set.last_id("rocpd_pmc_event")? > 0).then(HashMap::default),
     };
     let marker = "e.parent_stack_id, e.category_id AS string, e.extdata";
@@ -38,17 +41,18 @@ pub fn read(set: &mut TableSet, info: Info, tables: &mut Tables) -> Result<Vec<D
         |row| reader.region(row, true),
     )?;
 
-    let work = format!("{COMMON}, queue_id, stream_id");
+    let work = format!("{COMMON}, x.queue_id, x.stream_id");
     let columns = format!(
-        "{work}, agent_id, kernel_id, dispatch_id, region_name_id AS string, group_segment_size, private_segment_size, \
-         grid_size_x, grid_size_y, grid_size_z, workgroup_size_x, workgroup_size_y, workgroup_size_z"
+        "{work}, x.agent_id, x.kernel_id, x.dispatch_id, x.region_name_id AS string, x.group_segment_size, \
+         x.private_segment_size, x.grid_size_x, x.grid_size_y, x.grid_size_z, x.workgroup_size_x, \
+         x.workgroup_size_y, x.workgroup_size_z"
     );
     set.each("rocpd_kernel_dispatch", &columns, EVENT, |row| {
         reader.kernel(row)
     })?;
-    let columns = format!("{work}, dst_agent_id, src_agent_id, name_id AS string, size");
+    let columns = format!("{work}, x.dst_agent_id, x.src_agent_id, x.name_id AS string, x.size");
     set.each("rocpd_memory_copy", &columns, EVENT, |row| reader.copy(row))?;
-    let columns = format!("{work}, agent_id, type, level, size, address");
+    let columns = format!("{work}, x.agent_id, x.type, x.level, x.size, x.address");
     set.each("rocpd_memory_allocate", &columns, EVENT, |row| {
         reader.allocation(row)
     })?;
@@ -67,12 +71,14 @@ struct Reader<'a> {
     info: Info,
     tables: &'a mut Tables,
     last_names: Option<Names>,
+    recall: Recall,
     /// Each dispatch's process and place by its event, if there are counters.
     dispatches: Option<HashMap<i64, (usize, Id<Work>)>>,
 }
 
 impl Reader<'_> {
     /// The process, the thread, the time and the id.
+    #[inline]
     fn common(&self, row: Cells) -> Result<(usize, u32, Time, u64)> {
         let id = match row.id(5)? {
             Some(id) => id.cast_unsigned(),
@@ -96,8 +102,8 @@ impl Reader<'_> {
         let (process, thread, time, id) = self.common(row)?;
         let names = match self.last_names.take() {
             Some(names)
-                if row.holds(8, &self.tables.texts[names.category])
-                    && row.holds(10, &names.name) =>
+                if row.bytes(8) == Some(self.tables.texts[names.category].as_bytes())
+                    && row.bytes(10) == Some(names.name.as_bytes()) =>
             {
                 names
             }
@@ -110,13 +116,7 @@ impl Reader<'_> {
                 }
             }
         };
-        let stored = row.text(9)?;
-        let extdata: Extdata = match names.kind {
-            RegionKind::Call(_) => Extdata::default(),
-            _ if stored.is_empty() => Extdata::default(),
-            _ => serde_json::from_str(&stored).context("its extdata is not valid")?,
-        };
-        let details = extdata.details(&mut self.tables.texts);
+        let (message, details) = self.message(row, &names)?;
         let region = self.tables.region(Found {
             kind: if is_sample && names.kind.is_range() {
                 RegionKind::Mark
@@ -124,10 +124,7 @@ impl Reader<'_> {
                 names.kind
             },
             category: names.category,
-            message: extdata
-                .message
-                .as_ref()
-                .map_or(&*names.name, |message| &message.0),
+            message,
             details,
             id,
             thread,
@@ -140,6 +137,30 @@ impl Reader<'_> {
             parents.push(row.bits(7)?);
         }
         Ok(())
+    }
+
+    fn message(&mut self, row: Cells, names: &Names) -> Result<(Message, Details)> {
+        let is_call = matches!(names.kind, RegionKind::Call(_));
+        if !is_call
+            && let Some(stored) = row.bytes(9)
+            && let Some(known) = self.recall.extdata(stored, self.tables)
+        {
+            return Ok(known);
+        }
+        let stored = row.text(9)?;
+        let extdata = if is_call || stored.is_empty() {
+            Extdata::default()
+        } else {
+            serde_json::from_str(&stored).context("its extdata is not valid")?
+        };
+        let text = extdata
+            .message
+            .as_ref()
+            .map_or(&*names.name, |text| &text.0);
+        Ok((
+            self.tables.messages.add(text),
+            extdata.details(&mut self.tables.texts),
+        ))
     }
 
     /// Adds what columns 1 to 9 say.

@@ -124,11 +124,18 @@ impl Records {
     fn add_line(&mut self) -> Result<bool> {
         self.bytes.clear();
         let room = (MOST_FIELD_BYTES + 1).saturating_sub(self.text.len());
-        let length = self
-            .input
-            .by_ref()
-            .take(room as u64)
-            .read_until(self.line_end, &mut self.bytes)?;
+        // As `read_until` does, but with a faster search.
+        while self.bytes.len() < room && self.bytes.last() != Some(&self.line_end) {
+            let waiting = self.input.fill_buf()?;
+            let length =
+                memchr::memchr(self.line_end, waiting).map_or(waiting.len(), |end| end + 1);
+            if length == 0 {
+                break;
+            }
+            self.bytes.extend_from_slice(&waiting[..length]);
+            self.input.consume(length);
+        }
+        let length = self.bytes.len();
         ensure!(
             length < room,
             "it is longer than {} MiB",
@@ -211,17 +218,21 @@ fn take_cell<'a>(
     delimiter: u8,
     cells: &mut StringRecord,
 ) -> Option<Option<&'a str>> {
-    let delimiter = char::from(delimiter);
     let Some(quoted) = text.trim_start_matches(' ').strip_prefix('"') else {
-        let (cell, after) = text
-            .split_once(delimiter)
-            .map_or((text, None), |(cell, after)| (cell, Some(after)));
-        cells.push_field(cell.trim_matches([' ', '\u{a0}']));
+        // Such cells are short, and a plain loop beats a search.
+        let end = text.bytes().position(|byte| byte == delimiter);
+        let (cell, after) = end.map_or((text, None), |end| (&text[..end], Some(&text[end + 1..])));
+        let is_tight = |end: Option<&u8>| end.is_some_and(u8::is_ascii_graphic);
+        if is_tight(cell.as_bytes().first()) && is_tight(cell.as_bytes().last()) {
+            cells.push_field(cell);
+        } else {
+            cells.push_field(cell.trim_matches([' ', '\u{a0}']));
+        }
         return Some(after);
     };
-    let mut end = quoted.find('"')?;
-    let has_quotes = quoted[end + 1..].starts_with('"');
-    while quoted[end + 1..].starts_with('"') {
+    let mut end = memchr::memchr(b'"', quoted.as_bytes())?;
+    let has_quotes = quoted.as_bytes().get(end + 1) == Some(&b'"');
+    while quoted.as_bytes().get(end + 1) == Some(&b'"') {
         end += 2 + quoted[end + 2..].find('"')?;
     }
     if has_quotes {
@@ -231,7 +242,7 @@ fn take_cell<'a>(
     }
     match quoted[end + 1..].trim_start_matches(' ') {
         "" => Some(None),
-        after => after.strip_prefix(delimiter).map(Some),
+        after => (after.as_bytes()[0] == delimiter).then(|| Some(&after[1..])),
     }
 }
 

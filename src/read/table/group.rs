@@ -9,33 +9,18 @@ use super::CsvFile;
 use super::columns::{Column, Kind, Row};
 use super::csv::without_apostrophe;
 use super::numbers::Rounding;
-use crate::output::count;
+use super::part::Part;
+use super::work::activity;
 use crate::rocpd::check_format;
 use crate::trace::{
-    About, Activity, Counter, Details, Domain, Draft, Extdata, Found, Id, Nesting, Process,
-    RegionKind, Registers, Shape, Tables, Text, Time, Work, WorkKind, nest_by_time,
+    About, Counter, Details, Domain, Draft, Extdata, Found, Nesting, Process, RegionKind, Tables,
+    Text, Time, Work, WorkKind, nest_by_time,
 };
 use crate::wire;
 
 /// rocprof-compute's files list a kernel only with a counter. Our export gives this one to a kernel
 /// that has none, and it is not read back.
 pub const PLACEHOLDER_COUNTER: &str = "OPTRACE_DURATION_NS";
-
-/// The dispatch id, the correlation id and the time; and the name, if the table has no dispatch ids.
-type Dispatch = (u64, u64, Time, Option<Text>);
-
-type Queues = HashMap<(u64, u64), Vec<Id<Work>>>;
-
-#[derive(Default)]
-struct Part {
-    draft: Draft,
-    /// Those that have regions.
-    threads: HashSet<u32>,
-    dispatches: HashMap<Dispatch, Id<Work>>,
-    /// The kernel table's rows that no counter has claimed, by dispatch id and correlation id.
-    unclaimed: Option<Queues>,
-    repeated: usize,
-}
 
 #[derive(Default)]
 pub struct Group {
@@ -46,6 +31,8 @@ pub struct Group {
     start_stop: HashSet<u64>,
     /// Those that do not follow from the times, by id.
     parents: HashMap<u64, u64>,
+    /// That of the last region, and what it says of its kind.
+    category: Option<(Text, RegionKind)>,
     rounding: Rounding,
     problems: Vec<String>,
     warnings: Vec<String>,
@@ -178,14 +165,7 @@ impl Group {
     }
 
     fn new_part(&mut self, path: &Path, about: About) -> usize {
-        let draft = Draft {
-            process: Process::new(path, about),
-            ..Draft::default()
-        };
-        self.parts.push(Part {
-            draft,
-            ..Part::default()
-        });
+        self.parts.push(Part::new(Process::new(path, about)));
         self.parts.len() - 1
     }
 
@@ -254,6 +234,27 @@ impl Group {
         Ok(())
     }
 
+    fn category(&mut self, row: Row, tables: &mut Tables) -> (Text, RegionKind) {
+        let category = row.text(Column::Domain);
+        // A hand-made file may call its domain anything.
+        let is_unclear = |domain| {
+            domain == Domain::Other
+                && (row.columns.has(Column::Backend) || row.text(Column::Function).contains(":#"))
+        };
+        if let Some((last, kind)) = self.category
+            && *tables.texts[last] == *category
+            && !is_unclear(kind.domain())
+        {
+            return (last, kind);
+        }
+        let category = Some(category.trim())
+            .filter(|category| !category.is_empty() && !is_unclear(Domain::of(category)))
+            .unwrap_or("MARKER_CORE_RANGE_API");
+        *self
+            .category
+            .insert((tables.texts.text(category), RegionKind::of(category, "")))
+    }
+
     fn region(
         &mut self,
         part: usize,
@@ -261,18 +262,8 @@ impl Group {
         (id, thread, time): (u64, u32, Time),
         tables: &mut Tables,
     ) {
-        let category = row.text(Column::Domain).trim();
-        // A hand-made file may call its domain anything.
-        let is_marker =
-            || row.columns.has(Column::Backend) || row.text(Column::Function).contains(":#");
-        let is_unclear =
-            category.is_empty() || (Domain::of(category) == Domain::Other && is_marker());
-        let category = if is_unclear {
-            "MARKER_CORE_RANGE_API"
-        } else {
-            category
-        };
-        let kind = match RegionKind::of(category, "") {
+        let (category, kind) = self.category(row, tables);
+        let kind = match kind {
             RegionKind::Range if self.start_stop.contains(&id) => RegionKind::ProcessRange,
             RegionKind::Range if time.ns() == Some(0) => RegionKind::Mark,
             RegionKind::Range if thread == 0 && row.columns.has(Column::Thread) => {
@@ -293,11 +284,11 @@ impl Group {
                 None => details.unknown_backend = true,
             }
         }
-        let category = tables.texts.text(category);
+        let message = tables.messages.add(&message);
         let region = tables.region(Found {
             kind,
             category,
-            message: &message,
+            message,
             details,
             id,
             thread,
@@ -308,181 +299,9 @@ impl Group {
     }
 }
 
-impl Part {
-    fn push(&mut self, work: Work) -> Id<Work> {
-        self.draft.process.work.push(work);
-        Id::new(self.draft.process.work.len() - 1)
-    }
-
-    fn add_once(&mut self, work: Work, key: Dispatch) {
-        let first = self
-            .dispatches
-            .get(&key)
-            .map(|first| self.draft.process.work[first.index()]);
-        if first.is_some_and(|first| (first.activity, first.thread) == (work.activity, work.thread))
-        {
-            self.repeated += 1;
-        } else {
-            let place = self.push(work);
-            self.dispatches.insert(key, place);
-        }
-    }
-
-    /// The kernel that a counter's row describes: one of an earlier row, one of the kernel table, or a
-    /// new one. ROCm 6.2 has no dispatch ids in the kernel table, and no times in the counter table.
-    fn counted_kernel(&mut self, work: Work, key: Dispatch, tables: &Tables) -> Id<Work> {
-        let all = &self.draft.process.work;
-        let unclaimed = self.unclaimed.get_or_insert_with(|| {
-            let mut queues = Queues::default();
-            for (index, work) in all.iter().enumerate() {
-                queues
-                    .entry((work.number, work.id))
-                    .or_default()
-                    .push(Id::new(index));
-            }
-            queues
-        });
-        if let Some(&known) = self.dispatches.get(&key) {
-            return known;
-        }
-        let traced = [work.number, 0].into_iter().find_map(|number| {
-            let queue = unclaimed.get_mut(&(number, work.id))?;
-            let name = |work: &Work| tables.activity(work).name;
-            let matching = queue.iter().position(|id| {
-                let traced = &all[id.index()];
-                let overlaps =
-                    traced.time.start <= work.time.end && work.time.start <= traced.time.end;
-                overlaps
-                    || (work.time.end == 0 && (queue.len() == 1 || name(traced) == name(&work)))
-            });
-            Some(queue.remove(matching?))
-        });
-        let place = traced.unwrap_or_else(|| self.push(work));
-        self.dispatches.insert(key, place);
-        place
-    }
-
-    /// Drops regions that are listed twice. A counter that is cannot be told from two of its instances.
-    fn warn_of_repeats(&mut self) {
-        let process = &mut self.draft.process;
-        let listed = process.regions.len();
-        process
-            .regions
-            .sort_by_key(|region| (region.id, region.time.start, region.thread));
-        process.regions.dedup_by(|a, b| {
-            (a.id, a.time, a.thread, a.label) == (b.id, b.time, b.thread, b.label)
-        });
-        let repeated = self.repeated + listed - process.regions.len();
-        if repeated > 0 {
-            process
-                .about
-                .warnings
-                .push(format!("{} left out", count(repeated, "repeated row")));
-        }
-        let distinct: HashSet<_> = process
-            .counters
-            .iter()
-            .map(|counter| (counter.work, counter.name))
-            .collect();
-        if distinct.len() < process.counters.len() {
-            let rows = count(process.counters.len() - distinct.len(), "row");
-            process.about.warnings.push(format!(
-                "the kernel and counter of {rows} come twice, and their values are added"
-            ));
-        }
-    }
-
-    /// Work borrows an id from its own thread. So if a thread without regions has a region's id, the
-    /// files are of different runs, and their ids must not be joined.
-    fn disown_strangers(&mut self) {
-        let process = &mut self.draft.process;
-        let is_stranger = |work: &Work| work.thread != 0 && !self.threads.contains(&work.thread);
-        let ids: HashSet<u64> = process
-            .work
-            .iter()
-            .filter(|work| is_stranger(work))
-            .map(|work| work.id)
-            .collect();
-        if process
-            .regions
-            .iter()
-            .any(|region| region.thread != 0 && ids.contains(&region.id))
-        {
-            let foreign = process
-                .work
-                .iter_mut()
-                .filter(|work| work.thread == 0 || is_stranger(work));
-            foreign.for_each(|work| work.id = 0);
-            let warning = "the kernels' threads are not those of the markers and calls beside them, so they are not joined";
-            process.about.warnings.push(warning.to_owned());
-        }
-    }
-}
-
 fn time(row: Row) -> Result<Time> {
     Ok(Time {
         start: row.required(Column::Start)?,
         end: row.required(Column::End)?,
-    })
-}
-
-fn activity(row: Row, tables: &mut Tables) -> Result<Activity> {
-    use Column::*;
-    let (kind, name) = match row.columns.kind {
-        self::Kind::Copies => {
-            let name = row.required_text(Direction)?.trim().to_ascii_uppercase();
-            // ROCm 6.2 leaves the prefix out.
-            let prefix = if name.starts_with("MEMORY_") {
-                ""
-            } else {
-                "MEMORY_COPY_"
-            };
-            (
-                WorkKind::of_copy(&name),
-                tables.texts.text(&format!("{prefix}{name}")),
-            )
-        }
-        self::Kind::Allocations => {
-            let is_scratch = row.text(Kind).trim().eq_ignore_ascii_case("SCRATCH_MEMORY");
-            let name = row.required_text(Operation)?.trim().to_ascii_uppercase();
-            (
-                if is_scratch {
-                    WorkKind::Scratch
-                } else {
-                    WorkKind::Allocation
-                },
-                tables.texts.text(&name),
-            )
-        }
-        _ => (
-            WorkKind::Kernel,
-            tables.texts.text(without_apostrophe(row.text(KernelName))),
-        ),
-    };
-    let three = |[x, y, z]: [Column; 3]| {
-        Ok::<_, anyhow::Error>([
-            row.number(x)?,
-            row.optional(y)?.unwrap_or(1),
-            row.optional(z)?.unwrap_or(1),
-        ])
-    };
-    Ok(Activity {
-        agent: row.agent(if row.columns.has(Agent) { Agent } else { Gpu })?,
-        source: row.agent(SourceAgent)?,
-        queue: row.number(Queue)?,
-        stream: row.number(Stream)?,
-        bytes: row.number(Bytes)?,
-        shape: Shape {
-            grid: three([GridX, GridY, GridZ])?,
-            workgroup: three([WorkgroupX, WorkgroupY, WorkgroupZ])?,
-            lds: row.number(Lds)?,
-            scratch: row.number(Scratch)?,
-            registers: Registers {
-                vector: row.number(Vgpr)?,
-                accumulator: row.number(AccumVgpr)?,
-                scalar: row.number(Sgpr)?,
-            },
-        },
-        ..Activity::new(kind, name)
     })
 }

@@ -4,7 +4,9 @@ mod columns;
 pub mod csv;
 mod group;
 mod numbers;
+mod part;
 pub mod plain;
+mod work;
 
 use std::path::{Path, PathBuf};
 

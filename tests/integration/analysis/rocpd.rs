@@ -15,6 +15,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_stored_database_opens_whole,
         later_versions_of_schema_3_are_read,
         rows_that_amds_views_hide_are_kept,
+        the_way_rows_are_stored_makes_no_difference,
         inputs_are_never_changed,
         bad_input_is_named,
     ];
@@ -75,6 +76,25 @@ fn rows_that_amds_views_hide_are_kept() {
         ["0"]
     );
     assert_eq!(essence(Analysis::of(&recording.file())), expected);
+}
+
+fn the_way_rows_are_stored_makes_no_difference() {
+    let expected = essence(Analysis::of(&Recording::unpack().file()));
+    for sql in [
+        "PRAGMA page_size = 512; VACUUM",
+        "PRAGMA auto_vacuum = FULL; PRAGMA page_size = 65536; VACUUM",
+        // Only the first rows have the new column, so SQLite takes over in mid-table.
+        "ALTER TABLE rocpd_region$ ADD more; CREATE INDEX by_end ON rocpd_region$ (end);
+         UPDATE rocpd_region$ SET more = 1 WHERE id IN (SELECT id FROM rocpd_region$ ORDER BY id LIMIT 2000)",
+        // The ids are a column like any other.
+        "CREATE TABLE copy AS SELECT * FROM rocpd_event$ ORDER BY id DESC; DROP TABLE rocpd_event$;
+         CREATE TABLE rocpd_event$ AS SELECT * FROM copy",
+    ] {
+        let recording = Recording::unpack();
+        // Nothing reads that column, and longer rows leave the pages out of order.
+        recording.execute(&format!("UPDATE rocpd_event$ SET call_stack = zeroblob(id % 7 * 800); {sql}"));
+        assert!(essence(Analysis::of(&recording.file())) == expected, "{sql}");
+    }
 }
 
 fn inputs_are_never_changed() {

@@ -106,7 +106,7 @@ impl Events {
         let found = Found {
             kind: api.map_or(RegionKind::Range, |_| RegionKind::Call(Domain::Hip)),
             category: tables.texts.text(api.unwrap_or("MARKER_CORE_RANGE_API")),
-            message: &event.name,
+            message: tables.messages.add(&event.name),
             details,
             id: place.index() as u64 + 1,
             thread: event.thread(),

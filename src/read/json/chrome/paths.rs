@@ -74,10 +74,11 @@ pub fn stack(
             backward_layers.get(&index).copied()
         };
         let parent = region.parent;
+        let message = tables.messages.add(&path.message);
         *region = tables.region(Found {
             kind: label.kind,
             category: label.category,
-            message: &path.message,
+            message,
             details: Details {
                 layer,
                 ..label.details

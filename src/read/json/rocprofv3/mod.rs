@@ -6,23 +6,19 @@ mod resolve;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use foldhash::HashMap;
-use serde::de::MapAccess;
 
-use super::stream::{Fields, Object, each, skip};
-use crate::trace::{
-    Details, Draft, Extdata, Id, Interner, Numbers, Pattern, Shape, Tables, Time, WorkKind,
-};
+use super::stream::Stream;
+use crate::trace::{Details, Draft, Extdata, Id, Interner, Message, Shape, Tables, Time, WorkKind};
 use layout::{Correlation, Counted, Dispatch, Entry, Handle, Record, Renames};
 
 /// A record's `kind` and `operation`: indices into `strings.buffer_records`.
 type Operation = (u32, u32);
 
+/// As large as a region, so that its list is reused for them.
 struct RawRegion {
     operation: Operation,
     time: Time,
     id: u64,
-    parent: Option<u64>,
     thread: u32,
     details: Id<Details>,
 }
@@ -57,104 +53,68 @@ struct Raw {
     kinds: Vec<layout::Kind>,
     symbols: Vec<layout::Symbol>,
     renames: Renames,
-    messages: HashMap<u64, (Pattern, Numbers)>,
+    /// With the ids of their regions.
+    messages: Vec<(u64, Message)>,
     details: Interner<Details>,
     activities: Interner<RawActivity>,
     regions: Vec<RawRegion>,
+    /// Of those regions that name one.
+    parents: Vec<u64>,
     work: Vec<RawWork>,
     /// Each dispatch that has counters, with their sums.
     counted: Vec<(RawWork, Vec<(Handle, f64)>)>,
 }
 
-pub struct Processes<'a> {
-    path: &'a Path,
-    tables: &'a mut Tables,
-    drafts: &'a mut Vec<Draft>,
-    raw: Raw,
-}
-
-impl<'a> Processes<'a> {
-    pub fn new(path: &'a Path, tables: &'a mut Tables, drafts: &'a mut Vec<Draft>) -> Self {
-        Self {
-            path,
-            tables,
-            drafts,
-            raw: Raw::default(),
-        }
-    }
-}
-
-impl Object for Processes<'_> {
-    fn field<'de, A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
+pub fn read_process(stream: &mut Stream, path: &Path, tables: &mut Tables) -> Result<Draft> {
+    let mut raw = Raw::default();
+    stream.fields(|key, stream| {
         match key {
-            "metadata" => self.raw.metadata = map.next_value()?,
-            "agents" => self.raw.agents = map.next_value()?,
-            "counters" => self.raw.counter_names = map.next_value()?,
-            "kernel_symbols" => self.raw.symbols = map.next_value()?,
+            "metadata" => raw.metadata = stream.value()?,
+            "agents" => raw.agents = stream.value()?,
+            "counters" => raw.counter_names = stream.value()?,
+            "kernel_symbols" => raw.symbols = stream.value()?,
             "strings" | "buffer_records" | "callback_records" => {
-                let (raw, tables) = (&mut self.raw, &mut *self.tables);
-                map.next_value_seed(Fields(&mut Section {
-                    name: key,
-                    raw,
-                    tables,
-                }))?;
+                stream.fields(|inner, stream| raw.section([key, inner], stream, tables))?;
             }
-            _ => skip(map)?,
+            _ => stream.skip()?,
         }
         Ok(())
-    }
-
-    fn end(&mut self) -> Result<()> {
-        let draft = resolve::resolve(std::mem::take(&mut self.raw), self.path, self.tables);
-        self.drafts
-            .push(draft.context("in the process that ends here")?);
-        Ok(())
-    }
-}
-
-struct Section<'a> {
-    name: &'a str,
-    raw: &'a mut Raw,
-    tables: &'a mut Tables,
-}
-
-impl Object for Section<'_> {
-    fn field<'de, A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
-        let Self { raw, tables, .. } = self;
-        let kind = match (self.name, key) {
-            ("strings", "buffer_records") => {
-                return map.next_value().map(|kinds| raw.kinds = kinds);
-            }
-            ("strings", "correlation_id") => {
-                return map.next_value().map(|renames| raw.renames = renames);
-            }
-            ("strings", "marker_api") => {
-                return map.next_value_seed(each(|entry: Entry| {
-                    raw.messages
-                        .insert(entry.key, tables.messages.add(&entry.value));
-                    Ok(())
-                }));
-            }
-            ("callback_records", "counter_collection") => {
-                return map.next_value_seed(each(|counted| {
-                    raw.add_counted(counted);
-                    Ok(())
-                }));
-            }
-            ("buffer_records", "kernel_dispatch") => WorkKind::Kernel,
-            ("buffer_records", "memory_copy") => WorkKind::Copy,
-            ("buffer_records", "memory_allocation") => WorkKind::Allocation,
-            ("buffer_records", "scratch_memory") => WorkKind::Scratch,
-            ("buffer_records", _) if key.ends_with("_api") => {
-                return map.next_value_seed(each(|record| raw.add_region(record, tables)));
-            }
-            _ => return skip(map),
-        };
-        map.next_value_seed(each(|record| raw.add_work(kind, record)))
-    }
+    })?;
+    resolve::resolve(raw, path, tables).context("in the process that ends here")
 }
 
 impl Raw {
+    fn section(&mut self, keys: [&str; 2], stream: &mut Stream, tables: &mut Tables) -> Result<()> {
+        let kind = match keys {
+            ["strings", "buffer_records"] => return stream.value().map(|kinds| self.kinds = kinds),
+            ["strings", "correlation_id"] => {
+                return stream.value().map(|renames| self.renames = renames);
+            }
+            ["strings", "marker_api"] => {
+                return stream.each(|entry: Entry| {
+                    self.messages
+                        .push((entry.key, tables.messages.add(&entry.value)));
+                    Ok(())
+                });
+            }
+            ["callback_records", "counter_collection"] => {
+                return stream.each(|counted| {
+                    self.add_counted(counted);
+                    Ok(())
+                });
+            }
+            ["buffer_records", "kernel_dispatch"] => WorkKind::Kernel,
+            ["buffer_records", "memory_copy"] => WorkKind::Copy,
+            ["buffer_records", "memory_allocation"] => WorkKind::Allocation,
+            ["buffer_records", "scratch_memory"] => WorkKind::Scratch,
+            ["buffer_records", key] if key.ends_with("_api") => {
+                return stream.each(|record| self.add_region(record, tables));
+            }
+            _ => return stream.skip(),
+        };
+        stream.each(|record| self.add_work(kind, record))
+    }
+
     fn add_region(&mut self, record: Record, tables: &mut Tables) -> Result<()> {
         let details = match &record.optrace {
             Some(extdata) => {
@@ -162,6 +122,7 @@ impl Raw {
             }
             None => Details::default(),
         };
+        self.parents.extend(record.correlation_id.ancestor);
         self.regions.push(RawRegion {
             operation: (record.kind, record.operation),
             time: Time {
@@ -169,7 +130,6 @@ impl Raw {
                 end: record.end_timestamp,
             },
             id: record.correlation_id.internal,
-            parent: record.correlation_id.ancestor,
             thread: record.thread_id,
             details: self.details.add(details),
         });

@@ -1,6 +1,7 @@
 //! Looks up the numbers of a process in rocprofv3's JSON. They differ between versions of ROCm, so
 //! only the file's own tables are used.
 
+use std::collections::hash_map::Entry;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -9,8 +10,8 @@ use foldhash::HashMap;
 use super::{Operation, Raw, RawActivity, RawWork};
 use crate::rocpd::check_format;
 use crate::trace::{
-    About, Activity, Agent, Counter, Draft, Found, Id, Nesting, Process, RegionKind, Registers,
-    Shape, Tables, Work, WorkKind, kernel_name,
+    About, Activity, Agent, Counter, Draft, Found, Id, Nesting, Process, Region, RegionKind,
+    Registers, Shape, Tables, Work, WorkKind, kernel_name, sort_nearly_sorted,
 };
 
 pub fn resolve(mut raw: Raw, path: &Path, tables: &mut Tables) -> Result<Draft> {
@@ -38,39 +39,55 @@ pub fn resolve(mut raw: Raw, path: &Path, tables: &mut Tables) -> Result<Draft> 
         );
     }
 
-    for region in &raw.regions {
-        let (category, function) = raw.names(region.operation)?;
-        let kind = RegionKind::of(category, function);
-        let message = match (kind, raw.messages.get(&region.id)) {
-            (RegionKind::Call(_), _) | (_, None) => function.to_owned(),
-            (_, Some(&(pattern, numbers))) => tables.messages.get(pattern, numbers).into_owned(),
-        };
-        let category = tables.texts.text(category);
-        let (details, id, thread, time) = (
-            raw.details[region.details],
-            region.id,
-            region.thread,
-            region.time,
-        );
-        process.regions.push(tables.region(Found {
-            kind,
-            category,
-            message: &message,
-            details,
-            id,
-            thread,
-            time,
-        }));
-    }
-    let parents: Option<_> = raw.regions.iter().map(|region| region.parent).collect();
+    process.regions = raw.take_regions(tables)?;
     raw.add_work_to(&mut process, tables)?;
-    Ok(Draft {
-        process,
-        nesting: parents.map_or(Nesting::ByTime, Nesting::ById),
-    })
+    let nesting = if raw.parents.len() == process.regions.len() {
+        Nesting::ById(raw.parents)
+    } else {
+        Nesting::ByTime
+    };
+    Ok(Draft { process, nesting })
 }
 
 impl Raw {
+    fn take_regions(&mut self, tables: &mut Tables) -> Result<Vec<Region>> {
+        let mut messages = std::mem::take(&mut self.messages);
+        sort_nearly_sorted(&mut messages, |&(id, _)| id);
+        let stored = |id| {
+            let last = messages[..messages.partition_point(|entry| entry.0 <= id)].last();
+            last.filter(|entry| entry.0 == id).map(|entry| entry.1)
+        };
+        let mut known = HashMap::default();
+        let regions = std::mem::take(&mut self.regions).into_iter().map(|region| {
+            let (kind, category, function) = match known.entry(region.operation) {
+                Entry::Occupied(entry) => *entry.get(),
+                Entry::Vacant(entry) => {
+                    let (category, function) = self.names(region.operation)?;
+                    *entry.insert((
+                        RegionKind::of(category, function),
+                        tables.texts.text(category),
+                        function,
+                    ))
+                }
+            };
+            let message = match kind {
+                RegionKind::Call(_) => None,
+                _ => stored(region.id),
+            };
+            let found = Found {
+                kind,
+                category,
+                message: message.unwrap_or_else(|| tables.messages.add(function)),
+                details: self.details[region.details],
+                id: region.id,
+                thread: region.thread,
+                time: region.time,
+            };
+            Ok(tables.region(found))
+        });
+        regions.collect()
+    }
+
     fn names(&self, (kind, operation): Operation) -> Result<(&str, &str)> {
         let names = self
             .kinds

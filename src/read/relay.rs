@@ -1,0 +1,62 @@
+//! Lets a second thread prepare batches of input while the first takes them in.
+
+use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+
+use anyhow::{Result, anyhow};
+
+const WAITING_BATCHES: usize = 4;
+
+/// An error of `produce` reaches `consume` after the batches that came before it.
+pub fn relay<B: Default + Send, T>(
+    produce: impl FnOnce(&Outlet<B>) -> Result<()> + Send,
+    consume: impl FnOnce(Inlet<B>) -> T,
+) -> T {
+    let ((full, batches), (used, empty)) = (sync_channel(WAITING_BATCHES), channel());
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let outlet = Outlet { full, empty };
+            if let Err(error) = produce(&outlet) {
+                // A consumer that has stopped has an error of its own.
+                let _ = outlet.full.send(Err(error));
+            }
+        });
+        consume(Inlet {
+            batches,
+            used,
+            current: None,
+        })
+    })
+}
+
+pub struct Outlet<B> {
+    full: SyncSender<Result<B>>,
+    empty: Receiver<B>,
+}
+
+impl<B: Default> Outlet<B> {
+    /// Leaves a used batch in its place, for the caller to clear. Fails if the consumer has stopped.
+    pub fn pass(&self, batch: &mut B) -> Result<()> {
+        let full = std::mem::replace(batch, self.empty.try_recv().unwrap_or_default());
+        self.full
+            .send(Ok(full))
+            .map_err(|_| anyhow!("nobody reads on"))
+    }
+}
+
+pub struct Inlet<B> {
+    batches: Receiver<Result<B>>,
+    used: Sender<B>,
+    current: Option<B>,
+}
+
+impl<B> Inlet<B> {
+    /// `None` at the end.
+    pub fn next(&mut self) -> Result<Option<&B>> {
+        if let Some(batch) = self.current.take() {
+            // A producer that has ended needs none.
+            let _ = self.used.send(batch);
+        }
+        self.current = self.batches.recv().ok().transpose()?;
+        Ok(self.current.as_ref())
+    }
+}

@@ -1,0 +1,215 @@
+//! Rows on their way from the thread that fetches them to the one that reads them.
+
+use std::borrow::Cow;
+use std::collections::hash_map::Entry;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use foldhash::HashMap;
+use rusqlite::types::ValueRef;
+use rusqlite::{OptionalExtension, Statement};
+
+use crate::read::MOST_FIELD_BYTES;
+
+const FULL_CELLS: usize = 16 << 10;
+const FULL_BYTES: usize = 1 << 20;
+
+pub fn missing(table: &str, id: i64) -> anyhow::Error {
+    anyhow!("it refers to row {id} of {table}, which is missing")
+}
+
+#[derive(Clone, Copy)]
+enum Cell {
+    Null,
+    Integer(i64),
+    Real(f64),
+    /// Its start and its end in the batch's bytes.
+    Text(u32, u32),
+    TooLong,
+    MissingString(i64),
+}
+
+impl Cell {
+    #[inline(always)]
+    fn new(value: ValueRef, all_bytes: &mut Vec<u8>) -> Self {
+        match value {
+            ValueRef::Null => Self::Null,
+            ValueRef::Integer(number) => Self::Integer(number),
+            ValueRef::Real(number) => Self::Real(number),
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) if bytes.len() > MOST_FIELD_BYTES => {
+                Self::TooLong
+            }
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+                let start = all_bytes.len() as u32;
+                all_bytes.extend_from_slice(bytes);
+                Self::Text(start, all_bytes.len() as u32)
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Batch {
+    cells: Vec<Cell>,
+    bytes: Vec<u8>,
+}
+
+impl Batch {
+    pub fn push<'a>(&mut self, row: impl Iterator<Item = ValueRef<'a>>) {
+        self.cells
+            .extend(row.map(|value| Cell::new(value, &mut self.bytes)));
+    }
+
+    /// Adds a row of NULLs for `fill` to set, and takes it back if that gives `None`.
+    #[inline]
+    pub fn try_push(
+        &mut self,
+        width: usize,
+        fill: impl FnOnce(&mut NewRow) -> Option<()>,
+    ) -> Option<()> {
+        let start = self.cells.len();
+        self.cells.resize(start + width, Cell::Null);
+        let filled = fill(&mut NewRow {
+            cells: &mut self.cells[start..],
+            bytes: &mut self.bytes,
+        });
+        if filled.is_none() {
+            self.cells.truncate(start);
+        }
+        filled
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.cells.len() >= FULL_CELLS || self.bytes.len() >= FULL_BYTES
+    }
+
+    pub fn clear(&mut self) {
+        self.cells.clear();
+        self.bytes.clear();
+    }
+
+    pub fn rows<'a>(&'a self, names: &'a [String]) -> impl Iterator<Item = Cells<'a>> {
+        self.cells.chunks(names.len()).map(move |cells| Cells {
+            cells,
+            bytes: &self.bytes,
+            names,
+        })
+    }
+
+    /// Replaces the ids in a column with their strings.
+    pub fn look_up_strings(
+        &mut self,
+        column: usize,
+        width: usize,
+        lookup: &mut Statement,
+    ) -> rusqlite::Result<()> {
+        let (mut known, mut last) = (HashMap::default(), None);
+        for cell in self.cells.iter_mut().skip(column).step_by(width) {
+            let Cell::Integer(id) = *cell else {
+                continue;
+            };
+            *cell = match last {
+                Some((last, text)) if last == id => text,
+                _ => match known.entry(id) {
+                    Entry::Occupied(entry) => *entry.get(),
+                    Entry::Vacant(entry) => {
+                        let found = lookup
+                            .query_row([id], |row| Ok(Cell::new(row.get_ref(0)?, &mut self.bytes)));
+                        *entry.insert(found.optional()?.unwrap_or(Cell::MissingString(id)))
+                    }
+                },
+            };
+            last = Some((id, *cell));
+        }
+        Ok(())
+    }
+}
+
+pub struct NewRow<'a> {
+    cells: &'a mut [Cell],
+    bytes: &'a mut Vec<u8>,
+}
+
+impl NewRow<'_> {
+    #[inline(always)]
+    pub fn set(&mut self, column: usize, value: ValueRef) {
+        self.cells[column] = Cell::new(value, self.bytes);
+    }
+}
+
+/// One row.
+#[derive(Clone, Copy)]
+pub struct Cells<'a> {
+    cells: &'a [Cell],
+    bytes: &'a [u8],
+    names: &'a [String],
+}
+
+impl<'a> Cells<'a> {
+    #[inline]
+    pub fn id(self, column: usize) -> Result<Option<i64>> {
+        match self.cells[column] {
+            Cell::Integer(value) => Ok(Some(value)),
+            Cell::Null => Ok(None),
+            _ => Err(self.fault(column, "not a whole number")),
+        }
+    }
+
+    /// NULL is 0.
+    #[inline]
+    pub fn number(self, column: usize) -> Result<u64> {
+        u64::try_from(self.id(column)?.unwrap_or(0)).map_err(|_| self.fault(column, "negative"))
+    }
+
+    /// A handle or an address, whose top bit SQLite takes for a sign.
+    #[inline]
+    pub fn bits(self, column: usize) -> Result<u64> {
+        Ok(self.id(column)?.unwrap_or(0).cast_unsigned())
+    }
+
+    pub fn small(self, column: usize) -> Result<u32> {
+        u32::try_from(self.number(column)?).map_err(|_| self.fault(column, "too large"))
+    }
+
+    /// NULL is 0.
+    pub fn real(self, column: usize) -> Result<f64> {
+        let value = match self.cells[column] {
+            Cell::Real(value) => value,
+            _ => self.id(column)?.unwrap_or(0) as f64,
+        };
+        ensure!(value.is_finite(), self.fault(column, "not a finite number"));
+        Ok(value)
+    }
+
+    /// NULL is empty, and invalid UTF-8 is replaced.
+    pub fn text(self, column: usize) -> Result<Cow<'a, str>> {
+        Ok(match self.cells[column] {
+            Cell::Text(start, end) => {
+                let bytes = &self.bytes[start as usize..end as usize];
+                str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+            }
+            Cell::Null => "".into(),
+            Cell::Integer(value) => value.to_string().into(),
+            Cell::Real(value) => value.to_string().into(),
+            Cell::TooLong => bail!(self.fault(
+                column,
+                &format!("longer than {} MiB", MOST_FIELD_BYTES >> 20)
+            )),
+            Cell::MissingString(id) => bail!(missing("rocpd_string", id)),
+        })
+    }
+
+    /// A text as it is stored, which is quicker than reading it.
+    #[inline]
+    pub fn bytes(self, column: usize) -> Option<&'a [u8]> {
+        match self.cells[column] {
+            Cell::Text(start, end) => Some(&self.bytes[start as usize..end as usize]),
+            _ => None,
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn fault(self, column: usize, what: &str) -> anyhow::Error {
+        anyhow!("its `{}` is {what}", self.names[column])
+    }
+}
