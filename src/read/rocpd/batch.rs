@@ -59,25 +59,6 @@ impl Batch {
             .extend(row.map(|value| Cell::new(value, &mut self.bytes)));
     }
 
-    /// Adds a row of NULLs for `fill` to set, and takes it back if that gives `None`.
-    #[inline]
-    pub fn try_push(
-        &mut self,
-        width: usize,
-        fill: impl FnOnce(&mut NewRow) -> Option<()>,
-    ) -> Option<()> {
-        let start = self.cells.len();
-        self.cells.resize(start + width, Cell::Null);
-        let filled = fill(&mut NewRow {
-            cells: &mut self.cells[start..],
-            bytes: &mut self.bytes,
-        });
-        if filled.is_none() {
-            self.cells.truncate(start);
-        }
-        filled
-    }
-
     pub fn is_full(&self) -> bool {
         self.cells.len() >= FULL_CELLS || self.bytes.len() >= FULL_BYTES
     }
@@ -121,18 +102,6 @@ impl Batch {
             last = Some((id, *cell));
         }
         Ok(())
-    }
-}
-
-pub struct NewRow<'a> {
-    cells: &'a mut [Cell],
-    bytes: &'a mut Vec<u8>,
-}
-
-impl NewRow<'_> {
-    #[inline(always)]
-    pub fn set(&mut self, column: usize, value: ValueRef) {
-        self.cells[column] = Cell::new(value, self.bytes);
     }
 }
 

@@ -6,7 +6,6 @@ mod batch;
 mod info;
 mod records;
 mod rows;
-mod shortcut;
 
 use std::path::Path;
 
@@ -28,7 +27,6 @@ pub fn read(
     for suffix in &suffixes {
         let mut set = TableSet {
             connection: &mut database.connection,
-            pages: database.pages.as_ref(),
             suffix,
             bar,
             bytes_per_id: 0.0,

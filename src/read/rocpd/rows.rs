@@ -1,20 +1,20 @@
 //! Queries one set of rocpd tables. A thread of its own fetches the rows, and hands them over in batches.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
+use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, Statement};
 
 use super::batch::{Batch, Cells};
-use super::shortcut::Shortcut;
 use crate::read::relay::{Outlet, relay};
-use crate::read::sqlite::Pages;
 
 pub const EVENT: &str = "LEFT JOIN `rocpd_event$` e ON e.id = x.event_id";
 
 /// The tables whose names have one ending.
 pub struct TableSet<'a> {
     pub connection: &'a mut Connection,
-    pub pages: Option<&'a Pages>,
     pub suffix: &'a str,
     pub bar: &'a ProgressBar,
     /// How far the bar moves as a table's ids rise by one.
@@ -51,11 +51,6 @@ impl TableSet<'_> {
             .with_context(|| format!("its table {table} is not that of schema 3"))?;
         let names: Vec<String> = prepared.column_names().map(String::from).collect();
         drop(prepared);
-        let shortcut = self.pages.filter(|_| joins == EVENT).and_then(|pages| {
-            let [records, events] =
-                [table, "rocpd_event"].map(|name| name.to_owned() + self.suffix);
-            Shortcut::new(self.connection, pages, [&records, &events], &columns)
-        });
         let (connection, names) = (&mut *self.connection, &names);
         relay(
             move |outlet| {
@@ -63,7 +58,6 @@ impl TableSet<'_> {
                 produce(
                     connection,
                     &sql,
-                    shortcut,
                     Finisher {
                         names,
                         lookup,
@@ -114,35 +108,29 @@ impl Finisher<'_> {
     }
 }
 
-/// SQLite goes on from wherever the shortcut stops.
-fn produce(
-    connection: &Connection,
-    sql: &str,
-    shortcut: Option<Shortcut>,
-    mut finisher: Finisher,
-) -> Result<()> {
-    let (mut batch, mut failure) = (Batch::default(), Ok(()));
-    let read = shortcut.map_or(Err(0), |shortcut| {
-        shortcut.read(&mut batch, |batch| {
-            failure = finisher.pass_on(batch);
-            failure.is_ok().then_some(())
-        })
-    });
-    failure?;
-    if let Err(done) = read {
-        // The shortcut's order is the table's, which an index must not replace.
-        let sql = match done {
-            0 => sql.to_owned(),
-            _ => format!("{sql} ORDER BY x.id LIMIT -1 OFFSET {done}"),
-        };
-        let mut statement = connection.prepare(&sql)?;
-        let (mut rows, width) = (statement.query([])?, finisher.names.len());
-        while let Some(row) = rows.next()? {
-            batch.push((0..width).map(|column| row.get_ref_unwrap(column)));
-            if batch.is_full() {
-                finisher.pass_on(&mut batch)?;
-            }
+/// Fetching a row's columns one by one costs more than finding the row. So a function in the query's
+/// condition takes each row as its arguments, and lets the query yield only when a batch is full.
+fn produce(connection: &Connection, sql: &str, mut finisher: Finisher) -> Result<()> {
+    let width = finisher.names.len();
+    let shared = Arc::new(Mutex::new(Batch::default()));
+    let filling = shared.clone();
+    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
+    connection.create_scalar_function("fills_batch", -1, flags, move |row| {
+        let mut batch = filling.lock().unwrap_or_else(PoisonError::into_inner);
+        batch.push((0..width).map(|column| row.get_raw(column)));
+        Ok(batch.is_full())
+    })?;
+    let columns: Vec<_> = (0..width).map(|column| format!("c{column}")).collect();
+    let columns = columns.join(", ");
+    let mut statement = connection.prepare(&format!(
+        "WITH found ({columns}) AS ({sql}) SELECT 1 FROM found WHERE fills_batch({columns})"
+    ))?;
+    let mut full_batches = statement.query([])?;
+    loop {
+        let is_last = full_batches.next()?.is_none();
+        finisher.pass_on(&mut shared.lock().unwrap_or_else(PoisonError::into_inner))?;
+        if is_last {
+            return Ok(());
         }
     }
-    finisher.pass_on(&mut batch)
 }

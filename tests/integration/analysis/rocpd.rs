@@ -83,7 +83,7 @@ fn the_way_rows_are_stored_makes_no_difference() {
     for sql in [
         "PRAGMA page_size = 512; VACUUM",
         "PRAGMA auto_vacuum = FULL; PRAGMA page_size = 65536; VACUUM",
-        // Only the first rows have the new column, so SQLite takes over in mid-table.
+        // Only the first rows have the new column, and an index offers another order.
         "ALTER TABLE rocpd_region$ ADD more; CREATE INDEX by_end ON rocpd_region$ (end);
          UPDATE rocpd_region$ SET more = 1 WHERE id IN (SELECT id FROM rocpd_region$ ORDER BY id LIMIT 2000)",
         // The ids are a column like any other.

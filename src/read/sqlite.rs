@@ -1,7 +1,5 @@
 //! Opens a SQLite file without changing it or its folder, and tells rocpd from its look-alikes.
 
-mod pages;
-
 use std::fmt::Write;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -13,7 +11,6 @@ use tempfile::TempDir;
 
 use super::NotATrace;
 use super::source::Bytes;
-pub use pages::{Pages, Tree};
 
 /// The start of a table's name, and whose it is.
 const LOOK_ALIKES: [(&str, &str); 3] = [
@@ -24,9 +21,6 @@ const LOOK_ALIKES: [(&str, &str); 3] = [
 
 pub struct Database {
     pub connection: Connection,
-    /// `None` if some are in a write-ahead log. It outlives the connection, as closing any of a
-    /// process's handles to a file drops its locks.
-    pub pages: Option<Pages>,
     /// Tables, without views.
     pub tables: Vec<String>,
     _copy: Option<TempDir>,
@@ -63,7 +57,7 @@ impl Database {
             | OpenFlags::SQLITE_OPEN_URI
             | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let address = uri(path) + if has_log { "?immutable=1" } else { "" };
-        match Self::new(Connection::open_with_flags(address, flags)?, path, None) {
+        match Self::new(Connection::open_with_flags(address, flags)?, None) {
             // Its writer died in a transaction, which must be rolled back.
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => {
                 Self::open_copy(with_logs)
@@ -76,21 +70,18 @@ impl Database {
         let folder = TempDir::with_prefix("optrace-").context("cannot make a temporary folder")?;
         let copy = folder.path().join("copy.db");
         fill(&copy).with_context(|| format!("cannot copy it to {}", copy.display()))?;
-        Ok(Self::new(Connection::open(&copy)?, &copy, Some(folder))?)
+        Ok(Self::new(Connection::open(copy)?, Some(folder))?)
     }
 
-    fn new(connection: Connection, path: &Path, copy: Option<TempDir>) -> rusqlite::Result<Self> {
+    fn new(connection: Connection, copy: Option<TempDir>) -> rusqlite::Result<Self> {
         // One snapshot, in case the collector is still writing.
         connection.execute_batch("BEGIN")?;
         let tables = connection
             .prepare("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")?
             .query_map([], |row| row.get(0))?
             .collect::<Result<_, _>>()?;
-        let is_whole = super::size(&beside(path, "-wal")) == 0;
-        let file = is_whole.then(|| File::open(path).ok()).flatten();
         Ok(Self {
             connection,
-            pages: file.map(Pages::new),
             tables,
             _copy: copy,
         })
