@@ -24,8 +24,8 @@ pub const HEADER: &str = "\
 /// Returns the new baseline. After an error the file is as it was.
 pub fn bless(path: &Path, report: &Report) -> Result<Baseline> {
     let outcome = &report.outcome;
-    // To accept these two is what blessing is for.
-    let is_accepted = |gate| matches!(gate, Gate::StillTested | Gate::BaselineKey);
+    // To accept these is what blessing is for. Whether the run ships is decided again afterwards.
+    let is_accepted = |gate| matches!(gate, Gate::StillTested | Gate::BaselineKey | Gate::Ship);
     if let Some(breach) = report
         .breaches
         .iter()

@@ -77,15 +77,18 @@ impl fmt::Display for Window {
     }
 }
 
-/// This process's rank in its job. The launchers that can run inside the others come first.
+/// The launchers that can run inside the others come first.
+pub const RANK_VARIABLES: [&str; 5] = [
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "SLURM_PROCID",
+];
+
+/// This process's rank in its job.
 pub fn rank() -> Option<u64> {
-    [
-        "RANK",
-        "OMPI_COMM_WORLD_RANK",
-        "PMI_RANK",
-        "PMIX_RANK",
-        "SLURM_PROCID",
-    ]
-    .into_iter()
-    .find_map(|name| env::var(name).ok()?.parse().ok())
+    RANK_VARIABLES
+        .into_iter()
+        .find_map(|name| env::var(name).ok()?.parse().ok())
 }

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 
 use anyhow::{Result, anyhow};
 
-const WAITING_BATCHES: usize = 4;
+const WAITING_BATCHES: usize = 6;
 
 /// An error of `produce` reaches `consume` after the batches that came before it.
 pub fn relay<B: Default + Send, T>(

@@ -21,6 +21,8 @@ const LOOK_ALIKES: [(&str, &str); 3] = [
 
 pub struct Database {
     pub connection: Connection,
+    /// To the same snapshot, for a second thread.
+    pub second: Connection,
     /// Tables, without views.
     pub tables: Vec<String>,
     _copy: Option<TempDir>,
@@ -57,7 +59,7 @@ impl Database {
             | OpenFlags::SQLITE_OPEN_URI
             | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let address = uri(path) + if has_log { "?immutable=1" } else { "" };
-        match Self::new(Connection::open_with_flags(address, flags)?, None) {
+        match Self::new(|| Connection::open_with_flags(&address, flags), None) {
             // Its writer died in a transaction, which must be rolled back.
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => {
                 Self::open_copy(with_logs)
@@ -70,18 +72,25 @@ impl Database {
         let folder = TempDir::with_prefix("optrace-").context("cannot make a temporary folder")?;
         let copy = folder.path().join("copy.db");
         fill(&copy).with_context(|| format!("cannot copy it to {}", copy.display()))?;
-        Ok(Self::new(Connection::open(copy)?, Some(folder))?)
+        Ok(Self::new(|| Connection::open(&copy), Some(folder))?)
     }
 
-    fn new(connection: Connection, copy: Option<TempDir>) -> rusqlite::Result<Self> {
-        // One snapshot, in case the collector is still writing.
+    fn new(
+        open: impl Fn() -> rusqlite::Result<Connection>,
+        copy: Option<TempDir>,
+    ) -> rusqlite::Result<Self> {
+        // One snapshot, in case the collector is still writing: this one's lock keeps it out.
+        let connection = open()?;
         connection.execute_batch("BEGIN")?;
         let tables = connection
             .prepare("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")?
             .query_map([], |row| row.get(0))?
             .collect::<Result<_, _>>()?;
+        let second = open()?;
+        second.execute_batch("BEGIN")?;
         Ok(Self {
             connection,
+            second,
             tables,
             _copy: copy,
         })

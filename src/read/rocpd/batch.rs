@@ -49,6 +49,8 @@ impl Cell {
 
 #[derive(Default)]
 pub struct Batch {
+    /// The next rows come from the other thread.
+    pub ends_a_stretch: bool,
     cells: Vec<Cell>,
     bytes: Vec<u8>,
 }

@@ -8,17 +8,9 @@ use foldhash::HashMap;
 
 use super::batch::{Cells, missing};
 use super::rows::TableSet;
+use crate::layout::settings::RANK_VARIABLES;
 use crate::rocpd::{TAG_PREFIX, check_format};
 use crate::trace::{About, Agent, Draft, Nesting, Process, Registers, Tables, Text};
-
-/// rocprofv3 stores the whole environment, secrets included. Only these variables are read.
-const RANK_VARIABLES: [&str; 5] = [
-    "RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMIX_RANK",
-    "PMI_RANK",
-    "SLURM_PROCID",
-];
 
 #[derive(Clone, Copy)]
 pub struct Symbol {
@@ -110,6 +102,7 @@ impl Info {
             },
         )?;
 
+        // rocprofv3 stores the whole environment, secrets included. Only these variables are read.
         let rank = RANK_VARIABLES
             .map(|name| format!("environment ->> '{name}'"))
             .join(", ");
@@ -175,7 +168,7 @@ impl Info {
 fn metadata(set: &mut TableSet) -> Result<About> {
     let mut about = About::default();
     let (mut ours, mut finished) = (false, false);
-    set.each("rocpd_metadata", "tag, value", "ORDER BY id", |row| {
+    set.each("rocpd_metadata", "tag, value", "", |row| {
         let (tag, value) = (row.text(1)?, row.text(2)?.into_owned());
         match tag.strip_prefix(TAG_PREFIX) {
             None if tag == "schema_version" => ensure!(

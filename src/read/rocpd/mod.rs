@@ -3,6 +3,7 @@
 //! It reads the tables and not the views, which silently drop a row that refers to something missing.
 
 mod batch;
+mod fetch;
 mod info;
 mod records;
 mod rows;
@@ -27,6 +28,7 @@ pub fn read(
     for suffix in &suffixes {
         let mut set = TableSet {
             connection: &mut database.connection,
+            second: &mut database.second,
             suffix,
             bar,
             bytes_per_id: 0.0,

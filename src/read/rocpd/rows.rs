@@ -1,20 +1,20 @@
-//! Queries one set of rocpd tables. A thread of its own fetches the rows, and hands them over in batches.
+//! Queries one set of rocpd tables. SQLite takes most of the time, so two threads fetch a table's
+//! rows, a stretch each in turn.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use rusqlite::functions::FunctionFlags;
-use rusqlite::{Connection, Statement};
+use rusqlite::Connection;
 
 use super::batch::{Batch, Cells};
-use crate::read::relay::{Outlet, relay};
+use super::fetch::{Query, Stretches};
+use crate::read::relay::{Inlet, relay};
 
 pub const EVENT: &str = "LEFT JOIN `rocpd_event$` e ON e.id = x.event_id";
 
 /// The tables whose names have one ending.
 pub struct TableSet<'a> {
     pub connection: &'a mut Connection,
+    pub second: &'a mut Connection,
     pub suffix: &'a str,
     pub bar: &'a ProgressBar,
     /// How far the bar moves as a table's ids rise by one.
@@ -51,86 +51,60 @@ impl TableSet<'_> {
             .with_context(|| format!("its table {table} is not that of schema 3"))?;
         let names: Vec<String> = prepared.column_names().map(String::from).collect();
         drop(prepared);
-        let (connection, names) = (&mut *self.connection, &names);
+        let stretches = self.stretches(table);
+        let query = &Query {
+            sql,
+            lookup,
+            names,
+            stretches,
+        };
+        let (mut done, mut reached) = (0_u64, 0);
+        let mut consume = |mut inlets: [Inlet<Batch>; 2]| -> Result<()> {
+            let mut turn = 0;
+            while let Some(batch) = inlets[turn]
+                .next()
+                .with_context(|| format!("after {done} rows of {table}"))?
+            {
+                let before = reached;
+                for row in batch.rows(&query.names) {
+                    let id = row.bits(0).unwrap_or(0);
+                    take(row).with_context(|| format!("row {id} of {table}"))?;
+                    (done, reached) = (done + 1, id.max(reached));
+                }
+                self.bar
+                    .inc(((reached - before) as f64 * self.bytes_per_id) as u64);
+                turn ^= usize::from(batch.ends_a_stretch);
+            }
+            Ok(())
+        };
+        let (one, other) = (&mut *self.connection, &mut *self.second);
         relay(
-            move |outlet| {
-                let lookup = connection.prepare(&lookup)?;
-                produce(
-                    connection,
-                    &sql,
-                    Finisher {
-                        names,
-                        lookup,
-                        outlet,
-                    },
+            move |outlet| query.fetch(one, 0, outlet),
+            |first| {
+                relay(
+                    move |outlet| query.fetch(other, 1, outlet),
+                    |second| consume([first, second]),
                 )
             },
-            |mut inlet| {
-                let (mut done, mut reached) = (0_u64, 0);
-                while let Some(batch) = inlet
-                    .next()
-                    .with_context(|| format!("after {done} rows of {table}"))?
-                {
-                    let before = reached;
-                    for row in batch.rows(names) {
-                        let id = row.bits(0).unwrap_or(0);
-                        take(row).with_context(|| format!("row {id} of {table}"))?;
-                        (done, reached) = (done + 1, id.max(reached));
-                    }
-                    self.bar
-                        .inc(((reached - before) as f64 * self.bytes_per_id) as u64);
-                }
-                Ok(())
-            },
-        )
-    }
-}
-
-/// Fills in a batch's strings on its way out.
-struct Finisher<'a> {
-    /// Of the columns.
-    names: &'a [String],
-    /// Finds a string by its id.
-    lookup: Statement<'a>,
-    outlet: &'a Outlet<Batch>,
-}
-
-impl Finisher<'_> {
-    /// Leaves `batch` empty.
-    fn pass_on(&mut self, batch: &mut Batch) -> Result<()> {
-        let width = self.names.len();
-        for column in (0..width).filter(|&column| self.names[column] == "string") {
-            batch.look_up_strings(column, width, &mut self.lookup)?;
+        )?;
+        // A search by id passes over a row whose id is damaged, where a plain scan would not.
+        if let Some(Stretches { rows, .. }) = stretches {
+            ensure!(
+                done == rows,
+                "it is damaged: {table} has {rows} rows, but its ids lead to {done}"
+            );
         }
-        self.outlet.pass(batch)?;
-        batch.clear();
         Ok(())
     }
-}
 
-/// Fetching a row's columns one by one costs more than finding the row. So a function in the query's
-/// condition takes each row as its arguments, and lets the query yield only when a batch is full.
-fn produce(connection: &Connection, sql: &str, mut finisher: Finisher) -> Result<()> {
-    let width = finisher.names.len();
-    let shared = Arc::new(Mutex::new(Batch::default()));
-    let filling = shared.clone();
-    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
-    connection.create_scalar_function("fills_batch", -1, flags, move |row| {
-        let mut batch = filling.lock().unwrap_or_else(PoisonError::into_inner);
-        batch.push((0..width).map(|column| row.get_raw(column)));
-        Ok(batch.is_full())
-    })?;
-    let columns: Vec<_> = (0..width).map(|column| format!("c{column}")).collect();
-    let columns = columns.join(", ");
-    let mut statement = connection.prepare(&format!(
-        "WITH found ({columns}) AS ({sql}) SELECT 1 FROM found WHERE fills_batch({columns})"
-    ))?;
-    let mut full_batches = statement.query([])?;
-    loop {
-        let is_last = full_batches.next()?.is_none();
-        finisher.pass_on(&mut shared.lock().unwrap_or_else(PoisonError::into_inner))?;
-        if is_last {
-            return Ok(());
-        }
+    /// `None` if the table is better read in one go.
+    fn stretches(&self, table: &str) -> Option<Stretches> {
+        let sql = ["min(rowid)", "max(rowid)", "count(*)"]
+            .map(|what| format!("(SELECT {what} FROM `{table}$`)"))
+            .join(", ");
+        let sql = self.complete(&format!("SELECT {sql}"));
+        let found = self.connection.query_row(&sql, [], |row| row.try_into());
+        let (first, last, rows): (i64, i64, i64) = found.ok()?;
+        Stretches::new(first, last, rows.unsigned_abs())
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::support::{Folder, essence, gzip, pick};
 use crate::coverage::recording::Recording;
-use crate::support::{Analysis, assert_has, rows, shared_data};
+use crate::support::{Analysis, OPTRACE, assert_has, rows, run, shared_data};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -16,6 +16,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         later_versions_of_schema_3_are_read,
         rows_that_amds_views_hide_are_kept,
         the_way_rows_are_stored_makes_no_difference,
+        a_row_with_a_damaged_id_is_not_passed_over,
         inputs_are_never_changed,
         bad_input_is_named,
     ];
@@ -86,6 +87,9 @@ fn the_way_rows_are_stored_makes_no_difference() {
         // Only the first rows have the new column, and an index offers another order.
         "ALTER TABLE rocpd_region$ ADD more; CREATE INDEX by_end ON rocpd_region$ (end);
          UPDATE rocpd_region$ SET more = 1 WHERE id IN (SELECT id FROM rocpd_region$ ORDER BY id LIMIT 2000)",
+        // Ids that end at the largest there is, and ids too far apart to be read in stretches.
+        "UPDATE rocpd_region$ SET id = id - (SELECT max(id) FROM rocpd_region$) + 9223372036854775807",
+        "UPDATE rocpd_region$ SET id = id << 32",
         // The ids are a column like any other.
         "CREATE TABLE copy AS SELECT * FROM rocpd_event$ ORDER BY id DESC; DROP TABLE rocpd_event$;
          CREATE TABLE rocpd_event$ AS SELECT * FROM copy",
@@ -95,6 +99,25 @@ fn the_way_rows_are_stored_makes_no_difference() {
         recording.execute(&format!("UPDATE rocpd_event$ SET call_stack = zeroblob(id % 7 * 800); {sql}"));
         assert!(essence(Analysis::of(&recording.file())) == expected, "{sql}");
     }
+}
+
+fn a_row_with_a_damaged_id_is_not_passed_over() {
+    let recording = Recording::unpack();
+    recording.execute(
+        "CREATE TEMP TABLE ids AS SELECT id AS old, 20000 + row_number() OVER (ORDER BY id) * 2 AS new FROM rocpd_region$;
+         UPDATE rocpd_region$ SET id = -(SELECT new FROM ids WHERE old = id); UPDATE rocpd_region$ SET id = -id; VACUUM",
+    );
+    // Row 21000 starts with its id in three bytes, its header's size, and a NULL for the id's column.
+    let mut bytes = fs::read(recording.file()).unwrap();
+    let is_row = |start: &[u8]| start[..3] == [0x81, 0xa4, 0x08] && start[3] < 20 && start[4] == 0;
+    let places: Vec<_> = (0..bytes.len() - 5)
+        .filter(|&at| is_row(&bytes[at..]))
+        .collect();
+    places.into_iter().for_each(|at| bytes[at] = 0x8f);
+    fs::write(recording.file(), bytes).unwrap();
+    let ran = run(&duct::cmd!(OPTRACE, "analyze", recording.file()));
+    assert_eq!(ran.status, 1, "{}", ran.stderr);
+    assert_has(&ran.stderr, "but its ids lead to");
 }
 
 fn inputs_are_never_changed() {

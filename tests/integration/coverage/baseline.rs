@@ -335,26 +335,24 @@ fn a_damaged_baseline_names_the_file_the_line_and_the_cause() {
 }
 
 fn the_shipped_baselines_hold_what_was_run() {
-    let recording = Recording::unpack();
-    assert_eq!(gate(&recording, &["--bless"]).status, 0);
-    let shipped =
-        |device| fs::read_to_string(project(&format!("golden/baseline-{device}.toml"))).unwrap();
-    if shipped("cuda").contains("full_sweep = false") {
-        assert_eq!(shipped("cuda"), text(&recording));
+    for (device, all, least_passes) in [("cpu", 3016, 2720), ("cuda", 3065, 2700)] {
+        let text = fs::read_to_string(project(&format!("golden/baseline-{device}.toml"))).unwrap();
+        let count = |start: &str, mark: &str| {
+            let is_one =
+                |line: &&str| line.starts_with(&format!("  \"{start}")) && line.contains(mark);
+            text.lines().filter(is_one).count()
+        };
+        assert_has(&text, "full_sweep = true");
+        assert_eq!(
+            [
+                count("torch.ops.aten.", ""),
+                count("scenario.", ""),
+                count("", " FAIL")
+            ],
+            [all, 12, 0]
+        );
+        assert!(count("torch.ops.aten.", " PASS") >= least_passes);
     }
-    let cpu = shipped("cpu");
-    let overloads = || {
-        cpu.lines()
-            .filter(|line| line.starts_with("  \"torch.ops.aten."))
-    };
-    assert_eq!(overloads().count(), 3016);
-    assert!(
-        overloads()
-            .filter(|line| line.ends_with(" PASS\","))
-            .count()
-            >= 2720
-    );
-    assert!(!cpu.contains(" FAIL\""));
 }
 
 fn a_skip_that_nobody_has_reviewed_does_not_ship() {
@@ -370,6 +368,8 @@ fn a_skip_that_nobody_has_reviewed_does_not_ship() {
         "",
     );
     assert_has(&reason(gate(&sweep, &[])), "the baseline does not have it");
+    assert_eq!(gate(&sweep, &["--bless", "--require-ship"]).status, 0);
+    assert_eq!(text(&sweep), all);
 
     sweep.edit_plan(|plan| {
         linear(plan)["skip"] = json!({"category": "workload_runtime_error", "reason": "it raised"});
