@@ -25,7 +25,7 @@ static CALLED: AtomicBool = AtomicBool::new(false);
 static LOADED: OnceLock<Loaded> = OnceLock::new();
 static TRACER: OnceLock<Tracer> = OnceLock::new();
 
-/// CUPTI before we subscribe to it. From then on it slows every driver call, enabled or not, so a
+/// CUPTI before we subscribe to it. From then on it is hooked into the driver, enabled or not, so a
 /// job in standby stays at this stage until it is first attached to.
 struct Loaded {
     cupti: Cupti,

@@ -20,6 +20,8 @@ REPLAYS = 3
 
 
 def _scenario(name: str, *groups: set[str]) -> Callable[[Case], Case]:
+    """Registers a case, and adds its name to each of the groups."""
+
     def register(function: Case) -> Case:
         CASES[f"scenario.{name}"] = function
         for group in groups:
