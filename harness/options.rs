@@ -242,9 +242,11 @@ impl Options {
         ]));
         words.extend(self.require_ship.then(|| "--require-ship".to_owned()));
         words.extend(self.bless.then(|| "--bless".to_owned()));
-        words.extend(self.timeout.map(|limit| format!("--timeout={limit}")));
+        if let Some(limit) = self.timeout {
+            words.extend(["--timeout".to_owned(), limit.to_string()]);
+        }
         if self.case_timeout != CASE_TIMEOUT {
-            words.push(format!("--case-timeout={}", self.case_timeout));
+            words.extend(["--case-timeout".to_owned(), self.case_timeout.to_string()]);
         }
         format!("{program} {}", shell_words::join(words))
     }
@@ -336,7 +338,7 @@ mod tests {
 
     #[test]
     fn a_resumed_run_keeps_its_gate_and_its_limits() {
-        let flags = "--baseline b --bless --timeout=5 --case-timeout=6";
+        let flags = "--baseline b --bless --timeout 5 --case-timeout 6";
         let options = Options::parse_from(format!("x {flags}").split(' '));
         let command = options.resume_command("x", "dir".as_ref());
         assert_eq!(command, format!("x --resume dir {flags}"));
