@@ -181,8 +181,12 @@ impl Options {
             "--device {} was asked for, but the stored run is of {device}",
             asked.get_name()
         );
+        // The variable is often set for a whole CI job, and then says nothing about this run.
+        let ambient = env::var("COVERAGE_SEED")
+            .ok()
+            .and_then(|text| text.parse().ok());
         ensure!(
-            self.coverage_seed.is_none_or(|asked| asked == seed),
+            [None, ambient, Some(seed)].contains(&self.coverage_seed),
             "another seed was asked for than the stored run's, which is {seed}"
         );
         ensure!(

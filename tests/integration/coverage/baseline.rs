@@ -402,4 +402,6 @@ fn a_report_overwrites_no_input_and_outlives_no_refusal() {
         refused(&[flag, "--report-json", &report], cause);
         assert_eq!(fs::read_to_string(&report).unwrap(), "");
     }
+    let judge = duct::cmd!(COVERAGE, "--judge", sweep.folder.path());
+    assert_eq!(run(&judge.env("COVERAGE_SEED", "9")).status, 0);
 }
