@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::coverage::harness::{ADD, harness};
 use crate::coverage::recording::Judged;
-use crate::support::{COVERAGE, OPTRACE, Out, assert_has, project, run};
+use crate::support::{COVERAGE, OPTRACE, Out, PYTHON, assert_has, project, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -45,7 +45,17 @@ fn judge(faults: &str, flags: &[&str]) -> Judged {
         let own = ["--keep", keep, "--report-json", report.to_str().unwrap()];
         faulty(faults, struck.path(), &[flags, &own].concat())
     });
-    let again = Judged::of(|report| duct::cmd!(COVERAGE, "--judge", keep, "--report-json", report));
+    let again = Judged::of(|report| {
+        duct::cmd!(
+            COVERAGE,
+            "--python",
+            &*PYTHON,
+            "--judge",
+            keep,
+            "--report-json",
+            report
+        )
+    });
     assert_eq!(again.report["cases"], judged.report["cases"]);
     judged
 }
