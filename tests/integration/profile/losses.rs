@@ -111,7 +111,7 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     {
         if path.is_dir() {
             found.extend(contents(&path));
-        } else {
+        } else if path.is_file() {
             found.insert(path.clone(), fs::read(path).unwrap());
         }
     }
