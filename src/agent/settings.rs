@@ -6,6 +6,10 @@ use std::{env, fmt};
 pub const DETAILS_VARIABLE: &str = "OPTRACE_DETAILS";
 /// A [`Window`]. Without one, everything is recorded.
 pub const WINDOW_VARIABLE: &str = "OPTRACE_WINDOW";
+/// Globs, one to a line. Counters are collected only inside a range whose name matches one.
+pub const SELECTION_VARIABLE: &str = "OPTRACE_SELECTION";
+/// With a selection, this NVTX range is open around the live range of each selected one.
+pub const SELECTED_RANGE: &str = "optrace.selected";
 /// A symbolic link in the run's spool, whose target is the time until which a job in standby
 /// records. A link is replaced in one step, and read without a file descriptor.
 pub const ATTACHED_UNTIL: &str = "attached-until";
@@ -18,6 +22,11 @@ pub enum Detail {
     Lines,
     ApiCalls,
     Allocations,
+    /// Each range also opens a live one, of ROCTX or NVTX.
+    Roctx,
+    Nvtx,
+    /// Another tool records the GPU's work, so CUPTI is left alone.
+    OutsideTracer,
 }
 
 impl Detail {
@@ -27,6 +36,9 @@ impl Detail {
             Self::Lines => "lines",
             Self::ApiCalls => "api-calls",
             Self::Allocations => "allocations",
+            Self::Roctx => "roctx",
+            Self::Nvtx => "nvtx",
+            Self::OutsideTracer => "outside-tracer",
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use crate::layout::settings::{Detail, Window};
 
@@ -21,6 +21,15 @@ pub struct DetailFlags {
     /// The memory that the CUDA driver allocates and frees
     #[arg(long)]
     allocations: bool,
+    /// Also open a live range for each scope, for another tool to record
+    #[arg(long, value_name = "KIND")]
+    emit: Option<Emit>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Emit {
+    Roctx,
+    Nvtx,
 }
 
 impl DetailFlags {
@@ -30,6 +39,8 @@ impl DetailFlags {
             (self.lines, Detail::Lines),
             (self.api_calls, Detail::ApiCalls),
             (self.allocations, Detail::Allocations),
+            (self.emit == Some(Emit::Roctx), Detail::Roctx),
+            (self.emit == Some(Emit::Nvtx), Detail::Nvtx),
         ]
         .into_iter()
         .filter_map(|(chosen, detail)| chosen.then_some(detail))
