@@ -16,6 +16,7 @@ mod launcher;
 #[path = "agent/layout.rs"]
 mod layout;
 mod output;
+mod outside;
 mod read;
 mod rocpd;
 mod shim;

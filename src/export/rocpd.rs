@@ -177,11 +177,16 @@ impl TableSet<'_> {
                 if agent.is_gpu { "GPU" } else { "CPU" },
                 process.type_index(index) as i64,
             );
+            let product = if agent.product.is_empty() {
+                &agent.name
+            } else {
+                &agent.product
+            };
             let columns = "id, absolute_index, logical_index, type, type_index, name, product_name";
             self.insert_own(
                 "info_agent",
                 columns,
-                params![index, index, index, kind, of_kind, agent.name, agent.name],
+                params![index, index, index, kind, of_kind, agent.name, product],
             )?;
         }
         let activities: foldhash::HashSet<_> =

@@ -2,6 +2,7 @@
 
 mod duplicates;
 mod json;
+pub mod ncu;
 mod oddities;
 mod relay;
 mod rocpd;

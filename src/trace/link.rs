@@ -308,9 +308,10 @@ fn list_agents(process: &mut Process, tables: &Tables) {
     }
     for (index, is_gpu) in is_gpu {
         let name = if is_gpu { "GPU" } else { "CPU" }.to_owned();
-        process
-            .agents
-            .entry(index)
-            .or_insert(Agent { is_gpu, name });
+        process.agents.entry(index).or_insert(Agent {
+            is_gpu,
+            name,
+            product: String::new(),
+        });
     }
 }

@@ -86,7 +86,10 @@ pub struct About {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Agent {
     pub is_gpu: bool,
+    /// On AMD, the architecture: `gfx942`.
     pub name: String,
+    /// Empty if it is not known.
+    pub product: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -91,11 +91,12 @@ impl Info {
         let agents = Referents::read(
             set,
             "rocpd_info_agent",
-            "coalesce(absolute_index, id), type, name",
+            "coalesce(absolute_index, id), type, name, product_name",
             |row| {
                 let agent = Agent {
                     is_gpu: row.text(2)? == "GPU",
                     name: row.text(3)?.into_owned(),
+                    product: row.text(4)?.into_owned(),
                 };
                 known.insert(row.small(1)?, agent);
                 row.small(1)

@@ -35,6 +35,7 @@ pub fn resolve(mut raw: Raw, path: &Path, tables: &mut Tables) -> Result<Draft> 
             Agent {
                 is_gpu: agent.kind == 2,
                 name: agent.name.clone(),
+                product: String::new(),
             },
         );
     }

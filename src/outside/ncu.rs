@@ -1,0 +1,114 @@
+//! NVIDIA's `ncu`: where it is, which counters it knows, and how it is run.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use super::find;
+use crate::layout::settings::SELECTED_RANGE;
+use crate::read::ncu::{DURATION, FLAGS};
+
+pub const MISSING: &str = "ncu is not on PATH, under CUDA_HOME or in /usr/local/cuda/bin. Cure: install NVIDIA's Nsight Compute, or put its folder on PATH";
+/// The driver's device. WSL has `/dev/dxg` instead.
+pub const DEVICE: &str = "/dev/nvidiactl";
+/// ncu sets this for the programs that it runs.
+pub const RUNNING_VARIABLE: &str = "NV_COMPUTE_PROFILER_PERFWORKS_DIR";
+pub(super) const LOG: &str = "ncu.csv";
+
+pub struct Ncu {
+    pub path: PathBuf,
+    /// The last line of `--version`.
+    pub version: String,
+}
+
+impl Ncu {
+    pub fn find() -> Option<Self> {
+        let path = find::tool("ncu", "CUDA_HOME", "/usr/local/cuda")?;
+        let (_, text) = super::ask(&path, "--version").unwrap_or_default();
+        let version = text.lines().last().unwrap_or_default().to_owned();
+        Some(Self { path, version })
+    }
+
+    /// Refuses what is sure to fail, before the job has run. It takes about two seconds.
+    pub fn check(&self, counters: &[String]) -> Result<()> {
+        let (succeeded, listing) = super::ask(&self.path, "--query-metrics")?;
+        let errors = listing
+            .lines()
+            .filter_map(|line| line.strip_prefix("==ERROR=="));
+        let errors: Vec<_> = errors.map(|error| error.trim().to_owned()).collect();
+        if let Some(failure) = failure(&errors) {
+            bail!(failure);
+        }
+        let names = listing.lines().filter_map(|line| line.split(' ').next());
+        let known: BTreeSet<&str> = names.filter(|name| name.contains("__")).collect();
+        ensure!(
+            succeeded && !known.is_empty(),
+            "ncu finds no GPU whose counters it can read: {}. Cure: see that `nvidia-smi` lists one, and that `ncu --query-metrics` works",
+            listing.trim()
+        );
+        for counter in counters {
+            // The listing has only the hardware's counters, whose names go on after a dot.
+            let Some((base, _)) = counter.split_once('.') else {
+                continue;
+            };
+            let is_listed = |name: &&str| {
+                counter
+                    .strip_prefix(*name)
+                    .is_some_and(|rest| rest.starts_with('.'))
+            };
+            let is_computed = ["derived__", "profiler__"]
+                .iter()
+                .any(|start| base.starts_with(start));
+            if !is_computed && !base.contains("__sass_") && !known.iter().any(is_listed) {
+                let known: Vec<&str> = known.into_iter().collect();
+                let near = similar::get_close_matches(base, &known, 3, 0.8).join(", ");
+                let hint = if near.is_empty() {
+                    near
+                } else {
+                    format!(" (it has {near})")
+                };
+                bail!(
+                    "this GPU has no counter {counter}{hint}. Cure: choose from `ncu --query-metrics`"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// All before the command.
+    pub(super) fn arguments(folder: &Path, request: &super::Request) -> Vec<OsString> {
+        let mut metrics = request.counters.clone();
+        metrics.retain(|name| name != DURATION);
+        metrics.push(DURATION.to_owned());
+        let mut words: Vec<OsString> = FLAGS.map(Into::into).into();
+        words.extend(["--metrics".into(), metrics.join(",").into()]);
+        if !request.selection.is_empty() {
+            words.extend(["--nvtx-include".into(), format!("{SELECTED_RANGE}/").into()]);
+        }
+        words.extend(["--log-file".into(), folder.join(LOG).into()]);
+        words
+    }
+}
+
+/// What ncu's error messages come to.
+pub(super) fn failure(errors: &[String]) -> Option<String> {
+    let any = |sign: &str| errors.iter().any(|error| error.contains(sign));
+    let cure = if any("ERR_NVGPUCTRPERM") {
+        return Some("this user has no permission to read the GPU's counters (ERR_NVGPUCTRPERM). Cure: run as root, in a container with \
+            `--cap-add SYS_ADMIN`, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0".to_owned());
+    } else if any("Failed to find metric") {
+        " Cure: choose from `ncu --query-metrics`"
+    } else if any("resource was unavailable") {
+        " Cure: stop the other user of the GPU's counters, such as DCGM"
+    } else {
+        ""
+    };
+    let said: Vec<_> = errors
+        .iter()
+        .take(3)
+        .map(|error| error.trim_end_matches('.'))
+        .collect();
+    (!said.is_empty()).then(|| format!("ncu failed: {}.{cure}", said.join(". ")))
+}

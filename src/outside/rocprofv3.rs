@@ -1,0 +1,163 @@
+//! AMD's `rocprofv3`: where it is, which ROCm it belongs to, and how it is run.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::find::{self, Torch};
+use crate::read;
+use crate::trace::{Agent, Trace};
+
+pub const MISSING: &str = "rocprofv3 is not on PATH, under ROCM_PATH or in /opt/rocm/bin. Cure: install ROCm's rocprofiler-sdk, or put its folder on PATH";
+/// The device through which ROCm reaches every GPU.
+pub const DEVICE: &str = "/dev/kfd";
+/// The package in which AMD's own wheels bring a whole ROCm, rocprofv3 included.
+const WHEEL_ROCM: &str = "_rocm_sdk_core";
+
+pub struct Rocprofv3 {
+    pub path: PathBuf,
+    /// What `--version` prints, on one line.
+    pub version: String,
+    /// Its ROCm's version, where that is known.
+    pub rocm: Option<String>,
+    /// It writes only CSV, and a kernel carries no range's id.
+    pub is_before_7: bool,
+}
+
+impl Rocprofv3 {
+    /// The one that came with `torch` goes first, as it cannot clash.
+    pub fn find(torch: Option<&Torch>) -> Option<Self> {
+        let own = torch.and_then(|torch| {
+            let prefix = torch.folder.ancestors().nth(4)?;
+            find::runnable(prefix.join("bin/rocprofv3"))
+                .filter(|_| torch.folder.with_file_name(WHEEL_ROCM).is_dir())
+        });
+        let path = own.or_else(|| find::tool("rocprofv3", "ROCM_PATH", "/opt/rocm"))?;
+        let answer = super::ask(&path, "--version")
+            .ok()
+            .filter(|answer| answer.0);
+        let words: Vec<&str> = answer
+            .iter()
+            .flat_map(|(_, text)| text.split_whitespace())
+            .collect();
+        let field = |name: &str| {
+            let pair = words.windows(2).find(|pair| pair[0] == name);
+            pair.map(|pair| pair[1].to_owned())
+        };
+        let rocm = field("rocm_version:").or_else(|| {
+            let file = path
+                .canonicalize()
+                .ok()?
+                .parent()?
+                .with_file_name(".info/version");
+            Some(fs::read_to_string(file).ok()?.trim().to_owned())
+        });
+        Some(Self {
+            is_before_7: rocm
+                .as_ref()
+                .map_or(answer.is_none(), |rocm| rocm.starts_with("6.")),
+            version: match &answer {
+                Some(_) => words.join(" "),
+                None => "ROCm 6, which has no --version".to_owned(),
+            },
+            rocm,
+            path,
+        })
+    }
+
+    /// Says why `torch` may not run under this rocprofv3, and the cure.
+    pub fn clash(&self, torch: &Torch) -> Option<String> {
+        let hip = torch.hip.as_deref()?;
+        let libraries: Vec<_> = fs::read_dir(torch.folder.join("lib"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name())
+            .collect();
+        let has = |start: &str| {
+            let mut names = libraries.iter();
+            names.any(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        };
+        let is_other_release = |rocm: &str| rocm.split('.').take(2).ne(hip.split('.').take(2));
+        let bundled = if torch.folder.with_file_name(WHEEL_ROCM).is_dir() {
+            (!self.path.starts_with(torch.folder.ancestors().nth(4)?)).then_some("a whole ROCm")?
+        } else if has("librocprofiler-sdk.so") {
+            "its own rocprofiler-sdk"
+        } else if has("libamdhip64.so") && self.rocm.as_deref().is_none_or(is_other_release) {
+            "its own ROCm libraries"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "the torch in {} bundles {bundled} (HIP {hip}), and {} loads those of another installation (ROCm {}). \
+             With two ROCms in one process, the program can hang, abort or see no GPU. \
+             Cure: use a torch that was built against this ROCm, or the rocprofv3 that came with the wheel",
+            torch.folder.display(),
+            self.path.display(),
+            self.rocm.as_deref().unwrap_or("of unknown version"),
+        ))
+    }
+
+    /// All before the command. Each process gets files of its own in `folder`.
+    pub(super) fn arguments(&self, folder: &Path, request: &super::Request) -> Vec<OsString> {
+        let mut words = vec!["--marker-trace", "--kernel-trace", "--memory-copy-trace"];
+        words.extend((self.is_before_7 || request.api_calls).then_some("--hip-runtime-trace"));
+        words.extend(request.allocations.then_some("--memory-allocation-trace"));
+        words.extend((!request.counters.is_empty()).then_some("--pmc"));
+        words.extend(request.counters.iter().map(String::as_str));
+        let format = if self.is_before_7 { "csv" } else { "rocpd" };
+        words.extend(["--output-format", format, "-o", "%pid%", "-d"]);
+        let words = words.into_iter().map(OsString::from);
+        words.chain([folder.into(), "--".into()]).collect()
+    }
+}
+
+/// The files that rocprofv3 left in `folder`, by process id.
+pub(super) fn files(folder: &Path) -> Result<BTreeMap<u64, Vec<PathBuf>>> {
+    let mut files: BTreeMap<u64, Vec<PathBuf>> = BTreeMap::new();
+    for file in read::files_under(folder)? {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let is_output = name.ends_with(".db") || name.ends_with(".csv");
+        if let Some(Ok(pid)) = name.split('_').next().map(str::parse).filter(|_| is_output) {
+            files.entry(pid).or_default().push(file);
+        }
+    }
+    Ok(files)
+}
+
+/// One process's files.
+pub(super) fn read(files: &[PathBuf]) -> Result<Trace> {
+    let is_agents = |file: &PathBuf| file.to_string_lossy().ends_with("_agent_info.csv");
+    let (agents, records): (Vec<_>, Vec<_>) = files.iter().cloned().partition(is_agents);
+    anyhow::ensure!(!records.is_empty(), "it lists agents, and nothing else");
+    let mut trace = read::read(&records, &[])?;
+    for file in agents {
+        let listed =
+            listed_agents(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        for process in &mut trace.processes {
+            process.agents.extend(listed.clone());
+        }
+    }
+    Ok(trace)
+}
+
+fn listed_agents(file: &Path) -> Result<BTreeMap<u32, Agent>> {
+    let mut agents = BTreeMap::new();
+    for row in csv::Reader::from_path(file)?.deserialize() {
+        let row: BTreeMap<String, String> = row?;
+        let cell = |name: &str| row.get(name).cloned().unwrap_or_default();
+        let agent = Agent {
+            is_gpu: cell("Agent_Type") == "GPU",
+            name: cell("Name"),
+            product: cell("Product_Name"),
+        };
+        agents.insert(
+            cell("Node_Id").parse().context("a Node_Id is no number")?,
+            agent,
+        );
+    }
+    Ok(agents)
+}
