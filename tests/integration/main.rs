@@ -2,6 +2,7 @@
 
 mod analysis;
 mod coverage;
+mod fake_rocm;
 mod profile;
 mod support;
 
@@ -61,7 +62,7 @@ fn trial(path: &str, needs: Needs, test: fn()) -> Trial {
 }
 
 fn main() -> std::process::ExitCode {
-    let modules = [analysis::all, coverage::all, profile::all];
+    let modules = [analysis::all, coverage::all, fake_rocm::all, profile::all];
     libtest_mimic::run(
         &Arguments::from_args(),
         modules.iter().flat_map(|all| all()).collect(),
