@@ -32,6 +32,7 @@ def parse(words: list[str], release: str) -> tuple[argparse.Namespace, list[str]
         "--marker-trace",
         "--kernel-trace",
         "--memory-copy-trace",
+        "--memory-allocation-trace",
         "--hip-trace",
         "--hip-runtime-trace",
         "-r --runtime-trace",
