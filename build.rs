@@ -18,11 +18,14 @@ fn main() {
 }
 
 fn compile_agent(out: &Path) {
-    println!("cargo::rerun-if-changed=src/agent");
+    for source in ["src/agent", "src/nesting", "src/wire.rs"] {
+        println!("cargo::rerun-if-changed={source}");
+    }
+    println!("cargo::rustc-check-cfg=cfg(agent)");
     let mut rustc = Command::new(env::var_os("RUSTC").expect("set by cargo"));
     rustc
         .args(["src/agent/lib.rs", "--crate-name=optrace_agent"])
-        .args(["--crate-type=cdylib", "--edition=2024"])
+        .args(["--crate-type=cdylib", "--edition=2024", "--cfg=agent"])
         .args(["-Copt-level=3", "-Clto", "-Ccodegen-units=1"])
         .args(["-Cpanic=abort", "-Cstrip=symbols"])
         // Threads and exit handlers point into the library, so it must never be unloaded.

@@ -15,6 +15,7 @@ mod harness;
 mod launcher;
 #[path = "agent/layout.rs"]
 mod layout;
+mod nesting;
 mod output;
 mod outside;
 mod read;

@@ -111,7 +111,7 @@ pub fn encode(name: &str) -> String {
         .replace(":#", ":%23")
 }
 
-fn decode(name: &str) -> Cow<'_, str> {
+pub fn decode(name: &str) -> Cow<'_, str> {
     if !name.contains('%') {
         return name.into();
     }
@@ -132,7 +132,12 @@ pub fn join<'a>(
     }
     for (index, (_, call, location)) in frames.enumerate() {
         text.push_str(if index == 0 { ":#" } else { "/#" });
-        let _ = write!(text, "{call}@{location}");
+        match call {
+            // Nearly all are, and formatting a number costs more than the rest of a frame.
+            1 => text.push('1'),
+            _ => drop(write!(text, "{call}")),
+        }
+        text.extend(["@", location]);
     }
     if !backend.is_empty() {
         text.extend(["|", backend]);

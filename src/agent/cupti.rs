@@ -1,7 +1,7 @@
 //! Finds CUPTI at run time and wraps the calls that we make.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::{env, fs, ptr};
+use std::{env, ptr};
 
 use crate::sys::{self, Library};
 
@@ -99,19 +99,11 @@ fn candidates() -> Vec<String> {
     if let Ok(path) = env::var(PATH_VARIABLE) {
         return vec![path];
     }
-    let maps = fs::read("/proc/self/maps").unwrap_or_default();
-    let mapped = String::from_utf8_lossy(&maps).lines().find_map(|line| {
-        let path = &line[line.find('/')?..];
-        path.rsplit('/')
-            .next()?
-            .starts_with("libcupti")
-            .then(|| path.to_owned())
-    });
     let toolkit = env::var("CUDA_HOME").unwrap_or_else(|_| "/usr/local/cuda".into());
     let installed = ["libcupti.so.13", "libcupti.so.12", "libcupti.so"].map(String::from);
     let in_toolkit =
         ["lib64", "extras/CUPTI/lib64"].map(|folder| format!("{toolkit}/{folder}/libcupti.so"));
-    mapped
+    sys::mapped_library("libcupti")
         .into_iter()
         .chain(installed)
         .chain(in_toolkit)

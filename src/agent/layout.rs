@@ -182,6 +182,15 @@ pub enum Record {
     },
 }
 
+/// A record, with where and when it was written.
+pub struct Entry {
+    pub stream: u32,
+    pub thread: u64,
+    pub time: u64,
+    pub record: Record,
+    pub text: Vec<u8>,
+}
+
 /// Every record starts with a tag word (kind, length, a 32-bit value) and a time. An end is no more
 /// than that: its tag is a kind and the token.
 pub const PREFIX_WORDS: usize = 2;

@@ -4,17 +4,26 @@
 //! It has no dependencies, so that `build.rs` can compile it with one `rustc` call.
 
 mod activity;
+mod annotator;
 mod clock;
 mod cupti;
 mod gpu;
 mod interpreter;
 mod layout;
+mod live;
 mod names;
+#[allow(dead_code, reason = "the collector uses the rest")]
+#[path = "../nesting/mod.rs"]
+mod nesting;
 mod python;
+mod selection;
 mod spool;
 mod stream;
 mod sys;
 mod window;
+#[allow(dead_code, reason = "the readers use the rest")]
+#[path = "../wire.rs"]
+mod wire;
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -186,9 +195,10 @@ pub extern "C" fn optrace_fault() {
     spool::count_fault();
 }
 
-/// Starts following the run's window. A forked child must call it again.
+/// Starts the live ranges, and follows the run's window. A forked child must call it again.
 #[unsafe(no_mangle)]
-pub extern "C" fn optrace_follow_window() {
+pub extern "C" fn optrace_start() {
+    live::start();
     window::follow();
 }
 
@@ -209,10 +219,10 @@ pub extern "C" fn optrace_steps_finished(steps: u64) {
     window::steps_finished(steps);
 }
 
-/// Whether the CUDA driver has called [`InitializeInjection`].
+/// Whether the CUDA driver has called [`InitializeInjection`], or another tool records the GPU.
 #[unsafe(no_mangle)]
-pub extern "C" fn optrace_driver_called() -> bool {
-    gpu::driver_called()
+pub extern "C" fn optrace_has_tracer() -> bool {
+    gpu::driver_called() || Detail::OutsideTracer.is_wanted()
 }
 
 /// Collects outstanding GPU records and marks an orderly exit. It may be called more than once.
@@ -226,7 +236,7 @@ pub extern "C" fn optrace_finish() {
 #[unsafe(no_mangle)]
 #[allow(non_snake_case)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    if std::env::var_os(layout::SPOOL_VARIABLE).is_some() {
+    if std::env::var_os(layout::SPOOL_VARIABLE).is_some() && !Detail::OutsideTracer.is_wanted() {
         window::join(gpu::start);
         sys::at_exit(optrace_finish);
     }

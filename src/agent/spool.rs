@@ -11,6 +11,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{env, mem, process, ptr};
 
 use crate::layout::{MAGIC, Record, SPOOL_VARIABLE, control, settings};
+use crate::live;
 use crate::stream::Stream;
 use crate::sys::{self, Mapping};
 
@@ -49,6 +50,7 @@ impl Process {
         static HOOKED: AtomicBool = AtomicBool::new(false);
         extern "C" fn start_anew() {
             CURRENT.store(ptr::null_mut(), Release);
+            live::start_anew();
         }
         if !HOOKED.swap(true, Relaxed) {
             sys::in_forked_child(start_anew);
@@ -247,6 +249,12 @@ pub fn note(text: &[u8]) {
 pub fn problem(text: &str) {
     warn(text);
     note(format!("problem={text}").as_bytes());
+}
+
+/// Like [`problem`], for what costs the trace nothing.
+pub fn warning(text: &str) {
+    warn(text);
+    note(format!("warning={text}").as_bytes());
 }
 
 pub fn count_dropped(records: u64) {

@@ -7,6 +7,7 @@ use std::{io, iter, mem};
 
 use crate::clock::Clock;
 use crate::layout::{self, MAGIC, MAX_TEXT_BYTES, NameId, Record, segment};
+use crate::live::Live;
 use crate::names::Names;
 use crate::sys::{self, Mapping, Text};
 
@@ -24,6 +25,7 @@ pub struct Stream {
     mapping: Mapping,
     position: usize,
     clock: Clock,
+    live: Option<Box<Live>>,
     names: Names,
     folder: PathBuf,
     number: u32,
@@ -60,6 +62,7 @@ impl Stream {
             mapping: new_segment(&path, FIRST_SEGMENT_WORDS, thread)?,
             position: segment::HEADER_WORDS,
             clock: Clock::default(),
+            live: Live::new(number, thread),
             names: Names::default(),
             folder: folder.to_owned(),
             number,
@@ -77,8 +80,16 @@ impl Stream {
     #[inline(always)]
     pub fn write_with_text(&mut self, record: Record, text: &[u8]) -> io::Result<()> {
         let text = &text[..text.len().min(MAX_TEXT_BYTES)];
+        let mut time = self.clock.now();
+        if let Some(live) = &mut self.live {
+            live.follow(time, record, text);
+            // A live range lies inside ours.
+            if matches!(record, Record::End { .. } | Record::Pop) {
+                time = self.clock.now();
+            }
+        }
         record.encode(
-            self.clock.now(),
+            time,
             text.len(),
             #[inline(always)]
             |prefix, body| {

@@ -236,6 +236,15 @@ impl Drop for Mapping {
     }
 }
 
+/// The path of a library in this process whose file name starts so.
+pub fn mapped_library(name: &str) -> Option<String> {
+    let maps = fs::read("/proc/self/maps").ok()?;
+    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let path = &line[line.find('/')?..];
+        (path.rsplit('/').next()?.starts_with(name)).then(|| path.to_owned())
+    })
+}
+
 /// A shared library that stays loaded.
 pub struct Library(*mut c_void);
 
@@ -247,7 +256,7 @@ impl Library {
 
     pub fn open(path: &str) -> Result<Self, String> {
         let name = CString::new(path).map_err(|error| error.to_string())?;
-        // SAFETY: `name` is a C string. We load only CUDA's libraries and the C++ runtime.
+        // SAFETY: `name` is a C string. We load only the GPU vendors' libraries and the C++ runtime.
         let handle = unsafe { dlopen(name.as_ptr(), RTLD_LAZY) };
         if handle.is_null() {
             // SAFETY: the message lasts until this thread's next call into the loader.

@@ -4,17 +4,14 @@
 
 use foldhash::HashMap;
 
-use super::names::Names;
 use super::owners::{Owner, Owners};
-use super::ranges::Ranges;
-use super::spool::Entry;
-use crate::layout::{Execution, NameId, Record};
+use crate::layout::{Entry, Execution, NameId, Record};
+use crate::nesting::Nesting;
 use crate::rocpd::writer::{Activity, ApiCall, Dispatch, Row};
 
 #[derive(Default)]
 pub struct Attribution {
-    names: Names,
-    ranges: Ranges,
+    nesting: Nesting,
     owners: Owners,
     /// The call of the CUDA runtime that each stream is in.
     api_calls: HashMap<u32, ApiCall>,
@@ -30,8 +27,11 @@ impl Attribution {
         let text = || String::from_utf8_lossy(&entry.text).into_owned();
         let stream = entry.stream;
         match entry.record {
-            Record::Name(id) => self.names.define(stream, id, &text()),
-            Record::Demangled(id) => self.names.demangle(stream, id, &text()),
+            Record::Name(_)
+            | Record::Demangled(_)
+            | Record::Attribute(..)
+            | Record::End { .. }
+            | Record::Pop => return self.nesting.apply(entry).map(Row::Range),
             Record::Device(index) => {
                 return Some(Row::Device {
                     index,
@@ -49,23 +49,11 @@ impl Attribution {
                     value: value.to_owned(),
                 });
             }
-            Record::Attribute(kind, value) => {
-                let value = self.names.get(stream, value).plain.clone();
-                self.ranges.announce(stream, kind, value);
-            }
             // A window can close during an API call, whose end is then never seen.
-            Record::Begin(operator) => {
-                self.ranges.begin(entry, operator, &self.names);
+            Record::Begin(_) | Record::Push(_) => {
+                self.nesting.apply(entry);
                 return self.api_calls.remove(&stream).map(Row::ApiCall);
             }
-            Record::Push(frame) => {
-                self.ranges.push(entry, frame, &self.names);
-                return self.api_calls.remove(&stream).map(Row::ApiCall);
-            }
-            Record::End { token, made_node } => {
-                return self.ranges.end(entry, token, made_node).map(Row::Range);
-            }
-            Record::Pop => return self.ranges.pop(entry).map(Row::Range),
             Record::Enter(name) => return self.enter(entry, name),
             Record::Leave => {
                 let call = self.api_calls.remove(&stream)?;
@@ -84,10 +72,12 @@ impl Attribution {
             Record::Cancel { correlation } => {
                 self.owners.settle(correlation, 0);
             }
-            Record::Node(node) => self.owners.capture(node, self.ranges.innermost(stream)),
+            Record::Node(node) => self
+                .owners
+                .capture(node, self.nesting.ranges.innermost(stream)),
             Record::NodeCopy { node, original } => self.owners.copy(node, original),
             Record::Kernel(run, name, shape) => {
-                let name = self.names.get(stream, name).kernel();
+                let name = self.nesting.names.get(stream, name).kernel();
                 return self.dispatch(run, Activity::Kernel(name, shape));
             }
             Record::Copy {
@@ -113,14 +103,14 @@ impl Attribution {
 
     /// Frees what was kept for a stream that has ended.
     pub fn forget(&mut self, stream: u32) {
-        self.names.forget(stream);
-        self.ranges.forget(stream);
+        self.nesting.forget(stream);
     }
 
     /// Closes, at `end`, what the process left open.
     pub fn unfinished(&mut self, end: u64) -> Vec<Row> {
         let calls = self.api_calls.drain().map(|(_, call)| Row::ApiCall(call));
-        self.ranges
+        self.nesting
+            .ranges
             .unfinished(end)
             .map(Row::Range)
             .chain(calls)
@@ -134,18 +124,18 @@ impl Attribution {
     }
 
     /// How many kernels were launched and never reported.
-    pub fn unanswered_launches(&self) -> u64 {
+    pub fn unanswered_launches(&mut self) -> u64 {
         self.owners.unanswered()
     }
 
     fn enter(&mut self, entry: &Entry, name: NameId) -> Option<Row> {
         let call = ApiCall {
-            id: self.ranges.next_id(),
-            parent: self.ranges.innermost(entry.stream).unwrap_or(0),
+            id: self.nesting.ranges.next_id(),
+            parent: self.nesting.ranges.innermost(entry.stream).unwrap_or(0),
             thread: entry.thread,
             start: entry.time,
             end: entry.time,
-            name: self.names.get(entry.stream, name).plain.clone(),
+            name: self.nesting.names.get(entry.stream, name).plain.clone(),
         };
         self.api_calls.insert(entry.stream, call).map(Row::ApiCall)
     }
@@ -153,8 +143,8 @@ impl Attribution {
     /// As in rocprofv3: the API call's id, else the range's, else one that no range has.
     fn launcher(&mut self, stream: u32) -> u64 {
         let call = self.api_calls.get(&stream).map(|call| call.id);
-        call.or_else(|| self.ranges.innermost(stream))
-            .unwrap_or_else(|| self.ranges.next_id())
+        call.or_else(|| self.nesting.ranges.innermost(stream))
+            .unwrap_or_else(|| self.nesting.ranges.next_id())
     }
 
     fn dispatch(&mut self, run: Execution, activity: Activity) -> Option<Row> {

@@ -1,11 +1,7 @@
 //! The collector: runs in the launcher, and turns each process's spool into a database.
 
 mod attribution;
-mod names;
 mod owners;
-mod path;
-mod ranges;
-mod recent;
 mod recording;
 mod recovery;
 pub mod run;

@@ -1,28 +1,36 @@
 //! Finds the range that a piece of GPU work belongs to: the one that launched it or, in a graph,
 //! the one that captured it.
 
-use super::recent::Recent;
+use serde::{Deserialize, Serialize};
+
+use crate::nesting::recent::Recent;
 
 /// GPU work finds its launch if at most this many others were launched before its record came.
 const LAUNCHES: usize = 1 << 20;
+/// A copy can give several records. The others find it while at most this many launches are answered.
+const ANSWERED: usize = 1 << 16;
 /// A graph's node keeps its range while at most this many others are made.
 const NODES: usize = 1 << 22;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Owner {
     pub stack_id: u64,
     /// The thread that launched it.
     pub thread: u64,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Launch {
     owner: Owner,
     /// A record of it must still come.
     due: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Owners {
+    /// Those that have had no record yet, and those of graphs, which can have any number more.
     launches: Recent<u32, Launch>,
+    answered: Recent<u32, Owner>,
     forgotten: u64,
     nodes: Recent<u64, Option<u64>>,
 }
@@ -31,6 +39,7 @@ impl Default for Owners {
     fn default() -> Self {
         Self {
             launches: Recent::new(LAUNCHES),
+            answered: Recent::new(ANSWERED),
             forgotten: 0,
             nodes: Recent::new(NODES),
         }
@@ -58,17 +67,36 @@ impl Owners {
 
     /// The launch has had its answer. `node` is 0 outside graphs.
     pub fn settle(&mut self, correlation: u32, node: u64) -> Option<Owner> {
-        let captor = self.captor(node).filter(|_| node != 0);
-        let launch = self.launches.get_mut(&correlation)?;
+        let Some(launch) = self.launches.get_mut(&correlation) else {
+            return self
+                .answered
+                .get(&correlation)
+                .map(|&owner| self.through(node, owner));
+        };
         launch.due = false;
-        Some(Owner {
-            stack_id: captor.unwrap_or(launch.owner.stack_id),
-            ..launch.owner
-        })
+        let owner = launch.owner;
+        if node == 0 {
+            self.launches.remove(&correlation);
+            self.answered.insert(correlation, owner);
+        }
+        Some(self.through(node, owner))
+    }
+
+    fn through(&self, node: u64, launcher: Owner) -> Owner {
+        let captor = self.captor(node).filter(|_| node != 0);
+        Owner {
+            stack_id: captor.unwrap_or(launcher.stack_id),
+            ..launcher
+        }
     }
 
     /// How many kernels were launched and never reported.
-    pub fn unanswered(&self) -> u64 {
-        self.forgotten + self.launches.values().filter(|launch| launch.due).count() as u64
+    pub fn unanswered(&mut self) -> u64 {
+        self.forgotten
+            + self
+                .launches
+                .values_mut()
+                .filter(|launch| launch.due)
+                .count() as u64
     }
 }

@@ -13,16 +13,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
-use crate::layout::{self, MAGIC, PREFIX_WORDS, Record, control, segment};
-
-/// A record, with where and when it was written.
-pub struct Entry {
-    pub stream: u32,
-    pub thread: u64,
-    pub time: u64,
-    pub record: Record,
-    pub text: Vec<u8>,
-}
+use crate::layout::{self, Entry, MAGIC, PREFIX_WORDS, Record, control, segment};
 
 struct Words(MmapRaw);
 

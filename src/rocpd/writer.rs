@@ -11,10 +11,12 @@ use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, ErrorCode, Params, params};
 
-pub use self::rows::{Activity, ApiCall, Details, Dispatch, Identity, KernelName, Range, Row};
+pub use self::rows::{Activity, ApiCall, Dispatch, Identity, Row};
 use super::{FILL_NAME, FORMAT_VERSION, TAG_PREFIX, schema};
 use crate::cache;
 use crate::layout::{Allocation, Geometry, HOST, Place};
+use crate::nesting::Range;
+use crate::nesting::names::KernelName;
 
 /// How long the last commit waits for readers. Earlier ones leave their rows to the next instead.
 const READER_PATIENCE: Duration = Duration::from_secs(600);

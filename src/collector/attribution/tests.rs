@@ -1,6 +1,6 @@
 use super::*;
 use crate::layout::{Geometry, Operator, PythonFrame};
-use crate::rocpd::writer::Range;
+use crate::nesting::Range;
 
 /// Feeds records as the agent would write them; a stream's number doubles as its thread's.
 #[derive(Default)]

@@ -59,7 +59,7 @@ def _ask(function: Any) -> bool:
 
 def start() -> Sink:
     """Starts recording here and in forked children, and gives the Python tier's sink."""
-    library.optrace_follow_window()
+    library.optrace_start()
     _follow_children()
     return Sink(library.optrace_push, library.optrace_pop)
 
@@ -76,8 +76,8 @@ def problem(text: str) -> None:
     note("problem", text)
 
 
-def driver_called() -> bool:
-    return _ask(library.optrace_driver_called)
+def has_tracer() -> bool:
+    return _ask(library.optrace_has_tracer)
 
 
 def wants_steps() -> bool:
@@ -96,7 +96,7 @@ def finish() -> None:
 
 
 def _start_in_child() -> None:
-    library.optrace_follow_window()
+    library.optrace_start()
     for text in _notes:
         library.optrace_note(text)
 

@@ -5,6 +5,8 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use crate::layout::{Allocation, Execution, Geometry, Place};
+use crate::nesting::Range;
+use crate::nesting::names::KernelName;
 
 pub struct Identity {
     pub pid: u64,
@@ -31,34 +33,6 @@ pub enum Row {
         key: String,
         value: String,
     },
-}
-
-/// A marker range.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Range {
-    pub id: u64,
-    /// The range around it on its thread, or 0.
-    pub parent: u64,
-    pub thread: u64,
-    pub start: u64,
-    pub end: u64,
-    /// The marker, in the wire format.
-    pub message: String,
-    /// The process ended inside this range.
-    pub unfinished: bool,
-    pub details: Details,
-}
-
-/// The rest of a range's `extdata`; `docs/formats.md` describes it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Details {
-    pub overload: Option<Rc<str>>,
-    pub layer: Option<Rc<str>>,
-    pub shapes: Option<Rc<str>>,
-    pub dtypes: Option<Rc<str>>,
-    pub source: Option<Rc<str>>,
-    pub unpaired: bool,
-    pub autotuning: bool,
 }
 
 impl Range {
@@ -99,12 +73,6 @@ pub struct ApiCall {
     pub start: u64,
     pub end: u64,
     pub name: Rc<str>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct KernelName {
-    pub symbol: String,
-    pub display: String,
 }
 
 pub struct Dispatch {

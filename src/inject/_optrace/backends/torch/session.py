@@ -54,11 +54,11 @@ def _watch_gpu() -> None:
 
     def check() -> None:
         nonlocal reported
-        if reported or agent.driver_called():
+        if reported or agent.has_tracer():
             return
         reported = True
         if torch.version.hip:
-            cause = "this torch is built for ROCm, and optrace records only NVIDIA GPUs."
+            cause = "this torch is built for ROCm. Cure: run `optrace profile --gpu rocm`."
         else:
             path = os.environ.get("CUDA_INJECTION64_PATH")
             cause = (

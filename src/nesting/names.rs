@@ -2,12 +2,18 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
-
+use super::hash::Map;
 use crate::layout::NameId;
-use crate::rocpd::writer::KernelName;
 use crate::wire;
 
+#[derive(Debug, PartialEq, Eq)]
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
+pub struct KernelName {
+    pub symbol: String,
+    pub display: String,
+}
+
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub struct Name {
     pub plain: Rc<str>,
     /// Escaped for the wire.
@@ -46,15 +52,16 @@ impl Name {
     }
 }
 
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub struct Names {
-    streams: HashMap<u32, Vec<Name>>,
+    streams: Map<u32, Vec<Name>>,
     unknown: Name,
 }
 
 impl Default for Names {
     fn default() -> Self {
         Self {
-            streams: HashMap::default(),
+            streams: Map::default(),
             unknown: Name::new("<unknown>"),
         }
     }

@@ -5,14 +5,12 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::rc::Rc;
 
-use foldhash::HashMap;
-
+use super::hash::Map;
 use super::names::Names;
 use super::path::{Frame, Path};
 use super::recent::Recent;
-use super::spool::Entry;
-use crate::layout::{Attribute, Operator, PythonFrame};
-use crate::rocpd::writer::{Details, Range};
+use super::{Details, Range};
+use crate::layout::{Attribute, Entry, Operator, PythonFrame};
 use crate::wire::Sentinel;
 
 /// A backward node finds its forward operator if at most this many nodes were made in between.
@@ -22,6 +20,7 @@ const ENGINE_RANGE: &str = "autograd::engine::evaluate_function";
 
 /// How a range's end is recognised.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 enum Key {
     Operator(u64),
     Python { hand_off: u32 },
@@ -32,23 +31,27 @@ type Link = (u32, i64);
 
 /// Where in the program a range is: its frames, and the innermost layer and line among them.
 #[derive(Clone, Default)]
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 struct Context {
+    #[cfg_attr(not(agent), serde(skip))]
     path: Path,
     layer: Option<Rc<str>>,
     source: Option<Rc<str>>,
     autotuning: bool,
 }
 
-struct Open {
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
+pub struct Open {
     key: Key,
-    id: u64,
+    pub id: u64,
     parent: u64,
     thread: u64,
-    start: u64,
+    pub start: u64,
     frame: Frame,
     context: Context,
-    /// Its path now, if a range around it has ended first.
-    moved: Option<Path>,
+    /// Its path now, if a range around it has ended first; otherwise empty.
+    #[cfg_attr(not(agent), serde(skip))]
+    moved: Path,
     backend: Rc<str>,
     details: Details,
     /// The autograd node that it may make.
@@ -58,7 +61,19 @@ struct Open {
 impl Open {
     /// The frames around a range that opens inside this one now.
     fn inner_path(&self) -> &Path {
-        self.moved.as_ref().unwrap_or(&self.context.path)
+        if self.moved.is_empty() {
+            self.path()
+        } else {
+            &self.moved
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.context.path
+    }
+
+    pub fn marker(&self) -> String {
+        self.path().marker(&self.backend)
     }
 
     fn close(self, end: u64, unfinished: bool) -> Range {
@@ -68,20 +83,21 @@ impl Open {
             thread: self.thread,
             start: self.start,
             end,
-            message: self.context.path.marker(&self.backend),
+            message: self.marker(),
             unfinished,
             details: self.details,
         }
     }
 }
 
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub struct Ranges {
     /// The open ranges of each stream, outermost first.
     stacks: BTreeMap<u32, Vec<Open>>,
     /// Asynchronous ranges hold nothing, so they stay off the stacks.
-    detached: HashMap<u64, Open>,
+    detached: BTreeMap<u64, Open>,
     /// What each stream has said about its next operator.
-    announced: HashMap<u32, Details>,
+    announced: Map<u32, Details>,
     forward: Recent<Link, Context>,
     last_id: u64,
     sentinels: [Rc<str>; 4],
@@ -92,8 +108,8 @@ impl Default for Ranges {
     fn default() -> Self {
         Self {
             stacks: BTreeMap::new(),
-            detached: HashMap::default(),
-            announced: HashMap::default(),
+            detached: BTreeMap::new(),
+            announced: Map::default(),
             forward: Recent::new(FORWARD_PATHS),
             last_id: 0,
             sentinels: Sentinel::ALL.map(|sentinel| sentinel.location().into()),
@@ -234,8 +250,21 @@ impl Ranges {
             .map(move |open| open.close(end, true))
     }
 
+    /// The stream's open ranges, outermost first.
+    pub fn stack(&self, stream: u32) -> &[Open] {
+        self.stacks.get(&stream).map_or(&[], Vec::as_slice)
+    }
+
+    /// Every path, in an order that a saved copy keeps. Paths share their tails, which serde would
+    /// repeat, so they are saved apart.
+    pub fn paths(&mut self) -> impl Iterator<Item = &mut Path> {
+        let open = (self.stacks.values_mut().flatten()).chain(self.detached.values_mut());
+        open.flat_map(|open| [&mut open.context.path, &mut open.moved])
+            .chain(self.forward.values_mut().map(|context| &mut context.path))
+    }
+
     fn top(&self, stream: u32) -> Option<&Open> {
-        self.stacks.get(&stream)?.last()
+        self.stack(stream).last()
     }
 
     /// What is around a new range: its thread's ranges, or else the scope that it works for.
@@ -273,7 +302,7 @@ impl Ranges {
                 source: details.source.clone().or(around.source),
                 autotuning: details.autotuning,
             },
-            moved: None,
+            moved: Path::default(),
             frame,
             backend,
             details,
@@ -303,7 +332,7 @@ impl Ranges {
         for index in position..stack.len() {
             let below = index.checked_sub(1).map(|below| &stack[below]);
             let around = below.map(Open::inner_path).cloned().unwrap_or_default();
-            stack[index].moved = Some(around.with(stack[index].frame.clone()));
+            stack[index].moved = around.with(stack[index].frame.clone());
         }
         Some(open)
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::wire;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub struct Frame {
     /// Escaped for the wire.
     pub name: Rc<str>,

@@ -1,0 +1,129 @@
+//! A map that forgets its oldest keys, so that the collector's memory stays flat.
+
+use std::collections::VecDeque;
+use std::hash::Hash;
+
+use super::hash::Map;
+
+pub struct Recent<K, V> {
+    /// Oldest first. The oldest is never a removed one.
+    entries: VecDeque<(K, Option<V>)>,
+    /// Each key's place among all that were ever inserted, wrapping around.
+    places: Map<K, u32>,
+    oldest: u32,
+    capacity: usize,
+}
+
+impl<K: Copy + Eq + Hash, V> Recent<K, V> {
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            entries: VecDeque::new(),
+            places: Map::default(),
+            oldest: 0,
+            capacity,
+        }
+    }
+
+    /// Returns the value that this one replaced or pushed out, if any.
+    pub fn insert(&mut self, key: K, value: V) -> Option<V> {
+        if let Some(index) = self.index(&key) {
+            return self.entries[index].1.replace(value);
+        }
+        let is_full = self.entries.len() == self.capacity;
+        let first = self
+            .entries
+            .front()
+            .filter(|_| is_full)
+            .map(|first| first.0);
+        let lost = first.and_then(|key| self.remove(&key));
+        let place = self.oldest.wrapping_add(self.entries.len() as u32);
+        self.places.insert(key, place);
+        self.entries.push_back((key, Some(value)));
+        lost
+    }
+
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        let index = self.places.remove(key)?.wrapping_sub(self.oldest);
+        let value = self.entries[index as usize].1.take();
+        while self.entries.front().is_some_and(|first| first.1.is_none()) {
+            self.entries.pop_front();
+            self.oldest = self.oldest.wrapping_add(1);
+        }
+        value
+    }
+
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.entries[self.index(key)?].1.as_ref()
+    }
+
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        let index = self.index(key)?;
+        self.entries[index].1.as_mut()
+    }
+
+    /// Oldest first.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.entries.iter_mut().filter_map(|entry| entry.1.as_mut())
+    }
+
+    fn index(&self, key: &K) -> Option<usize> {
+        Some(self.places.get(key)?.wrapping_sub(self.oldest) as usize)
+    }
+}
+
+#[cfg(not(agent))]
+mod saved {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Hash, Recent};
+
+    impl<K: Serialize, V: Serialize> Serialize for Recent<K, V> {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let kept = self.entries.iter().filter(|entry| entry.1.is_some());
+            (self.capacity, kept.collect::<Vec<_>>()).serialize(serializer)
+        }
+    }
+
+    impl<'a, K, V> Deserialize<'a> for Recent<K, V>
+    where
+        K: Copy + Eq + Hash + Deserialize<'a>,
+        V: Deserialize<'a>,
+    {
+        fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+            let (capacity, entries): (usize, Vec<(K, V)>) = Deserialize::deserialize(deserializer)?;
+            let mut recent = Self::new(capacity);
+            for (key, value) in entries {
+                recent.insert(key, value);
+            }
+            Ok(recent)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Recent;
+
+    #[test]
+    fn the_oldest_key_goes_first() {
+        let mut recent = Recent::new(2);
+        let lost =
+            [(1, 'a'), (2, 'b'), (2, 'c'), (3, 'd')].map(|(key, value)| recent.insert(key, value));
+        assert_eq!(lost, [None, None, Some('b'), Some('a')]);
+        assert_eq!(recent.get_mut(&1), None);
+        assert_eq!(recent.get_mut(&2), Some(&mut 'c'));
+    }
+
+    #[test]
+    fn removed_keys_take_no_room_once_the_older_ones_have_gone() {
+        let mut recent = Recent::new(3);
+        (1..=3).for_each(|key| assert_eq!(recent.insert(key, key), None));
+        assert_eq!(
+            [2, 2, 1].map(|key| recent.remove(&key)),
+            [Some(2), None, Some(1)]
+        );
+        let lost = [2, 4, 5].map(|key| recent.insert(key, 10 * key));
+        assert_eq!(lost, [None, None, Some(3)]);
+        assert!(recent.values_mut().map(|value| *value).eq([20, 40, 50]));
+    }
+}
