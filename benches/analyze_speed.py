@@ -16,7 +16,7 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 RECORDING = ROOT / "golden/cuda/profile/results.db.gz"
@@ -31,6 +31,7 @@ class Run(NamedTuple):
     peak_megabytes: float
     disk_megabytes: float
     ranges: int
+    operators: list[dict[str, Any]]
 
 
 def repeat(path: Path, kernels: int) -> int:
@@ -78,11 +79,13 @@ def analyze(optrace: str, trace: Path, kernels: int) -> Run:
         if child.returncode != 0:
             sys.exit(f"analyze ended with status {child.returncode}")
         report.seek(0)
-        ledger = json.load(report)["ledger"]
+        analysis = json.load(report)
+    ledger = analysis["ledger"]
     if not ledger["kernels"] == ledger["attributed"] == kernels:
         sys.exit(f"expected {kernels} attributed kernels: {ledger}")
     peak, disk = usage.ru_maxrss * 1024 / 1e6, usage.ru_inblock * 512 / 1e6
-    return Run(seconds, usage.ru_utime + usage.ru_stime, peak, disk, ledger["ranges"])
+    processor = usage.ru_utime + usage.ru_stime
+    return Run(seconds, processor, peak, disk, ledger["ranges"], analysis["operators"])
 
 
 def convert(optrace: str, database: Path, form: str) -> Path:
@@ -119,7 +122,7 @@ def main() -> int:
         ]
     medians = []
     for kernels, runs in zip(traces, zip(*rounds, strict=True), strict=True):
-        seconds, processor, megabytes, disk, ranges = zip(*runs, strict=True)
+        seconds, processor, megabytes, disk, ranges, _ = zip(*runs, strict=True)
         medians.append(statistics.median(seconds))
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
         size = f"{kernels:,} kernels, {ranges[0]:,} ranges"

@@ -1,4 +1,4 @@
-"""How much time a job in standby adds to the launch-bound step of `step_overhead.py`.
+"""How much time a job in standby adds to the launch-bound step of `cost.py`.
 
     python benches/standby_cost.py --optrace target/release/optrace
 
@@ -21,14 +21,16 @@ import tempfile
 import time
 from typing import Any
 
-from step_overhead import WARM_UP_STEPS, training_step
+from costs.plan import WARM_UP_STEPS
 
 MOST_ADDED = 0.01
 
 
 def work(device: str, steps: int) -> None:
     """Answers each line of standard input with one round's ms per step."""
-    step = training_step(device)
+    from costs.steps import build
+
+    step = build("training", device)
     for _ in range(WARM_UP_STEPS):
         step()
     cores = sorted(os.sched_getaffinity(0))[-4:]

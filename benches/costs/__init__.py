@@ -1,0 +1,1 @@
+"""The parts of `cost.py`. Only `worker`, `steps` and `profilers` import torch."""
