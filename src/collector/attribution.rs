@@ -3,13 +3,15 @@
 //! It does no I/O, and needs the records in the order that [`super::spool::Spool::drain`] gives.
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::owners::{Owner, Owners};
 use crate::layout::{Entry, Execution, NameId, Record};
 use crate::nesting::Nesting;
+use crate::nesting::path::Path;
 use crate::rocpd::writer::{Activity, ApiCall, Dispatch, Row};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Attribution {
     nesting: Nesting,
     owners: Owners,
@@ -104,6 +106,11 @@ impl Attribution {
     /// Frees what was kept for a stream that has ended.
     pub fn forget(&mut self, stream: u32) {
         self.nesting.forget(stream);
+    }
+
+    /// What serde leaves out; see [`crate::nesting::ranges::Ranges::paths`].
+    pub fn paths(&mut self) -> impl Iterator<Item = &mut Path> {
+        self.nesting.ranges.paths()
     }
 
     /// Closes, at `end`, what the process left open.

@@ -1,6 +1,7 @@
 //! The collector: runs in the launcher, and turns each process's spool into a database.
 
 mod attribution;
+mod checkpoint;
 mod owners;
 mod recording;
 mod recovery;

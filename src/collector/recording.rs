@@ -5,9 +5,10 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::attribution::Attribution;
+use super::checkpoint::Checkpoint;
 use super::spool::Spool;
 use crate::layout::control;
 use crate::output::count;
@@ -15,11 +16,13 @@ use crate::rocpd::writer::{Identity, Row, Totals, Writer};
 
 /// Records per transaction, so that one busy process cannot starve the launcher's other duties.
 const BATCH: usize = 100_000;
+/// Spool files are freed once they are this large together, and twice the last checkpoint's size.
+const LEAST_TO_FREE: u64 = 8 << 20;
 /// Holds the name of the process's database, from before that file exists.
 const DATABASE_NOTE: &str = "database";
 
 /// The database that a collector began for the process with this spool.
-pub fn database_of(spool_folder: &Path) -> Option<PathBuf> {
+fn database_of(spool_folder: &Path) -> Option<PathBuf> {
     let name = fs::read(spool_folder.join(DATABASE_NOTE)).ok()?;
     let output = spool_folder.parent()?.parent()?;
     Some(output.join(OsStr::from_bytes(&name))).filter(|file| file.is_file())
@@ -32,6 +35,10 @@ pub struct Recording {
     last_time: u64,
     /// Its own collector is gone, perhaps long ago and on another machine.
     recovering: bool,
+    /// The unfinished database whose rows this recovery's has too.
+    superseded: Option<PathBuf>,
+    /// The size of the spent spool files at which the next checkpoint is due.
+    checkpoint_at: u64,
 }
 
 /// Created at the first row worth keeping: importing torch is not enough.
@@ -85,6 +92,8 @@ impl Recording {
         Ok(Self {
             last_time: identity.start,
             recovering: false,
+            superseded: None,
+            checkpoint_at: LEAST_TO_FREE,
             spool,
             attribution: Attribution::default(),
             database: Database {
@@ -101,7 +110,24 @@ impl Recording {
     pub fn reopen(spool_folder: &Path, output: &Path, run: &str) -> Result<Self> {
         let mut recording = Self::open(spool_folder, output, run)?;
         (recording.recovering, recording.database.note) = (true, None);
+        recording.superseded = database_of(spool_folder);
+        if let Some((checkpoint, attribution)) = Checkpoint::load(spool_folder)? {
+            recording.spool.seek(checkpoint.position)?;
+            (recording.attribution, recording.last_time) = (attribution, checkpoint.last_time);
+            if let Some(file) = &recording.superseded {
+                let writer = Writer::resume(file, output, checkpoint.database)
+                    .with_context(|| format!("cannot go on from {}", file.display()))?;
+                recording.database.writer = Some(writer);
+            } else {
+                let problem = "the database that holds its earlier records has gone";
+                recording.note("problem", problem.to_owned())?;
+            }
+        }
         Ok(recording)
+    }
+
+    pub fn superseded(&self) -> Option<PathBuf> {
+        self.superseded.clone()
     }
 
     pub fn note(&mut self, key: &str, value: String) -> Result<()> {
@@ -135,8 +161,24 @@ impl Recording {
         for stream in self.spool.take_ended() {
             self.attribution.forget(stream);
         }
-        if let Some(writer) = &mut self.database.writer {
-            writer.commit()?;
+        if let Some(writer) = &mut self.database.writer
+            && writer.commit()?
+            && !self.recovering
+            && self.spool.spent_bytes() >= self.checkpoint_at
+        {
+            let checkpoint = Checkpoint {
+                position: self.spool.position(),
+                database: writer.mark()?,
+                last_time: self.last_time,
+            };
+            // Without one the files just stay, as they do on a full disk.
+            self.checkpoint_at = match checkpoint.save(&mut self.attribution, self.spool.folder()) {
+                Ok(size) => {
+                    self.spool.free_spent();
+                    LEAST_TO_FREE.max(2 * size)
+                }
+                Err(_) => 2 * self.checkpoint_at,
+            };
         }
         Ok(more)
     }
@@ -144,6 +186,7 @@ impl Recording {
     /// Stores all that is left. `None` if the process recorded nothing.
     pub fn finish(mut self, now: u64) -> Result<Option<Totals>> {
         let live = self.is_live();
+        self.checkpoint_at = u64::MAX;
         loop {
             match self.advance(if live { now } else { u64::MAX }) {
                 Ok(true) => {}

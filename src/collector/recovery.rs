@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use super::recording::{self, Recording};
+use super::recording::Recording;
 use super::{now, run};
 use crate::layout::control;
 use crate::output::warn;
@@ -50,8 +50,9 @@ pub fn has_spools(folder: &Path) -> bool {
 
 fn recover_process(process: &Path, into: &Path, run: &str) -> Result<Option<Recovered>> {
     let recording = Recording::reopen(process, &std::path::absolute(into)?, run)?;
+    let superseded = recording.superseded();
     Ok(recording.finish(now())?.map(|totals| Recovered {
-        superseded: recording::database_of(process),
+        superseded,
         database: totals.file,
     }))
 }

@@ -1,6 +1,7 @@
-//! Reads one process's spool while it is being written, and never changes it.
+//! Reads one process's spool while it is being written.
 
 use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use crate::layout::{self, Entry, MAGIC, PREFIX_WORDS, Record, control, segment};
 
@@ -67,6 +69,14 @@ impl Cursor {
     }
 }
 
+/// How far a spool has been read.
+#[derive(Serialize, Deserialize)]
+pub struct Position {
+    /// By stream: the segment, and the word in it.
+    cursors: BTreeMap<u32, (u32, usize)>,
+    seen: HashSet<u32>,
+}
+
 pub struct Spool {
     folder: PathBuf,
     control_file: File,
@@ -75,6 +85,9 @@ pub struct Spool {
     seen: HashSet<u32>,
     /// Streams that have been read to their end.
     ended: Vec<u32>,
+    /// Segments that have been read to their end, and their size in bytes.
+    spent: Vec<(u32, u32)>,
+    spent_bytes: u64,
 }
 
 impl Spool {
@@ -87,7 +100,43 @@ impl Spool {
             cursors: BTreeMap::new(),
             seen: HashSet::new(),
             ended: Vec::new(),
+            spent: Vec::new(),
+            spent_bytes: 0,
         })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn position(&self) -> Position {
+        let place = |(&stream, cursor): (_, &Cursor)| (stream, (cursor.segment, cursor.position));
+        Position {
+            cursors: self.cursors.iter().map(place).collect(),
+            seen: self.seen.clone(),
+        }
+    }
+
+    pub fn seek(&mut self, to: Position) -> Result<()> {
+        for (stream, (segment, position)) in to.cursors {
+            let mut cursor = Cursor::open(&self.folder, stream, segment)?;
+            cursor.position = position;
+            self.cursors.insert(stream, cursor);
+        }
+        self.seen = to.seen;
+        Ok(())
+    }
+
+    pub fn spent_bytes(&self) -> u64 {
+        self.spent_bytes
+    }
+
+    /// Deletes the files that lie wholly before [`Self::position`].
+    pub fn free_spent(&mut self) {
+        for (stream, segment) in self.spent.drain(..) {
+            let _ = fs::remove_file(self.folder.join(segment::file_name(stream, segment)));
+        }
+        self.spent_bytes = 0;
     }
 
     /// A word of the control file; see [`control`].
@@ -133,12 +182,15 @@ impl Spool {
         }
         let mut buffer = Vec::new();
         for _ in 0..most {
-            let Some(Reverse((time, stream))) = queue.pop().filter(|next| next.0.0 <= horizon)
-            else {
+            let Some(mut first) = queue.peek_mut().filter(|next| next.0.0 <= horizon) else {
                 return Ok(false);
             };
+            let Reverse((time, stream)) = *first;
             take(self.read(stream, time, &mut buffer)?)?;
-            queue.extend(self.next_time(stream)?.map(|time| Reverse((time, stream))));
+            match self.next_time(stream)? {
+                Some(next) => first.0.0 = next,
+                None => drop(PeekMut::pop(first)),
+            }
         }
         Ok(true)
     }
@@ -181,9 +233,13 @@ impl Spool {
             if state == segment::OPEN {
                 break;
             }
+            self.spent.push((stream, cursor.segment));
+            self.spent_bytes += cursor.words.0.len() as u64;
             if state == segment::CONTINUED {
                 *cursor = Cursor::open(&self.folder, stream, cursor.segment + 1)?;
             } else {
+                // A busy stream has its next segment made ahead of time.
+                self.spent.push((stream, cursor.segment + 1));
                 self.cursors.remove(&stream);
                 self.ended.push(stream);
             }

@@ -26,10 +26,15 @@ impl Path {
         Self(Some(Rc::new((frame, self.clone()))))
     }
 
+    /// Innermost first.
+    fn nodes(&self) -> impl Iterator<Item = &(Frame, Path)> {
+        iter::successors(self.0.as_deref(), |(_, parent)| parent.0.as_deref())
+    }
+
     /// Outermost first.
     pub fn frames(&self) -> Vec<&Frame> {
-        let nodes = iter::successors(self.0.as_deref(), |(_, parent)| parent.0.as_deref());
-        let mut frames: Vec<_> = nodes.map(|(frame, _)| frame).collect();
+        let mut frames = Vec::with_capacity(16);
+        frames.extend(self.nodes().map(|(frame, _)| frame));
         frames.reverse();
         frames
     }
@@ -52,6 +57,53 @@ impl Path {
                 .map(|frame| (&*frame.name, frame.call, &*frame.location)),
             backend,
         )
+    }
+}
+
+/// Many paths in a form that can be saved, with each shared tail once.
+#[cfg(not(agent))]
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Table {
+    /// Each with the number of its parent. Numbers count from 1, and 0 is the empty path.
+    nodes: Vec<(Frame, usize)>,
+    paths: Vec<usize>,
+}
+
+#[cfg(not(agent))]
+impl Table {
+    pub fn of<'a>(paths: impl Iterator<Item = &'a mut Path>) -> Self {
+        let (mut nodes, mut numbers) = (Vec::new(), super::hash::Map::default());
+        let paths = paths.map(|path| {
+            let (mut new, mut number) = (Vec::new(), 0);
+            for node in path.nodes() {
+                if let Some(&known) = numbers.get(&std::ptr::from_ref(node)) {
+                    number = known;
+                    break;
+                }
+                new.push(node);
+            }
+            for node in new.into_iter().rev() {
+                nodes.push((node.0.clone(), number));
+                number = nodes.len();
+                numbers.insert(std::ptr::from_ref(node), number);
+            }
+            number
+        });
+        let paths = paths.collect();
+        Self { nodes, paths }
+    }
+
+    /// Puts the paths back, in the order in which they were given. `None` if they do not fit.
+    pub fn restore<'a>(self, places: impl Iterator<Item = &'a mut Path>) -> Option<()> {
+        let mut made = vec![Path::default()];
+        for (frame, parent) in self.nodes {
+            made.push(made.get(parent)?.with(frame));
+        }
+        let mut numbers = self.paths.into_iter();
+        for place in places {
+            *place = made.get(numbers.next()?)?.clone();
+        }
+        numbers.next().is_none().then_some(())
     }
 }
 

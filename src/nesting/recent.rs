@@ -29,7 +29,10 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
         if let Some(index) = self.index(&key) {
             return self.entries[index].1.replace(value);
         }
-        let is_full = self.entries.len() == self.capacity;
+        if self.entries.len() > 2 * self.places.len() {
+            self.close_gaps();
+        }
+        let is_full = self.places.len() == self.capacity;
         let first = self
             .entries
             .front()
@@ -64,6 +67,12 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
     /// Oldest first.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.entries.iter_mut().filter_map(|entry| entry.1.as_mut())
+    }
+
+    fn close_gaps(&mut self) {
+        self.entries.retain(|entry| entry.1.is_some());
+        self.oldest = 0;
+        self.places.extend(self.entries.iter().map(|entry| entry.0).zip(0..));
     }
 
     fn index(&self, key: &K) -> Option<usize> {
@@ -125,5 +134,17 @@ mod tests {
         let lost = [2, 4, 5].map(|key| recent.insert(key, 10 * key));
         assert_eq!(lost, [None, None, Some(3)]);
         assert!(recent.values_mut().map(|value| *value).eq([20, 40, 50]));
+    }
+
+    #[test]
+    fn an_old_key_that_stays_does_not_keep_the_room_of_removed_ones() {
+        let mut recent = Recent::new(100);
+        recent.insert(0, 0);
+        for key in 1..1000 {
+            recent.insert(key, key);
+            assert_eq!(recent.remove(&key), Some(key));
+        }
+        assert!(recent.entries.len() < 5);
+        assert_eq!(recent.get(&0), Some(&0));
     }
 }

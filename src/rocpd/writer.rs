@@ -1,16 +1,19 @@
 //! Writes one process's database, a transaction at a time, so that it is always valid.
 
+mod batch;
+mod file;
 mod rows;
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::{fs, io};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, ErrorCode, Params, params};
+use serde::{Deserialize, Serialize};
 
+use self::batch::Batch;
 pub use self::rows::{Activity, ApiCall, Dispatch, Identity, Row};
 use super::{FILL_NAME, FORMAT_VERSION, TAG_PREFIX, schema};
 use crate::cache;
@@ -21,8 +24,9 @@ use crate::nesting::names::KernelName;
 /// How long the last commit waits for readers. Earlier ones leave their rows to the next instead.
 const READER_PATIENCE: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Totals {
+    #[serde(skip)]
     pub file: PathBuf,
     pub ranges: u64,
     pub kernels: u64,
@@ -30,25 +34,50 @@ pub struct Totals {
 }
 
 /// The rows that others refer to. A view drops a row whose referent is missing.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Referent {
     Thread(i64),
     Agent(i64),
     Stream(i64),
 }
 
-pub struct Writer {
-    connection: Connection,
+/// What the writer knows of the rows that it has written.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Known {
     suffix: String,
-    /// Each statement with the table suffix filled in.
-    statements: HashMap<&'static str, String>,
     node: i64,
     pid: i64,
     parent_pid: i64,
     strings: HashMap<String, i64>,
-    symbols: HashMap<(String, i64), i64>,
+    /// By name, and then by agent.
+    symbols: HashMap<String, HashMap<i64, i64>>,
     referents: HashSet<Referent>,
+    events: i64,
     totals: Totals,
+}
+
+/// A commit from which [`Writer::resume`] can go on.
+#[derive(Serialize, Deserialize)]
+pub struct Mark {
+    known: Known,
+    lengths: file::Lengths,
+}
+
+/// The tables that get a row for each record.
+#[derive(Clone, Copy)]
+enum Large {
+    Event,
+    Region,
+    Kernel,
+    Copy,
+}
+
+pub struct Writer {
+    connection: Connection,
+    /// Each statement with the table suffix filled in.
+    statements: HashMap<&'static str, String>,
+    batches: [Batch; 4],
+    known: Known,
 }
 
 impl Writer {
@@ -64,17 +93,13 @@ impl Writer {
     ) -> Result<Self> {
         let system = rustix::system::uname();
         let host = system.nodename().to_string_lossy();
-        let file = claim_file(
+        let file = file::claim(
             folder,
             &format!("{}_{}", host.replace('/', "_"), identity.pid),
             announce,
         )?;
         let guid = uuid::Uuid::now_v7().to_string();
-        let connection = Connection::open(&file)?;
-        // The journal guards against our own death; a power cut is not worth an fsync per batch.
-        connection.execute_batch("PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN")?;
-        connection.busy_timeout(Duration::ZERO)?;
-        connection.set_prepared_statement_cache_capacity(32);
+        let connection = file::connect(&file)?;
         connection.execute_batch(&schema::statements(&guid))?;
 
         // systemd asks that the machine id not be passed on as it is.
@@ -83,24 +108,17 @@ impl Writer {
             host.as_bytes(),
         ]);
         let hash = i64::from_str_radix(&machine[..15], 16)?;
-        let mut writer = Self {
-            connection,
+        let known = Known {
             suffix: schema::suffix(&guid),
-            statements: HashMap::default(),
             node: hash & 0x7fff_ffff,
             pid: identity.pid as i64,
             parent_pid: identity.parent_pid as i64,
-            strings: HashMap::default(),
-            symbols: HashMap::default(),
-            referents: HashSet::default(),
-            totals: Totals {
-                file,
-                ..Totals::default()
-            },
+            ..Known::default()
         };
+        let mut writer = Self::new(file, connection, known);
         for (tag, value) in [
             ("schema_version", "3"),
-            ("uuid", &writer.suffix.clone()),
+            ("uuid", &writer.known.suffix.clone()),
             ("guid", &guid),
         ] {
             writer.tag(tag, value)?;
@@ -117,9 +135,9 @@ impl Writer {
         ]
         .map(|text| text.to_string_lossy());
         let (node, pid, parent, start) = (
-            writer.node,
-            writer.pid,
-            writer.parent_pid,
+            writer.known.node,
+            writer.known.pid,
+            writer.known.parent_pid,
             identity.start as i64,
         );
         writer.execute(
@@ -137,12 +155,55 @@ impl Writer {
         Ok(writer)
     }
 
+    /// Goes on in a copy, under `folder`, of a database that was left unfinished.
+    pub fn resume(original: &Path, folder: &Path, mark: Mark) -> Result<Self> {
+        let copy = file::claim(folder, &mark.known.pid.to_string(), |_| Ok(()))?;
+        let connection = file::rewind(original, &copy, &mark.lengths).inspect_err(|_| {
+            let _ = fs::remove_file(&copy);
+        })?;
+        Ok(Self::new(copy, connection, mark.known))
+    }
+
+    fn new(file: PathBuf, connection: Connection, mut known: Known) -> Self {
+        const WORK: &str = "tid, queue_id, stream_id, start, end, region_name_id, event_id";
+        let table = |name| format!("rocpd_{name}{}", known.suffix);
+        let [node, pid] = [("nid", known.node), ("pid", known.pid)];
+        let batches = [
+            Batch::new(
+                &table("event"),
+                &[("correlation_id", 0)],
+                "category_id, stack_id, parent_stack_id, extdata",
+            ),
+            Batch::new(&table("region"), &[node, pid], "tid, start, end, name_id, event_id"),
+            Batch::new(
+                &table("kernel_dispatch"),
+                &[node, pid],
+                &format!(
+                    "{WORK}, agent_id, kernel_id, dispatch_id, private_segment_size, group_segment_size, \
+                     workgroup_size_x, workgroup_size_y, workgroup_size_z, grid_size_x, grid_size_y, grid_size_z"
+                ),
+            ),
+            Batch::new(
+                &table("memory_copy"),
+                &[node, pid, ("src_address", 0), ("dst_address", 0)],
+                &format!("{WORK}, name_id, size, src_agent_id, dst_agent_id"),
+            ),
+        ];
+        known.totals.file = file;
+        Self {
+            connection,
+            statements: HashMap::default(),
+            batches,
+            known,
+        }
+    }
+
     pub fn write(&mut self, row: Row) -> Result<()> {
         match row {
             Row::Range(range) => self.range(&range),
             Row::Dispatch(dispatch) => self.dispatch(dispatch),
             Row::ApiCall(call) => {
-                let event = self.event("CUDA_RUNTIME_API", call.id, call.parent, "{}")?;
+                let event = self.event("CUDA_RUNTIME_API", call.id, call.parent, None)?;
                 self.region(&call.name, call.thread, [call.start, call.end], event)
             }
             Row::Allocation {
@@ -161,16 +222,26 @@ impl Writer {
         }
     }
 
-    /// While someone reads the database, the rows wait for a later commit.
-    pub fn commit(&mut self) -> Result<()> {
+    /// Returns false while someone reads the database: the rows then wait for a later commit.
+    pub fn commit(&mut self) -> Result<bool> {
+        self.flush()?;
         match self.connection.execute_batch("COMMIT; BEGIN") {
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(()),
-            result => result.with_context(|| self.failure()),
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(false),
+            result => result.map(|()| true).with_context(|| self.failure()),
         }
+    }
+
+    /// Only right after a commit.
+    pub fn mark(&self) -> Result<Mark> {
+        Ok(Mark {
+            known: self.known.clone(),
+            lengths: file::lengths(&self.connection)?,
+        })
     }
 
     /// Writes the `dropped` row. A database without one reads as partial.
     pub fn finish(&mut self, end: u64, dropped: u64) -> Result<Totals> {
+        self.flush()?;
         self.execute(
             "UPDATE rocpd_info_process$ SET fini = ?1, end = ?1",
             [end as i64],
@@ -180,11 +251,23 @@ impl Writer {
         self.connection
             .execute_batch("COMMIT")
             .with_context(|| self.failure())?;
-        Ok(self.totals.clone())
+        Ok(self.known.totals.clone())
     }
 
     fn failure(&self) -> String {
-        format!("cannot write {}", self.totals.file.display())
+        format!("cannot write {}", self.known.totals.file.display())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        (self.batches.iter_mut())
+            .try_for_each(|batch| batch.flush(&self.connection))
+            .with_context(|| self.failure())
+    }
+
+    fn add(&mut self, table: Large, values: impl IntoIterator<Item = i64>) -> Result<()> {
+        self.batches[table as usize]
+            .add(&self.connection, values)
+            .with_context(|| self.failure())
     }
 
     /// Runs `sql`, in which `$` stands for the table suffix. Returns the last new row's id.
@@ -192,7 +275,7 @@ impl Writer {
         let sql = self
             .statements
             .entry(sql)
-            .or_insert_with(|| sql.replace('$', &self.suffix));
+            .or_insert_with(|| sql.replace('$', &self.known.suffix));
         let result = self
             .connection
             .prepare_cached(sql)
@@ -211,23 +294,23 @@ impl Writer {
 
     fn note(&mut self, key: &str, value: &str) -> Result<()> {
         if key == "problem" {
-            self.totals.problems.push(value.to_owned());
+            self.known.totals.problems.push(value.to_owned());
         }
         self.tag(&format!("{TAG_PREFIX}{key}"), value)
     }
 
     fn string(&mut self, text: &str) -> Result<i64> {
-        if let Some(&id) = self.strings.get(text) {
+        if let Some(&id) = self.known.strings.get(text) {
             return Ok(id);
         }
         let id = self.execute("INSERT INTO rocpd_string$ (string) VALUES (?)", [text])?;
-        self.strings.insert(text.to_owned(), id);
+        self.known.strings.insert(text.to_owned(), id);
         Ok(id)
     }
 
     fn thread(&mut self, thread: i64) -> Result<i64> {
-        if self.referents.insert(Referent::Thread(thread)) {
-            let values = [thread, self.node, self.parent_pid, self.pid];
+        if self.known.referents.insert(Referent::Thread(thread)) {
+            let values = [thread, self.known.node, self.known.parent_pid, self.known.pid];
             self.execute("INSERT INTO rocpd_info_thread$ (id, nid, ppid, pid, tid) VALUES (?1, ?2, ?3, ?4, ?1)", values)?;
         }
         Ok(thread)
@@ -236,13 +319,13 @@ impl Writer {
     /// The host is agent 0, and GPU N is agent N+1. A GPU's kernels share one code object.
     fn agent(&mut self, place: Place) -> Result<i64> {
         let id = i64::from(place.wrapping_add(1));
-        if self.referents.insert(Referent::Agent(id)) {
+        if self.known.referents.insert(Referent::Agent(id)) {
             let (kind, vendor, index) = if place == HOST {
                 ("CPU", "CPU", 0)
             } else {
                 ("GPU", "NVIDIA", place)
             };
-            let (node, pid) = (self.node, self.pid);
+            let (node, pid) = (self.known.node, self.known.pid);
             self.execute(
                 "INSERT INTO rocpd_info_agent$ (id, nid, pid, type, absolute_index, logical_index, type_index, uuid, \
                  name, model_name, vendor_name, product_name, user_name) \
@@ -258,8 +341,8 @@ impl Writer {
 
     /// CUDA has no queues apart from its streams, so each stream is also the queue with its id.
     fn stream(&mut self, stream: u32) -> Result<i64> {
-        let (id, node, pid) = (i64::from(stream), self.node, self.pid);
-        if self.referents.insert(Referent::Stream(id)) {
+        let (id, node, pid) = (i64::from(stream), self.known.node, self.known.pid);
+        if self.known.referents.insert(Referent::Stream(id)) {
             let name = |kind| {
                 if id == 0 {
                     format!("Default {kind}")
@@ -280,18 +363,18 @@ impl Writer {
     }
 
     fn symbol(&mut self, name: &KernelName, agent: i64, registers: u32) -> Result<i64> {
-        let key = (name.symbol.clone(), agent);
-        if let Some(&id) = self.symbols.get(&key) {
+        let by_agent = self.known.symbols.get(&name.symbol);
+        if let Some(&id) = by_agent.and_then(|ids| ids.get(&agent)) {
             return Ok(id);
         }
-        let (node, pid) = (self.node, self.pid);
+        let (node, pid) = (self.known.node, self.known.pid);
         let id = self.execute(
             "INSERT INTO rocpd_info_kernel_symbol$ (nid, pid, code_object_id, kernel_name, display_name, \
              group_segment_size, private_segment_size, sgpr_count, arch_vgpr_count, accum_vgpr_count) \
              VALUES (?, ?, ?, ?, ?, 0, 0, 0, ?, 0)",
             params![node, pid, agent, name.symbol, name.display, registers],
         )?;
-        self.symbols.insert(key, id);
+        self.known.symbols.entry(name.symbol.clone()).or_default().insert(agent, id);
         Ok(id)
     }
 
@@ -300,13 +383,18 @@ impl Writer {
         category: &'static str,
         id: u64,
         parent: u64,
-        extdata: &str,
+        range: Option<&Range>,
     ) -> Result<i64> {
         let category = self.string(category)?;
-        self.execute(
-            "INSERT INTO rocpd_event$ (category_id, stack_id, parent_stack_id, correlation_id, extdata) VALUES (?, ?, ?, 0, ?)",
-            params![category, id as i64, parent as i64, extdata],
-        )
+        let extdata = self.batches[Large::Event as usize].text();
+        match range {
+            Some(range) => range.write_extdata(extdata)?,
+            None => extdata.extend(b"{}"),
+        }
+        self.add(Large::Event, [category, id as i64, parent as i64])?;
+        // SQLite numbers the rows from 1.
+        self.known.events += 1;
+        Ok(self.known.events)
     }
 
     fn range(&mut self, range: &Range) -> Result<()> {
@@ -314,9 +402,9 @@ impl Writer {
             "MARKER_CORE_RANGE_API",
             range.id,
             range.parent,
-            &range.extdata()?,
+            Some(range),
         )?;
-        self.totals.ranges += 1;
+        self.known.totals.ranges += 1;
         self.region(
             "roctxThreadRangeA",
             range.thread,
@@ -333,17 +421,13 @@ impl Writer {
         event: i64,
     ) -> Result<()> {
         let (thread, name) = (self.thread(thread as i64)?, self.string(name)?);
-        self.execute(
-            "INSERT INTO rocpd_region$ (nid, pid, tid, start, end, name_id, event_id) VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [self.node, self.pid, thread, start as i64, end as i64, name, event],
-        )
-        .map(drop)
+        self.add(Large::Region, [thread, start as i64, end as i64, name, event])
     }
 
     fn allocation(&mut self, memory: Allocation, stack_id: u64, thread: Option<u64>) -> Result<()> {
-        let event = self.event("MEMORY_ALLOCATION", stack_id, stack_id, "{}")?;
-        let thread = self.thread(thread.map_or(self.pid, |thread| thread as i64))?;
-        let (node, pid, agent) = (self.node, self.pid, self.agent(memory.place)?);
+        let event = self.event("MEMORY_ALLOCATION", stack_id, stack_id, None)?;
+        let thread = self.thread(thread.map_or(self.known.pid, |thread| thread as i64))?;
+        let (node, pid, agent) = (self.known.node, self.known.pid, self.agent(memory.place)?);
         let kind = if memory.freed { "FREE" } else { "ALLOC" };
         let [time, address, bytes] =
             [memory.time, memory.address, memory.bytes].map(|value| value as i64);
@@ -369,12 +453,10 @@ impl Writer {
         } else {
             "MEMORY_COPY"
         };
-        let event = self.event(category, stack_id, stack_id, "{}")?;
-        let thread = self.thread(thread.map_or(self.pid, |thread| thread as i64))?;
+        let event = self.event(category, stack_id, stack_id, None)?;
+        let thread = self.thread(thread.map_or(self.known.pid, |thread| thread as i64))?;
         let (stream, not_renamed) = (self.stream(run.stream)?, self.string("")?);
         let common = [
-            self.node,
-            self.pid,
             thread,
             stream,
             stream,
@@ -394,43 +476,30 @@ impl Writer {
             self.agent(from)?,
             self.agent(to)?,
         ];
-        self.execute(
-            "INSERT INTO rocpd_memory_copy$ (nid, pid, tid, queue_id, stream_id, start, end, region_name_id, \
-             event_id, name_id, size, src_agent_id, dst_agent_id, src_address, dst_address) \
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0)",
-            rusqlite::params_from_iter(common.into_iter().chain(own)),
-        )
-        .map(drop)
+        self.add(Large::Copy, common.into_iter().chain(own))
     }
 
     fn kernel(
         &mut self,
-        common: [i64; 9],
+        common: [i64; 7],
         device: u32,
         name: &KernelName,
         shape: Geometry,
     ) -> Result<()> {
         let agent = self.agent(device)?;
-        self.totals.kernels += 1;
+        self.known.totals.kernels += 1;
         let symbol = self.symbol(name, agent, shape.registers)?;
         let own = [
             agent,
             symbol,
-            self.totals.kernels as i64,
+            self.known.totals.kernels as i64,
             shape.local_bytes.into(),
             shape.shared_bytes.into(),
         ];
         let threads = shape.threads.map(i64::from);
         // rocpd's grid counts work-items, where CUDA's counts blocks.
         let grid = [0, 1, 2].map(|axis| threads[axis] * i64::from(shape.blocks[axis]));
-        self.execute(
-            "INSERT INTO rocpd_kernel_dispatch$ (nid, pid, tid, queue_id, stream_id, start, end, region_name_id, \
-             event_id, agent_id, kernel_id, dispatch_id, private_segment_size, group_segment_size, \
-             workgroup_size_x, workgroup_size_y, workgroup_size_z, grid_size_x, grid_size_y, grid_size_z) \
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            rusqlite::params_from_iter(common.into_iter().chain(own).chain(threads).chain(grid)),
-        )
-        .map(drop)
+        self.add(Large::Kernel, common.into_iter().chain(own).chain(threads).chain(grid))
     }
 }
 
@@ -443,25 +512,3 @@ fn direction(from: Place, to: Place) -> &'static str {
     }
 }
 
-/// Creates an empty file under a name that nothing has yet: pids come round again.
-fn claim_file(
-    folder: &Path,
-    stem: &str,
-    announce: impl Fn(&str) -> io::Result<()>,
-) -> Result<PathBuf> {
-    let mut name = format!("{stem}_results.db");
-    for attempt in 2.. {
-        let path = folder.join(&name);
-        if !path.exists() {
-            match announce(&name).and_then(|()| File::create_new(&path)) {
-                Ok(_) => break,
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                Err(error) => {
-                    return Err(error).with_context(|| format!("cannot create {}", path.display()));
-                }
-            }
-        }
-        name = format!("{stem}-{attempt}_results.db");
-    }
-    Ok(folder.join(name))
-}

@@ -1,6 +1,7 @@
 use super::*;
 use crate::layout::{Geometry, Operator, PythonFrame};
 use crate::nesting::Range;
+use crate::nesting::path::Table;
 
 /// Feeds records as the agent would write them; a stream's number doubles as its thread's.
 #[derive(Default)]
@@ -21,7 +22,20 @@ impl Script {
             record,
             text: text.into(),
         };
-        self.rows.extend(self.attribution.apply(&entry));
+        let row = self.attribution.apply(&entry);
+        self.rows.extend(row);
+        if self.time < 100 {
+            self.save_and_restore();
+        }
+    }
+
+    /// So every test also shows that a recovery can start from any record.
+    fn save_and_restore(&mut self) {
+        let state = serde_json::to_string(&self.attribution).unwrap();
+        let paths = serde_json::to_string(&Table::of(self.attribution.paths())).unwrap();
+        self.attribution = serde_json::from_str(&state).unwrap();
+        let paths: Table = serde_json::from_str(&paths).unwrap();
+        paths.restore(self.attribution.paths()).unwrap();
     }
 
     fn name(&mut self, stream: u32, text: &str) -> NameId {

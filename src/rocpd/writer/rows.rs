@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use crate::layout::{Allocation, Execution, Geometry, Place};
 use crate::nesting::Range;
@@ -36,11 +37,10 @@ pub enum Row {
 }
 
 impl Range {
-    pub(super) fn extdata(&self) -> Result<String> {
+    pub(super) fn write_extdata(&self, json: &mut Vec<u8>) -> Result<()> {
         let details = &self.details;
-        let mut json = Vec::with_capacity(self.message.len() + 128);
         json.extend(br#"{"message":"#);
-        serde_json::to_writer(&mut json, &self.message)?;
+        serde_json::to_writer(&mut *json, &self.message)?;
         for (key, text) in [
             (r#","overload":"#, &details.overload),
             (r#","layer":"#, &details.layer),
@@ -50,7 +50,7 @@ impl Range {
         ] {
             if let Some(text) = text {
                 json.extend(key.as_bytes());
-                serde_json::to_writer(&mut json, &**text)?;
+                serde_json::to_writer(&mut *json, &**text)?;
             }
         }
         for (entry, is_set) in [
@@ -61,11 +61,12 @@ impl Range {
             json.extend(if is_set { entry } else { "" }.as_bytes());
         }
         json.push(b'}');
-        Ok(String::from_utf8(json)?)
+        Ok(())
     }
 }
 
 /// A call of the CUDA runtime. Its id comes from the same series as those of ranges.
+#[derive(Serialize, Deserialize)]
 pub struct ApiCall {
     pub id: u64,
     pub parent: u64,

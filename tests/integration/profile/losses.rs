@@ -25,6 +25,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         two_hundred_killed_programs_keep_every_operator,
         analyze_recovers_all_that_a_killed_optrace_left,
         recovery_takes_a_live_program_and_a_damaged_spool,
+        a_spool_is_freed_as_it_is_stored_and_the_rest_is_recovered,
         a_database_that_cannot_grow_is_recovered,
         a_long_reader_does_not_stop_the_collector,
         a_lingering_child_does_not_hold_up_the_end,
@@ -168,6 +169,35 @@ fn recovery_takes_a_live_program_and_a_damaged_spool() {
         &analysis.ledger(&["problems"]).to_string(),
         "not all was recovered",
     );
+}
+
+fn a_spool_is_freed_as_it_is_stored_and_the_rest_is_recovered() {
+    let out = Out::new();
+    let command = profile(&out, &[], python("long_then_kills.py", &[]));
+    assert_eq!(command.unchecked().read().unwrap(), "freed");
+    let (before, analysis) = (contents(out.path()), out.analysis());
+    assert!(contents(out.path()) == before, "analyze changed the folder");
+    assert_eq!(analysis.at(&["outer", "aten::neg_"])["calls"], 255_000);
+    assert_eq!(analysis.ledger(&["processes", "partial"]), json!([1, false]));
+    let node = [
+        "outer",
+        "torch.Tensor.backward",
+        "autograd::engine::evaluate_function: TanhBackward0",
+        "nn.Module.Sequential.forward",
+        "nn.Module.Tanh.forward",
+        "aten::tanh",
+        "TanhBackward0",
+    ];
+    assert_eq!(analysis.at(&node)["calls"], 1);
+
+    let database = databases(&out).remove(0);
+    fs::write(&database, "").unwrap();
+    let ran = run(&duct::cmd!(OPTRACE, "analyze", out.path()));
+    assert_eq!(ran.status, 1);
+    assert_has(&ran.stderr, "cannot go on from");
+    fs::remove_file(database).unwrap();
+    let problems = out.analysis().ledger(&["problems"]).to_string();
+    assert_has(&problems, "earlier records has gone");
 }
 
 fn a_database_that_cannot_grow_is_recovered() {
