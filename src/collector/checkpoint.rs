@@ -47,7 +47,8 @@ impl Checkpoint {
             let mut file = BufReader::new(file?);
             let [format]: [u32; 1] = next(&mut file)?;
             ensure!(format == FORMAT, "it has format {format}, not {FORMAT}");
-            let (checkpoint, mut attribution): (_, Attribution) = (next(&mut file)?, next(&mut file)?);
+            let (checkpoint, mut attribution): (_, Attribution) =
+                (next(&mut file)?, next(&mut file)?);
             let restored = next::<Table>(&mut file)?.restore(attribution.paths());
             restored.context("its paths are damaged")?;
             Ok(Some((checkpoint, attribution)))

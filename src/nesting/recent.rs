@@ -72,7 +72,8 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
     fn close_gaps(&mut self) {
         self.entries.retain(|entry| entry.1.is_some());
         self.oldest = 0;
-        self.places.extend(self.entries.iter().map(|entry| entry.0).zip(0..));
+        self.places
+            .extend(self.entries.iter().map(|entry| entry.0).zip(0..));
     }
 
     fn index(&self, key: &K) -> Option<usize> {

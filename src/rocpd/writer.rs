@@ -4,9 +4,9 @@ mod batch;
 mod file;
 mod rows;
 
-use std::{fs, io};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
@@ -174,7 +174,11 @@ impl Writer {
                 &[("correlation_id", 0)],
                 "category_id, stack_id, parent_stack_id, extdata",
             ),
-            Batch::new(&table("region"), &[node, pid], "tid, start, end, name_id, event_id"),
+            Batch::new(
+                &table("region"),
+                &[node, pid],
+                "tid, start, end, name_id, event_id",
+            ),
             Batch::new(
                 &table("kernel_dispatch"),
                 &[node, pid],
@@ -310,7 +314,12 @@ impl Writer {
 
     fn thread(&mut self, thread: i64) -> Result<i64> {
         if self.known.referents.insert(Referent::Thread(thread)) {
-            let values = [thread, self.known.node, self.known.parent_pid, self.known.pid];
+            let values = [
+                thread,
+                self.known.node,
+                self.known.parent_pid,
+                self.known.pid,
+            ];
             self.execute("INSERT INTO rocpd_info_thread$ (id, nid, ppid, pid, tid) VALUES (?1, ?2, ?3, ?4, ?1)", values)?;
         }
         Ok(thread)
@@ -374,7 +383,11 @@ impl Writer {
              VALUES (?, ?, ?, ?, ?, 0, 0, 0, ?, 0)",
             params![node, pid, agent, name.symbol, name.display, registers],
         )?;
-        self.known.symbols.entry(name.symbol.clone()).or_default().insert(agent, id);
+        self.known
+            .symbols
+            .entry(name.symbol.clone())
+            .or_default()
+            .insert(agent, id);
         Ok(id)
     }
 
@@ -398,12 +411,7 @@ impl Writer {
     }
 
     fn range(&mut self, range: &Range) -> Result<()> {
-        let event = self.event(
-            "MARKER_CORE_RANGE_API",
-            range.id,
-            range.parent,
-            Some(range),
-        )?;
+        let event = self.event("MARKER_CORE_RANGE_API", range.id, range.parent, Some(range))?;
         self.known.totals.ranges += 1;
         self.region(
             "roctxThreadRangeA",
@@ -421,7 +429,10 @@ impl Writer {
         event: i64,
     ) -> Result<()> {
         let (thread, name) = (self.thread(thread as i64)?, self.string(name)?);
-        self.add(Large::Region, [thread, start as i64, end as i64, name, event])
+        self.add(
+            Large::Region,
+            [thread, start as i64, end as i64, name, event],
+        )
     }
 
     fn allocation(&mut self, memory: Allocation, stack_id: u64, thread: Option<u64>) -> Result<()> {
@@ -499,7 +510,10 @@ impl Writer {
         let threads = shape.threads.map(i64::from);
         // rocpd's grid counts work-items, where CUDA's counts blocks.
         let grid = [0, 1, 2].map(|axis| threads[axis] * i64::from(shape.blocks[axis]));
-        self.add(Large::Kernel, common.into_iter().chain(own).chain(threads).chain(grid))
+        self.add(
+            Large::Kernel,
+            common.into_iter().chain(own).chain(threads).chain(grid),
+        )
     }
 }
 
@@ -511,4 +525,3 @@ fn direction(from: Place, to: Place) -> &'static str {
         _ => "MEMORY_COPY_DEVICE_TO_DEVICE",
     }
 }
-

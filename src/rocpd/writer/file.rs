@@ -13,7 +13,11 @@ use rusqlite::Connection;
 pub type Lengths = BTreeMap<String, i64>;
 
 /// Creates an empty file under a name that nothing has yet: pids come round again.
-pub fn claim(folder: &Path, stem: &str, announce: impl Fn(&str) -> io::Result<()>) -> Result<PathBuf> {
+pub fn claim(
+    folder: &Path,
+    stem: &str,
+    announce: impl Fn(&str) -> io::Result<()>,
+) -> Result<PathBuf> {
     let mut name = format!("{stem}_results.db");
     for attempt in 2.. {
         let path = folder.join(&name);

@@ -178,7 +178,10 @@ fn a_spool_is_freed_as_it_is_stored_and_the_rest_is_recovered() {
     let (before, analysis) = (contents(out.path()), out.analysis());
     assert!(contents(out.path()) == before, "analyze changed the folder");
     assert_eq!(analysis.at(&["outer", "aten::neg_"])["calls"], 255_000);
-    assert_eq!(analysis.ledger(&["processes", "partial"]), json!([1, false]));
+    assert_eq!(
+        analysis.ledger(&["processes", "partial"]),
+        json!([1, false])
+    );
     let node = [
         "outer",
         "torch.Tensor.backward",
