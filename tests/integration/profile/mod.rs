@@ -2,6 +2,7 @@
 
 mod attribution;
 mod commands;
+mod emit;
 mod fake_gpu;
 mod gpu;
 mod launcher;
@@ -16,6 +17,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     [
         attribution::all,
         commands::all,
+        emit::all,
         fake_gpu::all,
         gpu::all,
         launcher::all,
