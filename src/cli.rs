@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{command, launcher, output};
+use crate::{command, doctor, launcher, output};
 
 /// Tells which PyTorch operator launched each GPU kernel.
 #[derive(Parser)]
@@ -20,12 +20,15 @@ enum Command {
     Record(launcher::Command),
     #[command(flatten)]
     Read(command::Command),
+    /// Check this machine: Python, torch, the compiler, GPUs and tracers. Record one operator as a trial
+    Doctor(doctor::Arguments),
 }
 
 pub fn main() -> ExitCode {
     let status = match Cli::parse().command {
         Command::Record(command) => command.run(),
         Command::Read(command) => command.run(),
+        Command::Doctor(arguments) => arguments.run(),
     };
     match status {
         Ok(status) => ExitCode::from(status),

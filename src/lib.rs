@@ -9,6 +9,7 @@ mod cli;
 mod collector;
 mod command;
 mod diff;
+mod doctor;
 mod export;
 #[path = "../harness/mod.rs"]
 mod harness;

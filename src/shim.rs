@@ -113,7 +113,7 @@ fn compile(torch: &Torch, scratch: &Path) -> Result<PathBuf> {
 }
 
 /// The compiler and its leading arguments: `CXX` may be `ccache g++`.
-fn compiler() -> Result<Vec<String>> {
+pub fn compiler() -> Result<Vec<String>> {
     let chosen =
         shell_words::split(&env::var("CXX").unwrap_or_default()).context("cannot read CXX")?;
     if !chosen.is_empty() {

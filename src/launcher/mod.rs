@@ -18,6 +18,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 
 pub use self::command::Command;
+pub use self::environment::AGENT_FILE;
 use crate::collector::run::{Description, Run};
 use crate::collector::{Collector, Outcome};
 use crate::layout::settings::{Detail, Window};

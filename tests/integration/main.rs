@@ -2,6 +2,7 @@
 
 mod analysis;
 mod coverage;
+mod doctor;
 mod fake_rocm;
 mod profile;
 mod support;
@@ -62,7 +63,13 @@ fn trial(path: &str, needs: Needs, test: fn()) -> Trial {
 }
 
 fn main() -> std::process::ExitCode {
-    let modules = [analysis::all, coverage::all, fake_rocm::all, profile::all];
+    let modules = [
+        analysis::all,
+        coverage::all,
+        doctor::all,
+        fake_rocm::all,
+        profile::all,
+    ];
     libtest_mimic::run(
         &Arguments::from_args(),
         modules.iter().flat_map(|all| all()).collect(),
