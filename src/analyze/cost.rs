@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::rc::Rc;
 
+use super::counters::Counters;
 use crate::trace::Time;
 
 /// How many there were of something, and how long they took.
@@ -98,8 +99,6 @@ impl Clock {
 
 /// By kernel name.
 pub type Kernels = BTreeMap<Rc<str>, Tally>;
-/// Sums, by counter name.
-pub type Counters = BTreeMap<Rc<str>, f64>;
 
 pub fn merge<T: AddAssign + Default + Copy>(
     into: &mut BTreeMap<Rc<str>, T>,

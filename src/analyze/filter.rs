@@ -97,7 +97,7 @@ impl Patterns {
         self.0.is_some()
     }
 
-    fn match_any(&self, texts: &[&str]) -> bool {
+    pub fn match_any(&self, texts: &[&str]) -> bool {
         self.0
             .as_ref()
             .is_none_or(|set| texts.iter().any(|text| set.is_match(text)))

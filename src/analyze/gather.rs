@@ -5,10 +5,12 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::cost::{Counters, Own, Tally};
+use super::cost::{Own, Tally};
+use super::counters::{Counters, Readings};
 use super::filter::Filter;
 use super::ledger::Ledger;
 use super::places::{Place, Places};
+use crate::trace::counter::without_instance;
 use crate::trace::{Id, Owner, Process, Tables, Text, WorkKind};
 
 /// Where work is summed.
@@ -37,7 +39,7 @@ pub struct Gatherer<'a> {
     strays: [Own; 2],
     kernels: HashMap<(Home, Text), Tally>,
     /// By kernel name and counter name too.
-    counters: HashMap<(Home, Text, Text), f64>,
+    counters: HashMap<(Home, Text, Text), Readings>,
     taken_kernels: HashMap<Text, bool>,
 }
 
@@ -174,10 +176,11 @@ impl<'a> Gatherer<'a> {
         ledger.add_busy(running);
         for counter in &process.counters {
             if let Some((home, kernel)) = homes[counter.work.index()] {
+                let ns = process.work[counter.work.index()].time.ns().unwrap_or(0);
                 *self
                     .counters
                     .entry((home, kernel, counter.name))
-                    .or_default() += counter.value;
+                    .or_default() += Readings::of(counter.value, ns);
             }
         }
         ledger
@@ -190,7 +193,7 @@ impl<'a> Gatherer<'a> {
         }
         // In a fixed order, as sums of floats depend on it.
         let mut counters: Vec<_> = std::mem::take(&mut self.counters).into_iter().collect();
-        counters.sort_by(|a, b| a.1.total_cmp(&b.1));
+        counters.sort_by(|a, b| a.1.order(b.1));
         let mut kernel_counters: HashMap<Rc<str>, Counters> = HashMap::default();
         for ((home, kernel, counter), value) in counters {
             let counter: Rc<str> = without_instance(&texts[counter]).into();
@@ -270,16 +273,5 @@ impl<'a> Gatherer<'a> {
             Home::OutsideAnyRange => &mut self.strays[0],
             Home::NoLaunchRecord => &mut self.strays[1],
         }
-    }
-}
-
-/// `TCC_HIT[12]` is one instance of `TCC_HIT`.
-fn without_instance(counter: &str) -> &str {
-    match counter
-        .strip_suffix(']')
-        .and_then(|rest| rest.rsplit_once('['))
-    {
-        Some((name, index)) if index.parse::<u32>().is_ok() => name,
-        _ => counter,
     }
 }

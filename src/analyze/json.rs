@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::cost::{Cost, Kernels, Tally, ranked};
+use super::counters::{method, values};
 use super::{Analysis, Ledger, Node};
 
 const SCHEMA: u32 = 1;
@@ -17,7 +18,10 @@ pub fn render(analysis: &Analysis) -> String {
             .get(name)
             .cloned()
             .unwrap_or_default();
-        with(extremes(tally), json!({"name": name, "counters": counters}))
+        with(
+            extremes(tally),
+            json!({"name": name, "counters": values(&counters)}),
+        )
     });
     let mut sources: Vec<Value> = Vec::new();
     for (path, node) in analysis.sources.paths() {
@@ -38,7 +42,7 @@ pub fn render(analysis: &Analysis) -> String {
         forward.kernels.count -= node.backward.kernels.count;
         forward.kernels.ns -= node.backward.kernels.ns;
         forward.host_ns -= node.backward.host_ns;
-        json!({"layer": path.join("."), "forward": side(&forward), "backward": side(&node.backward), "counters": node.counters})
+        json!({"layer": path.join("."), "forward": side(&forward), "backward": side(&node.backward), "counters": values(&node.counters)})
     });
     let shapes = analysis.shapes().into_iter().map(|(operator, own)| {
         let row = json!({
@@ -48,14 +52,20 @@ pub fn render(analysis: &Analysis) -> String {
             "dtypes": operator.dtypes,
             "calls": own.calls.count,
             "host_ns": own.cost.host_ns,
-            "counters": own.counters,
+            "counters": values(&own.counters),
         });
         with(cost(&own.cost), row)
     });
     let ranks = analysis.ranks.iter().map(|rank| json!({"rank": rank.rank, "host": rank.host, "pids": rank.pids, "ledger": ledger(&rank.ledger)}));
 
-    let mut report = json!({"schema": SCHEMA, "counters": analysis.counters()});
+    let counters = analysis.counters();
+    let described = counters.keys().map(
+        |name| json!({"name": name, "method": method(name), "unit": analysis.units.get(name)}),
+    );
+
+    let mut report = json!({"schema": SCHEMA, "counters": values(&counters)});
     for (key, value) in [
+        ("counter_details", described.collect()),
         ("ledger", account),
         ("kernels", kernels(&analysis.kernels).into()),
         ("kernel_details", by_kernel.collect()),
@@ -129,7 +139,7 @@ fn operator(path: &[&str], node: &Node) -> Value {
         "host_ns": node.own.calls.ns,
         "locations": node.locations,
         "own_kernels": kernels(&node.own.kernels),
-        "counters": node.counters,
+        "counters": values(&node.counters),
     });
     with(with(row, cost(&node.total)), extremes(node.total.kernels))
 }

@@ -1,11 +1,12 @@
 //! `optrace analyze`: the ledger of a trace, and its views.
 
 mod cost;
+mod counters;
 mod filter;
 mod gather;
 pub mod html;
 pub mod json;
-mod launches;
+pub mod launches;
 mod ledger;
 mod places;
 pub mod text;
@@ -24,7 +25,8 @@ pub use ledger::Ledger;
 pub use tree::Node;
 
 use crate::trace::{Process, Trace};
-use cost::{Counters, merge};
+use cost::merge;
+use counters::Counters;
 use gather::{Gathered, Gatherer};
 use places::Operator;
 use tree::{Entry, Tree};
@@ -58,6 +60,8 @@ pub struct Analysis {
     pub kernels: Kernels,
     /// By kernel name.
     pub kernel_counters: HashMap<Rc<str>, Counters>,
+    /// By counter name, where the trace has one.
+    pub units: HashMap<Rc<str>, Rc<str>>,
     /// By [`REASONS`].
     pub unattributed: [Own; 2],
     pub ranks: Vec<Rank>,
@@ -70,6 +74,11 @@ impl Analysis {
             is_narrowed: filter.narrows(),
             ..Self::default()
         };
+        let texts = &trace.tables.texts;
+        let units = trace.tables.units.iter();
+        analysis.units = units
+            .map(|(&name, &unit)| (texts[name].clone(), texts[unit].clone()))
+            .collect();
         let mut gatherer = Gatherer::new(&trace.tables, filter);
         let wanted = |process: &Process| {
             filter.ranks.is_empty()
@@ -121,7 +130,7 @@ impl Analysis {
         kernels
     }
 
-    /// The sum of each counter over all kernels that the views show.
+    /// Each counter over all kernels that the views show.
     pub fn counters(&self) -> Counters {
         let mut counters = self.paths.root().counters.clone();
         self.unattributed
@@ -237,20 +246,16 @@ impl Analysis {
             ));
         }
         let counter_names = |process: &Process| -> BTreeSet<_> {
-            process
-                .counters
-                .iter()
-                .map(|counter| counter.name.index())
-                .collect()
+            let counters = process.counters.iter();
+            counters.map(|counter| counter.name.index()).collect()
         };
-        let passes: BTreeSet<_> = trace
-            .processes
-            .iter()
-            .map(counter_names)
-            .filter(|names| !names.is_empty())
-            .collect();
-        if passes.len() > 1 {
-            warnings.push(format!("each of the {} counter passes is a run of its own, and their kernels and times are added together", passes.len()));
+        let sets = trace.processes.iter().map(counter_names);
+        let sets: BTreeSet<_> = sets.filter(|names| !names.is_empty()).collect();
+        if sets.len() > 1 {
+            warnings.push(format!(
+                "the processes have {} sets of counters, and too few kernels in common to be matched up as passes, so their kernels and times are added together",
+                sets.len()
+            ));
         }
         if (filter.cuts() || filter.narrows())
             && self.operators.is_empty()

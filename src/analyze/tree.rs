@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::cost::{Clock, Cost, Counters, Own, merge};
+use super::cost::{Clock, Cost, Own, merge};
+use super::counters::Counters;
 
 /// All ranges with one path.
 #[derive(Debug, Default)]

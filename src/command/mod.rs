@@ -59,7 +59,14 @@ fn load(paths: &[PathBuf]) -> Result<Trace> {
             superseded.extend(recovered.superseded);
         }
     }
-    crate::read::read(&inputs, &superseded)
+    let mut trace = crate::read::read(&inputs, &superseded)?;
+    let files = trace.files.iter().chain(&superseded);
+    let folders = files
+        .map(|file| file.with_file_name("."))
+        .chain(paths.iter().cloned());
+    let folders = folders.collect();
+    crate::outside::flag_unjoined(&mut trace, folders);
+    Ok(trace)
 }
 
 /// For commands whose output has no ledger.

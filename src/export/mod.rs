@@ -6,7 +6,7 @@ mod folded;
 mod json;
 mod otf2;
 mod perfetto;
-mod rocpd;
+pub mod rocpd;
 mod timeline;
 
 use std::fs::File;

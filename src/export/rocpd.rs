@@ -1,13 +1,15 @@
-//! One rocpd database, with a set of tables for each process.
+//! Writes a rocpd database, with a set of tables for each process, or adds to a finished one.
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use rusqlite::{Connection, ToSql, params};
 
 use super::{Symbols, counters_by_work, guid};
 use crate::rocpd::{FORMAT_VERSION, TAG_PREFIX, schema};
+use crate::trace::counter::is_summable;
 use crate::trace::rename::Renames;
 use crate::trace::{
     ALLOCATIONS, Borrowed, Extdata, Interner, Process, RegionKind, Tables, Texts, Trace, WorkKind,
@@ -15,6 +17,7 @@ use crate::trace::{
 
 /// The node's id, and that of the one code object.
 const ONLY: i64 = 1;
+const READER_PATIENCE: Duration = Duration::from_secs(600);
 
 pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
     let connection = Connection::open(path)?;
@@ -24,34 +27,47 @@ pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
         &trace.processes.iter().map(guid).collect::<Vec<_>>(),
     ))?;
     for process in &trace.processes {
-        let mut times = process
-            .regions
-            .iter()
-            .map(|region| region.time)
-            .chain(process.work.iter().map(|work| work.time));
-        if let Some(time) = times.find(|time| i64::try_from(time.start.max(time.end)).is_err()) {
-            bail!("rocpd cannot hold the time {}", time.start.max(time.end));
-        }
-        let mut set = TableSet {
-            connection: &connection,
-            suffix: schema::suffix(guid(process)),
-            process,
-            tables: &trace.tables,
-            pid: process.about.pid.unwrap_or(0).cast_signed(),
-            strings: Texts::default(),
-        };
-        set.metadata()?;
-        set.referents()?;
-        set.regions()?;
-        set.work(kernel_rename)?;
-        for (id, text) in set.strings.iter() {
-            set.insert(
-                "string",
-                "id, string",
-                params![id.index() as i64 + 1, &**text],
-            )?;
-        }
+        let set = TableSet::new(&connection, guid(process), process, &trace.tables)?;
+        set.identity()?;
+        set.notes()?;
+        set.note("dropped", &process.about.dropped.to_string())?;
+        set.records(kernel_rename)?;
     }
+    Ok(connection.execute_batch("COMMIT")?)
+}
+
+/// Adds the records and notes of `process` to the collector's database of it, which has no GPU work
+/// yet. It adds all or nothing.
+pub fn append(path: &Path, guid: &str, process: &Process, tables: &Tables) -> Result<()> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(READER_PATIENCE)?;
+    connection
+        .execute_batch("PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN IMMEDIATE")?;
+    let mut set = TableSet::new(&connection, guid, process, tables)?;
+    set.node = connection.query_row("SELECT id FROM rocpd_info_node", [], |row| row.get(0))?;
+    let mut strings = connection.prepare("SELECT string, id FROM rocpd_string")?;
+    for row in strings.query_map([], |row| row.try_into())? {
+        let (text, id): (String, i64) = row?;
+        set.stored_strings.insert(text, id.cast_unsigned());
+        set.last_stored_string = set.last_stored_string.max(id.cast_unsigned());
+    }
+    set.notes()?;
+    connection.execute(
+        &format!(
+            "UPDATE rocpd_metadata{} SET value = value + ? WHERE tag = '{TAG_PREFIX}dropped'",
+            set.suffix
+        ),
+        [process.about.dropped.cast_signed()],
+    )?;
+    let end = process.span().unwrap_or_default().end.cast_signed();
+    connection.execute(
+        &format!(
+            "UPDATE rocpd_info_process{} SET fini = max(fini, ?1), end = max(end, ?1)",
+            set.suffix
+        ),
+        [end],
+    )?;
+    set.records(false)?;
     Ok(connection.execute_batch("COMMIT")?)
 }
 
@@ -60,15 +76,63 @@ struct TableSet<'a> {
     suffix: String,
     process: &'a Process,
     tables: &'a Tables,
+    node: i64,
     pid: i64,
+    /// Those that the database had already, with their ids.
+    stored_strings: foldhash::HashMap<String, u64>,
+    last_stored_string: u64,
     strings: Texts,
 }
 
-impl TableSet<'_> {
+impl<'a> TableSet<'a> {
+    fn new(
+        connection: &'a Connection,
+        guid: &str,
+        process: &'a Process,
+        tables: &'a Tables,
+    ) -> Result<Self> {
+        let mut times = process
+            .regions
+            .iter()
+            .map(|region| region.time)
+            .chain(process.work.iter().map(|work| work.time));
+        if let Some(time) = times.find(|time| i64::try_from(time.start.max(time.end)).is_err()) {
+            bail!("rocpd cannot hold the time {}", time.start.max(time.end));
+        }
+        Ok(Self {
+            connection,
+            suffix: schema::suffix(guid),
+            process,
+            tables,
+            node: ONLY,
+            pid: process.about.pid.unwrap_or(0).cast_signed(),
+            stored_strings: foldhash::HashMap::default(),
+            last_stored_string: 0,
+            strings: Texts::default(),
+        })
+    }
+
+    fn records(mut self, kernel_rename: bool) -> Result<()> {
+        self.referents()?;
+        self.regions()?;
+        self.work(kernel_rename)?;
+        for (id, text) in self.strings.iter() {
+            let id = self.last_stored_string + id.index() as u64 + 1;
+            self.insert("string", "id, string", params![id.cast_signed(), &**text])?;
+        }
+        Ok(())
+    }
+
     /// Gives the new row's id.
     fn insert(&self, table: &str, columns: &str, values: &[&dyn ToSql]) -> Result<i64> {
+        // A database that is added to has some of these already.
+        let on_conflict = match table {
+            "info_agent" => "OR REPLACE ",
+            "info_thread" | "info_queue" | "info_stream" => "OR IGNORE ",
+            _ => "",
+        };
         let sql = format!(
-            "INSERT INTO rocpd_{table}{} ({columns}) VALUES (?{})",
+            "INSERT {on_conflict}INTO rocpd_{table}{} ({columns}) VALUES (?{})",
             self.suffix,
             ", ?".repeat(values.len() - 1)
         );
@@ -81,7 +145,7 @@ impl TableSet<'_> {
         self.insert(
             table,
             &format!("nid, pid, {columns}"),
-            &[params![ONLY, self.pid], values].concat(),
+            &[params![self.node, self.pid], values].concat(),
         )
     }
 
@@ -95,7 +159,10 @@ impl TableSet<'_> {
     }
 
     fn string(&mut self, text: &str) -> u64 {
-        self.strings.text(text).index() as u64 + 1
+        match self.stored_strings.get(text) {
+            Some(&id) => id,
+            None => self.last_stored_string + self.strings.text(text).index() as u64 + 1,
+        }
     }
 
     fn event(&mut self, category: &str, ids: [u64; 3], extdata: &str) -> Result<u64> {
@@ -112,8 +179,24 @@ impl TableSet<'_> {
         .map(i64::cast_unsigned)
     }
 
-    fn metadata(&self) -> Result<()> {
+    fn note(&self, key: &str, value: &str) -> Result<()> {
+        let tag = format!("{TAG_PREFIX}{key}");
+        self.insert("metadata", "tag, value", params![tag, value])
+            .map(drop)
+    }
+
+    fn notes(&self) -> Result<()> {
         let about = &self.process.about;
+        let notes = about.notes.iter().map(|(key, value)| (&**key, value));
+        notes
+            .chain(about.problems.iter().map(|text| ("problem", text)))
+            .chain(about.warnings.iter().map(|text| ("warning", text)))
+            .try_for_each(|(key, value)| self.note(key, value))
+    }
+
+    /// The rows that say which process this is.
+    fn identity(&self) -> Result<()> {
+        let (process, about) = (self.process, &self.process.about);
         for (tag, value) in [
             ("schema_version", "3"),
             ("uuid", &self.suffix),
@@ -124,28 +207,9 @@ impl TableSet<'_> {
         let mut ours = vec![("format", FORMAT_VERSION.to_string())];
         ours.extend(about.run.iter().map(|run| ("run", run.clone())));
         ours.extend(about.rank.map(|rank| ("rank", rank.to_string())));
-        ours.extend(
-            about
-                .notes
-                .iter()
-                .map(|(key, value)| (&**key, value.clone())),
-        );
-        ours.extend(about.problems.iter().map(|text| ("problem", text.clone())));
-        ours.extend(about.warnings.iter().map(|text| ("warning", text.clone())));
-        ours.push(("dropped", about.dropped.to_string()));
         for (key, value) in ours {
-            self.insert(
-                "metadata",
-                "tag, value",
-                params![format!("{TAG_PREFIX}{key}"), value],
-            )?;
+            self.note(key, &value)?;
         }
-        Ok(())
-    }
-
-    /// AMD's views drop a record unless all of these are there.
-    fn referents(&self) -> Result<()> {
-        let (process, about) = (self.process, &self.process.about);
         let host = about.host.as_deref().unwrap_or_default();
         self.insert(
             "info_node",
@@ -163,7 +227,12 @@ impl TableSet<'_> {
             "id, ppid, init, start, fini, end, command",
             params![self.pid, 0, start, start, end, end, command],
         )?;
+        Ok(())
+    }
 
+    /// AMD's views drop a record unless all of these are there.
+    fn referents(&self) -> Result<()> {
+        let process = self.process;
         let threads = process
             .regions
             .iter()
@@ -358,11 +427,16 @@ impl TableSet<'_> {
         }
 
         for (id, &(name, agent)) in counters.iter() {
+            let unit = tables
+                .units
+                .get(&name)
+                .map_or("", |&unit| &tables.texts[unit]);
             let name = &*tables.texts[name];
+            let kind = if is_summable(name) { "ABS" } else { "RELATIVE" };
             self.insert_own(
                 "info_pmc",
-                "id, agent_id, target_arch, name, symbol",
-                params![id.index() as i64 + 1, agent, "GPU", name, name],
+                "id, agent_id, target_arch, name, symbol, units, value_type",
+                params![id.index() as i64 + 1, agent, "GPU", name, name, unit, kind],
             )?;
         }
         if let Some((gpu, _)) = process.agents.iter().find(|(_, agent)| agent.is_gpu) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::options::{DetailFlags, WindowFlags, seconds};
+use super::options::{DetailFlags, GpuFlags, WindowFlags, seconds};
 use crate::shim;
 
 #[derive(Subcommand)]
@@ -26,6 +26,8 @@ pub enum Command {
         details: DetailFlags,
         #[command(flatten)]
         window: WindowFlags,
+        #[command(flatten)]
+        gpu: GpuFlags,
     },
     /// Record, for a while, a job that was started with `optrace profile --standby`
     Attach {
@@ -56,10 +58,8 @@ impl Command {
                 command,
                 details,
                 window,
-            } => {
-                let window = window.window(crate::collector::now());
-                super::profile(&output, &command, &details.chosen(), window)
-            }
+                gpu,
+            } => super::passes::profile(&output, &command, details.chosen(), &window, &gpu),
             Self::Attach { pid, duration } => super::attach::attach(pid, duration),
             Self::BuildShim {
                 torch_folder,

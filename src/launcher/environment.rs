@@ -41,10 +41,10 @@ pub fn prepare(
     if let Some(users) = env::var_os("PYTHONPATH").filter(|path| !path.is_empty()) {
         python_path.extend([":".as_ref(), users.as_os_str()]);
     }
-    let details: Vec<_> = details.iter().map(|detail| detail.name()).collect();
+    let names: Vec<_> = details.iter().map(|detail| detail.name()).collect();
     let window = window.map(|window| window.to_string()).unwrap_or_default();
     let mut variables = vec![
-        (DETAILS_VARIABLE, details.join(",").into()),
+        (DETAILS_VARIABLE, names.join(",").into()),
         (WINDOW_VARIABLE, window.into()),
         (SPOOL_VARIABLE, spool.into()),
         (shim::FOLDER_VARIABLE, cache.into()),
@@ -52,6 +52,7 @@ pub fn prepare(
         ("PYTHONPATH", python_path),
     ];
     match env::var_os(INJECTION_VARIABLE).map(PathBuf::from) {
+        _ if details.contains(&Detail::OutsideTracer) => {}
         Some(other) if other.file_name().is_some_and(|name| name != AGENT_FILE) => warn(&format!(
             "GPU kernels are not recorded: {INJECTION_VARIABLE} gives CUDA to another tool, {}. Cure: unset it",
             other.display()

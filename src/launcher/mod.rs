@@ -5,6 +5,7 @@ mod command;
 mod environment;
 mod job;
 mod options;
+mod passes;
 mod signals;
 mod strays;
 
@@ -23,6 +24,7 @@ use crate::collector::run::{Description, Run};
 use crate::collector::{Collector, Outcome};
 use crate::layout::settings::{Detail, Window};
 use crate::output::{count, say, warn};
+use crate::outside::{Ending, Request, Session, Tool};
 use crate::rocpd;
 use strays::{CAUSES, Strays};
 
@@ -36,6 +38,7 @@ fn profile(
     command: &[OsString],
     details: &[Detail],
     window: Option<Window>,
+    outside: Option<(&Tool, &Request)>,
 ) -> Result<u8> {
     let cannot_write = || format!("cannot write to the output folder {}", folder.display());
     fs::create_dir_all(folder).with_context(cannot_write)?;
@@ -48,8 +51,16 @@ fn profile(
     let mut run = Run::create(&absolute, &description).with_context(cannot_write)?;
     let spool = &mut run.folder;
 
+    let session = outside
+        .map(|(tool, request)| Session::start(tool, request, &absolute, &description.id))
+        .transpose()?;
+    let mut variables = environment::prepare(spool.path(), details, window)?;
+    let command = match &session {
+        Some(session) => &session.wrap(command, &mut variables),
+        None => command,
+    };
     let mut program = duct::cmd(&command[0], &command[1..]).unchecked();
-    for (name, value) in environment::prepare(spool.path(), details, window)? {
+    for (name, value) in variables {
         program = program.env(name, value);
     }
     let mut collector = Collector::new(spool.path(), &absolute, description.id);
@@ -92,22 +103,27 @@ fn profile(
             thread::sleep(POLL_PERIOD / 10);
         }
     }
-    let outcomes = collector.finish();
-    report(&outcomes, folder, window);
-    if outcomes
+    let ending = Ending {
+        status: status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .unwrap_or(1) as u8,
+        lingers: collector.has_live_processes(),
+    };
+    let mut outcomes = collector.finish();
+    let has_spools = outcomes
         .iter()
-        .any(|outcome| matches!(outcome, Outcome::Failed { .. }))
-    {
+        .any(|outcome| matches!(outcome, Outcome::Failed { .. }));
+    let lacks_counters = session.is_some_and(|session| session.finish(&mut outcomes, ending));
+    report(&outcomes, folder, window);
+    if has_spools {
         spool.disable_cleanup(true);
         warn(&format!(
             "the records that were not collected are kept in {}, where `optrace analyze` finds them",
             spool.path().display()
         ));
     }
-    Ok(status
-        .code()
-        .or(status.signal().map(|signal| 128 + signal))
-        .unwrap_or(1) as u8)
+    Ok(ending.status.max(lacks_counters.into()))
 }
 
 /// Warnings always show. The totals show only on a terminal, to leave redirected streams alone.

@@ -1,10 +1,14 @@
 //! The flags that choose what `optrace profile` records, and when.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use anyhow::ensure;
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
 use crate::layout::settings::{Detail, Window};
+use crate::outside::{Gpu, Request};
 
 #[derive(Args)]
 #[command(next_help_heading = "More to record")]
@@ -15,10 +19,10 @@ pub struct DetailFlags {
     /// The user's file and line for each operator that Python called
     #[arg(long)]
     lines: bool,
-    /// Calls of the CUDA runtime
+    /// Calls of the CUDA or HIP runtime
     #[arg(long)]
     api_calls: bool,
-    /// The memory that the CUDA driver allocates and frees
+    /// The memory that the GPU's driver allocates and frees
     #[arg(long)]
     allocations: bool,
     /// Also open a live range for each scope, for another tool to record
@@ -45,6 +49,64 @@ impl DetailFlags {
         .into_iter()
         .filter_map(|(chosen, detail)| chosen.then_some(detail))
         .collect()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The GPU")]
+pub struct GpuFlags {
+    /// Whose GPU the command uses
+    #[arg(long, value_enum, default_value_t = Gpu::Auto)]
+    pub gpu: Gpu,
+    /// Hardware counters for each kernel, through rocprofv3 or ncu. On AMD, the command runs once for each such flag
+    #[arg(long, value_name = "A,B", value_parser = counters, conflicts_with = "emit")]
+    counters: Vec<Counters>,
+    /// Record only the kernels inside ranges whose name matches, such as aten::mm or 'nn.Module.Linear.*'
+    #[arg(long, value_name = "GLOB", value_delimiter = ',', requires = "counters", value_parser = NonEmptyStringValueParser::new())]
+    counters_in: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Counters(Vec<String>);
+
+fn counters(text: &str) -> anyhow::Result<Counters> {
+    let mut names = Vec::new();
+    for name in text.split([',', ' ']).filter(|name| !name.is_empty()) {
+        let is_allowed = |sign: char| sign.is_ascii_alphanumeric() || "_.".contains(sign);
+        ensure!(
+            name.chars().all(is_allowed),
+            "`{name}` is no counter's name"
+        );
+        names.push(name.to_owned());
+    }
+    ensure!(!names.is_empty(), "it names no counter");
+    Ok(Counters(names))
+}
+
+impl GpuFlags {
+    /// The counters of each `--counters`, less those named before.
+    pub fn passes(&self) -> Vec<Vec<String>> {
+        let mut seen = BTreeSet::new();
+        let new = |Counters(names): &Counters| -> Vec<_> {
+            let names = names.iter().filter(|&name| seen.insert(name.clone()));
+            names.cloned().collect()
+        };
+        self.counters
+            .iter()
+            .map(new)
+            .filter(|names| !names.is_empty())
+            .collect()
+    }
+
+    /// With the counters of all passes.
+    pub fn request(&self, details: &[Detail], is_windowed: bool) -> Request {
+        Request {
+            counters: self.passes().concat(),
+            selection: self.counters_in.clone(),
+            api_calls: details.contains(&Detail::ApiCalls),
+            allocations: details.contains(&Detail::Allocations),
+            is_windowed,
+        }
     }
 }
 

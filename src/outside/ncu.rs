@@ -8,13 +8,15 @@ use anyhow::{Result, bail, ensure};
 
 use super::find;
 use crate::layout::settings::SELECTED_RANGE;
-use crate::read::ncu::{DURATION, FLAGS};
+use crate::output::count;
+use crate::read::ncu::{DURATION, FLAGS, Report};
 
 pub const MISSING: &str = "ncu is not on PATH, under CUDA_HOME or in /usr/local/cuda/bin. Cure: install NVIDIA's Nsight Compute, or put its folder on PATH";
 /// The driver's device. WSL has `/dev/dxg` instead.
 pub const DEVICE: &str = "/dev/nvidiactl";
 /// ncu sets this for the programs that it runs.
 pub const RUNNING_VARIABLE: &str = "NV_COMPUTE_PROFILER_PERFWORKS_DIR";
+pub(super) const LISTING: &str = "ncu --query-metrics";
 pub(super) const LOG: &str = "ncu.csv";
 
 pub struct Ncu {
@@ -38,7 +40,7 @@ impl Ncu {
             .lines()
             .filter_map(|line| line.strip_prefix("==ERROR=="));
         let errors: Vec<_> = errors.map(|error| error.trim().to_owned()).collect();
-        if let Some(failure) = failure(&errors) {
+        if let Some(failure) = meaning(&errors) {
             bail!(failure);
         }
         let names = listing.lines().filter_map(|line| line.split(' ').next());
@@ -63,15 +65,7 @@ impl Ncu {
                 .any(|start| base.starts_with(start));
             if !is_computed && !base.contains("__sass_") && !known.iter().any(is_listed) {
                 let known: Vec<&str> = known.into_iter().collect();
-                let near = similar::get_close_matches(base, &known, 3, 0.8).join(", ");
-                let hint = if near.is_empty() {
-                    near
-                } else {
-                    format!(" (it has {near})")
-                };
-                bail!(
-                    "this GPU has no counter {counter}{hint}. Cure: choose from `ncu --query-metrics`"
-                );
+                return Err(super::unknown_counter(counter, &known, LISTING));
             }
         }
         Ok(())
@@ -92,8 +86,20 @@ impl Ncu {
     }
 }
 
+/// Why the report cannot be taken for whole.
+pub(super) fn failure(report: &Report) -> Option<String> {
+    let unmeasured = report
+        .kernels
+        .iter()
+        .filter(|kernel| kernel.ns.is_none())
+        .count();
+    meaning(&report.errors).or_else(|| {
+        (unmeasured > 0).then(|| format!("ncu could not measure {}", count(unmeasured, "kernel")))
+    })
+}
+
 /// What ncu's error messages come to.
-pub(super) fn failure(errors: &[String]) -> Option<String> {
+fn meaning(errors: &[String]) -> Option<String> {
     let any = |sign: &str| errors.iter().any(|error| error.contains(sign));
     let cure = if any("ERR_NVGPUCTRPERM") {
         return Some("this user has no permission to read the GPU's counters (ERR_NVGPUCTRPERM). Cure: run as root, in a container with \

@@ -1,19 +1,22 @@
 //! AMD's `rocprofv3`: where it is, which ROCm it belongs to, and how it is run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::find::{self, Torch};
 use crate::read;
-use crate::trace::{Agent, Trace};
+use crate::trace::{Agent, Process, Tables};
 
 pub const MISSING: &str = "rocprofv3 is not on PATH, under ROCM_PATH or in /opt/rocm/bin. Cure: install ROCm's rocprofiler-sdk, or put its folder on PATH";
 /// The device through which ROCm reaches every GPU.
 pub const DEVICE: &str = "/dev/kfd";
+/// rocprofv3 sets this for the programs that it runs.
+pub const RUNNING_VARIABLE: &str = "ROCP_TOOL_LIBRARIES";
+pub(super) const LISTING: &str = "rocprofv3 -L";
 /// The package in which AMD's own wheels bring a whole ROCm, rocprofv3 included.
 const WHEEL_ROCM: &str = "_rocm_sdk_core";
 
@@ -28,14 +31,8 @@ pub struct Rocprofv3 {
 }
 
 impl Rocprofv3 {
-    /// The one that came with `torch` goes first, as it cannot clash.
     pub fn find(torch: Option<&Torch>) -> Option<Self> {
-        let own = torch.and_then(|torch| {
-            let prefix = torch.folder.ancestors().nth(4)?;
-            find::runnable(prefix.join("bin/rocprofv3"))
-                .filter(|_| torch.folder.with_file_name(WHEEL_ROCM).is_dir())
-        });
-        let path = own.or_else(|| find::tool("rocprofv3", "ROCM_PATH", "/opt/rocm"))?;
+        let path = locate(torch)?;
         let answer = super::ask(&path, "--version")
             .ok()
             .filter(|answer| answer.0);
@@ -56,12 +53,11 @@ impl Rocprofv3 {
             Some(fs::read_to_string(file).ok()?.trim().to_owned())
         });
         Some(Self {
-            is_before_7: rocm
-                .as_ref()
-                .map_or(answer.is_none(), |rocm| rocm.starts_with("6.")),
+            is_before_7: answer.is_none()
+                || rocm.as_ref().is_some_and(|rocm| rocm.starts_with("6.")),
             version: match &answer {
                 Some(_) => words.join(" "),
-                None => "ROCm 6, which has no --version".to_owned(),
+                None => format!("no --version; ROCm {}", rocm.as_deref().unwrap_or("6")),
             },
             rocm,
             path,
@@ -101,9 +97,34 @@ impl Rocprofv3 {
         ))
     }
 
+    /// Refuses a counter that no GPU here has: rocprofv3 itself only warns.
+    pub(super) fn check(&self, counters: &[String]) -> Result<()> {
+        let (true, listing) = super::ask(&self.path, "-L")? else {
+            return Ok(());
+        };
+        ensure!(
+            listing.contains("Description"),
+            "--counters needs a GPU, and `{LISTING}` lists none that has counters. Cure: see that `rocminfo` shows one"
+        );
+        // The layout differs between versions, but each counter's name ends a line.
+        let ends = listing
+            .lines()
+            .filter_map(|line| line.rsplit([':', ' ', '\t']).find(|word| !word.is_empty()));
+        let known: Vec<&str> = ends.collect::<BTreeSet<_>>().into_iter().collect();
+        let is_known = |counter: &&String| known.contains(&counter.as_str());
+        match counters.iter().find(|counter| !is_known(counter)) {
+            Some(counter) => Err(super::unknown_counter(counter, &known, LISTING)),
+            None => Ok(()),
+        }
+    }
+
     /// All before the command. Each process gets files of its own in `folder`.
     pub(super) fn arguments(&self, folder: &Path, request: &super::Request) -> Vec<OsString> {
-        let mut words = vec!["--marker-trace", "--kernel-trace", "--memory-copy-trace"];
+        let mut words = vec!["--marker-trace", "--memory-copy-trace"];
+        // In ROCm 7.0 a pause stops this trace but not the counters, and the writer then aborts.
+        // The counters' records describe their kernels too.
+        words
+            .extend((self.is_before_7 || request.selection.is_empty()).then_some("--kernel-trace"));
         words.extend((self.is_before_7 || request.api_calls).then_some("--hip-runtime-trace"));
         words.extend(request.allocations.then_some("--memory-allocation-trace"));
         words.extend((!request.counters.is_empty()).then_some("--pmc"));
@@ -113,6 +134,24 @@ impl Rocprofv3 {
         let words = words.into_iter().map(OsString::from);
         words.chain([folder.into(), "--".into()]).collect()
     }
+}
+
+/// The one that came with `torch` goes first, as it cannot clash.
+pub(super) fn locate(torch: Option<&Torch>) -> Option<PathBuf> {
+    let own = torch.and_then(|torch| {
+        let prefix = torch.folder.ancestors().nth(4)?;
+        find::runnable(prefix.join("bin/rocprofv3"))
+            .filter(|_| torch.folder.with_file_name(WHEEL_ROCM).is_dir())
+    });
+    own.or_else(|| find::tool("rocprofv3", "ROCM_PATH", "/opt/rocm"))
+}
+
+/// Whether we have CAP_PERFMON or CAP_SYS_ADMIN, with which rocprofv3 locks a GPU for counting.
+pub(super) fn has_permission() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << 38 | 1 << 21) != 0)
 }
 
 /// The files that rocprofv3 left in `folder`, by process id.
@@ -129,19 +168,19 @@ pub(super) fn files(folder: &Path) -> Result<BTreeMap<u64, Vec<PathBuf>>> {
 }
 
 /// One process's files.
-pub(super) fn read(files: &[PathBuf]) -> Result<Trace> {
+pub(super) fn read(files: &[PathBuf]) -> Result<(Process, Tables)> {
     let is_agents = |file: &PathBuf| file.to_string_lossy().ends_with("_agent_info.csv");
     let (agents, records): (Vec<_>, Vec<_>) = files.iter().cloned().partition(is_agents);
-    anyhow::ensure!(!records.is_empty(), "it lists agents, and nothing else");
+    ensure!(!records.is_empty(), "it lists agents, and nothing else");
     let mut trace = read::read(&records, &[])?;
+    ensure!(trace.processes.len() == 1, "it holds several processes");
+    let mut process = trace.processes.remove(0);
     for file in agents {
         let listed =
             listed_agents(&file).with_context(|| format!("cannot read {}", file.display()))?;
-        for process in &mut trace.processes {
-            process.agents.extend(listed.clone());
-        }
+        process.agents.extend(listed);
     }
-    Ok(trace)
+    Ok((process, trace.tables))
 }
 
 fn listed_agents(file: &Path) -> Result<BTreeMap<u32, Agent>> {

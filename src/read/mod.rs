@@ -4,6 +4,7 @@ mod duplicates;
 mod json;
 pub mod ncu;
 mod oddities;
+mod passes;
 mod relay;
 mod rocpd;
 mod source;
@@ -265,6 +266,7 @@ impl Reader {
         processes
             .iter_mut()
             .for_each(|process| oddities::flag(process, &self.tables));
+        let processes = passes::merge(processes, &self.tables, &mut self.skipped);
         Ok(Trace {
             tables: self.tables,
             processes,

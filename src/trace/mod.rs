@@ -2,6 +2,7 @@
 //!
 //! A record is a few numbers. All that repeats, such as names and launch shapes, is in [`Tables`].
 
+pub mod counter;
 mod intern;
 pub mod kernel_name;
 mod link;
@@ -43,6 +44,8 @@ pub struct Tables {
     pub messages: Messages,
     pub labels: Interner<Label>,
     pub activities: Interner<Activity>,
+    /// By counter name, where the input has one.
+    pub units: foldhash::HashMap<Text, Text>,
     /// By pattern: the label that it had last, which spares hashing the next.
     last_labels: Vec<Option<Id<Label>>>,
 }
@@ -196,6 +199,16 @@ impl Process {
 
     pub fn region(&self, id: Id<Region>) -> &Region {
         &self.regions[id.index()]
+    }
+
+    /// Adds a region whose parent, if it has one, is stored elsewhere under that id.
+    pub fn add_region_under(&mut self, region: Region, parent: Option<u64>) {
+        self.lost_parents
+            .extend(parent.map(|id| (self.regions.len(), id)));
+        self.regions.push(Region {
+            parent: None,
+            ..region
+        });
     }
 
     /// The id of the region around the one at `index`, or 0.

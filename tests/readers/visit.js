@@ -14,6 +14,7 @@ function visit(query) {
   const matchWidth = () => one("#flame .match").offsetWidth / one("#flame").offsetWidth;
 
   const report = { ledger: one("#ledger").innerText, start: look() };
+  report.first_row = all("#tree tbody tr:first-child td").map((cell) => cell.textContent);
   enter("#search", query, "input");
   Object.assign(report, { found: one("#found").textContent, searched: look(), match_width: [matchWidth()] });
   one("#flame .match").click();

@@ -1,9 +1,12 @@
 //! The analysis as one self-contained page.
 
+use std::rc::Rc;
+
 use askama::Template;
 use serde_json::{Value, json};
 
 use super::cost::ranked;
+use super::counters::{self, Counters};
 use super::tree::Tree;
 use super::{Analysis, Clock, Kernels, REASONS, text};
 use crate::trace::{Texts, kernel_name};
@@ -15,6 +18,7 @@ struct Page<'a> {
     ledger: Vec<(&'static str, String)>,
     is_partial: bool,
     clock: &'static str,
+    counters: Vec<String>,
     data: String,
 }
 
@@ -23,13 +27,27 @@ struct Page<'a> {
 struct Rows {
     texts: Texts,
     rows: Vec<Value>,
+    counters: Vec<Rc<str>>,
 }
 
 impl Rows {
     /// `numbers` are the time, the kernels, the calls and the time in backward.
-    fn add(&mut self, depth: usize, kind: &str, [name, note]: [&str; 2], numbers: [u64; 4]) {
+    fn add(
+        &mut self,
+        depth: usize,
+        kind: &str,
+        [name, note]: [&str; 2],
+        numbers: [u64; 4],
+        counters: Option<&Counters>,
+    ) {
         let [name, note] = [name, note].map(|text| self.texts.text(text).index());
-        self.rows.push(json!([depth, kind, name, note, numbers]));
+        let cells: Vec<_> = self
+            .counters
+            .iter()
+            .map(|name| counters::text(counters, name))
+            .collect();
+        self.rows
+            .push(json!([depth, kind, name, note, numbers, cells]));
     }
 
     fn add_kernels(&mut self, depth: usize, kernels: &Kernels) {
@@ -39,6 +57,7 @@ impl Rows {
                 "kernel",
                 [&kernel_name::short(name), name],
                 [tally.ns, tally.count, 0, 0],
+                None,
             );
         }
     }
@@ -60,7 +79,13 @@ impl Rows {
                 node.own.calls.count,
                 backward,
             ];
-            self.add(depth, kind, [&node.name, &locations.join(", ")], numbers);
+            self.add(
+                depth,
+                kind,
+                [&node.name, &locations.join(", ")],
+                numbers,
+                Some(&node.counters),
+            );
             self.add_kernels(depth + 1, &node.own.kernels);
         }
         for (own, reason) in analysis.unattributed.iter().zip(REASONS) {
@@ -71,6 +96,7 @@ impl Rows {
                     "unattributed",
                     [&format!("unattributed: {reason}"), ""],
                     numbers,
+                    Some(&own.counters),
                 );
                 self.add_kernels(1, &own.kernels);
             }
@@ -80,7 +106,10 @@ impl Rows {
 }
 
 pub fn render(analysis: &Analysis, title: &str) -> askama::Result<String> {
-    let mut rows = Rows::default();
+    let mut rows = Rows {
+        counters: analysis.counters().into_keys().collect(),
+        ..Rows::default()
+    };
     let trees = json!({"source": rows.tree(&analysis.sources, analysis), "layer": rows.tree(&analysis.layers, analysis)});
     let texts: Vec<_> = rows.texts.iter().map(|(_, text)| text).collect();
     Page {
@@ -88,6 +117,11 @@ pub fn render(analysis: &Analysis, title: &str) -> askama::Result<String> {
         ledger: text::ledger::lines(analysis, true),
         is_partial: analysis.ledger.is_partial(),
         clock: analysis.clock().name(),
+        counters: rows
+            .counters
+            .iter()
+            .map(|name| counters::heading(name))
+            .collect(),
         // No name may end the script that holds it.
         data: json!({"texts": texts, "trees": trees})
             .to_string()

@@ -12,9 +12,9 @@ function load(view) {
   root = { name: "all", note: "", kind: "forward", depth: 0, ns: 0, kernels: 0, calls: 0, children: [] };
   nodes = [root];
   const open = [root];
-  for (const [depth, kind, name, note, [ns, kernels, calls, backward]] of data.trees[view]) {
+  for (const [depth, kind, name, note, [ns, kernels, calls, backward], counters] of data.trees[view]) {
     const parent = open[depth];
-    const node = { name: data.texts[name], note: data.texts[note], kind, depth: depth + 1, ns, kernels, calls, backward, parent, children: [] };
+    const node = { name: data.texts[name], note: data.texts[note], kind, depth: depth + 1, ns, kernels, calls, backward, counters, parent, children: [] };
     parent.children.push(node);
     nodes.push(node);
     open[depth + 1] = node;
@@ -102,7 +102,7 @@ function drawTree(focused) {
     const node = pending.pop();
     const row = add(body, "tr", "", node.kind + (node.matches ? " match" : ""));
     const cells = [duration(node.ns), share(node.ns), node.backward ? duration(node.backward) : "", node.kernels || "", node.calls || ""];
-    for (const text of cells) add(row, "td", text);
+    for (const text of [...cells, ...node.counters]) add(row, "td", text ?? "");
     const cell = add(row, "td", "");
     cell.style.paddingLeft = (node.depth - 1) * 14 + "px";
     const toggle = add(cell, "button", node.isOpen ? "\u25be" : "\u25b8");

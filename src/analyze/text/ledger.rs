@@ -1,6 +1,6 @@
 //! The ledger in words.
 
-use crate::analyze::{Analysis, Tally};
+use crate::analyze::{Analysis, Tally, counters};
 use crate::output::{count, duration, share};
 
 const MOST_NOTES: usize = 5;
@@ -82,6 +82,20 @@ pub fn lines(analysis: &Analysis, all: bool) -> Vec<(&'static str, String)> {
         .collect();
     lines.push(("processes", ledger.processes.to_string()));
     lines.push(("records", count(ledger.ranges, "range") + &others));
+    let all_counters = analysis.counters();
+    let described = all_counters.keys().map(|name| {
+        let value = counters::text(Some(&all_counters), name).unwrap_or_default();
+        let unit = analysis
+            .units
+            .get(name)
+            .map_or(String::new(), |unit| format!(" {unit}"));
+        format!(
+            "{}: {value}{unit} ({})",
+            counters::heading(name),
+            counters::method(name)
+        )
+    });
+    let described: Vec<_> = described.collect();
     if ledger.missing_kernels > 0 {
         lines.push((
             "missing",
@@ -97,6 +111,7 @@ pub fn lines(analysis: &Analysis, all: bool) -> Vec<(&'static str, String)> {
         if ledger.is_partial() { "YES" } else { "no" }.to_owned(),
     ));
     for (label, notes) in [
+        ("counter", &described),
         ("problem", &ledger.problems),
         ("warning", &ledger.warnings),
         ("skipped", &analysis.skipped),

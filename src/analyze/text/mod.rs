@@ -40,6 +40,9 @@ pub fn render(analysis: &Analysis, views: &[View], all: bool) -> String {
         {
             (&[View::Source, View::Operator, View::Rank][..], most(8))
         }
+        [] if !analysis.layers.root().counters.is_empty() => {
+            (&[View::Source, View::Operator, View::Layer][..], most(10))
+        }
         [] => (&[View::Source, View::Operator][..], most(10)),
         _ => (views, most(40)),
     };

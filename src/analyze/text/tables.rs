@@ -3,7 +3,8 @@
 
 use std::rc::Rc;
 
-use crate::analyze::cost::{Counters, ranked};
+use crate::analyze::cost::ranked;
+use crate::analyze::counters::{self, Counters};
 use crate::analyze::{Analysis, Clock, REASONS, Tally};
 use crate::output::{Table, duration, share};
 use crate::trace::kernel_name;
@@ -206,13 +207,13 @@ pub fn ranks(analysis: &Analysis, most: usize) -> String {
 }
 
 #[derive(Default)]
-struct CounterColumns {
+pub struct CounterColumns {
     shown: Vec<Rc<str>>,
     hidden: usize,
 }
 
 impl CounterColumns {
-    fn new(analysis: &Analysis, most: usize) -> Self {
+    pub fn new(analysis: &Analysis, most: usize) -> Self {
         let mut shown: Vec<_> = analysis.counters().into_keys().collect();
         let hidden = if most == usize::MAX {
             0
@@ -223,8 +224,13 @@ impl CounterColumns {
         Self { shown, hidden }
     }
 
-    fn table(&self, title: &str, before: &[&str], after: &[&str], rows: usize) -> Table {
-        let counters: Vec<&str> = self.shown.iter().map(|name| &**name).collect();
+    pub fn table(&self, title: &str, before: &[&str], after: &[&str], rows: usize) -> Table {
+        let headings: Vec<_> = self
+            .shown
+            .iter()
+            .map(|name| counters::heading(name))
+            .collect();
+        let headings: Vec<&str> = headings.iter().map(String::as_str).collect();
         let note = if self.hidden > 0 {
             format!(" (--all shows {} more counters)", self.hidden)
         } else {
@@ -232,17 +238,13 @@ impl CounterColumns {
         };
         Table::new(
             &format!("{title}{note}"),
-            &[before, &counters, after].concat(),
+            &[before, &headings, after].concat(),
             rows,
         )
     }
 
-    fn cells(&self, sums: Option<&Counters>) -> Vec<String> {
-        let cell = |name| match sums.and_then(|sums| sums.get(name)) {
-            Some(sum) if sum.fract() == 0.0 => format!("{sum:.0}"),
-            Some(sum) => format!("{sum:.3}"),
-            None => optional(None),
-        };
+    pub fn cells(&self, all: Option<&Counters>) -> Vec<String> {
+        let cell = |name: &Rc<str>| counters::text(all, name).unwrap_or_else(|| optional(None));
         self.shown.iter().map(cell).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::tables::CounterColumns;
 use crate::analyze::cost::ranked;
 use crate::analyze::{Analysis, Clock, Node};
 use crate::output::{Table, duration, share};
@@ -72,16 +73,13 @@ pub fn sources(analysis: &Analysis, most: usize) -> String {
     } else {
         &headings[2..]
     };
-    largest(
-        &format!("Call trees by source line, by {} time", clock.name()),
-        headings,
-        lines,
-        most,
-    )
+    let title = format!("Call trees by source line, by {} time", clock.name());
+    largest(Table::new(&title, headings, lines.len()), lines, most)
 }
 
 pub fn layers(analysis: &Analysis, most: usize) -> String {
     let (clock, mut lines) = (analysis.clock(), Vec::new());
+    let counters = CounterColumns::new(analysis, most);
     for (depth, node) in analysis.layers.walk() {
         let (ns, backward) = (node.total.ns(clock), node.backward.ns(clock));
         let mut cells = vec![
@@ -91,22 +89,22 @@ pub fn layers(analysis: &Analysis, most: usize) -> String {
             duration(backward),
         ];
         cells.extend((clock == Clock::Gpu).then(|| node.total.kernels.count.to_string()));
+        cells.extend(counters.cells(Some(&node.counters)));
         cells.push(node.name.to_string());
         lines.push(Line { depth, ns, cells });
     }
     let mut headings = vec!["total", "share", "forward", "backward"];
     headings.extend((clock == Clock::Gpu).then_some("kernels"));
-    headings.push("<");
+    let title = format!("Layers, by {} time", clock.name());
     largest(
-        &format!("Layers, by {} time", clock.name()),
-        &headings,
+        counters.table(&title, &headings, &["<"], lines.len()),
         lines,
         most,
     )
 }
 
-/// A table of the `most` largest lines, none of which lacks its parent.
-fn largest(title: &str, headings: &[&str], lines: Vec<Line>, most: usize) -> String {
+/// Fills `table` with the `most` largest lines, none of which lacks its parent.
+fn largest(mut table: Table, lines: Vec<Line>, most: usize) -> String {
     let mut outer: Vec<u64> = Vec::new();
     let mut order = Vec::new();
     for (index, line) in lines.iter().enumerate() {
@@ -122,7 +120,6 @@ fn largest(title: &str, headings: &[&str], lines: Vec<Line>, most: usize) -> Str
     for (Reverse(ns), _, index) in order.into_iter().take(most) {
         is_shown[index] = ns > 0 || !has_time || most == usize::MAX;
     }
-    let mut table = Table::new(title, headings, lines.len());
     for (mut line, _) in lines
         .into_iter()
         .zip(is_shown)

@@ -159,8 +159,12 @@ impl Info {
             threads: Referents::read(set, "rocpd_info_thread", "tid", |row| row.small(1))?,
             agents,
             symbols,
-            counters: Referents::read(set, "rocpd_info_pmc", "name", |row| {
-                Ok(tables.texts.text(&row.text(1)?))
+            counters: Referents::read(set, "rocpd_info_pmc", "name, units", |row| {
+                let (name, unit) = (tables.texts.text(&row.text(1)?), row.text(2)?);
+                if !unit.is_empty() {
+                    tables.units.insert(name, tables.texts.text(&unit));
+                }
+                Ok(name)
             })?,
         })
     }

@@ -7,6 +7,7 @@ use super::batch::{Cells, missing};
 use super::info::Info;
 use super::rows::{EVENT, TableSet};
 use crate::output::count;
+use crate::trace::counter::is_summable;
 use crate::trace::{
     ALLOCATIONS, Activity, Counter, Details, Draft, Extdata, Found, Id, Message, Nesting, Recall,
     RegionKind, Shape, Tables, Text, Time, Work, WorkKind,
@@ -247,7 +248,7 @@ impl Reader<'_> {
         self.work(row, activity, row.bits(13)?).map(drop)
     }
 
-    /// A counter has a row for each of its instances, which are added up.
+    /// A counter has a row for each of its instances, which are added up; a ratio's are averaged.
     fn counters(&mut self, set: &mut TableSet) -> Result<()> {
         let Some(dispatches) = self.dispatches.take() else {
             return Ok(());
@@ -260,17 +261,23 @@ impl Reader<'_> {
             };
             let name = self.info.counters.get(row, 2)?;
             let counters = &mut self.info.drafts[process].process.counters;
-            let place = *places.entry((process, work, name)).or_insert_with(|| {
+            let (place, instances) = places.entry((process, work, name)).or_insert_with(|| {
                 counters.push(Counter {
                     work,
                     name,
                     value: 0.0,
                 });
-                counters.len() - 1
+                (counters.len() - 1, 0_u32)
             });
-            counters[place].value += row.real(3)?;
+            counters[*place].value += row.real(3)?;
+            *instances += 1;
             Ok(())
         })?;
+        for ((process, _, name), (place, instances)) in places {
+            if instances > 1 && !is_summable(&self.tables.texts[name]) {
+                self.info.drafts[process].process.counters[place].value /= f64::from(instances);
+            }
+        }
         if strays > 0 {
             let warning = format!("{} of no kernel left out", count(strays, "counter value"));
             self.info.drafts[0].process.about.warnings.push(warning);

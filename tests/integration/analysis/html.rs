@@ -15,7 +15,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
 }
 
 /// What `tests/readers/visit.js` sees as it searches for `query`, and zooms in on the first match.
-fn visit(folder: &Folder, query: &str) -> Value {
+pub fn visit(folder: &Folder, query: &str) -> Value {
     let page = folder.output("analyze in --format html");
     assert!(!page.contains("http:") && !page.contains("https:"));
     let visitor = fs::read_to_string(project("tests/readers/visit.js")).unwrap();

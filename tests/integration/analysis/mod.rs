@@ -2,6 +2,7 @@
 
 mod acceptance;
 mod chrome;
+mod counters;
 mod csv;
 mod diff;
 mod export;
@@ -18,6 +19,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     [
         acceptance::all,
         chrome::all,
+        counters::all,
         csv::all,
         diff::all,
         export::all,

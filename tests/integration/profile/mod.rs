@@ -2,6 +2,7 @@
 
 mod attribution;
 mod commands;
+mod counters;
 mod emit;
 mod fake_gpu;
 mod gpu;
@@ -9,6 +10,7 @@ mod launcher;
 mod losses;
 mod model;
 mod recorded;
+mod rocm;
 mod rocpd;
 mod tiers;
 mod windows;
@@ -18,11 +20,13 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         attribution::all,
         commands::all,
         emit::all,
+        counters::all,
         fake_gpu::all,
         gpu::all,
         launcher::all,
         losses::all,
         model::all,
+        rocm::all,
         rocpd::all,
         tiers::all,
         windows::all,

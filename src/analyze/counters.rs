@@ -1,0 +1,86 @@
+//! Counters over many kernels: amounts are summed, and the others weighted by their kernels' time.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+use std::rc::Rc;
+
+use crate::trace::counter::is_summable;
+
+/// By counter name.
+pub type Counters = BTreeMap<Rc<str>, Readings>;
+
+/// Values of one counter.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Readings {
+    sum: f64,
+    count: u64,
+    /// The sum of each value times its kernel's time.
+    weighted: f64,
+    ns: f64,
+}
+
+impl Readings {
+    /// Of a kernel that ran for `ns`.
+    pub fn of(value: f64, ns: u64) -> Self {
+        Self {
+            sum: value,
+            count: 1,
+            weighted: value * ns as f64,
+            ns: ns as f64,
+        }
+    }
+
+    /// Some fixed order, in which to add them up.
+    pub fn order(self, other: Self) -> std::cmp::Ordering {
+        let sums = self.sum.total_cmp(&other.sum);
+        sums.then(self.weighted.total_cmp(&other.weighted))
+    }
+
+    /// Kernels without times, as in ROCm 6.2's counter files, weigh alike.
+    pub fn value(self, counter: &str) -> f64 {
+        if is_summable(counter) {
+            self.sum
+        } else if self.ns > 0.0 {
+            self.weighted / self.ns
+        } else {
+            self.sum / self.count as f64
+        }
+    }
+}
+
+impl AddAssign for Readings {
+    fn add_assign(&mut self, other: Self) {
+        self.sum += other.sum;
+        self.count += other.count;
+        self.weighted += other.weighted;
+        self.ns += other.ns;
+    }
+}
+
+pub fn values(counters: &Counters) -> BTreeMap<&str, f64> {
+    let all = counters.iter();
+    all.map(|(name, readings)| (&**name, readings.value(name)))
+        .collect()
+}
+
+/// How kernels' values come together.
+pub fn method(counter: &str) -> &'static str {
+    if is_summable(counter) {
+        "sum"
+    } else {
+        "time-weighted mean"
+    }
+}
+
+/// A column's heading: `~` marks a mean.
+pub fn heading(counter: &str) -> String {
+    format!("{}{counter}", if is_summable(counter) { "" } else { "~" })
+}
+
+pub fn text(counters: Option<&Counters>, counter: &str) -> Option<String> {
+    let value = counters?.get(counter)?.value(counter);
+    Some(format!(
+        "{value:.*}",
+        if value.fract() == 0.0 { 0 } else { 3 }
+    ))
+}

@@ -1,0 +1,52 @@
+//! Runs the command once, or on AMD once for each pass of counters.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::options::{GpuFlags, WindowFlags};
+use crate::collector::now;
+use crate::layout::settings::Detail;
+use crate::output::warn;
+use crate::outside::{self, Request, Tool};
+
+/// Returns the exit status of the last run, which is the first that fails.
+pub fn profile(
+    folder: &Path,
+    command: &[OsString],
+    mut details: Vec<Detail>,
+    when: &WindowFlags,
+    gpu: &GpuFlags,
+) -> Result<u8> {
+    let window = when.window(now());
+    let request = gpu.request(&details, window.is_some());
+    let tool = outside::choose(gpu.gpu, &command[0], &request, &details, window)?;
+    details.extend(tool.iter().flat_map(Tool::details));
+    let run = |folder: &Path, request: &Request| {
+        let outside = tool.as_ref().map(|tool| (tool, request));
+        super::profile(folder, command, &details, when.window(now()), outside)
+    };
+    // ncu replays each kernel as often as its counters need.
+    let passes = gpu.passes();
+    if passes.len() < 2 || !matches!(tool, Some(Tool::Rocprofv3 { .. })) {
+        return run(folder, &request);
+    }
+    let all = passes.len();
+    for (counters, number) in passes.into_iter().zip(1..) {
+        let request = Request {
+            counters,
+            ..request.clone()
+        };
+        let status = run(&folder.join(format!("pass_{number}")), &request)?;
+        if status != 0 {
+            if number < all {
+                warn(&format!(
+                    "pass {number} of {all} failed, so the rest are not run"
+                ));
+            }
+            return Ok(status);
+        }
+    }
+    Ok(0)
+}

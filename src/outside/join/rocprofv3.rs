@@ -1,0 +1,257 @@
+//! rocprofv3 ties work to a ROCTX range, whose thread, time and text lead to ours.
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Ours, Place};
+use crate::analyze::launches;
+use crate::output::count;
+use crate::outside::Request;
+use crate::trace::marker::Form;
+use crate::trace::{
+    Counter, Domain, Id, Process, Region, RegionKind, Tables, Work, WorkKind, nest_by_time,
+};
+
+/// Before ROCm 7, only a HIP call tells where work was launched.
+pub fn join(
+    ours: &Ours,
+    theirs: &Process,
+    tables: &Tables,
+    request: &Request,
+    is_before_7: bool,
+) -> Process {
+    let mut added = Process::default();
+    added.agents = theirs.agents.clone();
+    added.about.problems = theirs.about.problems.clone();
+    added.about.warnings = theirs.about.warnings.clone();
+    let mut finder = Finder::new(ours, theirs, tables, is_before_7);
+    if request.selection.is_empty() {
+        finder.lacks_ranges = note_gaps(ours, theirs, tables, &mut added);
+    }
+
+    // Ids rise from launch to launch, so those of our ranges tell when the window was open.
+    let live = theirs
+        .regions
+        .iter()
+        .filter(|region| is_live(region, tables));
+    let window = live.clone().map(|region| region.id).min().unwrap_or(1)
+        ..=live.map(|region| region.id).max().unwrap_or(0);
+    let is_wanted = |place: Place, id: u64| match place {
+        Place::In(range) => request.selection.is_empty() || ours.is_selected(range),
+        Place::OutsideAnyRange if !request.selection.is_empty() => false,
+        _ => !request.is_windowed || window.contains(&id),
+    };
+
+    let main_thread = ours.process.about.pid.unwrap_or(0) as u32;
+    let (mut kept, mut unknown, mut kernels) = (vec![None; theirs.work.len()], 0_u64, 0);
+    let mut launch_calls = HashSet::default();
+    for (work, kept) in theirs.work.iter().zip(&mut kept) {
+        let place = finder.place_of_work(work);
+        if !is_wanted(place, work.id) {
+            continue;
+        }
+        unknown += u64::from(place == Place::Unknown);
+        let is_kernel = tables.activity(work).kind == WorkKind::Kernel;
+        kernels += u64::from(is_kernel);
+        let call = work
+            .launch
+            .filter(|&id| is_hip_call(theirs.region(id), tables));
+        let call = call.filter(|_| request.api_calls && place != Place::Unknown);
+        launch_calls.extend(call);
+        *kept = Some(Id::new(added.work.len()));
+        added.work.push(Work {
+            id: ours.id(call.map_or(place, |_| Place::OutsideAnyRange), work.id),
+            // ROCm 6.2 does not number its kernels.
+            number: if is_kernel && work.number == 0 {
+                kernels
+            } else {
+                work.number
+            },
+            thread: if work.thread == 0 {
+                main_thread
+            } else {
+                work.thread
+            },
+            launch: None,
+            ..*work
+        });
+    }
+    added
+        .counters
+        .extend(theirs.counters.iter().filter_map(|counter| {
+            let work = kept[counter.work.index()]?;
+            Some(Counter { work, ..*counter })
+        }));
+    for (index, call) in theirs.regions.iter().enumerate() {
+        if request.api_calls && is_hip_call(call, tables) {
+            let place = finder.place_of_call(Id::new(index));
+            if launch_calls.contains(&Id::new(index)) || is_wanted(place, call.id) {
+                let mut call = *call;
+                call.id = ours.id(Place::OutsideAnyRange, call.id);
+                let parent = matches!(place, Place::In(_)).then(|| ours.id(place, 0));
+                added.add_region_under(call, parent);
+            }
+        }
+    }
+    if unknown > 0 {
+        added.about.warnings.push(format!(
+            "{} of GPU work could not be tied to a range, and left unattributed",
+            count(unknown, "record")
+        ));
+    }
+    added
+}
+
+/// Whether it is the live range of one of ours, and not the program's own.
+fn is_live(region: &Region, tables: &Tables) -> bool {
+    let label = tables.label(region);
+    label.kind == RegionKind::Range && tables.messages.form(label.pattern) == Form::Stacked
+}
+
+fn is_hip_call(region: &Region, tables: &Tables) -> bool {
+    tables.label(region).kind == RegionKind::Call(Domain::Hip)
+}
+
+/// A file can be sound and yet lack records. Returns whether it lacks ranges.
+fn note_gaps(ours: &Ours, theirs: &Process, tables: &Tables, added: &mut Process) -> bool {
+    // ATen's operators are never asynchronous, so each has a live range.
+    let operators = |process: &Process, tables: &Tables| {
+        let mut known = HashMap::default();
+        let counts = |region: &&Region| {
+            *known.entry(region.label).or_insert_with(|| {
+                let label = tables.label(region);
+                is_live(region, tables)
+                    && !label.details.unfinished
+                    && tables.marker(label).name().starts_with("aten::")
+            })
+        };
+        process.regions.iter().filter(counts).count()
+    };
+    let (expected, found) = (
+        operators(ours.process, ours.tables),
+        operators(theirs, tables),
+    );
+    if found < expected {
+        added.about.problems.push(format!(
+            "rocprofv3 has only {found} of {}, so kernels may be missing or unattributed",
+            count(expected, "ATen operator")
+        ));
+    }
+    let kernels = theirs
+        .work
+        .iter()
+        .filter(|work| tables.activity(work).kind == WorkKind::Kernel);
+    let numbers: HashSet<u64> = kernels
+        .map(|work| work.number)
+        .filter(|&number| number > 0)
+        .collect();
+    let span = numbers.iter().max().zip(numbers.iter().min());
+    let skipped = span.map_or(0, |(last, first)| last - first + 1 - numbers.len() as u64);
+    added.about.dropped = skipped.max(launches::without_kernels(theirs, tables).len() as u64);
+    if added.about.dropped > 0 {
+        let kernels = count(added.about.dropped, "kernel");
+        let problem = format!("{kernels} launched, but not in rocprofv3's output");
+        added.about.problems.push(problem);
+    }
+    found < expected
+}
+
+struct Finder<'a> {
+    ours: &'a Ours<'a>,
+    theirs: &'a Process,
+    tables: &'a Tables,
+    is_before_7: bool,
+    /// Then work that seems to be outside any range may not be.
+    lacks_ranges: bool,
+    /// The innermost live range around each HIP call, by time.
+    around_calls: HashMap<Id<Region>, Id<Region>>,
+    /// Ranges whose id rocprofv3 may have lent out after their end: a start/stop range crosses them.
+    doubtful: HashSet<Id<Region>>,
+    matched: HashMap<Id<Region>, Place>,
+}
+
+impl<'a> Finder<'a> {
+    fn new(ours: &'a Ours, theirs: &'a Process, tables: &'a Tables, is_before_7: bool) -> Self {
+        let all = || (0..theirs.regions.len()).map(Id::<Region>::new);
+        let mut around_calls = HashMap::default();
+        if theirs
+            .regions
+            .iter()
+            .any(|region| is_hip_call(region, tables))
+        {
+            // The program's own ranges may cross ours, and would upset the nesting.
+            let takes_part = |region| is_live(region, tables) || is_hip_call(region, tables);
+            let ids: Vec<_> = all().filter(|&id| takes_part(theirs.region(id))).collect();
+            let mut regions: Vec<_> = ids.iter().map(|&id| *theirs.region(id)).collect();
+            nest_by_time(&mut regions, tables);
+            for (call, &id) in regions
+                .iter()
+                .zip(&ids)
+                .filter(|(call, _)| is_hip_call(call, tables))
+            {
+                let mut outward =
+                    std::iter::successors(call.parent, |id| regions[id.index()].parent);
+                let range = outward.find(|id| is_live(&regions[id.index()], tables));
+                around_calls.extend(range.map(|range| (id, ids[range.index()])));
+            }
+        }
+        let mut doubtful = HashSet::default();
+        for inner in all() {
+            let region = theirs.region(inner);
+            let outward = std::iter::successors(region.parent, |&id| theirs.region(id).parent);
+            for outer in outward.take_while(|&id| theirs.region(id).time.end < region.time.end) {
+                let is_started =
+                    |id| tables.label(theirs.region(id)).kind == RegionKind::ProcessRange;
+                if is_started(inner) || is_started(outer) {
+                    doubtful.extend([inner, outer]);
+                }
+            }
+        }
+        Self {
+            ours,
+            theirs,
+            tables,
+            is_before_7,
+            lacks_ranges: false,
+            around_calls,
+            doubtful,
+            matched: HashMap::default(),
+        }
+    }
+
+    fn place_of_work(&mut self, work: &Work) -> Place {
+        let theirs = self.theirs;
+        match work.launch {
+            Some(call) if is_hip_call(theirs.region(call), self.tables) => self.place_of_call(call),
+            _ if self.is_before_7 || work.id == 0 => Place::Unknown,
+            Some(range) if self.doubtful.contains(&range) => Place::Unknown,
+            launch => {
+                let mut outward = std::iter::successors(launch, |&id| theirs.region(id).parent);
+                let range = outward.find(|&id| is_live(theirs.region(id), self.tables));
+                self.place(range, work.thread, work.time.start)
+            }
+        }
+    }
+
+    fn place_of_call(&mut self, id: Id<Region>) -> Place {
+        let call = self.theirs.region(id);
+        self.place(
+            self.around_calls.get(&id).copied(),
+            call.thread,
+            call.time.start,
+        )
+    }
+
+    /// Of a launch in the live `range`, that `thread` made by `time`.
+    fn place(&mut self, range: Option<Id<Region>>, thread: u32, time: u64) -> Place {
+        match range {
+            Some(range) => *self.matched.entry(range).or_insert_with(|| {
+                let live = self.theirs.region(range);
+                self.ours
+                    .around(live.thread, live.time, &self.tables.message(live))
+            }),
+            // rocprofv3 loses a range that is still open at the end.
+            None if self.lacks_ranges || self.ours.has_unfinished(thread, time) => Place::Unknown,
+            None => Place::OutsideAnyRange,
+        }
+    }
+}

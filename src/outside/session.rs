@@ -1,0 +1,359 @@
+//! One run of the command under a tool: its private folder, its command line, and what it left.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use tempfile::TempDir;
+
+use super::rocprofv3::{self, Rocprofv3};
+use super::store::{Store, Stored};
+use super::{Request, Tool, join, ncu};
+use crate::collector::Outcome;
+use crate::layout::settings::SELECTION_VARIABLE;
+use crate::output::{say, warn};
+use crate::read;
+use crate::trace::{About, Process, Tables, Trace};
+
+/// The run's id follows. While such a folder is there, that run's kernels may not have been added.
+const FOLDER_PREFIX: &str = ".optrace-tracer-";
+const TRACER_NOTE: &str = "tracer";
+const KEPT: &str =
+    "rocprofv3's files there hold the whole environment, so delete the folder when you are done";
+
+/// How the command ended.
+#[derive(Clone, Copy)]
+pub struct Ending {
+    pub status: u8,
+    /// Some process of it is still running.
+    pub lingers: bool,
+}
+
+/// Dropping it removes the tool's files.
+pub struct Session<'a> {
+    tool: &'a Tool,
+    request: Request,
+    output: PathBuf,
+    run: String,
+    folder: TempDir,
+}
+
+impl<'a> Session<'a> {
+    /// `output` is absolute.
+    pub fn start(tool: &'a Tool, request: &Request, output: &Path, run: &str) -> Result<Self> {
+        let mut request = request.clone();
+        match tool {
+            Tool::Rocprofv3 {
+                clash: Some(clash), ..
+            } => warn(clash),
+            // ncu would otherwise take its time over every kernel outside the window.
+            Tool::Ncu(_) if request.is_windowed && request.selection.is_empty() => {
+                request.selection.push("*".to_owned());
+            }
+            _ => {}
+        }
+        let path = output.to_string_lossy();
+        let mut placeholders = path.match_indices(['%', '{']);
+        ensure!(
+            matches!(tool, Tool::Users | Tool::Missing)
+                || !placeholders.any(|(at, _)| path[at + 1..].starts_with(char::is_alphabetic)),
+            "rocprofv3 and ncu take a `%` or `{{` in {path} for a placeholder. Cure: choose another output folder"
+        );
+        let folder = tempfile::Builder::new()
+            .prefix(&format!("{FOLDER_PREFIX}{run}-"))
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(output)?;
+        Ok(Self {
+            tool,
+            request,
+            output: output.to_owned(),
+            run: run.to_owned(),
+            folder,
+        })
+    }
+
+    /// The command line to run instead of `command`. It adjusts the `variables` to set for it.
+    pub fn wrap(
+        &self,
+        command: &[OsString],
+        variables: &mut Vec<(&str, OsString)>,
+    ) -> Vec<OsString> {
+        let folder = self.folder.path();
+        let (program, arguments) = match self.tool {
+            Tool::Rocprofv3 { program, .. } => {
+                variables.push(("ROCPROF_TMPDIR", folder.into()));
+                (&program.path, program.arguments(folder, &self.request))
+            }
+            Tool::Ncu(program) => (&program.path, ncu::Ncu::arguments(folder, &self.request)),
+            Tool::Users | Tool::Missing => return command.to_vec(),
+        };
+        if !self.request.selection.is_empty() {
+            variables.push((SELECTION_VARIABLE, self.request.selection.join("\n").into()));
+        }
+        let mut words = vec![program.into()];
+        words.extend(arguments);
+        // The tools run Python themselves, which must not be recorded.
+        words.push("/usr/bin/env".into());
+        for (name, value) in variables.extract_if(.., |(name, _)| *name == "PYTHONPATH") {
+            words.push([name.as_ref(), &*value].join("=".as_ref()));
+        }
+        // `env` would take such a name for one more variable.
+        if command[0].as_encoded_bytes().contains(&b'=') {
+            words.extend(["nice", "-n", "0"].map(Into::into));
+        }
+        words.extend_from_slice(command);
+        words
+    }
+
+    /// Adds the tool's records to the databases. Returns whether counters were asked for in vain.
+    pub fn finish(mut self, outcomes: &mut Vec<Outcome>, ending: Ending) -> bool {
+        let mut store = Store {
+            output: &self.output,
+            outcomes,
+            common: self.common(),
+            selection: &self.request.selection,
+            stored: Stored::default(),
+        };
+        let added = match self.tool {
+            Tool::Rocprofv3 { program, clash } => {
+                self.add_rocprofv3(program, clash.is_some(), ending, &mut store)
+            }
+            Tool::Ncu(_) => self.add_ncu(&mut store),
+            Tool::Users | Tool::Missing => add_notes(&mut store).map(|()| None),
+        };
+        let failure = added.unwrap_or_else(|error| {
+            let what = "the command".to_owned();
+            store.outcomes.push(Outcome::Failed { what, error });
+            None
+        });
+        let is_incomplete = store.has_failures();
+        let failure = failure.or_else(|| self.missing_counters(&store.stored));
+        if let Some(failure) = &failure {
+            say(&format!("optrace: error: {failure}"));
+        }
+        // A process that lingers would make the folder anew, and not for this user alone.
+        let is_written_later = ending.lingers && matches!(self.tool, Tool::Rocprofv3 { .. });
+        if is_written_later || is_incomplete && !matches!(self.tool, Tool::Users | Tool::Missing) {
+            self.folder.disable_cleanup(true);
+            let folder = self.folder.path().display();
+            warn(&format!(
+                "the GPU's records that were not added stay in {folder}; {KEPT}"
+            ));
+        }
+        failure.is_some() || is_incomplete && !self.request.counters.is_empty()
+    }
+
+    /// What every database of the run is told.
+    fn common(&self) -> About {
+        let mut about = About {
+            run: Some(self.run.clone()),
+            ..About::default()
+        };
+        let tracer = match self.tool {
+            Tool::Rocprofv3 { program, .. } => {
+                format!("{} ({})", program.path.display(), program.version)
+            }
+            Tool::Ncu(program) => format!("{} ({})", program.path.display(), program.version),
+            Tool::Users => {
+                let warning = "the GPU's work is left to another tool, and is not in this trace";
+                about.warnings.push(warning.to_owned());
+                "none".to_owned()
+            }
+            Tool::Missing => {
+                about.problems.push(format!(
+                    "GPU kernels are not recorded: {}",
+                    rocprofv3::MISSING
+                ));
+                "none".to_owned()
+            }
+        };
+        about.notes.push((TRACER_NOTE.to_owned(), tracer));
+        let Request {
+            counters,
+            selection,
+            ..
+        } = &self.request;
+        if !counters.is_empty() {
+            about
+                .notes
+                .push(("counters".to_owned(), counters.join(",")));
+        }
+        if !selection.is_empty() {
+            let globs = selection.join(",");
+            about.warnings.push(format!(
+                "it has only the GPU work inside ranges that match {globs}"
+            ));
+            about.notes.push(("selection".to_owned(), globs));
+        }
+        about
+    }
+
+    fn add_rocprofv3(
+        &self,
+        program: &Rocprofv3,
+        may_clash: bool,
+        Ending { status, .. }: Ending,
+        store: &mut Store,
+    ) -> Result<Option<String>> {
+        let files = rocprofv3::files(self.folder.path())?;
+        let targets = store.targets(files.keys().copied())?;
+        let clash = if may_clash {
+            "; the clash of two ROCms, named above, can cause that"
+        } else {
+            ""
+        };
+        if status != 0 && targets.is_empty() {
+            warn(&format!(
+                "rocprofv3 or the command ended with status {status} before anything was recorded{clash}"
+            ));
+        } else if status != 0 {
+            let problem = format!(
+                "the command ended with status {status} under rocprofv3, which may not have written all{clash}"
+            );
+            store.common.problems.push(problem);
+        }
+        let mut has_files = false;
+        for target in targets {
+            let files = files.get(&target.pid).filter(|_| !target.is_superseded);
+            has_files |= files.is_some();
+            store.add(target, |ours| match files.map(|files| rocprofv3::read(files)) {
+                Some(Ok((theirs, tables))) => {
+                    let mut added = join::rocprofv3::join(ours, &theirs, &tables, &self.request, program.is_before_7);
+                    if !added.agents.is_empty() && !added.agents.values().any(|agent| agent.is_gpu) {
+                        added.about.problems.push(format!("rocprofv3 saw no GPU{clash}"));
+                    }
+                    (added, tables)
+                }
+                Some(Err(error)) => without_work(Some(format!(
+                    "GPU kernels are missing: rocprofv3's output is cut short or damaged: {}",
+                    format!("{error:#}").replace(&format!("{}/", self.folder.path().display()), "")
+                ))),
+                None if ours.may_leave_no_output() => without_work(None),
+                None => without_work(Some(format!(
+                    "GPU kernels are missing: rocprofv3 wrote nothing for this process, as after SIGKILL, a crash or os._exit{clash}"
+                ))),
+            });
+        }
+        let counts = !self.request.counters.is_empty();
+        if has_files && store.stored.kernels == 0 && !counts {
+            store.warn(format!("rocprofv3 recorded no kernel{clash}"))?;
+        }
+        if !store.stored.counters.is_empty() && !store.stored.has_a_value_but_0 {
+            let doubt = "every value of every counter is 0, as happens without the permission to read them. \
+                Cure: run with CAP_PERFMON (in a container, `--cap-add PERFMON`); on a Radeon, also set the performance level to `stable_std`";
+            if !rocprofv3::has_permission() {
+                return Ok(Some(doubt.to_owned()));
+            }
+            store.warn(doubt.to_owned())?;
+        }
+        Ok(None)
+    }
+
+    fn add_ncu(&self, store: &mut Store) -> Result<Option<String>> {
+        let log = self.folder.path().join(ncu::LOG);
+        let (report, failure) = match read::ncu::read(&log, &self.request.counters) {
+            Ok(report) => {
+                let failure = ncu::failure(&report);
+                (report, failure)
+            }
+            Err(error) => (
+                Default::default(),
+                Some(format!("ncu left no sound report: {error:#}")),
+            ),
+        };
+        store.common.problems.extend(
+            failure
+                .iter()
+                .map(|_| "ncu failed, so kernels may be missing".to_owned()),
+        );
+        let mut by_pid: BTreeMap<u64, Vec<_>> = BTreeMap::new();
+        for kernel in &report.kernels {
+            by_pid.entry(kernel.pid).or_default().push(kernel);
+        }
+        for target in store.targets(by_pid.keys().copied())? {
+            let kernels = by_pid.get(&target.pid).filter(|_| !target.is_superseded);
+            store.add(target, |ours| {
+                let mut tables = Tables::default();
+                for (name, unit) in report.units.iter().filter(|(_, unit)| !unit.is_empty()) {
+                    let [name, unit] = [name, unit].map(|text| tables.texts.text(text));
+                    tables.units.insert(name, unit);
+                }
+                let kernels = kernels.map_or(&[][..], Vec::as_slice);
+                (join::ncu::join(ours, kernels, &mut tables), tables)
+            });
+        }
+        Ok(failure)
+    }
+
+    /// Neither tool fails for a counter that it cannot collect.
+    fn missing_counters(&self, stored: &Stored) -> Option<String> {
+        let is_missing = |wanted: &&str| {
+            let mut names = stored
+                .counters
+                .iter()
+                .map(|name| crate::trace::counter::without_instance(name));
+            !names.any(|name| read::ncu::brings(wanted, name))
+        };
+        let wanted = self.request.counters.iter().map(String::as_str);
+        let missing: Vec<_> = wanted.filter(is_missing).collect();
+        let (listing, too_many) = match self.tool {
+            Tool::Ncu(_) => (ncu::LISTING, ""),
+            _ => (
+                rocprofv3::LISTING,
+                " If rocprofv3 says that the request exceeds the hardware's capabilities, split the counters over several --counters.",
+            ),
+        };
+        (!missing.is_empty()).then(|| match (stored.kernels, &*self.request.selection.join(",")) {
+            (0, "") => format!("no counters were collected, as no kernel was recorded.{too_many}"),
+            (0, globs) => format!("no counters were collected, as no kernel was recorded inside a range that matches {globs}.{too_many}"),
+            _ => format!("no kernel has a value of {}. Cure: choose from `{listing}`", missing.join(", ")),
+        })
+    }
+}
+
+fn add_notes(store: &mut Store) -> Result<()> {
+    for target in store.targets([])? {
+        store.add(target, |_| without_work(None));
+    }
+    Ok(())
+}
+
+fn without_work(problem: Option<String>) -> (Process, Tables) {
+    let mut process = Process::default();
+    process.about.problems.extend(problem);
+    (process, Tables::default())
+}
+
+/// Marks as partial the processes whose tool has a folder in one of `folders`, and whose kernels
+/// were never added.
+pub fn flag_unjoined(trace: &mut Trace, folders: BTreeSet<PathBuf>) {
+    let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+    let is_tracers = |entry: &fs::DirEntry| {
+        entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(FOLDER_PREFIX)
+    };
+    let left: Vec<_> = entries.filter(is_tracers).collect();
+    for About {
+        run,
+        notes,
+        problems,
+        ..
+    } in trace.processes.iter_mut().map(|process| &mut process.about)
+    {
+        let start = format!("{FOLDER_PREFIX}{}-", run.as_deref().unwrap_or_default());
+        let own = left
+            .iter()
+            .find(|entry| entry.file_name().to_string_lossy().starts_with(&start));
+        if let Some(own) = own.filter(|_| notes.iter().all(|(key, _)| key != TRACER_NOTE)) {
+            problems.push(format!(
+                "its GPU work was not added: optrace is still running, or was stopped. What the tracer wrote is in {}; {KEPT}",
+                own.path().display()
+            ));
+        }
+    }
+}

@@ -1,0 +1,62 @@
+"""Stands in for ncu. It reports a kernel in each `aten::mm` that optrace has stored.
+
+Kernel N, from 1, takes N us, reads 1000 bytes, and hits the cache 10 N percent of the time.
+FAKE_NCU names a failure: `no-gpu`, `denied`, `cut` or `silent`.
+"""
+
+import contextlib
+import glob
+import os
+import pathlib
+import sqlite3
+import subprocess
+import sys
+import time
+
+FIELDS = "PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
+UNITS = {"gpu__time_duration.sum": "ns", "dram__bytes.sum": "byte", "lts__hit_rate.pct": "%"}
+RANGES = """SELECT pid, tid, start, json_extract(extdata, '$.message') AS text FROM regions
+    WHERE text LIKE '%aten::mm:#%' ORDER BY start"""
+FINISHED = "SELECT 1 FROM rocpd_metadata WHERE tag = 'optrace.dropped'"
+fault = os.environ.get("FAKE_NCU")
+
+
+def ranges(output):
+    for _ in range(600):
+        for file in glob.glob(glob.escape(str(output)) + "/*.db"):
+            with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(file)) as db:
+                if db.execute(FINISHED).fetchall():
+                    return db.execute(RANGES).fetchall()
+        time.sleep(0.05)
+    sys.exit("no database was finished")
+
+
+def report(log, metrics):
+    names = [name for name in UNITS if name in metrics or name.split(".")[0] in metrics]
+    head = ["ID", "Process ID", f"thread Domain:Push/Pop_Range:{FIELDS}", "Kernel Name", "Stream"]
+    rows = [[*head, "Block Size", "Grid Size", *names], [""] * 7 + [UNITS[name] for name in names]]
+    for n, (pid, tid, start, text) in enumerate(ranges(log.parent.parent), 1):
+        ours = f'""<default domain>:{text}:Uint64:{start}:none:none:ASCII:{text}""'
+        stack = f'{tid}  {ours}  ""<default domain>:own:Uint64:1:none:none:ASCII:own"" '
+        values = dict(zip(UNITS, [f"{1000 * n:,}", "1,000", f"{10 * n}.00"], strict=True))
+        launch = [n - 1, pid, stack, "_Z4gemmPf", 7, "(32, 1, 1)", "(2, 3, 1)"]
+        rows.append(launch + [values[name] for name in names])
+    text = "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in rows)
+    log.write_text(text[:-20] if fault == "cut" else text)
+
+
+if sys.argv[1] == "--version":
+    print("Version 1.0 (stand-in)")
+elif sys.argv[1] == "--query-metrics":
+    if fault in ("no-gpu", "denied"):
+        print("==ERROR== ERR_NVGPUCTRPERM - no access" if fault == "denied" else "No devices")
+        sys.exit(1)
+    print("\n".join(f"{name.split('.')[0]}   Counter" for name in UNITS))
+else:
+    end = sys.argv.index("--log-file") + 2
+    flags = dict(zip(sys.argv[: end - 1], sys.argv[1:end], strict=True))
+    assert flags["--clock-control"] == "none" and "CUDA_INJECTION64_PATH" not in os.environ
+    status = subprocess.call(sys.argv[end:])
+    if fault != "silent":
+        report(pathlib.Path(flags["--log-file"]), flags["--metrics"].split(","))
+    sys.exit(status)
