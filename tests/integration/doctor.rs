@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use duct::Expression;
 use serde_json::{Value, json};
 
-use crate::support::{OPTRACE, Out, PYTHON, assert_has, has_gpu, run};
-use crate::tests;
+use crate::support::{OPTRACE, Out, PYTHON, assert_has, has_gpu, run, script};
+use crate::{fake_rocm, tests};
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = tests![Nothing:
@@ -18,6 +18,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_torch_that_breaks_or_hangs_is_named,
         without_a_compiler_the_fallback_is_named,
         a_profile_that_records_nothing_is_a_problem,
+        the_trial_runs_under_rocprofv3,
+        a_wheel_with_its_own_rocm_is_named,
     ];
     all.extend(tests![Gpu: a_gpu_records_a_kernel]);
     all
@@ -162,4 +164,31 @@ fn a_profile_that_records_nothing_is_a_problem() {
         .has("conflicts", "warning", "unset CUDA_INJECTION64_PATH")
         .has("profile", "warning", "-I, -E or -S")
         .has("operator", "problem", "");
+}
+
+fn the_trial_runs_under_rocprofv3() {
+    let command = fake_rocm::on_path(&doctor(&["--gpu=rocm"]));
+    Report::of(&command.env("FAKE_ROCM_KERNELS", "aten::add"), 3)
+        .has("gpu", "problem", "install a torch that is built for ROCm")
+        .has("rocprofv3", "ok", "stand-in")
+        .has("operator", "ok", "aten::add")
+        .has("kernel", "ok", "aten_add_kernel(float*)");
+    // A kernel of another operator does not count.
+    Report::of(&command.env("FAKE_ROCM_KERNELS", "aten::ones"), 3)
+        .has("kernel", "problem", "no kernel");
+}
+
+fn a_wheel_with_its_own_rocm_is_named() {
+    let site = Out::new();
+    let torch = site.path().join("torch");
+    fs::create_dir_all(torch.join("lib")).unwrap();
+    fs::write(torch.join("lib/librocprofiler-sdk.so"), "").unwrap();
+    fs::write(torch.join("version.py"), "cuda = None\nhip = '6.4.1'\n").unwrap();
+    fs::copy(script("rocm_wheel.py"), torch.join("__init__.py")).unwrap();
+    let command = fake_rocm::on_path(&doctor(&[])).env("PYTHONPATH", site.path());
+    Report::of(&command.env("FAKE_ROCM_FAULT", "clash"), 3)
+        .has("torch", "ok", "ROCm (HIP 6.4.1)")
+        .has("gpu", "ok", "2 x AMD Instinct")
+        .has("conflicts", "warning", "bundles its own rocprofiler-sdk")
+        .has("operator", "problem", "already loaded");
 }
