@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::output;
+use crate::outside::Gpu;
 use diagnose::Status;
 use facts::Vendor;
 
@@ -31,13 +32,6 @@ pub struct Arguments {
     /// How long each run of Python may take
     #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Gpu {
-    Auto,
-    Cuda,
-    Rocm,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

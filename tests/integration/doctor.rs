@@ -174,8 +174,11 @@ fn the_trial_runs_under_rocprofv3() {
         .has("operator", "ok", "aten::add")
         .has("kernel", "ok", "aten_add_kernel(float*)");
     // A kernel of another operator does not count.
-    Report::of(&command.env("FAKE_ROCM_KERNELS", "aten::ones"), 3)
-        .has("kernel", "problem", "no kernel");
+    Report::of(&command.env("FAKE_ROCM_KERNELS", "aten::ones"), 3).has(
+        "kernel",
+        "problem",
+        "no kernel",
+    );
 }
 
 fn a_wheel_with_its_own_rocm_is_named() {
