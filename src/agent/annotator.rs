@@ -163,6 +163,10 @@ impl Annotator {
         }
     }
 
+    pub fn can_pause(&self) -> bool {
+        self.pause.is_some()
+    }
+
     /// Resumes or pauses rocprofv3, for all threads.
     pub fn collect(&self, on: bool) {
         if let Some(control) = if on { self.resume } else { self.pause } {

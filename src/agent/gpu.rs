@@ -2,21 +2,20 @@
 //! operators. CUPTI later reports the work under the same correlation id. A graph's nodes are
 //! noted in the same way as they are captured, and its replays name them.
 
-use std::alloc::{self, Layout};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize};
 use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
-use std::{mem, process, slice, thread};
+use std::{mem, process, ptr, slice, thread};
 
 use crate::activity::{self, Activity};
+use crate::buffers::{self, Buffers};
 use crate::cupti::{self, CallbackData, Cupti, NodeData, Refusal, Subscriber};
 use crate::layout::Record;
 use crate::layout::settings::{Detail, Window};
 use crate::{spool, sys, window};
 
-const BUFFER: Layout = Layout::new::<[u64; (1 << 20) / 8]>();
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 /// How long the exit waits for work still on the GPU. A device sync could wait for ever.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
@@ -39,12 +38,12 @@ struct Loaded {
 
 struct Tracer {
     loaded: &'static Loaded,
-    cupti: &'static Cupti,
     subscriber: Subscriber,
     switched_on: AtomicBool,
     /// Indexed by driver callback id.
     calls: Vec<Option<Call>>,
     captures: AtomicIsize,
+    buffers: Buffers,
     buffers_out: AtomicIsize,
     /// Whether the exit has begun. Held during a flush, so that the exit waits for it.
     exiting: Mutex<bool>,
@@ -153,18 +152,18 @@ fn subscribe(loaded: &'static Loaded) -> Result<(), Refusal> {
     cupti.supply_buffers(on_buffer_request, on_buffer_complete)?;
     let tracer = TRACER.get_or_init(|| Tracer {
         loaded,
-        cupti,
         subscriber,
         switched_on: AtomicBool::new(false),
         calls,
         captures: AtomicIsize::new(0),
+        buffers: Buffers::default(),
         buffers_out: AtomicIsize::new(0),
         exiting: Mutex::new(false),
         named_devices: Once::new(),
     });
     // A capture can begin and end on different sides of a window's edge.
     tracer.switch_driver_calls(Call::is_capture, true)?;
-    spool::note(format!("tracer={}", tracer.cupti.path).as_bytes());
+    spool::note(format!("tracer={}", tracer.loaded.cupti.path).as_bytes());
     // Without this thread, records still arrive as buffers fill, and at the exit.
     let _ = sys::spawn("optrace-flush", || tracer.flush_periodically());
     Ok(())
@@ -193,7 +192,8 @@ impl Tracer {
             .zip(&self.calls)
             .filter(|(_, call)| call.is_some_and(chosen))
             .try_for_each(|(id, _)| {
-                self.cupti
+                self.loaded
+                    .cupti
                     .switch_callback(self.subscriber, cupti::DRIVER_DOMAIN, id, on)
             })
     }
@@ -203,7 +203,7 @@ impl Tracer {
         if self.switched_on.swap(on, Relaxed) == on {
             return Ok(());
         }
-        let (cupti, subscriber) = (self.cupti, self.subscriber);
+        let (cupti, subscriber) = (&self.loaded.cupti, self.subscriber);
         self.switch_driver_calls(|call| !call.is_capture(), on)?;
         for kind in [
             activity::CONCURRENT_KERNEL,
@@ -254,7 +254,7 @@ impl Tracer {
                 spool::record_shared(|stream| stream.write_with_text(Record::Device(index), &name));
             }
         });
-        self.cupti.flush(forced);
+        self.loaded.cupti.flush(forced);
         self.buffers_out.load(Relaxed) > 0
     }
 }
@@ -288,7 +288,7 @@ fn on_runtime_call(data: &CallbackData) {
 }
 
 fn on_node(tracer: &Tracer, id: u32, data: &NodeData) {
-    let node_id = |of_original| tracer.cupti.node_id(data, of_original);
+    let node_id = |of_original| tracer.loaded.cupti.node_id(data, of_original);
     let record = if id == cupti::NODE_CLONED {
         let ids = node_id(false).zip(node_id(true));
         ids.map(|(node, original)| Record::NodeCopy { node, original })
@@ -329,14 +329,12 @@ fn on_driver_call(tracer: &Tracer, id: u32, data: &CallbackData) {
 }
 
 extern "C" fn on_buffer_request(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize) {
-    // SAFETY: the layout is not empty. On failure CUPTI gets null, and counts what it drops.
-    *buffer = unsafe { alloc::alloc_zeroed(BUFFER) };
-    *size = if buffer.is_null() { 0 } else { BUFFER.size() };
-    *most_records = 0;
-    if let Some(tracer) = TRACER.get() {
-        tracer
-            .buffers_out
-            .fetch_add((!buffer.is_null()).into(), Relaxed);
+    (*buffer, *size, *most_records) = (ptr::null_mut(), 0, 0);
+    let Some(tracer) = TRACER.get() else { return };
+    *buffer = tracer.buffers.lend();
+    if !buffer.is_null() {
+        *size = buffers::BYTES;
+        tracer.buffers_out.fetch_add(1, Relaxed);
     }
 }
 
@@ -356,10 +354,15 @@ unsafe extern "C" fn on_buffer_complete(
     let (bytes, mut lost) = unsafe {
         (
             slice::from_raw_parts(buffer, filled),
-            tracer.cupti.take_dropped(context, stream),
+            tracer.loaded.cupti.take_dropped(context, stream),
         )
     };
-    for activity in tracer.cupti.records(bytes).filter_map(activity::parse) {
+    for activity in tracer
+        .loaded
+        .cupti
+        .records(bytes)
+        .filter_map(activity::parse)
+    {
         match activity {
             Activity::Kernel { run, symbol, shape } => spool::record_shared(|stream| {
                 // SAFETY: CUPTI keeps kernel names for as long as it runs.
@@ -376,8 +379,8 @@ unsafe extern "C" fn on_buffer_complete(
     if lost > 0 {
         spool::count_dropped(lost as u64);
     }
-    // SAFETY: we allocated the buffer with this layout, and CUPTI is done with it.
-    unsafe { alloc::dealloc(buffer, BUFFER) };
+    // SAFETY: we lent the buffer, and CUPTI is done with it.
+    unsafe { tracer.buffers.take_back(buffer) };
     tracer.buffers_out.fetch_sub(1, Relaxed);
 }
 

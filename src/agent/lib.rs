@@ -5,6 +5,7 @@
 
 mod activity;
 mod annotator;
+mod buffers;
 mod clock;
 mod cupti;
 mod gpu;

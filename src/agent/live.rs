@@ -118,8 +118,15 @@ impl Live {
             .collect();
         drop(locked);
 
-        while let Some(range) = (self.open.len() > kept).then(|| self.open.pop()).flatten() {
-            annotator.pop();
+        // rocprofv3 ignores a push while it is paused, and then takes its pop for another range's.
+        let is_opened =
+            |range: &LiveRange| range.selected || selection.is_none() || !annotator.can_pause();
+        while self.open.len() > kept
+            && let Some(range) = self.open.pop()
+        {
+            if is_opened(&range) {
+                annotator.pop();
+            }
             if range.selected && !self.is_selected() {
                 select(annotator, false);
             }
@@ -128,7 +135,9 @@ impl Live {
             if range.selected && !self.is_selected() {
                 select(annotator, true);
             }
-            annotator.push(&range.text, range.start);
+            if is_opened(&range) {
+                annotator.push(&range.text, range.start);
+            }
             self.open.push(range);
         }
     }

@@ -4,9 +4,22 @@ import os
 import sys
 
 
+def _cache_bytecode(folder: str) -> None:
+    """Many containers turn bytecode files off, and every Python would compile our modules anew.
+
+    The folder is optrace's own cache, so nothing is written among the user's files.
+    """
+    cached = __spec__ and __spec__.cached
+    if sys.dont_write_bytecode and not sys.pycache_prefix and cached and not os.path.exists(cached):
+        import compileall
+
+        compileall.compile_dir(folder, quiet=2)
+
+
 def _enter() -> None:
     folder = os.path.dirname(__file__)
     try:
+        _cache_bytecode(folder)
         from _optrace import startup
 
         startup.start()
