@@ -329,8 +329,8 @@ fn a_selection_pauses_and_resumes() {
     };
     assert_eq!(
         story("roctx"),
-        "pause(0) +around resume(0) +around/wanted 1 +around/wanted 1/wanted within +wanted 2 - - - \
-         pause(0) resume(0) +around/wanted 3 - pause(0) -"
+        "pause(0) resume(0) +around/wanted 1 +around/wanted 1/wanted within +wanted 2 - - - \
+         pause(0) resume(0) +around/wanted 3 - pause(0)"
     );
     assert_eq!(
         story("nvtx"),
