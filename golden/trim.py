@@ -36,7 +36,7 @@ def compress(source: Path, target: Path) -> None:
 
 
 def main(kept: Path, recording: Path) -> None:
-    for pattern in ("plan.json", "attempts/*/attempt.json", "attempts/*/*.jsonl"):
+    for pattern in ("plan.json", "attempts/*/attempt.json", "attempts/*/*.jsonl", "**/ncu.csv"):
         for file in kept.glob(pattern):
             compress(file, recording / f"{file.relative_to(kept)}.gz")
     for database in kept.glob("attempts/*/profile/*.db"):

@@ -6,7 +6,7 @@ use std::iter::repeat;
 use anyhow::anyhow;
 use serde::Deserialize;
 
-use super::exit::{Exit, Stop};
+use super::exit::{Exit, OrStop, Stop};
 use super::options::{DeviceChoice, Options};
 use super::plan::{self, Case, Device, Kind, Plan, Selection, Setup, SkipCategory};
 use super::sample;
@@ -33,10 +33,13 @@ pub struct Discovery {
 
 impl Discovery {
     pub fn plan(mut self, options: &Options, seed: u64) -> Result<Plan, Stop> {
-        let device = self.device(options.device).map_err(|error| Stop {
-            exit: Exit::Environment,
-            error,
-        })?;
+        let device = self.device(options.device).or_stop(Exit::Environment)?;
+        let method = options.method();
+        if let Some(needed) = method.tool.needs(device) {
+            let (tool, device) = (method.tool.name(), device.name());
+            let error = anyhow!("--profiler {tool} needs {needed}, and the device is {device}");
+            return Err(error).or_stop(Exit::Environment);
+        }
         let own = if device == Device::Cpu {
             &self.cpu_overloads
         } else {
@@ -89,6 +92,7 @@ impl Discovery {
             driver: self.driver.filter(|_| device != Device::Cpu),
             optrace: env!("CARGO_PKG_VERSION").to_owned(),
             profiler: None,
+            method,
             workload: None,
             pool: pool.len(),
             selection: Selection::default(),
@@ -106,9 +110,7 @@ impl Discovery {
         match (choice, self.gpu.is_some(), self.rocm) {
             (DeviceChoice::Cpu, ..) | (DeviceChoice::Auto, false, _) => Ok(Device::Cpu),
             (DeviceChoice::Auto | DeviceChoice::Cuda, true, false) => Ok(Device::Cuda),
-            (DeviceChoice::Auto | DeviceChoice::Rocm, true, true) => Err(anyhow!(
-                "optrace cannot record AMD GPUs; --device cpu checks operators alone"
-            )),
+            (DeviceChoice::Auto | DeviceChoice::Rocm, true, true) => Ok(Device::Rocm),
             (DeviceChoice::Cuda, ..) => Err(anyhow!(
                 "--device cuda was asked for, but torch {torch} sees no NVIDIA GPU"
             )),

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{read_json, read_lines, read_versioned_json};
 use super::judge::Event;
-use super::plan::{self, Case, Device, FIRST_PROBE, PROBE, Plan};
+use super::method::{Method, Promises, Tool};
+use super::plan::{self, Case, Device, FIRST_PROBE, PROBE, Plan, Setup};
 use super::recorded;
 
 pub const PLAN: &str = "plan.json";
@@ -30,6 +31,7 @@ const FORMAT_1_FAILURES: &str = "failures.json";
 #[derive(Clone)]
 pub struct Evidence {
     pub device: Device,
+    pub method: Method,
     pub cases: Vec<Case>,
     pub failures: Failures,
     /// Format 1 is a single attempt, with no first probe and no retry.
@@ -112,7 +114,7 @@ pub fn read_each(run: &Path, plan: &Plan, mut take: impl FnMut(u32, Evidence)) -
             cases: plan.cases.clone(),
             failures: read_json(&run.join(FORMAT_1_FAILURES))?,
         };
-        let evidence = Evidence::of(attempt, run, plan.setup.device)?;
+        let evidence = Evidence::of(attempt, run, &plan.setup)?;
         take(
             1,
             Evidence {
@@ -125,34 +127,51 @@ pub fn read_each(run: &Path, plan: &Plan, mut take: impl FnMut(u32, Evidence)) -
     for number in attempt_numbers(run)? {
         let folder = attempt_folder(run, number);
         if folder.join(ATTEMPT).exists() {
-            take(number, Evidence::load(&folder, plan.setup.device)?);
+            take(number, Evidence::load(&folder, &plan.setup)?);
         }
     }
     Ok(())
 }
 
 impl Evidence {
-    pub fn load(attempt: &Path, device: Device) -> Result<Self> {
-        Self::of(read_json(&attempt.join(ATTEMPT))?, attempt, device)
+    pub fn load(attempt: &Path, setup: &Setup) -> Result<Self> {
+        Self::of(read_json(&attempt.join(ATTEMPT))?, attempt, setup)
     }
 
-    fn of(Attempt { cases, failures }: Attempt, folder: &Path, device: Device) -> Result<Self> {
+    fn of(Attempt { cases, failures }: Attempt, folder: &Path, setup: &Setup) -> Result<Self> {
         let observed = failures.alone.is_none();
         let log = |name, wanted| match wanted {
             true => read_log(&folder.join(name)),
             false => Ok(Log::new()),
         };
-        Ok(Self {
-            device,
+        let mut evidence = Self {
+            device: setup.device,
+            method: setup.method,
             cases,
             failures,
             is_format_1: false,
             alone: log(ALONE_LOG, !observed)?,
             reference: log(REFERENCE_LOG, observed)?,
             profiled: log(PROFILED_LOG, observed)?,
-            trace: recorded::read(&folder.join(PROFILE_FOLDER))
+            trace: recorded::read(&folder.join(PROFILE_FOLDER), setup.method.tool)
                 .map_err(|error| format!("{error:#}")),
-        })
+        };
+        // On NVIDIA, optrace promises torch.profiler's very spelling.
+        if setup.device == Device::Rocm || setup.method.tool != Tool::Optrace {
+            let entries = evidence.reference.values_mut();
+            entries
+                .flat_map(|entry| &mut entry.events)
+                .for_each(Event::respell);
+            let processes = evidence.trace.iter_mut().flatten();
+            processes
+                .flat_map(|process| &mut process.work)
+                .for_each(recorded::Work::respell);
+        }
+        Ok(evidence)
+    }
+
+    pub fn promises(&self) -> Promises {
+        self.method.tool.promises(self.device)
     }
 
     pub fn probes(&self) -> &'static [&'static str] {

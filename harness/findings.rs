@@ -21,6 +21,7 @@ pub struct Findings {
     pub signature: Option<Signature>,
     pub probe: Option<Sentinels>,
     pub tracer: Option<String>,
+    pub stand_in: bool,
 }
 
 impl Findings {
@@ -122,6 +123,11 @@ impl Findings {
                 .profiled
                 .get(PROBE)
                 .and_then(|entry| entry.tracer.clone()),
+            stand_in: evidence
+                .trace
+                .iter()
+                .flatten()
+                .any(|process| process.is_stand_in),
             distrust,
             ..Self::default()
         }
@@ -170,7 +176,7 @@ fn faults(evidence: &Evidence, signature: Signature) -> Vec<Breach> {
         let message = format!("the profiler's trace is partial: {}", losses.join("; "));
         faults.push(Gate::TraceWhole.breach(message));
     }
-    if signature == Signature::None {
+    if signature == Signature::None && evidence.promises().sentinels {
         let warnings: String = processes()
             .flat_map(|process| &process.warnings)
             .flat_map(|text| ["\n    ", text])

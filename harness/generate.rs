@@ -49,7 +49,7 @@ pub fn workload(plan: &Plan, recipes: &HashMap<String, Recipe>) -> String {
     });
     let workload = Workload {
         seed,
-        device: plan.setup.device.name(),
+        device: plan.setup.device.torch_name(),
         calls: calls.collect(),
         structural: cases(Kind::Structural).collect(),
         scenarios: cases(Kind::Scenario).collect(),

@@ -6,7 +6,8 @@ use super::findings::Findings;
 use super::gates::{Breach, Gate};
 use super::judge::{Judgement, Verdict};
 use super::outcome::{CaseResult, Outcome, Side};
-use super::plan::{Case, Plan, SkipCategory};
+use super::plan::{Case, Device, Plan, SkipCategory};
+use super::rocm;
 use super::signature::{Sentinels, Signature};
 
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct History {
     signature: Option<Signature>,
     probe: Option<Sentinels>,
     tracer: Option<String>,
+    stand_in: bool,
     /// The highest attempt's number, and whether it crashed.
     newest: (u32, bool),
 }
@@ -45,6 +47,7 @@ impl History {
         self.signature = self.signature.into_iter().chain(findings.signature).min();
         self.probe = self.probe.into_iter().chain(findings.probe).min();
         self.tracer = self.tracer.take().or(findings.tracer);
+        self.stand_in |= findings.stand_in;
         if judged.is_empty() {
             self.faults.extend(distrust.as_deref().map(distrusted));
         }
@@ -85,7 +88,12 @@ impl History {
             let tries = self.tries_of(case);
             let last = tries.last().and_then(|last| last.distrust.as_deref());
             faults.extend(last.map(distrusted));
-            cases.push(result(case, tries, || rerun(&case.name)));
+            let mut result = result(case, tries, || rerun(&case.name));
+            if plan.setup.device == Device::Rocm {
+                let explain = |category| rocm::explain(&case.name, category);
+                result.skip_category = result.skip_category.map(explain);
+            }
+            cases.push(result);
         }
         if !self.is_closed() {
             let message = "the run did not end with a probe that both sides saw";
@@ -94,6 +102,7 @@ impl History {
         Outcome {
             setup: plan.setup.clone(),
             tracer: self.tracer.clone(),
+            stand_in: self.stand_in,
             signature: self.signature,
             probe: self.probe,
             faults,

@@ -10,9 +10,11 @@ use super::exit::{Exit, OrStop, Stop};
 use super::findings::Findings;
 use super::gates::Gate;
 use super::history::History;
+use super::method::Tool;
 use super::options::Options;
 use super::outcome::Outcome;
 use super::plan::{self, Kind, Plan};
+use super::profiler::Profiler;
 use super::recipes::{self, Entry, Table};
 use super::report::Report;
 use super::run::{self, Session, Sweep, interrupt};
@@ -25,6 +27,8 @@ pub struct Live<'a> {
     program: &'a str,
     session: Session,
     table: Table,
+    /// Unless it is optrace.
+    profiler: Option<Profiler>,
     pub plan: Plan,
     pub filtered_out: Vec<String>,
 }
@@ -48,6 +52,12 @@ impl<'a> Live<'a> {
             .map(Table::read)
             .transpose()
             .or_stop(Exit::Usage)?;
+        // Another's profiler is missed before torch is looked for, let alone downloaded.
+        let is_needed = options.method().tool != Tool::Optrace && !options.libtest.list;
+        let profiler = is_needed
+            .then(|| options.profiler(None))
+            .transpose()
+            .or_stop(Exit::Environment)?;
         let python = python::find(options.python.as_deref(), !options.no_download)
             .or_stop(Exit::Environment)?;
         interrupt::install().or_stop(Exit::Environment)?;
@@ -69,6 +79,7 @@ impl<'a> Live<'a> {
             program,
             session,
             table,
+            profiler,
             plan,
             filtered_out: Vec::new(),
         })
@@ -118,6 +129,7 @@ impl<'a> Live<'a> {
             program,
             session,
             table,
+            profiler,
             plan,
             filtered_out,
         } = self;
@@ -128,8 +140,9 @@ impl<'a> Live<'a> {
             ))
             .or_stop(Exit::Inconclusive);
         }
-        let profiler = options
-            .profiler(built_profiler)
+        let profiler = profiler
+            .take()
+            .map_or_else(|| options.profiler(built_profiler), Ok)
             .or_stop(Exit::Environment)?;
         plan.setup.profiler = Some(profiler.identity().or_stop(Exit::Environment)?);
         if options.resume.is_some() {

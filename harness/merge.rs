@@ -39,6 +39,7 @@ pub fn merge(parts: Vec<(PathBuf, Outcome)>) -> Result<Outcome> {
         whole.self_test.extend(part.self_test);
         whole.signature = whole.signature.into_iter().chain(part.signature).min();
         whole.probe = whole.probe.into_iter().chain(part.probe).min();
+        whole.stand_in |= part.stand_in;
         whole.tracer = whole.tracer.or(part.tracer);
     }
     whole.setup.shard = None;

@@ -1,6 +1,6 @@
 //! The harness: discover, sample, generate, run, judge, report.
 //!
-//! It knows the profiler only as a command that leaves rocpd files.
+//! It knows the profiler only as a command that leaves files.
 
 mod baseline;
 mod discovery;
@@ -14,6 +14,7 @@ mod history;
 mod judge;
 mod live;
 mod merge;
+mod method;
 mod nextest;
 mod options;
 mod outcome;
@@ -25,11 +26,13 @@ mod recipes;
 mod recorded;
 mod release;
 mod report;
+mod rocm;
 mod run;
 mod sample;
 mod self_test;
 mod shard;
 mod signature;
+mod spelling;
 mod trials;
 
 use std::path::Path;
@@ -42,6 +45,7 @@ use crate::output::{print, say};
 use baseline::Baseline;
 use exit::{Exit, OrStop, Stop};
 use live::Live;
+use method::Method;
 use nextest::SharedRun;
 use options::Options;
 use outcome::Outcome;
@@ -68,8 +72,10 @@ fn run(mut options: Options, built_profiler: Option<&Path>) -> Result<Exit, Stop
     if let Some(folder) = &options.resume {
         let kept = live::plan_to_resume(folder).or_stop(Exit::Usage)?;
         options.check_against(&kept.setup).or_stop(Exit::Usage)?;
-        options.prefer(kept.setup.device);
+        options.check_rule(&kept.setup).or_stop(Exit::Usage)?;
+        options.prefer(&kept.setup);
     }
+    options.check_self_test().or_stop(Exit::Usage)?;
     let options = &options;
     if !options.libtest.list {
         publish::clear_reports(options).or_stop(Exit::Usage)?;
@@ -88,6 +94,7 @@ fn run(mut options: Options, built_profiler: Option<&Path>) -> Result<Exit, Stop
 
     if !options.merge.is_empty() {
         let outcome = merged(options).or_stop(Exit::Usage)?;
+        check_method(baseline.as_ref(), outcome.setup.method)?;
         return Ok(publish(options, outcome, baseline, &[]));
     }
     if let Some(folder) = &options.judge {
@@ -112,6 +119,7 @@ fn run(mut options: Options, built_profiler: Option<&Path>) -> Result<Exit, Stop
         });
     }
 
+    check_method(baseline.as_ref(), options.method())?;
     let mut live = Live::start(options, program)?;
     if options.libtest.list {
         // nextest cannot skip a test once it has begun, so it is told of the skips known by now.
@@ -126,6 +134,11 @@ fn run(mut options: Options, built_profiler: Option<&Path>) -> Result<Exit, Stop
     };
     live.close(matches!(exit, Ok(Exit::Passed)));
     exit
+}
+
+fn check_method(baseline: Option<&Baseline>, method: Method) -> Result<(), Stop> {
+    let checked = baseline.map_or(Ok(()), |baseline| baseline.check_method(method));
+    checked.or_stop(Exit::Usage)
 }
 
 fn list(options: &Options, plan: &plan::Plan, ignore_skips: bool) -> Exit {
@@ -147,6 +160,9 @@ fn judge(
 ) -> Result<Exit, Stop> {
     let mut plan = evidence::read_plan(folder).or_stop(Exit::Usage)?;
     options.check_against(&plan.setup).or_stop(Exit::Usage)?;
+    // The evidence is the same under either rule.
+    plan.setup.method.rule = options.verdict.unwrap_or(plan.setup.method.rule);
+    check_method(baseline.as_ref(), plan.setup.method)?;
     if let Some((kept, _)) = plan
         .setup
         .shard
@@ -179,5 +195,6 @@ fn merged(options: &Options) -> anyhow::Result<Outcome> {
     }
     let whole = merge::merge(parts)?;
     options.check_against(&whole.setup)?;
+    options.check_rule(&whole.setup)?;
     Ok(whole)
 }

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use libtest_mimic::ColorSetting;
 
-use super::plan::{Device, Setup};
+use super::method::{Method, Rule, Tool};
+use super::plan::{Device, Setup, word};
 use super::profiler::Profiler;
 use super::shard::Shard;
 
@@ -66,8 +67,19 @@ pub struct Options {
     /// Set up the Python that a run would use, print its path, and stop
     #[arg(long, help_heading = "Running")]
     pub print_python: bool,
-    /// The profiler to judge, split as a shell would. {out} stands for the folder in which it must
-    /// leave rocpd files, and the workload's command is appended
+    /// The profiler to judge, on what it promises [default: optrace]
+    #[arg(
+        long = "profiler",
+        value_enum,
+        value_name = "NAME",
+        help_heading = "Running"
+    )]
+    tool: Option<Tool>,
+    /// The rule that decides each case [default: exact]
+    #[arg(long, value_enum, value_name = "RULE", help_heading = "Running")]
+    pub verdict: Option<Rule>,
+    /// Another command for the profiler, split as a shell would. {out} stands for the folder in which it must
+    /// leave its files, and the workload's command is appended
     #[arg(long, value_name = "WORDS", value_parser = parse_command, help_heading = "Running")]
     profiler_cmd: Option<Words>,
     /// The time limit of each process [default: 600, and 1 more per case]
@@ -143,10 +155,28 @@ fn parse_command(text: &str) -> Result<Words> {
 
 impl Options {
     pub fn profiler(&self, built: Option<&Path>) -> Result<Profiler> {
+        let tool = self.method().tool;
         match &self.profiler_cmd {
-            Some(Words(words)) => Profiler::from_words(words),
-            None => Profiler::optrace(built),
+            Some(Words(words)) => Profiler::from_words(tool, words),
+            None => Profiler::installed(tool, built),
         }
+    }
+
+    pub fn method(&self) -> Method {
+        Method {
+            tool: self.tool.unwrap_or_default(),
+            rule: self.verdict.unwrap_or_default(),
+        }
+    }
+
+    pub fn check_self_test(&self) -> Result<()> {
+        ensure!(
+            !self.self_test || self.method() == Method::default(),
+            "--self-test plants faults for {}, not for {}",
+            Method::default(),
+            self.method()
+        );
+        Ok(())
     }
 
     /// `None` for every overload.
@@ -160,11 +190,14 @@ impl Options {
         agreed.unwrap_or_else(|| rand::random::<u32>().into())
     }
 
-    /// Decides what `--device auto` means.
-    pub fn prefer(&mut self, device: Device) {
-        self.device = match (self.device, device) {
+    /// What no flag has chosen is as in the stored run.
+    pub fn prefer(&mut self, stored: &Setup) {
+        self.tool.get_or_insert(stored.method.tool);
+        self.verdict.get_or_insert(stored.method.rule);
+        self.device = match (self.device, stored.device) {
             (DeviceChoice::Auto, Device::Cpu) => DeviceChoice::Cpu,
             (DeviceChoice::Auto, Device::Cuda) => DeviceChoice::Cuda,
+            (DeviceChoice::Auto, Device::Rocm) => DeviceChoice::Rocm,
             (chosen, _) => chosen,
         };
     }
@@ -194,6 +227,21 @@ impl Options {
             "--coverage-all was asked for, but the stored run is a sample of {}",
             stored.budget_name()
         );
+        ensure!(
+            self.tool.is_none_or(|tool| tool == stored.method.tool),
+            "another profiler was asked for than the stored run's, which is {}",
+            stored.method.tool.name()
+        );
+        Ok(())
+    }
+
+    /// For verdicts that are already given.
+    pub fn check_rule(&self, stored: &Setup) -> Result<()> {
+        ensure!(
+            self.verdict.is_none_or(|rule| rule == stored.method.rule),
+            "another --verdict was asked for than the stored run's, which is {}. --judge applies either to a kept folder",
+            word(stored.method.rule)
+        );
         Ok(())
     }
 
@@ -211,6 +259,13 @@ impl Options {
             None => words.push("--coverage-all".to_owned()),
         }
         words.extend(["--device".to_owned(), setup.device.name().to_owned()]);
+        let Method { tool, rule } = setup.method;
+        if tool != Tool::default() {
+            words.extend(["--profiler".to_owned(), tool.name()]);
+        }
+        if rule != Rule::default() {
+            words.extend(["--verdict".to_owned(), word(rule)]);
+        }
         words.extend(self.tools());
         if let Some(case) = case {
             words.extend(["--exact".to_owned(), case.to_owned()]);

@@ -13,6 +13,8 @@ pub struct Outcome {
     pub setup: Setup,
     /// The GPU tracing libraries that were loaded under the profiler.
     pub tracer: Option<String>,
+    /// A stand-in took the place of the vendor's tracer.
+    pub stand_in: bool,
     /// The weakest of any attempt; `None` if none ran to its end.
     pub signature: Option<Signature>,
     /// The sentinels in one probe.
@@ -175,6 +177,9 @@ impl Outcome {
     }
 
     pub fn tier(&self) -> &'static str {
+        if !self.setup.promises().sentinels {
+            return "none";
+        }
         self.signature.map_or("unknown", Signature::tier)
     }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::files::sha256;
+use super::method::{Method, Promises};
 use super::shard::Shard;
 
 /// The format of a kept folder.
@@ -36,6 +37,8 @@ pub struct Setup {
     #[serde(default = "first_release")]
     pub optrace: String,
     pub profiler: Option<ProfilerIdentity>,
+    #[serde(flatten)]
+    pub method: Method,
     /// The hash of the harness's scripts and recipes.
     pub workload: Option<String>,
     /// How many ATen overloads there were to draw from.
@@ -85,6 +88,10 @@ impl Setup {
         self.torch.split('+').next().unwrap_or_default()
     }
 
+    pub fn promises(&self) -> Promises {
+        self.method.tool.promises(self.device)
+    }
+
     pub fn budget_name(&self) -> String {
         self.budget
             .map_or("all".to_owned(), |budget| budget.to_string())
@@ -112,6 +119,7 @@ impl Setup {
 pub enum Device {
     Cpu,
     Cuda,
+    Rocm,
 }
 
 impl Device {
@@ -119,7 +127,13 @@ impl Device {
         match self {
             Self::Cpu => "cpu",
             Self::Cuda => "cuda",
+            Self::Rocm => "rocm",
         }
+    }
+
+    /// torch calls AMD's GPUs `cuda` too.
+    pub fn torch_name(self) -> &'static str {
+        if self == Self::Cpu { "cpu" } else { "cuda" }
     }
 }
 
@@ -156,7 +170,7 @@ pub struct Skip {
     pub reason: String,
 }
 
-/// Why a case has no verdict. None of these is the profiler's doing.
+/// Why a case has no verdict. Under the exact rule, none of these is the profiler's doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SkipCategory {
@@ -181,6 +195,16 @@ pub enum SkipCategory {
     ReferenceIncomplete,
     /// The run ended before it came to the case.
     NotRun,
+    /// On an AMD GPU, it cannot run and is known to be NVIDIA's.
+    NvidiaOnly,
+    /// On an AMD GPU, it cannot run and is known to crash there.
+    KnownRocmCrash,
+    /// Both sides agree that the case has nothing that this profiler promises to record.
+    NothingPromised,
+    /// The overlap rule found no marker for a structural case.
+    StructuralMarkerGap,
+    /// The overlap rule found no marker for an overload that launches no kernel.
+    NoKernelInGroundTruth,
 }
 
 /// What the files call a variant without fields.

@@ -4,13 +4,25 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, access};
 
 use super::files::sha256;
+use super::method::Tool;
 use super::plan::ProfilerIdentity;
+use super::recorded::NCU_LOG;
+use crate::outside::{self, ncu::Ncu};
+use crate::read::ncu::{DURATION, FLAGS};
+
+/// ncu stops at every kernel, so it profiles only while the workload asks for it, and leaves the
+/// caches as they are.
+const NCU_FLAGS: &str = "--profile-from-start off --cache-control none";
+/// Multiplexing collects all counters in one pass, so that the workload runs once.
+const COMPUTE_FLAGS: &str = "profile -VVV -n optrace_coverage --no-roof \
+    --experimental --torch-trace --iteration-multiplexing";
 
 pub struct Profiler {
+    pub tool: Tool,
     program: PathBuf,
     arguments: Vec<String>,
     /// The programs and scripts among its arguments: the first word may be a mere wrapper.
@@ -36,9 +48,66 @@ fn find_program(name: &str) -> Option<PathBuf> {
     places.into_iter().find(|path| is_program(path))
 }
 
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(str::to_owned).collect()
+}
+
+fn ncu() -> Result<(PathBuf, Vec<String>)> {
+    let found = Ncu::find().context(outside::ncu::MISSING)?;
+    found.check(&[])?;
+    let own = format!("{NCU_FLAGS} --metrics {DURATION} --log-file {{out}}/{NCU_LOG}");
+    Ok((
+        found.path,
+        [FLAGS.map(str::to_owned).into(), words(&own)].concat(),
+    ))
+}
+
+fn rocprof_compute() -> Result<(PathBuf, Vec<String>)> {
+    let root = env::var_os("ROCM_PATH").filter(|root| !root.is_empty());
+    let root = root.map_or("/opt/rocm".into(), PathBuf::from);
+    let in_root = root.join("bin/rocprof-compute");
+    let program = find_program("rocprof-compute")
+        .or(is_program(&in_root).then_some(in_root))
+        .with_context(|| {
+            format!(
+                "there is no `rocprof-compute` on PATH or in {}/bin. Install rocprofiler-compute, or set ROCM_PATH",
+                root.display()
+            )
+        })?;
+    let library = root.join("lib/rocprofiler-sdk/librocprofiler-sdk-tool.so");
+    ensure!(
+        library.is_file(),
+        "there is no {}. Install rocprofiler-sdk, or set ROCM_PATH",
+        library.display()
+    );
+    let mut arguments = words(COMPUTE_FLAGS);
+    arguments.extend([
+        "--rocprofiler-sdk-tool-path".to_owned(),
+        library.display().to_string(),
+    ]);
+    arguments.extend(words("--output-directory {out} --"));
+    Ok((program, arguments))
+}
+
 impl Profiler {
-    /// `built` is the executable that `cargo test` made.
-    pub fn optrace(built: Option<&Path>) -> Result<Self> {
+    /// `built` is the optrace that `cargo test` made.
+    pub fn installed(tool: Tool, built: Option<&Path>) -> Result<Self> {
+        let found = match tool {
+            Tool::Optrace => return Self::optrace(built),
+            Tool::RocprofCompute => rocprof_compute(),
+            Tool::EmitNvtx => ncu(),
+        };
+        let (program, arguments) =
+            found.with_context(|| format!("cannot run the profiler {}", tool.name()))?;
+        Ok(Self {
+            tool,
+            program,
+            arguments,
+            wrapped: Vec::new(),
+        })
+    }
+
+    fn optrace(built: Option<&Path>) -> Result<Self> {
         let beside = env::current_exe()
             .ok()
             .map(|own| own.with_file_name("optrace"));
@@ -48,6 +117,7 @@ impl Profiler {
             .chain(beside)
             .chain(on_path("optrace"));
         Ok(Self {
+            tool: Tool::Optrace,
             program: places
                 .find(|path| is_program(path))
                 .context("`optrace` is neither beside this program nor on PATH")?,
@@ -56,7 +126,7 @@ impl Profiler {
         })
     }
 
-    pub fn from_words(words: &[String]) -> Result<Self> {
+    pub fn from_words(tool: Tool, words: &[String]) -> Result<Self> {
         let (name, arguments) = words
             .split_first()
             .context("the profiler's command is empty")?;
@@ -67,6 +137,7 @@ impl Profiler {
             find_program(word).or((is_script && script.is_file()).then_some(script))
         };
         Ok(Self {
+            tool,
             program: program.with_context(|| {
                 format!("cannot start the profiler: there is no program {name}")
             })?,

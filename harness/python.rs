@@ -46,7 +46,8 @@ pub fn find(chosen: Option<&Path>, may_download: bool) -> Result<PathBuf> {
 }
 
 fn has_torch(python: &Path) -> Result<bool> {
-    Ok(duct::cmd!(python, "-c", HAS_TORCH)
+    // duct looks for a name on PATH only if it is not typed as a path.
+    Ok(duct::cmd!(python.as_os_str(), "-c", HAS_TORCH)
         .stdin_null()
         .stdout_null()
         .stderr_null()

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::baseline::Comparison;
 use super::exit::Exit;
 use super::gates::Breach;
+use super::method::{Rule, Tool};
 use super::outcome::{CaseResult, Outcome, Status};
 use super::plan::{Device, Kind, SkipCategory, word};
 use super::signature::Signature;
@@ -55,6 +56,13 @@ pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -
     let verified = outcome.with_status(Status::Pass).count();
     let doubt = if let Some(reason) = names(None) {
         reason
+    } else if outcome.setup.method.rule == Rule::Overlap {
+        "the overlap rule is for comparison, and never says ship".to_owned()
+    } else if outcome.setup.method.tool != Tool::Optrace {
+        let tool = outcome.setup.method.tool.name();
+        format!("{tool} was judged on its own promises, and only optrace's can say ship")
+    } else if outcome.stand_in {
+        "the GPU's tracer was a stand-in, which never says ship".to_owned()
     } else if !outcome.is_full_sweep() {
         "only a full sweep (--coverage-all, with no filter, and all shards merged) can say ship"
             .to_owned()

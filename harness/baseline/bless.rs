@@ -9,7 +9,9 @@ use toml_edit::{Array, DocumentMut, Item, Table, Value, value};
 use super::{Baseline, Mark};
 use crate::harness::files;
 use crate::harness::gates::Gate;
+use crate::harness::method::Method;
 use crate::harness::outcome::Outcome;
+use crate::harness::plan::word;
 use crate::harness::report::Report;
 
 pub const HEADER: &str = "\
@@ -46,8 +48,11 @@ pub fn bless(path: &Path, report: &Report) -> Result<Baseline> {
         "a name filter left cases out"
     );
 
+    ensure!(!outcome.stand_in, "the GPU's tracer was a stand-in");
+
     // Read again: another device's section may have been blessed during this run.
     let old = Baseline::read_or_new(path)?;
+    old.check_method(outcome.setup.method)?;
     if let Some(section) = old
         .section(&outcome.setup)
         .filter(|_| !outcome.is_full_sweep())
@@ -86,6 +91,10 @@ fn with_section(text: &str, outcome: &Outcome) -> Result<String> {
     );
 
     let mut document: DocumentMut = text.parse()?;
+    if setup.method != Method::default() {
+        document["profiler"] = value(setup.method.tool.name());
+        document["verdict"] = value(word(setup.method.rule));
+    }
     let mut section = document.as_item_mut();
     for key in [setup.device.name(), setup.torch_release()] {
         let mut table = Table::new();

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::files;
+use super::method::{Method, Rule, Tool};
 use super::outcome::{CaseResult, Status};
 use super::plan::{Device, Setup, SkipCategory};
 pub use bless::bless;
@@ -26,6 +27,8 @@ const SCHEMA: u32 = 1;
 pub struct Baseline {
     path: PathBuf,
     text: String,
+    /// What all its sections and waivers are about; `None` while it has neither.
+    method: Option<Method>,
     waivers: Vec<Waiver>,
     /// By device and torch release.
     sections: Vec<((Device, String), Section)>,
@@ -41,12 +44,16 @@ struct Section {
 struct WrittenBaseline {
     #[serde(rename = "schema")]
     _schema: u32,
+    profiler: Option<Tool>,
+    verdict: Option<Rule>,
     #[serde(default)]
     waivers: Vec<Spanned<WrittenWaiver>>,
     #[serde(default)]
     cpu: BTreeMap<String, WrittenSection>,
     #[serde(default)]
     cuda: BTreeMap<String, WrittenSection>,
+    #[serde(default)]
+    rocm: BTreeMap<String, WrittenSection>,
 }
 
 #[derive(Deserialize)]
@@ -118,7 +125,11 @@ impl Baseline {
             waivers.push(Waiver::try_from(waiver.into_inner()).with_context(|| at(span))?);
         }
         let mut sections = Vec::new();
-        for (device, by_torch) in [(Device::Cpu, written.cpu), (Device::Cuda, written.cuda)] {
+        for (device, by_torch) in [
+            (Device::Cpu, written.cpu),
+            (Device::Cuda, written.cuda),
+            (Device::Rocm, written.rocm),
+        ] {
             for (
                 torch,
                 WrittenSection {
@@ -133,12 +144,31 @@ impl Baseline {
                 sections.push(((device, torch), Section { full_sweep, marks }));
             }
         }
+        let is_blank = sections.is_empty()
+            && waivers.is_empty()
+            && written.profiler.is_none()
+            && written.verdict.is_none();
+        let method = Method {
+            tool: written.profiler.unwrap_or_default(),
+            rule: written.verdict.unwrap_or_default(),
+        };
         Ok(Self {
+            method: (!is_blank).then_some(method),
             path: path.to_owned(),
             text,
             waivers,
             sections,
         })
+    }
+
+    pub fn check_method(&self, method: Method) -> Result<()> {
+        match self.method.filter(|&own| own != method) {
+            Some(own) => bail!(
+                "{} is a baseline for {own}, and this run is of {method}; each needs a file of its own",
+                self.path.display()
+            ),
+            None => Ok(()),
+        }
     }
 
     fn section(&self, setup: &Setup) -> Option<&Section> {

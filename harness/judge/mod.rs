@@ -1,5 +1,6 @@
 //! The exact verdict on one case. It does no I/O.
 
+mod overlap;
 mod paths;
 mod profiled;
 mod python_tier;
@@ -8,14 +9,17 @@ mod tree;
 
 use super::evidence::{Entry, Evidence};
 use super::files::stable_hash;
+use super::method::Rule;
 use super::plan::{self, Case, Kind, Skip, SkipCategory};
 use super::signature::Sentinels;
+use overlap::Pool;
 use profiled::Trace;
 pub use reference::Event;
 use reference::Reference;
 pub use tree::in_both;
 
 /// The names of the workload's own ranges; see `workloads/optrace_coverage/running.py`.
+const WORKLOAD_PREFIX: &str = "optrace.";
 pub const CASE_PREFIX: &str = "optrace.case ";
 const MARKED_RANGE: &str = "optrace.marked";
 const MODULE_PREFIX: &str = "optrace.module ";
@@ -61,13 +65,21 @@ pub struct Seen {
 pub struct Judge<'a> {
     evidence: &'a Evidence,
     trace: Trace<'a>,
+    /// Only under the overlap rule.
+    pool: Option<Pool>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(evidence: &'a Evidence) -> Self {
+        let (processes, promises) = (
+            evidence.trace.as_deref().unwrap_or_default(),
+            evidence.promises(),
+        );
         Self {
             evidence,
-            trace: Trace::new(evidence.trace.as_deref().unwrap_or_default()),
+            trace: Trace::new(processes, promises),
+            pool: (evidence.method.rule == Rule::Overlap)
+                .then(|| Pool::of(processes, promises.sentinels)),
         }
     }
 
@@ -108,7 +120,11 @@ impl<'a> Judge<'a> {
         }
         Ok((
             entry,
-            Reference::build(&entry.events, &format!("{CASE_PREFIX}{name}"))?,
+            Reference::build(
+                &entry.events,
+                &format!("{CASE_PREFIX}{name}"),
+                self.evidence.promises().graphs,
+            )?,
         ))
     }
 
@@ -147,8 +163,22 @@ impl<'a> Judge<'a> {
             Some(_) => {}
         }
         let range_name = format!("{CASE_PREFIX}{}", case.name);
-        self.trace.own_range(&range_name).map_err(fail)?;
-        let (entry, reference) = reference.map_err(incomplete)?;
+        let promises = self.evidence.promises();
+        if promises.idle_operators && self.pool.is_none() {
+            self.trace.own_range(&range_name).map_err(fail)?;
+        }
+        let (entry, mut reference) = reference.map_err(incomplete)?;
+        let is_reported = plan::operator(&case.name).is_none_or(|operator| {
+            let mut names = reference
+                .seen
+                .nodes
+                .iter()
+                .map(|node| node.name.strip_prefix("aten::"));
+            names.any(|name| name == Some(operator))
+        });
+        if self.pool.is_none() {
+            reference.keep_promised(promises);
+        }
         let own = |names: Vec<&str>| names.into_iter().map(str::to_owned).collect();
         seen.operators = own(reference
             .seen
@@ -163,24 +193,57 @@ impl<'a> Judge<'a> {
         let work = reference.seen.nodes.iter().map(|node| node.work.len());
         seen.copies = work.sum::<usize>() - seen.reference_kernels.len();
 
+        if let Some(pool) = &self.pool {
+            // With a hole, the kernel that the two have in common may be the one that is missing.
+            return match reference.hole {
+                Some(hole) => Err(incomplete(hole)),
+                None => pool.judge(case, seen),
+            };
+        }
+        // Such a profiler sees a case only through its kernels.
+        if !promises.idle_operators && self.trace.kernels(&range_name).is_none() {
+            let expected = seen.reference_kernels.len() + reference.orphan_kernels();
+            return Err(match reference.hole {
+                _ if expected > 0 => fail(format!(
+                    "the profiler has no kernel in this case, and torch.profiler has {expected}"
+                )),
+                Some(hole) => incomplete(hole),
+                None => Verdict::Skip(
+                    SkipCategory::NothingPromised
+                        .because("it launches no kernel, and this profiler records nothing else"),
+                ),
+            });
+        }
         let mut profiled = self
             .trace
             .case(&range_name, &reference.seen)
             .map_err(fail)?;
         seen.profiled_kernels = own(profiled.seen.kernels());
         seen.profiled_shape = Some(stable_hash(&profiled.seen.render(true)));
-        if reference.hole.is_some() {
-            profiled.seen.keep_only_work_of(&reference.seen);
+        let mut orphans = Ok(());
+        if promises.idle_operators && reference.hole.is_some() {
+            let left_over = profiled.seen.keep_only_work_of(&reference.seen);
+            orphans = reference.check_orphans(&left_over);
         }
-        let trees = if let Some(diff) = reference.seen.difference(&profiled.seen, false) {
+        let trees = if !promises.idle_operators && reference.hole.is_some() {
+            // Each missing kernel takes its operators with it, so the trees cannot be lined up.
+            reference.check_kernels(&seen.profiled_kernels)
+        } else if let Some(diff) = reference.seen.difference(&profiled.seen, false) {
             Err(format!("the operator trees differ:\n{diff}"))
         } else if let Some(diff) = reference.seen.difference(&profiled.seen, true) {
             Err(format!("the GPU work differs:\n{diff}"))
+        } else if promises.sentinels {
+            paths::check(&profiled, &reference, promises.links)
         } else {
-            paths::check(&profiled, &reference)
+            Ok(())
         };
-        let markers = python_tier::check(&profiled, case.kind, entry.marker.as_ref());
-        let reasons: Vec<_> = [trees, markers]
+        let markers = python_tier::check(
+            &profiled,
+            case.kind,
+            entry.marker.as_ref(),
+            promises.markers,
+        );
+        let reasons: Vec<_> = [trees.and(orphans), markers]
             .into_iter()
             .filter_map(Result::err)
             .collect();
@@ -197,7 +260,7 @@ impl<'a> Judge<'a> {
             ));
         }
         match plan::operator(&case.name).map(|operator| format!("aten::{operator}")) {
-            Some(name) if !seen.operators.contains(&name) => Err(Verdict::Skip(
+            Some(name) if !is_reported => Err(Verdict::Skip(
                 SkipCategory::NoReferenceEvent
                     .because(format!("PyTorch reports no {name} to any profiler")),
             )),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::iter;
 
-use super::profiled::{Profiled, Scope};
+use super::profiled::{Profiled, Scope, Source};
 use super::python_tier::TRITON;
 use super::reference::Reference;
 use super::tree::Role;
@@ -20,8 +20,11 @@ fn names(frames: &[Frame]) -> String {
 }
 
 /// Every marker must spell out the frames around it, and agree with its parent id. The two sides'
-/// trees must already be equal.
-pub fn check(profiled: &Profiled, reference: &Reference) -> Result<(), String> {
+/// trees must already be equal. Without `links`, only the frames on its own thread are checked.
+pub fn check(profiled: &Profiled, reference: &Reference, links: bool) -> Result<(), String> {
+    if !links {
+        return check_own_threads(profiled);
+    }
     let pairs: Vec<(usize, usize)> = iter::zip(
         reference.seen.threads().concat(),
         profiled.seen.threads().concat(),
@@ -51,6 +54,7 @@ pub fn check(profiled: &Profiled, reference: &Reference) -> Result<(), String> {
             expected.extend_from_slice(&forward[common..]);
         }
         check_marker(scope, &expected)?;
+        check_backend(scope)?;
         if scope.range.parent
             != scope
                 .parent
@@ -75,6 +79,26 @@ pub fn check(profiled: &Profiled, reference: &Reference) -> Result<(), String> {
                 .rfind(around)
                 .map_or(&[], |outer| &outer.marker.frames),
         )?;
+        check_backend(scope)?;
+    }
+    Ok(())
+}
+
+/// A backward node, and the top range of an autograd worker, may have any further frames.
+fn check_own_threads(profiled: &Profiled) -> Result<(), String> {
+    let scopes = &profiled.scopes;
+    let is_a_frame = |scope: &&Scope| scope.source != Source::Workload;
+    for scope in scopes.iter().filter(is_a_frame) {
+        let outer = iter::successors(scope.parent, |&parent| scopes[parent].parent)
+            .map(|index| &scopes[index])
+            .find(is_a_frame);
+        let around = outer.map_or(&[][..], |outer| &outer.marker.frames);
+        let frames = &scope.marker.frames;
+        let before = &frames[..frames.len() - 1];
+        let may_have_more = scope.marker.innermost().sentinel() == Some(Sentinel::Backward)
+            || outer.is_none() && scope.name().starts_with(ENGINE_RECORD);
+        let is_longer = may_have_more && before.starts_with(around);
+        check_marker(scope, if is_longer { before } else { around })?;
     }
     Ok(())
 }
@@ -127,6 +151,11 @@ fn check_marker(scope: &Scope, around: &[Frame]) -> Result<(), String> {
             around.len()
         ));
     }
+    Ok(())
+}
+
+fn check_backend(scope: &Scope) -> Result<(), String> {
+    let own = scope.marker.innermost();
     let is_launch = scope.is_python() && own.name.starts_with(TRITON);
     let backend = if is_launch { "triton" } else { "torch" };
     if scope.marker.backend != Some(backend) {

@@ -7,8 +7,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::CASE_PREFIX;
 use super::tree::{self, Node, Observation, Role, Span, Work};
+use super::{CASE_PREFIX, WORKLOAD_PREFIX};
+use crate::harness::method::Promises;
 use crate::harness::recorded::{self, Owner, Process, Range, WorkKind};
 use crate::wire::{Marker, Sentinel};
 
@@ -18,6 +19,7 @@ const CLOCK_SLACK_NS: u64 = 20_000_000;
 /// The profiler's files, indexed so that one case can be cut out quickly.
 pub struct Trace<'a> {
     processes: Vec<Indexed<'a>>,
+    promises: Promises,
     /// The (process, range) of each case range, by its name.
     cases: HashMap<String, Vec<(usize, usize)>>,
 }
@@ -40,6 +42,17 @@ pub struct Scope<'a> {
     /// The scope around it on its thread, judged by time.
     pub parent: Option<usize>,
     pub owns_work: bool,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// A record of PyTorch's, which torch.profiler has too.
+    Torch,
+    /// The profiler's Python tier.
+    Python,
+    /// The workload, past the profiler: it is in no marker's path.
+    Workload,
 }
 
 pub struct Profiled<'a> {
@@ -50,8 +63,9 @@ pub struct Profiled<'a> {
 }
 
 impl<'a> Trace<'a> {
-    pub fn new(processes: &'a [Process]) -> Self {
+    pub fn new(processes: &'a [Process], promises: Promises) -> Self {
         let mut trace = Self {
+            promises,
             processes: Vec::new(),
             cases: HashMap::new(),
         };
@@ -132,6 +146,22 @@ impl<'a> Trace<'a> {
         }
     }
 
+    fn is_promised(&self, work: &recorded::Work) -> bool {
+        self.promises.copies || matches!(work.kind, WorkKind::Kernel(_))
+    }
+
+    fn source(&self, marker: &Marker) -> Source {
+        let own = marker.innermost();
+        let is_plain = own.location.is_empty() && own.name.starts_with(WORKLOAD_PREFIX);
+        if !self.promises.sentinels || own.sentinel().is_some() {
+            Source::Torch
+        } else if is_plain && !self.promises.user_ranges {
+            Source::Workload
+        } else {
+            Source::Python
+        }
+    }
+
     /// Cuts out one case. `reference` says only which names are asynchronous, and which kernels
     /// torch.profiler left mangled. The error is a reason to fail the case.
     pub fn case(&self, range_name: &str, reference: &Observation) -> Result<Profiled<'a>, String> {
@@ -148,10 +178,13 @@ impl<'a> Trace<'a> {
         let mut owned = Vec::new();
         for index in std::iter::once(own).chain(others) {
             let range = &process.ranges[index];
-            let work = process.owned.get(&index).map_or(&[][..], Vec::as_slice);
+            let work = process.owned.get(&index).into_iter().flatten().copied();
+            let work: Vec<_> = work.filter(|work| self.is_promised(work)).collect();
+            let marker = Marker::parse(&range.message);
             let scope = Scope {
                 range,
-                marker: Marker::parse(&range.message),
+                source: self.source(&marker),
+                marker,
                 parent: None,
                 owns_work: !work.is_empty(),
             };
@@ -203,6 +236,7 @@ impl<'a> Trace<'a> {
         match process
             .unowned
             .iter()
+            .filter(|work| self.is_promised(work))
             .find(|work| (start..end).contains(&work.start) || !run.contains(&work.start))
         {
             Some(work) => Err(format!(
@@ -246,7 +280,7 @@ impl Scope<'_> {
     }
 
     pub fn is_python(&self) -> bool {
-        self.marker.innermost().sentinel().is_none()
+        self.source == Source::Python
     }
 }
 
@@ -273,7 +307,7 @@ impl Profiled<'_> {
 
     fn build_nodes(
         &mut self,
-        owned: &[&[&recorded::Work]],
+        owned: &[Vec<&recorded::Work>],
         reference_kernels: &[&str],
     ) -> Result<(), String> {
         // Each scope's own node, or else the nearest one around it.
@@ -301,7 +335,7 @@ impl Profiled<'_> {
                 Some(self.seen.nodes.len() - 1)
             };
             node_of.extend(node.map(|node| (source, node)));
-            for work in owned[source] {
+            for work in &owned[source] {
                 let node = node.ok_or_else(|| {
                     format!(
                         "the profiler gives GPU work to {}, outside any operator",

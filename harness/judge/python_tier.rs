@@ -4,6 +4,7 @@
 use super::profiled::{Profiled, Scope};
 use super::{CALL_PREFIX, MARKED_RANGE, MODULE_PREFIX};
 use crate::harness::evidence::ExpectedMarker;
+use crate::harness::method::Markers;
 use crate::harness::plan::Kind;
 
 pub const TRITON: &str = "triton.";
@@ -26,16 +27,21 @@ const IN_SCENARIOS: [&str; 5] = [
     "torch.cuda.CUDAGraph.capture_end",
     "torch.cuda.CUDAGraph.replay",
 ];
+/// AMD's tool also wraps tensor functions and methods, which any case may call.
+const AMDS: [&str; 2] = ["torch.", "ProcessGroup."];
 
 pub fn check(
     profiled: &Profiled,
     kind: Kind,
     expected: Option<&ExpectedMarker>,
+    promised: Markers,
 ) -> Result<(), String> {
     let scopes = &profiled.scopes[..];
     // The markers that the workload asked for, by index.
     let mut asked_for = Vec::new();
-    if let Some(ExpectedMarker { name, location }) = expected {
+    if let Some(ExpectedMarker { name, location }) =
+        expected.filter(|it| promised.include(&it.name))
+    {
         let marked = scopes
             .iter()
             .position(|scope| scope.name() == MARKED_RANGE)
@@ -43,7 +49,10 @@ pub fn check(
         asked_for.push(check_call(scopes, marked, name, location)?);
     }
     for (index, scope) in scopes.iter().enumerate() {
-        let asks = |prefix| scope.name().strip_prefix(prefix)?.split_once(' ');
+        let asks = |prefix| {
+            let asked = scope.name().strip_prefix(prefix)?.split_once(' ');
+            asked.filter(|(name, _)| promised.include(name))
+        };
         if let Some((name, location)) = asks(MODULE_PREFIX) {
             asked_for.push(check_module(scopes, index, name, location)?);
         } else if let Some((name, location)) = asks(CALL_PREFIX) {
@@ -58,6 +67,7 @@ pub fn check(
             .parent
             .is_some_and(|outer| is_marker(&scopes[outer], name));
         let may_be_nested = match kind {
+            _ if promised == Markers::Amds => is_among(&AMDS),
             Kind::Scenario => IN_SCENARIOS.contains(&name),
             _ => expected.is_some_and(|expected| name != expected.name) && is_among(&NESTED),
         };

@@ -6,9 +6,13 @@ use std::cmp::Reverse;
 
 use serde::Deserialize;
 
-use super::tree::{self, Node, Observation, Role, Span, Work};
+use super::tree::{self, Node, Observation, Role, Span, Work, only_in};
+use crate::harness::method::Promises;
+use crate::harness::recorded::WorkKind;
+use crate::harness::{rocm, spelling};
 
 /// Values of `at::RecordScope`.
+const FUNCTION_SCOPE: u8 = 0;
 const BACKWARD_SCOPE: u8 = 1;
 const USER_SCOPE: u8 = 7;
 /// Autograd's node above several roots. It takes a number that the last operator only showed.
@@ -35,6 +39,27 @@ pub struct Event {
 }
 
 impl Event {
+    pub fn respell(&mut self) {
+        if self.kind == EventKind::Gpu {
+            self.name = spelling::normal(&self.name);
+        }
+    }
+
+    fn as_work(&self) -> Work {
+        match rocm::transfer(&self.name) {
+            Some(WorkKind::Copy) => Work::Copy,
+            Some(WorkKind::Fill) => Work::Fill,
+            _ if self.name.starts_with("Memcpy ") => Work::Copy,
+            _ if self.name.starts_with("Memset ") => Work::Fill,
+            _ => Work::Kernel(self.name.clone()),
+        }
+    }
+
+    /// Other events on the host, such as the tracer's own overhead, can have a call's id.
+    fn is_a_call(&self) -> bool {
+        self.name.starts_with("cu") || self.name.starts_with("hip")
+    }
+
     fn launches_a_kernel(&self) -> bool {
         self.name.contains("Launch") && self.name.contains("Kernel")
     }
@@ -54,11 +79,14 @@ pub struct Reference<'a> {
     pub seen: Observation,
     /// Why its GPU work cannot be trusted, if it cannot. Its operators still can.
     pub hole: Option<String>,
+    /// Work that ran during the case, with neither a launch record nor an operator's id.
+    orphans: Vec<Work>,
 }
 
 impl<'a> Reference<'a> {
     /// The error says why not even the operators can be trusted.
-    pub fn build(events: &'a [Event], range_name: &str) -> Result<Self, String> {
+    /// With `graphs`, a graph's work goes to the operators that captured it, else to its replay.
+    pub fn build(events: &'a [Event], range_name: &str, graphs: bool) -> Result<Self, String> {
         let own = events
             .iter()
             .find(|event| event.kind == EventKind::Operator && event.name == range_name);
@@ -120,21 +148,89 @@ impl<'a> Reference<'a> {
             events,
             seen,
             hole: None,
+            orphans: Vec::new(),
         };
-        reference.place_work(inside);
+        reference.place_work(inside, graphs);
         Ok(reference)
+    }
+
+    /// Takes out what the profiler does not claim to record.
+    pub fn keep_promised(&mut self, promises: Promises) {
+        let (events, seen) = (self.events, &mut self.seen);
+        if !promises.copies {
+            let is_kernel = |work: &Work| matches!(work, Work::Kernel(_));
+            seen.nodes
+                .iter_mut()
+                .for_each(|node| node.work.retain(is_kernel));
+            self.orphans.retain(is_kernel);
+        }
+        if !promises.user_ranges {
+            let is_heard = |event: &Event| {
+                [FUNCTION_SCOPE, BACKWARD_SCOPE].contains(&event.scope)
+                    || event.name.starts_with(super::WORKLOAD_PREFIX)
+            };
+            seen.retain(|_, node| is_heard(&events[node.source]));
+            seen.asynchronous.retain(|name, _| {
+                events
+                    .iter()
+                    .any(|event| event.asynchronous && event.name == *name && is_heard(event))
+            });
+        }
+        if !promises.idle_operators {
+            seen.drop_idle_nodes();
+            seen.asynchronous.clear();
+        }
+        if !promises.sentinels {
+            seen.nodes
+                .iter_mut()
+                .for_each(|node| node.role = Role::Operator);
+        }
+    }
+
+    pub fn orphan_kernels(&self) -> usize {
+        self.orphans
+            .iter()
+            .filter(|work| matches!(work, Work::Kernel(_)))
+            .count()
+    }
+
+    /// Nothing says whose an orphan is, but the profiler must have it. `left_over` is the
+    /// profiler's work that no operator of the reference accounts for.
+    pub fn check_orphans(&self, left_over: &[Work]) -> Result<(), String> {
+        match only_in(&self.orphans, left_over).first() {
+            Some(work) => Err(format!(
+                "the profiler lacks {work:?}, which torch.profiler saw without a launch record"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The profiler's kernels, whoever owns them, must include all of these.
+    pub fn check_kernels(&self, profiled: &[String]) -> Result<(), String> {
+        let profiled: Vec<_> = profiled.iter().cloned().map(Work::Kernel).collect();
+        let placed: Vec<_> = self
+            .seen
+            .nodes
+            .iter()
+            .flat_map(|node| node.work.clone())
+            .collect();
+        match only_in(&placed, &profiled).first() {
+            Some(work) => Err(format!("the profiler lacks {work:?}")),
+            None => self.check_orphans(&only_in(&profiled, &placed)),
+        }
     }
 
     fn of_kind(&self, kind: EventKind) -> impl Iterator<Item = &'a Event> + use<'a> {
         self.events.iter().filter(move |event| event.kind == kind)
     }
 
-    fn place_work(&mut self, inside: impl Fn(&Event) -> bool) {
+    fn place_work(&mut self, inside: impl Fn(&Event) -> bool, graphs: bool) {
         let calls = || self.of_kind(EventKind::Runtime).filter(|call| inside(call));
         let captured = graph::captured(calls());
         let mut answered: Vec<&Event> = captured.clone();
         let mut placed = Vec::new();
-        for launch in calls().filter(|call| graph::is_replay(call)) {
+        let is_paired = |call: &Event| graphs && graph::is_replay(call);
+        for launch in calls().filter(|call| is_paired(call)) {
             let replayed = self
                 .of_kind(EventKind::Gpu)
                 .filter(|work| work.id == launch.id);
@@ -148,20 +244,18 @@ impl<'a> Reference<'a> {
         for work in self.of_kind(EventKind::Gpu) {
             let launch = self
                 .of_kind(EventKind::Runtime)
-                .find(|call| call.id == work.id && call.name.starts_with("cu"));
+                .find(|call| call.id == work.id && call.is_a_call());
             answered.extend(launch);
-            if launch.is_none_or(|launch| inside(launch) && !graph::is_replay(launch)) {
+            if launch.is_none_or(|launch| inside(launch) && !is_paired(launch)) {
                 placed.push((work, work.linked, launch));
             }
         }
         for (work, linked, launch) in placed {
             match self.owner(linked, launch) {
-                Some(owner) => self.seen.nodes[owner].work.push(match &work.name {
-                    name if name.starts_with("Memcpy ") => Work::Copy,
-                    name if name.starts_with("Memset ") => Work::Fill,
-                    name => Work::Kernel(name.clone()),
-                }),
+                Some(owner) => self.seen.nodes[owner].work.push(work.as_work()),
                 None => {
+                    self.orphans
+                        .extend((launch.is_none() && inside(work)).then(|| work.as_work()));
                     self.hole = Some(format!("torch.profiler gives no owner for {}", work.name))
                 }
             }

@@ -86,11 +86,48 @@ impl Observation {
     }
 
     /// Drops the GPU work that `partial` lacks, so that what is left must still be all of its work.
-    pub fn keep_only_work_of(&mut self, partial: &Self) {
+    /// Returns what it dropped.
+    pub fn keep_only_work_of(&mut self, partial: &Self) -> Vec<Work> {
+        let mut dropped = Vec::new();
         for (ours, theirs) in std::iter::zip(self.threads().concat(), partial.threads().concat()) {
             let work = &mut self.nodes[ours].work;
-            *work = in_both(work, &partial.nodes[theirs].work);
+            let expected = &partial.nodes[theirs].work;
+            dropped.extend(only_in(work, expected));
+            *work = in_both(work, expected);
         }
+        dropped
+    }
+
+    /// Takes out the other nodes, whose children and work move up. The case's own range stays, and
+    /// so does a node whose work would have nowhere to go.
+    pub fn retain(&mut self, is_wanted: impl Fn(usize, &Node) -> bool) {
+        // Each old node's place among the new ones, or else that of the nearest around it.
+        let mut places: Vec<Option<usize>> = Vec::new();
+        for (index, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
+            node.parent = node.parent.and_then(|parent| places[parent]);
+            let is_needed = index == 0 || node.parent.is_none() && !node.work.is_empty();
+            if is_needed || is_wanted(index, &node) {
+                places.push(Some(self.nodes.len()));
+                self.nodes.push(node);
+            } else {
+                places.push(node.parent);
+                if let Some(parent) = node.parent {
+                    self.nodes[parent].work.append(&mut node.work);
+                }
+            }
+        }
+    }
+
+    /// Takes out the nodes that have no work, of their own or inside them.
+    pub fn drop_idle_nodes(&mut self) {
+        let mut is_busy = vec![false; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            is_busy[index] |= !node.work.is_empty();
+            if let Some(parent) = node.parent {
+                is_busy[parent] |= is_busy[index];
+            }
+        }
+        self.retain(|index, _| is_busy[index]);
     }
 
     pub fn kernels(&self) -> Vec<&str> {
@@ -166,6 +203,17 @@ pub fn in_both<T: Clone + PartialEq>(ours: &[T], theirs: &[T]) -> Vec<T> {
         }
     }
     common
+}
+
+/// The items of `ours` that are left once each of `theirs` has taken one that equals it.
+pub fn only_in<T: Clone + PartialEq>(ours: &[T], theirs: &[T]) -> Vec<T> {
+    let mut left = ours.to_vec();
+    for item in theirs {
+        if let Some(index) = left.iter().position(|other| other == item) {
+            left.remove(index);
+        }
+    }
+    left
 }
 
 /// A stretch of time on a thread.

@@ -10,6 +10,7 @@ use super::Report;
 use super::account::Account;
 use crate::harness::files;
 use crate::harness::gates::{self, Breach};
+use crate::harness::method::Method;
 use crate::harness::outcome::{CaseResult, Outcome, Status};
 use crate::harness::plan::{Device, Kind, ProfilerIdentity, Selection, Setup};
 use crate::harness::self_test::Planting;
@@ -27,6 +28,10 @@ struct Stored {
     gpu: Option<String>,
     driver: Option<String>,
     tracer: Option<String>,
+    #[serde(default)]
+    stand_in: bool,
+    #[serde(flatten)]
+    method: Method,
     versions: Versions,
     profiler: Option<ProfilerIdentity>,
     workload: Option<String>,
@@ -68,6 +73,7 @@ pub fn render(report: &Report) -> String {
     let Outcome {
         setup,
         tracer,
+        stand_in,
         signature,
         probe,
         faults,
@@ -81,6 +87,8 @@ pub fn render(report: &Report) -> String {
         gpu: setup.gpu,
         driver: setup.driver,
         tracer,
+        stand_in,
+        method: setup.method,
         versions: Versions {
             optrace: setup.optrace,
             python: setup.python,
@@ -111,6 +119,7 @@ pub fn render(report: &Report) -> String {
     for (field, derived) in [
         ("schema", json!(SCHEMA)),
         ("kernels_checked", json!(setup.device != Device::Cpu)),
+        ("not_checked", json!(setup.method.unchecked(setup.device))),
         ("tier", json!(outcome.tier())),
         ("sentinels", json!(sentinels)),
         ("coverage", coverage),
@@ -143,12 +152,14 @@ pub fn read(path: &Path) -> Result<(Outcome, Option<String>)> {
             torch,
             optrace,
             profiler: stored.profiler,
+            method: stored.method,
             workload: stored.workload,
             pool: stored.pool,
             selection: stored.selection,
             shard: stored.shard,
         },
         tracer: stored.tracer,
+        stand_in: stored.stand_in,
         signature: stored.signature,
         probe: stored.probe_sentinels,
         faults: stored.faults,

@@ -10,6 +10,7 @@ pub mod text;
 use super::baseline::{Baseline, Comparison, Waiver};
 use super::exit::Exit;
 use super::gates::{self, Breach, Gate};
+use super::method::{Rule, Tool};
 use super::outcome::{CaseResult, Outcome, Status};
 use super::plan::{Device, Kind};
 use super::release::{self, Release};
@@ -52,10 +53,19 @@ impl Report {
     /// `Summary: 100 ops — 91 PASS, 0 FAIL, 9 SKIP`.
     fn summary(&self) -> String {
         format!(
-            "Summary: {} ops — {}",
+            "Summary: {} ops — {}{}",
             self.outcome.cases.len(),
-            self.outcome.totals()
+            self.outcome.totals(),
+            if self.is_by_overlap() {
+                " (by the overlap rule)"
+            } else {
+                ""
+            }
         )
+    }
+
+    fn is_by_overlap(&self) -> bool {
+        self.outcome.setup.method.rule == Rule::Overlap
     }
 
     /// What was run, and on what, as (label, text).
@@ -74,6 +84,11 @@ impl Report {
             .sum();
         let device = match setup.device {
             Device::Cpu => "cpu; there are no kernels, so only operators were checked".to_owned(),
+            device if self.is_by_overlap() => format!(
+                "{} ({})",
+                device.name(),
+                setup.gpu.as_deref().unwrap_or("unknown")
+            ),
             device => format!(
                 "{} ({}); {} matched by name, count and owner",
                 device.name(),
@@ -100,10 +115,22 @@ impl Report {
             .profiler
             .as_ref()
             .map(|it| format!("{} (sha256 {})", it.command, it.sha256));
+        let promises = (setup.method.tool != Tool::Optrace)
+            .then(|| format!("those of {}", setup.method.tool.name()));
+        let overlap = "overlap: AMD's looser rule, by which one kernel name in common is enough";
+        let unchecked = setup.method.unchecked(setup.device).join("; ");
+        let stand_in = "the GPU's tracer was a stand-in, so this says nothing of real hardware";
         [
             ("seed", Some(setup.seed.to_string())),
             ("versions", Some(versions)),
             ("profiler", profiler),
+            ("promises", promises),
+            ("verdict", self.is_by_overlap().then(|| overlap.to_owned())),
+            ("unchecked", Some(unchecked).filter(|text| !text.is_empty())),
+            (
+                "warning",
+                self.outcome.stand_in.then(|| stand_in.to_owned()),
+            ),
             ("device", Some(device)),
             ("driver", setup.driver.clone()),
             ("tracer", tracer.clone()),

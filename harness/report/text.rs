@@ -9,6 +9,7 @@ use super::account::Account;
 use super::{Report, families};
 use crate::harness::exit::Exit;
 use crate::harness::judge::{Seen, in_both};
+use crate::harness::method::Tool;
 use crate::harness::outcome::{CaseResult, Outcome, Status};
 use crate::harness::plan::{Device, SkipCategory};
 
@@ -42,10 +43,12 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
     lines.extend(accounts(report));
     lines.extend(skip_breakdown(outcome));
     lines.extend(argument_gaps(outcome));
-    lines.push(format!(
-        "\nC++ tier signature: {}",
-        outcome.signature_text()
-    ));
+    if outcome.setup.promises().sentinels {
+        lines.push(format!(
+            "\nC++ tier signature: {}",
+            outcome.signature_text()
+        ));
+    }
     lines.extend(failure_list(outcome));
     for (heading, names) in report.changes() {
         lines.extend(list(heading, names));
@@ -72,6 +75,13 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
         report.release.reason
     ));
     lines.push(match report.exit() {
+        Exit::Passed if report.is_by_overlap() => {
+            "Result: passed, by the overlap rule only".to_owned()
+        }
+        Exit::Passed if outcome.setup.method.tool != Tool::Optrace => {
+            let tool = outcome.setup.method.tool.name();
+            format!("Result: passed, for what {tool} promises only")
+        }
         Exit::Passed if outcome.setup.device == Device::Cpu => {
             "Result: passed, for operators only".to_owned()
         }

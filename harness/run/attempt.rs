@@ -2,9 +2,9 @@
 //! profiler.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
@@ -13,6 +13,7 @@ use super::process::{self, Job};
 use super::{Session, WORKLOAD, with_strict_heap};
 use crate::harness::evidence::{self, Attempt, Failures, Log};
 use crate::harness::files;
+use crate::harness::method::Tool;
 use crate::harness::plan::{Case, FIRST_PROBE, PROBE, SkipCategory};
 use crate::harness::profiler::Profiler;
 
@@ -48,26 +49,47 @@ impl Runner<'_> {
                 Ok(failure.map(|failure| format!("it {}", describe(&failure, &log(), &job))))
             };
             let log = folder.join(evidence::REFERENCE_LOG);
-            failures.reference = observe(self.job(Vec::new(), &[REFERENCE], &log, &cases)?)?;
+            failures.reference = observe(self.job(None, &[REFERENCE], &log, &cases)?)?;
             let crash = self.crash_in.iter().flat_map(|&case| ["--crash-in", case]);
-            let script: Vec<_> = std::iter::once(WORKLOAD).chain(crash).collect();
+            let mut script: Vec<_> = std::iter::once(WORKLOAD).chain(crash).collect();
+            let tool = self.profiler.tool;
+            let name = tool.name();
+            if tool != Tool::Optrace {
+                script.extend(["--profiler", &name]);
+            }
             let log = folder.join(evidence::PROFILED_LOG);
-            failures.profiler =
-                observe(self.job(self.profiler.command(&out), &script, &log, &cases)?)?;
+            failures.profiler = observe(self.job(Some(&out), &script, &log, &cases)?)?;
         }
         let attempt = serde_json::to_string_pretty(&Attempt { cases, failures })?;
         files::replace(&folder.join(evidence::ATTEMPT), &attempt)
     }
 
+    fn under_profiler(&self, out: &Path, workload: Vec<OsString>) -> Result<duct::Expression> {
+        let (session, words) = (
+            self.session,
+            [self.profiler.command(out), workload].concat(),
+        );
+        Ok(match self.profiler.tool {
+            Tool::Optrace => session.command(&words),
+            // Its launcher runs the script, whose folder is then not on Python's path.
+            Tool::RocprofCompute => {
+                let users = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+                let folders = users.iter().flat_map(env::split_paths);
+                let path = env::join_paths(folders.chain([session.folder.clone()]))?;
+                session
+                    .command(&words)
+                    .env("PYTHONPATH", path)
+                    .env("ROCPROF", "rocprofiler-sdk")
+            }
+            // Every ncu on a machine must find the same lock there, or one of them fails.
+            Tool::EmitNvtx => session.command_with(&words, env::temp_dir()),
+        })
+    }
+
     /// What fails here is no profiler's fault. This also fills the compilers' caches, so that both
     /// observed runs get the same code.
     fn rehearse(&self, folder: &Path, cases: &mut [Case]) -> Result<Option<String>> {
-        let job = self.job(
-            Vec::new(),
-            &[WORKLOAD],
-            &folder.join(evidence::ALONE_LOG),
-            cases,
-        )?;
+        let job = self.job(None, &[WORKLOAD], &folder.join(evidence::ALONE_LOG), cases)?;
         let job = with_strict_heap(job);
         let failure = process::run(&job, self.bar)?;
         let log = evidence::read_log(&job.results)?;
@@ -91,17 +113,11 @@ impl Runner<'_> {
         Ok(failure)
     }
 
-    /// `words` is what stands before the Python in the command.
-    fn job(
-        &self,
-        mut words: Vec<OsString>,
-        script: &[&str],
-        log: &Path,
-        cases: &[Case],
-    ) -> Result<Job> {
+    /// With `out`, the profiler runs the script and leaves its files there.
+    fn job(&self, out: Option<&Path>, script: &[&str], log: &Path, cases: &[Case]) -> Result<Job> {
         let session = self.session;
         fs::write(log, "")?;
-        words.extend(
+        let mut words = Vec::<OsString>::from(
             [
                 session.python.clone(),
                 session.path(script[0]),
@@ -117,7 +133,10 @@ impl Runner<'_> {
         let names = [FIRST_PROBE].into_iter().chain(runnable).chain([PROBE]);
         words.extend(script[1..].iter().copied().chain(names).map(Into::into));
         Ok(Job {
-            command: session.command(&words),
+            command: match out {
+                Some(out) => self.under_profiler(out, words)?,
+                None => session.command(&words),
+            },
             output: log.with_extension("log"),
             results: log.to_owned(),
             limit: session.limit(cases.len()),

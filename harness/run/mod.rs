@@ -136,10 +136,14 @@ impl Session {
     }
 
     fn command(&self, words: &[OsString]) -> duct::Expression {
+        self.command_with(words, self.path("tmp"))
+    }
+
+    fn command_with(&self, words: &[OsString], temporary: PathBuf) -> duct::Expression {
         let mut command = duct::cmd(&words[0], &words[1..])
             .env_remove("PYTHONSAFEPATH")
             .env("PYTHONHASHSEED", "0")
-            .env("TMPDIR", self.path("tmp"));
+            .env("TMPDIR", temporary);
         if self.hide_gpus {
             command = command.env("CUDA_VISIBLE_DEVICES", "");
         }

@@ -66,7 +66,8 @@ impl Session {
             let request = self.path(&format!("tmp/arguments-{index}.json"));
             fs::write(
                 &request,
-                serde_json::json!({"device": setup.device, "cases": share}).to_string(),
+                serde_json::json!({"device": setup.device.torch_name(), "cases": share})
+                    .to_string(),
             )?;
             let results = format!("arguments-{index}.jsonl");
             let job = with_strict_heap(self.module_job(

@@ -135,10 +135,7 @@ impl Sweep<'_> {
     fn attempt(&self, runner: &Runner, number: u32, batch: Vec<Case>) -> Result<Findings> {
         let folder = evidence::attempt_folder(self.folder, number);
         runner.run(&folder, batch)?;
-        Ok(Findings::of(&Evidence::load(
-            &folder,
-            self.plan.setup.device,
-        )?))
+        Ok(Findings::of(&Evidence::load(&folder, &self.plan.setup)?))
     }
 
     /// For whoever watches the run. Verdicts are always worked out again from the attempts.

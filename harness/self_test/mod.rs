@@ -76,7 +76,7 @@ pub fn run(sweep: &Sweep, clean: &Outcome) -> Result<Vec<Planting>> {
     let own = attempts(sweep.folder, sweep.plan)?;
     let golden = match sweep.plan.setup.device {
         Device::Cpu => Some(golden(&sweep.session.path("tmp/golden"))?),
-        Device::Cuda => None,
+        Device::Cuda | Device::Rocm => None,
     };
     let mut plantings = Vec::new();
     for fault in &FAULTS {

@@ -7,10 +7,24 @@ import re
 import subprocess
 from pathlib import Path
 
+import torch
+
 _TRACERS = re.compile(r"/.*/lib(?:cupti|rocprofiler-sdk|roctracer64)\.so[.\d]*$", re.MULTILINE)
 
 
 def driver() -> str | None:
+    return _amds_driver() if torch.version.hip else _nvidias_driver()
+
+
+def _amds_driver() -> str:
+    try:
+        module = Path("/sys/module/amdgpu/version").read_text().strip()
+    except OSError:
+        module = "of the kernel"
+    return f"amdgpu {module}, HIP {torch.version.hip}"
+
+
+def _nvidias_driver() -> str | None:
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     try:
         text = Path("/proc/driver/nvidia/version").read_text()

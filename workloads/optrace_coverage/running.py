@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch.profiler import record_function
 
-from optrace_coverage import machine, make
+from optrace_coverage import machine, make, outside
 
 # TorchScript settles on its final graph at the third call.
 WARM_UPS = 3
@@ -37,7 +37,8 @@ Case = Callable[[Rounds], None]
 Observer = Callable[[Report], Context]
 
 _cases: dict[str, Case] = {}
-_open_modules: list[Any] = []
+_open_modules: list[Context] = []
+_range: Callable[[str], Context] = record_function
 _seed = 0
 _expected: dict[str, Any] = {}
 
@@ -68,7 +69,8 @@ def _enter_module(module: object, _inputs: object) -> None:
         caller = caller.f_back
     location = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
     name = f"{MODULE_PREFIX}nn.Module.{type(module).__name__}.forward {location}"
-    _open_modules.append(record_function(name).__enter__())
+    _open_modules.append(_range(name))
+    _open_modules[-1].__enter__()
 
 
 def _leave_module(_module: object, _inputs: object, _output: object) -> None:
@@ -91,14 +93,12 @@ def _callers_next_line() -> str:
 def marked(marker: str) -> Context:
     """Says that the next line must get this marker, which is the one that the case is about."""
     _expected.update(name=marker, location=_callers_next_line())
-    context: Context = record_function(MARKED_RANGE)
-    return context
+    return _range(MARKED_RANGE)
 
 
 def calling(marker: str) -> Context:
     """Says the same in a scenario, which may do so any number of times and on any thread."""
-    context: Context = record_function(f"{CALL_PREFIX}{marker} {_callers_next_line()}")
-    return context
+    return _range(f"{CALL_PREFIX}{marker} {_callers_next_line()}")
 
 
 def synchronize() -> None:
@@ -109,7 +109,7 @@ def synchronize() -> None:
 @contextlib.contextmanager
 def _measured(name: str, observer: Context) -> Iterator[None]:
     synchronize()
-    with observer, record_function(CASE_PREFIX + name):
+    with observer, _range(CASE_PREFIX + name):
         yield
         synchronize()
 
@@ -122,6 +122,10 @@ def _rounds(name: str, observer: Context) -> Rounds:
 
 def _unobserved(_report: Report) -> Context:
     return contextlib.nullcontext()
+
+
+def _under_ncu(report: Report) -> Context:
+    return outside.emit_nvtx(CASE_PREFIX + report["case"])
 
 
 def _run(name: str, observe: Observer) -> Report:
@@ -141,13 +145,19 @@ def _run(name: str, observe: Observer) -> Report:
 
 
 def main(observe: Observer = _unobserved) -> None:
+    global _range
     parser = argparse.ArgumentParser()
     parser.add_argument("--log", help="where the results go (default: standard output)")
     parser.add_argument("--crash-in", metavar="CASE", help="die in this case, for the self-test")
+    parser.add_argument("--profiler", choices=["emit-nvtx", "rocprof-compute"], help="run under it")
     parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all")
     options = parser.parse_args()
     for unknown in set(options.cases) - set(_cases):
         parser.error(f"there is no case {unknown}")
+    if options.profiler == "emit-nvtx":
+        observe = _under_ncu
+    elif options.profiler == "rocprof-compute":
+        _range = outside.roctx_range
     faulthandler.enable()  # a crash then shows its line
     with open(options.log, "w") if options.log else contextlib.nullcontext(sys.stdout) as log:
         for name in options.cases or _cases:

@@ -12,6 +12,7 @@ use crate::tests;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         listing_follows_the_seed_the_budget_and_the_filter,
+        a_python_is_found_by_its_name_on_path,
         a_passing_run_cleans_up,
         kept_scripts_run_by_hand,
         a_profiler_that_exits_badly_fails_and_the_evidence_is_kept,
@@ -50,6 +51,18 @@ fn listing_follows_the_seed_the_budget_and_the_filter() {
     assert!(all.lines().all(|line| line.ends_with(": test")));
     assert_eq!(list(&["--coverage-n", "0"]), structural);
     assert_eq!(list(&["torch.ops"]), aten);
+}
+
+fn a_python_is_found_by_its_name_on_path() {
+    let python = Path::new(&*PYTHON);
+    let name = python.file_name().unwrap();
+    let command = duct::cmd!(COVERAGE, "--python", name, "--print-python");
+    let ran = run(&command.env("PATH", python.parent().unwrap()));
+    assert_eq!(
+        (ran.status, ran.stdout.trim().as_ref()),
+        (0, name),
+        "{ran:#?}"
+    );
 }
 
 fn a_passing_run_cleans_up() {

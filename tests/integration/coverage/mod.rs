@@ -2,13 +2,17 @@
 
 mod attempts;
 mod baseline;
+mod compute;
 mod damage;
 mod faults;
 mod gates;
 mod harness;
+mod methods;
+mod nvtx;
 mod recipes;
 pub mod recording;
 mod reports;
+mod rocm;
 mod scenarios;
 mod schedulers;
 mod shards;
@@ -17,12 +21,16 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     [
         attempts::all,
         baseline::all,
+        compute::all,
         damage::all,
         faults::all,
         gates::all,
         harness::all,
+        methods::all,
+        nvtx::all,
         recipes::all,
         reports::all,
+        rocm::all,
         scenarios::all,
         schedulers::all,
         shards::all,

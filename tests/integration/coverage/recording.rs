@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{COVERAGE, project, rows, run};
+use crate::support::{COVERAGE, assert_has, project, rows, run};
 
 pub struct Recording {
     pub folder: TempDir,
@@ -74,6 +74,16 @@ impl Judged {
         cases.find(|case| case["name"] == name).unwrap()
     }
 
+    /// The damage must have failed this case and no other, and no gate but the one on failures.
+    #[track_caller]
+    pub fn assert_fails_only(&self, case: &str, reason: &str) {
+        assert_eq!(
+            (self.status, self.names("FAIL"), self.gates()),
+            (1, vec![case], vec!["no_failures"])
+        );
+        assert_has(self.case(case)["reason"].as_str().unwrap(), reason);
+    }
+
     pub fn release(&self) -> &str {
         self.report["release"]["verdict"].as_str().unwrap()
     }
@@ -120,7 +130,7 @@ impl Recording {
         Self::of("golden/scenarios", "attempts/0001")
     }
 
-    fn of(recording: &str, attempt: &str) -> Self {
+    pub fn of(recording: &str, attempt: &str) -> Self {
         let folder = TempDir::new().unwrap();
         unpack(&project(recording), folder.path());
         let attempt = folder.path().join(attempt);
@@ -155,8 +165,13 @@ impl Recording {
         self.folder.path().join(name).to_str().unwrap().to_owned()
     }
 
+    /// The folder of the profiler's files.
+    pub fn profile(&self) -> PathBuf {
+        self.attempt.join("profile")
+    }
+
     pub fn file(&self) -> PathBuf {
-        self.attempt.join("profile/results.db")
+        self.profile().join("results.db")
     }
 
     pub fn database(&self) -> Connection {
@@ -283,6 +298,15 @@ impl Recording {
              INSERT INTO rocpd_event$ SELECT * FROM event; INSERT INTO {table}$ SELECT * FROM copy"
         ));
         event
+    }
+
+    /// Changes the rows of one of the profiler's text files. `change` returns what replaces a row.
+    pub fn edit_rows(&self, name: &str, mut change: impl FnMut(&str) -> String) {
+        let path = self.profile().join(name);
+        let old = fs::read_to_string(&path).unwrap();
+        let new: String = old.split_inclusive('\n').map(&mut change).collect();
+        assert!(old != new, "nothing changed in {name}");
+        fs::write(path, new).unwrap();
     }
 
     /// Changes the finished entries of one of the two logs.

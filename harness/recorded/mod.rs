@@ -1,12 +1,19 @@
-//! What a profiler recorded, as the judge needs it. It is stricter than `optrace analyze`: only whole
-//! rocpd databases count, and a record that ends before it starts is an error.
+//! What a profiler recorded, as the judge needs it. It is stricter than `optrace analyze`: only the
+//! profiler's own format counts, and a record that ends before it starts is an error.
+
+mod compute;
+mod nvtx;
 
 use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::method::Tool;
+use super::{rocm, spelling};
 use crate::trace::{self, Tables, Time};
+
+pub const NCU_LOG: &str = "ncu.csv";
 
 /// One recorded process. Ids and thread numbers mean something only within it.
 #[derive(Debug, Clone, Default)]
@@ -18,6 +25,8 @@ pub struct Process {
     /// Why the trace is partial; empty if it is whole.
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
+    /// Its GPU work was made up by the tests' stand-in for a vendor's tracer.
+    pub is_stand_in: bool,
 }
 
 /// A marker range.
@@ -65,8 +74,31 @@ pub enum Owner {
     NoLaunchRecord,
 }
 
-pub fn read(folder: &Path) -> Result<Vec<Process>> {
-    let trace = crate::read::read_databases(folder)?;
+impl Work {
+    /// Spells a kernel as torch.profiler does, to which HIP's own are copies and fills.
+    pub fn respell(&mut self) {
+        if let WorkKind::Kernel(name) = &self.kind {
+            let name = KernelName {
+                symbol: spelling::bare(&name.symbol).to_owned(),
+                display: spelling::normal(&name.display),
+            };
+            self.kind = rocm::transfer(&name.display).unwrap_or(WorkKind::Kernel(name.into()));
+        }
+    }
+}
+
+pub fn read(folder: &Path, tool: Tool) -> Result<Vec<Process>> {
+    match tool {
+        Tool::Optrace => convert_all(&crate::read::read_databases(folder)?),
+        Tool::RocprofCompute => compute::read(folder),
+        Tool::EmitNvtx => Ok(nvtx::processes(crate::read::ncu::read(
+            &folder.join(NCU_LOG),
+            &[],
+        )?)),
+    }
+}
+
+fn convert_all(trace: &trace::Trace) -> Result<Vec<Process>> {
     let convert = |process: &trace::Process| {
         convert(process, &trace.tables)
             .with_context(|| format!("cannot read {}", process.file.display()))
@@ -126,7 +158,14 @@ fn convert(process: &trace::Process, tables: &Tables) -> Result<Process> {
         });
     }
     let about = process.about.clone();
+    let tracers = about.notes.iter().filter(|(tag, _)| tag == "tracer");
+    let agents = process
+        .agents
+        .values()
+        .flat_map(|agent| [&agent.name, &agent.product]);
+    let mut makers = tracers.map(|(_, tracer)| tracer).chain(agents);
     Ok(Process {
+        is_stand_in: makers.any(|name| name.contains("stand-in")),
         ranges,
         work,
         dropped: about.dropped,

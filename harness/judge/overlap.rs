@@ -1,0 +1,181 @@
+//! AMD's rule, for comparison. A case passes if markers of its name, anywhere in the process, have
+//! one kernel name in common with the reference.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Seen, Verdict};
+use crate::harness::plan::{self, Case, Kind, SkipCategory};
+use crate::harness::recorded::{Owner, Process, WorkKind};
+use crate::wire::Marker;
+
+const KERNEL_FREE: [&str; 4] = ["view", "view_as_real", "view_as_complex", "unfold"];
+
+/// Each innermost marker name, with the names of the kernels under that name at any depth.
+pub struct Pool(BTreeMap<String, BTreeSet<String>>);
+
+impl Pool {
+    /// `stacked` says that a marker spells out its whole path.
+    pub fn of(processes: &[Process], stacked: bool) -> Self {
+        let mut pool: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        for range in processes.iter().flat_map(|process| &process.ranges) {
+            let marker = Marker::parse(&range.message);
+            pool.entry(marker.innermost().name.to_string()).or_default();
+        }
+        for Process { ranges, work, .. } in processes {
+            for work in work {
+                let (WorkKind::Kernel(kernel), Owner::Range(owner)) = (&work.kind, work.owner)
+                else {
+                    continue;
+                };
+                let owner = &ranges[owner];
+                let path = if stacked {
+                    vec![owner]
+                } else {
+                    let around = ranges.iter().filter(|outer| {
+                        outer.thread == owner.thread
+                            && (outer.start..outer.end).contains(&work.start)
+                    });
+                    around.collect()
+                };
+                for frame in path
+                    .iter()
+                    .flat_map(|range| Marker::parse(&range.message).frames)
+                {
+                    if let Some(kernels) = pool.get_mut(&*frame.name) {
+                        kernels.insert(kernel.display.clone());
+                    }
+                }
+            }
+        }
+        // The workload's own ranges are named after the markers that it hopes for.
+        pool.retain(|name, _| !name.starts_with(super::WORKLOAD_PREFIX));
+        Self(pool)
+    }
+
+    /// `seen` has the reference's kernels, and gets the profiler's.
+    pub fn judge(&self, case: &Case, seen: &mut Seen) -> Result<(), Verdict> {
+        let matching = self.0.iter().filter(|(name, _)| matches(&case.name, name));
+        let matching: Vec<_> = matching.map(|(_, kernels)| kernels).collect();
+        let found: BTreeSet<_> = matching.iter().copied().flatten().collect();
+        seen.profiled_kernels = found.iter().map(|&name| name.clone()).collect();
+        let expected = &seen.reference_kernels;
+        let skip =
+            |category: SkipCategory| Err(Verdict::Skip(category.because("no marker has its name")));
+        let fail = |reason: &str| {
+            Err(Verdict::Fail(vec![format!(
+                "by the overlap rule, {reason}"
+            )]))
+        };
+        let is_kernel_free = plan::operator(&case.name).is_some_and(|it| KERNEL_FREE.contains(&it));
+        match (case.kind, !matching.is_empty()) {
+            (Kind::Structural | Kind::Scenario, true) => Ok(()),
+            (Kind::Structural | Kind::Scenario, false) => skip(SkipCategory::StructuralMarkerGap),
+            (_, true) if expected.is_empty() => Ok(()),
+            (_, false) if expected.is_empty() => skip(SkipCategory::NoKernelInGroundTruth),
+            (_, false) => fail("no marker has its name"),
+            _ if expected.iter().any(|name| found.contains(name)) => Ok(()),
+            _ if !found.is_empty() => fail("its markers have none of torch.profiler's kernels"),
+            _ if is_kernel_free => Ok(()),
+            _ => fail("its markers have no kernel"),
+        }
+    }
+}
+
+fn tail(name: &str) -> &str {
+    let name = name.rsplit("::").next().unwrap_or(name);
+    name.rsplit('.').next().unwrap_or(name)
+}
+
+fn matches(case: &str, marker: &str) -> bool {
+    let between = |start, end| case.strip_prefix(start)?.strip_suffix(end);
+    if case == marker {
+        true
+    } else if let Some(operator) = plan::operator(case) {
+        tail(marker) == operator
+    } else if case == "nn.Module.__call__" {
+        marker.starts_with("nn.Module.") && marker.ends_with(".forward")
+    } else if let Some(class) = between("nn.Module.", ".__call__") {
+        marker.ends_with(&format!(".{class}.forward"))
+    } else if let Some(class) = between("Optimizer.", ".step") {
+        marker.ends_with(&format!(".{class}.step"))
+    } else {
+        tail(marker) == tail(case)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::harness::outcome::{AttemptResult, Status};
+
+    #[test]
+    fn each_kind_of_case_matches_as_amds_does() {
+        for (case, yes, no) in [
+            ("torch.ops.aten.add.Tensor", "aten::add", "aten::add_"),
+            ("torch.ops.aten.sum", "torch.Tensor.sum", "aten::cumsum"),
+            ("nn.Module.__call__", "nn.Module.X.forward", "X.forward"),
+            (
+                "nn.Module.RNN.__call__",
+                "nn.Module.RNN.forward",
+                "nn.Module.MyRNN.forward",
+            ),
+            (
+                "Optimizer.Adam.step",
+                "optimizer.Adam.step",
+                "optimizer.NAdam.step",
+            ),
+            ("Optimizer.step", "optimizer.SGD.step", "optimizer.SGD.zero"),
+            (
+                "torch.autograd.backward",
+                "torch.Tensor.backward",
+                "MmBackward0",
+            ),
+        ] {
+            assert!(matches(case, yes) && !matches(case, no), "{case}");
+        }
+    }
+
+    #[test]
+    fn the_first_row_of_amds_table_that_applies_decides() {
+        use Status::*;
+        let names = |names: &'static str| names.split_whitespace().map(str::to_owned);
+        let pool = [
+            ("aten::mm", "a b"),
+            ("aten::t", ""),
+            ("aten::view", ""),
+            ("x.grad", ""),
+        ];
+        let pool = Pool(
+            pool.map(|(name, kernels)| (name.to_owned(), names(kernels).collect()))
+                .into(),
+        );
+        for (name, expected, status) in [
+            ("torch.autograd.grad", "z", Pass),
+            ("torch.compile", "a", Skip),
+            ("torch.ops.aten.t", "", Pass),
+            ("torch.ops.aten.abs", "", Skip),
+            ("torch.ops.aten.abs", "a", Fail),
+            ("torch.ops.aten.mm", "b z z", Pass),
+            ("torch.ops.aten.mm", "z", Fail),
+            ("torch.ops.aten.t", "z", Fail),
+            ("torch.ops.aten.view", "z", Pass),
+        ] {
+            let case = Case {
+                name: name.to_owned(),
+                kind: plan::operator(name).map_or(Kind::Structural, |_| Kind::Aten),
+                own_kernel: false,
+                skip: None,
+            };
+            let mut seen = Seen {
+                reference_kernels: names(expected).collect(),
+                ..Seen::default()
+            };
+            let verdict = pool.judge(&case, &mut seen).err().unwrap_or(Verdict::Pass);
+            assert_eq!(
+                AttemptResult::from(&verdict).status,
+                status,
+                "{name} {expected}"
+            );
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! `--profiler rocprof-compute`, with a stand-in: live on the CPU, and on the GPU recording.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::json;
+
+use crate::coverage::damage::{BACKWARD, LINEAR};
+use crate::coverage::harness::harness;
+use crate::coverage::recording::{Judged, Recording};
+use crate::support::{OPTRACE, Out, PYTHON, assert_has, project, run};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    tests![Nothing:
+        h13_it_is_invoked_as_amds_test_invokes_it,
+        h14_a_missing_program_or_library_is_status_3,
+        both_layouts_pass_and_never_ship,
+        a_broken_promise_fails,
+        tables_that_are_missing_or_doubled_fail,
+    ]
+}
+
+const STAND_IN: &str = "tests/integration/coverage/fake_compute";
+const LIBRARY: &str = "lib/rocprofiler-sdk/librocprofiler-sdk-tool.so";
+const MARKERS: &str = "ml_api_trace_pmc_perf_0_marker_api_trace.csv";
+const COUNTERS: &str = "ml_api_trace_pmc_perf_0_counter_collection.csv";
+
+/// A folder like `/opt/rocm`.
+fn rocm() -> Out {
+    let root = Out::new();
+    symlink(project(STAND_IN), root.path().join("bin")).unwrap();
+    fs::create_dir_all(root.path().join(LIBRARY).parent().unwrap()).unwrap();
+    fs::write(root.path().join(LIBRARY), "").unwrap();
+    root
+}
+
+fn h13_it_is_invoked_as_amds_test_invokes_it() {
+    let root = rocm();
+    let judged = Judged::of(|report| {
+        let flags = "--profiler rocprof-compute -j 1 --skip compile --skip torch.ops --skip torch.cuda --report-json";
+        let flags: Vec<_> = flags.split(' ').chain(report.to_str()).collect();
+        harness(&flags)
+            .env("ROCM_PATH", root.path())
+            .env("STAND_IN_OPTRACE", OPTRACE)
+            .env("STAND_IN_LAYOUT", "csv")
+    });
+    assert_eq!(
+        (judged.status, judged.names("PASS").len()),
+        (0, 59),
+        "{}",
+        judged.text
+    );
+    assert_has(&judged.text, "--device cpu --profiler rocprof-compute");
+    assert_has(
+        &judged.text,
+        "Result: passed, for what rocprof-compute promises only",
+    );
+}
+
+fn h14_a_missing_program_or_library_is_status_3() {
+    let root = rocm();
+    let lacks = |what: &str| {
+        let command = harness(&["--profiler", "rocprof-compute"]).env("PATH", "");
+        let ran = run(&command.env("ROCM_PATH", root.path()));
+        assert_eq!(ran.status, 3, "{ran:#?}");
+        assert_has(&ran.stderr, "cannot run the profiler rocprof-compute");
+        assert_has(&ran.stderr, what);
+    };
+    fs::remove_file(root.path().join(LIBRARY)).unwrap();
+    lacks(LIBRARY);
+    fs::remove_file(root.path().join("bin")).unwrap();
+    lacks("there is no `rocprof-compute` on PATH");
+}
+
+fn recording(layout: &str) -> Recording {
+    let recording = Recording::as_a_full_sweep();
+    let script = project(STAND_IN).join("tables.py");
+    let ran = run(&duct::cmd!(
+        &*PYTHON,
+        script,
+        recording.file(),
+        recording.profile(),
+        layout
+    ));
+    assert_eq!(ran.status, 0, "{ran:#?}");
+    recording.edit_plan(|plan| {
+        (plan["device"], plan["profiler_name"]) = (json!("rocm"), json!("rocprof-compute"));
+    });
+    recording
+}
+
+fn both_layouts_pass_and_never_ship() {
+    let ours = Recording::unpack().judge(&[]);
+    for layout in ["rocpd", "csv"] {
+        let judged = recording(layout).judge(&["--require-ship"]);
+        assert_eq!(judged.gates(), ["ship"], "{}", judged.text);
+        assert_eq!(judged.names("PASS"), ours.names("PASS"));
+        assert_eq!(
+            judged.case(BACKWARD)["kernels"],
+            ours.case(BACKWARD)["kernels"]
+        );
+        assert_has(&judged.text, "only optrace's can say ship");
+        assert_has(
+            &judged.text,
+            "unchecked record_function ranges and TorchScript functions; copies and fills; links",
+        );
+    }
+}
+
+fn a_broken_promise_fails() {
+    let case = "nn.Module.Sequential.__call__";
+    let fails = |file: &str, part: &str, change: fn(&str) -> String, reason: &str| {
+        let recording = recording("rocpd");
+        let owner = format!(",{},", recording.range(case, "aten::clamp_min").id);
+        let part = if part.is_empty() { &owner } else { part };
+        recording.edit_rows(file, |row| match row.contains(part) {
+            true if file == MARKERS || row.starts_with(&format!("a-1{owner}")) => change(row),
+            _ => row.to_owned(),
+        });
+        recording.judge(&[]).assert_fails_only(case, reason);
+    };
+    let leaf = "Sequential.forward/nn.Module.Linear.forward/aten::linear/aten::t/aten::transpose/";
+    fails(COUNTERS, "", |_| String::new(), "the GPU work differs");
+    fails(
+        COUNTERS,
+        "",
+        |row| row.replace("kernel<", "other<"),
+        "the GPU work differs",
+    );
+    fails(
+        MARKERS,
+        leaf,
+        |_| String::new(),
+        "the operator trees differ",
+    );
+    fails(
+        MARKERS,
+        leaf,
+        |row| row.replace("aten::linear", "aten::x"),
+        "has the wrong frames around it",
+    );
+    fails(
+        MARKERS,
+        "nn.Module.Sequential.forward",
+        |row| row.replace("@structural.py:", "@structural.py:1"),
+        "but the call is at structural.py:",
+    );
+}
+
+fn tables_that_are_missing_or_doubled_fail() {
+    let recording = recording("rocpd");
+    let profile = recording.profile();
+    let second = profile.join(MARKERS.replace("perf_0", "perf_1"));
+    let another_pass = fs::read_to_string(profile.join(MARKERS))
+        .unwrap()
+        .replace(",a-1,", ",a-2,");
+    fs::write(&second, another_pass).unwrap();
+    recording
+        .judge(&["--exact", LINEAR])
+        .assert_fails_only(LINEAR, "the case's range 2 times");
+    fs::remove_file(second).unwrap();
+
+    fs::remove_file(profile.join(COUNTERS)).unwrap();
+    assert_eq!(recording.judge(&[]).gates(), ["probe", "no_failures"]);
+    fs::remove_file(profile.join(MARKERS)).unwrap();
+    let judged = recording.judge(&[]);
+    assert_eq!((judged.status, judged.gates()[0]), (1, "trace_readable"));
+    assert_has(&judged.text, "holds no marker table");
+}

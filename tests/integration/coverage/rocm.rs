@@ -1,0 +1,325 @@
+//! `--device rocm`, without the card: on NVIDIA's recordings recast in ROCm's forms, and on real
+//! traces of AMD's GPUs.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use crate::coverage::damage::{LINEAR, kernel_events};
+use crate::coverage::gates::lose_reference_events;
+use crate::coverage::recording::Recording;
+use crate::support::{OPTRACE, Out, PYTHON, assert_has, project, rows, run, shared_data};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    [
+        tests![Nothing:
+            the_recast_recording_has_the_same_verdicts,
+            a_kernel_lost_or_renamed_fails,
+            hips_kernels_must_match_the_copies_and_fills,
+            a_kernel_without_a_launch_record_is_still_demanded,
+            operators_that_cannot_run_get_rocms_categories,
+            a_baseline_has_a_section_for_rocm,
+            a_stand_in_never_ships,
+        ],
+        tests![SharedData:
+            real_traces_of_torch_profiler_are_judged,
+            a_real_trace_with_463_orphans_never_passes,
+            real_kernel_names_match_in_every_spelling,
+        ],
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+const GATHER: &str = "torch.distributed.all_gather";
+const COPY_KERNEL: u32 = 1_000_001;
+const FILL_KERNEL: u32 = 1_000_002;
+
+/// Symbols end in `.kd`, display names take each of rocprofv3's forms, HIP's kernels do the fills
+/// and the copies within the device, and torch.profiler has HIP's calls.
+fn recast() -> Recording {
+    let recording = Recording::as_a_full_sweep();
+    recording.edit_plan(|plan| plan["device"] = json!("rocm"));
+    recording.edit_log("reference.jsonl", |entry| {
+        let events = entry["events"].as_array_mut().into_iter().flatten();
+        for call in events.filter(|event| event["kind"] == "runtime") {
+            call["name"] = json!(match call["name"].as_str().unwrap() {
+                "cuLaunchKernel" => "hipModuleLaunchKernel".to_owned(),
+                "cudaLaunchKernelExC" => "hipExtModuleLaunchKernel".to_owned(),
+                name => name.replace("cuda", "hip"),
+            });
+        }
+    });
+    recording.execute(&format!(
+        "UPDATE rocpd_info_kernel_symbol$ SET kernel_name = kernel_name || '.kd', display_name = CASE id % 3 \
+            WHEN 0 THEN kernel_name || '.kd' WHEN 1 THEN display_name || ' [clone .kd]' ELSE display_name END; \
+         INSERT INTO rocpd_info_kernel_symbol$ (id, nid, pid, code_object_id, kernel_name, display_name) \
+            SELECT column1, nid, pid, code_object_id, column2 || '.kd', column2 \
+            FROM (VALUES ({COPY_KERNEL}, '__amd_rocclr_copyBuffer'), ({FILL_KERNEL}, '__amd_rocclr_fillBufferAligned')), \
+                (SELECT * FROM rocpd_info_kernel_symbol LIMIT 1); \
+         CREATE TEMP TABLE moved AS SELECT c.*, iif(string = 'MEMORY_FILL', {FILL_KERNEL}, {COPY_KERNEL}) AS kernel \
+            FROM rocpd_memory_copy c JOIN rocpd_string s ON s.id = c.name_id \
+            WHERE string IN ('MEMORY_FILL', 'MEMORY_COPY_DEVICE_TO_DEVICE'); \
+         INSERT INTO rocpd_kernel_dispatch$ (nid, pid, tid, agent_id, kernel_id, dispatch_id, queue_id, stream_id, start, end, \
+                workgroup_size_x, workgroup_size_y, workgroup_size_z, grid_size_x, grid_size_y, grid_size_z, region_name_id, event_id) \
+            SELECT m.nid, m.pid, m.tid, k.agent_id, kernel, 1000000 + m.id, k.queue_id, k.stream_id, m.start, m.end, \
+                1, 1, 1, 1, 1, 1, k.region_name_id, m.event_id FROM moved m, (SELECT * FROM rocpd_kernel_dispatch LIMIT 1) k; \
+         DELETE FROM rocpd_memory_copy$ WHERE id IN (SELECT id FROM moved)"
+    ));
+    recording
+}
+
+fn the_recast_recording_has_the_same_verdicts() {
+    let recording = recast();
+    let hips = "SELECT count(*) FROM kernels WHERE name LIKE '__amd_rocclr_%' GROUP BY name";
+    assert_eq!(rows(&recording.database(), hips), ["112", "4"]);
+    let (judged, original) = (recording.judge(&[]), Recording::unpack().judge(&[]));
+    assert_eq!(
+        (judged.status, judged.release()),
+        (0, "ship"),
+        "{}",
+        judged.text
+    );
+    assert_eq!(judged.cases("PASS"), original.cases("PASS"));
+    assert_has(
+        &judged.text,
+        "unchecked which operator captured a graph's kernel",
+    );
+
+    // None of this leniency reaches NVIDIA.
+    recording.edit_plan(|plan| plan["device"] = json!("cuda"));
+    assert!(recording.judge(&[]).names("FAIL").len() > 100);
+}
+
+/// `change` is SQL that a `WHERE` for the operator's kernels can follow.
+fn damage(recording: &Recording, case: &str, operator: &str, change: &str) {
+    let events = kernel_events(&recording.range(case, operator));
+    recording.execute(&format!("{change} WHERE event_id IN {events}"));
+}
+
+const LOSE: &str = "DELETE FROM rocpd_kernel_dispatch$";
+
+fn turn_into(kernel: u32) -> String {
+    format!("UPDATE rocpd_kernel_dispatch$ SET kernel_id = {kernel}")
+}
+
+fn a_kernel_lost_or_renamed_fails() {
+    for change in [LOSE, &turn_into(1), &turn_into(COPY_KERNEL)] {
+        let recording = recast();
+        damage(&recording, LINEAR, "aten::addmm", change);
+        let judged = recording.judge(&[]);
+        judged.assert_fails_only(LINEAR, "-          * kernel ");
+        assert_has(&judged.text, "--device rocm --exact");
+    }
+}
+
+fn hips_kernels_must_match_the_copies_and_fills() {
+    for change in [LOSE, &turn_into(FILL_KERNEL)] {
+        let recording = recast();
+        damage(&recording, GATHER, "aten::copy_", change);
+        recording.judge(&[]).assert_fails_only(GATHER, "* copy");
+    }
+    let recording = recast();
+    recording.duplicate(
+        "rocpd_kernel_dispatch",
+        recording.range(GATHER, "aten::copy_").id,
+    );
+    recording.judge(&[]).assert_fails_only(GATHER, "* copy");
+
+    // Under rocprofiler-sdk, torch.profiler may list them as kernels too.
+    let recording = recast();
+    recording.edit_log("reference.jsonl", |entry| {
+        for event in entry["events"].as_array_mut().into_iter().flatten() {
+            if event["name"] == "Memcpy DtoD (Device -> Device)" {
+                event["name"] = json!("__amd_rocclr_copyBuffer.kd");
+            }
+        }
+    });
+    assert_eq!(recording.judge(&[]).status, 0);
+}
+
+fn a_kernel_without_a_launch_record_is_still_demanded() {
+    let recording = recast();
+    lose_reference_events(&recording, Some(LINEAR), &["runtime"]);
+    assert_eq!(recording.judge(&[]).case(LINEAR)["status"], "PASS");
+
+    recording.edit_log("reference.jsonl", |entry| {
+        if entry["case"] == LINEAR {
+            let events = entry["events"].as_array_mut().unwrap();
+            events
+                .iter_mut()
+                .for_each(|event| event["linked"] = json!(0));
+        }
+    });
+    let judged = recording.judge(&[]);
+    assert_eq!(judged.case(LINEAR)["skip_category"], "reference_incomplete");
+    damage(&recording, LINEAR, "aten::addmm", LOSE);
+    recording
+        .judge(&[])
+        .assert_fails_only(LINEAR, "saw without a launch record");
+}
+
+fn operators_that_cannot_run_get_rocms_categories() {
+    let recording = recast();
+    let names =
+        ["cudnn_convolution", "igammac.out", "abs_"].map(|it| format!("torch.ops.aten.{it}"));
+    let skip = json!({"category": "workload_runtime_error", "reason": "it raised"});
+    let cases = names
+        .iter()
+        .map(|name| json!({"name": name, "kind": "aten", "skip": skip}));
+    recording.edit_plan(|plan| plan["cases"].as_array_mut().unwrap().extend(cases));
+    let categories = || {
+        let judged = recording.judge(&[]);
+        json!(
+            names
+                .each_ref()
+                .map(|name| &judged.case(name)["skip_category"])
+        )
+    };
+    assert_eq!(
+        categories(),
+        json!(["nvidia_only", "known_rocm_crash", "workload_runtime_error"])
+    );
+    recording.edit_plan(|plan| plan["device"] = json!("cuda"));
+    assert_eq!(
+        categories(),
+        json!(["workload_runtime_error"; 3].as_slice())
+    );
+}
+
+fn a_baseline_has_a_section_for_rocm() {
+    let recording = recast();
+    let file = recording.path("baseline.toml");
+    fs::copy(project("golden/baseline-cuda.toml"), &file).unwrap();
+    assert_eq!(
+        recording.judge(&["--baseline", &file]).gates(),
+        ["baseline_key"]
+    );
+    assert_eq!(
+        recording.judge(&["--baseline", &file, "--bless"]).release(),
+        "ship"
+    );
+    assert_has(&fs::read_to_string(&file).unwrap(), "[rocm.\"2.11.0\"]");
+}
+
+fn a_stand_in_never_ships() {
+    for sign in [
+        "UPDATE rocpd_metadata$ SET value = 'rocprofv3 (git_revision: stand-in)' WHERE tag = 'optrace.tracer'",
+        "UPDATE rocpd_info_agent$ SET product_name = 'AMD Instinct stand-in' WHERE type = 'GPU'",
+    ] {
+        let recording = recast();
+        recording.execute(sign);
+        let judged = recording.judge(&[]);
+        assert_eq!((judged.status, judged.release()), (0, "inconclusive"));
+        assert_has(&judged.text, "warning   the GPU's tracer was a stand-in");
+
+        let (report, baseline) = (recording.path("report.json"), recording.path("new.toml"));
+        fs::write(&report, judged.report.to_string()).unwrap();
+        let flags = ["--baseline", &baseline, "--bless", "--merge", &report];
+        let merged = run(&duct::cmd(crate::support::COVERAGE, flags));
+        assert_eq!(merged.status, 4);
+        assert_has(
+            &merged.stderr,
+            "was not blessed: the GPU's tracer was a stand-in",
+        );
+    }
+}
+
+const REAL: &str = "scenario.real";
+
+/// The recast recording, and a process more whose one case is made of a real trace.
+struct Real(Recording);
+
+impl Real {
+    fn of(trace: &str) -> Self {
+        let (recording, made) = (recast(), Out::new());
+        let (script, trace) = (
+            project("tests/integration/coverage/amd_case.py"),
+            shared_data().join(trace),
+        );
+        let ran = run(&duct::cmd!(&*PYTHON, script, trace, REAL, made.path()));
+        assert_eq!(ran.status, 0, "{ran:#?}");
+        let entry = made.path().join("entry.json");
+        let finished = json!({"case": REAL, "done": true}).to_string();
+        for (log, line) in [
+            ("reference.jsonl", fs::read_to_string(&entry).unwrap()),
+            ("profiled.jsonl", finished),
+        ] {
+            let mut log = File::options()
+                .append(true)
+                .open(recording.path(log))
+                .unwrap();
+            writeln!(log, "{line}").unwrap();
+        }
+        fs::remove_file(entry).unwrap();
+        recording.edit_plan(|plan| plan["cases"] = json!([{"name": REAL, "kind": "scenario"}]));
+        // The probe's database makes way, so that `execute` reaches the new one.
+        fs::rename(recording.file(), recording.profile().join("probe.db")).unwrap();
+        let ran = run(&duct::cmd!(
+            OPTRACE,
+            "export",
+            made.path(),
+            "--format",
+            "rocpd",
+            "-o",
+            recording.file()
+        ));
+        assert_eq!(ran.status, 0, "{ran:#?}");
+        Self(recording)
+    }
+
+    fn case(&self) -> Value {
+        self.0.judge(&[]).case(REAL).clone()
+    }
+
+    /// Takes out the first or last dispatch, and demands a failure.
+    #[track_caller]
+    fn fails_without(&self, end: &str, reason: &str) {
+        self.0.execute(&format!(
+            "{LOSE} WHERE start = (SELECT {end}(start) FROM kernels)"
+        ));
+        self.0.judge(&[]).assert_fails_only(REAL, reason);
+    }
+}
+
+fn real_traces_of_torch_profiler_are_judged() {
+    for (trace, kernels, copies) in [
+        ("mi250_train_rocm62", 6, 2),
+        ("mi300x_bert_small", 60, 1),
+        ("mi300x_compile_triton", 12, 0),
+    ] {
+        let real = Real::of(&format!("torch_profiler/{trace}.json.gz"));
+        let case = real.case();
+        assert_eq!(
+            json!([case["status"], case["kernels"], case["copies"]]),
+            json!(["PASS", kernels, copies]),
+            "{trace}: {}",
+            case["reason"]
+        );
+        real.fails_without("min", "the GPU work differs");
+    }
+}
+
+fn a_real_trace_with_463_orphans_never_passes() {
+    let real = Real::of("torch_profiler/mi300x_qwen.json.gz");
+    let case = real.case();
+    assert_eq!(
+        json!([case["skip_category"], case["kernels"]]),
+        json!(["reference_incomplete", 1516 - 463]),
+        "{}",
+        case["reason"]
+    );
+    real.fails_without("min", "saw without a launch record");
+    real.fails_without("max", "the GPU work differs");
+}
+
+fn real_kernel_names_match_in_every_spelling() {
+    let real = Real::of("json/mi350_pytorch_train_results.json.gz");
+    let case = real.case();
+    assert_eq!(case["status"], "PASS", "{}", case["reason"]);
+    assert!(case["kernels"].as_u64().unwrap() > 390);
+    real.fails_without("max", "the GPU work differs");
+}
