@@ -13,7 +13,7 @@ use super::history::History;
 use super::method::Tool;
 use super::options::Options;
 use super::outcome::Outcome;
-use super::plan::{self, Kind, Plan};
+use super::plan::{self, Device, Kind, Plan};
 use super::profiler::Profiler;
 use super::recipes::{self, Entry, Table};
 use super::report::Report;
@@ -55,7 +55,7 @@ impl<'a> Live<'a> {
         // Another's profiler is missed before torch is looked for, let alone downloaded.
         let is_needed = options.method().tool != Tool::Optrace && !options.libtest.list;
         let profiler = is_needed
-            .then(|| options.profiler(None))
+            .then(|| options.profiler(None, None))
             .transpose()
             .or_stop(Exit::Environment)?;
         let python = python::find(options.python.as_deref(), !options.no_download)
@@ -140,9 +140,13 @@ impl<'a> Live<'a> {
             ))
             .or_stop(Exit::Inconclusive);
         }
+        let on_rocm = (plan.setup.device == Device::Rocm).then_some(&*session.python);
         let profiler = profiler
             .take()
-            .map_or_else(|| options.profiler(built_profiler), Ok)
+            .map_or_else(
+                || options.profiler(built_profiler, on_rocm),
+                Ok,
+            )
             .or_stop(Exit::Environment)?;
         plan.setup.profiler = Some(profiler.identity().or_stop(Exit::Environment)?);
         if options.resume.is_some() {

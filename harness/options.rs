@@ -154,11 +154,12 @@ fn parse_command(text: &str) -> Result<Words> {
 }
 
 impl Options {
-    pub fn profiler(&self, built: Option<&Path>) -> Result<Profiler> {
+    /// `on_rocm` is the Python of a run on an AMD GPU.
+    pub fn profiler(&self, built: Option<&Path>, on_rocm: Option<&Path>) -> Result<Profiler> {
         let tool = self.method().tool;
         match &self.profiler_cmd {
             Some(Words(words)) => Profiler::from_words(tool, words),
-            None => Profiler::installed(tool, built),
+            None => Profiler::installed(tool, built, on_rocm),
         }
     }
 
@@ -390,7 +391,12 @@ mod tests {
         let options = Options::parse_from(["x", "--profiler-cmd", &command]);
         let [old, new] = ["old", "new"].map(|text| {
             std::fs::write(&script, text).unwrap();
-            options.profiler(None).unwrap().identity().unwrap().sha256
+            options
+                .profiler(None, None)
+                .unwrap()
+                .identity()
+                .unwrap()
+                .sha256
         });
         assert_ne!(old, new);
     }
@@ -407,7 +413,10 @@ mod tests {
     fn a_profiler_command_is_split_like_a_shell_and_gets_its_folder() {
         let options = Options::parse_from(["x", "--profiler-cmd", "sh 'a b' --to={out}/x --"]);
         assert_eq!(
-            options.profiler(None).unwrap().command("/o ut".as_ref())[1..],
+            options
+                .profiler(None, None)
+                .unwrap()
+                .command("/o ut".as_ref())[1..],
             ["a b", "--to=/o ut/x", "--"]
         );
         assert!(Options::try_parse_from(["x", "--profiler-cmd", "tool"]).is_err());

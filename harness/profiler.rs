@@ -11,7 +11,7 @@ use super::files::sha256;
 use super::method::Tool;
 use super::plan::ProfilerIdentity;
 use super::recorded::NCU_LOG;
-use crate::outside::{self, ncu::Ncu};
+use crate::outside::{self, find::Torch, ncu::Ncu, rocprofv3::Rocprofv3};
 use crate::read::ncu::{DURATION, FLAGS};
 
 /// ncu stops at every kernel, so it profiles only while the workload asks for it, and leaves the
@@ -91,9 +91,9 @@ fn rocprof_compute() -> Result<(PathBuf, Vec<String>)> {
 
 impl Profiler {
     /// `built` is the optrace that `cargo test` made.
-    pub fn installed(tool: Tool, built: Option<&Path>) -> Result<Self> {
+    pub fn installed(tool: Tool, built: Option<&Path>, on_rocm: Option<&Path>) -> Result<Self> {
         let found = match tool {
-            Tool::Optrace => return Self::optrace(built),
+            Tool::Optrace => return Self::optrace(built, on_rocm),
             Tool::RocprofCompute => rocprof_compute(),
             Tool::EmitNvtx => ncu(),
         };
@@ -107,7 +107,11 @@ impl Profiler {
         })
     }
 
-    fn optrace(built: Option<&Path>) -> Result<Self> {
+    fn optrace(built: Option<&Path>, on_rocm: Option<&Path>) -> Result<Self> {
+        if let Some(python) = on_rocm {
+            Rocprofv3::find(Torch::of(python).as_ref()).context(outside::rocprofv3::MISSING)?;
+        }
+        let gpu = if on_rocm.is_some() { "--gpu rocm" } else { "" };
         let beside = env::current_exe()
             .ok()
             .map(|own| own.with_file_name("optrace"));
@@ -121,7 +125,7 @@ impl Profiler {
             program: places
                 .find(|path| is_program(path))
                 .context("`optrace` is neither beside this program nor on PATH")?,
-            arguments: ["profile", "-o", "{out}", "--"].map(str::to_owned).into(),
+            arguments: words(&format!("profile {gpu} -o {{out}} --")),
             wrapped: Vec::new(),
         })
     }

@@ -34,7 +34,7 @@ const WORKLOAD: &str = "coverage_workload.py";
 const STRICT_HEAP: &str = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165";
 
 pub struct Session {
-    python: PathBuf,
+    pub python: PathBuf,
     pub folder: PathBuf,
     /// Removes the folder, unless the user chose it.
     cleanup: Option<TempDir>,

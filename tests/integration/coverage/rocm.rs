@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 
 use crate::coverage::damage::{LINEAR, kernel_events};
 use crate::coverage::gates::lose_reference_events;
-use crate::coverage::recording::Recording;
-use crate::support::{OPTRACE, Out, PYTHON, assert_has, project, rows, run, shared_data};
+use crate::coverage::harness::harness;
+use crate::coverage::recording::{Judged, Recording};
+use crate::fake_rocm;
+use crate::support::{COVERAGE, OPTRACE, Out, PYTHON, assert_has, project, rows, run, shared_data};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -22,6 +24,9 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
             operators_that_cannot_run_get_rocms_categories,
             a_baseline_has_a_section_for_rocm,
             a_stand_in_never_ships,
+            a_whole_run_goes_through_the_stand_in,
+            a_failure_of_rocprofv3_fails_the_run,
+            without_rocprofv3_the_status_is_3,
         ],
         tests![SharedData:
             real_traces_of_torch_profiler_are_judged,
@@ -219,13 +224,92 @@ fn a_stand_in_never_ships() {
         let (report, baseline) = (recording.path("report.json"), recording.path("new.toml"));
         fs::write(&report, judged.report.to_string()).unwrap();
         let flags = ["--baseline", &baseline, "--bless", "--merge", &report];
-        let merged = run(&duct::cmd(crate::support::COVERAGE, flags));
+        let merged = run(&duct::cmd(COVERAGE, flags));
         assert_eq!(merged.status, 4);
         assert_has(
             &merged.stderr,
             "was not blessed: the GPU's tracer was a stand-in",
         );
     }
+}
+
+const SITE: &str = "tests/integration/coverage/rocm_site";
+
+/// The real harness and the real optrace, with a torch that claims an AMD GPU.
+fn on_a_pretended_gpu(flags: &[&str], variables: &[(&str, &str)]) -> Judged {
+    let temporary = Out::new();
+    Judged::of(|report| {
+        let own = [
+            "--device",
+            "auto",
+            "--report-json",
+            report.to_str().unwrap(),
+        ];
+        let command = variables.iter().fold(
+            harness(&[&own, flags].concat()),
+            |command, (name, value)| command.env(name, value),
+        );
+        fake_rocm::on_path(&command)
+            .env(
+                "FAKE_ROCM_KERNELS",
+                "aten::mul=_Z3mulILm2EEvPf,aten::copy_=@copy",
+            )
+            .env(
+                "PYTHONPATH",
+                project(SITE),
+            )
+            .env("TMPDIR", temporary.path())
+    })
+}
+
+fn a_whole_run_goes_through_the_stand_in() {
+    for release in ["7.2", "6.4"] {
+        let judged = on_a_pretended_gpu(&["torch.autograd."], &[("FAKE_ROCM", release)]);
+        assert_eq!(
+            (judged.status, judged.names("PASS").len()),
+            (0, 7),
+            "{}",
+            judged.text
+        );
+        let (report, jacobian) = (
+            &judged.report,
+            judged.case("torch.autograd.functional.jacobian"),
+        );
+        assert_eq!(
+            json!([report["device"], report["stand_in"]]),
+            json!(["rocm", true])
+        );
+        assert!(
+            jacobian["kernels"] != 0 && jacobian["copies"] != 0,
+            "{jacobian}"
+        );
+        assert_has(
+            &judged.text,
+            "Release: inconclusive (the GPU's tracer was a stand-in",
+        );
+        assert_has(&judged.text, "optrace profile --gpu rocm -o");
+    }
+}
+
+fn a_failure_of_rocprofv3_fails_the_run() {
+    let case = "nn.Module.__call__";
+    let judged = on_a_pretended_gpu(&["--exact", case], &[("FAKE_ROCM_FAULT", "partial-rows")]);
+    assert_eq!(
+        (judged.status, judged.names("FAIL")),
+        (1, vec![case]),
+        "{}",
+        judged.text
+    );
+    assert_has(&judged.text, "the GPU work differs");
+    assert_eq!(judged.gates(), ["probe", "no_failures"]);
+}
+
+fn without_rocprofv3_the_status_is_3() {
+    let empty = Out::new();
+    let command = harness(&["--device", "rocm"]).env("PATH", empty.path()).env("ROCM_PATH", empty.path());
+    let ran = run(&command.env("PYTHONPATH", project(SITE)));
+    assert_eq!(ran.status, 3, "{ran:#?}");
+    assert_has(&ran.stderr, "rocprofv3 is not");
 }
 
 const REAL: &str = "scenario.real";
