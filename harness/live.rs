@@ -143,10 +143,7 @@ impl<'a> Live<'a> {
         let on_rocm = (plan.setup.device == Device::Rocm).then_some(&*session.python);
         let profiler = profiler
             .take()
-            .map_or_else(
-                || options.profiler(built_profiler, on_rocm),
-                Ok,
-            )
+            .map_or_else(|| options.profiler(built_profiler, on_rocm), Ok)
             .or_stop(Exit::Environment)?;
         plan.setup.profiler = Some(profiler.identity().or_stop(Exit::Environment)?);
         if options.resume.is_some() {

@@ -27,7 +27,10 @@ def of_torch_profiler(raw):
     events = []
     for each in sorted(raw, key=lambda each: (each["ts"], -each["dur"])):
         start, kind = round((each["ts"] - origin) * 1000), KINDS[each["cat"]]
-        times, operator = (start, start + round(each["dur"] * 1000)), each["args"].get("External id", 0)
+        times, operator = (
+            (start, start + round(each["dur"] * 1000)),
+            each["args"].get("External id", 0),
+        )
         ids = [operator] if kind == "operator" else [each["args"]["correlation"], operator]
         if kind == "gpu" or each["ts"] < min(backward, default=float("inf")):
             events.append(event(kind, each["name"], *times, *ids))
@@ -71,7 +74,9 @@ def main(trace, name, folder):
     end = max(each["end"] for each in events) + 1
     case = event("operator", f"optrace.case {name}", 1, end, 10**9) | {"scope": 7}
     events.insert(0, case)
-    Path(folder, "entry.json").write_text(json.dumps({"case": name, "done": True, "events": events}))
+    Path(folder, "entry.json").write_text(
+        json.dumps({"case": name, "done": True, "events": events})
+    )
 
     times = "Correlation_Id,Start_Timestamp,End_Timestamp\n"
     with open(Path(folder, "7_marker_api_trace.csv"), "w") as file:

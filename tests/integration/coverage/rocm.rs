@@ -254,10 +254,7 @@ fn on_a_pretended_gpu(flags: &[&str], variables: &[(&str, &str)]) -> Judged {
                 "FAKE_ROCM_KERNELS",
                 "aten::mul=_Z3mulILm2EEvPf,aten::copy_=@copy",
             )
-            .env(
-                "PYTHONPATH",
-                project(SITE),
-            )
+            .env("PYTHONPATH", project(SITE))
             .env("TMPDIR", temporary.path())
     })
 }
@@ -306,7 +303,9 @@ fn a_failure_of_rocprofv3_fails_the_run() {
 
 fn without_rocprofv3_the_status_is_3() {
     let empty = Out::new();
-    let command = harness(&["--device", "rocm"]).env("PATH", empty.path()).env("ROCM_PATH", empty.path());
+    let command = harness(&["--device", "rocm"])
+        .env("PATH", empty.path())
+        .env("ROCM_PATH", empty.path());
     let ran = run(&command.env("PYTHONPATH", project(SITE)));
     assert_eq!(ran.status, 3, "{ran:#?}");
     assert_has(&ran.stderr, "rocprofv3 is not");

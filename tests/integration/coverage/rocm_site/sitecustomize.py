@@ -40,7 +40,10 @@ def patch_reference(reference):
 class Finder:
     @staticmethod
     def find_spec(name, path, _target=None):
-        patches = {"optrace_coverage.make": patch_make, "optrace_coverage.reference": patch_reference}
+        patches = {
+            "optrace_coverage.make": patch_make,
+            "optrace_coverage.reference": patch_reference,
+        }
         if name not in patches:
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
