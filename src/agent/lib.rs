@@ -18,6 +18,7 @@ mod names;
 mod nesting;
 mod python;
 mod selection;
+mod shortcut;
 mod spool;
 mod stream;
 mod sys;
@@ -178,6 +179,20 @@ pub unsafe extern "C" fn optrace_new_call(
 ) -> interpreter::Object {
     // SAFETY: the caller's promise.
     unsafe { python::new_call(push, pop, roots) }
+}
+
+/// Gives a wrapper its native shortcut.
+///
+/// # Safety
+/// See [`shortcut::install`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn optrace_add_shortcut(
+    objects: &[interpreter::Object; 3],
+    push: python::Push,
+    pop: python::Pop,
+) {
+    // SAFETY: the caller's promise.
+    unsafe { shortcut::install(*objects, push, pop) };
 }
 
 /// Stores a `key=value` fact about the process.

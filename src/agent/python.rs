@@ -51,7 +51,7 @@ struct Sink {
 #[derive(Clone, Copy)]
 struct Call {
     key: u64,
-    /// The wrapper's frame. A search for the user's place that comes to it need go no further.
+    /// The frame that made the call. A search for the user's place that comes to it need go no further.
     frame: Object,
     place: Option<Place>,
     /// Counts the calls on this thread that did not end innermost first, as greenlets' may.
@@ -101,18 +101,15 @@ pub unsafe fn new_call(push: Push, pop: Pop, roots: Object) -> Object {
     }
 }
 
-/// This frame holds nothing with a destructor: at its exit, Python ends daemon threads by
-/// unwinding through it.
-///
 /// # Safety
 /// CPython calls this as the function from [`new_call`], with a tuple for `args`, a dict for
-/// `kwargs`, and an `itertools.count` in the label.
+/// `kwargs`, and a label as for [`in_scope`].
 unsafe extern "C" fn call(bound: Object, arguments: *const Object, count: isize) -> Object {
     let Some(python) = Interpreter::get() else {
         return ptr::null_mut();
     };
     // SAFETY: we hold the GIL, the arguments are borrowed for this whole call, and `bound` holds
-    // the address of a leaked sink. CPython checks the label's types, and reports into `error`.
+    // the address of a leaked sink.
     unsafe {
         if count != 4 {
             (python.bad_argument)();
@@ -123,17 +120,42 @@ unsafe extern "C" fn call(bound: Object, arguments: *const Object, count: isize)
             return (python.call)(function, args, kwargs);
         }
         let sink = &*(python.to_pointer)(bound).cast::<Sink>();
+        in_scope(python, (sink.push, sink.pop), label, || {
+            (python.call)(function, args, kwargs)
+        })
+    }
+}
+
+/// Runs a call of Python's in a scope. This frame and its callers hold nothing with a destructor: at
+/// its exit, Python ends daemon threads by unwinding through them.
+///
+/// # Safety
+/// The caller holds the GIL, and the label has an `itertools.count`.
+#[inline(always)]
+pub unsafe fn in_scope(
+    python: &Interpreter,
+    (push, pop): (Push, Pop),
+    label: Object,
+    run: impl FnOnce() -> Object,
+) -> Object {
+    // SAFETY: the caller's promise. CPython checks the label's types, and reports into `error`.
+    unsafe {
+        // Making the frame's object can run the garbage collector, and so replace the label.
+        (python.retain)(label);
+        let frame = (python.current_frame)();
         let fields = [0, 1, 2, 3, 4, 5].map(|index| (python.tuple_item)(label, index));
         if fields.contains(&ptr::null_mut()) {
+            (python.release)(label);
             return ptr::null_mut();
         }
         let [name, backend, layer] = [0, 1, 5].map(|index| (python.bytes)(fields[index]));
         let [key, flags] = [3, 4].map(|index| (python.integer)(fields[index]));
         if !(python.error)().is_null() {
+            (python.release)(label);
             return ptr::null_mut();
         }
 
-        let (outer, frame) = (INNERMOST.get(), (python.current_frame)());
+        let outer = INNERMOST.get();
         let place = python.user_place(frame, (outer.frame, outer.place));
         INNERMOST.set(Call {
             key,
@@ -155,11 +177,12 @@ unsafe extern "C" fn call(bound: Object, arguments: *const Object, count: isize)
                 autotuning: flags & AUTOTUNING != 0,
             };
             (python.release)(drawn);
-            (sink.push)(&scope, (flags & HANDS_OFF) as u32);
+            push(&scope, (flags & HANDS_OFF) as u32);
         }
-        let result = (python.call)(function, args, kwargs);
+        (python.release)(label);
+        let result = run();
         if !repeated {
-            (sink.pop)();
+            pop();
         }
         // After a crossing the outer call may have ended, and its frame with it.
         let last = INNERMOST.get();

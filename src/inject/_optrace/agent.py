@@ -51,6 +51,12 @@ class Sink:
         self._push(ctypes.byref(scope), 0)
         return True
 
+    def add_shortcut(self, wrapper: Any, original: Any, known: dict[int, Any]) -> None:
+        """See src/agent/shortcut.rs, which needs the GIL."""
+        if type(original) is type(wrapper) and "t" not in sys.abiflags:
+            objects = (ctypes.py_object * 3)(wrapper, original, known)
+            library.optrace_add_shortcut(objects, self._push, self.pop)
+
 
 def _ask(function: Any) -> bool:
     function.restype = ctypes.c_bool

@@ -24,6 +24,7 @@ from _optrace.backends.torch.wrapping import (
     per_instance,
     replace,
     wrap,
+    wrap_module_call,
 )
 from _optrace.dynamo import hidden, transparent
 
@@ -36,13 +37,12 @@ def _module_marker(module: Any) -> str:
 
 
 def modules() -> None:
-    label = per_instance(_module_marker, are_modules=True)
-    replace(torch.nn.Module, "__call__", lambda call: wrap(call, label))
+    replace(torch.nn.Module, "__call__", lambda call: wrap_module_call(call, _module_marker))
 
 
 def optimizers() -> None:
     """Wraps a class's `step` when torch does, at its first construction or unpickling."""
-    label = per_instance(lambda self: f"optimizer.{type(self).__name__}.step", are_modules=False)
+    label = per_instance(lambda self: f"optimizer.{type(self).__name__}.step", {})
 
     def extend(patch_step: AnyFunction) -> AnyFunction:
         @functools.wraps(patch_step)

@@ -21,6 +21,9 @@ AnyFunction = Callable[..., Any]
 # Labels the scope of a call with these arguments.
 Labeller = Callable[[tuple[Any, ...], dict[str, Any]], scopes.Label]
 
+# By id: an instance's class, its label, and a reference that removes the entry when it dies.
+_Known = dict[int, tuple[type | None, scopes.Label, object]]
+
 BACKEND = "torch"
 _BACKEND = BACKEND.encode()
 
@@ -70,14 +73,24 @@ def named(name: str, *, counted: bool = True, flags: int = 0, same_as: str = "")
     return hidden(lambda _args, _kwargs: label)
 
 
-def per_instance(name_of: Callable[[Any], str], *, are_modules: bool) -> Labeller:
+def wrap_module_call(original: AnyFunction, name_of: Callable[[Any], str]) -> Any:
+    known: _Known = {}
+    wrapper = wrap(original, per_instance(name_of, known, module_call=original))
+    sink = scopes.sink_for(BACKEND)
+    if isinstance(sink, agent.Sink):
+        sink.add_shortcut(wrapper, original, known)
+    return wrapper
+
+
+def per_instance(
+    name_of: Callable[[Any], str], known: _Known, module_call: AnyFunction | None = None
+) -> Labeller:
     """Scopes named after `self`, whose calls are counted per instance.
 
-    The counts are kept here, by id: an attribute would end up in the user's copies and pickles,
+    The counts are kept in `known`, by id: an attribute would end up in the user's copies and pickles,
     and a module need not be hashable. A module may call itself; an optimizer's `step` inside its
     own is a base class's.
     """
-    known: dict[int, tuple[type | None, scopes.Label, object]] = {}
     unknown: scopes.Label = (b"<unknown>", _BACKEND, itertools.count(1), 0, 0, b"")
 
     def outdate(key: int) -> None:
@@ -86,11 +99,11 @@ def per_instance(name_of: Callable[[Any], str], *, are_modules: bool) -> Labelle
 
     def make(instance: Any) -> scopes.Label:
         key, layer = id(instance), ""
-        if are_modules:
-            callers = functools.partial(_calling_modules, instance)
+        if module_call:
+            callers = functools.partial(_calling_modules, instance, module_call)
             layer = faults.attempt(lambda: layers.path_of(instance, callers, known, outdate), "")
         calls = known[key][1][2] if key in known else itertools.count(1)
-        name, repeat = scopes.encode(name_of(instance)), 0 if are_modules else key
+        name, repeat = scopes.encode(name_of(instance)), 0 if module_call else key
         made = (name, _BACKEND, calls, repeat, scopes.ANY_LINE, scopes.encode(layer))
         # `pop` gets the dead reference as its default, and runs no Python frame.
         known[key] = (
@@ -115,14 +128,18 @@ def per_instance(name_of: Callable[[Any], str], *, are_modules: bool) -> Labelle
 
 
 @hidden
-def _calling_modules(callee: Any) -> list[Any]:
-    """The modules in whose calls this thread is, innermost first, from our wrappers' frames."""
-    modules = []
+def _calling_modules(callee: Any, module_call: AnyFunction) -> list[Any]:
+    """The modules in whose calls this thread is, innermost first. A call that took the shortcut has
+    only torch's frame, and one that is compiled may have only ours."""
+    modules: list[Any] = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if frame.f_globals is globals() and frame.f_code.co_name == "wrapper":
-            first = next(iter(frame.f_locals["args"]), None)
-            if first is not callee and issubclass(type(first), torch.nn.Module):
+        is_ours = frame.f_globals is globals() and frame.f_code.co_name == "wrapper"
+        if is_ours or frame.f_code is getattr(module_call, "__code__", None):
+            names = frame.f_locals
+            first = next(iter(names["args"]), None) if is_ours else names.get("self")
+            is_new = first is not callee and not (modules and first is modules[-1])
+            if is_new and issubclass(type(first), torch.nn.Module):
                 modules.append(first)
         frame = frame.f_back
     return modules
