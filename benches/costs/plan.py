@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 PLAIN, FLOOR, OPTRACE, TORCH, PROTON = "none", "floor", "optrace", "torch.profiler", "proton"
-KINDS = [PLAIN, FLOOR, OPTRACE, TORCH, PROTON]
-KINDS_FOR_GPU = [FLOOR, PROTON]
+# The floor, and an empty callback for each operator: the least that a tool which sees them adds.
+HOOKS = "hooks"
+KINDS = [PLAIN, FLOOR, HOOKS, OPTRACE, TORCH, PROTON]
+KINDS_FOR_GPU = [FLOOR, HOOKS, PROTON]
 # Is never timed. It counts what one step holds.
 REFERENCE = "reference"
 # The keys of a tally, beside the operators' names.
-KERNELS, MODULES = "kernels", "module calls"
+KERNELS, MODULES, RANGES = "kernels", "module calls", "ranges"
 OPERATOR_PREFIXES = ("aten::", "autograd::engine::")
 WARM_UP_STEPS = 10
 # How far a record's time may be from the host's clock. A process is idle for twice as long

@@ -16,6 +16,13 @@ import torch
 from costs import plan
 
 
+def build(name: str, folder: Path, *flags: str) -> ctypes.CDLL:
+    source, library = Path(__file__).with_name(f"{name}.cpp"), folder / f"{name}.so"
+    compiler = [os.environ.get("CXX", "g++"), "-O2", "-shared", "-fPIC"]
+    subprocess.run([*compiler, source, "-o", library, *flags], check=True)
+    return ctypes.CDLL(str(library))
+
+
 class Profiler:
     """No profiler. The methods are called in this order, and may then be called again."""
 
@@ -43,10 +50,7 @@ class Profiler:
 class Floor(Profiler):
     def __init__(self, device: str, folder: Path) -> None:
         super().__init__(device, folder)
-        source, library = Path(__file__).with_name("floor.cpp"), folder / "floor.so"
-        compiler = [os.environ.get("CXX", "g++"), "-O2", "-shared", "-fPIC"]
-        subprocess.run([*compiler, source, "-o", library, "-ldl"], check=True)
-        self.library = ctypes.CDLL(str(library))
+        self.library = build("floor", folder, "-ldl")
         self.library.floor_take_count.restype = ctypes.c_uint64
         maps = Path("/proc/self/maps").read_text().splitlines()
         paths = (line[line.index("/") :] for line in maps if "/libcupti" in line)
@@ -62,6 +66,23 @@ class Floor(Profiler):
 
     def count(self) -> dict[str, int]:
         return {plan.KERNELS: self.kernels}
+
+
+class Hooks(Floor):
+    def __init__(self, device: str, folder: Path) -> None:
+        super().__init__(device, folder)
+        root = Path(torch.__file__).parent
+        flags = [f"-I{root}/include", f"-L{root}/lib", "-ltorch_cpu", "-lc10"]
+        self.callback = build("callback", folder, "-std=c++20", "-DNDEBUG", *flags)
+        self.callback.callback_take_count.restype = ctypes.c_uint64
+        self.callback.callback_start()
+
+    def mark(self) -> None:
+        super().mark()
+        self.callback.callback_take_count()
+
+    def count(self) -> dict[str, int]:
+        return {**super().count(), plan.RANGES: self.callback.callback_take_count()}
 
 
 class Proton(Profiler):
@@ -140,6 +161,7 @@ BY_KIND: dict[str, type[Profiler]] = {
     plan.PLAIN: Profiler,
     plan.OPTRACE: Profiler,
     plan.FLOOR: Floor,
+    plan.HOOKS: Hooks,
     plan.PROTON: Proton,
     plan.TORCH: TorchProfiler,
     plan.REFERENCE: Reference,

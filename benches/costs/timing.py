@@ -12,12 +12,14 @@ from costs import completeness, stats, usage
 from costs.completeness import Turn
 from costs.plan import (
     FLOOR,
+    HOOKS,
     KERNELS,
     KINDS_FOR_GPU,
     MARGIN_SECONDS,
     OPTRACE,
     PLAIN,
     PROTON,
+    RANGES,
     REFERENCE,
     TORCH,
     Plan,
@@ -68,11 +70,13 @@ def check_peer(
 ) -> None:
     """A peer that records less than there is would look too cheap."""
     kind, counts = process.side.kind, []
-    if kind in (FLOOR, PROTON, TORCH):
+    if kind in (FLOOR, HOOKS, PROTON, TORCH):
         counts.append((KERNELS, found.get(KERNELS, 0), expected.get(KERNELS, 0)))
     if kind == TORCH:
         operators = completeness.operators
         counts.append(("operators", operators(found), operators(expected)))
+    if kind == HOOKS and found.get(RANGES, 0) < completeness.operators(expected):
+        report.problem(f"{process.side.name} saw only {found.get(RANGES, 0)} operators")
     for what, recorded, wanted in counts:
         if recorded < wanted or (recorded > wanted and kind != PROTON):
             report.problem(f"{process.side.name} recorded {recorded} {what}, not {wanted}")

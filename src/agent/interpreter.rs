@@ -1,7 +1,6 @@
 //! CPython's functions, looked up at run time, and the user's place on its stack. All are in the
 //! stable ABI (3.10 on).
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::atomic::AtomicPtr;
@@ -66,16 +65,6 @@ static INTERPRETER: OnceLock<Option<Interpreter>> = OnceLock::new();
 static ROOTS: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 static CO_FILENAME: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
-/// A code object's file name, which is kept alive; the number of roots then; and its base name if
-/// the file is the user's.
-type SeenFile = (Object, isize, Option<*const c_char>);
-const SEEN_FILES: usize = 31;
-
-thread_local! {
-    static SEEN: [Cell<SeenFile>; SEEN_FILES] =
-        const { [const { Cell::new((ptr::null_mut(), 0, None)) }; SEEN_FILES] };
-}
-
 /// Where a call came from. The file's base name lasts as long as the frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Place {
@@ -122,7 +111,7 @@ impl Interpreter {
                 let path = (self.attribute)(code, CO_FILENAME.load(Relaxed));
                 (self.release)(code);
                 (self.release)(path);
-                if let Some(file) = self.recall_file(path) {
+                if let Some(file) = self.users_file(self.path(path)) {
                     let line = (self.frame_line)(frame).max(0) as u32;
                     return Some(Place { file, line });
                 }
@@ -131,27 +120,6 @@ impl Interpreter {
             }
         }
         None
-    }
-
-    /// [`Self::users_file`], remembered.
-    ///
-    /// # Safety
-    /// The caller holds the GIL, and `path` is a string.
-    unsafe fn recall_file(&self, path: Object) -> Option<*const c_char> {
-        // SAFETY: the caller's promise. Releasing a string, or null, runs no Python code.
-        SEEN.with(|seen| unsafe {
-            let slot = &seen[path.addr() % SEEN_FILES];
-            let (known, roots_then, file) = slot.get();
-            let roots = (self.list_length)(ROOTS.load(Relaxed));
-            if (known, roots_then) == (path, roots) {
-                return file;
-            }
-            let file = self.users_file(self.path(path));
-            (self.retain)(path);
-            (self.release)(known);
-            slot.set((path, roots, file));
-            file
-        })
     }
 
     /// The bytes of a file's name, with a NUL after them.

@@ -302,7 +302,10 @@ fn an_ended_streams_names_are_freed_and_its_open_ranges_kept() {
     let mut script = Script::default();
     script.begin(1, "a", 1);
     script.attribution.forget(1);
-    assert_eq!(&*script.attribution.nesting.names.get(1, 0).plain, "<unknown>");
+    assert_eq!(
+        &*script.attribution.nesting.names.get(1, 0).plain,
+        "<unknown>"
+    );
     script.end(2, 1);
     assert_eq!(script.messages(), ["a:#1@aten:0|torch"]);
 }
