@@ -4,7 +4,7 @@
 
 The machine's speed drifts, and two processes that run the same code differ, each by more than the
 target. So both sides have several processes, which take short turns on one core, and a turn counts
-relative to the other side's just before and after it. The status is 1 if the mean misses the target.
+relative to the other side's just before and after it. The status is 1 if the target is missed.
 """
 
 from __future__ import annotations

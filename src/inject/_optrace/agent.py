@@ -51,7 +51,7 @@ class Sink:
         self._push(ctypes.byref(scope), 0)
         return True
 
-    def add_shortcut(self, wrapper: Any, original: Any, known: dict[int, Any]) -> None:
+    def add_shortcut(self, wrapper: Any, original: Any, known: Any) -> None:
         """See src/agent/shortcut.rs, which needs the GIL."""
         if type(original) is type(wrapper) and "t" not in sys.abiflags:
             objects = (ctypes.py_object * 3)(wrapper, original, known)

@@ -87,9 +87,9 @@ def per_instance(
 ) -> Labeller:
     """Scopes named after `self`, whose calls are counted per instance.
 
-    The counts are kept in `known`, by id: an attribute would end up in the user's copies and pickles,
-    and a module need not be hashable. A module may call itself; an optimizer's `step` inside its
-    own is a base class's.
+    The counts are kept in `known`, by id: an attribute would end up in the user's copies and
+    pickles, and a module need not be hashable. A module may call itself; an optimizer's `step`
+    inside its own is a base class's.
     """
     unknown: scopes.Label = (b"<unknown>", _BACKEND, itertools.count(1), 0, 0, b"")
 
