@@ -164,14 +164,18 @@ pub(super) fn files(folder: &Path) -> Result<BTreeMap<u64, Vec<PathBuf>>> {
             files.entry(pid).or_default().push(file);
         }
     }
+    files.retain(|_, files| !files.iter().all(|file| lists_agents(file)));
     Ok(files)
+}
+
+fn lists_agents(file: &Path) -> bool {
+    file.to_string_lossy().ends_with("_agent_info.csv")
 }
 
 /// One process's files.
 pub(super) fn read(files: &[PathBuf]) -> Result<(Process, Tables)> {
-    let is_agents = |file: &PathBuf| file.to_string_lossy().ends_with("_agent_info.csv");
-    let (agents, records): (Vec<_>, Vec<_>) = files.iter().cloned().partition(is_agents);
-    ensure!(!records.is_empty(), "it lists agents, and nothing else");
+    let (agents, records): (Vec<_>, Vec<_>) =
+        files.iter().cloned().partition(|file| lists_agents(file));
     let mut trace = read::read(&records, &[])?;
     ensure!(trace.processes.len() == 1, "it holds several processes");
     let mut process = trace.processes.remove(0);

@@ -24,7 +24,10 @@ fault = os.environ.get("FAKE_NCU")
 def ranges(output):
     for _ in range(600):
         for file in glob.glob(glob.escape(str(output)) + "/*.db"):
-            with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(file)) as db:
+            with (
+                contextlib.suppress(sqlite3.Error),
+                contextlib.closing(sqlite3.connect(file)) as db,
+            ):
                 if db.execute(FINISHED).fetchall():
                     return db.execute(RANGES).fetchall()
         time.sleep(0.05)

@@ -15,7 +15,7 @@ def launch(name, ns=1000):
 
 launch("before_all")
 for size in (1, 2, 3):
-    with record_function("same; \"text\""):
+    with record_function('same; "text"'):
         launch(f"same_{size}")
         torch.ones(size).neg()
 with record_function("outer"):

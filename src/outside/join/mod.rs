@@ -54,25 +54,20 @@ impl<'a> Ours<'a> {
         })
     }
 
-    /// A DataLoader's workers end with `_exit`. With a selection, a process may have no record.
-    pub fn may_leave_no_output(&self) -> bool {
-        let is_worker = self
-            .process
-            .about
-            .notes
-            .iter()
-            .any(|(key, _)| key == "worker");
-        is_worker
-            || self.selection.is_set()
-                && !self
-                    .order
-                    .iter()
-                    .any(|&id| self.matches(self.process.region(id)))
+    pub fn is_dataloader_worker(&self) -> bool {
+        let mut notes = self.process.about.notes.iter();
+        notes.any(|(key, _)| key == "worker")
     }
 
-    /// As in the agent, any frame of the marker will do.
-    fn matches(&self, region: &Region) -> bool {
-        let marker = self.tables.marker(self.tables.label(region));
+    /// Whether there is a selection, and no range matches it.
+    pub fn is_deselected(&self) -> bool {
+        let mut regions = self.process.regions.iter();
+        self.selection.is_set() && !regions.any(|region| self.selects(self.tables, region))
+    }
+
+    /// As in the agent, any frame of the marker may match. Without a selection, all do.
+    fn selects(&self, tables: &Tables, region: &Region) -> bool {
+        let marker = tables.marker(tables.label(region));
         let names: Vec<&str> = marker.frames.iter().map(|frame| &*frame.name).collect();
         self.selection.match_any(&names)
     }
@@ -87,6 +82,15 @@ impl<'a> Ours<'a> {
         std::iter::successors(last, |&id| self.process.region(id).parent)
             .map(|id| (id, self.process.region(id)))
             .take_while(move |(_, region)| region.thread == thread)
+    }
+
+    /// The range that `thread` was in at the middle of `time`, as far as our clock can tell.
+    fn innermost(&self, thread: u32, time: Time) -> Place {
+        let middle = time.start.midpoint(time.end);
+        let found = self
+            .outward(thread, middle)
+            .find(|(_, region)| middle <= region.time.end);
+        found.map_or(Place::OutsideAnyRange, |(id, _)| Place::In(id))
     }
 
     /// The range that an NVTX payload names.
@@ -123,7 +127,7 @@ impl<'a> Ours<'a> {
     fn is_selected(&self, range: Id<Region>) -> bool {
         let range = self.process.region(range);
         self.outward(range.thread, range.time.start)
-            .any(|(_, region)| self.matches(region))
+            .any(|(_, region)| self.selects(self.tables, region))
     }
 
     /// The id that work launched at `place` has in rocpd. `serial` is any number of its own.
@@ -135,3 +139,6 @@ impl<'a> Ours<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

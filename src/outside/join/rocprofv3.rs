@@ -20,12 +20,13 @@ pub fn join(
     is_before_7: bool,
 ) -> Process {
     let mut added = Process::default();
-    added.agents = theirs.agents.clone();
+    added.agents.clone_from(&theirs.agents);
     added.about.problems = theirs.about.problems.clone();
     added.about.warnings = theirs.about.warnings.clone();
     let mut finder = Finder::new(ours, theirs, tables, is_before_7);
+    finder.lacks_ranges = note_missing_ranges(ours, theirs, tables, &mut added);
     if request.selection.is_empty() {
-        finder.lacks_ranges = note_gaps(ours, theirs, tables, &mut added);
+        note_missing_kernels(theirs, tables, &mut added);
     }
 
     // Ids rise from launch to launch, so those of our ranges tell when the window was open.
@@ -112,7 +113,12 @@ fn is_hip_call(region: &Region, tables: &Tables) -> bool {
 }
 
 /// A file can be sound and yet lack records. Returns whether it lacks ranges.
-fn note_gaps(ours: &Ours, theirs: &Process, tables: &Tables, added: &mut Process) -> bool {
+fn note_missing_ranges(
+    ours: &Ours,
+    theirs: &Process,
+    tables: &Tables,
+    added: &mut Process,
+) -> bool {
     // ATen's operators are never asynchronous, so each has a live range.
     let operators = |process: &Process, tables: &Tables| {
         let mut known = HashMap::default();
@@ -122,6 +128,7 @@ fn note_gaps(ours: &Ours, theirs: &Process, tables: &Tables, added: &mut Process
                 is_live(region, tables)
                     && !label.details.unfinished
                     && tables.marker(label).name().starts_with("aten::")
+                    && ours.selects(tables, region)
             })
         };
         process.regions.iter().filter(counts).count()
@@ -136,6 +143,11 @@ fn note_gaps(ours: &Ours, theirs: &Process, tables: &Tables, added: &mut Process
             count(expected, "ATen operator")
         ));
     }
+    found < expected
+}
+
+/// rocprofv3 numbers a process's kernels without a gap.
+fn note_missing_kernels(theirs: &Process, tables: &Tables, added: &mut Process) {
     let kernels = theirs
         .work
         .iter()
@@ -152,7 +164,6 @@ fn note_gaps(ours: &Ours, theirs: &Process, tables: &Tables, added: &mut Process
         let problem = format!("{kernels} launched, but not in rocprofv3's output");
         added.about.problems.push(problem);
     }
-    found < expected
 }
 
 struct Finder<'a> {
@@ -234,11 +245,16 @@ impl<'a> Finder<'a> {
 
     fn place_of_call(&mut self, id: Id<Region>) -> Place {
         let call = self.theirs.region(id);
-        self.place(
+        let place = self.place(
             self.around_calls.get(&id).copied(),
             call.thread,
             call.time.start,
-        )
+        );
+        // The range around the call may be only the nearest that is left.
+        if self.lacks_ranges && place != self.ours.innermost(call.thread, call.time) {
+            return Place::Unknown;
+        }
+        place
     }
 
     /// Of a launch in the live `range`, that `thread` made by `time`.

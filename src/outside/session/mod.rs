@@ -1,6 +1,8 @@
-//! One run of the command under a tool: its private folder, its command line, and what it left.
+//! One run of the command under a tool: its private folder, its command line, and its end.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod results;
+
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -9,20 +11,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
 
-use super::rocprofv3::{self, Rocprofv3};
 use super::store::{Store, Stored};
-use super::{Request, Tool, join, ncu};
+use super::{Request, Tool, ncu, rocprofv3};
 use crate::collector::Outcome;
 use crate::layout::settings::SELECTION_VARIABLE;
 use crate::output::{say, warn};
-use crate::read;
-use crate::trace::{About, Process, Tables, Trace};
+use crate::trace::{About, Trace};
 
 /// The run's id follows. While such a folder is there, that run's kernels may not have been added.
 const FOLDER_PREFIX: &str = ".optrace-tracer-";
 const TRACER_NOTE: &str = "tracer";
 const KEPT: &str =
-    "rocprofv3's files there hold the whole environment, so delete the folder when you are done";
+    "any files of rocprofv3 there hold the whole environment, so delete the folder when you are done";
 
 /// How the command ended.
 #[derive(Clone, Copy)]
@@ -122,7 +122,7 @@ impl<'a> Session<'a> {
                 self.add_rocprofv3(program, clash.is_some(), ending, &mut store)
             }
             Tool::Ncu(_) => self.add_ncu(&mut store),
-            Tool::Users | Tool::Missing => add_notes(&mut store).map(|()| None),
+            Tool::Users | Tool::Missing => results::add_notes(&mut store).map(|()| None),
         };
         let failure = added.unwrap_or_else(|error| {
             let what = "the command".to_owned();
@@ -190,141 +190,6 @@ impl<'a> Session<'a> {
         }
         about
     }
-
-    fn add_rocprofv3(
-        &self,
-        program: &Rocprofv3,
-        may_clash: bool,
-        Ending { status, .. }: Ending,
-        store: &mut Store,
-    ) -> Result<Option<String>> {
-        let files = rocprofv3::files(self.folder.path())?;
-        let targets = store.targets(files.keys().copied())?;
-        let clash = if may_clash {
-            "; the clash of two ROCms, named above, can cause that"
-        } else {
-            ""
-        };
-        if status != 0 && targets.is_empty() {
-            warn(&format!(
-                "rocprofv3 or the command ended with status {status} before anything was recorded{clash}"
-            ));
-        } else if status != 0 {
-            let problem = format!(
-                "the command ended with status {status} under rocprofv3, which may not have written all{clash}"
-            );
-            store.common.problems.push(problem);
-        }
-        let mut has_files = false;
-        for target in targets {
-            let files = files.get(&target.pid).filter(|_| !target.is_superseded);
-            has_files |= files.is_some();
-            store.add(target, |ours| match files.map(|files| rocprofv3::read(files)) {
-                Some(Ok((theirs, tables))) => {
-                    let mut added = join::rocprofv3::join(ours, &theirs, &tables, &self.request, program.is_before_7);
-                    if !added.agents.is_empty() && !added.agents.values().any(|agent| agent.is_gpu) {
-                        added.about.problems.push(format!("rocprofv3 saw no GPU{clash}"));
-                    }
-                    (added, tables)
-                }
-                Some(Err(error)) => without_work(Some(format!(
-                    "GPU kernels are missing: rocprofv3's output is cut short or damaged: {}",
-                    format!("{error:#}").replace(&format!("{}/", self.folder.path().display()), "")
-                ))),
-                None if ours.may_leave_no_output() => without_work(None),
-                None => without_work(Some(format!(
-                    "GPU kernels are missing: rocprofv3 wrote nothing for this process, as after SIGKILL, a crash or os._exit{clash}"
-                ))),
-            });
-        }
-        let counts = !self.request.counters.is_empty();
-        if has_files && store.stored.kernels == 0 && !counts {
-            store.warn(format!("rocprofv3 recorded no kernel{clash}"))?;
-        }
-        if !store.stored.counters.is_empty() && !store.stored.has_a_value_but_0 {
-            let doubt = "every value of every counter is 0, as happens without the permission to read them. \
-                Cure: run with CAP_PERFMON (in a container, `--cap-add PERFMON`); on a Radeon, also set the performance level to `stable_std`";
-            if !rocprofv3::has_permission() {
-                return Ok(Some(doubt.to_owned()));
-            }
-            store.warn(doubt.to_owned())?;
-        }
-        Ok(None)
-    }
-
-    fn add_ncu(&self, store: &mut Store) -> Result<Option<String>> {
-        let log = self.folder.path().join(ncu::LOG);
-        let (report, failure) = match read::ncu::read(&log, &self.request.counters) {
-            Ok(report) => {
-                let failure = ncu::failure(&report);
-                (report, failure)
-            }
-            Err(error) => (
-                Default::default(),
-                Some(format!("ncu left no sound report: {error:#}")),
-            ),
-        };
-        store.common.problems.extend(
-            failure
-                .iter()
-                .map(|_| "ncu failed, so kernels may be missing".to_owned()),
-        );
-        let mut by_pid: BTreeMap<u64, Vec<_>> = BTreeMap::new();
-        for kernel in &report.kernels {
-            by_pid.entry(kernel.pid).or_default().push(kernel);
-        }
-        for target in store.targets(by_pid.keys().copied())? {
-            let kernels = by_pid.get(&target.pid).filter(|_| !target.is_superseded);
-            store.add(target, |ours| {
-                let mut tables = Tables::default();
-                for (name, unit) in report.units.iter().filter(|(_, unit)| !unit.is_empty()) {
-                    let [name, unit] = [name, unit].map(|text| tables.texts.text(text));
-                    tables.units.insert(name, unit);
-                }
-                let kernels = kernels.map_or(&[][..], Vec::as_slice);
-                (join::ncu::join(ours, kernels, &mut tables), tables)
-            });
-        }
-        Ok(failure)
-    }
-
-    /// Neither tool fails for a counter that it cannot collect.
-    fn missing_counters(&self, stored: &Stored) -> Option<String> {
-        let is_missing = |wanted: &&str| {
-            let mut names = stored
-                .counters
-                .iter()
-                .map(|name| crate::trace::counter::without_instance(name));
-            !names.any(|name| read::ncu::brings(wanted, name))
-        };
-        let wanted = self.request.counters.iter().map(String::as_str);
-        let missing: Vec<_> = wanted.filter(is_missing).collect();
-        let (listing, too_many) = match self.tool {
-            Tool::Ncu(_) => (ncu::LISTING, ""),
-            _ => (
-                rocprofv3::LISTING,
-                " If rocprofv3 says that the request exceeds the hardware's capabilities, split the counters over several --counters.",
-            ),
-        };
-        (!missing.is_empty()).then(|| match (stored.kernels, &*self.request.selection.join(",")) {
-            (0, "") => format!("no counters were collected, as no kernel was recorded.{too_many}"),
-            (0, globs) => format!("no counters were collected, as no kernel was recorded inside a range that matches {globs}.{too_many}"),
-            _ => format!("no kernel has a value of {}. Cure: choose from `{listing}`", missing.join(", ")),
-        })
-    }
-}
-
-fn add_notes(store: &mut Store) -> Result<()> {
-    for target in store.targets([])? {
-        store.add(target, |_| without_work(None));
-    }
-    Ok(())
-}
-
-fn without_work(problem: Option<String>) -> (Process, Tables) {
-    let mut process = Process::default();
-    process.about.problems.extend(problem);
-    (process, Tables::default())
 }
 
 /// Marks as partial the processes whose tool has a folder in one of `folders`, and whose kernels
