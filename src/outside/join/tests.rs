@@ -1,4 +1,5 @@
-//! Joins of made-up CSV files, and of what ncu and optrace recorded on an H100.
+//! Joins of made-up CSV files, and of what ncu and optrace recorded on an H200
+//! for `tests/scripts/gpu_counted.py`.
 
 use std::io::BufReader;
 use std::path::Path;
@@ -6,7 +7,7 @@ use std::path::Path;
 use super::{Ours, ncu, rocprofv3};
 use crate::outside::Request;
 use crate::read;
-use crate::trace::{Process, Tables, Trace, kernel_name};
+use crate::trace::{Process, Tables, Trace};
 
 const OUTER: &str = "f:#1@a.py:1|torch";
 const ADD: &str = "f/aten::add:#1@a.py:1/#1@aten.nested:0|torch";
@@ -124,7 +125,7 @@ fn a_recording_of_ncu_finds_its_ranges() {
     let kernels: Vec<_> = report.kernels.iter().collect();
     let Process { work, counters, .. } = ncu::join(&ours, &kernels, &mut names);
 
-    let mut lines = String::new();
+    let mut owners = Vec::new();
     for work in &work {
         let owner = processes[0]
             .regions
@@ -132,14 +133,13 @@ fn a_recording_of_ncu_finds_its_ranges() {
             .find(|range| range.id == work.id)
             .unwrap();
         assert_eq!(owner.thread, work.thread);
-        let kernel = kernel_name::brief(&names.texts[names.activity(work).symbol]);
-        lines += &format!("{:?} {kernel}\n", tables.message(owner));
+        let symbol = names.texts[names.activity(work).symbol].to_string();
+        owners.push((tables.message(owner).into_owned(), symbol));
     }
     // These are from another run of the script, which CUPTI recorded.
-    assert_eq!(
-        lines,
-        std::fs::read_to_string(golden.join("owners.txt")).unwrap()
-    );
+    let expected = std::fs::read(golden.join("owners.json")).unwrap();
+    let expected: Vec<(String, String)> = serde_json::from_slice(&expected).unwrap();
+    assert_eq!((owners.len(), owners), (23, expected));
     // The third kernel adds two tensors of 1 GiB.
     assert!((counters[2].value / f64::from(1 << 30) - 2.0).abs() < 0.02);
     assert_eq!(kernels.last().unwrap().started[0].text, "started: 1");

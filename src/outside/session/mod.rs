@@ -21,8 +21,7 @@ use crate::trace::{About, Trace};
 /// The run's id follows. While such a folder is there, that run's kernels may not have been added.
 const FOLDER_PREFIX: &str = ".optrace-tracer-";
 const TRACER_NOTE: &str = "tracer";
-const KEPT: &str =
-    "any files of rocprofv3 there hold the whole environment, so delete the folder when you are done";
+const KEPT: &str = "any files of rocprofv3 there hold the whole environment, so delete the folder when you are done";
 
 /// How the command ended.
 #[derive(Clone, Copy)]
