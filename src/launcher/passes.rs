@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::options::{GpuFlags, WindowFlags};
+use super::signals::ignores_hangups;
 use crate::collector::now;
 use crate::layout::settings::Detail;
 use crate::output::warn;
@@ -23,22 +24,25 @@ pub fn profile(
     let request = gpu.request(&details, window.is_some());
     let tool = outside::choose(gpu.gpu, &command[0], &request, &details, window)?;
     details.extend(tool.iter().flat_map(Tool::details));
-    let run = |folder: &Path, request: &Request| {
+    let run = |folder: &Path, command: &[OsString], request: &Request| {
         let outside = tool.as_ref().map(|tool| (tool, request));
         super::profile(folder, command, &details, when.window(now()), outside)
     };
     // ncu replays each kernel as often as its counters need.
     let passes = gpu.passes();
     if passes.len() < 2 || !matches!(tool, Some(Tool::Rocprofv3 { .. })) {
-        return run(folder, &request);
+        return run(folder, command, &request);
     }
+    // Once we have relayed signals, a new child no longer inherits what `nohup` did.
+    let ignoring = ["/bin/sh", "-c", "trap '' HUP; exec \"$@\"", "sh"].map(OsString::from);
+    let command = [&ignoring[..if ignores_hangups() { 4 } else { 0 }], command].concat();
     let all = passes.len();
     for (counters, number) in passes.into_iter().zip(1..) {
         let request = Request {
             counters,
             ..request.clone()
         };
-        let status = run(&folder.join(format!("pass_{number}")), &request)?;
+        let status = run(&folder.join(format!("pass_{number}")), &command, &request)?;
         if status != 0 {
             if number < all {
                 warn(&format!(

@@ -69,6 +69,13 @@ impl Relay {
     }
 }
 
+pub fn ignores_hangups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0)
+}
+
 /// The program's process group if it has left ours, as `timeout` does. The job's signals miss it.
 fn other_group(program: &duct::Handle) -> Option<Pid> {
     let group = getpgid(Some(Pid::from_raw(*program.pids().first()? as i32)?)).ok()?;

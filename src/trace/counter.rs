@@ -11,6 +11,15 @@ pub fn without_instance(counter: &str) -> &str {
     }
 }
 
+/// One kernel's value, from the `sum` of its `instances`.
+pub fn of_instances(counter: &str, sum: f64, instances: u32) -> f64 {
+    if instances == 1 || is_summable(counter) {
+        sum
+    } else {
+        sum / f64::from(instances)
+    }
+}
+
 /// Whether the values of two kernels add up, as counts do and as ratios, rates and constants do not.
 pub fn is_summable(counter: &str) -> bool {
     /// Those of AMD's derived counters in mixed case that are amounts.
@@ -54,6 +63,14 @@ pub fn is_summable(counter: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_ratios_instances_are_averaged() {
+        assert_eq!(
+            ["SQ_WAVES", "VALUBusy"].map(|name| of_instances(name, 80.0, 4)),
+            [80.0, 20.0]
+        );
+    }
 
     #[test]
     fn only_amounts_are_summable() {

@@ -7,7 +7,7 @@ use super::batch::{Cells, missing};
 use super::info::Info;
 use super::rows::{EVENT, TableSet};
 use crate::output::count;
-use crate::trace::counter::is_summable;
+use crate::trace::counter::of_instances;
 use crate::trace::{
     ALLOCATIONS, Activity, Counter, Details, Draft, Extdata, Found, Id, Message, Nesting, Recall,
     RegionKind, Shape, Tables, Text, Time, Work, WorkKind,
@@ -274,9 +274,8 @@ impl Reader<'_> {
             Ok(())
         })?;
         for ((process, _, name), (place, instances)) in places {
-            if instances > 1 && !is_summable(&self.tables.texts[name]) {
-                self.info.drafts[process].process.counters[place].value /= f64::from(instances);
-            }
+            let value = &mut self.info.drafts[process].process.counters[place].value;
+            *value = of_instances(&self.tables.texts[name], *value, instances);
         }
         if strays > 0 {
             let warning = format!("{} of no kernel left out", count(strays, "counter value"));

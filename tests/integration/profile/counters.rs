@@ -15,6 +15,7 @@ use crate::tests;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = tests![Nothing:
         amds_passes_count_each_kernel_once,
+        every_pass_outlives_a_hangup_under_nohup,
         amds_filter_keeps_a_layer_and_its_backward,
         amds_refusals_name_their_cure,
         ncus_kernels_are_stored_under_their_ranges,
@@ -62,6 +63,29 @@ fn amds_passes_count_each_kernel_once() {
         let second = Analysis::of(&out.path().join("pass_2"));
         assert_eq!(second.0["counters"].as_object().unwrap().len(), 2);
     }
+}
+
+fn every_pass_outlives_a_hangup_under_nohup() {
+    let out = Out::new();
+    let flags = [
+        "--gpu",
+        "rocm",
+        "--counters",
+        "FETCH_SIZE",
+        "--counters",
+        "WRITE_SIZE",
+    ];
+    let hanging_up = after(
+        &["sh", "-c", r#"kill -HUP $$; exec "$@""#, "sh"],
+        python("hip_only.py", &[]),
+    );
+    let command = after(&["nohup"], under_optrace(&out, &flags, hanging_up));
+    let ran = run(&crate::fake_rocm::on_path(&expression(&command)));
+    assert_eq!(ran.status, 0, "{ran:#?}");
+    assert_eq!(
+        out.analysis().0["counters"],
+        json!({"FETCH_SIZE": 1000.0, "WRITE_SIZE": 500.0})
+    );
 }
 
 fn amds_filter_keeps_a_layer_and_its_backward() {

@@ -256,6 +256,10 @@ fn dataloader_workers_need_no_output() {
         out.analysis().ledger(&["processes", "kernels", "partial"]),
         json!([2, 6, false])
     );
+    assert_has(
+        &out.analysis().0["ledger"]["warnings"].to_string(),
+        "this DataLoader worker",
+    );
 }
 
 fn a_program_without_torch_gets_a_database() {

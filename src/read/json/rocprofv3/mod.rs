@@ -61,9 +61,12 @@ struct Raw {
     /// Of those regions that name one.
     parents: Vec<u64>,
     work: Vec<RawWork>,
-    /// Each dispatch that has counters, with their sums.
-    counted: Vec<(RawWork, Vec<(Handle, f64)>)>,
+    /// Each dispatch that has counters, with their values.
+    counted: Vec<(RawWork, Sums)>,
 }
+
+/// Each counter, with the sum and the number of its instances.
+type Sums = Vec<(Handle, f64, u32)>;
 
 pub fn read_process(stream: &mut Stream, path: &Path, tables: &mut Tables) -> Result<Draft> {
     let mut raw = Raw::default();
@@ -190,14 +193,14 @@ impl Raw {
             counted.thread_id,
             time,
         );
-        let mut sums: Vec<(Handle, f64)> = Vec::new();
+        let mut sums: Sums = Vec::new();
         for instance in counted.records {
             match sums
                 .iter_mut()
-                .rfind(|(counter, _)| *counter == instance.counter_id)
+                .rfind(|(counter, ..)| *counter == instance.counter_id)
             {
-                Some((_, sum)) => *sum += instance.value,
-                None => sums.push((instance.counter_id, instance.value)),
+                Some((_, sum, count)) => (*sum, *count) = (*sum + instance.value, *count + 1),
+                None => sums.push((instance.counter_id, instance.value, 1)),
             }
         }
         self.counted.push((work, sums));

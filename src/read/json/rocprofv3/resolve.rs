@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::{Operation, Raw, RawActivity, RawWork};
 use crate::rocpd::check_format;
+use crate::trace::counter::of_instances;
 use crate::trace::{
     About, Activity, Agent, Counter, Draft, Found, Id, Nesting, Process, Region, RegionKind,
     Registers, Shape, Tables, Work, WorkKind, kernel_name, sort_nearly_sorted,
@@ -146,10 +147,11 @@ impl Raw {
                 process.work.push(work(raw));
                 Id::new(process.work.len() - 1)
             });
-            for &(counter, value) in sums {
+            for &(counter, sum, instances) in sums {
                 let name = *names
                     .get(&counter)
                     .with_context(|| format!("`counters` has no id {}", counter.handle))?;
+                let value = of_instances(&tables.texts[name], sum, instances);
                 process.counters.push(Counter { work, name, value });
             }
         }
