@@ -252,7 +252,7 @@ fn on_a_pretended_gpu(flags: &[&str], variables: &[(&str, &str)]) -> Judged {
         fake_rocm::on_path(&command)
             .env(
                 "FAKE_ROCM_KERNELS",
-                "aten::mul=_Z3mulILm2EEvPf,aten::copy_=@copy",
+                "aten::mul=_Z3mulILm2EEvPf,aten::add=add_kernel,aten::copy_=@copy",
             )
             .env("PYTHONPATH", project(SITE))
             .env("TMPDIR", temporary.path())
@@ -289,7 +289,8 @@ fn a_whole_run_goes_through_the_stand_in() {
 }
 
 fn a_failure_of_rocprofv3_fails_the_run() {
-    let case = "nn.Module.__call__";
+    // No recipes are stored for ROCm, so its arguments are checked first.
+    let case = "torch.ops.aten.mul.Tensor";
     let judged = on_a_pretended_gpu(&["--exact", case], &[("FAKE_ROCM_FAULT", "partial-rows")]);
     assert_eq!(
         (judged.status, judged.names("FAIL")),

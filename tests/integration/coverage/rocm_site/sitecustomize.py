@@ -1,7 +1,7 @@
 """Passes a CPU's torch off as a ROCm build with a GPU, to the harness's scripts alone.
 
 Tensors stay on the CPU. torch.profiler's record gets the work that the stand-in rocprofv3 makes
-up: a kernel for each `aten::mul`, and a copy for each `aten::copy_`.
+up: a kernel for each `aten::mul` and `aten::add`, and a copy for each `aten::copy_`.
 """
 
 import contextlib
@@ -10,12 +10,15 @@ import sys
 
 WORK = {
     "aten::mul": ("hipLaunchKernel", "void mul<2ul>(float*)"),
+    "aten::add": ("hipModuleLaunchKernel", "add_kernel"),
     "aten::copy_": ("hipMemcpyAsync", "Memcpy DtoD (Device -> Device)"),
 }
 
 
 def patch_make(make):
     make.use_device = lambda name: None
+    if "arguments-" in sys.argv[-1]:
+        make.torch.cuda.synchronize = lambda: None
     if sys.argv[-1].endswith("discovery.json"):
         make.torch.version.hip = "7.2.0"
         make.torch.cuda.is_available = lambda: True
