@@ -1,5 +1,8 @@
-//! The buffers that CUPTI fills. They are cleared and kept as they come back, on CUPTI's thread or
-//! ours, so that the thread that launches a kernel neither clears one nor faults its pages in.
+//! The buffers that CUPTI fills. They are kept as they come back, so that the thread that launches a
+//! kernel need not fault new pages in.
+//!
+//! CUPTI clears each one. Its setting that spares this holds for the whole process, and the buffers
+//! of a program's own torch.profiler are not clear.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -13,7 +16,7 @@ type Buffer = Box<[u64; WORDS]>;
 pub struct Buffers(Mutex<Vec<Buffer>>);
 
 impl Buffers {
-    /// [`BYTES`] zeros. Null if there is no memory: CUPTI then counts what it drops.
+    /// [`BYTES`] long. Null if there is no memory: CUPTI then counts what it drops.
     pub fn lend(&self) -> *mut u8 {
         let spare = self.spare().pop();
         let fresh = || {
@@ -31,8 +34,7 @@ impl Buffers {
     /// `buffer` came from [`Self::lend`], is not null, and is no longer used.
     pub unsafe fn take_back(&self, buffer: *mut u8) {
         // SAFETY: the caller's promise.
-        let mut buffer: Buffer = unsafe { Box::from_raw(buffer.cast()) };
-        buffer.fill(0);
+        let buffer: Buffer = unsafe { Box::from_raw(buffer.cast()) };
         let mut spare = self.spare();
         if spare.len() < MOST_SPARE {
             spare.push(buffer);
@@ -49,21 +51,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_buffer_is_lent_again_with_nothing_of_its_last_records() {
+    fn a_buffer_is_lent_again_only_after_it_came_back() {
         let buffers = Buffers::default();
-        let first = buffers.lend();
-        // SAFETY: each buffer is this long, and is not used after it is given back.
-        unsafe {
-            first.write_bytes(7, BYTES);
-            buffers.take_back(first);
-            let second = buffers.lend();
-            assert_eq!(first, second);
-            assert!(
-                std::slice::from_raw_parts(second, BYTES)
-                    .iter()
-                    .all(|&byte| byte == 0)
-            );
-            buffers.take_back(second);
-        }
+        let [first, second] = [buffers.lend(), buffers.lend()];
+        assert_ne!(first, second);
+        // SAFETY: it was lent, and is not used.
+        unsafe { buffers.take_back(first) };
+        assert_eq!(buffers.spare().len(), 1);
+        assert_eq!(buffers.lend(), first);
+        assert!(buffers.spare().is_empty());
     }
 }

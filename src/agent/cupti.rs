@@ -15,7 +15,6 @@ pub const RESOURCE_DOMAIN: u32 = 3;
 /// Callback ids in the resource domain.
 pub const NODE_CREATED: u32 = 13;
 pub const NODE_CLONED: u32 = 20;
-const BUFFERS_ARE_ZEROED: u32 = 5;
 const MULTIPLE_SUBSCRIBERS: Status = 39;
 const INSUFFICIENT_PRIVILEGES: Status = 35;
 /// Above every driver callback id.
@@ -88,7 +87,6 @@ pub struct Cupti {
     node_id: unsafe extern "C" fn(*const c_void, &mut u64) -> Status,
     register_clock: extern "C" fn(extern "C" fn() -> u64) -> Status,
     register_buffers: extern "C" fn(OnRequest, OnComplete) -> Status,
-    set_attribute: Option<extern "C" fn(u32, &mut usize, &mut u8) -> Status>,
     enable_activity: extern "C" fn(u32) -> Status,
     disable_activity: extern "C" fn(u32) -> Status,
     flush: extern "C" fn(u32) -> Status,
@@ -153,7 +151,6 @@ impl Cupti {
                 node_id: library.function(c"cuptiGetGraphNodeId")?,
                 register_clock: library.function(c"cuptiActivityRegisterTimestampCallback")?,
                 register_buffers: library.function(c"cuptiActivityRegisterCallbacks")?,
-                set_attribute: library.function(c"cuptiActivitySetAttribute").ok(),
                 enable_activity: library.function(c"cuptiActivityEnable")?,
                 disable_activity: library.function(c"cuptiActivityDisable")?,
                 flush: library.function(c"cuptiActivityFlushAll")?,
@@ -227,16 +224,11 @@ impl Cupti {
         self.check("cuptiEnableDomain", status)
     }
 
-    /// The buffers must hold only zeros.
     pub fn supply_buffers(
         &self,
         on_request: OnRequest,
         on_complete: OnComplete,
     ) -> Result<(), Refusal> {
-        // If this is refused, CUPTI only clears them again.
-        if let Some(set) = self.set_attribute {
-            set(BUFFERS_ARE_ZEROED, &mut 1, &mut 1);
-        }
         self.check(
             "cuptiActivityRegisterTimestampCallback",
             (self.register_clock)(sys::now),

@@ -49,6 +49,10 @@ pub fn start() {
     }
 }
 
+fn chosen() -> Option<&'static (Annotator, Option<Selection>)> {
+    ANNOTATOR.get()?.as_ref()
+}
+
 pub fn start_anew() {
     SHARED.swap(ptr::null_mut(), AcqRel);
 }
@@ -78,6 +82,7 @@ struct LiveRange {
     start: u64,
     text: CString,
     selected: bool,
+    is_opened: bool,
 }
 
 impl Live {
@@ -106,7 +111,7 @@ impl Live {
             record,
             text: text.to_vec(),
         });
-        let Some((annotator, selection)) = ANNOTATOR.get().and_then(Option::as_ref) else {
+        let Some((annotator, selection)) = chosen() else {
             return;
         };
         let ours = locked.nesting.ranges.stack(self.stream);
@@ -114,31 +119,35 @@ impl Live {
             .take_while(|(ours, live)| ours.id == live.id)
             .count();
         let new: Vec<_> = (ours[kept..].iter())
-            .map(|open| LiveRange::of(open, selection.as_ref()))
+            .map(|open| LiveRange::of(open, annotator, selection.as_ref()))
             .collect();
         drop(locked);
 
-        // rocprofv3 ignores a push while it is paused, and then takes its pop for another range's.
-        let is_opened =
-            |range: &LiveRange| range.selected || selection.is_none() || !annotator.can_pause();
-        while self.open.len() > kept
-            && let Some(range) = self.open.pop()
-        {
-            if is_opened(&range) {
-                annotator.pop();
-            }
-            if range.selected && !self.is_selected() {
-                select(annotator, false);
-            }
-        }
+        self.close_down_to(kept);
         for range in new {
             if range.selected && !self.is_selected() {
-                select(annotator, true);
+                annotator.select(true);
+                count_selected(annotator, true);
             }
-            if is_opened(&range) {
+            if range.is_opened {
                 annotator.push(&range.text, range.start);
             }
             self.open.push(range);
+        }
+    }
+
+    /// Closes all but the outermost `kept`.
+    pub fn close_down_to(&mut self, kept: usize) {
+        while self.open.len() > kept
+            && let Some(((annotator, _), range)) = chosen().zip(self.open.pop())
+        {
+            if range.is_opened {
+                annotator.pop();
+            }
+            if range.selected && !self.is_selected() {
+                annotator.select(false);
+                count_selected(annotator, false);
+            }
         }
     }
 
@@ -148,28 +157,34 @@ impl Live {
 }
 
 impl Drop for Live {
+    /// The thread is ending, and the library's own stack for it may have gone, so nothing is popped.
     fn drop(&mut self) {
+        if let Some((annotator, _)) = chosen().filter(|_| self.is_selected()) {
+            count_selected(annotator, false);
+        }
         shared().nesting.forget(self.stream);
     }
 }
 
 impl LiveRange {
-    fn of(open: &Open, selection: Option<&Selection>) -> Self {
+    fn of(open: &Open, annotator: &Annotator, selection: Option<&Selection>) -> Self {
         let is_selected = |selection: &Selection| {
             (open.path().frames().iter()).any(|frame| selection.holds(&frame.name))
         };
+        let selected = selection.is_some_and(is_selected);
         Self {
             id: open.id,
             start: open.start,
             text: CString::new(open.marker()).unwrap_or_default(),
-            selected: selection.is_some_and(is_selected),
+            selected,
+            // rocprofv3 ignores a push while it is paused, and takes its pop for another range's.
+            is_opened: selected || selection.is_none() || !annotator.can_pause(),
         }
     }
 }
 
 /// This thread enters or leaves the selection.
-fn select(annotator: &Annotator, entering: bool) {
-    annotator.select(entering);
+fn count_selected(annotator: &Annotator, entering: bool) {
     let mut locked = shared();
     let before = locked.selected;
     locked.selected = if entering { before + 1 } else { before - 1 };

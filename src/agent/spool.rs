@@ -154,7 +154,9 @@ impl Writer {
 
     #[cold]
     fn fail(&mut self, cause: Option<io::Error>) {
-        self.stream = None;
+        if let Some(stream) = self.stream.take() {
+            stream.abandon();
+        }
         if let Some(process) = Process::current() {
             process.lose(cause);
         }

@@ -179,6 +179,13 @@ impl Stream {
         Ok(id)
     }
 
+    /// Ends a stream that has failed. A live range that stayed open would own all later work.
+    pub fn abandon(mut self) {
+        if let Some(live) = &mut self.live {
+            live.close_down_to(0);
+        }
+    }
+
     /// The path and usual size of the segment after this one.
     fn successor(&self) -> (PathBuf, usize) {
         (

@@ -22,7 +22,7 @@ const LEAST_TO_FREE: u64 = 8 << 20;
 const DATABASE_NOTE: &str = "database";
 
 /// The database that a collector began for the process with this spool.
-fn database_of(spool_folder: &Path) -> Option<PathBuf> {
+pub fn database_of(spool_folder: &Path) -> Option<PathBuf> {
     let name = fs::read(spool_folder.join(DATABASE_NOTE)).ok()?;
     let output = spool_folder.parent()?.parent()?;
     Some(output.join(OsStr::from_bytes(&name))).filter(|file| file.is_file())
@@ -35,8 +35,6 @@ pub struct Recording {
     last_time: u64,
     /// Its own collector is gone, perhaps long ago and on another machine.
     recovering: bool,
-    /// The unfinished database whose rows this recovery's has too.
-    superseded: Option<PathBuf>,
     /// The size of the spent spool files at which the next checkpoint is due.
     checkpoint_at: u64,
 }
@@ -92,7 +90,6 @@ impl Recording {
         Ok(Self {
             last_time: identity.start,
             recovering: false,
-            superseded: None,
             checkpoint_at: LEAST_TO_FREE,
             spool,
             attribution: Attribution::default(),
@@ -110,11 +107,10 @@ impl Recording {
     pub fn reopen(spool_folder: &Path, output: &Path, run: &str) -> Result<Self> {
         let mut recording = Self::open(spool_folder, output, run)?;
         (recording.recovering, recording.database.note) = (true, None);
-        recording.superseded = database_of(spool_folder);
         if let Some((checkpoint, attribution)) = Checkpoint::load(spool_folder)? {
             recording.spool.seek(checkpoint.position)?;
             (recording.attribution, recording.last_time) = (attribution, checkpoint.last_time);
-            if let Some(file) = &recording.superseded {
+            if let Some(file) = &database_of(spool_folder) {
                 let writer = Writer::resume(file, output, checkpoint.database)
                     .with_context(|| format!("cannot go on from {}", file.display()))?;
                 recording.database.writer = Some(writer);
@@ -124,10 +120,6 @@ impl Recording {
             }
         }
         Ok(recording)
-    }
-
-    pub fn superseded(&self) -> Option<PathBuf> {
-        self.superseded.clone()
     }
 
     pub fn note(&mut self, key: &str, value: String) -> Result<()> {

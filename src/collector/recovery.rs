@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use super::recording::Recording;
+use super::recording::{Recording, database_of};
 use super::{now, run};
 use crate::layout::control;
 use crate::output::warn;
@@ -35,8 +35,18 @@ pub fn recover(folder: &Path, into: &Path) -> Result<Vec<Recovered>> {
         };
         for process in folders(&spool)? {
             if process.join(control::FILE).exists() {
-                let context = || format!("cannot recover the records in {}", process.display());
-                recovered.extend(recover_process(&process, into, &run).with_context(context)?);
+                // Its unfinished database is then read as it is, and shows as partial.
+                match recover_process(&process, into, &run) {
+                    Ok(one) => recovered.extend(one),
+                    Err(error) if database_of(&process).is_some() => warn(&format!(
+                        "the records in {} are not read: {error:#}",
+                        process.display()
+                    )),
+                    Err(error) => {
+                        let what = format!("cannot recover the records in {}", process.display());
+                        return Err(error.context(what));
+                    }
+                }
             }
         }
     }
@@ -50,9 +60,8 @@ pub fn has_spools(folder: &Path) -> bool {
 
 fn recover_process(process: &Path, into: &Path, run: &str) -> Result<Option<Recovered>> {
     let recording = Recording::reopen(process, &std::path::absolute(into)?, run)?;
-    let superseded = recording.superseded();
     Ok(recording.finish(now())?.map(|totals| Recovered {
-        superseded,
+        superseded: database_of(process),
         database: totals.file,
     }))
 }

@@ -10,7 +10,8 @@ def _cache_bytecode(folder: str) -> None:
     The folder is optrace's own cache, so nothing is written among the user's files.
     """
     cached = __spec__ and __spec__.cached
-    if sys.dont_write_bytecode and not sys.pycache_prefix and cached and not os.path.exists(cached):
+    is_off = sys.dont_write_bytecode and not getattr(sys, "pycache_prefix", None)
+    if is_off and cached and not os.path.exists(cached):
         import compileall
 
         compileall.compile_dir(folder, quiet=2)

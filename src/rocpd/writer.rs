@@ -33,7 +33,8 @@ pub struct Totals {
     pub problems: Vec<String>,
 }
 
-/// The rows that others refer to. A view drops a row whose referent is missing.
+/// The rows that others refer to. A view drops a row whose referent is missing. Their ids come in
+/// no order, so after [`Writer::resume`] one may be there already.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Referent {
     Thread(i64),
@@ -320,7 +321,7 @@ impl Writer {
                 self.known.parent_pid,
                 self.known.pid,
             ];
-            self.execute("INSERT INTO rocpd_info_thread$ (id, nid, ppid, pid, tid) VALUES (?1, ?2, ?3, ?4, ?1)", values)?;
+            self.execute("INSERT OR IGNORE INTO rocpd_info_thread$ (id, nid, ppid, pid, tid) VALUES (?1, ?2, ?3, ?4, ?1)", values)?;
         }
         Ok(thread)
     }
@@ -336,13 +337,13 @@ impl Writer {
             };
             let (node, pid) = (self.known.node, self.known.pid);
             self.execute(
-                "INSERT INTO rocpd_info_agent$ (id, nid, pid, type, absolute_index, logical_index, type_index, uuid, \
+                "INSERT OR IGNORE INTO rocpd_info_agent$ (id, nid, pid, type, absolute_index, logical_index, type_index, uuid, \
                  name, model_name, vendor_name, product_name, user_name) \
                  VALUES (?1, ?2, ?3, ?4, ?1, ?1, ?5, 0, ?4, '', ?6, ?4, ?4)",
                 params![id, node, pid, kind, index, vendor],
             )?;
             if place != HOST {
-                self.execute("INSERT INTO rocpd_info_code_object$ (id, nid, pid, agent_id, uri) VALUES (?1, ?2, ?3, ?1, '')", [id, node, pid])?;
+                self.execute("INSERT OR IGNORE INTO rocpd_info_code_object$ (id, nid, pid, agent_id, uri) VALUES (?1, ?2, ?3, ?1, '')", [id, node, pid])?;
             }
         }
         Ok(id)
@@ -360,11 +361,11 @@ impl Writer {
                 }
             };
             self.execute(
-                "INSERT INTO rocpd_info_stream$ (id, nid, pid, name) VALUES (?, ?, ?, ?)",
+                "INSERT OR IGNORE INTO rocpd_info_stream$ (id, nid, pid, name) VALUES (?, ?, ?, ?)",
                 params![id, node, pid, name("Stream")],
             )?;
             self.execute(
-                "INSERT INTO rocpd_info_queue$ (id, nid, pid, name) VALUES (?, ?, ?, ?)",
+                "INSERT OR IGNORE INTO rocpd_info_queue$ (id, nid, pid, name) VALUES (?, ?, ?, ?)",
                 params![id, node, pid, name("Queue")],
             )?;
         }

@@ -193,12 +193,20 @@ fn a_spool_is_freed_as_it_is_stored_and_the_rest_is_recovered() {
     ];
     assert_eq!(analysis.at(&node)["calls"], 1);
 
-    let database = databases(&out).remove(0);
-    fs::write(&database, "").unwrap();
+    assert_eq!(analysis.at(&["aten::zeros"])["calls"], 1);
+
+    let (checkpoint, saved) = (before.iter().find(|file| file.0.ends_with("checkpoint"))).unwrap();
+    fs::write(checkpoint, "").unwrap();
     let ran = run(&duct::cmd!(OPTRACE, "analyze", out.path()));
-    assert_eq!(ran.status, 1);
-    assert_has(&ran.stderr, "cannot go on from");
-    fs::remove_file(database).unwrap();
+    assert_eq!(ran.status, 0);
+    assert_has(&ran.stderr, "are not read: cannot read");
+    assert_eq!(
+        out.analysis().ledger(&["processes", "partial"]),
+        json!([1, true])
+    );
+
+    fs::write(checkpoint, saved).unwrap();
+    fs::remove_file(&databases(&out)[0]).unwrap();
     let problems = out.analysis().ledger(&["problems"]).to_string();
     assert_has(&problems, "earlier records has gone");
 }
