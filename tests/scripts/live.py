@@ -73,6 +73,19 @@ def selected():
             pass
 
 
+def abandoned():
+    """A thread ends inside the selection."""
+    scope = record_function("wanted 1")
+    thread = threading.Thread(target=scope.__enter__)
+    thread.start()
+    thread.join()
+    while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+        os.sched_yield()
+    scope.__exit__(None, None, None)
+    with record_function("wanted 2"):
+        pass
+
+
 def depths():
     """Prints the depth that AMD's library gives a range of the program's own."""
     roctx = ctypes.CDLL("libroctx64.so.4")

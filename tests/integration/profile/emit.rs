@@ -317,23 +317,27 @@ fn roctx_is_sought_in_order() {
 }
 
 fn a_selection_pauses_and_resumes() {
-    let story = |kind| {
+    let story = |kind, program| {
         let (out, recorder) = (Out::new(), Recorder::new(&[SDK]));
         // The launcher sets the selection only for counters, which need a vendor's tool.
         let command = after(
             &["env", "OPTRACE_SELECTION=nothing\nwanted*"],
-            python("live.py", &["selected"]),
+            python("live.py", &[program]),
         );
         quietly(&recorder.around(&profile(&out, &["--emit", kind], command)));
         recorder.story()
     };
     assert_eq!(
-        story("roctx"),
+        story("roctx", "selected"),
         "pause(0) resume(0) +around/wanted 1 +around/wanted 1/wanted within +wanted 2 - - - \
          pause(0) resume(0) +around/wanted 3 - pause(0)"
     );
     assert_eq!(
-        story("nvtx"),
+        story("roctx", "abandoned"),
+        "pause(0) resume(0) +wanted 1 pause(0) resume(0) +wanted 2 - pause(0)"
+    );
+    assert_eq!(
+        story("nvtx", "selected"),
         "+around +optrace.selected +around/wanted 1 +around/wanted 1/wanted within \
          +optrace.selected +wanted 2 - - - - - +optrace.selected +around/wanted 3 - - -"
     );
