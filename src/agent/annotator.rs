@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::{CStr, CString, c_char, c_int};
 
-use crate::layout::settings::SELECTED_RANGE;
+use crate::layout::settings::{CLOSED_RANGE, SELECTED_RANGE};
 use crate::sys::{self, Library};
 
 #[derive(Clone, Copy)]
@@ -36,8 +36,9 @@ type Control = extern "C" fn(u64) -> c_int;
 pub struct Annotator {
     push: unsafe extern "C" fn(*const c_char) -> c_int,
     pop: extern "C" fn() -> c_int,
-    /// Only NVTX has this.
+    /// Only NVTX has these.
     push_with: Option<unsafe extern "C" fn(&Attributes) -> c_int>,
+    start: Option<unsafe extern "C" fn(*const c_char) -> u64>,
     /// Only rocprofiler-sdk's ROCTX has these.
     pause: Option<Control>,
     resume: Option<Control>,
@@ -110,6 +111,7 @@ impl Annotator {
                     push: library.function(c"roctxRangePushA")?,
                     pop: library.function(c"roctxRangePop")?,
                     push_with: None,
+                    start: None,
                     pause: library.function(c"roctxProfilerPause").ok(),
                     resume: library.function(c"roctxProfilerResume").ok(),
                 },
@@ -117,6 +119,7 @@ impl Annotator {
                     push: library.function(c"nvtxRangePushA")?,
                     pop: library.function(c"nvtxRangePop")?,
                     push_with: Some(library.function(c"nvtxRangePushEx")?),
+                    start: library.function(c"nvtxRangeStartA").ok(),
                     pause: None,
                     resume: None,
                 },
@@ -160,6 +163,15 @@ impl Annotator {
                 // SAFETY: as in `push`.
                 unsafe { (self.push)(name.as_ptr()) };
             }
+        }
+    }
+
+    /// Tells a tool that lists NVTX ranges that the window has closed, for all threads.
+    pub fn mark_closed(&self) {
+        if let Some(start) = self.start {
+            let name = CString::new(CLOSED_RANGE).unwrap_or_default();
+            // SAFETY: as in `push`.
+            unsafe { start(name.as_ptr()) };
         }
     }
 

@@ -7,12 +7,12 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{env, iter, ptr};
 
 use crate::annotator::{Annotator, Kind};
-use crate::layout::settings::{Detail, SELECTION_VARIABLE};
+use crate::layout::settings::{CLOSED_NOTE, Detail, SELECTION_VARIABLE};
 use crate::layout::{Entry, Record};
 use crate::nesting::Nesting;
 use crate::nesting::ranges::Open;
 use crate::selection::Selection;
-use crate::spool;
+use crate::{spool, sys};
 
 static ANNOTATOR: OnceLock<Option<(Annotator, Option<Selection>)>> = OnceLock::new();
 /// Leaked, and replaced in a forked child, whose parent's threads may have held the lock.
@@ -46,6 +46,16 @@ pub fn start() {
     });
     if let Some((annotator, Some(_))) = annotator {
         annotator.collect(false);
+    }
+}
+
+/// The ranges that are still open would otherwise own all later work, whose ranges we do not see.
+pub fn end_window() {
+    if let Some((annotator, selection)) = chosen() {
+        spool::note(format!("{CLOSED_NOTE}={}", sys::now()).as_bytes());
+        if selection.is_some() {
+            annotator.mark_closed();
+        }
     }
 }
 
@@ -124,7 +134,9 @@ impl Live {
         drop(locked);
 
         self.close_down_to(kept);
-        for range in new {
+        for mut range in new {
+            // Its marker lacks the selected frame if that range has ended around an open one.
+            range.is_opened |= self.is_selected();
             if range.selected && !self.is_selected() {
                 annotator.select(true);
                 count_selected(annotator, true);

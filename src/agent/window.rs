@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{fs, process, ptr, thread};
 
 use crate::layout::settings::{ATTACHED_UNTIL, Window};
-use crate::{gpu, spool, sys};
+use crate::{gpu, live, spool, sys};
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 
@@ -110,6 +110,9 @@ impl Follower {
 
     fn set(&self, open: bool) {
         if open != is_open() {
+            if !open && self.window != Window::Standby {
+                live::end_window();
+            }
             self.switch(Some(open));
         }
     }

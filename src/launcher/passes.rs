@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::options::{GpuFlags, WindowFlags};
-use super::signals::ignores_hangups;
+use super::signals::{ignores_hangups, stop_signal};
 use crate::collector::now;
 use crate::layout::settings::Detail;
 use crate::output::warn;
@@ -38,6 +38,13 @@ pub fn profile(
     let command = [&ignoring[..if ignores_hangups() { 4 } else { 0 }], command].concat();
     let all = passes.len();
     for (counters, number) in passes.into_iter().zip(1..) {
+        // A program may take the signal for a request to end well.
+        if let Some(signal) = stop_signal() {
+            warn(&format!(
+                "stopped by signal {signal} before pass {number} of {all}"
+            ));
+            return Ok(128 + signal);
+        }
         let request = Request {
             counters,
             ..request.clone()

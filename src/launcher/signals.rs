@@ -7,8 +7,8 @@
 
 use std::io::{self, PipeWriter};
 use std::os::unix::process::ExitStatusExt;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use duct::unix::HandleExt;
@@ -20,6 +20,8 @@ use signal_hook::iterator::Signals;
 
 /// How long the witness gets to die.
 const PATIENCE: Duration = Duration::from_millis(200);
+
+static STOP: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 pub struct Relay {
     signals: Signals,
@@ -35,6 +37,9 @@ impl Relay {
         ])?;
         // A database that outgrows `ulimit -f` is then an error like a full disk, and not our death.
         signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
+        for signal in [SIGINT, SIGQUIT, SIGTERM] {
+            signal_hook::flag::register_usize(signal, Arc::clone(&STOP), signal as usize)?;
+        }
         Ok(Self {
             signals,
             witness: witness().ok(),
@@ -67,6 +72,11 @@ impl Relay {
             self.witness = witness().ok();
         }
     }
+}
+
+/// The last signal that asked us to stop, since a relay was first installed.
+pub fn stop_signal() -> Option<u8> {
+    Some(STOP.load(Ordering::Relaxed) as u8).filter(|&signal| signal != 0)
 }
 
 pub fn ignores_hangups() -> bool {

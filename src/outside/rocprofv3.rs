@@ -125,7 +125,9 @@ impl Rocprofv3 {
         // The counters' records describe their kernels too.
         words
             .extend((self.is_before_7 || request.selection.is_empty()).then_some("--kernel-trace"));
-        words.extend((self.is_before_7 || request.api_calls).then_some("--hip-runtime-trace"));
+        // Only a launch's call tells whether it was made inside the window.
+        let needs_calls = self.is_before_7 || request.api_calls || request.is_windowed;
+        words.extend(needs_calls.then_some("--hip-runtime-trace"));
         words.extend(request.allocations.then_some("--memory-allocation-trace"));
         words.extend((!request.counters.is_empty()).then_some("--pmc"));
         words.extend(request.counters.iter().map(String::as_str));

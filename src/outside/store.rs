@@ -8,9 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rusqlite::Connection;
 
+use super::Request;
 use super::join::Ours;
 use crate::collector::Outcome;
+use crate::output::count;
 use crate::rocpd::writer::Totals;
+use crate::trace::counter::without_instance;
 use crate::trace::{About, Process, Tables, Trace, WorkKind};
 use crate::{export, read};
 
@@ -29,7 +32,7 @@ pub struct Store<'a> {
     pub outcomes: &'a mut Vec<Outcome>,
     /// The run, and the notes and problems that every database gets.
     pub common: About,
-    pub selection: &'a [String],
+    pub request: &'a Request,
     pub stored: Stored,
 }
 
@@ -87,12 +90,15 @@ impl Store<'_> {
         outcomes.any(|outcome| matches!(outcome, Outcome::Failed { .. }))
     }
 
-    /// Stores what `join` makes of the process's ranges. A failure costs only this process.
-    pub fn add(&mut self, target: Target, join: impl FnOnce(&Ours) -> (Process, Tables)) {
-        if let Err(error) = self.try_add(target, join) {
-            let what = format!("process {}", target.pid);
-            self.outcomes.push(Outcome::Failed { what, error });
-        }
+    /// Stores what `join` makes of the process's ranges, and returns whether it could. A failure
+    /// costs only this process.
+    pub fn add(&mut self, target: Target, join: impl FnOnce(&Ours) -> (Process, Tables)) -> bool {
+        let Err(error) = self.try_add(target, join) else {
+            return true;
+        };
+        let what = format!("process {}", target.pid);
+        self.outcomes.push(Outcome::Failed { what, error });
+        false
     }
 
     fn try_add(
@@ -107,7 +113,11 @@ impl Store<'_> {
         };
         let mut recorded = trace.processes.pop().unwrap_or_default();
         recorded.about.pid = Some(target.pid);
-        let (mut added, tables) = join(&Ours::new(&recorded, &trace.tables, self.selection)?);
+        let (mut added, tables) = join(&Ours::new(
+            &recorded,
+            &trace.tables,
+            &self.request.selection,
+        )?);
         if file.is_none() && added.work.is_empty() && added.about.problems.is_empty() {
             return Ok(());
         }
@@ -119,6 +129,7 @@ impl Store<'_> {
         let problems = about.problems.clone();
         let kinds = added.work.iter().map(|work| tables.activity(work).kind);
         let kernels = kinds.filter(|&kind| kind == WorkKind::Kernel).count() as u64;
+        note_missing_values(&mut added, &tables, kernels, &self.request.counters);
         let names: foldhash::HashSet<_> =
             added.counters.iter().map(|counter| counter.name).collect();
         self.stored.kernels += kernels;
@@ -202,5 +213,21 @@ impl Store<'_> {
             .inspect_err(|_| drop(std::fs::remove_file(&file)))
             .with_context(|| format!("cannot write {}", file.display()))?;
         Ok(file)
+    }
+}
+
+/// A sum over kernels that lack a value is too low.
+fn note_missing_values(added: &mut Process, tables: &Tables, kernels: u64, wanted: &[String]) {
+    for wanted in wanted {
+        let values = added.counters.iter().filter(|counter| {
+            read::ncu::brings(wanted, without_instance(&tables.texts[counter.name]))
+        });
+        let counted: foldhash::HashSet<_> = values.map(|counter| counter.work).collect();
+        let lacking = kernels.saturating_sub(counted.len() as u64);
+        if lacking > 0 {
+            let kernels = count(kernels, "kernel");
+            let warning = format!("{wanted} has no value for {lacking} of {kernels}");
+            added.about.warnings.push(warning);
+        }
     }
 }

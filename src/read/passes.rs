@@ -72,7 +72,9 @@ pub fn merge(processes: Vec<Process>, tables: &Tables, skipped: &mut Vec<String>
         |Process {
              file, work, about, ..
          }| {
-            let is_repeat = work.is_empty()
+            let is_repeat = work
+                .iter()
+                .all(|work| tables.activity(work).kind != WorkKind::Kernel)
                 && about.problems.is_empty()
                 && later_folders.contains(&file.with_file_name(""));
             if is_repeat {
@@ -181,6 +183,13 @@ impl Pass {
                 count(lacking, "kernel"),
                 count(extra, "kernel")
             ));
+        }
+        for warning in &later.process.about.warnings {
+            if !about.warnings.contains(warning) {
+                about
+                    .warnings
+                    .push(format!("in the pass in {file}, {warning}"));
+            }
         }
         about.dropped = about.dropped.saturating_add(later.process.about.dropped);
         let problems = later.process.about.problems.iter();

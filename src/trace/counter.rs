@@ -32,7 +32,8 @@ pub fn is_summable(counter: &str) -> bool {
         "MfmaFlops",
         "ValuIops",
     ];
-    const RATIO_WORDS: [&str; 6] = [
+    const RATIO_WORDS: [&str; 7] = [
+        "PER",
         "UTIL",
         "UTILIZATION",
         "PERCENT",
@@ -41,6 +42,7 @@ pub fn is_summable(counter: &str) -> bool {
         "BANDWIDTH",
     ];
     const CONSTANTS: [&str; 4] = ["CU_NUM", "SE_NUM", "SIMD_NUM", "MAX_WAVE_SIZE"];
+    const PERCENTAGES: [&str; 2] = ["WAVE_DEP_WAIT", "WAVE_ISSUE_WAIT"];
     let name = without_instance(counter);
     // NVIDIA: a count ends in how it is gathered over the GPU's units.
     if name.contains("__") {
@@ -56,7 +58,9 @@ pub fn is_summable(counter: &str) -> bool {
     if stem.contains(char::is_lowercase) {
         AMOUNTS.iter().any(|start| stem.starts_with(start))
     } else {
-        !CONSTANTS.contains(&stem) && !stem.split('_').any(|word| RATIO_WORDS.contains(&word))
+        !CONSTANTS.contains(&stem)
+            && !PERCENTAGES.contains(&stem)
+            && !stem.split('_').any(|word| RATIO_WORDS.contains(&word))
     }
 }
 
@@ -77,6 +81,7 @@ mod tests {
         let amounts = "SQ_WAVES TCC_HIT_sum TCC_HIT[3] GRBM_GUI_ACTIVE FETCH_SIZE FetchSize MfmaFlopsF16 \
             dram__bytes.sum sm__cycles_elapsed.max";
         let others = "L2CacheHit VALUBusy VALUInsts MeanOccupancyPerCU GPU_UTIL BANDWIDTH_EA CU_NUM simd_count \
+            WAVE_DEP_WAIT WAVE_ISSUE_WAIT RDC_OPS_16_PER_SIMDCYCLE \
             dram__bytes.sum.per_second lts__t_sector_hit_rate.pct launch__registers_per_thread \
             sm__throughput.avg.pct_of_peak_sustained_elapsed";
         for (names, expected) in [(amounts, true), (others, false)] {

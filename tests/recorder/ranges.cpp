@@ -40,6 +40,7 @@ struct Attributes {
 };
 
 int push(const char* text) { return note("push", text); }
+uint64_t start(const char* text) { return note("start", text); }
 int pop() { return note("pop"); }
 
 int push_with(const Attributes* range) {
@@ -58,7 +59,7 @@ int roctxProfilerResume(uint64_t thread) { return note("resume", "", thread); }
 
 // The numbers are those of nvtxTypes.h.
 int InitializeInjectionNvtx2(const void* (*export_table)(uint32_t)) {
-    constexpr unsigned CALLBACKS = 1, CORE = 1, PUSH_EX = 8, PUSH_A = 9, POP = 11;
+    constexpr unsigned CALLBACKS = 1, CORE = 1, START_A = 5, PUSH_EX = 8, PUSH_A = 9, POP = 11;
     struct Callbacks {
         size_t size;
         int (*functions_of)(unsigned module, void**** table, unsigned* size);
@@ -66,6 +67,7 @@ int InitializeInjectionNvtx2(const void* (*export_table)(uint32_t)) {
     void*** slots;
     unsigned size;
     if (!static_cast<const Callbacks*>(export_table(CALLBACKS))->functions_of(CORE, &slots, &size)) return 0;
+    *slots[START_A] = reinterpret_cast<void*>(start);
     *slots[PUSH_EX] = reinterpret_cast<void*>(push_with);
     *slots[PUSH_A] = reinterpret_cast<void*>(push);
     *slots[POP] = reinterpret_cast<void*>(pop);

@@ -86,6 +86,14 @@ def abandoned():
         pass
 
 
+def outlasts():
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.1)
+    optimizer.step()
+    with record_function("wanted"):
+        optimizer.step()
+        optimizer.step()
+
+
 def depths():
     """Prints the depth that AMD's library gives a range of the program's own."""
     roctx = ctypes.CDLL("libroctx64.so.4")

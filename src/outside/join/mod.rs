@@ -8,6 +8,7 @@ pub mod rocprofv3;
 use anyhow::Result;
 
 use crate::analyze::Patterns;
+use crate::layout::settings::CLOSED_NOTE;
 use crate::trace::{Id, Process, Region, Tables, Time};
 
 /// Far more than our clock and rocprofv3's differ, in nanoseconds.
@@ -57,6 +58,12 @@ impl<'a> Ours<'a> {
     pub fn is_dataloader_worker(&self) -> bool {
         let mut notes = self.process.about.notes.iter();
         notes.any(|(key, _)| key == "worker")
+    }
+
+    /// When the window closed, if it did.
+    fn closing(&self) -> Option<u64> {
+        let mut notes = self.process.about.notes.iter();
+        notes.find(|(key, _)| key == CLOSED_NOTE)?.1.parse().ok()
     }
 
     /// Whether there is a selection, and no range matches it.

@@ -1,6 +1,7 @@
 //! ncu lists the NVTX ranges around each kernel, and the payload of ours is their start.
 
 use super::{Ours, Place};
+use crate::layout::settings::CLOSED_RANGE;
 use crate::output::count;
 use crate::read::ncu::Kernel;
 use crate::trace::marker::{Form, Marker};
@@ -15,7 +16,13 @@ pub fn join(ours: &Ours, kernels: &[&Kernel], tables: &mut Tables) -> Process {
     let mut reached = ours.process.span().map_or(1, |span| span.start);
     let mut names = foldhash::HashMap::default();
     let mut unknown = 0_u64;
-    for (kernel, number) in kernels.iter().zip(1..) {
+    let is_late = |kernel: &Kernel| {
+        kernel
+            .started
+            .iter()
+            .any(|range| range.text == CLOSED_RANGE)
+    };
+    for (kernel, number) in kernels.iter().filter(|kernel| !is_late(kernel)).zip(1..) {
         let place = place(ours, kernel);
         unknown += u64::from(place == Place::Unknown);
         // ncu gives no timestamps, but it runs each kernel alone, before its launch returns.

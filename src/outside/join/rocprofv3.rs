@@ -29,17 +29,17 @@ pub fn join(
         note_missing_kernels(theirs, tables, &mut added);
     }
 
-    // Ids rise from launch to launch, so those of our ranges tell when the window was open.
     let live = theirs
         .regions
         .iter()
         .filter(|region| is_live(region, tables));
-    let window = live.clone().map(|region| region.id).min().unwrap_or(1)
-        ..=live.map(|region| region.id).max().unwrap_or(0);
-    let is_wanted = |place: Place, id: u64| match place {
+    let opening = live.map(|region| region.time.start).min();
+    let closing = ours.closing().unwrap_or(u64::MAX);
+    let is_wanted = |place: Place, launched: u64| match place {
+        _ if launched > closing => false,
         Place::In(range) => request.selection.is_empty() || ours.is_selected(range),
         Place::OutsideAnyRange if !request.selection.is_empty() => false,
-        _ => !request.is_windowed || window.contains(&id),
+        _ => !request.is_windowed || opening.is_some_and(|opening| opening <= launched),
     };
 
     let main_thread = ours.process.about.pid.unwrap_or(0) as u32;
@@ -47,15 +47,16 @@ pub fn join(
     let mut launch_calls = HashSet::default();
     for (work, kept) in theirs.work.iter().zip(&mut kept) {
         let place = finder.place_of_work(work);
-        if !is_wanted(place, work.id) {
+        let call = work
+            .launch
+            .filter(|&id| is_hip_call(theirs.region(id), tables));
+        let launched = call.map_or(work.time, |id| theirs.region(id).time).start;
+        if !is_wanted(place, launched) {
             continue;
         }
         unknown += u64::from(place == Place::Unknown);
         let is_kernel = tables.activity(work).kind == WorkKind::Kernel;
         kernels += u64::from(is_kernel);
-        let call = work
-            .launch
-            .filter(|&id| is_hip_call(theirs.region(id), tables));
         let call = call.filter(|_| request.api_calls && place != Place::Unknown);
         launch_calls.extend(call);
         *kept = Some(Id::new(added.work.len()));
@@ -85,7 +86,7 @@ pub fn join(
     for (index, call) in theirs.regions.iter().enumerate() {
         if request.api_calls && is_hip_call(call, tables) {
             let place = finder.place_of_call(Id::new(index));
-            if launch_calls.contains(&Id::new(index)) || is_wanted(place, call.id) {
+            if launch_calls.contains(&Id::new(index)) || is_wanted(place, call.time.start) {
                 let mut call = *call;
                 call.id = ours.id(Place::OutsideAnyRange, call.id);
                 let parent = matches!(place, Place::In(_)).then(|| ours.id(place, 0));

@@ -5,6 +5,7 @@ use std::io::BufReader;
 use std::path::Path;
 
 use super::{Ours, ncu, rocprofv3};
+use crate::layout::settings::CLOSED_RANGE;
 use crate::outside::Request;
 use crate::read;
 use crate::trace::{Process, Tables, Trace};
@@ -113,7 +114,7 @@ fn lost_kernels_are_counted() {
 fn a_recording_of_ncu_finds_its_ranges() {
     let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("golden/ncu");
     let log = flate2::read::GzDecoder::new(std::fs::File::open(golden.join("ncu.csv.gz")).unwrap());
-    let report =
+    let mut report =
         read::ncu::parse(BufReader::new(log), &["dram__bytes_read.sum".to_owned()]).unwrap();
     let Trace {
         tables, processes, ..
@@ -143,4 +144,8 @@ fn a_recording_of_ncu_finds_its_ranges() {
     // The third kernel adds two tensors of 1 GiB.
     assert!((counters[2].value / f64::from(1 << 30) - 2.0).abs() < 0.02);
     assert_eq!(kernels.last().unwrap().started[0].text, "started: 1");
+
+    report.kernels[22].started[0].text = CLOSED_RANGE.to_owned();
+    let kernels: Vec<_> = report.kernels.iter().collect();
+    assert_eq!(ncu::join(&ours, &kernels, &mut names).work.len(), 22);
 }

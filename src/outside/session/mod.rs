@@ -113,7 +113,7 @@ impl<'a> Session<'a> {
             output: &self.output,
             outcomes,
             common: self.common(),
-            selection: &self.request.selection,
+            request: &self.request,
             stored: Stored::default(),
         };
         let added = match self.tool {

@@ -1,6 +1,8 @@
 //! Reads what the tool left, and says what is missing from it.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -43,8 +45,11 @@ impl Session<'_> {
         for target in targets {
             let files = files.get(&target.pid).filter(|_| !target.is_superseded);
             has_files |= files.is_some();
-            store.add(target, |ours| match files.map(|files| rocprofv3::read(files)) {
+            let (mut is_read, has_ended) =
+                (false, !Path::new(&format!("/proc/{}", target.pid)).exists());
+            let is_stored = store.add(target, |ours| match files.map(|files| rocprofv3::read(files)) {
                 Some(Ok((theirs, tables))) => {
+                    is_read = true;
                     let mut added = join::rocprofv3::join(ours, &theirs, &tables, &self.request, program.is_before_7);
                     if !added.agents.is_empty() && !added.agents.values().any(|agent| agent.is_gpu) {
                         added.about.problems.push(format!("rocprofv3 saw no GPU{clash}"));
@@ -67,6 +72,13 @@ impl Session<'_> {
                     "GPU kernels are missing: rocprofv3 wrote nothing for this process, as after SIGKILL, a crash or os._exit{clash}"
                 ))),
             });
+            // They hold the environment, and the folder may have to stay for another process.
+            if is_read && is_stored && has_ended {
+                files
+                    .into_iter()
+                    .flatten()
+                    .for_each(|file| drop(fs::remove_file(file)));
+            }
         }
         let counts = !self.request.counters.is_empty();
         if has_files && store.stored.kernels == 0 && !counts {

@@ -10,6 +10,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = tests![Nothing:
         passes_are_matched_by_operator_and_order,
         a_pass_that_differs_is_named,
+        a_process_that_only_copies_counts_once,
         other_programs_and_repeated_runs_are_added,
     ];
     all.extend(tests![Program("chromium"): the_page_has_a_column_for_each_counter]);
@@ -102,6 +103,21 @@ fn a_pass_that_differs_is_named() {
     assert_has(
         &analysis.0["ledger"]["warnings"].to_string(),
         "missing for 1 kernel, and left out for 1 kernel that only it ran",
+    );
+}
+
+fn a_process_that_only_copies_counts_once() {
+    let folder = two_passes();
+    for pass in 1..=2 {
+        let head = "Kind,Direction,Source_Agent_Id,Destination_Agent_Id,Correlation_Id,Start_Timestamp,End_Timestamp";
+        folder.write(
+            &format!("in/pmc_{pass}/9{pass}_memory_copy_trace.csv"),
+            format!("{head}\nMEMORY_COPY,MEMORY_COPY_HOST_TO_DEVICE,0,1,1,{pass}00,{pass}50\n"),
+        );
+    }
+    assert_eq!(
+        folder.analyze("in").ledger(&["processes", "copies"]),
+        json!([2, 1])
     );
 }
 

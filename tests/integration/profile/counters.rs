@@ -8,7 +8,7 @@ use duct::Expression;
 use serde_json::{Value, json};
 
 use super::recorded::{after, expression, profile, python, quietly, under_optrace};
-use super::rocm::{assert_quiet, layer, on_rocm, with_kernels};
+use super::rocm::{assert_quiet, layer, on_rocm, owners as amds_owners, with_kernels};
 use crate::support::{Analysis, Out, PYTHON, assert_has, rows, run, script};
 use crate::tests;
 
@@ -17,6 +17,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         amds_passes_count_each_kernel_once,
         every_pass_outlives_a_hangup_under_nohup,
         amds_filter_keeps_a_layer_and_its_backward,
+        amds_filter_keeps_the_ranges_inside_a_crossing_one,
+        a_signal_ends_the_passes_though_the_command_succeeds,
         amds_refusals_name_their_cure,
         ncus_kernels_are_stored_under_their_ranges,
         ncus_refusals_name_their_cure,
@@ -62,6 +64,19 @@ fn amds_passes_count_each_kernel_once() {
         );
         let second = Analysis::of(&out.path().join("pass_2"));
         assert_eq!(second.0["counters"].as_object().unwrap().len(), 2);
+
+        let mut files = fs::read_dir(out.path().join("pass_2")).unwrap();
+        let database = rusqlite::Connection::open(files.next().unwrap().unwrap().path()).unwrap();
+        let sql =
+            "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'rocpd_metadata%'";
+        let table = &rows(&database, sql)[0];
+        let sql =
+            format!("INSERT INTO `{table}` (tag, value) VALUES ('optrace.warning', 'only here')");
+        database.execute(&sql, []).unwrap();
+        assert_has(
+            &out.analysis().0["ledger"]["warnings"].to_string(),
+            "only here",
+        );
     }
 }
 
@@ -106,6 +121,35 @@ fn amds_filter_keeps_a_layer_and_its_backward() {
         let sql = "SELECT counter_name, sum(value) FROM counters_collection";
         assert_eq!(rows(&out.database(), sql), ["SQ_WAVES|600.000000"]);
     }
+}
+
+fn amds_filter_keeps_the_ranges_inside_a_crossing_one() {
+    let out = Out::new();
+    let flags = ["--counters", "SQ_WAVES", "--counters-in", "first"];
+    assert_quiet(&with_kernels(&on_rocm(
+        &out,
+        &flags,
+        "rocm_crossing.py",
+        &[],
+    )));
+    assert_eq!(amds_owners(&out), ["neg|second/aten::neg"]);
+}
+
+fn a_signal_ends_the_passes_though_the_command_succeeds() {
+    let out = Out::new();
+    let flags = [
+        "--gpu",
+        "rocm",
+        "--counters",
+        "FETCH_SIZE",
+        "--counters",
+        "WRITE_SIZE",
+    ];
+    let script = r#""$@"; exec env -i /bin/sh -c 'trap "" TERM; kill $PPID; /bin/sleep 0.5'"#;
+    let command = after(&["sh", "-c", script, "sh"], python("hip_only.py", &[]));
+    let command = crate::fake_rocm::on_path(&profile(&out, &flags, command));
+    assert_refused(&command, 143, &["stopped by signal 15 before pass 2 of 2"]);
+    assert_eq!(out.analysis().0["counters"], json!({"FETCH_SIZE": 1000.0}));
 }
 
 fn amds_refusals_name_their_cure() {
@@ -193,6 +237,10 @@ fn ncus_kernels_are_stored_under_their_ranges() {
     assert_eq!(
         analysis.ledger(&["attributed", "kernel_ns", "partial"]),
         json!([2, 3000, false])
+    );
+    assert_has(
+        &analysis.0["ledger"]["warnings"].to_string(),
+        "launch__unheard_of has no value for 2 of 2 kernels",
     );
     let linear = layer(&analysis, "linear");
     assert_eq!(linear["backward"]["kernels"], 2);

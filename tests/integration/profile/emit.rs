@@ -23,6 +23,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_range_that_ends_on_another_thread_is_closed_on_its_own,
         roctx_is_sought_in_order,
         a_selection_pauses_and_resumes,
+        nvtx_hears_the_end_of_a_window_under_a_selection,
         a_missing_library_is_named,
     ];
     all.extend(tests![Program("with-roctx"): amds_library_counts_our_ranges]);
@@ -340,6 +341,23 @@ fn a_selection_pauses_and_resumes() {
         story("nvtx", "selected"),
         "+around +optrace.selected +around/wanted 1 +around/wanted 1/wanted within \
          +optrace.selected +wanted 2 - - - - - +optrace.selected +around/wanted 3 - - -"
+    );
+}
+
+fn nvtx_hears_the_end_of_a_window_under_a_selection() {
+    let (out, recorder) = (Out::new(), Recorder::new(&[SDK]));
+    let command = after(
+        &["env", "OPTRACE_SELECTION=*"],
+        python("live.py", &["outlasts"]),
+    );
+    let flags = ["--emit", "nvtx", "--skip-steps", "1", "--steps", "1"];
+    quietly(&recorder.around(&profile(&out, &flags, command)));
+    let calls = recorder.calls();
+    let start = calls.iter().position(|call| call.kind == "start").unwrap();
+    let rest = calls[start..].iter().map(|call| [&*call.kind, &*call.text]);
+    assert_eq!(
+        rest.collect::<Vec<_>>(),
+        [["start", "optrace.closed"], ["pop", ""], ["pop", ""]]
     );
 }
 

@@ -15,6 +15,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         kernels_are_under_their_layers_forward_and_backward,
         each_kernel_is_under_the_very_range_that_launched_it,
         a_window_keeps_only_its_own_kernels,
+        a_range_that_outlasts_the_window_gets_no_later_kernel,
+        a_process_that_lingers_keeps_only_its_own_files,
         every_failure_leaves_a_partial_trace_with_its_operators,
         a_killed_optrace_leaves_a_partial_trace_and_private_files,
         dataloader_workers_need_no_output,
@@ -152,6 +154,44 @@ fn a_window_keeps_only_its_own_kernels() {
         analysis.ledger(&["attributed", "partial"]),
         json!([1, false])
     );
+}
+
+/// Each kernel's name, and the frames of its range.
+pub fn owners(out: &Out) -> Vec<String> {
+    let sql = "SELECT k.name, coalesce(substr(text, 1, instr(text, ':#') - 1), '') FROM kernels k LEFT JOIN \
+        (SELECT stack_id, json_extract(extdata, '$.message') AS text FROM regions) USING (stack_id) ORDER BY k.start";
+    rows(&out.database(), sql)
+}
+
+fn a_range_that_outlasts_the_window_gets_no_later_kernel() {
+    let window = ["--skip-steps", "1", "--steps", "2"];
+    let filter = ["--counters", "SQ_WAVES", "--counters-in", "epoch"];
+    let all = [
+        "inside_1|work",
+        "between_1|",
+        "inside_2|epoch/work",
+        "between_2|epoch",
+    ];
+    for (version, flags, expected) in [
+        ("6.4", &[][..], &all[..]),
+        ("7.2", &[], &all),
+        ("7.0", &filter, &all[2..]),
+    ] {
+        let out = Out::new();
+        let command = on_rocm(&out, &[&window, flags].concat(), "rocm_epochs.py", &[]);
+        assert_quiet(&with_kernels(&command.env("FAKE_ROCM", version)));
+        assert_eq!(owners(&out), expected, "{version}");
+        assert_eq!(out.analysis().0["ledger"]["partial"], false);
+    }
+}
+
+fn a_process_that_lingers_keeps_only_its_own_files() {
+    let out = Out::new();
+    let ran = run(&on_rocm(&out, &[], "rocm_lingers.py", &[]).env("A_SECRET", "hunter2"));
+    assert_has(&ran.stderr, "records that were not added stay in");
+    assert_eq!(out.analysis().0["ledger"]["kernels"], 1);
+    let search = duct::cmd!("grep", "-rl", "hunter2", out.path()).unchecked();
+    assert_eq!(search.read().unwrap(), "");
 }
 
 fn every_failure_leaves_a_partial_trace_with_its_operators() {
