@@ -51,7 +51,8 @@ def repeat(path: Path, kernels: int) -> int:
         ranges = one("SELECT max(stack_id) FROM rocpd_event")
         steps = {"start": span, "end": span, "event_id": events, "dispatch_id": events}
         steps |= {"stack_id": ranges, "parent_stack_id": ranges}
-        database.execute("PRAGMA journal_mode = OFF")
+        # The recording's pages are smaller than those that the collector writes.
+        database.executescript("PRAGMA page_size = 16384; VACUUM; PRAGMA journal_mode = OFF")
         for kind in ["event", "region", "kernel_dispatch", "memory_copy"]:
             table = f"rocpd_{kind}{suffix}"
             last = one(f"SELECT max(id) FROM {table}")

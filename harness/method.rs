@@ -136,7 +136,7 @@ impl Method {
             ),
             (
                 promises.markers == Markers::Amds,
-                "markers of torch.autograd.backward and Triton",
+                "markers of torch.autograd.backward and Triton, and torch.* markers that a case does not ask for",
             ),
             (
                 promises.markers == Markers::None,

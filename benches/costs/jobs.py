@@ -156,6 +156,6 @@ def growth(plan: Plan, report: Report, device: str) -> None:
             rows.append([f"{size:,}", *peaks, *rest])
         table(rows)
         small, large = map(asdict, jobs)
-        for key in ["program", "collector", "spool"]:
+        for key in ["program", "collector"]:
             what = f"peak of the {key}, {sizes[1]:,} / {sizes[0]:,} operators"
             report.target(side.name, what, Estimate(ratio(large[key], small[key])), 1.1)

@@ -216,7 +216,7 @@ impl<'a> Judge<'a> {
         }
         let mut profiled = self
             .trace
-            .case(&range_name, &reference.seen)
+            .case(&range_name, &reference.seen, &reference.kernel_names())
             .map_err(fail)?;
         seen.profiled_kernels = own(profiled.seen.kernels());
         seen.profiled_shape = Some(stable_hash(&profiled.seen.render(true)));

@@ -11,12 +11,12 @@ use crate::wire::Marker;
 const KERNEL_FREE: [&str; 4] = ["view", "view_as_real", "view_as_complex", "unfold"];
 
 /// Each innermost marker name, with the names of the kernels under that name at any depth.
-pub struct Pool(BTreeMap<String, BTreeSet<String>>);
+pub struct Pool(BTreeMap<String, BTreeSet<[String; 2]>>);
 
 impl Pool {
     /// `stacked` says that a marker spells out its whole path.
     pub fn of(processes: &[Process], stacked: bool) -> Self {
-        let mut pool: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        let mut pool: BTreeMap<String, BTreeSet<[String; 2]>> = BTreeMap::new();
         for range in processes.iter().flat_map(|process| &process.ranges) {
             let marker = Marker::parse(&range.message);
             pool.entry(marker.innermost().name.to_string()).or_default();
@@ -42,7 +42,7 @@ impl Pool {
                     .flat_map(|range| Marker::parse(&range.message).frames)
                 {
                     if let Some(kernels) = pool.get_mut(&*frame.name) {
-                        kernels.insert(kernel.display.clone());
+                        kernels.insert([kernel.display.clone(), kernel.symbol.clone()]);
                     }
                 }
             }
@@ -57,7 +57,7 @@ impl Pool {
         let matching = self.0.iter().filter(|(name, _)| matches(&case.name, name));
         let matching: Vec<_> = matching.map(|(_, kernels)| kernels).collect();
         let found: BTreeSet<_> = matching.iter().copied().flatten().collect();
-        seen.profiled_kernels = found.iter().map(|&name| name.clone()).collect();
+        seen.profiled_kernels = found.iter().map(|[name, _]| name.clone()).collect();
         let expected = &seen.reference_kernels;
         let skip =
             |category: SkipCategory| Err(Verdict::Skip(category.because("no marker has its name")));
@@ -73,7 +73,8 @@ impl Pool {
             (_, true) if expected.is_empty() => Ok(()),
             (_, false) if expected.is_empty() => skip(SkipCategory::NoKernelInGroundTruth),
             (_, false) => fail("no marker has its name"),
-            _ if expected.iter().any(|name| found.contains(name)) => Ok(()),
+            // torch.profiler leaves a very long symbol mangled.
+            _ if (found.iter().copied().flatten()).any(|name| expected.contains(name)) => Ok(()),
             _ if !found.is_empty() => fail("its markers have none of torch.profiler's kernels"),
             _ if is_kernel_free => Ok(()),
             _ => fail("its markers have no kernel"),
@@ -139,6 +140,7 @@ mod tests {
     fn the_first_row_of_amds_table_that_applies_decides() {
         use Status::*;
         let names = |names: &'static str| names.split_whitespace().map(str::to_owned);
+        let with_symbol = |name: String| [name.clone(), format!("_Z{name}")];
         let pool = [
             ("aten::mm", "a b"),
             ("aten::t", ""),
@@ -146,8 +148,10 @@ mod tests {
             ("x.grad", ""),
         ];
         let pool = Pool(
-            pool.map(|(name, kernels)| (name.to_owned(), names(kernels).collect()))
-                .into(),
+            pool.map(|(name, kernels)| {
+                (name.to_owned(), names(kernels).map(with_symbol).collect())
+            })
+            .into(),
         );
         for (name, expected, status) in [
             ("torch.autograd.grad", "z", Pass),
@@ -156,6 +160,7 @@ mod tests {
             ("torch.ops.aten.abs", "", Skip),
             ("torch.ops.aten.abs", "a", Fail),
             ("torch.ops.aten.mm", "b z z", Pass),
+            ("torch.ops.aten.mm", "_Zb", Pass),
             ("torch.ops.aten.mm", "z", Fail),
             ("torch.ops.aten.t", "z", Fail),
             ("torch.ops.aten.view", "z", Pass),

@@ -162,9 +162,14 @@ impl<'a> Trace<'a> {
         }
     }
 
-    /// Cuts out one case. `reference` says only which names are asynchronous, and which kernels
+    /// Cuts out one case. The reference says only which names are asynchronous, and which kernels
     /// torch.profiler left mangled. The error is a reason to fail the case.
-    pub fn case(&self, range_name: &str, reference: &Observation) -> Result<Profiled<'a>, String> {
+    pub fn case(
+        &self,
+        range_name: &str,
+        reference: &Observation,
+        reference_kernels: &[&str],
+    ) -> Result<Profiled<'a>, String> {
         let (process, own) = self.own_range(range_name)?;
         let process = &self.processes[process];
         let Range { start, end, .. } = process.ranges[own];
@@ -220,7 +225,7 @@ impl<'a> Trace<'a> {
             }
         }
         profiled.nest()?;
-        profiled.build_nodes(&owned, &reference.kernels())?;
+        profiled.build_nodes(&owned, reference_kernels)?;
         if let Some((work, owner)) = process.intruder(own, &owned.concat()) {
             return Err(format!(
                 "the profiler gives {:?}, which ran among the case's work, to {} outside the case",

@@ -187,6 +187,15 @@ impl<'a> Reference<'a> {
         }
     }
 
+    /// Orphans included.
+    pub fn kernel_names(&self) -> Vec<&str> {
+        let orphans = self.orphans.iter().filter_map(|work| match work {
+            Work::Kernel(name) => Some(&**name),
+            _ => None,
+        });
+        self.seen.kernels().into_iter().chain(orphans).collect()
+    }
+
     pub fn orphan_kernels(&self) -> usize {
         self.orphans
             .iter()

@@ -1,6 +1,7 @@
 //! Lets a second thread prepare batches of input while the first takes them in.
 
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+use std::thread::Scope;
 
 use anyhow::{Result, anyhow};
 
@@ -11,21 +12,27 @@ pub fn relay<B: Default + Send, T>(
     produce: impl FnOnce(&Outlet<B>) -> Result<()> + Send,
     consume: impl FnOnce(Inlet<B>) -> T,
 ) -> T {
+    std::thread::scope(|scope| consume(spawn(scope, produce)))
+}
+
+/// The producer stops when its inlet is dropped.
+pub fn spawn<'scope, B: Default + Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    produce: impl FnOnce(&Outlet<B>) -> Result<()> + Send + 'scope,
+) -> Inlet<B> {
     let ((full, batches), (used, empty)) = (sync_channel(WAITING_BATCHES), channel());
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            let outlet = Outlet { full, empty };
-            if let Err(error) = produce(&outlet) {
-                // A consumer that has stopped has an error of its own.
-                let _ = outlet.full.send(Err(error));
-            }
-        });
-        consume(Inlet {
-            batches,
-            used,
-            current: None,
-        })
-    })
+    scope.spawn(move || {
+        let outlet = Outlet { full, empty };
+        if let Err(error) = produce(&outlet) {
+            // A consumer that has stopped has an error of its own.
+            let _ = outlet.full.send(Err(error));
+        }
+    });
+    Inlet {
+        batches,
+        used,
+        current: None,
+    }
 }
 
 pub struct Outlet<B> {

@@ -21,8 +21,8 @@ const LOOK_ALIKES: [(&str, &str); 3] = [
 
 pub struct Database {
     pub connection: Connection,
-    /// To the same snapshot, for a second thread.
-    pub second: Connection,
+    /// To the same snapshot, one for each thread that fetches rows.
+    pub fetchers: Vec<Connection>,
     /// Tables, without views.
     pub tables: Vec<String>,
     _copy: Option<TempDir>,
@@ -86,11 +86,14 @@ impl Database {
             .prepare("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")?
             .query_map([], |row| row.get(0))?
             .collect::<Result<_, _>>()?;
-        let second = open()?;
-        second.execute_batch("BEGIN")?;
+        // One core takes the rows in, and keeps up with no more than four others.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let fetchers = (0..(cores - 1).clamp(2, 4))
+            .map(|_| open().and_then(|new| new.execute_batch("BEGIN").map(|()| new)))
+            .collect::<Result<_, _>>()?;
         Ok(Self {
             connection,
-            second,
+            fetchers,
             tables,
             _copy: copy,
         })

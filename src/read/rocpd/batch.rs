@@ -49,7 +49,7 @@ impl Cell {
 
 #[derive(Default)]
 pub struct Batch {
-    /// The next rows come from the other thread.
+    /// The next rows come from the next thread.
     pub ends_a_stretch: bool,
     cells: Vec<Cell>,
     bytes: Vec<u8>,

@@ -9,24 +9,22 @@ use rusqlite::{Connection, params_from_iter};
 use super::batch::Batch;
 use crate::read::relay::Outlet;
 
-/// Few enough for a thread to hand over a whole stretch while the other's is being read.
+/// Few enough for a thread to hand over a whole stretch while another's is being read.
 const STRETCH_IDS: usize = 4096;
-/// Where ids are further apart than this, most stretches would be empty.
-const MOST_IDS_PER_ROW: u64 = 64;
 
 /// A table's row ids, cut into equal parts.
 #[derive(Clone, Copy)]
 pub struct Stretches {
     first: i64,
     last: i64,
-    pub rows: u64,
 }
 
 impl Stretches {
-    pub fn new(first: i64, last: i64, rows: u64) -> Option<Self> {
+    /// With more ids than the file has bytes, nearly all stretches would be empty.
+    pub fn new(first: i64, last: i64, file_bytes: u64) -> Option<Self> {
         let ids = last.abs_diff(first);
-        let is_worth_it = ids > STRETCH_IDS as u64 && ids / MOST_IDS_PER_ROW < rows;
-        is_worth_it.then_some(Self { first, last, rows })
+        let is_worth_it = ids > STRETCH_IDS as u64 && ids < file_bytes;
+        is_worth_it.then_some(Self { first, last })
     }
 
     /// The first and the last id of each.
@@ -47,14 +45,14 @@ pub struct Query {
 }
 
 impl Query {
-    /// Fetches every second stretch, from number `turn` on. Without stretches, all rows are one.
+    /// Of every `threads` stretches, fetches number `turn`. Without stretches, all rows are one.
     ///
     /// Fetching a row's columns one by one costs more than finding the row. So a function in the
     /// condition takes each row as its arguments, and lets the query yield only when a batch is full.
     pub fn fetch(
         &self,
         connection: &Connection,
-        turn: usize,
+        (turn, threads): (usize, usize),
         outlet: &Outlet<Batch>,
     ) -> Result<()> {
         let width = self.names.len();
@@ -79,7 +77,7 @@ impl Query {
             "WITH found ({columns}) AS ({sql} {condition}) SELECT 1 FROM found WHERE fills_batch({columns})"
         ))?;
         let mut lookup = connection.prepare(&self.lookup)?;
-        for bounds in all_bounds.iter().skip(turn).step_by(2) {
+        for bounds in all_bounds.iter().skip(turn).step_by(threads) {
             let mut full_batches = statement.query(params_from_iter(bounds))?;
             let mut is_last = false;
             while !is_last {

@@ -28,7 +28,7 @@ pub fn read(
     for suffix in &suffixes {
         let mut set = TableSet {
             connection: &mut database.connection,
-            second: &mut database.second,
+            fetchers: &mut database.fetchers,
             suffix,
             bar,
             bytes_per_id: 0.0,

@@ -1,5 +1,5 @@
-//! Queries one set of rocpd tables. SQLite takes most of the time, so two threads fetch a table's
-//! rows, a stretch each in turn.
+//! Queries one set of rocpd tables. SQLite takes most of the time, so several threads fetch a
+//! table's rows, a stretch each in turn.
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
@@ -7,14 +7,14 @@ use rusqlite::Connection;
 
 use super::batch::{Batch, Cells};
 use super::fetch::{Query, Stretches};
-use crate::read::relay::{Inlet, relay};
+use crate::read::relay::{self, Inlet};
 
 pub const EVENT: &str = "LEFT JOIN `rocpd_event$` e ON e.id = x.event_id";
 
 /// The tables whose names have one ending.
 pub struct TableSet<'a> {
     pub connection: &'a mut Connection,
-    pub second: &'a mut Connection,
+    pub fetchers: &'a mut [Connection],
     pub suffix: &'a str,
     pub bar: &'a ProgressBar,
     /// How far the bar moves as a table's ids rise by one.
@@ -59,8 +59,8 @@ impl TableSet<'_> {
             stretches,
         };
         let (mut done, mut reached) = (0_u64, 0);
-        let mut consume = |mut inlets: [Inlet<Batch>; 2]| -> Result<()> {
-            let mut turn = 0;
+        let mut consume = |mut inlets: Vec<Inlet<Batch>>| -> Result<()> {
+            let (mut turn, threads) = (0, inlets.len());
             while let Some(batch) = inlets[turn]
                 .next()
                 .with_context(|| format!("after {done} rows of {table}"))?
@@ -73,22 +73,26 @@ impl TableSet<'_> {
                 }
                 self.bar
                     .inc(((reached - before) as f64 * self.bytes_per_id) as u64);
-                turn ^= usize::from(batch.ends_a_stretch);
+                turn = (turn + usize::from(batch.ends_a_stretch)) % threads;
             }
             Ok(())
         };
-        let (one, other) = (&mut *self.connection, &mut *self.second);
-        relay(
-            move |outlet| query.fetch(one, 0, outlet),
-            |first| {
-                relay(
-                    move |outlet| query.fetch(other, 1, outlet),
-                    |second| consume([first, second]),
-                )
-            },
-        )?;
+        let counting = self.complete(&format!("SELECT count(*) FROM `{table}$`"));
+        let (counter, threads) = (&mut *self.connection, self.fetchers.len());
+        let rows = std::thread::scope(|scope| -> Result<_> {
+            let count = move || counter.query_row(&counting, [], |row| row.get::<_, i64>(0));
+            let count = stretches.map(|_| scope.spawn(count));
+            let inlets = (self.fetchers.iter_mut().zip(0..)).map(|(connection, turn)| {
+                relay::spawn(scope, move |outlet| {
+                    query.fetch(connection, (turn, threads), outlet)
+                })
+            });
+            consume(inlets.collect())?;
+            let rows = count.map(|count| count.join().expect("counting does not panic"));
+            (rows.transpose()).with_context(|| format!("it is damaged: {table} cannot be counted"))
+        })?;
         // A search by id passes over a row whose id is damaged, where a plain scan would not.
-        if let Some(Stretches { rows, .. }) = stretches {
+        if let Some(rows) = rows.map(i64::unsigned_abs) {
             ensure!(
                 done == rows,
                 "it is damaged: {table} has {rows} rows, but its ids lead to {done}"
@@ -99,12 +103,14 @@ impl TableSet<'_> {
 
     /// `None` if the table is better read in one go.
     fn stretches(&self, table: &str) -> Option<Stretches> {
-        let sql = ["min(rowid)", "max(rowid)", "count(*)"]
+        let sql = ["min(rowid)", "max(rowid)"]
             .map(|what| format!("(SELECT {what} FROM `{table}$`)"))
             .join(", ");
-        let sql = self.complete(&format!("SELECT {sql}"));
+        let sql = self.complete(&format!(
+            "SELECT {sql}, page_count * page_size FROM pragma_page_count, pragma_page_size"
+        ));
         let found = self.connection.query_row(&sql, [], |row| row.try_into());
-        let (first, last, rows): (i64, i64, i64) = found.ok()?;
-        Stretches::new(first, last, rows.unsigned_abs())
+        let (first, last, bytes): (i64, i64, i64) = found.ok()?;
+        Stretches::new(first, last, bytes.unsigned_abs())
     }
 }

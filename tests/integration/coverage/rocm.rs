@@ -21,6 +21,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
             a_kernel_lost_or_renamed_fails,
             hips_kernels_must_match_the_copies_and_fills,
             a_kernel_without_a_launch_record_is_still_demanded,
+            names_that_torch_profiler_left_mangled_match,
             operators_that_cannot_run_get_rocms_categories,
             a_baseline_has_a_section_for_rocm,
             a_stand_in_never_ships,
@@ -165,6 +166,38 @@ fn a_kernel_without_a_launch_record_is_still_demanded() {
     recording
         .judge(&[])
         .assert_fails_only(LINEAR, "saw without a launch record");
+}
+
+fn names_that_torch_profiler_left_mangled_match() {
+    let recording = Recording::unpack();
+    let sql = "SELECT display_name, kernel_name FROM kernel_symbols";
+    let symbols = rows(&recording.database(), sql);
+    let symbols: Vec<_> = (symbols.iter().filter_map(|row| row.rsplit_once('|'))).collect();
+    let (relu, mangled) = ("nn.Module.ReLU.__call__", std::cell::Cell::new(0));
+    let edit = |change: &dyn Fn(&mut Value)| {
+        recording.edit_log("reference.jsonl", |entry| {
+            if entry["case"] == relu {
+                entry["events"]
+                    .as_array_mut()
+                    .unwrap()
+                    .iter_mut()
+                    .for_each(change);
+            }
+        });
+    };
+    edit(&|event| {
+        if let Some((_, symbol)) = symbols.iter().find(|(name, _)| event["name"] == *name) {
+            event["name"] = json!(symbol);
+            mangled.set(mangled.get() + usize::from(symbol.starts_with("_Z")));
+        }
+    });
+    assert!(mangled.get() > 0);
+    assert_eq!(recording.judge(&[]).case(relu)["status"], "PASS");
+
+    lose_reference_events(&recording, Some(relu), &["runtime"]);
+    edit(&|event| event["linked"] = json!(0));
+    let judged = recording.judge(&[]);
+    assert_eq!(judged.case(relu)["skip_category"], "reference_incomplete");
 }
 
 fn operators_that_cannot_run_get_rocms_categories() {
