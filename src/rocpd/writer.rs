@@ -2,6 +2,8 @@
 
 mod batch;
 mod file;
+mod records;
+mod referents;
 mod rows;
 
 use std::path::{Path, PathBuf};
@@ -14,12 +16,11 @@ use rusqlite::{Connection, ErrorCode, Params, params};
 use serde::{Deserialize, Serialize};
 
 use self::batch::Batch;
+use self::referents::Referent;
 pub use self::rows::{Activity, ApiCall, Dispatch, Identity, Row};
-use super::{FILL_NAME, FORMAT_VERSION, TAG_PREFIX, schema};
+use super::{FORMAT_VERSION, TAG_PREFIX, schema};
 use crate::cache;
-use crate::layout::{Allocation, Geometry, HOST, Place};
-use crate::nesting::Range;
-use crate::nesting::names::KernelName;
+use crate::layout::HOST;
 
 /// How long the last commit waits for readers. Earlier ones leave their rows to the next instead.
 const READER_PATIENCE: Duration = Duration::from_secs(600);
@@ -31,15 +32,6 @@ pub struct Totals {
     pub ranges: u64,
     pub kernels: u64,
     pub problems: Vec<String>,
-}
-
-/// The rows that others refer to. A view drops a row whose referent is missing. Their ids come in
-/// no order, so after [`Writer::resume`] one may be there already.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-enum Referent {
-    Thread(i64),
-    Agent(i64),
-    Stream(i64),
 }
 
 /// What the writer knows of the rows that it has written.
@@ -302,227 +294,5 @@ impl Writer {
             self.known.totals.problems.push(value.to_owned());
         }
         self.tag(&format!("{TAG_PREFIX}{key}"), value)
-    }
-
-    fn string(&mut self, text: &str) -> Result<i64> {
-        if let Some(&id) = self.known.strings.get(text) {
-            return Ok(id);
-        }
-        let id = self.execute("INSERT INTO rocpd_string$ (string) VALUES (?)", [text])?;
-        self.known.strings.insert(text.to_owned(), id);
-        Ok(id)
-    }
-
-    fn thread(&mut self, thread: i64) -> Result<i64> {
-        if self.known.referents.insert(Referent::Thread(thread)) {
-            let values = [
-                thread,
-                self.known.node,
-                self.known.parent_pid,
-                self.known.pid,
-            ];
-            self.execute("INSERT OR IGNORE INTO rocpd_info_thread$ (id, nid, ppid, pid, tid) VALUES (?1, ?2, ?3, ?4, ?1)", values)?;
-        }
-        Ok(thread)
-    }
-
-    /// The host is agent 0, and GPU N is agent N+1. A GPU's kernels share one code object.
-    fn agent(&mut self, place: Place) -> Result<i64> {
-        let id = i64::from(place.wrapping_add(1));
-        if self.known.referents.insert(Referent::Agent(id)) {
-            let (kind, vendor, index) = if place == HOST {
-                ("CPU", "CPU", 0)
-            } else {
-                ("GPU", "NVIDIA", place)
-            };
-            let (node, pid) = (self.known.node, self.known.pid);
-            self.execute(
-                "INSERT OR IGNORE INTO rocpd_info_agent$ (id, nid, pid, type, absolute_index, logical_index, type_index, uuid, \
-                 name, model_name, vendor_name, product_name, user_name) \
-                 VALUES (?1, ?2, ?3, ?4, ?1, ?1, ?5, 0, ?4, '', ?6, ?4, ?4)",
-                params![id, node, pid, kind, index, vendor],
-            )?;
-            if place != HOST {
-                self.execute("INSERT OR IGNORE INTO rocpd_info_code_object$ (id, nid, pid, agent_id, uri) VALUES (?1, ?2, ?3, ?1, '')", [id, node, pid])?;
-            }
-        }
-        Ok(id)
-    }
-
-    /// CUDA has no queues apart from its streams, so each stream is also the queue with its id.
-    fn stream(&mut self, stream: u32) -> Result<i64> {
-        let (id, node, pid) = (i64::from(stream), self.known.node, self.known.pid);
-        if self.known.referents.insert(Referent::Stream(id)) {
-            let name = |kind| {
-                if id == 0 {
-                    format!("Default {kind}")
-                } else {
-                    format!("{kind} {id}")
-                }
-            };
-            self.execute(
-                "INSERT OR IGNORE INTO rocpd_info_stream$ (id, nid, pid, name) VALUES (?, ?, ?, ?)",
-                params![id, node, pid, name("Stream")],
-            )?;
-            self.execute(
-                "INSERT OR IGNORE INTO rocpd_info_queue$ (id, nid, pid, name) VALUES (?, ?, ?, ?)",
-                params![id, node, pid, name("Queue")],
-            )?;
-        }
-        Ok(id)
-    }
-
-    fn symbol(&mut self, name: &KernelName, agent: i64, registers: u32) -> Result<i64> {
-        let by_agent = self.known.symbols.get(&name.symbol);
-        if let Some(&id) = by_agent.and_then(|ids| ids.get(&agent)) {
-            return Ok(id);
-        }
-        let (node, pid) = (self.known.node, self.known.pid);
-        let id = self.execute(
-            "INSERT INTO rocpd_info_kernel_symbol$ (nid, pid, code_object_id, kernel_name, display_name, \
-             group_segment_size, private_segment_size, sgpr_count, arch_vgpr_count, accum_vgpr_count) \
-             VALUES (?, ?, ?, ?, ?, 0, 0, 0, ?, 0)",
-            params![node, pid, agent, name.symbol, name.display, registers],
-        )?;
-        self.known
-            .symbols
-            .entry(name.symbol.clone())
-            .or_default()
-            .insert(agent, id);
-        Ok(id)
-    }
-
-    fn event(
-        &mut self,
-        category: &'static str,
-        id: u64,
-        parent: u64,
-        range: Option<&Range>,
-    ) -> Result<i64> {
-        let category = self.string(category)?;
-        let extdata = self.batches[Large::Event as usize].text();
-        match range {
-            Some(range) => range.write_extdata(extdata)?,
-            None => extdata.extend(b"{}"),
-        }
-        self.add(Large::Event, [category, id as i64, parent as i64])?;
-        // SQLite numbers the rows from 1.
-        self.known.events += 1;
-        Ok(self.known.events)
-    }
-
-    fn range(&mut self, range: &Range) -> Result<()> {
-        let event = self.event("MARKER_CORE_RANGE_API", range.id, range.parent, Some(range))?;
-        self.known.totals.ranges += 1;
-        self.region(
-            "roctxThreadRangeA",
-            range.thread,
-            [range.start, range.end],
-            event,
-        )
-    }
-
-    fn region(
-        &mut self,
-        name: &str,
-        thread: u64,
-        [start, end]: [u64; 2],
-        event: i64,
-    ) -> Result<()> {
-        let (thread, name) = (self.thread(thread as i64)?, self.string(name)?);
-        self.add(
-            Large::Region,
-            [thread, start as i64, end as i64, name, event],
-        )
-    }
-
-    fn allocation(&mut self, memory: Allocation, stack_id: u64, thread: Option<u64>) -> Result<()> {
-        let event = self.event("MEMORY_ALLOCATION", stack_id, stack_id, None)?;
-        let thread = self.thread(thread.map_or(self.known.pid, |thread| thread as i64))?;
-        let (node, pid, agent) = (self.known.node, self.known.pid, self.agent(memory.place)?);
-        let kind = if memory.freed { "FREE" } else { "ALLOC" };
-        let [time, address, bytes] =
-            [memory.time, memory.address, memory.bytes].map(|value| value as i64);
-        self.execute(
-            "INSERT INTO rocpd_memory_allocate$ (nid, pid, tid, agent_id, type, level, start, end, address, \
-             size, queue_id, stream_id, event_id) VALUES (?1, ?2, ?3, ?4, ?5, 'REAL', ?6, ?6, ?7, ?8, 0, 0, ?9)",
-            params![node, pid, thread, agent, kind, time, address, bytes, event],
-        )
-        .map(drop)
-    }
-
-    fn dispatch(
-        &mut self,
-        Dispatch {
-            run,
-            activity,
-            stack_id,
-            thread,
-        }: Dispatch,
-    ) -> Result<()> {
-        let category = if matches!(activity, Activity::Kernel(..)) {
-            "KERNEL_DISPATCH"
-        } else {
-            "MEMORY_COPY"
-        };
-        let event = self.event(category, stack_id, stack_id, None)?;
-        let thread = self.thread(thread.map_or(self.known.pid, |thread| thread as i64))?;
-        let (stream, not_renamed) = (self.stream(run.stream)?, self.string("")?);
-        let common = [
-            thread,
-            stream,
-            stream,
-            run.start as i64,
-            run.end as i64,
-            not_renamed,
-            event,
-        ];
-        let (name, bytes, from, to) = match activity {
-            Activity::Kernel(name, shape) => return self.kernel(common, run.device, &name, shape),
-            Activity::Fill { bytes } => (FILL_NAME, bytes, run.device, run.device),
-            Activity::Copy { bytes, from, to } => (direction(from, to), bytes, from, to),
-        };
-        let own = [
-            self.string(name)?,
-            bytes as i64,
-            self.agent(from)?,
-            self.agent(to)?,
-        ];
-        self.add(Large::Copy, common.into_iter().chain(own))
-    }
-
-    fn kernel(
-        &mut self,
-        common: [i64; 7],
-        device: u32,
-        name: &KernelName,
-        shape: Geometry,
-    ) -> Result<()> {
-        let agent = self.agent(device)?;
-        self.known.totals.kernels += 1;
-        let symbol = self.symbol(name, agent, shape.registers)?;
-        let own = [
-            agent,
-            symbol,
-            self.known.totals.kernels as i64,
-            shape.local_bytes.into(),
-            shape.shared_bytes.into(),
-        ];
-        let threads = shape.threads.map(i64::from);
-        // rocpd's grid counts work-items, where CUDA's counts blocks.
-        let grid = [0, 1, 2].map(|axis| threads[axis] * i64::from(shape.blocks[axis]));
-        self.add(
-            Large::Kernel,
-            common.into_iter().chain(own).chain(threads).chain(grid),
-        )
-    }
-}
-
-fn direction(from: Place, to: Place) -> &'static str {
-    match (from, to) {
-        (HOST, HOST) => "MEMORY_COPY_HOST_TO_HOST",
-        (HOST, _) => "MEMORY_COPY_HOST_TO_DEVICE",
-        (_, HOST) => "MEMORY_COPY_DEVICE_TO_HOST",
-        _ => "MEMORY_COPY_DEVICE_TO_DEVICE",
     }
 }
