@@ -16,6 +16,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         i20_and_other_wrappers_mark_each_call_once,
         exceptions_from_signal_handlers_pass_and_leave_no_scope_open,
         h18_nothing_foreign_is_imported,
+        known_modules_run_without_our_frames_and_our_bytecode_is_kept,
         compilers_and_pickles_are_unchanged,
         a_fault_in_a_hook_is_counted_and_kept_from_the_program,
         the_programs_own_profiler_works_or_the_conflict_is_named,
@@ -135,6 +136,34 @@ fn exceptions_from_signal_handlers_pass_and_leave_no_scope_open() {
         0
     );
     assert_eq!(analysis.at(&["nn.Module.Sleeps.forward"])["unfinished"], 1);
+}
+
+fn known_modules_run_without_our_frames_and_our_bytecode_is_kept() {
+    let out = Out::new();
+    let ran = run(&out.profile_script("warm_module.py", &[]));
+    assert_eq!(
+        ran.stdout,
+        "True (1,) {}\nFalse (2,) {'key': 3}\nTrue () {}\nFalse () {}\nTrue True\n"
+    );
+    let ranges = super::recorded::Ranges::of(&out);
+    let markers: Vec<_> = (ranges.all().iter())
+        .map(|range| range.extdata["message"].as_str().unwrap())
+        .collect();
+    let marker = |class, call, text| {
+        format!(
+            "nn.Module.{class}.forward:#{call}@{}|torch",
+            location("warm_module.py", text)
+        )
+    };
+    assert_eq!(
+        markers[..3],
+        [
+            marker("First", 1, "module(1)"),
+            marker("First", 2, "module(2"),
+            marker("Second", 3, "module()")
+        ]
+    );
+    assert_eq!(markers.len(), 4);
 }
 
 fn h18_nothing_foreign_is_imported() {
