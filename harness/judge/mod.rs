@@ -202,7 +202,7 @@ impl<'a> Judge<'a> {
         }
         // Such a profiler sees a case only through its kernels.
         if !promises.idle_operators && self.trace.kernels(&range_name).is_none() {
-            let expected = seen.reference_kernels.len() + reference.orphan_kernels();
+            let expected = reference.kernel_names().len();
             return Err(match reference.hole {
                 _ if expected > 0 => fail(format!(
                     "the profiler has no kernel in this case, and torch.profiler has {expected}"

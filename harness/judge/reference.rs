@@ -196,13 +196,6 @@ impl<'a> Reference<'a> {
         self.seen.kernels().into_iter().chain(orphans).collect()
     }
 
-    pub fn orphan_kernels(&self) -> usize {
-        self.orphans
-            .iter()
-            .filter(|work| matches!(work, Work::Kernel(_)))
-            .count()
-    }
-
     /// Nothing says whose an orphan is, but the profiler must have it. `left_over` is the
     /// profiler's work that no operator of the reference accounts for.
     pub fn check_orphans(&self, left_over: &[Work]) -> Result<(), String> {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use rusqlite::{Connection, ToSql, params};
 
 use super::{Symbols, counters_by_work, guid};
+use crate::rocpd::file::READER_PATIENCE;
 use crate::rocpd::{FORMAT_VERSION, TAG_PREFIX, schema};
 use crate::trace::counter::is_summable;
 use crate::trace::rename::Renames;
@@ -17,7 +17,6 @@ use crate::trace::{
 
 /// The node's id, and that of the one code object.
 const ONLY: i64 = 1;
-const READER_PATIENCE: Duration = Duration::from_secs(600);
 
 pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
     let connection = Connection::open(path)?;

@@ -1,8 +1,6 @@
 //! Adds what a tool recorded to the databases of a run, one process at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,6 +10,7 @@ use super::Request;
 use super::join::Ours;
 use crate::collector::Outcome;
 use crate::output::count;
+use crate::rocpd::file;
 use crate::rocpd::writer::Totals;
 use crate::trace::counter::without_instance;
 use crate::trace::{About, Process, Tables, Trace, WorkKind};
@@ -184,23 +183,7 @@ impl Store<'_> {
             .nodename()
             .to_string_lossy()
             .into_owned();
-        let stem = format!(
-            "{}_{}",
-            host.replace('/', "_"),
-            process.about.pid.unwrap_or(0)
-        );
-        let mut file = self.output.join(format!("{stem}_results.db"));
-        for attempt in 2.. {
-            match File::create_new(&file) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                    file.set_file_name(format!("{stem}-{attempt}_results.db"));
-                }
-                created => {
-                    created.with_context(|| format!("cannot create {}", file.display()))?;
-                    break;
-                }
-            }
-        }
+        let file = file::claim(self.output, process.about.pid.unwrap_or(0), |_| Ok(()))?;
         process.about.guid = Some(uuid::Uuid::now_v7().to_string());
         process.about.host = Some(host);
         process.about.rank = crate::layout::settings::rank();

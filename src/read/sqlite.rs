@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use super::NotATrace;
 use super::source::Bytes;
+use crate::rocpd::file::{beside, copy_with_logs};
 
 /// The start of a table's name, and whose it is.
 const LOOK_ALIKES: [(&str, &str); 3] = [
@@ -37,17 +38,7 @@ impl Database {
             });
         }
         let path = &fs::canonicalize(path)?;
-        let with_logs = |copy: &Path| {
-            for ending in ["", "-wal", "-journal"] {
-                if beside(path, ending).exists() {
-                    io::copy(
-                        &mut File::open(beside(path, ending))?,
-                        &mut File::create(beside(copy, ending))?,
-                    )?;
-                }
-            }
-            Ok(())
-        };
+        let with_logs = |copy: &Path| copy_with_logs(path, copy);
         // Even a read-only connection leaves files beside a database that has a write-ahead log.
         let mut header = Vec::new();
         File::open(path)?.take(20).read_to_end(&mut header)?;
@@ -137,12 +128,6 @@ impl Database {
                 NotATrace::Other("it is not a rocpd database: it has no `rocpd_event`".to_owned()),
         })
     }
-}
-
-fn beside(path: &Path, ending: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(ending);
-    name.into()
 }
 
 fn uri(absolute: &Path) -> String {

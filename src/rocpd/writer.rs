@@ -1,13 +1,11 @@
 //! Writes one process's database, a transaction at a time, so that it is always valid.
 
 mod batch;
-mod file;
 mod records;
 mod referents;
 mod rows;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
@@ -18,12 +16,9 @@ use serde::{Deserialize, Serialize};
 use self::batch::Batch;
 use self::referents::Referent;
 pub use self::rows::{Activity, ApiCall, Dispatch, Identity, Row};
-use super::{FORMAT_VERSION, TAG_PREFIX, schema};
+use super::{FORMAT_VERSION, TAG_PREFIX, file, schema};
 use crate::cache;
 use crate::layout::HOST;
-
-/// How long the last commit waits for readers. Earlier ones leave their rows to the next instead.
-const READER_PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Totals {
@@ -86,11 +81,7 @@ impl Writer {
     ) -> Result<Self> {
         let system = rustix::system::uname();
         let host = system.nodename().to_string_lossy();
-        let file = file::claim(
-            folder,
-            &format!("{}_{}", host.replace('/', "_"), identity.pid),
-            announce,
-        )?;
+        let file = file::claim(folder, identity.pid, announce)?;
         let guid = uuid::Uuid::now_v7().to_string();
         let connection = file::connect(&file)?;
         connection.execute_batch(&schema::statements(&guid))?;
@@ -150,7 +141,7 @@ impl Writer {
 
     /// Goes on in a copy, under `folder`, of a database that was left unfinished.
     pub fn resume(original: &Path, folder: &Path, mark: Mark) -> Result<Self> {
-        let copy = file::claim(folder, &mark.known.pid.to_string(), |_| Ok(()))?;
+        let copy = file::claim(folder, mark.known.pid.unsigned_abs(), |_| Ok(()))?;
         let connection = file::rewind(original, &copy, &mark.lengths).inspect_err(|_| {
             let _ = fs::remove_file(&copy);
         })?;
@@ -244,7 +235,7 @@ impl Writer {
             [end as i64],
         )?;
         self.note("dropped", &dropped.to_string())?;
-        self.connection.busy_timeout(READER_PATIENCE)?;
+        self.connection.busy_timeout(file::READER_PATIENCE)?;
         self.connection
             .execute_batch("COMMIT")
             .with_context(|| self.failure())?;

@@ -35,6 +35,23 @@ pub fn script(name: &str) -> PathBuf {
     project("tests/scripts").join(name)
 }
 
+/// Compiles one of the tests' C++ files into a shared library.
+pub fn build_library(source: &str, library: &Path) {
+    let source = project(source);
+    duct::cmd!(
+        "c++",
+        "-std=c++17",
+        "-shared",
+        "-fPIC",
+        "-o",
+        library,
+        source,
+        "-ldl"
+    )
+    .run()
+    .unwrap();
+}
+
 /// `train.py:23`, for the line of that script which holds `text`.
 pub fn location(name: &str, text: &str) -> String {
     let index = fs::read_to_string(script(name))

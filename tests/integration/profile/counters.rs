@@ -80,21 +80,22 @@ fn amds_passes_count_each_kernel_once() {
     }
 }
 
+const TWO_PASSES: [&str; 6] = [
+    "--gpu",
+    "rocm",
+    "--counters",
+    "FETCH_SIZE",
+    "--counters",
+    "WRITE_SIZE",
+];
+
 fn every_pass_outlives_a_hangup_under_nohup() {
     let out = Out::new();
-    let flags = [
-        "--gpu",
-        "rocm",
-        "--counters",
-        "FETCH_SIZE",
-        "--counters",
-        "WRITE_SIZE",
-    ];
     let hanging_up = after(
         &["sh", "-c", r#"kill -HUP $$; exec "$@""#, "sh"],
         python("hip_only.py", &[]),
     );
-    let command = after(&["nohup"], under_optrace(&out, &flags, hanging_up));
+    let command = after(&["nohup"], under_optrace(&out, &TWO_PASSES, hanging_up));
     let ran = run(&crate::fake_rocm::on_path(&expression(&command)));
     assert_eq!(ran.status, 0, "{ran:#?}");
     assert_eq!(
@@ -137,17 +138,9 @@ fn amds_filter_keeps_the_ranges_inside_a_crossing_one() {
 
 fn a_signal_ends_the_passes_though_the_command_succeeds() {
     let out = Out::new();
-    let flags = [
-        "--gpu",
-        "rocm",
-        "--counters",
-        "FETCH_SIZE",
-        "--counters",
-        "WRITE_SIZE",
-    ];
     let script = r#""$@"; exec env -i /bin/sh -c 'trap "" TERM; kill $PPID; /bin/sleep 0.5'"#;
     let command = after(&["sh", "-c", script, "sh"], python("hip_only.py", &[]));
-    let command = crate::fake_rocm::on_path(&profile(&out, &flags, command));
+    let command = crate::fake_rocm::on_path(&profile(&out, &TWO_PASSES, command));
     assert_refused(&command, 143, &["stopped by signal 15 before pass 2 of 2"]);
     assert_eq!(out.analysis().0["counters"], json!({"FETCH_SIZE": 1000.0}));
 }

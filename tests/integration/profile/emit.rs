@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::recorded::{
     after, databases, expression, profile, python, query, quietly, under_optrace,
 };
-use crate::support::{OPTRACE, Out, PYTHON, assert_has, project, run};
+use crate::support::{OPTRACE, Out, PYTHON, assert_has, build_library, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -37,22 +37,8 @@ const CLOCK_ERROR_NS: u64 = 20_000;
 
 static RECORDER: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
-    let (source, library) = (
-        project("tests/recorder/ranges.cpp"),
-        folder.path().join("built"),
-    );
-    duct::cmd!(
-        "c++",
-        "-std=c++17",
-        "-shared",
-        "-fPIC",
-        "-o",
-        &library,
-        source,
-        "-ldl"
-    )
-    .run()
-    .unwrap();
+    let library = folder.path().join("built");
+    build_library("tests/recorder/ranges.cpp", &library);
     fs::read(library).unwrap()
 });
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use super::recorded::{self, Ranges, python, quietly};
-use crate::support::{OPTRACE, Out, Ran, assert_has, location, project, rows, run};
+use crate::support::{OPTRACE, Out, Ran, assert_has, build_library, location, rows, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -28,18 +28,7 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
         folder.path().join("draft"),
         folder.path().with_file_name("libfakecupti.so"),
     );
-    duct::cmd!(
-        "c++",
-        "-std=c++17",
-        "-shared",
-        "-fPIC",
-        "-o",
-        &draft,
-        project("tests/fake_cuda/cupti.cpp"),
-        "-ldl"
-    )
-    .run()
-    .unwrap();
+    build_library("tests/fake_cuda/cupti.cpp", &draft);
     std::fs::rename(draft, &library).unwrap();
     library
 });

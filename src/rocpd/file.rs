@@ -9,15 +9,24 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
+/// How long a write that cannot be put off waits for readers.
+pub const READER_PATIENCE: Duration = Duration::from_secs(600);
+
 /// The last id in each table that has rows.
 pub type Lengths = BTreeMap<String, i64>;
 
-/// Creates an empty file under a name that nothing has yet: pids come round again.
+/// Creates an empty file for a process of this host, under a name that nothing has yet: pids come
+/// round again. `announce` learns the name before the file exists.
 pub fn claim(
     folder: &Path,
-    stem: &str,
+    pid: u64,
     announce: impl Fn(&str) -> io::Result<()>,
 ) -> Result<PathBuf> {
+    let system = rustix::system::uname();
+    let stem = format!(
+        "{}_{pid}",
+        system.nodename().to_string_lossy().replace('/', "_")
+    );
     let mut name = format!("{stem}_results.db");
     for attempt in 2.. {
         let path = folder.join(&name);
@@ -54,19 +63,29 @@ pub fn lengths(connection: &Connection) -> Result<Lengths> {
     Ok(rows.collect::<Result<_, _>>()?)
 }
 
-/// Copies `original` over `copy`, and deletes there the rows that came after `earlier`.
-pub fn rewind(original: &Path, copy: &Path, earlier: &Lengths) -> Result<Connection> {
-    // A writer that was killed leaves a journal, with which SQLite undoes its last transaction.
-    for ending in ["", "-journal"] {
-        let [from, to] = [original, copy].map(|file| {
-            let mut name = file.as_os_str().to_owned();
-            name.push(ending);
-            PathBuf::from(name)
-        });
+pub fn beside(path: &Path, ending: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(ending);
+    name.into()
+}
+
+/// A writer that was killed leaves a log, with which SQLite undoes or completes its transactions.
+pub fn copy_with_logs(original: &Path, copy: &Path) -> io::Result<()> {
+    for ending in ["", "-wal", "-journal"] {
+        let from = beside(original, ending);
         if ending.is_empty() || from.exists() {
-            io::copy(&mut File::open(from)?, &mut File::create(to)?)?;
+            io::copy(
+                &mut File::open(from)?,
+                &mut File::create(beside(copy, ending))?,
+            )?;
         }
     }
+    Ok(())
+}
+
+/// Copies `original` over `copy`, and deletes there the rows that came after `earlier`.
+pub fn rewind(original: &Path, copy: &Path, earlier: &Lengths) -> Result<Connection> {
+    copy_with_logs(original, copy)?;
     let connection = connect(copy)?;
     let later = lengths(&connection)?;
     let is_there = |(table, length)| later.get(table) >= Some(length);
