@@ -4,13 +4,23 @@ What began before that ends after it: a range, and an autograd graph. A thread s
 recording only then, though its id is below that of one which has recorded.
 """
 
+import contextlib
 import glob
 import os
 import signal
+import sqlite3
 import threading
 import time
 
 import torch
+
+
+def is_stored(thread):
+    (file,) = glob.glob(f"{glob.escape(os.path.dirname(os.environ['OPTRACE_SPOOL']))}/*.db")
+    with contextlib.closing(sqlite3.connect(file, timeout=60)) as database:
+        sql = "SELECT count(*) FROM rocpd_info_thread WHERE tid = ?"
+        return database.execute(sql, [thread.native_id]).fetchone() == (1,)
+
 
 launcher = os.getppid()
 first_segments = f"{os.environ['OPTRACE_SPOOL']}/{os.getpid()}-*/*.1"
@@ -33,6 +43,8 @@ with torch.profiler.record_function("outer"):
     older.join()
     for _ in range(5000):
         x.neg_()
-    time.sleep(0.5)
+    while not is_stored(older):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
     os.kill(launcher, signal.SIGKILL)
     loss.backward()
