@@ -3,17 +3,40 @@
 use std::fs;
 
 use crate::coverage::harness::{ADD, harness, judge};
-use crate::support::{Out, PYTHON, assert_has, project, run};
+use crate::support::{Out, PYTHON, assert_has, project, run, script};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    tests![Nothing:
+    let mut all = tests![Nothing:
         the_shipped_recipes_are_what_the_search_finds,
         a_filter_rewrites_only_its_own_recipes,
         accepted_calls_that_read_out_of_bounds_or_do_nothing_are_refused,
         another_torchs_recipes_are_checked_and_replaced_on_the_spot,
         a_damaged_recipe_file_names_the_file_the_line_and_the_cause,
-    ]
+    ];
+    all.extend(tests![Gpu: no_case_makes_later_ones_unload_cufft_modules]);
+    all
+}
+
+/// One attempt runs them in this order. With a smaller plan cache, the reference has stale names.
+fn no_case_makes_later_ones_unload_cufft_modules() {
+    let (temporary, kept) = (Out::new(), Out::new());
+    let folder = kept.path().to_str().unwrap();
+    let flags = ["--device", "cuda", "--jobs", "1", "--keep", folder];
+    let judged = judge(
+        temporary.path(),
+        &[&flags[..], &["--coverage-all", "fft_"]].concat(),
+    );
+    assert_eq!(judged.status, 0, "{}", judged.text);
+    let limits = duct::cmd!(&*PYTHON, script("plan_cache.py"), folder);
+    let ran = run(&limits);
+    let (before, after) = ran
+        .stdout
+        .lines()
+        .last()
+        .and_then(|line| line.split_once(' '))
+        .unwrap();
+    assert_eq!(before, after, "{ran:#?}");
 }
 
 fn table(torch: &str, overloads: &str) -> String {

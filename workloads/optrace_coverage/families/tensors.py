@@ -136,6 +136,13 @@ def ranges(_op: str, side: int, real: torch.dtype) -> Given:
     return ends | each("steps row col", lambda: side)
 
 
+@family("_cufft_set_plan_cache_max_size")
+def plan_cache(_op: str, _side: int, _real: torch.dtype) -> Given:
+    """The limit that it has. A lower one would outlast the case, and make later ones unload
+    cuFFT's modules, after which torch.profiler can report an unloaded kernel's name."""
+    return {"device_index": 0, "max_size": aten._cufft_get_plan_cache_max_size(0)}
+
+
 @family("_fft_c2r")
 def half_spectrum(_op: str, side: int, real: torch.dtype) -> Given:
     spectrum = torch.fft.rfft(make.uniform([3, side], real))
