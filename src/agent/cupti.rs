@@ -13,6 +13,7 @@ pub const DRIVER_DOMAIN: u32 = 1;
 pub const RUNTIME_DOMAIN: u32 = 2;
 pub const RESOURCE_DOMAIN: u32 = 3;
 /// Callback ids in the resource domain.
+pub const MODULE_UNLOADING: u32 = 7;
 pub const NODE_CREATED: u32 = 13;
 pub const NODE_CLONED: u32 = 20;
 const MULTIPLE_SUBSCRIBERS: Status = 39;
@@ -47,7 +48,7 @@ pub struct CallbackData {
     function_name: *const c_char,
     _parameters: *const c_void,
     return_value: *const c_int,
-    _symbol_name: *const c_char,
+    symbol_name: *const c_char,
     _context: *const c_void,
     _context_id: u32,
     _correlation_data: *const u64,
@@ -58,6 +59,15 @@ impl CallbackData {
     pub fn function_name(&self) -> &[u8] {
         // SAFETY: CUPTI points this at a static string.
         unsafe { sys::bytes(self.function_name) }
+    }
+
+    /// The mangled name of the kernel that the call launches. Empty if CUPTI cannot tell.
+    ///
+    /// # Safety
+    /// The call is a kernel's launch: for others the field is not set.
+    pub unsafe fn symbol_name(&self) -> &[u8] {
+        // SAFETY: the caller's promise. The pointer is null, or lasts as long as the callback.
+        unsafe { sys::bytes(self.symbol_name) }
     }
 
     /// `None` on the way into the driver; on the way out, whether the call succeeded.

@@ -2,6 +2,7 @@
 //! operators. CUPTI later reports the work under the same correlation id. A graph's nodes are
 //! noted in the same way as they are captured, and its replays name them.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize};
@@ -11,18 +12,28 @@ use std::{mem, process, ptr, slice, thread};
 
 use crate::activity::{self, Activity};
 use crate::buffers::{self, Buffers};
+use crate::calls::Call;
 use crate::cupti::{self, CallbackData, Cupti, NodeData, Refusal, Subscriber};
-use crate::layout::Record;
 use crate::layout::settings::{Detail, Window};
+use crate::layout::{Execution, Record};
+use crate::symbols::{Source, Symbol, Symbols, Tables};
 use crate::{spool, sys, window};
 
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 /// How long the exit waits for work still on the GPU. A device sync could wait for ever.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
+const DOUBTFUL_NAMES: &str = "kernels in a CUDA graph may have the names of unloaded ones: after a \
+    module was unloaded, a graph was built node by node, edited, or captured outside the window. \
+    CUPTI 13.4 Update 1 and later name them correctly";
 
 static CALLED: AtomicBool = AtomicBool::new(false);
 static LOADED: OnceLock<Loaded> = OnceLock::new();
 static TRACER: OnceLock<Tracer> = OnceLock::new();
+
+thread_local! {
+    /// The correlation id of the kernel launch that this thread is in, if its name was noted.
+    static LAUNCHING: Cell<Option<u32>> = const { Cell::new(None) };
+}
 
 /// CUPTI before we subscribe to it. From then on it is hooked into the driver, enabled or not, so a
 /// job in standby stays at this stage until it is first attached to.
@@ -43,48 +54,13 @@ struct Tracer {
     /// Indexed by driver callback id.
     calls: Vec<Option<Call>>,
     captures: AtomicIsize,
+    symbols: Symbols,
     buffers: Buffers,
     buffers_out: AtomicIsize,
     /// Whether the exit has begun. Held during a flush, so that the exit waits for it.
     exiting: Mutex<bool>,
     named_devices: Once,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Call {
-    /// Gives exactly one record, unless it is captured into a graph.
-    Kernel,
-    /// Gives any number of records: an empty copy gives none, a graph many.
-    OtherWork,
-    Memory,
-    BeginCapture,
-    EndCapture,
-}
-
-impl Call {
-    fn is_capture(self) -> bool {
-        matches!(self, Self::BeginCapture | Self::EndCapture)
-    }
-
-    fn named(function: &[u8]) -> Option<Self> {
-        [
-            ("cuLaunchKernel", Self::Kernel),
-            ("cuLaunchCooperativeKernel", Self::Kernel),
-            ("cuLaunchGrid", Self::Kernel),
-            ("cuMemcpy", Self::OtherWork),
-            ("cuMemset", Self::OtherWork),
-            ("cuGraphLaunch", Self::OtherWork),
-            ("cuMemAlloc", Self::Memory),
-            ("cuMemHostAlloc", Self::Memory),
-            ("cuMemCreate", Self::Memory),
-            ("cuMemFree", Self::Memory),
-            ("cuMemRelease", Self::Memory),
-            ("cuStreamBeginCapture", Self::BeginCapture),
-            ("cuStreamEndCapture", Self::EndCapture),
-        ]
-        .into_iter()
-        .find_map(|(prefix, call)| function.starts_with(prefix.as_bytes()).then_some(call))
-    }
+    doubted_names: Once,
 }
 
 pub fn driver_called() -> bool {
@@ -156,13 +132,23 @@ fn subscribe(loaded: &'static Loaded) -> Result<(), Refusal> {
         switched_on: AtomicBool::new(false),
         calls,
         captures: AtomicIsize::new(0),
+        symbols: Symbols::default(),
         buffers: Buffers::default(),
         buffers_out: AtomicIsize::new(0),
         exiting: Mutex::new(false),
         named_devices: Once::new(),
+        doubted_names: Once::new(),
     });
-    // A capture can begin and end on different sides of a window's edge.
-    tracer.switch_driver_calls(Call::is_capture, true)?;
+    tracer.switch_driver_calls(Call::is_lasting, true)?;
+    let unloads = cupti.switch_callback(
+        subscriber,
+        cupti::RESOURCE_DOMAIN,
+        cupti::MODULE_UNLOADING,
+        true,
+    );
+    if unloads.is_err() {
+        tracer.symbols.distrust_records();
+    }
     spool::note(format!("tracer={}", tracer.loaded.cupti.path).as_bytes());
     // Without this thread, records still arrive as buffers fill, and at the exit.
     let _ = sys::spawn("optrace-flush", || tracer.flush_periodically());
@@ -204,7 +190,7 @@ impl Tracer {
             return Ok(());
         }
         let (cupti, subscriber) = (&self.loaded.cupti, self.subscriber);
-        self.switch_driver_calls(|call| !call.is_capture(), on)?;
+        self.switch_driver_calls(|call| !call.is_lasting(), on)?;
         for kind in [
             activity::CONCURRENT_KERNEL,
             activity::MEMCPY,
@@ -231,6 +217,21 @@ impl Tracer {
             report("allocations", cupti.switch_activity(activity::MEMORY, on));
         }
         Ok(())
+    }
+
+    fn kernel_name(&self, run: Execution, recorded: Symbol) -> Symbol {
+        match self
+            .symbols
+            .with(|tables| tables.settle(run.correlation, run.node))
+        {
+            Some(Source::Launch(symbol)) => return symbol,
+            Some(Source::DoubtfulRecord) => {
+                self.doubted_names
+                    .call_once(|| spool::warning(DOUBTFUL_NAMES));
+            }
+            Some(Source::Record) | None => {}
+        }
+        recorded
     }
 
     fn flush_periodically(&self) {
@@ -271,6 +272,7 @@ unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const 
             (cupti::RESOURCE_DOMAIN, cupti::NODE_CREATED | cupti::NODE_CLONED) => {
                 on_node(tracer, id, &*data.cast());
             }
+            (cupti::RESOURCE_DOMAIN, cupti::MODULE_UNLOADING) => tracer.symbols.distrust_records(),
             _ => {}
         }
     }
@@ -297,9 +299,15 @@ fn on_node(tracer: &Tracer, id: u32, data: &NodeData) {
     } else {
         None
     };
-    if let Some(record) = record {
-        spool::record(|stream| stream.write(record));
-    }
+    let Some(record) = record else { return };
+    spool::record(|stream| stream.write(record));
+    tracer
+        .symbols
+        .with(|tables| match (record, LAUNCHING.get()) {
+            (Record::NodeCopy { node, original }, _) => tables.copy(node, original),
+            (Record::Node(node), Some(correlation)) => tables.capture(node, correlation),
+            _ => {}
+        });
 }
 
 fn on_driver_call(tracer: &Tracer, id: u32, data: &CallbackData) {
@@ -315,9 +323,30 @@ fn on_driver_call(tracer: &Tracer, id: u32, data: &CallbackData) {
                 #[inline(always)]
                 |stream| stream.write(Record::Launch { correlation, due }),
             );
+            if call == Call::Kernel {
+                tracer.symbols.with(|tables| {
+                    // SAFETY: the call is a kernel's launch.
+                    tables.launch(correlation, unsafe { data.symbol_name() });
+                    LAUNCHING.set(Some(correlation));
+                });
+            }
+        }
+        (Call::Kernel, Some(true)) => {
+            tracer.symbols.with(|_| LAUNCHING.set(None));
         }
         (Call::Kernel, Some(false)) => {
+            LAUNCHING.set(None);
+            tracer.symbols.with(|tables| tables.settle(correlation, 0));
             spool::record(|stream| stream.write(Record::Cancel { correlation }))
+        }
+        (Call::EditGraph, None) => {
+            tracer.symbols.with(Tables::forget_nodes);
+        }
+        (Call::ExtendGraph, None) => {
+            tracer.symbols.with(Tables::doubt_unseen_nodes);
+        }
+        (Call::BeginCapture | Call::EndCapture, None) if !window::is_open() => {
+            tracer.symbols.with(Tables::doubt_unseen_nodes);
         }
         (Call::BeginCapture, Some(true)) => {
             tracer.captures.fetch_add(1, Relaxed);
@@ -367,11 +396,14 @@ unsafe extern "C" fn on_buffer_complete(
         .filter_map(activity::parse)
     {
         match activity {
-            Activity::Kernel { run, symbol, shape } => spool::record_shared(|stream| {
+            Activity::Kernel { run, symbol, shape } => {
                 // SAFETY: CUPTI keeps kernel names for as long as it runs.
-                let name = stream.symbol(unsafe { sys::bytes(symbol as *const _) })?;
-                stream.write(Record::Kernel(run, name, shape))
-            }),
+                let symbol = tracer.kernel_name(run, unsafe { sys::bytes(symbol as *const _) });
+                spool::record_shared(|stream| {
+                    let name = stream.symbol(symbol)?;
+                    stream.write(Record::Kernel(run, name, shape))
+                });
+            }
             Activity::Other(record) => spool::record_shared(|stream| stream.write(record)),
             Activity::Incomplete { correlation } => {
                 lost += 1;
@@ -385,21 +417,4 @@ unsafe extern "C" fn on_buffer_complete(
     // SAFETY: we lent the buffer, and CUPTI is done with it.
     unsafe { tracer.buffers.take_back(buffer) };
     tracer.buffers_out.fetch_sub(1, Relaxed);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Call;
-
-    #[test]
-    fn driver_functions_are_told_apart_by_name() {
-        assert_eq!(Call::named(b"cuLaunchKernelEx_ptsz"), Some(Call::Kernel));
-        assert_eq!(Call::named(b"cuMemcpyBatchAsync_v2"), Some(Call::OtherWork));
-        assert_eq!(
-            Call::named(b"cuStreamBeginCapture_v2"),
-            Some(Call::BeginCapture)
-        );
-        assert_eq!(Call::named(b"cuLaunchHostFunc"), None);
-        assert_eq!(Call::named(b"cuGraphAddMemcpyNode"), None);
-    }
 }

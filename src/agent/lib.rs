@@ -6,6 +6,7 @@
 mod activity;
 mod annotator;
 mod buffers;
+mod calls;
 mod clock;
 mod cupti;
 mod gpu;
@@ -22,6 +23,7 @@ mod selection;
 mod shortcut;
 mod spool;
 mod stream;
+mod symbols;
 mod sys;
 mod window;
 #[allow(dead_code, reason = "the readers use the rest")]

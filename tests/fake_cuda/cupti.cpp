@@ -1,6 +1,7 @@
 // A stand-in for the CUDA driver and CUPTI, so that the agent's GPU path runs without a GPU.
 // FAKE_CUPTI picks a fault: old, busy, forgetful (every second kernel is lost), overflowing, or
-// graphless (no callbacks for graph nodes).
+// graphless (no callbacks for graph nodes or modules). As with CUPTI 13.0, a kernel that is launched
+// after an unload has the unloaded one's name in its record, and its own in the callback.
 
 #include <dlfcn.h>
 
@@ -70,14 +71,16 @@ struct CallbackData {
 };
 
 enum Domain : uint32_t { kDriver = 1, kRuntime, kResource };
-enum Function : uint32_t { kLaunch = 2, kCopy, kFill, kBeginCapture, kEndCapture, kReplay, kAllocate, kFree, kCount };
+enum Function : uint32_t {
+  kLaunch = 2, kCopy, kFill, kBeginCapture, kEndCapture, kReplay, kAllocate, kFree, kUpdate, kCount
+};
 const char* const kFunctions[] = {
     "", "cuInit", "cuLaunchKernel", "cuMemcpyHtoD_v2", "cuMemsetD8_v2", "cuStreamBeginCapture_v2",
-    "cuStreamEndCapture", "cuGraphLaunch", "cuMemAlloc_v2", "cuMemFree_v2"};
+    "cuStreamEndCapture", "cuGraphLaunch", "cuMemAlloc_v2", "cuMemFree_v2", "cuGraphExecUpdate_v2"};
 const char* const kRuntimeFunctions[] = {
     "", "", "cudaLaunchKernel", "cudaMemcpyAsync", "cudaMemsetAsync", "cudaStreamBeginCapture",
-    "cudaStreamEndCapture", "cudaGraphLaunch", "cudaMalloc", "cudaFree"};
-constexpr uint32_t kNodeCreated = 13, kNodeCloned = 20;
+    "cudaStreamEndCapture", "cudaGraphLaunch", "cudaMalloc", "cudaFree", "cudaGraphExecUpdate"};
+constexpr uint32_t kModuleUnloading = 7, kNodeCreated = 13, kNodeCloned = 20;
 constexpr size_t kRecordBytes = 216;
 
 void (*on_call)(void*, uint32_t, uint32_t, const void*);
@@ -87,6 +90,7 @@ uint64_t (*now)();
 bool enabled[4][32], kinds[64], capturing;
 uint8_t* buffer;
 size_t size, used;
+const char *last_name, *unloaded_name;
 uint32_t last_correlation;
 uint64_t last_node, callbacks;
 thread_local uint32_t current_stream = 7;
@@ -105,12 +109,12 @@ void notify(Domain domain, uint32_t id, const void* data) {
 
 // A call of the runtime, which calls the driver, which does `work`.
 template <typename Work>
-void call(Function id, int result, Work work) {
+void call(Function id, int result, Work work, const char* symbol = nullptr) {
   std::lock_guard<std::mutex> lock(mutex);
   ++last_correlation;
   const auto pass = [&](Domain domain, uint32_t site) {
     const char* name = (domain == kDriver ? kFunctions : kRuntimeFunctions)[id];
-    CallbackData data{site, name, nullptr, &result, nullptr, nullptr, 1, nullptr, last_correlation};
+    CallbackData data{site, name, nullptr, &result, symbol, nullptr, 1, nullptr, last_correlation};
     notify(domain, id, &data);
   };
   pass(kRuntime, 0), pass(kDriver, 0);
@@ -180,9 +184,24 @@ void fake_init() {
 void fake_launch(const char* name, int result) {
   static int launches;
   Kernel kernel{};
-  kernel.name = strdup(name);
+  last_name = strdup(name);
+  kernel.name = unloaded_name ? unloaded_name : last_name;
   call(kLaunch, result, [&] {
     if (!(fault("forgetful") && ++launches % 2)) submit(kernel, graph_kernels);
+  }, name);
+}
+
+// Unloads the kernel that was launched last.
+void fake_unload() {
+  const ResourceData data{};
+  notify(kResource, kModuleUnloading, &data);
+  unloaded_name = last_name;
+}
+
+// Gives every kernel node another kernel.
+void fake_update_graph(const char* name) {
+  call(kUpdate, 0, [&] {
+    for (auto& kernel : graph_kernels) kernel.name = strdup(name);
   });
 }
 

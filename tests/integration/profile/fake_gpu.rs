@@ -14,6 +14,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         work_lands_under_the_operator_that_launched_it,
         replayed_work_lands_under_the_operator_that_captured_it,
         without_node_callbacks_replayed_work_stays_under_the_replay,
+        kernels_keep_their_own_names_after_an_unload,
+        a_graphs_names_are_called_doubtful_if_no_launch_gave_them,
         api_calls_and_allocations_are_recorded_on_request,
         triton_launches_are_marked_once_and_trials_kept_apart,
         an_unusable_cupti_is_named_with_its_cure,
@@ -147,6 +149,42 @@ fn without_node_callbacks_replayed_work_stays_under_the_replay() {
         &analysis.ledger(&["warnings"]).to_string(),
         "stay under its replay",
     );
+}
+
+/// The kernels of `fake_unloads.py`, and whether their names were called doubtful.
+fn names_after_an_unload(flags: &[&str], argument: &str, fault: &str) -> (String, bool) {
+    let out = Out::new();
+    let ran =
+        run(&on_fake_gpu(&out, flags, "fake_unloads.py", &[argument]).env("FAKE_CUPTI", fault));
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    let warnings = out.analysis().ledger(&["warnings"]).to_string();
+    let names = rows(&out.database(), "SELECT name FROM kernels ORDER BY start");
+    (
+        names.join(" "),
+        warnings.contains("the names of unloaded ones"),
+    )
+}
+
+fn kernels_keep_their_own_names_after_an_unload() {
+    let later = "launched() first second first second";
+    let names = names_after_an_unload;
+    assert_eq!(names(&[], "", ""), (format!("unloaded {later}"), false));
+    assert_eq!(
+        names(&["--skip-steps", "1"], "", ""),
+        (later.to_owned(), false)
+    );
+    // Without word of unloads, every launch gives its name.
+    assert_has(&names(&[], "", "graphless").0, "unloaded launched() ");
+}
+
+fn a_graphs_names_are_called_doubtful_if_no_launch_gave_them() {
+    let (names, warned) = names_after_an_unload(&[], "update", "");
+    assert!(
+        names.ends_with("second swapped_in swapped_in") && warned,
+        "{names}"
+    );
+    let (_, warned) = names_after_an_unload(&["--skip-steps", "2"], "", "");
+    assert!(warned);
 }
 
 fn api_calls_and_allocations_are_recorded_on_request() {

@@ -11,6 +11,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Gpu:
         forward_and_backward_kernels_are_under_their_module,
         copies_fills_graphs_and_late_kernels_are_recorded,
+        kernels_keep_their_own_names_after_an_unload,
+        a_graph_that_is_edited_after_an_unload_gets_a_warning,
         a_child_forked_before_cuda_starts_has_its_kernels,
         a_triton_kernel_is_under_its_marker,
         inductors_trials_are_kept_apart_cold_and_warm,
@@ -74,6 +76,27 @@ fn copies_fills_graphs_and_late_kernels_are_recorded() {
         ["DEVICE_TO_HOST", "HOST_TO_DEVICE", "DEVICE_TO_DEVICE"]
             .map(|way| format!("MEMORY_COPY_{way}"))
     );
+}
+
+fn kernels_keep_their_own_names_after_an_unload() {
+    let out = Out::new();
+    let ran = quietly(&out.profile_script("gpu_unloads.py", &["launched", "replayed"]));
+    let sql = "SELECT r.extdata ->> 'message', k.name, k.lds_size \
+        FROM kernels k JOIN regions r USING (stack_id) WHERE r.extdata ->> 'message' LIKE 'expect %'";
+    let kernels = rows(&out.database(), sql);
+    assert_eq!(kernels.len().to_string(), ran.stdout.trim());
+    for kernel in kernels {
+        let [marker, _, name, shared] = kernel.split('|').collect::<Vec<_>>()[..] else {
+            panic!("{kernel}");
+        };
+        assert_has(marker, &format!("expect {name} {shared}:"));
+    }
+}
+
+fn a_graph_that_is_edited_after_an_unload_gets_a_warning() {
+    let ran = run(&Out::new().profile_script("gpu_unloads.py", &["swapped_in"]));
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    assert_has(&ran.stderr, "the names of unloaded ones");
 }
 
 fn a_child_forked_before_cuda_starts_has_its_kernels() {

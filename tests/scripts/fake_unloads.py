@@ -1,0 +1,29 @@
+"""On the stand-in driver: an unload in the first step, launches and a capture in the second, and
+replays in the third. With `update`, the graph then gets other kernels."""
+
+import sys
+
+import torch
+from fake_driver import driver
+
+optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+driver.fake_launch(b"unloaded", 0)
+driver.fake_unload()
+optimizer.step()
+
+driver.fake_launch(b"refused", 1)
+driver.fake_launch(b"_Z8launchedv", 0)
+driver.fake_begin_capture()
+driver.fake_launch(b"first", 0)
+driver.fake_copy()
+driver.fake_launch(b"second", 0)
+driver.fake_end_capture()
+optimizer.step()
+
+torch.ones(1)  # a trace without operators gets a warning
+driver.fake_replay()
+driver.fake_replay()
+if sys.argv[2] == "update":
+    driver.cuptiActivityFlushAll(0)
+    driver.fake_update_graph(b"swapped_in")
+    driver.fake_replay()
