@@ -27,6 +27,7 @@ class Workload(NamedTuple):
     needs_gpu: bool
     # In a turn. Each turn starts with the agent's flush, which a running job has twice a second,
     # so those that are judged by a small difference take 100 ms or more, and the rest 20 to 50.
+    # The GPU-bound step has a margin of 1%, about one flush in 100 ms, so its turn takes 500.
     steps: int
 
 
@@ -35,7 +36,7 @@ WORKLOADS = [
     Workload("operator", True, 5_000),
     Workload("training", False, 8),
     Workload("decoding", False, 24),
-    Workload("gpu-bound", True, 4),
+    Workload("gpu-bound", True, 20),
     Workload("graph", True, 20),
 ]
 
