@@ -1,12 +1,13 @@
 //! Finds CUPTI at run time and wraps the calls that we make.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{env, ptr};
 
 use crate::sys::{self, Library};
 
 /// Overrides the search for the library.
 pub const PATH_VARIABLE: &str = "OPTRACE_CUPTI";
+const DRIVER: &str = "libcuda.so.1";
 /// The API version of CUDA 12.0.
 const OLDEST_VERSION: u32 = 18;
 pub const DRIVER_DOMAIN: u32 = 1;
@@ -199,12 +200,14 @@ impl Cupti {
 
     /// The id and name of every driver function that CUPTI can report.
     pub fn driver_functions(&self) -> impl Iterator<Item = (u32, &'static [u8])> {
-        (1..CALLBACK_IDS).filter_map(|id| {
-            let mut name = ptr::null();
-            let known = (self.callback_name)(DRIVER_DOMAIN, id, &mut name) == 0;
-            // SAFETY: on success the pointer is to a static string.
-            known.then(|| (id, unsafe { sys::bytes(name) }))
-        })
+        (1..CALLBACK_IDS).filter_map(|id| Some((id, self.driver_function(id)?.to_bytes())))
+    }
+
+    fn driver_function(&self, id: u32) -> Option<&'static CStr> {
+        let mut name = ptr::null();
+        let known = (self.callback_name)(DRIVER_DOMAIN, id, &mut name) == 0 && !name.is_null();
+        // SAFETY: on success the pointer is to a static string.
+        known.then(|| unsafe { CStr::from_ptr(name) })
     }
 
     pub fn subscribe(&self, on_call: OnCall) -> Result<Subscriber, Refusal> {
@@ -222,6 +225,28 @@ impl Cupti {
     ) -> Result<(), Refusal> {
         let status = (self.enable_callback)(on.into(), subscriber, domain, id);
         self.check("cuptiEnableCallback", status)
+    }
+
+    /// A CUPTI that is newer than the driver refuses the functions that the driver lacks. Nothing
+    /// can call those, so that is no loss.
+    pub fn switch_driver_function(
+        &self,
+        subscriber: Subscriber,
+        id: u32,
+        on: bool,
+    ) -> Result<(), Refusal> {
+        self.switch_callback(subscriber, DRIVER_DOMAIN, id, on)
+            .or_else(|refusal| match self.driver_function(id) {
+                Some(name) if driver_lacks(name) => Ok(()),
+                name => Err(Refusal {
+                    cause: format!(
+                        "{} for {}",
+                        refusal.cause,
+                        name.unwrap_or(c"?").to_string_lossy()
+                    ),
+                    ..refusal
+                }),
+            })
     }
 
     pub fn switch_domain(
@@ -301,11 +326,17 @@ impl Cupti {
     }
 }
 
+fn driver_lacks(function: &CStr) -> bool {
+    // SAFETY: the function is never called.
+    Library::open(DRIVER)
+        .is_ok_and(|driver| unsafe { driver.function::<extern "C" fn()>(function) }.is_err())
+}
+
 /// The product names of the visible GPUs, from the driver. Empty if it cannot tell.
 pub fn device_names() -> Vec<Vec<u8>> {
     type GetName = unsafe extern "C" fn(*mut u8, c_int, c_int) -> c_int;
     // SAFETY: the type matches the declaration in cuda.h.
-    let get_name = Library::open("libcuda.so.1")
+    let get_name = Library::open(DRIVER)
         .and_then(|driver| unsafe { driver.function::<GetName>(c"cuDeviceGetName") });
     let Ok(get_name) = get_name else {
         return Vec::new();

@@ -180,7 +180,7 @@ impl Tracer {
             .try_for_each(|(id, _)| {
                 self.loaded
                     .cupti
-                    .switch_callback(self.subscriber, cupti::DRIVER_DOMAIN, id, on)
+                    .switch_driver_function(self.subscriber, id, on)
             })
     }
 

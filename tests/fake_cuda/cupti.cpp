@@ -1,7 +1,8 @@
 // A stand-in for the CUDA driver and CUPTI, so that the agent's GPU path runs without a GPU.
-// FAKE_CUPTI picks a fault: old, busy, forgetful (every second kernel is lost), overflowing, or
-// graphless (no callbacks for graph nodes or modules). As with CUPTI 13.0, a kernel that is launched
-// after an unload has the unloaded one's name in its record, and its own in the callback.
+// FAKE_CUPTI picks a fault: old, busy, forgetful (every second kernel is lost), overflowing,
+// graphless (no callbacks for graph nodes or modules), or a driver function's name (none for that).
+// As with CUPTI 13.0, a kernel that is launched after an unload has the unloaded one's name in its
+// record, and its own in the callback.
 
 #include <dlfcn.h>
 
@@ -230,6 +231,9 @@ void fake_replay() {
 uint64_t fake_callbacks() { return callbacks; }
 int fake_has_subscriber() { return on_call != nullptr; }
 
+// The one function that this library has when it is loaded as libcuda.so.1.
+int cuLaunchKernel() { return 1; }
+
 int cuptiGetVersion(uint32_t* version) { return *version = fault("old") ? 17 : 130001, 0; }
 int cuptiGetResultString(int, const char** text) { return *text = "CUPTI_ERROR_FAKE", 0; }
 int cuptiSubscribe(void**, decltype(on_call) callback, void*) { return on_call = callback, fault("busy") ? 39 : 0; }
@@ -240,6 +244,7 @@ int cuptiActivityEnable(uint32_t kind) { return kinds[kind] = true, 0; }
 int cuptiActivityDisable(uint32_t kind) { return kinds[kind] = false, 0; }
 
 int cuptiEnableCallback(uint32_t on, void*, uint32_t domain, uint32_t id) {
+  if (domain == kDriver && fault(kFunctions[id])) return 1;
   return domain == kResource && fault("graphless") ? 1 : (enabled[domain][id] = on, 0);
 }
 

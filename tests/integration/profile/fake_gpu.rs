@@ -19,6 +19,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         api_calls_and_allocations_are_recorded_on_request,
         triton_launches_are_marked_once_and_trials_kept_apart,
         an_unusable_cupti_is_named_with_its_cure,
+        cupti_may_refuse_only_the_functions_that_the_driver_lacks,
         lost_kernels_are_counted,
         kernels_without_the_python_tier_get_a_warning,
     ]
@@ -265,6 +266,26 @@ fn an_unusable_cupti_is_named_with_its_cure() {
             assert_has(&ledger[2].to_string(), part);
         }
     }
+}
+
+fn cupti_may_refuse_only_the_functions_that_the_driver_lacks() {
+    let driver = Out::new();
+    std::os::unix::fs::symlink(&*LIBRARY, driver.path().join("libcuda.so.1")).unwrap();
+    let refusing = |function: &str| {
+        let out = Out::new();
+        let command = on_fake_gpu(&out, &[], "fake_gpu.py", &[]).env("FAKE_CUPTI", function);
+        let ran = run(&command.env("LD_LIBRARY_PATH", driver.path()));
+        (
+            out.analysis().ledger(&["attributed", "partial"]),
+            ran.stderr,
+        )
+    };
+    for function in ["cuGraphExecUpdate_v2", "cuGraphLaunch"] {
+        assert_eq!(refusing(function), (json!([3, false]), String::new()));
+    }
+    let (ledger, stderr) = refusing("cuLaunchKernel");
+    assert_eq!(ledger, json!([0, true]));
+    assert_has(&stderr, "(status 1) for cuLaunchKernel");
 }
 
 fn lost_kernels_are_counted() {
