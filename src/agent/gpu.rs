@@ -23,8 +23,7 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 /// How long the exit waits for work still on the GPU. A device sync could wait for ever.
 const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 const DOUBTFUL_NAMES: &str = "kernels in a CUDA graph may have the names of unloaded ones: after a \
-    module was unloaded, a graph was built node by node, edited, or captured outside the window. \
-    CUPTI 13.4 Update 1 and later name them correctly";
+    module was unloaded, a graph was built node by node, edited, or captured outside the window";
 
 static CALLED: AtomicBool = AtomicBool::new(false);
 static LOADED: OnceLock<Loaded> = OnceLock::new();

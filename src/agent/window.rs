@@ -1,6 +1,6 @@
 //! Turns recording on and off, for a run that asked for a window or for standby.
 //!
-//! While it is off, neither PyTorch nor CUPTI calls us at all.
+//! While it is off, neither PyTorch nor CUPTI tells us of operators or launches.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
