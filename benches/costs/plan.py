@@ -26,7 +26,7 @@ class Workload(NamedTuple):
     name: str
     needs_gpu: bool
     # In a turn. Each turn starts with the agent's flush, which a running job has twice a second,
-    # so those that are judged by a small difference take 100 ms or more, and the rest 20 to 50.
+    # so those that are judged by a small difference take about 100 ms, and the rest 20 to 50.
     # The GPU-bound step has a margin of 1%, about one flush in 100 ms, so its turn takes 500.
     steps: int
 
