@@ -24,7 +24,11 @@ for _ in range(300):
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.0005)
         while time.monotonic() < deadline:
-            module(x)
+            for _ in range(1000):
+                module(x)
+            # A signal goes to another thread while this one starts a thread, as the agent does
+            # once. Python 3.11 then runs its handler only after it has given up the GIL.
+            time.sleep(0)
     except TimeoutError:
         continue
     raise AssertionError("the exception was swallowed")
