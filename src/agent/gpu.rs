@@ -330,9 +330,7 @@ fn on_driver_call(tracer: &Tracer, id: u32, data: &CallbackData) {
                 });
             }
         }
-        (Call::Kernel, Some(true)) => {
-            tracer.symbols.with(|_| LAUNCHING.set(None));
-        }
+        (Call::Kernel, Some(true)) => LAUNCHING.set(None),
         (Call::Kernel, Some(false)) => {
             LAUNCHING.set(None);
             tracer.symbols.with(|tables| tables.settle(correlation, 0));
