@@ -73,14 +73,16 @@ struct CallbackData {
 
 enum Domain : uint32_t { kDriver = 1, kRuntime, kResource };
 enum Function : uint32_t {
-  kLaunch = 2, kCopy, kFill, kBeginCapture, kEndCapture, kReplay, kAllocate, kFree, kUpdate, kCount
+  kLaunch = 2, kCopy, kFill, kBeginCapture, kEndCapture, kReplay, kAllocate, kFree, kUpdate, kAddNode, kCount
 };
 const char* const kFunctions[] = {
     "", "cuInit", "cuLaunchKernel", "cuMemcpyHtoD_v2", "cuMemsetD8_v2", "cuStreamBeginCapture_v2",
-    "cuStreamEndCapture", "cuGraphLaunch", "cuMemAlloc_v2", "cuMemFree_v2", "cuGraphExecUpdate_v2"};
+    "cuStreamEndCapture", "cuGraphLaunch", "cuMemAlloc_v2", "cuMemFree_v2", "cuGraphExecUpdate_v2",
+    "cuGraphAddKernelNode_v2"};
 const char* const kRuntimeFunctions[] = {
     "", "", "cudaLaunchKernel", "cudaMemcpyAsync", "cudaMemsetAsync", "cudaStreamBeginCapture",
-    "cudaStreamEndCapture", "cudaGraphLaunch", "cudaMalloc", "cudaFree", "cudaGraphExecUpdate"};
+    "cudaStreamEndCapture", "cudaGraphLaunch", "cudaMalloc", "cudaFree", "cudaGraphExecUpdate",
+    "cudaGraphAddKernelNode"};
 constexpr uint32_t kModuleUnloading = 7, kNodeCreated = 13, kNodeCloned = 20;
 constexpr size_t kRecordBytes = 216;
 
@@ -197,6 +199,13 @@ void fake_unload() {
   const ResourceData data{};
   notify(kResource, kModuleUnloading, &data);
   unloaded_name = last_name;
+}
+
+// Puts a kernel in the graph without a launch.
+void fake_add_node() {
+  Kernel kernel{};
+  kernel.name = unloaded_name;
+  call(kAddNode, 0, [&] { kernel.node = new_node(0), graph_kernels.push_back(kernel); });
 }
 
 // Gives every kernel node another kernel.

@@ -1,5 +1,5 @@
 """On the stand-in driver: an unload in the first step, launches and a capture in the second, and
-replays in the third. With `update`, the graph then gets other kernels."""
+replays in the third. With `update`, the graph then gets other kernels; with `add`, one more."""
 
 import sys
 
@@ -14,6 +14,7 @@ optimizer.step()
 driver.fake_launch(b"refused", 1)
 driver.fake_launch(b"_Z8launchedv", 0)
 driver.fake_begin_capture()
+driver.fake_fill()  # its node must not take the name of the launch before it
 driver.fake_launch(b"first", 0)
 driver.fake_copy()
 driver.fake_launch(b"second", 0)
@@ -26,4 +27,7 @@ driver.fake_replay()
 if sys.argv[2] == "update":
     driver.cuptiActivityFlushAll(0)
     driver.fake_update_graph(b"swapped_in")
+    driver.fake_replay()
+elif sys.argv[2] == "add":
+    driver.fake_add_node()
     driver.fake_replay()

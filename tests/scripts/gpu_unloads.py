@@ -89,6 +89,26 @@ def replayed(kernel):
     replay(made("cuGraphInstantiateWithFlags", graph, ctypes.c_uint64(0)), graph)
 
 
+class NodeParameters(ctypes.Structure):
+    _fields_ = (
+        ("function", c_void_p),
+        ("grid_and_block", ctypes.c_uint * 6),
+        ("shared_bytes", ctypes.c_uint),
+        ("arguments", c_void_p * 2),
+        ("kernel", c_void_p),
+        ("context", c_void_p),
+    )
+
+
+def added(kernel):
+    """It gets into a graph without a launch."""
+    handle = {"kernel" if kernel.unloader == "cuLibraryUnload" else "function": kernel.handle}
+    parameters = NodeParameters(grid_and_block=(1,) * 6, **handle)
+    graph = made("cuGraphCreate", 0)
+    made("cuGraphAddKernelNode_v2", graph, None, ctypes.c_size_t(0), byref(parameters))
+    replay(made("cuGraphInstantiateWithFlags", graph, ctypes.c_uint64(0)), graph)
+
+
 def swapped_in(kernel):
     """It takes the place of the kernel that a graph had captured."""
     other = Kernel(swapped_in, as_library=False)

@@ -184,6 +184,11 @@ fn a_graphs_names_are_called_doubtful_if_no_launch_gave_them() {
         names.ends_with("second swapped_in swapped_in") && warned,
         "{names}"
     );
+    let (names, warned) = names_after_an_unload(&[], "add", "");
+    assert!(
+        names.ends_with("first second unloaded") && warned,
+        "{names}"
+    );
     let (_, warned) = names_after_an_unload(&["--skip-steps", "2"], "", "");
     assert!(warned);
 }

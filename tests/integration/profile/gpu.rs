@@ -94,9 +94,11 @@ fn kernels_keep_their_own_names_after_an_unload() {
 }
 
 fn a_graph_that_is_edited_after_an_unload_gets_a_warning() {
-    let ran = run(&Out::new().profile_script("gpu_unloads.py", &["swapped_in"]));
-    assert_eq!(ran.status, 0, "{}", ran.stderr);
-    assert_has(&ran.stderr, "the names of unloaded ones");
+    for way in ["swapped_in", "added"] {
+        let ran = run(&Out::new().profile_script("gpu_unloads.py", &[way]));
+        assert_eq!(ran.status, 0, "{}", ran.stderr);
+        assert_has(&ran.stderr, "the names of unloaded ones");
+    }
 }
 
 fn a_child_forked_before_cuda_starts_has_its_kernels() {
