@@ -62,6 +62,8 @@ struct Tracer {
     doubted_names: Once,
 }
 
+pub fn prepare() {}
+
 pub fn driver_called() -> bool {
     CALLED.load(Relaxed)
 }

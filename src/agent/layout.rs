@@ -30,6 +30,12 @@ pub mod control {
     pub const FAULTS: usize = 7;
     /// 1 while the process has a window open.
     pub const WINDOW_OPEN: usize = 8;
+    /// 1 in a worker of a pool or of a DataLoader.
+    pub const WORKER: usize = 9;
+    /// When SIGTERM ended the process, after all its GPU records were written; otherwise 0.
+    pub const TERMINATED: usize = 10;
+    /// When the process stopped recording because the run reached its size limit; otherwise 0.
+    pub const STOPPED: usize = 11;
     pub const WORDS: usize = 16;
 }
 

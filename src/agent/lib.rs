@@ -9,6 +9,7 @@ mod buffers;
 mod calls;
 mod clock;
 mod cupti;
+mod fallback;
 mod gpu;
 mod interpreter;
 mod layout;
@@ -25,6 +26,7 @@ mod spool;
 mod stream;
 mod symbols;
 mod sys;
+mod termination;
 mod window;
 #[allow(dead_code, reason = "the readers use the rest")]
 #[path = "../wire.rs"]
@@ -240,6 +242,7 @@ pub extern "C" fn optrace_fault() {
 #[unsafe(no_mangle)]
 pub extern "C" fn optrace_start() {
     live::start();
+    gpu::prepare();
     window::follow();
 }
 

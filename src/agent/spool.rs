@@ -81,9 +81,9 @@ impl Process {
             warned: AtomicBool::new(false),
         };
         let arguments = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-        let command = String::from_utf8_lossy(&arguments)
-            .trim_end_matches('\0')
-            .replace('\0', " ");
+        // NULs stay between the words, so that the collector can tell a flag's value.
+        let command = String::from_utf8_lossy(&arguments);
+        let command = command.trim_end_matches('\0');
         let rank = settings::rank().map(|rank| format!("rank={rank}"));
         Ok(process.with_notes(rank.into_iter().chain([format!("command={command}")])))
     }
@@ -274,6 +274,13 @@ pub fn count_fault() {
 pub fn mark_window(open: bool) {
     if let Some(process) = Process::current() {
         process.control.words()[control::WINDOW_OPEN].store(open.into(), Release);
+    }
+}
+
+/// Sets a word of the control file, if the process has one. A signal handler may call this.
+pub fn set_fact(word: usize, value: u64) {
+    if let Some(process) = started() {
+        process.control.words()[word].store(value, Release);
     }
 }
 

@@ -204,7 +204,10 @@ impl Writer {
                 self.execute("UPDATE rocpd_info_agent$ SET name = ?1, product_name = ?1, user_name = ?1 WHERE id = ?2", params![name, agent]).map(drop)
             }
             Row::Note { key, value } if key == "command" => self
-                .execute("UPDATE rocpd_info_process$ SET command = ?", [value])
+                .execute(
+                    "UPDATE rocpd_info_process$ SET command = ?",
+                    [value.replace('\0', " ")],
+                )
                 .map(drop),
             Row::Note { key, value } => self.note(&key, &value),
         }

@@ -117,6 +117,7 @@ def _start_in_child() -> None:
 
 def _finish_with_worker(_: object = None) -> None:
     """A forked multiprocessing worker leaves through `os._exit`, and never reaches `atexit`."""
+    library.optrace_become_worker()
     sys.modules["multiprocessing.util"].Finalize(None, finish, exitpriority=-sys.maxsize)
 
 

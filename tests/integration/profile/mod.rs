@@ -5,15 +5,21 @@ mod commands;
 mod counters;
 mod emit;
 mod fake_gpu;
+mod fallback;
 mod gpu;
 mod launcher;
+mod limits;
 mod losses;
 mod model;
 mod recorded;
 mod rocm;
 mod rocpd;
+mod secrets;
+mod sharing;
 mod shortcuts;
+mod tasks;
 mod tiers;
+mod transparency;
 mod windows;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -23,6 +29,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         emit::all,
         counters::all,
         fake_gpu::all,
+        fallback::all,
         gpu::all,
         launcher::all,
         losses::all,
@@ -30,6 +37,11 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         rocm::all,
         rocpd::all,
         shortcuts::all,
+        limits::all,
+        tasks::all,
+        transparency::all,
+        secrets::all,
+        sharing::all,
         tiers::all,
         windows::all,
     ]

@@ -31,9 +31,14 @@ def _note_rank() -> None:
         agent.note("rank", str(torch.distributed.get_rank()))
 
 
+@hidden
+def _note_worker() -> None:
+    agent.note("worker", "DataLoader")
+    agent.library.optrace_become_worker()
+
+
 def roles() -> None:
     replace(torch.distributed, "init_process_group", functools.partial(_then, _note_rank))
-    note_worker = functools.partial(agent.note, "worker", "DataLoader")
     signals = torch.utils.data._utils.signal_handling
     # Each worker calls this as it starts, however it was started.
-    signals._set_worker_signal_handlers = _then(note_worker, signals._set_worker_signal_handlers)
+    signals._set_worker_signal_handlers = _then(_note_worker, signals._set_worker_signal_handlers)

@@ -1,0 +1,1 @@
+//! Operators without the C++ tier.

@@ -1,0 +1,31 @@
+"""What the agent must know of torch's use of a GPU."""
+
+from __future__ import annotations
+
+import os
+
+import torch
+
+from _optrace import agent
+
+
+def watch() -> None:
+    """Makes sure that a program which uses a GPU behind the agent's back is told so."""
+    reported = False
+
+    def check() -> None:
+        nonlocal reported
+        if reported or agent.has_tracer():
+            return
+        reported = True
+        if torch.version.hip:
+            cause = "this torch is built for ROCm. Cure: run `optrace profile --gpu rocm`."
+        else:
+            path = os.environ.get("CUDA_INJECTION64_PATH")
+            cause = (
+                f"the CUDA driver did not load optrace; CUDA_INJECTION64_PATH is {path!r}. Cure: "
+                "run without other CUDA tools (nsys, ncu), and leave that variable to optrace."
+            )
+        agent.problem(f"GPU kernels are not recorded: {cause}")
+
+    torch.cuda._lazy_call(check)
