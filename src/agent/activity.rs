@@ -1,25 +1,39 @@
 //! Reads CUPTI's activity records. NVIDIA extends them only at their ends: these offsets hold from
 //! `Kernel9`, `Memcpy5`, `MemcpyPtoP4`, `Memset4` and `Memory3` (CUDA 12.0) on.
 
-use crate::layout::{Allocation, Execution, Geometry, HOST, Record};
+use crate::layout::{Allocation, Execution, Geometry, HOST, Place};
 
 pub const MEMCPY: u32 = 1;
 pub const MEMSET: u32 = 2;
+/// A kernel that ran alone, as the program asked. Its record is that of a concurrent one.
+pub const SERIAL_KERNEL: u32 = 3;
 pub const CONCURRENT_KERNEL: u32 = 10;
 pub const PEER_MEMCPY: u32 = 22;
 pub const MEMORY: u32 = 49;
+/// One record for a whole graph, in place of its nodes'.
+pub const WHOLE_GRAPH: u32 = 51;
 
+#[derive(Clone, Copy)]
 pub enum Activity {
+    Work(Execution, Work),
+    Memory(Allocation),
+}
+
+#[derive(Clone, Copy)]
+pub enum Work {
     Kernel {
-        run: Execution,
         /// The address of its mangled name, a C string that CUPTI owns.
         symbol: usize,
         shape: Geometry,
     },
-    /// A copy, a fill or an allocation.
-    Other(Record),
-    /// Work that had not ended when its record was forced out.
-    Incomplete { correlation: u32 },
+    Copy {
+        bytes: u64,
+        from: Place,
+        to: Place,
+    },
+    Fill {
+        bytes: u64,
+    },
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -67,51 +81,56 @@ impl Fields<'_> {
     }
 }
 
-/// Reads the record at the start of `bytes`. `None` for kinds that we did not ask for.
-pub fn parse(bytes: &[u8]) -> Option<Activity> {
-    let fields = Fields(bytes);
-    let kind = fields.u32(0)?;
-    let run = match kind {
-        CONCURRENT_KERNEL => fields.execution(40, 92, 144),
-        MEMCPY | MEMSET => fields.execution(32, 44, 64),
-        PEER_MEMCPY => fields.execution(32, 60, 72),
-        MEMORY => return Some(Activity::Other(Record::Allocation(fields.allocation()?))),
-        _ => return None,
-    }?;
-    if run.start == 0 || run.end < run.start {
-        return Some(Activity::Incomplete {
-            correlation: run.correlation,
-        });
-    }
+pub fn kind(record: &[u8]) -> u32 {
+    Fields(record).u32(0).unwrap_or(0)
+}
+
+/// The correlation id and the time of a record that [`parse`] reads.
+pub fn origin(record: &[u8]) -> Option<(u32, u64)> {
+    Some(match parse(record)? {
+        Activity::Work(run, _) => (run.correlation, run.start),
+        Activity::Memory(memory) => (memory.correlation, memory.time),
+    })
+}
+
+/// `None` for the kinds that only the program asks for.
+pub fn parse(record: &[u8]) -> Option<Activity> {
+    let fields = Fields(record);
     let bytes = fields.u64(8)?;
-    let copy = |from, to| {
-        Activity::Other(Record::Copy {
-            run,
-            bytes,
-            from,
-            to,
-        })
-    };
-    Some(match kind {
-        CONCURRENT_KERNEL => Activity::Kernel {
-            run,
-            symbol: fields.u64(104)? as usize,
-            shape: Geometry {
+    let copy = |from, to| Work::Copy { bytes, from, to };
+    let (run, work) = match kind(record) {
+        SERIAL_KERNEL | CONCURRENT_KERNEL => {
+            let shape = Geometry {
                 blocks: fields.triple(52)?,
                 threads: fields.triple(64)?,
                 registers: u16::from_ne_bytes(fields.bytes(6)?).into(),
                 shared_bytes: fields.u32(76)?.wrapping_add(fields.u32(80)?),
                 local_bytes: fields.u32(84)?,
-            },
-        },
-        MEMSET => Activity::Other(Record::Fill { run, bytes }),
-        PEER_MEMCPY => copy(fields.u32(44)?, fields.u32(52)?),
-        // `CUpti_ActivityMemcpyKind`. CUDA arrays count as device memory.
-        _ => match fields.bytes(4)? {
-            [1 | 3] => copy(HOST, run.device),
-            [2 | 4] => copy(run.device, HOST),
-            [9] => copy(HOST, HOST),
-            _ => copy(run.device, run.device),
-        },
-    })
+            };
+            let symbol = fields.u64(104)? as usize;
+            (
+                fields.execution(40, 92, 144)?,
+                Work::Kernel { symbol, shape },
+            )
+        }
+        MEMSET => (fields.execution(32, 44, 64)?, Work::Fill { bytes }),
+        PEER_MEMCPY => (
+            fields.execution(32, 60, 72)?,
+            copy(fields.u32(44)?, fields.u32(52)?),
+        ),
+        MEMCPY => {
+            let run = fields.execution(32, 44, 64)?;
+            // `CUpti_ActivityMemcpyKind`. CUDA arrays count as device memory.
+            let work = match fields.bytes(4)? {
+                [1 | 3] => copy(HOST, run.device),
+                [2 | 4] => copy(run.device, HOST),
+                [9] => copy(HOST, HOST),
+                _ => copy(run.device, run.device),
+            };
+            (run, work)
+        }
+        MEMORY => return fields.allocation().map(Activity::Memory),
+        _ => return None,
+    };
+    Some(Activity::Work(run, work))
 }

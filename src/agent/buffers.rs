@@ -1,10 +1,11 @@
 //! The buffers that CUPTI fills. They are kept as they come back, so that the thread that launches a
 //! kernel need not fault new pages in.
 //!
-//! CUPTI clears each one. Its setting that spares this holds for the whole process, and the buffers
-//! of a program's own torch.profiler are not clear.
+//! They are lent clear, as the program can tell CUPTI to rely on that.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
+
+use crate::locks::lock;
 
 const WORDS: usize = (1 << 20) / 8;
 pub const BYTES: usize = 8 * WORDS;
@@ -32,9 +33,10 @@ impl Buffers {
 
     /// # Safety
     /// `buffer` came from [`Self::lend`], is not null, and is no longer used.
-    pub unsafe fn take_back(&self, buffer: *mut u8) {
+    pub unsafe fn take_back(&self, buffer: *mut u8, filled: usize) {
         // SAFETY: the caller's promise.
-        let buffer: Buffer = unsafe { Box::from_raw(buffer.cast()) };
+        let mut buffer: Buffer = unsafe { Box::from_raw(buffer.cast()) };
+        buffer[..filled.div_ceil(8).min(WORDS)].fill(0);
         let mut spare = self.spare();
         if spare.len() < MOST_SPARE {
             spare.push(buffer);
@@ -42,7 +44,7 @@ impl Buffers {
     }
 
     fn spare(&self) -> MutexGuard<'_, Vec<Buffer>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
@@ -55,8 +57,12 @@ mod tests {
         let buffers = Buffers::default();
         let [first, second] = [buffers.lend(), buffers.lend()];
         assert_ne!(first, second);
-        // SAFETY: it was lent, and is not used.
-        unsafe { buffers.take_back(first) };
+        // SAFETY: it was lent, and is not used afterwards.
+        unsafe {
+            first.add(8).write(1);
+            buffers.take_back(first, 9);
+        }
+        assert!(buffers.spare()[0].iter().all(|&word| word == 0));
         assert_eq!(buffers.spare().len(), 1);
         assert_eq!(buffers.lend(), first);
         assert!(buffers.spare().is_empty());

@@ -14,6 +14,7 @@ mod gpu;
 mod interpreter;
 mod layout;
 mod live;
+mod locks;
 mod names;
 #[allow(dead_code, reason = "the collector uses the rest")]
 #[path = "../nesting/mod.rs"]

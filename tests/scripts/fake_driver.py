@@ -7,6 +7,8 @@ import torch
 
 driver = ctypes.CDLL(sys.argv[1])
 driver.fake_init()
+driver.fake_finish_capture.restype = type("Graph", (ctypes.c_void_p,), {})
+KERNEL, CHILD, LOOP = 0, 4, 13  # the types of node
 
 
 def gemm(x):

@@ -24,7 +24,7 @@ while str(step) != sys.argv[2]:
         optimizer.step()
     if sys.argv[2] == "input":
         if step == 3:
-            print("ready", driver.fake_has_subscriber(), flush=True)
+            print("ready", driver.fake_is_tracing(), flush=True)
         if select.select([sys.stdin], [], [], 0.02)[0]:
             break
 print(step, driver.fake_callbacks())

@@ -4,7 +4,7 @@ replays in the third. With `update`, the graph then gets other kernels; with `ad
 import sys
 
 import torch
-from fake_driver import driver
+from fake_driver import KERNEL, driver
 
 optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
 driver.fake_launch(b"unloaded", 0)
@@ -18,16 +18,21 @@ driver.fake_fill()  # its node must not take the name of the launch before it
 driver.fake_launch(b"first", 0)
 driver.fake_copy()
 driver.fake_launch(b"second", 0)
-driver.fake_end_capture()
+graph = driver.fake_finish_capture()
+driver.fake_instantiate(graph)
 optimizer.step()
 
 torch.ones(1)  # a trace without operators gets a warning
 driver.fake_replay()
 driver.fake_replay()
 if sys.argv[2] == "update":
-    driver.cuptiActivityFlushAll(0)
-    driver.fake_update_graph(b"swapped_in")
+    driver.fake_begin_capture()
+    for name in (b"third", b"fourth"):
+        driver.fake_fill()
+        driver.fake_launch(name, 0)
+    driver.fake_update(driver.fake_finish_capture())
     driver.fake_replay()
 elif sys.argv[2] == "add":
-    driver.fake_add_node()
+    driver.fake_add_node(graph, KERNEL, b"added", None)
+    driver.fake_instantiate(graph)
     driver.fake_replay()

@@ -9,7 +9,7 @@ import itertools
 import sys
 from ctypes import byref, c_void_p
 
-import torch
+from real_driver import NodeParameters, call, made, side, stream
 from torch.profiler import record_function
 
 PTX = """
@@ -26,22 +26,7 @@ PTX = """
 """
 ROUNDS = 8
 
-torch.ones(1, device="cuda")
-cuda = ctypes.CDLL("libcuda.so.1")
-side = torch.cuda.Stream()
-stream = c_void_p(side.cuda_stream)
 numbers = itertools.count(1)
-
-
-def call(function, *arguments):
-    status = getattr(cuda, function)(*arguments)
-    assert status == 0, (function, status)
-
-
-def made(function, *arguments):
-    handle = c_void_p()
-    call(function, byref(handle), *arguments)
-    return handle
 
 
 class Kernel:
@@ -87,17 +72,6 @@ def launched(kernel):
 def replayed(kernel):
     graph = kernel.capture()
     replay(made("cuGraphInstantiateWithFlags", graph, ctypes.c_uint64(0)), graph)
-
-
-class NodeParameters(ctypes.Structure):
-    _fields_ = (
-        ("function", c_void_p),
-        ("grid_and_block", ctypes.c_uint * 6),
-        ("shared_bytes", ctypes.c_uint),
-        ("arguments", c_void_p * 2),
-        ("kernel", c_void_p),
-        ("context", c_void_p),
-    )
 
 
 def added(kernel):

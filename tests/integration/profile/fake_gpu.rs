@@ -14,23 +14,28 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         work_lands_under_the_operator_that_launched_it,
         replayed_work_lands_under_the_operator_that_captured_it,
         without_node_callbacks_replayed_work_stays_under_the_replay,
+        updates_children_and_bodies_have_their_own_owners,
+        work_in_a_window_is_kept_without_a_launch,
         kernels_keep_their_own_names_after_an_unload,
-        a_graphs_names_are_called_doubtful_if_no_launch_gave_them,
+        a_graphs_names_are_the_drivers_or_unknown_after_an_unload,
         api_calls_and_allocations_are_recorded_on_request,
         triton_launches_are_marked_once_and_trials_kept_apart,
         an_unusable_cupti_is_named_with_its_cure,
         cupti_may_refuse_only_the_functions_that_the_driver_lacks,
         lost_kernels_are_counted,
+        a_cupti_that_shuts_down_makes_the_trace_partial,
+        idle_workers_lose_nothing_to_sigterm,
         kernels_without_the_python_tier_get_a_warning,
     ]
 }
 
-static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (draft, library) = (
         folder.path().join("draft"),
-        folder.path().with_file_name("libfakecupti.so"),
+        folder.path().with_file_name("fake_cuda/libcuda.so.1"),
     );
+    std::fs::create_dir_all(library.parent().unwrap()).unwrap();
     build_library("tests/fake_cuda/cupti.cpp", &draft);
     std::fs::rename(draft, &library).unwrap();
     library
@@ -40,6 +45,11 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
 pub fn on_fake_gpu(out: &Out, flags: &[&str], name: &str, arguments: &[&str]) -> duct::Expression {
     let arguments = [&[LIBRARY.to_str().unwrap()], arguments].concat();
     recorded::profile(out, flags, python(name, &arguments)).env("OPTRACE_CUPTI", &*LIBRARY)
+}
+
+/// The agent then finds the stand-in as the driver too, and can ask it about graphs.
+fn with_driver(command: duct::Expression) -> duct::Expression {
+    command.env("LD_LIBRARY_PATH", LIBRARY.parent().unwrap())
 }
 
 fn profile(cupti: &str, fault: &str) -> (Out, Ran) {
@@ -152,45 +162,83 @@ fn without_node_callbacks_replayed_work_stays_under_the_replay() {
     );
 }
 
-/// The kernels of `fake_unloads.py`, and whether their names were called doubtful.
-fn names_after_an_unload(flags: &[&str], argument: &str, fault: &str) -> (String, bool) {
+/// Each kernel's name, the innermost range that it belongs to, and their number.
+pub fn owners(out: &Out) -> Vec<String> {
+    let sql = "SELECT k.name, substr(r.extdata ->> 'message', 1, instr(r.extdata ->> 'message', ':#') - 1), \
+        count(*) FROM kernels k LEFT JOIN regions r USING (stack_id) GROUP BY 1, 2";
+    rows(&out.database(), sql)
+}
+
+fn updates_children_and_bodies_have_their_own_owners() {
+    let owners_with = |flags| {
+        let out = Out::new();
+        quietly(&with_driver(on_fake_gpu(
+            &out,
+            flags,
+            "fake_changed_graphs.py",
+            &[],
+        )));
+        assert_eq!(
+            out.analysis().ledger(&["unattributed", "partial"]),
+            json!([0, false])
+        );
+        owners(&out).join(" ")
+    };
+    assert_eq!(
+        owners_with(&[]),
+        "body|old body|4 body|renewed body|2 child|old child|2 child|renewed child|1 \
+         top|old top|2 top|renewed top|1"
+    );
+    // Captured before the window, the work belongs to each replay.
+    assert_eq!(
+        owners_with(&["--skip-steps", "1"]),
+        "body|first replay|2 body|renewed body|2 body|second replay|2 \
+         child|first replay|1 child|renewed child|1 child|second replay|1 \
+         top|first replay|1 top|renewed top|1 top|second replay|1"
+    );
+}
+
+fn work_in_a_window_is_kept_without_a_launch() {
     let out = Out::new();
-    let ran =
-        run(&on_fake_gpu(&out, flags, "fake_unloads.py", &[argument]).env("FAKE_CUPTI", fault));
-    assert_eq!(ran.status, 0, "{}", ran.stderr);
-    let warnings = out.analysis().ledger(&["warnings"]).to_string();
-    let names = rows(&out.database(), "SELECT name FROM kernels ORDER BY start");
-    (
-        names.join(" "),
-        warnings.contains("the names of unloaded ones"),
-    )
+    let flags = ["--skip-steps", "1"];
+    quietly(&on_fake_gpu(&out, &flags, "fake_losses.py", &["unwatched"]));
+    assert_eq!(owners(&out), ["after|after|1", "decompress|NULL|1"]);
+}
+
+/// The kernels of `fake_unloads.py`.
+fn names_after_an_unload(flags: &[&str], argument: &str, fault: &str) -> String {
+    let out = Out::new();
+    let command = with_driver(on_fake_gpu(&out, flags, "fake_unloads.py", &[argument]));
+    quietly(&command.env("FAKE_CUPTI", fault));
+    rows(&out.database(), "SELECT name FROM kernels ORDER BY start").join(" ")
 }
 
 fn kernels_keep_their_own_names_after_an_unload() {
-    let later = "launched() first second first second";
-    let names = names_after_an_unload;
-    assert_eq!(names(&[], "", ""), (format!("unloaded {later}"), false));
-    assert_eq!(
-        names(&["--skip-steps", "1"], "", ""),
-        (later.to_owned(), false)
+    let (names, later) = (
+        names_after_an_unload,
+        "launched() first second first second",
     );
+    assert_eq!(names(&[], "", ""), format!("unloaded {later}"));
+    assert_eq!(names(&["--skip-steps", "1"], "", ""), later);
     // Without word of unloads, every launch gives its name.
-    assert_has(&names(&[], "", "graphless").0, "unloaded launched() ");
+    assert_has(&names(&[], "", "graphless"), "unloaded launched() ");
 }
 
-fn a_graphs_names_are_called_doubtful_if_no_launch_gave_them() {
-    let (names, warned) = names_after_an_unload(&[], "update", "");
-    assert!(
-        names.ends_with("second swapped_in swapped_in") && warned,
-        "{names}"
+fn a_graphs_names_are_the_drivers_or_unknown_after_an_unload() {
+    let (names, window) = (names_after_an_unload, ["--skip-steps", "2"]);
+    let replayed = "first second first second";
+    assert_eq!(
+        names(&window, "update", ""),
+        format!("{replayed} third fourth")
     );
-    let (names, warned) = names_after_an_unload(&[], "add", "");
-    assert!(
-        names.ends_with("first second unloaded") && warned,
-        "{names}"
+    assert_eq!(
+        names(&window, "add", ""),
+        format!("{replayed} first second added")
     );
-    let (_, warned) = names_after_an_unload(&["--skip-steps", "2"], "", "");
-    assert!(warned);
+    assert_eq!(
+        names(&window, "", "nameless"),
+        ["<unknown kernel>"; 4].join(" ")
+    );
 }
 
 fn api_calls_and_allocations_are_recorded_on_request() {
@@ -274,12 +322,10 @@ fn an_unusable_cupti_is_named_with_its_cure() {
 }
 
 fn cupti_may_refuse_only_the_functions_that_the_driver_lacks() {
-    let driver = Out::new();
-    std::os::unix::fs::symlink(&*LIBRARY, driver.path().join("libcuda.so.1")).unwrap();
     let refusing = |function: &str| {
         let out = Out::new();
         let command = on_fake_gpu(&out, &[], "fake_gpu.py", &[]).env("FAKE_CUPTI", function);
-        let ran = run(&command.env("LD_LIBRARY_PATH", driver.path()));
+        let ran = run(&with_driver(command));
         (
             out.analysis().ledger(&["attributed", "partial"]),
             ran.stderr,
@@ -305,6 +351,44 @@ fn lost_kernels_are_counted() {
         out.analysis().ledger(&["kernels", "dropped", "partial"]),
         json!([4, 5, true])
     );
+}
+
+fn a_cupti_that_shuts_down_makes_the_trace_partial() {
+    for (how, cause) in [
+        ("finalized", "finalized it"),
+        ("failed", "on fire (status 999)"),
+    ] {
+        let out = Out::new();
+        let ran = run(&on_fake_gpu(&out, &[], "fake_losses.py", &[how]));
+        assert_eq!(owners(&out), ["before|before|1"]);
+        let ledger = out.analysis().ledger(&["partial", "problems"]);
+        assert_eq!(ledger[0], true);
+        for text in [&ran.stderr, &ledger[1].to_string()] {
+            assert_has(text, "CUPTI was shut down");
+            assert_has(text, cause);
+        }
+    }
+}
+
+/// Judges a run of `ended_workers.py`.
+pub fn assert_workers_are_whole(out: &Out, command: &duct::Expression) {
+    let ran = quietly(command);
+    assert_eq!(ran.stdout, "[-15, -15] [-15, -15] [0]\n");
+    let analysis = out.analysis();
+    assert_eq!(analysis.ledger(&["dropped", "partial"]), json!([0, false]));
+    assert_eq!(analysis.at(&["task"])["kernels"], 50);
+}
+
+fn idle_workers_lose_nothing_to_sigterm() {
+    let out = Out::new();
+    let command = on_fake_gpu(&out, &[], "ended_workers.py", &[]);
+    assert_workers_are_whole(&out, &command);
+
+    let out = Out::new();
+    let ran = run(&on_fake_gpu(&out, &[], "ended_workers.py", &["busy"]));
+    assert_has(&ran.stderr, "SIGTERM");
+    let analysis = out.analysis();
+    assert_eq!(analysis.ledger(&["kernels", "partial"]), json!([10, true]));
 }
 
 fn kernels_without_the_python_tier_get_a_warning() {

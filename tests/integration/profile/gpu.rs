@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::profile::fake_gpu::{assert_workers_are_whole, owners};
 use crate::profile::launcher::operators_by_process;
 use crate::profile::recorded::{profile, python, quietly};
 use crate::support::{Out, assert_has, rows, run};
@@ -12,7 +13,9 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         forward_and_backward_kernels_are_under_their_module,
         copies_fills_graphs_and_late_kernels_are_recorded,
         kernels_keep_their_own_names_after_an_unload,
-        a_graph_that_is_edited_after_an_unload_gets_a_warning,
+        changed_graphs_have_their_true_owners,
+        a_launch_from_the_gpu_makes_the_trace_partial,
+        idle_workers_lose_nothing_to_sigterm,
         a_child_forked_before_cuda_starts_has_its_kernels,
         a_triton_kernel_is_under_its_marker,
         inductors_trials_are_kept_apart_cold_and_warm,
@@ -20,7 +23,6 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         api_calls_allocations_and_a_window_of_steps_are_recorded,
         a_missing_cupti_is_named,
         a_driver_that_never_loads_us_is_named,
-        no_kernel_goes_uncounted_beside_torch_profiler,
     ]
 }
 
@@ -80,7 +82,8 @@ fn copies_fills_graphs_and_late_kernels_are_recorded() {
 
 fn kernels_keep_their_own_names_after_an_unload() {
     let out = Out::new();
-    let ran = quietly(&out.profile_script("gpu_unloads.py", &["launched", "replayed"]));
+    let ways = ["launched", "replayed", "swapped_in", "added"];
+    let ran = quietly(&out.profile_script("gpu_unloads.py", &ways));
     let sql = "SELECT r.extdata ->> 'message', k.name, k.lds_size \
         FROM kernels k JOIN regions r USING (stack_id) WHERE r.extdata ->> 'message' LIKE 'expect %'";
     let kernels = rows(&out.database(), sql);
@@ -93,12 +96,41 @@ fn kernels_keep_their_own_names_after_an_unload() {
     }
 }
 
-fn a_graph_that_is_edited_after_an_unload_gets_a_warning() {
-    for way in ["swapped_in", "added"] {
-        let ran = run(&Out::new().profile_script("gpu_unloads.py", &[way]));
-        assert_eq!(ran.status, 0, "{}", ran.stderr);
-        assert_has(&ran.stderr, "the names of unloaded ones");
-    }
+fn changed_graphs_have_their_true_owners() {
+    let owners_with = |flags| {
+        let out = Out::new();
+        quietly(&profile(&out, flags, python("gpu_graphs.py", &[])));
+        assert_eq!(
+            out.analysis().ledger(&["unattributed", "partial"]),
+            json!([0, false])
+        );
+        let mut owners = owners(&out);
+        owners.retain(|row| !row.contains("|delay|"));
+        owners.join(" ")
+    };
+    assert_eq!(
+        owners_with(&[]),
+        "body|old body|4 body|renewed body|6 child|last child|2 child|old child|2 \
+         child|renewed child|1 other|edited replay|1 top|old top|2 top|renewed top|2"
+    );
+    // Captured before the window, the work belongs to each replay.
+    assert_eq!(
+        owners_with(&["--skip-steps", "1"]),
+        "body|first replay|2 body|renewed body|6 body|second replay|2 \
+         child|first replay|1 child|last child|2 child|renewed child|1 child|second replay|1 \
+         other|edited replay|1 top|first replay|1 top|renewed top|2 top|second replay|1"
+    );
+}
+
+fn a_launch_from_the_gpu_makes_the_trace_partial() {
+    let out = Out::new();
+    let command = out.profile_script("gpu_graphs.py", &["device"]);
+    assert_partial(&out, &command, "\"launcher\" launches from the GPU");
+}
+
+fn idle_workers_lose_nothing_to_sigterm() {
+    let out = Out::new();
+    assert_workers_are_whole(&out, &out.profile_script("ended_workers.py", &["cuda"]));
 }
 
 fn a_child_forked_before_cuda_starts_has_its_kernels() {
@@ -214,19 +246,4 @@ fn a_driver_that_never_loads_us_is_named() {
         "cuda",
     ]);
     assert_partial(&out, &command, "the CUDA driver did not load optrace");
-}
-
-fn no_kernel_goes_uncounted_beside_torch_profiler() {
-    let out = Out::new();
-    let ran = run(&out.profile_script("beside_torch_profiler.py", &[]));
-    assert_eq!(ran.status, 0, "{}", ran.stderr);
-    assert_has(&ran.stderr, "the program's own torch.profiler");
-    let ledger = out.analysis().ledger(&["kernels", "dropped", "partial"]);
-    let [kernels, dropped] = [0, 1].map(|index| ledger[index].as_u64().unwrap());
-    assert_eq!(
-        (kernels + dropped, &ledger[2]),
-        (11, &json!(true)),
-        "{}",
-        ran.stderr
-    );
 }

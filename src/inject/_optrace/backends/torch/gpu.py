@@ -6,10 +6,15 @@ import os
 
 import torch
 
-from _optrace import agent
+from _optrace import agent, imports
 
 
 def watch() -> None:
+    _check_tracer()
+    imports.after_import("triton._C.libproton", lambda _: agent.library.optrace_share_cupti())
+
+
+def _check_tracer() -> None:
     """Makes sure that a program which uses a GPU behind the agent's back is told so."""
     reported = False
 
