@@ -152,8 +152,8 @@ impl Cupti {
 
     pub fn check_version(&self) -> Result<(), Refusal> {
         let mut version = 0;
-        (self.version)(&mut version);
-        if version >= OLDEST_VERSION {
+        // From 13.3 on it fails without a driver, and then the next call names the cause.
+        if (self.version)(&mut version) != SUCCESS || version >= OLDEST_VERSION {
             return Ok(());
         }
         let why = format!("it is too old (API version {version}; we need {OLDEST_VERSION})");
@@ -189,12 +189,12 @@ impl Cupti {
 
     /// The id and name of every driver function that CUPTI can report.
     pub fn driver_functions(&self) -> impl Iterator<Item = (u32, &'static CStr)> {
-        (1..CALLBACK_IDS).filter_map(|id| Some((id, self.driver_function(id)?)))
+        (1..CALLBACK_IDS).filter_map(|id| Some((id, self.function(DRIVER_DOMAIN, id)?)))
     }
 
-    pub fn driver_function(&self, id: u32) -> Option<&'static CStr> {
+    pub fn function(&self, domain: u32, id: u32) -> Option<&'static CStr> {
         let mut name = ptr::null();
-        let known = (self.callback_name)(DRIVER_DOMAIN, id, &mut name) == 0 && !name.is_null();
+        let known = (self.callback_name)(domain, id, &mut name) == 0 && !name.is_null();
         // SAFETY: on success the pointer is to a static string.
         known.then(|| unsafe { CStr::from_ptr(name) })
     }

@@ -138,7 +138,10 @@ fn flush(tracer: &Tracer, forced: bool) -> bool {
             }
         });
     }
-    tracer.hub.flush(forced);
+    // The records of conditional bodies stay on the GPU until a flush fetches them.
+    if tracer.hub.holds_records() || tracer.graphs.bodies.get().is_some() {
+        tracer.hub.flush(forced);
+    }
     tracer.hub.holds_records()
 }
 

@@ -82,6 +82,11 @@ void call(Function id, Work work, std::vector<const void*> arguments = {}, int r
   pass(kDriver, 1), pass(kRuntime, 1);
 }
 
+int enable_domain(bool on, uint32_t domain) {
+  for (bool& each : tool.enabled[domain]) each = on;
+  return 0;
+}
+
 void flush() {
   if (tool.buffer) tool.on_complete(nullptr, 0, tool.buffer, tool.size, tool.used);
   tool.buffer = nullptr;
@@ -175,7 +180,7 @@ int cuLaunchKernel() { return 1; }
 
 int cuptiGetVersion(uint32_t* version) { return *version = fault("old") ? 17 : 130001, 0; }
 int cuptiGetResultString(int, const char** text) { return *text = "CUPTI_ERROR_FAKE", 0; }
-int cuptiGetCallbackName(uint32_t, uint32_t id, const char** name) { return id < kCount ? (*name = kFunctions[id], 0) : 1; }
+int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char** name) { return domain <= kRuntime && id < kCount ? (*name = kFunctions[id], 0) : 1; }
 int cuptiGetGraphNodeId(const Node* node, uint64_t* id) { return *id = node->id, 0; }
 int cuptiGetTimestamp(uint64_t* time) { return *time = now(), 0; }
 int cuptiActivityRegisterTimestampCallback(decltype(tool.clock) clock) { return tool.clock = clock, 0; }
@@ -206,6 +211,7 @@ int cuptiActivityEnable(uint32_t kind) {
 }
 
 int cuptiEnableCallback(uint32_t on, void*, uint32_t domain, uint32_t id) {
+  if (id == 0) return enable_domain(on, domain);
   if (id >= kIds || (domain == kDriver && id < kCount && fault(kFunctions[id]))) return 1;
   return domain == kResource && fault("graphless") ? 1 : (tool.enabled[domain][id] = on, 0);
 }
@@ -214,10 +220,7 @@ int cuptiGetCallbackState(uint32_t* on, void*, uint32_t domain, uint32_t id) {
   return *on = tool.enabled[domain][id], 0;
 }
 
-int cuptiEnableDomain(uint32_t on, void*, uint32_t domain) {
-  for (bool& each : tool.enabled[domain]) each = on;
-  return 0;
-}
+int cuptiEnableDomain(uint32_t on, void*, uint32_t domain) { return enable_domain(on, domain); }
 
 int cuptiActivityGetNumDroppedRecords(void*, uint32_t, size_t* count) {
   static size_t untold = fault("overflowing") ? 5 : 0;

@@ -26,10 +26,12 @@ def work(name, count):
 def with_proton(**options):
     with tempfile.TemporaryDirectory() as folder:
         proton.start(f"{folder}/profile", **options)
-        work("proton", 4)
+        with torch.cuda.nvtx.range("marked"):
+            work("proton", 4)
         proton.finalize()
         with open(f"{folder}/profile.hatchet") as file:
-            return [kernel["metrics"] for kernel in json.load(file)[0]["children"]]
+            (marked,) = json.load(file)[0]["children"]
+    return [kernel["metrics"] for kernel in marked["children"]]
 
 
 def with_torch_profiler():
@@ -41,7 +43,7 @@ def with_torch_profiler():
         (event, kernel)
         for event in own.events()
         for kernel in event.kernels
-        if 0 < kernel.duration < 1000
+        if event.name.startswith("aten::") and 0 < kernel.duration < 1000
     ]
     on_gpu = [event for event in own.events() if event.device_type.name == "CUDA"]
     first = min(event.time_range.start for event, _ in launches)
@@ -54,7 +56,7 @@ torch.cuda.synchronize()
 if sys.argv[1:] == ["sampling"]:
     print([kernel["num_samples"] > 0 for kernel in with_proton(mode="pcsampling")])
 else:
-    print([(kernel["count"], 4e3 < kernel["time(ns)"] < 4e5) for kernel in with_proton()])
+    print([(kernel["count"], 4e3 < kernel["time (ns)"] < 4e5) for kernel in with_proton()])
     with profile(activities=[ProfilerActivity.CPU]):
         work("cpu only", 1)
     for _ in range(2):

@@ -76,6 +76,17 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int) -> *mut c_void {
     library
 }
 
+/// Proton gives NVTX the path of whichever library holds `cuptiUnsubscribe`, which is now ours.
+///
+/// # Safety
+/// NVTX calls this, with its table of functions.
+#[unsafe(no_mangle)]
+#[allow(non_snake_case)]
+pub unsafe extern "C" fn InitializeInjectionNvtx2(table: usize) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { original("InitializeInjectionNvtx2", [table, 0, 0, 0, 0, 0]) }
+}
+
 fn hub() -> &'static Hub {
     Hub::get().expect("stand-ins are put in place after the hub is loaded")
 }

@@ -209,7 +209,11 @@ impl Hub {
         (self.domain(domain).get(id as usize)).is_some_and(|wish| wish.has(client))
     }
 
+    /// CUPTI takes the id 0 for all of the domain, and Proton gives it that.
     pub fn switch_callback(&self, client: Client, domain: u32, id: u32, on: bool) -> Status {
+        if id == 0 {
+            return self.switch_domain(client, domain, on);
+        }
         let (Some(wish), Ok(subscriber)) =
             (self.domain(domain).get(id as usize), self.subscriber())
         else {
@@ -232,9 +236,20 @@ impl Hub {
         if on || !wishes.iter().any(Wish::is_wanted) {
             return (self.cupti.enable_domain)(on.into(), subscriber, domain);
         }
-        // One at a time, so that the other client misses nothing. CUPTI refuses ids that it lacks.
-        for (id, _) in (0..).zip(wishes).filter(|(_, wish)| !wish.is_wanted()) {
-            self.switch_callback(client, domain, id, false);
+        let ids = |wanted| {
+            (1..)
+                .zip(&wishes[1..])
+                .filter(move |(_, it)| it.is_wanted() == wanted)
+        };
+        let throw = |(id, _)| self.switch_callback(client, domain, id, false);
+        let is_named = |&(id, _): &_| self.cupti.function(domain, id).is_some();
+        if ids(true).any(|wish| is_named(&wish)) {
+            // One at a time, so that the other client misses no launch.
+            ids(false).filter(is_named).map(throw).for_each(drop);
+        } else {
+            // Only functions have names, which tell the ids that CUPTI has.
+            (self.cupti.enable_domain)(0, subscriber, domain);
+            ids(true).map(throw).for_each(drop);
         }
         SUCCESS
     }
@@ -371,7 +386,7 @@ impl Hub {
     /// Has CUPTI return the buffers whose work has ended; if `forced`, all of them. Whatever a
     /// failure loses shows as launches without a record.
     pub fn flush(&self, forced: bool) {
-        if self.holds_records() {
+        if !self.has_retreated() {
             (self.cupti.flush)(forced.into());
         }
     }

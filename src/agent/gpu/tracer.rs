@@ -108,7 +108,12 @@ impl Tracer {
     fn switch_driver_calls(&self, chosen: fn(Call) -> bool, on: bool) -> Result<(), Refusal> {
         let calls = (0..).zip(&self.calls);
         for (id, _) in calls.filter(|(_, call)| call.is_some_and(chosen)) {
-            let name = || self.hub.cupti.driver_function(id).unwrap_or(c"?");
+            let name = || {
+                self.hub
+                    .cupti
+                    .function(cupti::DRIVER_DOMAIN, id)
+                    .unwrap_or(c"?")
+            };
             match self.switch_callback(cupti::DRIVER_DOMAIN, id, on) {
                 Err(refusal) if !driver::lacks(name()) => {
                     let cause = format!("{} for {}", refusal.cause, name().to_string_lossy());
