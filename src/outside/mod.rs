@@ -2,6 +2,7 @@
 //! `rocprofv3` on AMD, and `ncu` for counters on NVIDIA. That work then joins our own databases.
 
 mod choice;
+mod collectives;
 pub mod find;
 mod join;
 pub mod ncu;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::find;
+use super::{collectives, find};
 use crate::layout::settings::SELECTED_RANGE;
 use crate::output::count;
 use crate::read::ncu::{DURATION, FLAGS, Report};
@@ -81,6 +81,12 @@ impl Ncu {
         if !request.selection.is_empty() {
             words.extend(["--nvtx-include".into(), format!("{SELECTED_RANGE}/").into()]);
         }
+        let others = format!("regex:^(?!{})", collectives::kernel_pattern());
+        let collectives = format!("regex:{}/", collectives::marker_pattern());
+        words.extend(["--kernel-name-base", "mangled", "--kernel-name", &others].map(Into::into));
+        words.extend(["--nvtx-exclude".into(), collectives.into()]);
+        // It would else put this into the shared temporary folder, and leave it there if killed.
+        words.extend(["--export".into(), folder.join("report").into()]);
         words.extend(["--log-file".into(), folder.join(LOG).into()]);
         words
     }

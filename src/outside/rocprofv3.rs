@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::collectives;
 use super::find::{self, Torch};
 use crate::read;
 use crate::trace::{Agent, Process, Tables};
@@ -16,6 +17,10 @@ pub const MISSING: &str = "rocprofv3 is not on PATH, under ROCM_PATH or in /opt/
 pub const DEVICE: &str = "/dev/kfd";
 /// rocprofv3 sets this for the programs that it runs.
 pub const RUNNING_VARIABLE: &str = "ROCP_TOOL_LIBRARIES";
+/// The folder for its unfinished files.
+pub(super) const FOLDER_VARIABLE: &str = "ROCPROF_TMPDIR";
+/// How many hardware queues HIP spreads a GPU's streams over.
+pub(super) const QUEUES_VARIABLE: &str = "GPU_MAX_HW_QUEUES";
 pub(super) const LISTING: &str = "rocprofv3 -L";
 /// The package in which AMD's own wheels bring a whole ROCm, rocprofv3 included.
 const WHEEL_ROCM: &str = "_rocm_sdk_core";
@@ -120,16 +125,21 @@ impl Rocprofv3 {
 
     /// All before the command. Each process gets files of its own in `folder`.
     pub(super) fn arguments(&self, folder: &Path, request: &super::Request) -> Vec<OsString> {
-        let mut words = vec!["--marker-trace", "--memory-copy-trace"];
+        // Only a launch's call shows that its kernel was lost, or that it was made inside the window.
+        let mut words = vec![
+            "--marker-trace",
+            "--memory-copy-trace",
+            "--hip-runtime-trace",
+        ];
         // In ROCm 7.0 a pause stops this trace but not the counters, and the writer then aborts.
         // The counters' records describe their kernels too.
         words
             .extend((self.is_before_7 || request.selection.is_empty()).then_some("--kernel-trace"));
-        // Only a launch's call tells whether it was made inside the window.
-        let needs_calls = self.is_before_7 || request.api_calls || request.is_windowed;
-        words.extend(needs_calls.then_some("--hip-runtime-trace"));
         words.extend(request.allocations.then_some("--memory-allocation-trace"));
-        words.extend((!request.counters.is_empty()).then_some("--pmc"));
+        let waiting = format!("^{}", collectives::kernel_pattern());
+        if !request.counters.is_empty() {
+            words.extend(["--kernel-exclude-regex", &waiting, "--pmc"]);
+        }
         words.extend(request.counters.iter().map(String::as_str));
         let format = if self.is_before_7 { "csv" } else { "rocpd" };
         words.extend(["--output-format", format, "-o", "%pid%", "-d"]);

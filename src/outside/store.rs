@@ -22,6 +22,8 @@ pub struct Stored {
     pub kernels: u64,
     pub counters: BTreeSet<String>,
     pub has_a_value_but_0: bool,
+    /// Those of the selection that some range matches.
+    pub matched_globs: BTreeSet<String>,
     /// The databases that were added to, with their GUIDs.
     databases: Vec<(PathBuf, String)>,
 }
@@ -112,11 +114,13 @@ impl Store<'_> {
         };
         let mut recorded = trace.processes.pop().unwrap_or_default();
         recorded.about.pid = Some(target.pid);
-        let (mut added, tables) = join(&Ours::new(
-            &recorded,
-            &trace.tables,
-            &self.request.selection,
-        )?);
+        let ours = Ours::new(&recorded, &trace.tables, &self.request.selection)?;
+        for glob in &self.request.selection {
+            if ours.has_match(glob)? {
+                self.stored.matched_globs.insert(glob.clone());
+            }
+        }
+        let (mut added, tables) = join(&ours);
         if file.is_none() && added.work.is_empty() && added.about.problems.is_empty() {
             return Ok(());
         }

@@ -35,7 +35,7 @@ struct Call {
 
 struct Tool {
     string release = setting("STANDIN_RELEASE"), fault = setting("FAKE_ROCM_FAULT");
-    string automatic = setting("FAKE_ROCM_KERNELS");
+    string automatic = setting("FAKE_ROCM_KERNELS"), queues = setting("GPU_MAX_HW_QUEUES");
     string warnings = setting("STANDIN_WARNINGS"), refusal = setting("STANDIN_REFUSAL");
     bool markers = setting("ROCPROF_MARKER_API_TRACE") == "1";
     bool kernels = setting("ROCPROF_KERNEL_TRACE") == "1";
@@ -44,7 +44,7 @@ struct Tool {
     bool counters = setting("ROCPROF_COUNTER_COLLECTION") == "1";
     bool ranges_keep_ids = release != "6.4";
     std::atomic<bool> on{setting("ROCPROF_SELECTED_REGIONS") != "1"}, has_dispatched{};
-    std::atomic<uint64_t> last_id{}, last_dispatch{}, gpu_free_at{};
+    std::atomic<uint64_t> last_id{}, last_dispatch{}, waiting{}, gpu_free_at{};
     std::mutex lock;
     std::map<uint64_t, Call> started;
 };
@@ -169,6 +169,10 @@ void dispatch(string symbol, uint64_t ns) {
             abort();
         }
     }
+    if (counted && symbol.find("waits") != string::npos && t.waiting++ > 0 && t.queues != "1") {
+        log_line('F', "hangs: another rank has started another collective first");
+        _exit(124);
+    }
     if (!traced && !counted) return;
     if (symbol.size() > 3 && symbol.substr(symbol.size() - 3) == ".kd") symbol.resize(symbol.size() - 3);
     queue("dispatch", ns,
@@ -189,6 +193,10 @@ int hip_call(const char* name, Work work) {
 
 extern "C" int fake_hip_launch(const char* symbol, unsigned ns) {
     return hip_call("hipLaunchKernel", [&] { dispatch(symbol, ns); });
+}
+
+extern "C" int fake_hip_graph_launch(const char* symbol) {
+    return hip_call("hipGraphLaunch", [&] { dispatch(symbol, 1000); });
 }
 
 extern "C" int fake_hip_fill(unsigned) {

@@ -1,5 +1,7 @@
-"""Stands in for ncu. It reports a kernel in each `aten::mm` that optrace has stored.
+"""Stands in for ncu. It reports a kernel in each `aten::mm` and `c10d::` operator that optrace has
+stored, and the kernel NAME in each range `launch NAME`.
 
+A kernel that waits for another GPU hangs ncu, unless a filter passes over it. Here that is status 124.
 Kernel N, from 1, takes N us, reads 1000 bytes, and hits the cache 10 N percent of the time.
 FAKE_NCU names a failure: `no-gpu`, `denied`, `cut` or `silent`.
 """
@@ -8,6 +10,7 @@ import contextlib
 import glob
 import os
 import pathlib
+import re
 import sqlite3
 import subprocess
 import sys
@@ -16,7 +19,8 @@ import time
 FIELDS = "PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
 UNITS = {"gpu__time_duration.sum": "ns", "dram__bytes.sum": "byte", "lts__hit_rate.pct": "%"}
 RANGES = """SELECT pid, tid, start, json_extract(extdata, '$.message') AS text FROM regions
-    WHERE text LIKE '%aten::mm:#%' ORDER BY start"""
+    ORDER BY start"""
+SYMBOLS = {"aten::mm": "_Z4gemmPf", "c10d::allreduce_": "_Z5waitsPf"}
 FINISHED = "SELECT 1 FROM rocpd_metadata WHERE tag = 'optrace.dropped'"
 fault = os.environ.get("FAKE_NCU")
 
@@ -34,15 +38,31 @@ def ranges(output):
     sys.exit("no database was finished")
 
 
-def report(log, metrics):
+def kernels(output, flags):
+    wanted = flags.get("--kernel-name", "").removeprefix("regex:")
+    unwanted = flags.get("--nvtx-exclude", "").removeprefix("regex:").removesuffix("/")
+    for pid, tid, start, text in ranges(output):
+        name = text.split(":#")[0].split("/")[-1]
+        symbol = name.removeprefix("launch ") if name.startswith("launch ") else SYMBOLS.get(name)
+        if symbol and re.search(wanted, symbol) and not re.fullmatch(unwanted, text):
+            if "waits" in symbol:
+                print(f"ncu hangs in {symbol}", file=sys.stderr)
+                sys.exit(124)
+            yield pid, tid, start, text, symbol
+
+
+def report(flags):
+    log, metrics = pathlib.Path(flags["--log-file"]), flags["--metrics"].split(",")
+    assert pathlib.Path(flags["--export"]).parent == log.parent
+    assert log.parent.stat().st_mode & 0o077 == 0
     names = [name for name in UNITS if name in metrics or name.split(".")[0] in metrics]
     head = ["ID", "Process ID", f"thread Domain:Push/Pop_Range:{FIELDS}", "Kernel Name", "Stream"]
     rows = [[*head, "Block Size", "Grid Size", *names], [""] * 7 + [UNITS[name] for name in names]]
-    for n, (pid, tid, start, text) in enumerate(ranges(log.parent.parent), 1):
+    for n, (pid, tid, start, text, symbol) in enumerate(kernels(log.parent.parent, flags), 1):
         ours = f'""<default domain>:{text}:Uint64:{start}:none:none:ASCII:{text}""'
         stack = f'{tid}  {ours}  ""<default domain>:own:Uint64:1:none:none:ASCII:own"" '
         values = dict(zip(UNITS, [f"{1000 * n:,}", "1,000", f"{10 * n}.00"], strict=True))
-        launch = [n - 1, pid, stack, "_Z4gemmPf", 7, "(32, 1, 1)", "(2, 3, 1)"]
+        launch = [n - 1, pid, stack, symbol, 7, "(32, 1, 1)", "(2, 3, 1)"]
         rows.append(launch + [values[name] for name in names])
     text = "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in rows)
     log.write_text(text[:-20] if fault == "cut" else text)
@@ -61,5 +81,5 @@ else:
     assert flags["--clock-control"] == "none" and "CUDA_INJECTION64_PATH" not in os.environ
     status = subprocess.call(sys.argv[end:])
     if fault != "silent":
-        report(pathlib.Path(flags["--log-file"]), flags["--metrics"].split(","))
+        report(flags)
     sys.exit(status)

@@ -5,8 +5,11 @@
 pub mod ncu;
 pub mod rocprofv3;
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
+use super::collectives;
 use crate::analyze::Patterns;
 use crate::layout::settings::CLOSED_NOTE;
 use crate::trace::{Id, Process, Region, Tables, Time};
@@ -41,17 +44,12 @@ impl<'a> Ours<'a> {
             let region = process.region(id);
             (region.thread, region.time.start, region.id)
         });
-        // The agent's globs have no classes.
-        let globs: Vec<_> = selection
-            .iter()
-            .map(|glob| glob.replace('[', "[[]"))
-            .collect();
         Ok(Self {
             process,
             tables,
             order,
             free_id: regions.iter().map(|region| region.id).max().unwrap_or(0) + 1,
-            selection: Patterns::new(&globs)?,
+            selection: patterns(selection)?,
         })
     }
 
@@ -72,11 +70,47 @@ impl<'a> Ours<'a> {
         self.selection.is_set() && !regions.any(|region| self.selects(self.tables, region))
     }
 
-    /// As in the agent, any frame of the marker may match. Without a selection, all do.
+    /// Whether any range matches this one glob.
+    pub fn has_match(&self, glob: &str) -> Result<bool> {
+        let glob = patterns(&[glob.to_owned()])?;
+        let mut labels = foldhash::HashSet::default();
+        let regions = self.process.regions.iter();
+        let mut unlike = regions.filter(|region| labels.insert(region.label));
+        Ok(unlike.any(|region| matches(&glob, self.tables, region)))
+    }
+
+    /// Without a selection, all ranges are selected.
     fn selects(&self, tables: &Tables, region: &Region) -> bool {
-        let marker = tables.marker(tables.label(region));
-        let names: Vec<&str> = marker.frames.iter().map(|frame| &*frame.name).collect();
-        self.selection.match_any(&names)
+        matches(&self.selection, tables, region)
+    }
+
+    /// The name of the outermost collective among the frames of the range's marker.
+    fn collective(&self, range: &Region) -> Option<String> {
+        let marker = self.tables.marker(self.tables.label(range));
+        let mut names = marker.frames.iter().map(|frame| &*frame.name);
+        names
+            .find(|name| collectives::is_operator(name))
+            .map(str::to_owned)
+    }
+
+    /// How often each collective was called within the selection, outside any other.
+    fn collectives(&self) -> BTreeMap<String, u64> {
+        let mut known = foldhash::HashMap::default();
+        let mut name = |range: &Region| {
+            let name = known.entry(range.label);
+            name.or_insert_with(|| self.collective(range)).clone()
+        };
+        let mut counts = BTreeMap::new();
+        for (index, range) in self.process.regions.iter().enumerate() {
+            let outer = range.parent.map(|id| self.process.region(id));
+            if let Some(own) = name(range)
+                && outer.and_then(&mut name).is_none()
+                && self.is_selected(Id::new(index))
+            {
+                *counts.entry(own).or_default() += 1;
+            }
+        }
+        counts
     }
 
     /// The last range that `thread` began by `time`, and then those that were open around it.
@@ -145,6 +179,19 @@ impl<'a> Ours<'a> {
             Place::Unknown => 0,
         }
     }
+}
+
+/// The agent's globs have no classes.
+fn patterns(globs: &[String]) -> Result<Patterns> {
+    let globs: Vec<_> = globs.iter().map(|glob| glob.replace('[', "[[]")).collect();
+    Patterns::new(&globs)
+}
+
+/// As in the agent, any frame of the marker may match.
+fn matches(patterns: &Patterns, tables: &Tables, region: &Region) -> bool {
+    let marker = tables.marker(tables.label(region));
+    let names: Vec<&str> = marker.frames.iter().map(|frame| &*frame.name).collect();
+    patterns.match_any(&names)
 }
 
 #[cfg(test)]

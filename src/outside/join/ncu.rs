@@ -3,6 +3,7 @@
 use super::{Ours, Place};
 use crate::layout::settings::CLOSED_RANGE;
 use crate::output::count;
+use crate::outside::collectives;
 use crate::read::ncu::Kernel;
 use crate::trace::marker::{Form, Marker};
 use crate::trace::{
@@ -66,6 +67,14 @@ pub fn join(ours: &Ours, kernels: &[&Kernel], tables: &mut Tables) -> Process {
             format!("{kernels} in a range that optrace did not record, left unattributed");
         added.about.warnings.push(warning);
     }
+    // ncu says nothing of a kernel that it passes over.
+    let inside = match collectives::list(&ours.collectives()) {
+        list if list.is_empty() => list,
+        list => format!("those in {list}, and "),
+    };
+    added.about.warnings.push(format!(
+        "ncu would hang on kernels that wait for another GPU, so they are left out: {inside}any that are named like a collective"
+    ));
     added
 }
 

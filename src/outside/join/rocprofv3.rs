@@ -1,11 +1,13 @@
 //! rocprofv3 ties work to a ROCTX range, whose thread, time and text lead to ours.
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 
 use super::{Ours, Place};
 use crate::analyze::launches;
 use crate::output::count;
-use crate::outside::Request;
+use crate::outside::{Request, collectives};
 use crate::trace::marker::Form;
 use crate::trace::{
     Counter, Domain, Id, Process, Region, RegionKind, Tables, Work, WorkKind, nest_by_time,
@@ -25,9 +27,6 @@ pub fn join(
     added.about.warnings = theirs.about.warnings.clone();
     let mut finder = Finder::new(ours, theirs, tables, is_before_7);
     finder.lacks_ranges = note_missing_ranges(ours, theirs, tables, &mut added);
-    if request.selection.is_empty() {
-        note_missing_kernels(theirs, tables, &mut added);
-    }
 
     let live = theirs
         .regions
@@ -41,6 +40,32 @@ pub fn join(
         Place::OutsideAnyRange if !request.selection.is_empty() => false,
         _ => !request.is_windowed || opening.is_some_and(|opening| opening <= launched),
     };
+
+    // With a selection there may be no trace of kernels, and an uncounted one then has no record.
+    let (mut lost, mut uncounted) = (0, BTreeMap::new());
+    for call in fruitless_launches(theirs, tables) {
+        let place = finder.place_of_call(call);
+        let collective = match place {
+            Place::In(range) if !request.selection.is_empty() => {
+                ours.collective(ours.process.region(range))
+            }
+            _ => None,
+        };
+        match collective {
+            _ if !is_wanted(place, theirs.region(call).time.start) => {}
+            Some(name) => *uncounted.entry(format!("those in {name}")).or_default() += 1,
+            None => lost += 1,
+        }
+    }
+    if request.selection.is_empty() {
+        lost = lost.max(skipped_numbers(theirs, tables));
+    }
+    if lost > 0 {
+        added.about.dropped = lost;
+        let kernels = count(lost, "kernel");
+        let problem = format!("{kernels} launched, but not in rocprofv3's output");
+        added.about.problems.push(problem);
+    }
 
     let main_thread = ours.process.about.pid.unwrap_or(0) as u32;
     let (mut kept, mut unknown, mut kernels) = (vec![None; theirs.work.len()], 0_u64, 0);
@@ -57,6 +82,11 @@ pub fn join(
         unknown += u64::from(place == Place::Unknown);
         let is_kernel = tables.activity(work).kind == WorkKind::Kernel;
         kernels += u64::from(is_kernel);
+        let name = &tables.texts[tables.activity(work).name];
+        if !request.counters.is_empty() && collectives::is_kernel(name) {
+            let function = name.split('(').next().unwrap_or_default();
+            *uncounted.entry(function.to_owned()).or_default() += 1;
+        }
         let call = call.filter(|_| request.api_calls && place != Place::Unknown);
         launch_calls.extend(call);
         *kept = Some(Id::new(added.work.len()));
@@ -93,6 +123,12 @@ pub fn join(
                 added.add_region_under(call, parent);
             }
         }
+    }
+    if !uncounted.is_empty() {
+        added.about.warnings.push(format!(
+            "kernels that wait for another GPU are not counted, as rocprofv3 could hang on them: {}",
+            collectives::list(&uncounted)
+        ));
     }
     if unknown > 0 {
         added.about.warnings.push(format!(
@@ -147,8 +183,28 @@ fn note_missing_ranges(
     found < expected
 }
 
+/// The calls that launched a kernel or a graph, of which rocprofv3 has no work.
+fn fruitless_launches(theirs: &Process, tables: &Tables) -> Vec<Id<Region>> {
+    let starts: HashSet<u64> = launches::without_kernels(theirs, tables)
+        .into_iter()
+        .collect();
+    let fruitful: HashSet<_> = theirs.work.iter().filter_map(|work| work.launch).collect();
+    let is_fruitless = |id: &Id<Region>| {
+        let call = theirs.region(*id);
+        let name = || tables.messages.text(tables.label(call).pattern);
+        is_hip_call(call, tables)
+            && !fruitful.contains(id)
+            && (name().starts_with("hipGraphLaunch")
+                || name().contains("Launch") && starts.contains(&call.time.start))
+    };
+    (0..theirs.regions.len())
+        .map(Id::new)
+        .filter(is_fruitless)
+        .collect()
+}
+
 /// rocprofv3 numbers a process's kernels without a gap.
-fn note_missing_kernels(theirs: &Process, tables: &Tables, added: &mut Process) {
+fn skipped_numbers(theirs: &Process, tables: &Tables) -> u64 {
     let kernels = theirs
         .work
         .iter()
@@ -158,13 +214,7 @@ fn note_missing_kernels(theirs: &Process, tables: &Tables, added: &mut Process) 
         .filter(|&number| number > 0)
         .collect();
     let span = numbers.iter().max().zip(numbers.iter().min());
-    let skipped = span.map_or(0, |(last, first)| last - first + 1 - numbers.len() as u64);
-    added.about.dropped = skipped.max(launches::without_kernels(theirs, tables).len() as u64);
-    if added.about.dropped > 0 {
-        let kernels = count(added.about.dropped, "kernel");
-        let problem = format!("{kernels} launched, but not in rocprofv3's output");
-        added.about.problems.push(problem);
-    }
+    span.map_or(0, |(last, first)| last - first + 1 - numbers.len() as u64)
 }
 
 struct Finder<'a> {

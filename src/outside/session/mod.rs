@@ -1,16 +1,16 @@
 //! One run of the command under a tool: its private folder, its command line, and its end.
 
+mod folder;
 mod results;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use tempfile::TempDir;
 
+use self::folder::Folder;
 use super::store::{Store, Stored};
 use super::{Request, Tool, ncu, rocprofv3};
 use crate::collector::Outcome;
@@ -37,7 +37,7 @@ pub struct Session<'a> {
     request: Request,
     output: PathBuf,
     run: String,
-    folder: TempDir,
+    folder: Folder,
 }
 
 impl<'a> Session<'a> {
@@ -61,10 +61,7 @@ impl<'a> Session<'a> {
                 || !placeholders.any(|(at, _)| path[at + 1..].starts_with(char::is_alphabetic)),
             "rocprofv3 and ncu take a `%` or `{{` in {path} for a placeholder. Cure: choose another output folder"
         );
-        let folder = tempfile::Builder::new()
-            .prefix(&format!("{FOLDER_PREFIX}{run}-"))
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(output)?;
+        let folder = Folder::create(output, &format!("{FOLDER_PREFIX}{run}-"))?;
         Ok(Self {
             tool,
             request,
@@ -83,7 +80,13 @@ impl<'a> Session<'a> {
         let folder = self.folder.path();
         let (program, arguments) = match self.tool {
             Tool::Rocprofv3 { program, .. } => {
-                variables.push(("ROCPROF_TMPDIR", folder.into()));
+                variables.push((rocprofv3::FOLDER_VARIABLE, folder.into()));
+                // It runs a GPU's kernels one at a time, from whichever queue is ready first. Two
+                // ranks could so each start another collective, and wait for each other.
+                let is_free = std::env::var_os(rocprofv3::QUEUES_VARIABLE).is_none();
+                if is_free && !self.request.counters.is_empty() {
+                    variables.push((rocprofv3::QUEUES_VARIABLE, "1".into()));
+                }
                 (&program.path, program.arguments(folder, &self.request))
             }
             Tool::Ncu(program) => (&program.path, ncu::Ncu::arguments(folder, &self.request)),
@@ -116,6 +119,13 @@ impl<'a> Session<'a> {
             request: &self.request,
             stored: Stored::default(),
         };
+        let writers = self.folder.wait_for_writers();
+        for writer in writers.iter().filter(|writer| writer.has_records) {
+            store.common.problems.push(format!(
+                "process {} outlives the command, so its GPU work was not added",
+                writer.pid
+            ));
+        }
         let added = match self.tool {
             Tool::Rocprofv3 { program, clash } => {
                 self.add_rocprofv3(program, clash.is_some(), ending, &mut store)
@@ -123,6 +133,7 @@ impl<'a> Session<'a> {
             Tool::Ncu(_) => self.add_ncu(&mut store),
             Tool::Users | Tool::Missing => results::add_notes(&mut store).map(|()| None),
         };
+        let added = added.and_then(|failure| self.note_idle_globs(&store).map(|()| failure));
         let failure = added.unwrap_or_else(|error| {
             let what = "the command".to_owned();
             store.outcomes.push(Outcome::Failed { what, error });
@@ -133,10 +144,10 @@ impl<'a> Session<'a> {
         if let Some(failure) = &failure {
             say(&format!("optrace: error: {failure}"));
         }
-        // A process that lingers would make the folder anew, and not for this user alone.
-        let is_written_later = ending.lingers && matches!(self.tool, Tool::Rocprofv3 { .. });
+        let lingers = ending.lingers || !writers.is_empty();
+        let is_written_later = lingers && matches!(self.tool, Tool::Rocprofv3 { .. });
         if is_written_later || is_incomplete && !matches!(self.tool, Tool::Users | Tool::Missing) {
-            self.folder.disable_cleanup(true);
+            self.folder.keep();
             let folder = self.folder.path().display();
             warn(&format!(
                 "the GPU's records that were not added stay in {folder}; {KEPT}"

@@ -35,11 +35,6 @@ impl Session<'_> {
             warn(&format!(
                 "rocprofv3 or the command ended with status {status} before anything was recorded{clash}"
             ));
-        } else if status != 0 {
-            let problem = format!(
-                "the command ended with status {status} under rocprofv3, which may not have written all{clash}"
-            );
-            store.common.problems.push(problem);
         }
         let mut has_files = false;
         for target in targets {
@@ -129,6 +124,13 @@ impl Session<'_> {
             });
         }
         Ok(failure)
+    }
+
+    /// Where no glob matches, [`Self::missing_counters`] says so.
+    pub(super) fn note_idle_globs(&self, store: &Store) -> Result<()> {
+        let (globs, matched) = (self.request.selection.iter(), &store.stored.matched_globs);
+        let mut idle = globs.filter(|glob| !matched.is_empty() && !matched.contains(*glob));
+        idle.try_for_each(|glob| store.warn(format!("no range matches {glob} of --counters-in")))
     }
 
     /// Neither tool fails for a counter that it cannot collect.

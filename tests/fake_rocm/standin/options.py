@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NoReturn
 
 RELEASES = ("6.4", "7.0", "7.2", "7.13")
-FAULTS = "no-output partial-file partial-rows exit exit-late clash no-gpu no-permission".split()
+FAULTS = (
+    "no-output partial-file partial-rows last-kernel exit exit-late clash no-gpu no-permission"
+).split()
 
 
 def fatal(message: str) -> NoReturn:

@@ -53,6 +53,8 @@ class Process:
         self.records = [Record(**json.loads(line.decode(errors="replace"))) for line in lines]
         if self.fault == "partial-rows":
             self.records = self.of("marker", "control")
+        if self.fault == "last-kernel":
+            self.records.remove(self.of("dispatch")[-1])
 
     def setting(self, name: str) -> str:
         return self.environment.get(f"ROCPROF_{name}", "")

@@ -22,6 +22,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         amds_refusals_name_their_cure,
         ncus_kernels_are_stored_under_their_ranges,
         ncus_refusals_name_their_cure,
+        ncu_passes_over_collectives_and_names_them,
+        amds_collectives_run_in_order_and_are_named,
     ];
     all.extend(tests![Gpu:
         on_a_gpu_bytes_match_arithmetic_and_owners_match_cupti,
@@ -126,13 +128,15 @@ fn amds_filter_keeps_a_layer_and_its_backward() {
 
 fn amds_filter_keeps_the_ranges_inside_a_crossing_one() {
     let out = Out::new();
-    let flags = ["--counters", "SQ_WAVES", "--counters-in", "first"];
-    assert_quiet(&with_kernels(&on_rocm(
-        &out,
-        &flags,
-        "rocm_crossing.py",
-        &[],
-    )));
+    let flags = ["--counters", "SQ_WAVES", "--counters-in", "first,frist"];
+    let ran = with_kernels(&on_rocm(&out, &flags, "rocm_crossing.py", &[]));
+    let idle = "no range matches frist of --counters-in";
+    assert_eq!(
+        (ran.status, ran.stderr.matches("optrace: ").count()),
+        (0, 1)
+    );
+    assert_has(&ran.stderr, idle);
+    assert_has(&out.analysis().0["ledger"]["warnings"].to_string(), idle);
     assert_eq!(amds_owners(&out), ["neg|second/aten::neg"]);
 }
 
@@ -254,6 +258,49 @@ fn ncus_kernels_are_stored_under_their_ranges() {
         rows(&out.database(), sql),
         ["gemm(float*)|192|ABS", "gemm(float*)|192|RELATIVE"]
     );
+}
+
+fn ncu_passes_over_collectives_and_names_them() {
+    let (out, tools) = (Out::new(), Out::new());
+    let flags = ["--counters", "dram__bytes.sum"];
+    quietly(&under_fake_ncu(
+        &out,
+        &tools,
+        &flags,
+        python("collectives.py", &[]),
+    ));
+    assert_eq!(
+        rows(&out.database(), "SELECT name FROM kernels ORDER BY start"),
+        ["gemm(float*)", "triton_poi_fused_all_reduce_0"]
+    );
+    assert_has(
+        &out.analysis().0["ledger"]["warnings"].to_string(),
+        "left out: those in c10d::allreduce_ (2), symm_mem::barrier (1), and any that are named like",
+    );
+}
+
+fn amds_collectives_run_in_order_and_are_named() {
+    let kernels = "aten::mm,c10d::allreduce_=ncclDevKernel_waits";
+    for (selection, count, named) in [
+        (&[][..], 3, "hang on them: ncclDevKernel_waits (2)"),
+        (
+            &["--counters-in", "step"],
+            1,
+            "hang on them: those in c10d::allreduce_ (2)",
+        ),
+    ] {
+        let out = Out::new();
+        let flags = [&["--counters", "SQ_WAVES"], selection].concat();
+        let command = on_rocm(&out, &flags, "collectives.py", &[]).env_remove("GPU_MAX_HW_QUEUES");
+        assert_quiet(&run(&command.env("FAKE_ROCM_KERNELS", kernels)));
+        let analysis = out.analysis();
+        assert_eq!(
+            analysis.ledger(&["kernels", "partial"]),
+            json!([count, false])
+        );
+        assert_eq!(analysis.0["counters"], json!({"SQ_WAVES": 100.0}));
+        assert_has(&analysis.0["ledger"]["warnings"].to_string(), named);
+    }
 }
 
 fn ncus_refusals_name_their_cure() {

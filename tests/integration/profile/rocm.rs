@@ -17,6 +17,9 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_window_keeps_only_its_own_kernels,
         a_range_that_outlasts_the_window_gets_no_later_kernel,
         a_process_that_lingers_keeps_only_its_own_files,
+        a_process_without_torch_that_lingers_writes_in_private,
+        a_lost_last_kernel_makes_the_trace_partial,
+        a_failing_command_loses_nothing,
         every_failure_leaves_a_partial_trace_with_its_operators,
         a_killed_optrace_leaves_a_partial_trace_and_private_files,
         dataloader_workers_need_no_output,
@@ -129,12 +132,9 @@ fn each_kernel_is_under_the_very_range_that_launched_it() {
         );
         assert_eq!(rows(&database, &sql), ["same_1|1", "same_2|2", "same_3|3"]);
 
-        // Without HIP's calls, a kernel amid crossing ranges could be of either.
-        let has_calls = version == "6.4" || !flags.is_empty();
-        let doubtful = u64::from(!has_calls);
         assert_eq!(
             analysis.ledger(&["kernels", "unattributed_by_reason", "partial"]),
-            json!([10, {"outside_any_range": 2 - doubtful, "no_launch_record": doubtful}, false])
+            json!([10, {"outside_any_range": 2, "no_launch_record": 0}, false])
         );
         assert_eq!(
             analysis.0["ledger"]["api_calls"],
@@ -194,6 +194,58 @@ fn a_process_that_lingers_keeps_only_its_own_files() {
     assert_eq!(search.read().unwrap(), "");
 }
 
+fn a_process_without_torch_that_lingers_writes_in_private() {
+    let (out, signals) = (Out::new(), Out::new());
+    let fifo = signals.path().join("fifo");
+    duct::cmd!("mkfifo", &fifo).run().unwrap();
+    let command = on_rocm(&out, &[], "hip_lingers.py", &[fifo.to_str().unwrap()]);
+    let ran = run(&command.env("A_SECRET", "hunter2"));
+    let ledger = out.analysis().ledger(&["kernels", "partial"]);
+    // The process ends once this is open, and the reading ends with it.
+    fs::read(&fifo).unwrap();
+    assert_has(
+        &ran.stderr,
+        "outlives the command, so its GPU work was not added",
+    );
+    assert_eq!(ledger, json!([1, true]));
+    let holders = duct::cmd!("grep", "-rl", "hunter2", out.path())
+        .read()
+        .unwrap();
+    let folder = std::path::Path::new(&holders).parent().unwrap();
+    assert_eq!(
+        folder.metadata().unwrap().permissions().mode() & 0o777,
+        0o700
+    );
+}
+
+fn a_lost_last_kernel_makes_the_trace_partial() {
+    let filter = ["--counters", "SQ_WAVES", "--counters-in", "work"];
+    for (flags, script, arguments) in [
+        (&[][..], "hip_only.py", &[][..]),
+        (&[], "hip_only.py", &["graph"]),
+        (&filter, "rocm_steps.py", &[]),
+    ] {
+        let out = Out::new();
+        let ran =
+            run(&on_rocm(&out, flags, script, arguments).env("FAKE_ROCM_FAULT", "last-kernel"));
+        assert_has(
+            &ran.stderr,
+            "1 kernel launched, but not in rocprofv3's output",
+        );
+        assert_eq!(out.analysis().0["ledger"]["partial"], true);
+    }
+}
+
+fn a_failing_command_loses_nothing() {
+    let out = Out::new();
+    let ran = run(&on_rocm(&out, &[], "hip_only.py", &[]).env("FAKE_ROCM_FAULT", "exit-late"));
+    assert_eq!(ran.status, 7);
+    assert_eq!(
+        out.analysis().ledger(&["kernels", "partial"]),
+        json!([2, false])
+    );
+}
+
 fn every_failure_leaves_a_partial_trace_with_its_operators() {
     for (version, fault, death, status, message) in [
         (
@@ -212,13 +264,6 @@ fn every_failure_leaves_a_partial_trace_with_its_operators() {
         ),
         ("6.4", "partial-file", "", 0, "is partial"),
         ("7.2", "partial-rows", "", 0, "rocprofv3 recorded no kernel"),
-        (
-            "7.2",
-            "exit-late",
-            "",
-            7,
-            "ended with status 7 under rocprofv3",
-        ),
         ("7.2", "no-gpu", "", 0, "rocprofv3 saw no GPU"),
         ("7.2", "", "SIGKILL", 137, "as after SIGKILL"),
     ] {
