@@ -36,10 +36,13 @@ fn the_slurm_script_shards_and_merges() {
             )
             .env("RECORDING", recording.folder.path())
             .env("REAL", COVERAGE)
+            .env_remove("COVERAGE_SEED")
+            .env_remove("SHARDS")
     };
     let task = |index: &str| {
+        // The array's id becomes the seed, and the recording's is 1.
         let array = job("shard")
-            .env("SLURM_ARRAY_JOB_ID", "77")
+            .env("SLURM_ARRAY_JOB_ID", "1")
             .env("SLURM_ARRAY_TASK_COUNT", "2");
         run(&array.env("SLURM_ARRAY_TASK_ID", index))
     };
