@@ -7,6 +7,9 @@ use super::plan::{Case, Device, PROBE, SkipCategory};
 use super::signature::{Sentinels, Signature};
 use crate::output::count;
 
+/// optrace's warning starts so when its fallback runs, whose markers have sentinels too.
+const FALLBACK_WARNING: &str = "the C++ tier is unavailable";
+
 #[derive(Default)]
 pub struct Findings {
     /// After a crash, the case that it happened in is the first.
@@ -98,6 +101,9 @@ impl Findings {
         let distrust = distrust(evidence, judge);
         let judgement = |case: &Case| {
             let mut judgement = judge.case(case);
+            if judgement.verdict == Verdict::Pass && is_from_fallback(evidence) {
+                judgement.verdict = Verdict::Fail(vec!["the C++ tier did not run".to_owned()]);
+            }
             // Two tools that both see nothing agree.
             if let (Verdict::Pass, Some(why)) = (&judgement.verdict, &distrust) {
                 let reason = format!("torch.profiler's run cannot be trusted: {why}");
@@ -134,7 +140,16 @@ impl Findings {
     }
 }
 
+fn is_from_fallback(evidence: &Evidence) -> bool {
+    let processes = evidence.trace.iter().flatten();
+    let mut warnings = processes.flat_map(|process| &process.warnings);
+    warnings.any(|text| text.starts_with(FALLBACK_WARNING))
+}
+
 fn signature(evidence: &Evidence) -> Signature {
+    if is_from_fallback(evidence) {
+        return Signature::None;
+    }
     let processes = evidence.trace.iter().flatten();
     Sentinels::of(processes.flat_map(|process| &process.ranges)).signature()
 }

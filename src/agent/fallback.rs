@@ -1,1 +1,196 @@
-//! Operators without the C++ tier.
+//! Records operators where the C++ tier cannot be built, through the functions that libtorch exports.
+//!
+//! It reads no field of torch's, so it has names only: no sequence numbers, overloads or inputs.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{array, ptr};
+
+use crate::sys::{self, Library};
+use crate::{Range, window};
+
+/// Values of `at::RecordScope`.
+const FUNCTION: usize = 0;
+const BACKWARD_FUNCTION: usize = 1;
+const TORCHSCRIPT_FUNCTION: usize = 2;
+const USER_SCOPE: usize = 7;
+const SCOPES: usize = 10;
+/// The one kind of node that has no sequence number.
+const ACCUMULATOR: &[u8] = b"torch::autograd::AccumulateGrad";
+/// No operator shows this number, so a node that is given it is flagged as unpaired.
+const UNKNOWN_SEQUENCE: i64 = 0;
+
+static TORCH: OnceLock<Torch> = OnceLock::new();
+/// Those of the two callbacks, or 0.
+static HANDLES: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+thread_local! {
+    /// What the trial's callback has heard on this thread.
+    static HEARD: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+/// An `at::RecordFunction`.
+type Record = *const c_void;
+/// A `std::unique_ptr`. On x86-64, a function that returns one is given its place, and returns that.
+type Context = *mut c_void;
+type Start = unsafe extern "C" fn(&mut Context, Record) -> &mut Context;
+type End = extern "C" fn(Record, Context);
+
+/// `at::RecordFunctionCallback`, which is alike in torch 2.6, 2.11 and 2.16, and in both C++ ABIs.
+#[repr(C)]
+struct Callback {
+    start: Start,
+    end: End,
+    sampling_probability: f64,
+    scopes: [bool; SCOPES],
+    /// Inputs, outputs and ids, none of which we need. The rest is for a torch that adds members.
+    needs: [bool; 30],
+}
+
+struct Torch {
+    add: extern "C" fn(Callback) -> u64,
+    remove: extern "C" fn(u64),
+    name: unsafe extern "C" fn(Record) -> *const c_char,
+    is_async: unsafe extern "C" fn(Record) -> bool,
+}
+
+impl Torch {
+    fn load(path: &str) -> Result<Self, String> {
+        if !cfg!(target_arch = "x86_64") {
+            return Err("it works only on x86-64".to_owned());
+        }
+        let library = Library::open(path)?;
+        // SAFETY: each type matches the declaration in ATen/record_function.h.
+        unsafe {
+            Ok(Self {
+                add: library.function(c"_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?,
+                remove: library.function(c"_ZN2at14removeCallbackEm")?,
+                name: library.function(c"_ZNK2at14RecordFunction4nameEv")?,
+                is_async: library.function(c"_ZNK2at14RecordFunction7isAsyncEv")?,
+            })
+        }
+    }
+
+    fn listen(&self, scopes: &[usize], start: Start, end: End) -> u64 {
+        (self.add)(Callback {
+            start,
+            end,
+            sampling_probability: 1.0,
+            scopes: array::from_fn(|scope| scopes.contains(&scope)),
+            needs: [false; _],
+        })
+    }
+
+    /// Sees that a callback hears of its own scope, and of no other.
+    fn try_out(&self, exercise: extern "C" fn()) -> Result<(), String> {
+        for (scope, expected) in [
+            (FUNCTION, "(aten::empty)"),
+            (BACKWARD_FUNCTION, ""),
+            (USER_SCOPE, "(optrace.trial)"),
+        ] {
+            let handle = self.listen(&[scope], on_trial_start, on_trial_end);
+            exercise();
+            (self.remove)(handle);
+            let heard = HEARD.take();
+            if heard != expected.as_bytes() {
+                let heard = String::from_utf8_lossy(&heard);
+                return Err(format!("a trial heard `{heard}` instead of `{expected}`"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Starts the tier, and returns null, or else the reason why it cannot. `exercise` calls
+/// `aten::empty` inside a user's range `optrace.trial`.
+///
+/// # Safety
+/// `path` is a C string that names the `libtorch_cpu.so` which the program has loaded.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn optrace_start_fallback(
+    path: *const c_char,
+    exercise: extern "C" fn(),
+) -> *const c_char {
+    // SAFETY: the caller's promise.
+    let path = String::from_utf8_lossy(unsafe { sys::bytes(path) });
+    let tried = Torch::load(&path).and_then(|torch| TORCH.get_or_init(|| torch).try_out(exercise));
+    if let Err(reason) = tried {
+        return CString::new(reason).unwrap_or_default().into_raw();
+    }
+    switch(true);
+    window::control_operators(switch);
+    ptr::null()
+}
+
+/// Only one call is made at a time.
+extern "C" fn switch(on: bool) {
+    let Some(torch) = TORCH.get() else { return };
+    // A record does not tell its scope, so nodes have a callback of their own.
+    let callbacks: [(&[usize], Start); 2] = [
+        (
+            &[FUNCTION, TORCHSCRIPT_FUNCTION, USER_SCOPE],
+            on_start::<false>,
+        ),
+        (&[BACKWARD_FUNCTION], on_start::<true>),
+    ];
+    for (handle, (scopes, start)) in HANDLES.iter().zip(callbacks) {
+        match (on, handle.load(Relaxed)) {
+            (true, 0) => handle.store(torch.listen(scopes, start, on_end), Relaxed),
+            (false, 1..) => (torch.remove)(handle.swap(0, Relaxed)),
+            _ => {}
+        }
+    }
+}
+
+/// # Safety
+/// The record is alive.
+unsafe extern "C" fn on_start<const IS_NODE: bool>(
+    context: &mut Context,
+    record: Record,
+) -> &mut Context {
+    extern "C" fn no_overload(_: Record) -> *const c_char {
+        ptr::null()
+    }
+    if let Some(torch) = TORCH.get() {
+        // SAFETY: the caller's promise. The name is a C string that lasts as long as the record.
+        unsafe {
+            let name = (torch.name)(record);
+            let is_numbered = IS_NODE && sys::bytes(name) != ACCUMULATOR;
+            crate::begin(&Range {
+                name,
+                record,
+                overload: no_overload,
+                sequence: if is_numbered { UNKNOWN_SEQUENCE } else { -1 },
+                sequence_thread: 0,
+                origin: 0,
+                backward: IS_NODE,
+                asynchronous: (torch.is_async)(record),
+            });
+        }
+    }
+    *context = ptr::null_mut();
+    context
+}
+
+extern "C" fn on_end(record: Record, _: Context) {
+    crate::end(record, false);
+}
+
+/// # Safety
+/// The record is alive.
+unsafe extern "C" fn on_trial_start(context: &mut Context, record: Record) -> &mut Context {
+    if let Some(torch) = TORCH.get() {
+        // SAFETY: as in `on_start`.
+        let name = unsafe { sys::bytes((torch.name)(record)) };
+        HEARD.with_borrow_mut(|heard| heard.extend([b"(", name].concat()));
+    }
+    *context = ptr::null_mut();
+    context
+}
+
+extern "C" fn on_trial_end(_: Record, _: Context) {
+    HEARD.with_borrow_mut(|heard| heard.push(b')'));
+}

@@ -183,12 +183,10 @@ fn tier(trial: Option<&Trial>) -> Check {
             "C++: every operator and autograd node, on every thread",
         );
     }
-    let cause = (trial.messages.iter()).find_map(|text| Some(text.split_once(FALLBACK_CAUSE)?.1));
-    let text = format!(
-        "the Python fallback, which misses nested operators, other threads and autograd nodes: {}",
-        cause.unwrap_or("the C++ tier is unavailable")
-    );
-    Check::warning("tier", &text, CURE_COMPILER)
+    let mut messages = trial.messages.iter();
+    let warning = messages.find(|text| text.contains(FALLBACK_CAUSE));
+    let text = warning.map_or("the C++ tier is unavailable", String::as_str);
+    Check::warning("tier", text, CURE_COMPILER)
 }
 
 impl Vendor {

@@ -17,8 +17,8 @@ use crate::outside::rocprofv3::{self, Rocprofv3};
 use crate::trace::{Owner, Region, Trace, WorkKind};
 use crate::{cache, read, shim};
 
-/// The operator that the probe calls, as each tier names it.
-const OPERATOR: [&str; 2] = ["aten::add", "torch.ops.aten.add"];
+/// The operator that the probe calls.
+const OPERATOR: &str = "aten::add";
 
 struct Probe {
     scratch: PathBuf,
@@ -171,7 +171,7 @@ impl Probe {
 
 fn note_records(trace: &Trace, trial: &mut Trial) {
     let tables = &trace.tables;
-    let is_ours = |region: &Region| OPERATOR.contains(&tables.marker(tables.label(region)).name());
+    let is_ours = |region: &Region| tables.marker(tables.label(region)).name() == OPERATOR;
     for process in &trace.processes {
         let about = &process.about;
         trial.partial |= about.dropped > 0 || !about.problems.is_empty();

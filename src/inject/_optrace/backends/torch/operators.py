@@ -6,22 +6,33 @@ from _optrace import agent, scopes
 from _optrace.backends.torch import native
 from _optrace.messages import warn
 
+# The doctor and the harness know the fallback's warning by these words, and by " Cause: ".
+_UNAVAILABLE = "the C++ tier is unavailable"
+
 
 def start() -> None:
     try:
         scopes.native_tiers["torch"] = native.load()
     except native.UnavailableError as error:
-        text = (
-            "the C++ tier is unavailable, so the Python fallback tier runs. Lost: operators called "
-            "by other operators or on other threads, autograd nodes, and the link from backward "
-            "to forward. The program also runs slower, and under a dispatch mode torch computes a "
-            f"few operators in another way, which changes their last digits. Cause: {error}"
-        )
-        warn(text)
-        agent.note("tier", "python")
-        agent.note("warning", text)
-        from _optrace.backends.torch import fallback
-
-        fallback.install()
+        _fall_back(str(error))
     else:
         agent.note("tier", "c++")
+
+
+def _fall_back(cause: str) -> None:
+    agent.note("tier", "python")
+    try:
+        native.start_fallback()
+    except native.UnavailableError as error:
+        agent.problem(
+            f"{_UNAVAILABLE}, and so is the fallback tier: {error}. Only markers and GPU work are "
+            f"recorded, and no operators. Cause: {cause}"
+        )
+    else:
+        text = (
+            f"{_UNAVAILABLE}, so the fallback tier records operators by name alone. Lost: the link "
+            "from backward to forward and to its caller on another thread, overloads, --shapes "
+            f"and --lines. Cause: {cause}"
+        )
+        warn(text)
+        agent.note("warning", text)
