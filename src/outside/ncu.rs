@@ -18,6 +18,7 @@ pub const DEVICE: &str = "/dev/nvidiactl";
 pub const RUNNING_VARIABLE: &str = "NV_COMPUTE_PROFILER_PERFWORKS_DIR";
 pub(super) const LISTING: &str = "ncu --query-metrics";
 pub(super) const LOG: &str = "ncu.csv";
+const FORWARD: &str = "--forward-signals";
 
 pub struct Ncu {
     pub path: PathBuf,
@@ -72,11 +73,15 @@ impl Ncu {
     }
 
     /// All before the command.
-    pub(super) fn arguments(folder: &Path, request: &super::Request) -> Vec<OsString> {
+    pub(super) fn arguments(&self, folder: &Path, request: &super::Request) -> Vec<OsString> {
         let mut metrics = request.counters.clone();
         metrics.retain(|name| name != DURATION);
         metrics.push(DURATION.to_owned());
         let mut words: Vec<OsString> = FLAGS.map(Into::into).into();
+        // ncu reports at its end, and without this a signal ends it with no report.
+        if super::ask(&self.path, "--help").is_ok_and(|(_, help)| help.contains(FORWARD)) {
+            words.push(FORWARD.into());
+        }
         words.extend(["--metrics".into(), metrics.join(",").into()]);
         if !request.selection.is_empty() {
             words.extend(["--nvtx-include".into(), format!("{SELECTED_RANGE}/").into()]);

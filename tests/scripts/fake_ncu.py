@@ -1,7 +1,7 @@
 """Stands in for ncu. It reports a kernel in each `aten::mm` and `c10d::` operator that optrace has
 stored, and the kernel NAME in each range `launch NAME`.
 
-A kernel that waits for another GPU hangs ncu, unless a filter passes over it. Here that is status 124.
+A kernel that waits for another GPU hangs ncu, unless it is filtered out. A hang is status 124 here.
 Kernel N, from 1, takes N us, reads 1000 bytes, and hits the cache 10 N percent of the time.
 FAKE_NCU names a failure: `no-gpu`, `denied`, `cut` or `silent`.
 """
@@ -11,6 +11,7 @@ import glob
 import os
 import pathlib
 import re
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -70,6 +71,8 @@ def report(flags):
 
 if sys.argv[1] == "--version":
     print("Version 1.0 (stand-in)")
+elif sys.argv[1] == "--help":
+    print("--forward-signals")
 elif sys.argv[1] == "--query-metrics":
     if fault in ("no-gpu", "denied"):
         print("==ERROR== ERR_NVGPUCTRPERM - no access" if fault == "denied" else "No devices")
@@ -79,7 +82,10 @@ else:
     end = sys.argv.index("--log-file") + 2
     flags = dict(zip(sys.argv[: end - 1], sys.argv[1:end], strict=True))
     assert flags["--clock-control"] == "none" and "CUDA_INJECTION64_PATH" not in os.environ
-    status = subprocess.call(sys.argv[end:])
+    if "--forward-signals" in flags:
+        signal.signal(signal.SIGTERM, lambda number, _: command.send_signal(number))
+    command = subprocess.Popen(sys.argv[end:])
+    status = command.wait()
     if fault != "silent":
         report(flags)
     sys.exit(status)

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 
 use self::folder::Folder;
 use super::store::{Store, Stored};
-use super::{Request, Tool, ncu, rocprofv3};
+use super::{Request, Tool, rocprofv3};
 use crate::collector::Outcome;
 use crate::layout::settings::SELECTION_VARIABLE;
 use crate::output::{say, warn};
@@ -89,7 +89,7 @@ impl<'a> Session<'a> {
                 }
                 (&program.path, program.arguments(folder, &self.request))
             }
-            Tool::Ncu(program) => (&program.path, ncu::Ncu::arguments(folder, &self.request)),
+            Tool::Ncu(program) => (&program.path, program.arguments(folder, &self.request)),
             Tool::Users | Tool::Missing => return command.to_vec(),
         };
         if !self.request.selection.is_empty() {

@@ -1,15 +1,15 @@
 //! `optrace profile --counters`: under the stand-ins for rocprofv3 and ncu, and on a real GPU.
 
+mod ncu;
+
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
 use duct::Expression;
 use serde_json::{Value, json};
 
 use super::recorded::{after, expression, profile, python, quietly, under_optrace};
 use super::rocm::{assert_quiet, layer, on_rocm, owners as amds_owners, with_kernels};
-use crate::support::{Analysis, Out, PYTHON, assert_has, rows, run, script};
+use crate::support::{Analysis, Out, assert_has, rows, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -20,11 +20,10 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         amds_filter_keeps_the_ranges_inside_a_crossing_one,
         a_signal_ends_the_passes_though_the_command_succeeds,
         amds_refusals_name_their_cure,
-        ncus_kernels_are_stored_under_their_ranges,
-        ncus_refusals_name_their_cure,
-        ncu_passes_over_collectives_and_names_them,
+        a_later_pass_that_yields_nothing_adds_no_operators,
         amds_collectives_run_in_order_and_are_named,
     ];
+    all.extend(ncu::all());
     all.extend(tests![Gpu:
         on_a_gpu_bytes_match_arithmetic_and_owners_match_cupti,
         on_a_gpu_the_filter_and_windows_limit_the_kernels,
@@ -198,87 +197,6 @@ fn amds_refusals_name_their_cure() {
     );
 }
 
-/// Under `fake_ncu.py`, which it puts into `tools`.
-fn under_fake_ncu(
-    out: &Out,
-    tools: &Out,
-    flags: &[&str],
-    command: Vec<std::ffi::OsString>,
-) -> Expression {
-    let (ncu, text) = (
-        tools.path().join("ncu"),
-        fs::read_to_string(script("fake_ncu.py")).unwrap(),
-    );
-    fs::write(&ncu, format!("#!{}\n{text}", *PYTHON)).unwrap();
-    fs::set_permissions(&ncu, fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}:/usr/bin:/bin", tools.path().display());
-    profile(out, &[&["--gpu", "cuda"], flags].concat(), command).env("PATH", path)
-}
-
-fn ncus_kernels_are_stored_under_their_ranges() {
-    let (out, tools) = (Out::new(), Out::new());
-    let flags = [
-        "--counters",
-        "dram__bytes",
-        "--counters",
-        "lts__hit_rate.pct,launch__unheard_of",
-    ];
-    let command = under_fake_ncu(&out, &tools, &flags, python("train.py", &["cpu"]));
-    // ncu passes over a counter that it does not know, and the others are kept.
-    assert_refused(
-        &command,
-        1,
-        &["no kernel has a value of launch__unheard_of"],
-    );
-    let analysis = out.analysis();
-    assert_eq!(
-        analysis.ledger(&["attributed", "kernel_ns", "partial"]),
-        json!([2, 3000, false])
-    );
-    assert_has(
-        &analysis.0["ledger"]["warnings"].to_string(),
-        "launch__unheard_of has no value for 2 of 2 kernels",
-    );
-    let linear = layer(&analysis, "linear");
-    assert_eq!(linear["backward"]["kernels"], 2);
-    assert_eq!(
-        linear["counters"],
-        json!({"dram__bytes.sum": 2000.0, "lts__hit_rate.pct": 50.0 / 3.0})
-    );
-    assert_eq!(
-        analysis.0["counter_details"],
-        json!([
-            {"name": "dram__bytes.sum", "method": "sum", "unit": "byte"},
-            {"name": "lts__hit_rate.pct", "method": "time-weighted mean", "unit": "%"},
-        ])
-    );
-    let sql =
-        "SELECT DISTINCT kernel_name, grid_size, value_type FROM counters_collection ORDER BY 3";
-    assert_eq!(
-        rows(&out.database(), sql),
-        ["gemm(float*)|192|ABS", "gemm(float*)|192|RELATIVE"]
-    );
-}
-
-fn ncu_passes_over_collectives_and_names_them() {
-    let (out, tools) = (Out::new(), Out::new());
-    let flags = ["--counters", "dram__bytes.sum"];
-    quietly(&under_fake_ncu(
-        &out,
-        &tools,
-        &flags,
-        python("collectives.py", &[]),
-    ));
-    assert_eq!(
-        rows(&out.database(), "SELECT name FROM kernels ORDER BY start"),
-        ["gemm(float*)", "triton_poi_fused_all_reduce_0"]
-    );
-    assert_has(
-        &out.analysis().0["ledger"]["warnings"].to_string(),
-        "left out: those in c10d::allreduce_ (2), symm_mem::barrier (1), and any that are named like",
-    );
-}
-
 fn amds_collectives_run_in_order_and_are_named() {
     let kernels = "aten::mm,c10d::allreduce_=ncclDevKernel_waits";
     for (selection, count, named) in [
@@ -303,63 +221,22 @@ fn amds_collectives_run_in_order_and_are_named() {
     }
 }
 
-fn ncus_refusals_name_their_cure() {
-    let (out, tools) = (Out::new(), Out::new());
-    let with = |flags: &[&str]| under_fake_ncu(&out, &tools, flags, vec!["true".into()]);
-    let bytes = ["--counters", "dram__bytes.sum"];
-    let unknown = with(&["--counters", "dram__byte.sum"]);
-    assert_refused(
-        &unknown,
-        1,
-        &[
-            "no counter dram__byte.sum (it has dram__bytes)",
-            "--query-metrics",
-        ],
-    );
-    assert_refused(
-        &with(&bytes).env("FAKE_NCU", "denied"),
-        1,
-        &["no permission", "NVreg_"],
-    );
-    assert_refused(
-        &with(&bytes).env("FAKE_NCU", "no-gpu"),
-        1,
-        &["finds no GPU", "nvidia-smi"],
-    );
-    assert_refused(
-        &with(&bytes).env("FAKE_NCU", "silent"),
-        1,
-        &["ncu left no sound report"],
-    );
-    assert_refused(
-        &with(&[bytes[0], bytes[1], "--api-calls"]),
-        1,
-        &["ncu records only kernels"],
-    );
-    let bare = |flags: &[&str]| {
-        profile(&out, &[&bytes, flags].concat(), vec!["true".into()]).env("PATH", "/nowhere")
-    };
-    if !Path::new("/usr/local/cuda/bin/ncu").exists() {
-        assert_refused(
-            &bare(&["--gpu", "cuda"]).env_remove("CUDA_HOME"),
-            1,
-            &["ncu is not on PATH", "Nsight Compute"],
-        );
-    }
-    if !["/dev/nvidiactl", "/dev/kfd", "/dev/dxg"]
-        .iter()
-        .any(|device| Path::new(device).exists())
-    {
-        assert_refused(&bare(&[]), 1, &["--counters needs a GPU", "Cure"]);
-    }
-    assert_eq!(out.files().len(), 0);
-
-    let cut =
-        under_fake_ncu(&out, &tools, &bytes, python("train.py", &["cpu"])).env("FAKE_NCU", "cut");
-    assert_refused(&cut, 1, &["cut short"]);
+fn a_later_pass_that_yields_nothing_adds_no_operators() {
+    let out = Out::new();
+    let script =
+        r#"case $ROCPROF_COUNTERS in *WRITE*) export FAKE_ROCM_FAULT=no-output;; esac; exec "$@""#;
+    let command = after(&["sh", "-c", script, "sh"], python("train.py", &["cpu"]));
+    let command = crate::fake_rocm::on_path(&profile(&out, &TWO_PASSES, command));
+    assert_eq!(with_kernels(&command).status, 1);
+    let analysis = out.analysis();
+    assert_eq!(analysis.at(&["optimizer.SGD.step"])["calls"], 2);
     assert_eq!(
-        out.analysis().ledger(&["kernels", "partial"]),
-        json!([0, true])
+        analysis.ledger(&["processes", "kernels", "partial"]),
+        json!([1, 5, true])
+    );
+    assert_has(
+        &analysis.0["ledger"]["problems"].to_string(),
+        "was to collect WRITE_SIZE, but gave no values",
     );
 }
 

@@ -1,0 +1,52 @@
+//! Leaves out what the later passes of `optrace profile --counters` could not match up. They ran
+//! the same command again, so their operators would count twice.
+
+use std::path::{Path, PathBuf};
+
+use crate::trace::{Process, Tables, WorkKind};
+
+/// The folder that holds all passes, this one's number, and the counters that it was to collect.
+fn pass(process: &Process) -> Option<(&Path, u32, &str)> {
+    let folder = process.file.parent()?;
+    let number = folder.file_name()?.to_str()?.strip_prefix("pass_")?;
+    let mut notes = process.about.notes.iter();
+    let (_, counters) = notes.find(|(key, _)| key == "counters")?;
+    Some((folder.parent()?, number.parse().ok()?, counters))
+}
+
+/// The earliest pass takes over their problems. Each one is noted in `skipped`.
+pub fn remove(processes: &mut Vec<Process>, tables: &Tables, skipped: &mut Vec<String>) {
+    let mut removed = Vec::<PathBuf>::new();
+    for index in 0..processes.len() {
+        let later = &processes[index];
+        let Some((all, number, counters)) = pass(later) else {
+            continue;
+        };
+        let earlier = processes.iter().enumerate().filter_map(|(index, first)| {
+            let (its_all, its_number, its_counters) = pass(first)?;
+            (its_all == all && its_number < number && its_counters != counters).then_some((
+                its_number,
+                first.about.rank != later.about.rank,
+                index,
+            ))
+        });
+        let Some((.., first)) = earlier.min() else {
+            continue;
+        };
+        let mut kinds = later.work.iter().map(|work| tables.activity(work).kind);
+        let outcome = match kinds.any(|kind| kind == WorkKind::Kernel) {
+            true if !later.counters.is_empty() => "ran other kernels",
+            _ => "gave no values",
+        };
+        let file = later.file.display();
+        let mut problems = vec![format!(
+            "the process in {file} was to collect {counters}, but {outcome}"
+        )];
+        let own = later.about.problems.iter();
+        problems.extend(own.map(|problem| format!("in the pass in {file}, {problem}")));
+        skipped.push(format!("{file}: a later pass that {outcome}"));
+        removed.push(later.file.clone());
+        processes[first].about.problems.extend(problems);
+    }
+    processes.retain(|process| !removed.contains(&process.file));
+}
