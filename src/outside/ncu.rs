@@ -72,6 +72,15 @@ impl Ncu {
         Ok(())
     }
 
+    /// `ncu` on `PATH` is a shell script that waits for this program, and would keep signals from it.
+    pub(super) fn program(&self) -> PathBuf {
+        let asked = duct::cmd!(&self.path, "printenv", RUNNING_VARIABLE).stdin_null();
+        let answer = asked.stderr_null().unchecked().read().unwrap_or_default();
+        let mut programs = answer.lines().map(|folder| Path::new(folder).join("ncu"));
+        (programs.find(|program| program.is_absolute() && program.is_file()))
+            .unwrap_or_else(|| self.path.clone())
+    }
+
     /// All before the command.
     pub(super) fn arguments(&self, folder: &Path, request: &super::Request) -> Vec<OsString> {
         let mut metrics = request.counters.clone();

@@ -71,6 +71,8 @@ def report(flags):
 
 if sys.argv[1] == "--version":
     print("Version 1.0 (stand-in)")
+elif sys.argv[1:] == ["printenv", "NV_COMPUTE_PROFILER_PERFWORKS_DIR"]:
+    print(f"{os.path.dirname(__file__)}\n==WARNING== No kernels were profiled.")
 elif sys.argv[1] == "--help":
     print("--forward-signals")
 elif sys.argv[1] == "--query-metrics":

@@ -87,9 +87,12 @@ impl<'a> Session<'a> {
                 if is_free && !self.request.counters.is_empty() {
                     variables.push((rocprofv3::QUEUES_VARIABLE, "1".into()));
                 }
-                (&program.path, program.arguments(folder, &self.request))
+                (
+                    program.path.clone(),
+                    program.arguments(folder, &self.request),
+                )
             }
-            Tool::Ncu(program) => (&program.path, program.arguments(folder, &self.request)),
+            Tool::Ncu(program) => (program.program(), program.arguments(folder, &self.request)),
             Tool::Users | Tool::Missing => return command.to_vec(),
         };
         if !self.request.selection.is_empty() {

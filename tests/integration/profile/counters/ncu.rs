@@ -29,12 +29,18 @@ fn under_fake_ncu(
     flags: &[&str],
     command: Vec<std::ffi::OsString>,
 ) -> Expression {
-    let (ncu, text) = (
-        tools.path().join("ncu"),
-        fs::read_to_string(script("fake_ncu.py")).unwrap(),
-    );
-    fs::write(&ncu, format!("#!{}\n{text}", *PYTHON)).unwrap();
-    fs::set_permissions(&ncu, fs::Permissions::from_mode(0o755)).unwrap();
+    let program = fs::read_to_string(script("fake_ncu.py")).unwrap();
+    // As NVIDIA installs it, behind a script that stays.
+    let wrapper = "#!/bin/sh\n\"${0%/*}/target/ncu\" \"$@\"\nexit $?\n".to_owned();
+    fs::create_dir_all(tools.path().join("target")).unwrap();
+    for (name, text) in [
+        ("target/ncu", format!("#!{}\n{program}", *PYTHON)),
+        ("ncu", wrapper),
+    ] {
+        let file = tools.path().join(name);
+        fs::write(&file, text).unwrap();
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
+    }
     let path = format!("{}:/usr/bin:/bin", tools.path().display());
     profile(out, &[&["--gpu", "cuda"], flags].concat(), command).env("PATH", path)
 }
