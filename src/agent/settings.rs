@@ -19,6 +19,44 @@ pub const CLOSED_RANGE: &str = "optrace.closed";
 pub const ATTACHED_UNTIL: &str = "attached-until";
 /// A named pipe in the run's spool. A process that cannot make its own writes `PID CAUSE` there.
 pub const UNRECORDED: &str = "unrecorded";
+/// A file in the run's spool, which describes the run and is locked for as long as the launcher lives.
+pub const RUN_FILE: &str = "run";
+
+/// A file of words in the run's spool, which the launcher and all its processes map. They pay from
+/// it for what they write, and the launcher renews it from the size of the run's files.
+pub mod allowance {
+    use std::fs;
+    use std::path::Path;
+
+    pub const FILE: &str = "allowance";
+    /// The run's size limit in bytes.
+    pub const LIMIT: usize = 0;
+    /// The bytes that the processes may still spend. It is signed.
+    pub const LEFT: usize = 1;
+    /// The bytes that one byte of records takes in a database.
+    pub const GROWTH: usize = 2;
+    /// The bytes of records that have been paid for.
+    pub const WRITTEN: usize = 3;
+    /// When the run reached its limit; 0 until then.
+    pub const STOPPED: usize = 4;
+    /// What a process must then do for the outside tool: nothing, or one of the next two.
+    pub const TOOL: usize = 5;
+    pub const PAUSE_ROCPROFV3: u64 = 1;
+    pub const MARK_FOR_NCU: u64 = 2;
+    pub const WORDS: usize = 8;
+
+    /// One word of the run with this spool, unless it is 0.
+    pub fn read(spool: &Path, word: usize) -> Option<u64> {
+        let bytes = fs::read(spool.join(FILE)).ok()?;
+        Some(u64::from_ne_bytes(*bytes.as_chunks().0.get(word)?)).filter(|&value| value != 0)
+    }
+
+    pub fn reached(limit: &str) -> String {
+        format!(
+            "recording stopped early, as the run's files reached {limit}; --max-size sets another"
+        )
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -78,7 +116,12 @@ impl Window {
         }
     }
 
+    /// A run that has reached its size limit is in standby for good.
     pub fn wanted() -> Option<Self> {
+        let spool = env::var_os(super::SPOOL_VARIABLE)?;
+        if allowance::read(spool.as_ref(), allowance::STOPPED).is_some() {
+            return Some(Self::Standby);
+        }
         Self::parse(&env::var(WINDOW_VARIABLE).ok()?)
     }
 }

@@ -1,5 +1,7 @@
 //! This process's spool folder, and which stream a record goes to.
 
+pub mod allowance;
+
 use std::cell::RefCell;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
@@ -32,7 +34,8 @@ struct Process {
 }
 
 impl Process {
-    /// `None` outside `optrace profile`, or if the folder cannot be made.
+    /// `None` outside `optrace profile`, if the folder cannot be made, or if the run had reached
+    /// its size limit when this process first asked.
     fn current() -> Option<&'static Self> {
         let mut cell = CURRENT.load(Acquire);
         if cell.is_null() {
@@ -55,7 +58,7 @@ impl Process {
         if !HOOKED.swap(true, Relaxed) {
             sys::in_forked_child(start_anew);
         }
-        let root = root()?;
+        let root = root().filter(|_| !allowance::is_spent())?;
         Self::create(root)
             .inspect_err(|error| report_unrecorded(root, error))
             .ok()

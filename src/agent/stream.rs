@@ -9,7 +9,9 @@ use crate::clock::Clock;
 use crate::layout::{self, MAGIC, MAX_TEXT_BYTES, NameId, Record, segment};
 use crate::live::Live;
 use crate::names::{Memo, Names};
+use crate::spool::allowance;
 use crate::sys::{self, Mapping, Text};
+use crate::window;
 
 /// Segments start small, for threads that record little, and double up to the largest size.
 const FIRST_SEGMENT_WORDS: usize = (64 << 10) / 8;
@@ -18,12 +20,16 @@ const LARGEST_SEGMENT_WORDS: usize = (2 << 20) / 8;
 const BUSY_SEGMENT_WORDS: usize = (256 << 10) / 8;
 /// Each record starts on memory that is in no cache, unless it was asked for this far ahead.
 const PREFETCH_WORDS: usize = 32;
+/// A stream pays for its records, and learns whether the run has stopped, after this many words.
+const CREDIT_WORDS: usize = (8 << 10) / 8;
 
 /// In this order, what every record touches is together.
 #[repr(C)]
 pub struct Stream {
     mapping: Mapping,
     position: usize,
+    /// Where the credit or the segment ends, whichever is first.
+    bound: usize,
     clock: Clock,
     live: Option<Box<Live>>,
     names: Names,
@@ -31,6 +37,8 @@ pub struct Stream {
     number: u32,
     segment: u32,
     thread: u64,
+    /// The position up to which the records have been paid for.
+    paid: usize,
     /// It has always been asked for the next segment.
     helper: Option<Helper>,
 }
@@ -61,6 +69,7 @@ impl Stream {
         Ok(Self {
             mapping: new_segment(&path, FIRST_SEGMENT_WORDS, thread)?,
             position: segment::HEADER_WORDS,
+            bound: 0,
             clock: Clock::default(),
             live: Live::new(number, thread),
             names: Names::default(),
@@ -68,6 +77,7 @@ impl Stream {
             number,
             segment: 0,
             thread,
+            paid: segment::HEADER_WORDS,
             helper: None,
         })
     }
@@ -95,8 +105,8 @@ impl Stream {
             |prefix, body| {
                 let fixed = prefix.len() + body.len();
                 let length = fixed + text.len().div_ceil(8);
-                if self.position + length > self.mapping.words().len() {
-                    self.next_segment(length)?;
+                if self.position + length > self.bound {
+                    self.make_room(length)?;
                 }
                 let (words, end) = (self.mapping.words(), self.position + length);
                 let slots = &words[self.position..end];
@@ -218,14 +228,30 @@ impl Stream {
 
     /// The path and usual size of the segment after this one.
     fn successor(&self) -> (PathBuf, usize) {
+        let largest = (allowance::largest_file() / 8) as usize;
+        let largest = largest.clamp(FIRST_SEGMENT_WORDS, LARGEST_SEGMENT_WORDS);
         (
             self.folder
                 .join(segment::file_name(self.number, self.segment + 1)),
-            (self.mapping.words().len() * 2).min(LARGEST_SEGMENT_WORDS),
+            (self.mapping.words().len() * 2).min(largest),
         )
     }
 
     #[cold]
+    #[inline(never)]
+    fn make_room(&mut self, record_words: usize) -> io::Result<()> {
+        allowance::pay_for_records((self.position - self.paid) as u64 * 8);
+        if self.position + record_words > self.mapping.words().len() {
+            self.next_segment(record_words)?;
+        }
+        self.paid = self.position;
+        self.bound = (self.position + CREDIT_WORDS).min(self.mapping.words().len());
+        if allowance::is_spent() {
+            window::stop_soon();
+        }
+        Ok(())
+    }
+
     fn next_segment(&mut self, record_words: usize) -> io::Result<()> {
         let needed = segment::HEADER_WORDS + record_words;
         let next = match self
@@ -265,6 +291,7 @@ impl Drop for Stream {
 }
 
 fn new_segment(path: &Path, words: usize, thread: u64) -> io::Result<Mapping> {
+    allowance::pay(words as u64 * 8);
     Mapping::create(path, words, |header| {
         header[0].store(MAGIC, Relaxed);
         header[segment::TID].store(thread, Relaxed);

@@ -209,11 +209,7 @@ impl Mapping {
                 code => return Err(io::Error::from_raw_os_error(code)),
             }
         }
-        // SAFETY: the kernel picks the address, so no existing memory is touched.
-        let start = unsafe { mmap(ptr::null_mut(), length, PROT_READ_WRITE, MAP_SHARED, fd, 0) };
-        if start as isize == -1 {
-            return Err(io::Error::last_os_error());
-        }
+        let start = map_shared(fd, length)?;
         // Kernels before 5.14 refuse the second advice; pages then fault in one at a time.
         for advice in [MADV_DONTFORK, MADV_POPULATE_WRITE] {
             // SAFETY: the range is the mapping just made, and neither advice changes its contents.
@@ -234,6 +230,26 @@ impl Drop for Mapping {
         // SAFETY: this is our own mapping, and no borrow of it outlives `self`.
         unsafe { munmap(self.start, self.words * 8) };
     }
+}
+
+fn map_shared(fd: c_int, length: usize) -> io::Result<*mut c_void> {
+    // SAFETY: the kernel picks the address, so no existing memory is touched.
+    let start = unsafe { mmap(ptr::null_mut(), length, PROT_READ_WRITE, MAP_SHARED, fd, 0) };
+    if start as isize == -1 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(start)
+}
+
+/// The first words of a file that other processes map too. A forked child gets the mapping.
+pub fn map_for_life(path: &Path, words: usize) -> io::Result<&'static [AtomicU64]> {
+    let file = File::options().read(true).write(true).open(path)?;
+    if file.metadata()?.len() < words as u64 * 8 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let start = map_shared(file.as_raw_fd(), words * 8)?;
+    // SAFETY: the mapping is page-aligned, this long, and never removed.
+    Ok(unsafe { slice::from_raw_parts(start.cast(), words) })
 }
 
 /// The path of a library in this process whose file name starts so.

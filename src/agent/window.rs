@@ -1,14 +1,17 @@
-//! Turns recording on and off, for a run that asked for a window or for standby.
+//! Turns recording on and off, for a run that asked for a window or for standby, and off for good
+//! once the run has reached its size limit.
 //!
 //! While it is off, neither PyTorch nor CUPTI tells us of operators or launches.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fs, process, ptr, thread};
 
+use crate::layout::control;
 use crate::layout::settings::{ATTACHED_UNTIL, Window};
+use crate::spool::allowance;
 use crate::{gpu, live, spool, sys};
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
@@ -20,7 +23,7 @@ static FOLLOWER: AtomicPtr<Follower> = AtomicPtr::new(ptr::null_mut());
 
 struct Follower {
     pid: u32,
-    window: Window,
+    window: Option<Window>,
     switching: Mutex<()>,
 }
 
@@ -43,32 +46,42 @@ pub fn control_operators(switch: extern "C" fn(bool)) {
 
 /// Starts a source of records, and brings it into line with the others. The window waits meanwhile.
 pub fn join(start: impl FnOnce()) {
-    let Some(follower) = follower() else {
-        return start();
-    };
+    let follower = follower();
     let _held = follower.lock();
     start();
-    apply(is_open());
+    if follower.window.is_some() || allowance::is_spent() {
+        apply(is_open());
+    }
 }
 
 pub fn steps_finished(steps: u64) {
-    if let Some(follower) = follower()
-        && let Window::Steps { from, to } = follower.window
-    {
+    let follower = follower();
+    if let Some(Window::Steps { from, to }) = follower.window {
         follower.set((from..to).contains(&steps));
     }
 }
 
-fn follower() -> Option<&'static Follower> {
+/// Stops recording for good. Another thread does it, as the caller is in the middle of a record,
+/// inside a callback of PyTorch's or CUPTI's.
+pub fn stop_soon() {
+    static STOPPING: AtomicU32 = AtomicU32::new(0);
+    let stop = || follower().stop();
+    let pid = process::id();
+    if STOPPING.swap(pid, Relaxed) != pid && sys::spawn("optrace-stop", stop).is_err() {
+        STOPPING.store(0, Relaxed);
+    }
+}
+
+fn follower() -> &'static Follower {
     let known = FOLLOWER.load(Acquire);
     // SAFETY: the pointer is null, or came from a box that is never freed.
     let inherited = unsafe { known.as_ref() };
-    if inherited.is_some_and(|follower| follower.pid == process::id()) {
-        return inherited;
+    if let Some(own) = inherited.filter(|follower| follower.pid == process::id()) {
+        return own;
     }
     let fresh: &Follower = Box::leak(Box::new(Follower {
         pid: process::id(),
-        window: inherited.map_or_else(Window::wanted, |parent| Some(parent.window))?,
+        window: inherited.map_or_else(Window::wanted, |parent| parent.window),
         switching: Mutex::new(()),
     }));
     let pointer = ptr::from_ref(fresh).cast_mut();
@@ -79,13 +92,17 @@ fn follower() -> Option<&'static Follower> {
         return follower();
     }
     fresh.start(inherited.is_some());
-    Some(fresh)
+    fresh
 }
 
 impl Follower {
     fn start(&'static self, forked: bool) {
-        spool::note(format!("window={}", self.window).as_bytes());
-        match self.window {
+        if allowance::is_spent() {
+            return self.stop();
+        }
+        let Some(window) = self.window else { return };
+        spool::note(format!("window={window}").as_bytes());
+        match window {
             Window::Steps { from, .. } => self.switch((!forked).then_some(from == 0)),
             Window::Time { from, to } => self.watch(move || (from..to).contains(&sys::now())),
             Window::Standby => {
@@ -99,22 +116,31 @@ impl Follower {
     fn watch(&'static self, wanted: impl Fn() -> bool + Send + 'static) {
         self.switch(Some(wanted()));
         if let Err(error) = sys::spawn("optrace-window", move || {
-            loop {
+            while !allowance::is_spent() {
                 thread::sleep(POLL_PERIOD);
                 self.set(wanted());
             }
+            stop_soon();
         }) {
             spool::problem(&format!("the window will not open or close: {error}"));
         }
     }
 
     fn set(&self, open: bool) {
-        if open != is_open() {
-            if !open && self.window != Window::Standby {
+        if allowance::is_spent() {
+            stop_soon();
+        } else if open != is_open() {
+            if !open && self.window != Some(Window::Standby) {
                 live::end_window();
             }
             self.switch(Some(open));
         }
+    }
+
+    fn stop(&self) {
+        self.switch(Some(false));
+        allowance::stop_outside_tool();
+        spool::set_fact(control::STOPPED, sys::now());
     }
 
     fn lock(&self) -> MutexGuard<'_, ()> {
@@ -130,7 +156,8 @@ impl Follower {
 }
 
 /// Launches are noted only while operators are, or they would land on some outer range.
-fn apply(open: bool) {
+fn apply(wanted: bool) {
+    let open = wanted && !allowance::is_spent();
     let operators = || OPERATORS.get().inspect(|switch| switch(open));
     if open {
         gpu::switch(true);

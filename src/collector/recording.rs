@@ -1,85 +1,45 @@
 //! One process's way from its spool to its database.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::attribution::Attribution;
 use super::checkpoint::Checkpoint;
+use super::database::{Database, database_of};
+use super::ending::Ending;
+use super::space::{Cutoff, Space};
 use super::spool::Spool;
 use crate::layout::control;
+use crate::layout::settings::CLOSED_NOTE;
 use crate::output::count;
-use crate::rocpd::writer::{Identity, Row, Totals, Writer};
+use crate::rocpd::writer::{Identity, Row, Totals};
 
 /// Records per transaction, so that one busy process cannot starve the launcher's other duties.
 const BATCH: usize = 100_000;
-/// Spool files are freed once they are this large together, and twice the last checkpoint's size.
-const LEAST_TO_FREE: u64 = 8 << 20;
-/// Holds the name of the process's database, from before that file exists.
-const DATABASE_NOTE: &str = "database";
-
-/// The database that a collector began for the process with this spool.
-pub fn database_of(spool_folder: &Path) -> Option<PathBuf> {
-    let name = fs::read(spool_folder.join(DATABASE_NOTE)).ok()?;
-    let output = spool_folder.parent()?.parent()?;
-    Some(output.join(OsStr::from_bytes(&name))).filter(|file| file.is_file())
-}
 
 pub struct Recording {
     spool: Spool,
     attribution: Attribution,
-    database: Database,
+    pub database: Database,
     last_time: u64,
     /// Its own collector is gone, perhaps long ago and on another machine.
     recovering: bool,
-    /// The size of the spent spool files at which the next checkpoint is due.
+    /// The next checkpoint waits for this many bytes of spent spool files: twice the last one's size.
     checkpoint_at: u64,
-}
-
-/// Created at the first row worth keeping: importing torch is not enough.
-struct Database {
-    folder: PathBuf,
-    note: Option<PathBuf>,
-    identity: Identity,
-    writer: Option<Writer>,
-    waiting: Vec<Row>,
-}
-
-impl Database {
-    fn write(&mut self, row: Row) -> Result<()> {
-        let worth_a_file = match &row {
-            Row::Note { key, .. } => key == "problem",
-            Row::Device { .. } => false,
-            Row::Range(_) | Row::Dispatch(_) | Row::ApiCall(_) | Row::Allocation { .. } => true,
-        };
-        if self.writer.is_none() && !worth_a_file {
-            self.waiting.push(row);
-            return Ok(());
-        }
-        self.writer()?.write(row)
-    }
-
-    fn writer(&mut self) -> Result<&mut Writer> {
-        if self.writer.is_none() {
-            let writer = self.writer.insert(match &self.note {
-                Some(note) => Writer::create_announced(&self.folder, &self.identity, |name| {
-                    fs::write(note, name)
-                })?,
-                None => Writer::create(&self.folder, &self.identity)?,
-            });
-            self.waiting
-                .drain(..)
-                .try_for_each(|row| writer.write(row))?;
-        }
-        Ok(self.writer.as_mut().expect("just created"))
-    }
+    cutoff: Cutoff,
+    /// The database has been told that the run reached its size limit.
+    is_stopped: bool,
+    last_read: Instant,
 }
 
 impl Recording {
     pub fn open(spool_folder: &Path, output: &Path, run: &str) -> Result<Self> {
+        Self::new(spool_folder, output, run, false)
+    }
+
+    fn new(spool_folder: &Path, output: &Path, run: &str, recovering: bool) -> Result<Self> {
         let spool = Spool::open(spool_folder)?;
         let identity = Identity {
             pid: spool.fact(control::PID),
@@ -89,31 +49,25 @@ impl Recording {
         };
         Ok(Self {
             last_time: identity.start,
-            recovering: false,
-            checkpoint_at: LEAST_TO_FREE,
+            recovering,
+            checkpoint_at: if recovering { u64::MAX } else { 0 },
             spool,
             attribution: Attribution::default(),
-            database: Database {
-                folder: output.to_owned(),
-                note: Some(spool_folder.join(DATABASE_NOTE)),
-                identity,
-                writer: None,
-                waiting: Vec::new(),
-            },
+            database: Database::new(output, identity, (!recovering).then_some(spool_folder)),
+            cutoff: Cutoff::default(),
+            is_stopped: false,
+            last_read: Instant::now(),
         })
     }
 
     /// Like [`Self::open`], for a spool that was left behind.
     pub fn reopen(spool_folder: &Path, output: &Path, run: &str) -> Result<Self> {
-        let mut recording = Self::open(spool_folder, output, run)?;
-        (recording.recovering, recording.database.note) = (true, None);
+        let mut recording = Self::new(spool_folder, output, run, true)?;
         if let Some((checkpoint, attribution)) = Checkpoint::load(spool_folder)? {
             recording.spool.seek(checkpoint.position)?;
             (recording.attribution, recording.last_time) = (attribution, checkpoint.last_time);
             if let Some(file) = &database_of(spool_folder) {
-                let writer = Writer::resume(file, output, checkpoint.database)
-                    .with_context(|| format!("cannot go on from {}", file.display()))?;
-                recording.database.writer = Some(writer);
+                recording.database.resume(file, checkpoint.database)?;
             } else {
                 let problem = "the database that holds its earlier records has gone";
                 recording.note("problem", problem.to_owned())?;
@@ -142,45 +96,84 @@ impl Recording {
             .unwrap_or(self.spool.fact(control::FINISHED) != 0)
     }
 
+    /// For how long it has had no record.
+    pub fn idle_time(&self) -> Duration {
+        self.last_read.elapsed()
+    }
+
     /// Stores a batch of the records from before `horizon`. Returns whether more are waiting.
-    pub fn advance(&mut self, horizon: u64) -> Result<bool> {
-        let more = self.spool.drain(horizon, BATCH, |entry| {
+    pub fn advance(&mut self, horizon: u64, space: &mut Space) -> Result<bool> {
+        self.heed_the_limit(space)?;
+        let more = self.spool.drain(horizon, BATCH, |mut entry| {
             self.last_time = self.last_time.max(entry.time);
-            self.attribution
-                .apply(&entry)
-                .map_or(Ok(()), |row| self.database.write(row))
+            self.cutoff.see(&mut entry);
+            let row = self.attribution.apply(&entry);
+            let Some(row) = row.filter(|row| self.cutoff.keeps(row)) else {
+                return Ok(());
+            };
+            let has_a_file = !self.database.begins_with(&row) || space.take_database();
+            if !has_a_file || !space.take_row(&row) {
+                space.stop(self.last_time);
+                self.cutoff.cut(self.last_time);
+            }
+            if has_a_file {
+                return self.database.write(row);
+            }
+            self.cutoff.keep_nothing();
+            Ok(())
         })?;
+        if let read @ 1.. = self.spool.take_read_bytes() {
+            space.count_read(read);
+            self.last_read = Instant::now();
+        }
         for stream in self.spool.take_ended() {
             self.attribution.forget(stream);
         }
-        if let Some(writer) = &mut self.database.writer
-            && writer.commit()?
-            && !self.recovering
-            && self.spool.spent_bytes() >= self.checkpoint_at
+        self.heed_the_limit(space)?;
+        self.database.commit()?;
+        if self.spool.spent_bytes() >= self.checkpoint_at.max(space.least_to_free())
+            && let Some(database) = self.database.mark()?
         {
             let checkpoint = Checkpoint {
                 position: self.spool.position(),
-                database: writer.mark()?,
+                database,
                 last_time: self.last_time,
             };
             // Without one the files just stay, as they do on a full disk.
             self.checkpoint_at = match checkpoint.save(&mut self.attribution, self.spool.folder()) {
                 Ok(size) => {
                     self.spool.free_spent();
-                    LEAST_TO_FREE.max(2 * size)
+                    2 * size
                 }
-                Err(_) => 2 * self.checkpoint_at,
+                Err(_) => 2 * self.spool.spent_bytes(),
             };
         }
         Ok(more)
     }
 
+    fn heed_the_limit(&mut self, space: &mut Space) -> Result<()> {
+        if let time @ 1.. = self.spool.fact(control::STOPPED) {
+            space.stop(time);
+        }
+        let Some(time) = space.stopped else {
+            return Ok(());
+        };
+        self.cutoff.cut(time.max(self.last_time));
+        if std::mem::replace(&mut self.is_stopped, true) {
+            return Ok(());
+        }
+        // A recovery starts from before the cut, and makes it again.
+        self.checkpoint_at = u64::MAX;
+        let (key, value) = ("problem".to_owned(), space.problem());
+        self.database.write_if_kept(Row::Note { key, value })
+    }
+
     /// Stores all that is left. `None` if the process recorded nothing.
-    pub fn finish(mut self, now: u64) -> Result<Option<Totals>> {
+    pub fn finish(mut self, now: u64, space: &mut Space) -> Result<Option<Totals>> {
         let live = self.is_live();
         self.checkpoint_at = u64::MAX;
         loop {
-            match self.advance(if live { now } else { u64::MAX }) {
+            match self.advance(if live { now } else { u64::MAX }, space) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(error) if self.recovering => {
@@ -192,8 +185,8 @@ impl Recording {
         let finished = self.spool.fact(control::FINISHED);
         let end = self.last_time.max(finished);
         let unfinished = self.attribution.unfinished(end);
-        let was_dismissed = unfinished.is_empty() && self.attribution.may_be_dismissed();
-        for row in unfinished {
+        let is_idle = unfinished.is_empty();
+        for row in unfinished.into_iter().filter(|row| self.cutoff.keeps(row)) {
             self.database.write(row)?;
         }
         let (unwritten, unanswered) = (
@@ -201,20 +194,21 @@ impl Recording {
             self.attribution.unanswered_launches(),
         );
         let faults = self.spool.fact(control::FAULTS);
-        if self.database.writer.is_none() && unwritten + unanswered + faults == 0 {
+        if self.database.file().is_none() && unwritten + unanswered + faults == 0 {
             return Ok(None);
         }
 
-        let mut problems = Vec::new();
-        if live && finished == 0 && self.recovering {
-            problems.push("optrace was stopped, and the process is still running".to_owned());
-        } else if live && finished == 0 {
-            problems.push("the process was still running when the command ended".to_owned());
-        } else if finished == 0 && !was_dismissed {
-            problems.push(
-                "the process ended abruptly (a signal, a crash, exec or os._exit)".to_owned(),
-            );
-        }
+        let ending = Ending {
+            is_live: live,
+            is_recovered: self.recovering,
+            has_finished: finished != 0,
+            was_terminated: self.spool.fact(control::TERMINATED) != 0,
+            is_worker: self.spool.fact(control::WORKER) != 0,
+            may_be_dismissed: self.attribution.may_be_dismissed(),
+            is_idle,
+            has_losses: unwritten + unanswered > 0,
+        };
+        let mut problems = Vec::from_iter(ending.problem().map(str::to_owned));
         if unwritten > 0 {
             problems.push(format!(
                 "{} dropped inside the process",
@@ -241,7 +235,9 @@ impl Recording {
         for problem in problems {
             self.note("problem", problem)?;
         }
-        let writer = self.database.writer()?;
-        writer.finish(end, unwritten + unanswered).map(Some)
+        if let Some(time) = self.cutoff.time() {
+            self.note(CLOSED_NOTE, time.to_string())?;
+        }
+        self.database.finish(end, unwritten + unanswered).map(Some)
     }
 }

@@ -77,9 +77,9 @@ pub struct Position {
     seen: HashSet<u32>,
 }
 
+/// It keeps no file open, as a job may have more processes than we may have files.
 pub struct Spool {
     folder: PathBuf,
-    control_file: File,
     control: Words,
     cursors: BTreeMap<u32, Cursor>,
     seen: HashSet<u32>,
@@ -88,6 +88,7 @@ pub struct Spool {
     /// Segments that have been read to their end, and their size in bytes.
     spent: Vec<(u32, u32)>,
     spent_bytes: u64,
+    read_bytes: u64,
 }
 
 impl Spool {
@@ -96,12 +97,12 @@ impl Spool {
         Ok(Self {
             folder: folder.to_owned(),
             control: Words::map(&control_file, control::WORDS)?,
-            control_file,
             cursors: BTreeMap::new(),
             seen: HashSet::new(),
             ended: Vec::new(),
             spent: Vec::new(),
             spent_bytes: 0,
+            read_bytes: 0,
         })
     }
 
@@ -156,7 +157,8 @@ impl Spool {
         if self.fact(control::LOCKED) == 0 {
             return None;
         }
-        match fcntl_lock(&self.control_file, FlockOperation::NonBlockingLockShared) {
+        let file = File::open(self.folder.join(control::FILE)).ok()?;
+        match fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
             Ok(()) => Some(false),
             Err(Errno::AGAIN | Errno::ACCESS) => Some(true),
             Err(_) => None,
@@ -198,6 +200,11 @@ impl Spool {
     /// The streams that have ended since the last call.
     pub fn take_ended(&mut self) -> Vec<u32> {
         std::mem::take(&mut self.ended)
+    }
+
+    /// The bytes of the records that were handed over since the last call.
+    pub fn take_read_bytes(&mut self) -> u64 {
+        std::mem::take(&mut self.read_bytes)
     }
 
     fn find_new_streams(&mut self) -> Result<()> {
@@ -267,6 +274,7 @@ impl Spool {
         let (record, text) = Record::decode(buffer)
             .with_context(|| format!("spool file {stream}.{segment} is damaged at word {start}"))?;
         cursor.position = end;
+        self.read_bytes += (end - start) as u64 * 8;
         Ok(Entry {
             stream,
             thread: cursor.thread,
@@ -277,8 +285,15 @@ impl Spool {
     }
 }
 
+/// If we cannot tell, it is: the spool of a process that has ended is deleted.
 fn is_running(pid: u64) -> bool {
-    let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let stat = match fs::read(format!("/proc/{pid}/stat")) {
+        Ok(stat) => stat,
+        Err(error) => {
+            let cause = Errno::from_io_error(&error);
+            return matches!(cause, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM));
+        }
+    };
     String::from_utf8_lossy(&stat)
         .rsplit_once(") ")
         .is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))

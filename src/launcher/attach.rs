@@ -1,6 +1,5 @@
 //! `optrace attach`: has a job in standby record for a while.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
@@ -13,10 +12,10 @@ use std::{fs, io, thread};
 use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::processes;
 use crate::collector::{self, run};
-use crate::layout::SPOOL_VARIABLE;
-use crate::layout::settings::ATTACHED_UNTIL;
-use crate::output::say;
+use crate::layout::settings::{ATTACHED_UNTIL, allowance};
+use crate::output::{say, warn};
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// The job is asked for this long at a time, so it goes back to standby even if we are killed.
@@ -34,6 +33,9 @@ pub fn attach(pid: u32, duration: Duration) -> Result<u8> {
         run::describe(&spool)?.standby,
         "process {pid} is not in standby; start its job with `optrace profile --standby`"
     );
+    let is_stopped = || allowance::read(&spool, allowance::STOPPED).is_some();
+    let stopped = allowance::reached("their size limit");
+    ensure!(!is_stopped(), "the job records no more: {stopped}");
     let lock = fs::File::create(spool.join("attach.lock"))?;
     if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
         bail!("another `optrace attach` is recording this job");
@@ -50,7 +52,7 @@ pub fn attach(pid: u32, duration: Duration) -> Result<u8> {
             .count()
     };
     let (began, mut since, mut most) = (Instant::now(), None, 0);
-    while !interrupted.load(Relaxed) && ask(&spool, LEASE).is_ok() {
+    while !interrupted.load(Relaxed) && !is_stopped() && ask(&spool, LEASE).is_ok() {
         most = most.max(count_open());
         if most > 0 {
             since.get_or_insert_with(Instant::now);
@@ -67,8 +69,11 @@ pub fn attach(pid: u32, duration: Duration) -> Result<u8> {
     while count_open() > 0 && ended.elapsed() < LEASE {
         thread::sleep(POLL_PERIOD);
     }
+    if is_stopped() {
+        warn(&stopped);
+    }
     ensure!(
-        most > 0,
+        most > 0 || is_stopped(),
         "no process of the job answered: none has imported torch yet, or they are stopped"
     );
     say(&format!(
@@ -108,13 +113,7 @@ fn find_spool(pid: u32) -> Result<PathBuf> {
             let target = fs::read_link(entry.path()).ok()?;
             Some(target.ancestors().find(is_spool)?.to_owned())
         });
-    let inherited = || {
-        let mut entries = environment.split(|&byte| byte == 0);
-        let prefix = format!("{SPOOL_VARIABLE}=");
-        entries.find_map(|entry| {
-            Some(OsStr::from_bytes(entry.strip_prefix(prefix.as_bytes())?).into())
-        })
-    };
+    let inherited = || processes::spool_in(&environment).map(Path::to_owned);
     open_file.or_else(inherited).with_context(|| {
         format!("process {pid} does not run under optrace; start its job with `optrace profile --standby`")
     })

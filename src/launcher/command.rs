@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::options::{DetailFlags, GpuFlags, WindowFlags, seconds};
+use super::options::{DetailFlags, GpuFlags, WindowFlags, seconds, size};
 use crate::shim;
 
 #[derive(Subcommand)]
@@ -19,6 +19,9 @@ pub enum Command {
         /// Where the databases go; it is created if need be
         #[arg(short, long, value_name = "DIR", default_value = "optrace-out")]
         output: PathBuf,
+        /// Stop recording once the run's files reach this size, such as 500MB or 2GiB [default: half of the free space]
+        #[arg(long, value_name = "SIZE", value_parser = size, allow_hyphen_values = true)]
+        max_size: Option<u64>,
         /// The command and its arguments. optrace exits with its status
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
@@ -55,11 +58,14 @@ impl Command {
         match self {
             Self::Profile {
                 output,
+                max_size,
                 command,
                 details,
                 window,
                 gpu,
-            } => super::passes::profile(&output, &command, details.chosen(), &window, &gpu),
+            } => {
+                super::passes::profile(&output, max_size, &command, details.chosen(), &window, &gpu)
+            }
             Self::Attach { pid, duration } => super::attach::attach(pid, duration),
             Self::BuildShim {
                 torch_folder,

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::Path;
+use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
@@ -9,6 +10,8 @@ use crate::layout::settings;
 use crate::output::warn;
 use crate::{cache, rocpd};
 
+/// How long the start waits for another rank to let us read its database.
+const PATIENCE: Duration = Duration::from_secs(5);
 /// Each group is set by one launcher, alike for all ranks of a job. The first names the job.
 const JOB_VARIABLES: [&[&str]; 5] = [
     &[
@@ -32,7 +35,7 @@ pub fn run_id(folder: &Path) -> String {
     let mut earlier = false;
     let mut repeated = false;
     for file in rocpd::find(folder).unwrap_or_default() {
-        match job.as_ref().map(|job| (job, origin(&file))) {
+        match job.as_ref().map(|job| (job, origin(&file, PATIENCE))) {
             Some((job, Ok((Some(run), theirs)))) if run == *job => repeated |= theirs == rank,
             // Another rank is writing it at this moment.
             Some((_, Err(_))) => {}
@@ -47,6 +50,11 @@ pub fn run_id(folder: &Path) -> String {
     }
     job.filter(|_| !repeated)
         .unwrap_or_else(|| uuid::Uuid::now_v7().to_string())
+}
+
+/// What the ranks of one job have in common, even where they cannot count as one run.
+pub fn key() -> Option<String> {
+    settings::rank().map(|_| job_id().unwrap_or_default())
 }
 
 fn job_id() -> Option<String> {
@@ -64,9 +72,10 @@ fn job_id() -> Option<String> {
 }
 
 /// The run and the rank that wrote a database.
-fn origin(file: &Path) -> anyhow::Result<(Option<String>, Option<String>)> {
+pub fn origin(file: &Path, patience: Duration) -> anyhow::Result<(Option<String>, Option<String>)> {
     let connection =
         Connection::open_with_flags(std::path::absolute(file)?, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    connection.busy_timeout(patience)?;
     Ok(connection.query_row(
         "SELECT (SELECT value FROM rocpd_metadata WHERE tag = 'optrace.run'), \
          (SELECT value FROM rocpd_metadata WHERE tag = 'optrace.rank')",

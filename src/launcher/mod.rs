@@ -1,60 +1,62 @@
 //! `optrace profile`: runs the command with the agent injected, and collects beside it.
 
 mod attach;
+mod budget;
 mod command;
 mod environment;
 mod job;
 mod options;
 mod passes;
+mod processes;
 mod signals;
 mod strays;
+mod survivors;
+mod watch;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, panic, process};
 
 use anyhow::{Context, Result};
 
 pub use self::command::Command;
 pub use self::environment::AGENT_FILE;
 use crate::collector::run::{Description, Run};
-use crate::collector::{Collector, Outcome};
-use crate::layout::settings::{Detail, Window};
+use crate::collector::{Allowance, Collector, Finished, Outcome};
+use crate::layout::settings::{Detail, Window, allowance};
 use crate::output::{count, say, warn};
-use crate::outside::{Ending, Request, Session, Tool};
+use crate::outside::{Request, Session, Tool};
 use crate::rocpd;
-use strays::{CAUSES, Strays};
+use budget::Budget;
+use strays::CAUSES;
+use watch::Watch;
 
-const POLL_PERIOD: Duration = Duration::from_millis(50);
-/// How long processes that outlive the command get to end by themselves.
-const GRACE: Duration = Duration::from_secs(2);
-
-/// Returns the command's exit status, or 128+N after signal N.
+/// Returns the command's exit status, or 128+N after signal N. It fails only before the command starts.
 fn profile(
     folder: &Path,
     command: &[OsString],
     details: &[Detail],
     window: Option<Window>,
     outside: Option<(&Tool, &Request)>,
+    budget: &mut Budget,
 ) -> Result<u8> {
     let cannot_write = || format!("cannot write to the output folder {}", folder.display());
     fs::create_dir_all(folder).with_context(cannot_write)?;
     let description = Description {
         id: job::run_id(folder),
         standby: window == Some(Window::Standby),
+        job: job::key(),
     };
     // The program may change folder, and SQLite would take a relative `file:x` for a URI.
     let absolute = std::path::absolute(folder)?;
     let mut run = Run::create(&absolute, &description).with_context(cannot_write)?;
-    let spool = &mut run.folder;
+    let spool = &run.spool().to_owned();
 
     let session = outside
         .map(|(tool, request)| Session::start(tool, request, &absolute, &description.id))
         .transpose()?;
-    let mut variables = environment::prepare(spool.path(), details, window)?;
+    let mut variables = environment::prepare(spool, details, window)?;
     let command = match &session {
         Some(session) => &session.wrap(command, &mut variables),
         None => command,
@@ -63,7 +65,11 @@ fn profile(
     for (name, value) in variables {
         program = program.env(name, value);
     }
-    let mut collector = Collector::new(spool.path(), &absolute, description.id);
+    let limit = budget.begin(&description, spool);
+    let allowance =
+        Allowance::create(spool, limit, way_to_stop(outside)).with_context(cannot_write)?;
+    let mut collector = Collector::new(spool, &absolute, description.id, allowance);
+    budget.review(&mut collector);
     let running = match program.start() {
         Ok(running) => running,
         Err(error) => {
@@ -78,56 +84,60 @@ fn profile(
             });
         }
     };
-    let mut relay = signals::Relay::install().context("cannot handle signals")?;
+    run.keep();
+    let ending = Watch::new(&running, &mut collector, budget).until_the_end(spool);
 
-    let mut strays = Strays::new();
-    let status = loop {
-        for (pid, problem) in strays.look() {
-            warn(&problem);
-            collector.add_lost_process(pid, problem);
+    let mut lacks_counters = false;
+    let finished = collector.finish(session.map(|session| {
+        |outcomes: &mut _| {
+            lacks_counters = without_unwinding(ending.status, || session.finish(outcomes, ending));
         }
-        let pause = if collector.poll() {
-            Duration::ZERO
-        } else {
-            POLL_PERIOD
-        };
-        if let Some(result) = running.wait_timeout(pause)? {
-            break result.status;
-        }
-        relay.forward_to(&running);
-    };
-
-    let ended = Instant::now();
-    while collector.has_live_processes() && ended.elapsed() < GRACE {
-        if !collector.poll() {
-            thread::sleep(POLL_PERIOD / 10);
-        }
+    }));
+    budget.count_databases(finished.outcomes.iter().filter_map(Outcome::file));
+    budget.is_spent = finished.has_reached_the_limit;
+    if !(ending.lingers && finished.outcomes.is_empty()) {
+        report(&finished, folder, window);
     }
-    let ending = Ending {
-        status: status
-            .code()
-            .or(status.signal().map(|signal| 128 + signal))
-            .unwrap_or(1) as u8,
-        lingers: collector.has_live_processes(),
-    };
-    let mut outcomes = collector.finish();
-    let has_spools = outcomes
-        .iter()
-        .any(|outcome| matches!(outcome, Outcome::Failed { .. }));
-    let lacks_counters = session.is_some_and(|session| session.finish(&mut outcomes, ending));
-    report(&outcomes, folder, window);
-    if has_spools {
-        spool.disable_cleanup(true);
+    let place = format!("in {}, where `optrace analyze` finds them", spool.display());
+    if ending.lingers {
         warn(&format!(
-            "the records that were not collected are kept in {}, where `optrace analyze` finds them",
-            spool.path().display()
+            "some process has outlived the command. Its later records are kept {place}"
+        ));
+    } else if !run.remove_if_stored() {
+        warn(&format!(
+            "the records that were not collected are kept {place}"
         ));
     }
     Ok(ending.status.max(lacks_counters.into()))
 }
 
+/// What the processes do for the tool once the run has reached its size limit.
+fn way_to_stop(outside: Option<(&Tool, &Request)>) -> u64 {
+    match outside {
+        // ROCm 7.0 aborts after a pause that stops its trace of kernels but not their counters.
+        Some((Tool::Rocprofv3 { .. }, request)) if request.counters.is_empty() => {
+            allowance::PAUSE_ROCPROFV3
+        }
+        Some((Tool::Ncu(_), _)) => allowance::MARK_FOR_NCU,
+        _ => 0,
+    }
+}
+
+/// A panic in `work` ends us at once, so that no destructor deletes files that were not yet stored.
+fn without_unwinding<T>(status: u8, work: impl FnOnce() -> T) -> T {
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |bug| {
+        say(&format!("optrace: error: {bug}"));
+        process::exit(status.max(1).into());
+    }));
+    let result = work();
+    panic::set_hook(usual);
+    result
+}
+
 /// Warnings always show. The totals show only on a terminal, to leave redirected streams alone.
-fn report(outcomes: &[Outcome], folder: &Path, window: Option<Window>) {
+fn report(finished: &Finished, folder: &Path, window: Option<Window>) {
+    let outcomes = &finished.outcomes;
     let (mut databases, mut all_ranges, mut all_kernels) = (0_u64, 0, 0);
     for outcome in outcomes {
         match outcome {
@@ -139,7 +149,7 @@ fn report(outcomes: &[Outcome], folder: &Path, window: Option<Window>) {
             }) => {
                 (databases, all_ranges, all_kernels) =
                     (databases + 1, all_ranges + ranges, all_kernels + kernels);
-                if *kernels > 0 && *ranges == 0 {
+                if *kernels > 0 && *ranges == 0 && !finished.has_reached_the_limit {
                     warn(&format!(
                         "{} has kernels but no operators: that process did not use PyTorch, or {CAUSES}",
                         file.display()

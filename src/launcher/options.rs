@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
+use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
@@ -152,6 +153,16 @@ impl WindowFlags {
             self.standby.then_some(Window::Standby)
         }
     }
+}
+
+pub fn size(text: &str) -> anyhow::Result<u64> {
+    let size: ByteSize = (text.parse())
+        .map_err(|_| anyhow!("expected a number and a unit, such as 500MB or 2GiB"))?;
+    ensure!(
+        size >= ByteSize::mb(1),
+        "the least is 1MB, as an empty database takes half of that"
+    );
+    Ok(size.as_u64())
 }
 
 pub fn seconds(text: &str) -> anyhow::Result<Duration> {

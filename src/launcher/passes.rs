@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::budget::{Budget, PASS_PREFIX};
 use super::options::{GpuFlags, WindowFlags};
 use super::signals::{ignores_hangups, stop_signal};
 use crate::collector::now;
@@ -15,6 +16,7 @@ use crate::outside::{self, Request, Tool};
 /// Returns the exit status of the last run, which is the first that fails.
 pub fn profile(
     folder: &Path,
+    max_size: Option<u64>,
     command: &[OsString],
     mut details: Vec<Detail>,
     when: &WindowFlags,
@@ -24,14 +26,24 @@ pub fn profile(
     let request = gpu.request(&details, window.is_some());
     let tool = outside::choose(gpu.gpu, &command[0], &request, &details, window)?;
     details.extend(tool.iter().flat_map(Tool::details));
-    let run = |folder: &Path, command: &[OsString], request: &Request| {
+    let output = std::path::absolute(folder)
+        .with_context(|| format!("cannot find the output folder {}", folder.display()))?;
+    let mut budget = Budget::new(&output, max_size);
+    let run = |folder: &Path, command: &[OsString], request: &Request, budget: &mut Budget| {
         let outside = tool.as_ref().map(|tool| (tool, request));
-        super::profile(folder, command, &details, when.window(now()), outside)
+        super::profile(
+            folder,
+            command,
+            &details,
+            when.window(now()),
+            outside,
+            budget,
+        )
     };
     // ncu replays each kernel as often as its counters need.
     let passes = gpu.passes();
     if passes.len() < 2 || !matches!(tool, Some(Tool::Rocprofv3 { .. })) {
-        return run(folder, command, &request);
+        return run(folder, command, &request, &mut budget);
     }
     // Once we have relayed signals, a new child no longer inherits what `nohup` did.
     let ignoring = ["/bin/sh", "-c", "trap '' HUP; exec \"$@\"", "sh"].map(OsString::from);
@@ -45,11 +57,18 @@ pub fn profile(
             ));
             return Ok(128 + signal);
         }
+        if budget.is_spent {
+            warn(&format!(
+                "the size limit was reached before pass {number} of {all}, so the rest are not run"
+            ));
+            return Ok(1);
+        }
         let request = Request {
             counters,
             ..request.clone()
         };
-        let status = run(&folder.join(format!("pass_{number}")), &command, &request)?;
+        let folder = folder.join(format!("{PASS_PREFIX}{number}"));
+        let status = run(&folder, &command, &request, &mut budget)?;
         if status != 0 {
             if number < all {
                 warn(&format!(

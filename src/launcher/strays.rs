@@ -10,14 +10,21 @@ use std::{env, fs, mem, process};
 use memchr::memmem;
 
 use super::environment::AGENT_FILE;
+use super::processes::{self, Status};
 
 const PERIOD: Duration = Duration::from_millis(150);
 /// A process that has lived this long without torch gets only one look in [`RARELY`].
 const YOUTH: Duration = Duration::from_secs(60);
 const RARELY: u64 = 16;
-/// Inductor starts these with a `PYTHONPATH` of its own. They compile or try out a library, and
-/// run no operators.
-const TORCH_HELPERS: [&str; 2] = ["/_inductor/compile_worker", "cdll.LoadLibrary("];
+/// Looking takes at most one part in this many of the time, however many processes there are.
+const THRIFT: u32 = 4;
+/// These run no operators. Inductor starts the first two with a `PYTHONPATH` of its own, to compile
+/// or try out a library. The third frees shared memory, and outlives its parent to do so.
+const TORCH_HELPERS: [&str; 3] = [
+    "/_inductor/compile_worker",
+    "cdll.LoadLibrary(",
+    "/torch_shm_manager",
+];
 
 pub const CAUSES: &str = "Python was started with -I, -E or -S, or with PYTHONPATH replaced instead of extended, or with another sitecustomize at its front";
 
@@ -30,7 +37,7 @@ enum Process {
 
 pub struct Strays {
     known: BTreeMap<u32, Process>,
-    last_look: Instant,
+    next_look: Instant,
     looks: u64,
     torch_is_wanted: bool,
 }
@@ -39,7 +46,7 @@ impl Strays {
     pub fn new() -> Self {
         Self {
             known: BTreeMap::from([(process::id(), Process::Decided)]),
-            last_look: Instant::now(),
+            next_look: Instant::now() + PERIOD,
             looks: 0,
             torch_is_wanted: env::var("OPTRACE_BACKENDS").map_or(true, |names| {
                 names.split(',').any(|name| name.trim() == "torch")
@@ -49,10 +56,11 @@ impl Strays {
 
     /// The pid and the problem of each one that is new.
     pub fn look(&mut self) -> Vec<(u32, String)> {
-        if !self.torch_is_wanted || self.last_look.elapsed() < PERIOD {
+        if !self.torch_is_wanted || Instant::now() < self.next_look {
             return Vec::new();
         }
-        (self.last_look, self.looks) = (Instant::now(), self.looks + 1);
+        let began = Instant::now();
+        self.looks += 1;
         self.find_descendants();
         let mut strays = Vec::new();
         for (&pid, process) in &mut self.known {
@@ -73,18 +81,20 @@ impl Strays {
                 }
             }
         }
+        self.next_look = began + PERIOD.max(THRIFT * began.elapsed());
         strays
     }
 
     fn find_descendants(&mut self) {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let alive: BTreeSet<u32> = entries
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect();
+        let alive: BTreeSet<u32> = processes::all().collect();
+        // Without a listing, we would forget even ourselves.
+        if alive.is_empty() {
+            return;
+        }
         let mut new: Vec<_> = alive
             .iter()
             .filter(|pid| !self.known.contains_key(pid))
-            .filter_map(|&pid| Some((pid, parent(pid)?)))
+            .filter_map(|&pid| Some((pid, Status::of(pid)?.parent)))
             .collect();
         // Pids wrap around, so a child can be listed before its parent.
         let mut before = usize::MAX;
@@ -108,12 +118,6 @@ impl Strays {
     }
 }
 
-fn parent(pid: u32) -> Option<u32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
-}
-
 struct Loaded {
     torch: bool,
     agent: bool,
@@ -129,11 +133,13 @@ fn loaded(pid: u32) -> Loaded {
     }
 }
 
+pub fn is_torch_helper(command: &str) -> bool {
+    TORCH_HELPERS.iter().any(|sign| command.contains(sign))
+}
+
 fn problem(pid: u32) -> Option<String> {
-    let arguments = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-    let command = String::from_utf8_lossy(&arguments).replace('\0', " ");
-    let is_helper = TORCH_HELPERS.iter().any(|sign| command.contains(sign));
-    (!is_helper).then(|| {
+    let command = processes::command(pid)?;
+    (!is_torch_helper(&command)).then(|| {
         format!(
             "the operators of process {pid} ({}) are not recorded: {CAUSES}",
             command.trim_end()

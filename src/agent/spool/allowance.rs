@@ -1,0 +1,67 @@
+//! Pays for what this process writes from the allowance that all processes of the run share.
+//!
+//! The launcher only renews the allowance, so the size limit holds after the launcher has gone.
+
+use std::fs::File;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::annotator::{Annotator, Kind};
+use crate::layout::settings::{RUN_FILE, allowance};
+use crate::sys;
+
+fn word(index: usize) -> Option<&'static AtomicU64> {
+    static WORDS: OnceLock<Option<&[AtomicU64]>> = OnceLock::new();
+    let map = || sys::map_for_life(&super::root()?.join(allowance::FILE), allowance::WORDS).ok();
+    WORDS.get_or_init(map).map(|words| &words[index])
+}
+
+fn get(index: usize) -> u64 {
+    word(index).map_or(0, |word| word.load(Relaxed))
+}
+
+/// Whether the run has reached its size limit. It never records again.
+pub fn is_spent() -> bool {
+    get(allowance::STOPPED) != 0
+}
+
+/// A larger file, made ahead of its records, would take too much of a small limit.
+pub fn largest_file() -> u64 {
+    word(allowance::LIMIT).map_or(u64::MAX, |limit| limit.load(Relaxed) / 64)
+}
+
+/// Pays for the room that this many bytes of records will take in a database.
+pub fn pay_for_records(bytes: u64) {
+    word(allowance::WRITTEN).map(|written| written.fetch_add(bytes, Relaxed));
+    pay(bytes * get(allowance::GROWTH));
+}
+
+/// Pays for bytes on the disk.
+pub fn pay(bytes: u64) {
+    let Some((left, stopped)) = word(allowance::LEFT).zip(word(allowance::STOPPED)) else {
+        return;
+    };
+    if (left.fetch_sub(bytes, Relaxed) as i64) < bytes as i64
+        && (stopped.compare_exchange(0, sys::now(), Relaxed, Relaxed)).is_ok()
+        && launcher_is_gone()
+    {
+        super::warn(&allowance::reached("their size limit"));
+    }
+}
+
+fn launcher_is_gone() -> bool {
+    let file = super::root().and_then(|root| File::open(root.join(RUN_FILE)).ok());
+    file.is_some_and(|file| file.try_lock_shared().is_ok())
+}
+
+/// Tells the tool that the launcher has started around us that recording has stopped.
+pub fn stop_outside_tool() {
+    let _ = match get(allowance::TOOL) {
+        allowance::PAUSE_ROCPROFV3 => {
+            Annotator::load(Kind::Roctx).map(|roctx| roctx.collect(false))
+        }
+        allowance::MARK_FOR_NCU => Annotator::load(Kind::Nvtx).map(|nvtx| nvtx.mark_closed()),
+        _ => Ok(()),
+    };
+}
