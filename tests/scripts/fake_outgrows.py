@@ -6,8 +6,9 @@ import os
 import time
 
 import torch
-from _optrace import agent
 from fake_driver import Net, driver
+
+from _optrace import agent
 
 
 def spooled():

@@ -1,4 +1,4 @@
-"""Without torch, makes ranges as fast as it can until recording stops, and then starts two children.
+"""Without torch, makes ranges until recording stops, and then starts two children.
 
 The first argument is the depth of the ranges. `kill` kills optrace first, `standby` waits for an
 `attach`, and `wait` waits at the end for standard input to close. It prints how many ranges it had

@@ -1,5 +1,8 @@
-"""Without torch, leaves processes that make ranges once optrace has ended. With `forks`, one has made
-a range before and one has only loaded the agent. With `shell`, one is not even a Python until then."""
+"""Without torch, leaves processes that make ranges once optrace has ended.
+
+With `forks`, one has made a range before and one has only loaded the agent. With `shell`, one is
+not even a Python until then.
+"""
 
 import os
 import subprocess
