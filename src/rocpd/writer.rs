@@ -148,6 +148,18 @@ impl Writer {
         Ok(Self::new(copy, connection, mark.known))
     }
 
+    /// Goes on in the database whose writer was dropped right after it gave `mark`.
+    pub fn reopen(mark: Mark) -> Result<Self> {
+        let file = mark.known.totals.file.clone();
+        let connection =
+            file::connect(&file).with_context(|| format!("cannot write {}", file.display()))?;
+        Ok(Self::new(file, connection, mark.known))
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.known.totals.file
+    }
+
     fn new(file: PathBuf, connection: Connection, mut known: Known) -> Self {
         const WORK: &str = "tid, queue_id, stream_id, start, end, region_name_id, event_id";
         let table = |name| format!("rocpd_{name}{}", known.suffix);

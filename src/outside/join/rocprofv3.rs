@@ -76,6 +76,11 @@ pub fn join(
             .launch
             .filter(|&id| is_hip_call(theirs.region(id), tables));
         let launched = call.map_or(work.time, |id| theirs.region(id).time).start;
+        // Without its call, the end of its range still tells that work was launched in time.
+        let launched = match place {
+            Place::In(range) => launched.min(ours.process.region(range).time.end),
+            _ => launched,
+        };
         if !is_wanted(place, launched) {
             continue;
         }
