@@ -21,6 +21,7 @@ mod output;
 mod outside;
 mod read;
 mod rocpd;
+mod secrets;
 mod shim;
 mod summary;
 mod trace;

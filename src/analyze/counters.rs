@@ -14,6 +14,8 @@ pub type Counters = BTreeMap<Rc<str>, Readings>;
 pub struct Readings {
     sum: f64,
     count: u64,
+    /// Those of `count` that were not measured.
+    estimated: u64,
     /// The sum of each value times its kernel's time.
     weighted: f64,
     ns: f64,
@@ -25,9 +27,29 @@ impl Readings {
         Self {
             sum: value,
             count: 1,
+            estimated: 0,
             weighted: value * ns as f64,
             ns: ns as f64,
         }
+    }
+
+    /// Of `launches` that ran for `ns` together, and are taken to have had this `mean`.
+    pub fn estimated(mean: f64, launches: u64, ns: u64) -> Self {
+        Self {
+            sum: mean * launches as f64,
+            count: launches,
+            estimated: launches,
+            ..Self::of(mean, ns)
+        }
+    }
+
+    pub fn is_estimated(self) -> bool {
+        self.estimated > 0
+    }
+
+    /// How many of the values were measured, and how many there are.
+    pub fn measured(self) -> (u64, u64) {
+        (self.count - self.estimated, self.count)
     }
 
     /// Some fixed order, in which to add them up.
@@ -52,6 +74,7 @@ impl AddAssign for Readings {
     fn add_assign(&mut self, other: Self) {
         self.sum += other.sum;
         self.count += other.count;
+        self.estimated += other.estimated;
         self.weighted += other.weighted;
         self.ns += other.ns;
     }
@@ -77,10 +100,15 @@ pub fn heading(counter: &str) -> String {
     format!("{}{counter}", if is_summable(counter) { "" } else { "~" })
 }
 
+/// `≈` marks an estimate.
 pub fn text(counters: Option<&Counters>, counter: &str) -> Option<String> {
-    let value = counters?.get(counter)?.value(counter);
+    let readings = counters?.get(counter)?;
+    let (value, mark) = (
+        readings.value(counter),
+        if readings.is_estimated() { "≈" } else { "" },
+    );
     Some(format!(
-        "{value:.*}",
+        "{mark}{value:.*}",
         if value.fract() == 0.0 { 0 } else { 3 }
     ))
 }

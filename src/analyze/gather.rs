@@ -9,8 +9,10 @@ use super::cost::{Own, Tally};
 use super::counters::{Counters, Readings};
 use super::filter::Filter;
 use super::ledger::{Ledger, busy_ns};
+use super::multiplexed;
 use super::places::{Home, Place, Places};
 use super::ranges::{self, RangeSums};
+use crate::output::count;
 use crate::trace::counter::without_instance;
 use crate::trace::parts::{self, Task};
 use crate::trace::{Id, Process, Tables, Text, WorkKind};
@@ -72,6 +74,7 @@ impl<'a> Gatherer<'a> {
         let mut ledger = Ledger {
             processes: 1,
             dropped: process.about.dropped,
+            unread: process.about.unread.clone(),
             problems: named(&process.about.problems),
             warnings: named(&process.about.warnings),
             ..Ledger::default()
@@ -178,6 +181,17 @@ impl<'a> Gatherer<'a> {
                     .entry((home, kernel, counter.name))
                     .or_default() += Readings::of(counter.value, ns);
             }
+        }
+        let estimates = multiplexed::estimate(process, tables, |index| Some(homes[index]?.0));
+        for (key, readings) in estimates.readings {
+            *self.counters.entry(key).or_default() += readings;
+        }
+        if estimates.incomplete > 0 {
+            ledger.warnings.push(format!(
+                "{}: counters were collected in turn, and the totals lack some for {} that ran too seldom to have each turn",
+                process.file_name(),
+                count(estimates.incomplete, "kernel")
+            ));
         }
     }
 

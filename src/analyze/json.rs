@@ -59,9 +59,17 @@ pub fn render(analysis: &Analysis) -> String {
     let ranks = analysis.ranks.iter().map(|rank| json!({"rank": rank.rank, "host": rank.host, "pids": rank.pids, "ledger": ledger(&rank.ledger)}));
 
     let counters = analysis.counters();
-    let described = counters.keys().map(
-        |name| json!({"name": name, "method": method(name), "unit": analysis.units.get(name)}),
-    );
+    let described = counters.iter().map(|(name, readings)| {
+        let row = json!({"name": name, "method": method(name), "unit": analysis.units.get(name)});
+        if !readings.is_estimated() {
+            return row;
+        }
+        let (measured, all) = readings.measured();
+        with(
+            row,
+            json!({"estimated": true, "measured_share": measured as f64 / all as f64}),
+        )
+    });
 
     let mut report = json!({"schema": SCHEMA, "counters": values(&counters)});
     for (key, value) in [
@@ -124,6 +132,7 @@ fn ledger(ledger: &Ledger) -> Value {
         "reversed": ledger.reversed,
         "untimed": ledger.untimed,
         "missing_kernels": ledger.missing_kernels,
+        "unread": ledger.unread,
         "dropped": ledger.dropped,
         "partial": ledger.is_partial(),
         "problems": ledger.problems,

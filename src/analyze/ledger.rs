@@ -1,5 +1,6 @@
 //! The account of all that a trace holds.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use super::cost::Tally;
@@ -36,6 +37,8 @@ pub struct Ledger {
     /// Launch calls whose kernel is not in the trace.
     pub missing_kernels: u64,
     pub dropped: u64,
+    /// Records of kinds that we cannot read, by kind.
+    pub unread: BTreeMap<String, u64>,
     /// Why the trace is partial.
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
@@ -150,6 +153,10 @@ impl AddAssign<&Self> for Ledger {
         self.selected += other.selected;
         self.copies += other.copies;
         self.fills += other.fills;
+        for (kind, &number) in &other.unread {
+            let all = self.unread.entry(kind.clone()).or_default();
+            *all = all.saturating_add(number);
+        }
         self.problems.extend_from_slice(&other.problems);
         self.warnings.extend_from_slice(&other.warnings);
     }

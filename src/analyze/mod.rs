@@ -8,6 +8,7 @@ pub mod html;
 pub mod json;
 pub mod launches;
 mod ledger;
+mod multiplexed;
 mod places;
 mod ranges;
 pub mod text;

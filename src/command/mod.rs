@@ -5,11 +5,13 @@ mod diff;
 mod export;
 mod summary;
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 
-use crate::collector;
+use crate::collector::{self, run};
 use crate::trace::Trace;
 
 /// The exit status when a threshold that the user set is not met. Bad input is 1, and usage 2.
@@ -59,14 +61,53 @@ fn load(paths: &[PathBuf]) -> Result<Trace> {
             superseded.extend(recovered.superseded);
         }
     }
-    let mut trace = crate::read::read(&inputs, &superseded)?;
+    let mut unended = unended_runs(paths);
+    let mut trace = crate::read::read_live(&inputs, &superseded, collector::has_spools)?;
     let files = trace.files.iter().chain(&superseded);
     let folders = files
         .map(|file| file.with_file_name("."))
         .chain(paths.iter().cloned());
-    let folders = folders.collect();
+    let folders: BTreeSet<_> = folders.collect();
+    let is_searched = |folder: &&PathBuf| paths.iter().any(|path| folder.starts_with(path));
+    unended.extend(unended_runs(folders.iter().filter(is_searched)));
+    // A recovered run has told its own end.
+    if inputs.len() == paths.len() {
+        unended.iter().for_each(|run| flag_unended(&mut trace, run));
+    }
     crate::outside::flag_unjoined(&mut trace, folders);
     Ok(trace)
+}
+
+/// The runs whose spools lie directly in these folders.
+fn unended_runs<'a>(folders: impl IntoIterator<Item = &'a PathBuf>) -> BTreeSet<String> {
+    let entries = folders
+        .into_iter()
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten();
+    entries
+        .filter(|entry| {
+            entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with(run::SPOOL_PREFIX)
+        })
+        .filter_map(|spool| Some(run::describe(&spool.path()).ok()?.id))
+        .collect()
+}
+
+/// All databases of a run can be whole while its next process has none yet.
+fn flag_unended(trace: &mut Trace, run: &str) {
+    let all = trace.processes.iter_mut().map(|process| &mut process.about);
+    let mut own: Vec<_> = all
+        .filter(|about| about.run.as_deref() == Some(run))
+        .collect();
+    if own.iter().all(|about| about.problems.is_empty())
+        && let Some(last) = own.pop()
+    {
+        let problem = "its run may have more processes: optrace is still running, or was stopped";
+        last.problems.push(problem.to_owned());
+    }
 }
 
 /// For commands whose output has no ledger.

@@ -1,7 +1,7 @@
 //! Writes under a temporary name and then renames, so that a failed export leaves nothing behind.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -108,13 +108,19 @@ impl Destination {
                 "the export has several files, and needs a folder"
             );
             let mut draft = File::open(self.draft())?;
-            let copied = if self.target == Path::new("/dev/stdout") {
-                io::copy(&mut draft, &mut io::stdout().lock())
+            let is_stdout = self.target == Path::new("/dev/stdout");
+            let copied = if is_stdout && io::stdout().is_terminal() {
+                let text = io::read_to_string(draft)
+                    .context("the export is not text, and would garble the terminal")?;
+                crate::output::print(&text)
+            } else if is_stdout {
+                io::copy(&mut draft, &mut io::stdout().lock()).map(drop)
             } else {
                 io::copy(
                     &mut draft,
                     &mut File::options().write(true).open(&self.target)?,
                 )
+                .map(drop)
             };
             return match copied {
                 Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

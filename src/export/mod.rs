@@ -17,6 +17,7 @@ use anyhow::{Context, Result};
 use foldhash::HashSet;
 use sha2::{Digest, Sha256};
 
+use crate::rocpd::agent::AgentRecord;
 use crate::summary::{Settings, Summary};
 use crate::trace::{Activity, Interner, Process, Registers, Tables, Text, Trace, Work, WorkKind};
 use destination::Destination;
@@ -238,6 +239,27 @@ fn process_numbers(trace: &Trace) -> Vec<u32> {
         .filter_map(number)
         .map(i32::cast_unsigned)
         .collect()
+}
+
+/// The process's CPUs and GPUs, as AMD's formats describe them.
+fn agents(process: &Process) -> impl Iterator<Item = AgentRecord<'_>> {
+    process.agents.iter().map(|(&index, agent)| AgentRecord {
+        index,
+        type_index: process.type_index(index) as u32,
+        is_gpu: agent.is_gpu,
+        name: &agent.name,
+        product: if agent.product.is_empty() {
+            &agent.name
+        } else {
+            &agent.product
+        },
+        vendor: match &agent.name {
+            _ if !agent.is_gpu => "CPU",
+            name if name.starts_with("gfx") => "AMD",
+            name if name.starts_with("NVIDIA") => "NVIDIA",
+            _ => "",
+        },
+    })
 }
 
 /// How timelines name a process.

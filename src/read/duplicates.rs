@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use foldhash::quality::FixedState;
@@ -33,6 +34,31 @@ pub fn refuse_repeated_guids(processes: &[(Format, Process)]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// CSV files are joined by their names. If those differ, one process's work and its ranges come apart.
+pub fn flag_halves(processes: &mut [Process]) {
+    let ranges: HashMap<String, PathBuf> = processes
+        .iter()
+        .filter(|process| process.work.is_empty() && !process.regions.is_empty())
+        .filter_map(|process| Some((process.about.guid.clone()?, process.file.clone())))
+        .collect();
+    for process in processes
+        .iter_mut()
+        .filter(|process| process.regions.is_empty())
+    {
+        if let Some(file) = process
+            .about
+            .guid
+            .as_ref()
+            .and_then(|guid| ranges.get(guid))
+        {
+            process.about.problems.push(format!(
+                "its ranges are in {}, which is joined to it only in the same folder and as PREFIX_marker_api_trace.csv, with this file's PREFIX",
+                file.display()
+            ));
+        }
+    }
 }
 
 /// A process with its times: two processes never have the same ones to the nanosecond.

@@ -6,6 +6,7 @@ pub mod ncu;
 mod oddities;
 mod passes;
 mod relay;
+mod replays;
 mod rocpd;
 mod source;
 mod sqlite;
@@ -20,7 +21,8 @@ use std::{fmt, fs, io};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::trace::{Draft, Process, Tables, Trace};
+use crate::secrets;
+use crate::trace::{About, Draft, Process, Tables, Trace};
 use duplicates::Format;
 use source::{Content, Source};
 use table::{CsvFile, Group};
@@ -33,14 +35,14 @@ const MOST_FIELD_BYTES: usize = 4 << 20;
 enum NotATrace {
     /// It is a profiler's file, which somebody may take for a trace.
     LookAlike(String),
-    /// It is in a wrapping that we do not open, and may hold a trace.
-    Wrapped(String),
+    /// It may hold a trace, in a wrapping or of a kind that we do not read.
+    Unread(String),
     Other(String),
 }
 
 impl fmt::Display for NotATrace {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::LookAlike(why) | Self::Wrapped(why) | Self::Other(why)) = self;
+        let (Self::LookAlike(why) | Self::Unread(why) | Self::Other(why)) = self;
         formatter.write_str(why)
     }
 }
@@ -49,6 +51,17 @@ impl std::error::Error for NotATrace {}
 
 /// Reads files, and all traces under folders, less those in `left_out`. A terminal gets a progress bar.
 pub fn read(paths: &[PathBuf], left_out: &[PathBuf]) -> Result<Trace> {
+    read_live(paths, left_out, |_| false)
+}
+
+/// As [`read`], where `is_live` tells whether `optrace profile` is still writing into a folder. There,
+/// a database may be unborn, and there may be none yet.
+pub fn read_live(
+    paths: &[PathBuf],
+    left_out: &[PathBuf],
+    is_live: fn(&Path) -> bool,
+) -> Result<Trace> {
+    let live = paths.iter().find(|path| is_live(path));
     let mut inputs = Vec::new();
     for path in paths {
         if fs::metadata(path)
@@ -64,7 +77,7 @@ pub fn read(paths: &[PathBuf], left_out: &[PathBuf]) -> Result<Trace> {
             });
         }
     }
-    inputs.retain(|input| !left_out.contains(&input.path));
+    inputs.retain(|input| !left_out.contains(&input.path) && !input.is_log());
 
     let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?;
     let bar = ProgressBar::new(inputs.iter().map(|input| size(&input.path)).sum());
@@ -77,7 +90,10 @@ pub fn read(paths: &[PathBuf], left_out: &[PathBuf]) -> Result<Trace> {
             .push(input);
     }
     for family in families.values() {
-        reader.family(family)?;
+        reader.family(family, is_live)?;
+    }
+    if let Some(folder) = live.filter(|_| reader.processes.is_empty()) {
+        reader.add_unborn(folder);
     }
     let trace = reader.finish()?;
     let names: Vec<_> = paths
@@ -123,24 +139,41 @@ pub fn read_databases(folder: &Path) -> Result<Trace> {
     })
 }
 
-/// Every file under `folder`, in order of name. Links to folders are not followed.
+/// Every file under `folder`, in order of name. Links to folders are not followed, and what vanishes
+/// meanwhile is left out.
 pub fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let path = entry.path();
-        if entry.file_type()?.is_dir() {
+        if unless_gone(entry.file_type())?.is_some_and(|kind| kind.is_dir()) {
             // Spools and other hidden folders hold no results, and may be another user's.
             if !entry.file_name().as_encoded_bytes().starts_with(b".") {
-                found.extend(files_under(&path)?);
+                found.extend(unless_gone(files_under(&path))?.unwrap_or_default());
             }
         // A broken link is kept, so that it is reported.
-        } else if fs::metadata(&path).map_or(true, |target| target.is_file()) {
+        } else if fs::metadata(&path).map_or_else(
+            |error| !is_gone(&error) || path.is_symlink(),
+            |target| target.is_file(),
+        ) {
             found.push(path);
         }
     }
     found.sort();
     Ok(found)
+}
+
+/// NFS calls a file stale that another host has deleted.
+fn is_gone(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotFound, StaleNetworkFileHandle};
+    matches!(error.kind(), NotFound | StaleNetworkFileHandle)
+}
+
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is_gone(&error) => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 fn cannot_read(path: &Path) -> String {
@@ -158,6 +191,30 @@ struct Input {
 }
 
 impl Input {
+    /// SQLite's logs come and go with each transaction, and are read with their database.
+    fn is_log(&self) -> bool {
+        let name = table::plain_name(&self.path);
+        [".db-journal", ".db-wal", ".db-shm"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
+    }
+
+    /// Whether `error` means that it was deleted after its folder was listed.
+    fn has_vanished(&self, error: &anyhow::Error) -> bool {
+        // A failure to copy it has a context, and is about the copy.
+        let is_own = error.chain().count() == 1;
+        !self.named
+            && is_own
+            && error.downcast_ref().is_some_and(is_gone)
+            && !self.path.is_symlink()
+    }
+
+    /// Whether `error` is what a database gives before its first commit.
+    fn may_be_unborn(&self, error: &anyhow::Error) -> bool {
+        matches!(error.downcast_ref(), Some(NotATrace::Other(_)))
+            && table::plain_name(&self.path).ends_with("_results.db")
+    }
+
     /// Its name promises a trace, so that other content means damage.
     fn is_promising(&self) -> bool {
         let name = table::plain_name(&self.path);
@@ -186,15 +243,29 @@ impl Reader {
     }
 
     /// Reads files that may be one run's CSV files.
-    fn family(&mut self, inputs: &[Input]) -> Result<()> {
+    fn family(&mut self, inputs: &[Input], is_live: fn(&Path) -> bool) -> Result<()> {
         let mut tables = Vec::new();
         for input in inputs {
-            let error = match self.file(&input.path) {
+            let mut result = self.file(&input.path);
+            if result
+                .as_ref()
+                .is_err_and(|error| input.may_be_unborn(error))
+            {
+                if is_live(&input.path.with_file_name(".")) {
+                    self.add_unborn(&input.path);
+                    self.files.push(input.path.clone());
+                    continue;
+                }
+                // Its job may have ended just now.
+                result = self.file(&input.path);
+            }
+            let error = match result {
                 Ok(table) => {
                     tables.extend(table);
                     self.files.push(input.path.clone());
                     continue;
                 }
+                Err(error) if input.has_vanished(&error) => continue,
                 Err(error) => error,
             };
             match error.downcast_ref() {
@@ -202,7 +273,7 @@ impl Reader {
                     self.skipped
                         .push(format!("{}: {why}", input.path.display()));
                 }
-                Some(NotATrace::Wrapped(why)) if !input.named && !input.is_promising() => {
+                Some(NotATrace::Unread(why)) if !input.named && !input.is_promising() => {
                     self.skipped
                         .push(format!("{}: {why}", input.path.display()));
                 }
@@ -256,15 +327,36 @@ impl Reader {
 
     fn add(&mut self, format: Format, drafts: Vec<Draft>) -> Result<()> {
         for draft in drafts {
-            self.processes
-                .push((format, draft.finish(&mut self.tables)?));
+            let mut process = draft.finish(&mut self.tables)?;
+            let about = &mut process.about;
+            about.command = secrets::mask_words(&about.command);
+            for text in about.problems.iter_mut().chain(&mut about.warnings) {
+                *text = secrets::mask(text);
+            }
+            self.processes.push((format, process));
         }
         Ok(())
     }
 
+    /// Stands in for a process whose records are not stored yet.
+    fn add_unborn(&mut self, path: &Path) {
+        let about = About {
+            problems: vec![
+                "nothing is stored in it yet: optrace is still running, or was stopped".to_owned(),
+            ],
+            ..About::default()
+        };
+        self.processes
+            .push((Format::Table, Process::new(path, about)));
+    }
+
     fn finish(mut self) -> Result<Trace> {
         duplicates::refuse_repeated_guids(&self.processes)?;
+        for (_, process) in &mut self.processes {
+            replays::fold(process, &self.tables);
+        }
         let mut processes = duplicates::remove(self.processes, &self.tables, &mut self.skipped);
+        duplicates::flag_halves(&mut processes);
         processes
             .iter_mut()
             .for_each(|process| oddities::flag(process, &self.tables));

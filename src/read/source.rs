@@ -18,7 +18,11 @@ const MOST_RATIO: u64 = 500;
 /// Up to this size, any ratio is fine.
 const FREE_BYTES: u64 = 64 << 20;
 
-const UNREAD: [(&[u8], &str); 5] = [
+const UNREAD: [(&[u8], &str); 6] = [
+    (
+        b"NVIDIA Tegra Profiler Report",
+        "a report of Nsight Systems; record with `optrace profile`",
+    ),
     (
         b"PK\x03\x04",
         "a zip archive or a workbook; unpack it, or save it as CSV",
@@ -61,7 +65,7 @@ impl Source {
             (head, bytes) = peek(Box::new(Unpacker::new(bytes)))?;
         }
         if let Some((_, what)) = UNREAD.iter().find(|(magic, _)| head.starts_with(magic)) {
-            bail!(NotATrace::Wrapped(format!("it is {what}")));
+            bail!(NotATrace::Unread(format!("it is {what}")));
         }
         let encoding = Encoding::for_bom(&head).map_or(encoding_rs::UTF_8, |(found, _)| found);
         let text = encoding.decode(&head).0.into_owned();

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
@@ -11,17 +12,34 @@ use tempfile::TempDir;
 
 use super::NotATrace;
 use super::source::Bytes;
-use crate::rocpd::file::{beside, copy_with_logs};
+use crate::rocpd::file::{READER_PATIENCE, beside, copy_with_logs};
+use crate::rocpd::schema;
 
 /// The one thread that takes the rows in keeps up with no more.
 const MOST_FETCHERS: usize = 8;
 
-/// The start of a table's name, and whose it is.
-const LOOK_ALIKES: [(&str, &str); 3] = [
-    ("rocpd_op", "rocmProfileData's `.rpd` format"),
-    ("KERN", "the `results.db` of the first-generation rocprof"),
-    ("compute_", "rocprof-compute's analysis database"),
+/// The start of a table's name, whose it is, and what to record with instead.
+const LOOK_ALIKES: [(&str, &str, &str); 4] = [
+    ("rocpd_op", "rocmProfileData's `.rpd` format", "rocprofv3"),
+    (
+        "KERN",
+        "the `results.db` of the first-generation rocprof",
+        "rocprofv3",
+    ),
+    (
+        "compute_",
+        "rocprof-compute's analysis database",
+        "rocprofv3",
+    ),
+    (
+        "StringIds",
+        "an export of Nsight Systems",
+        "`optrace profile`",
+    ),
 ];
+/// A busy collector lets go of its lock only for moments, which a longer pause would miss.
+const LOCK_PAUSE: Duration = Duration::from_millis(1);
+const PAUSES_BEFORE_TELLING: i32 = 10_000;
 
 pub struct Database {
     pub connection: Connection,
@@ -74,7 +92,8 @@ impl Database {
         copy: Option<TempDir>,
     ) -> rusqlite::Result<Self> {
         // One snapshot, in case the collector is still writing: this one's lock keeps it out.
-        let connection = open()?;
+        let mut connection = open()?;
+        connection.busy_handler(Some(wait_for_writer))?;
         connection.execute_batch("BEGIN")?;
         let tables = connection
             .prepare("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")?
@@ -104,6 +123,23 @@ impl Database {
             .collect()
     }
 
+    /// The tables with this ending that are not of the first schema 3, with their rows, if they have any.
+    pub fn unknown_tables(&self, suffix: &str) -> Result<Vec<(String, u64)>> {
+        let mut found = Vec::new();
+        for table in &self.tables {
+            let name = table.strip_suffix(suffix).unwrap_or_default();
+            if name
+                .strip_prefix("rocpd_")
+                .is_some_and(|name| !schema::has_table(name))
+            {
+                let sql = format!("SELECT count(*) FROM `{}`", table.replace('`', "``"));
+                let rows: i64 = self.connection.query_row(&sql, [], |row| row.get(0))?;
+                found.extend((rows > 0).then(|| (name.to_owned(), rows.unsigned_abs())));
+            }
+        }
+        Ok(found)
+    }
+
     pub fn has_table(&self, name: &str) -> bool {
         self.tables
             .binary_search_by(|table| table.as_str().cmp(name))
@@ -124,14 +160,23 @@ impl Database {
         if has("rocpd_event") {
             bail!("it is damaged: it has no table `rocpd_region`");
         }
-        bail!(match LOOK_ALIKES.iter().find(|(start, _)| has(start)) {
-            Some((_, what)) => NotATrace::LookAlike(format!(
-                "it is not a rocpd database, but {what}; record with rocprofv3"
+        bail!(match LOOK_ALIKES.iter().find(|(start, ..)| has(start)) {
+            Some((_, what, cure)) => NotATrace::LookAlike(format!(
+                "it is not a rocpd database, but {what}; record with {cure}"
             )),
             None =>
                 NotATrace::Other("it is not a rocpd database: it has no `rocpd_event`".to_owned()),
         })
     }
+}
+
+/// Pauses, and tells whether to try the lock again.
+fn wait_for_writer(pauses: i32) -> bool {
+    if pauses == PAUSES_BEFORE_TELLING {
+        crate::output::say("optrace: waiting for a database that another program has locked");
+    }
+    std::thread::sleep(LOCK_PAUSE);
+    LOCK_PAUSE * pauses.unsigned_abs() < READER_PATIENCE
 }
 
 fn uri(absolute: &Path) -> String {

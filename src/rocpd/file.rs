@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
-/// How long a write that cannot be put off waits for readers.
+/// How long a write that cannot be put off waits for readers, and a reader for a writer.
 pub const READER_PATIENCE: Duration = Duration::from_secs(600);
 
 /// The last id in each table that has rows.
@@ -72,12 +72,12 @@ pub fn beside(path: &Path, ending: &str) -> PathBuf {
 /// A writer that was killed leaves a log, with which SQLite undoes or completes its transactions.
 pub fn copy_with_logs(original: &Path, copy: &Path) -> io::Result<()> {
     for ending in ["", "-wal", "-journal"] {
-        let from = beside(original, ending);
-        if ending.is_empty() || from.exists() {
-            io::copy(
-                &mut File::open(from)?,
+        match File::open(beside(original, ending)) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !ending.is_empty() => {}
+            from => drop(io::copy(
+                &mut from?,
                 &mut File::create(beside(copy, ending))?,
-            )?;
+            )?),
         }
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! rocpd, the SQLite format of AMD's profilers: its schema 3, and the collector's writer.
 
+pub mod agent;
 pub mod file;
 pub mod schema;
 pub mod writer;

@@ -101,6 +101,24 @@ const TABLES: [(&str, &str); 20] = [
     ),
 ];
 
+/// The rows of `rocpd_metadata` that AMD's tools read. They pick their queries by the version, and
+/// 3.0.0 is their later name for the first schema 3.
+pub fn tags(guid: &str) -> [(&'static str, String); 6] {
+    [
+        ("schema_version", "3.0.0".to_owned()),
+        ("schema_version_major", "3".to_owned()),
+        ("schema_version_minor", "0".to_owned()),
+        ("schema_version_patch", "0".to_owned()),
+        ("uuid", suffix(guid)),
+        ("guid", guid.to_owned()),
+    ]
+}
+
+/// `table` is a name without `rocpd_` and the suffix.
+pub fn has_table(table: &str) -> bool {
+    TABLES.iter().any(|(name, _)| *name == table)
+}
+
 /// What every table's name ends in.
 pub fn suffix(guid: &str) -> String {
     format!("_{}", guid.replace('-', "_"))

@@ -17,8 +17,8 @@ use self::batch::Batch;
 use self::referents::Referent;
 pub use self::rows::{Activity, ApiCall, Dispatch, Identity, Row};
 use super::{FORMAT_VERSION, TAG_PREFIX, file, schema};
-use crate::cache;
 use crate::layout::HOST;
+use crate::{cache, secrets};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Totals {
@@ -100,12 +100,8 @@ impl Writer {
             ..Known::default()
         };
         let mut writer = Self::new(file, connection, known);
-        for (tag, value) in [
-            ("schema_version", "3"),
-            ("uuid", &writer.known.suffix.clone()),
-            ("guid", &guid),
-        ] {
-            writer.tag(tag, value)?;
+        for (tag, value) in schema::tags(&guid) {
+            writer.tag(tag, &value)?;
         }
         writer.note("format", &FORMAT_VERSION.to_string())?;
         writer.note("version", env!("CARGO_PKG_VERSION"))?;
@@ -199,16 +195,16 @@ impl Writer {
                 stack_id,
                 thread,
             } => self.allocation(memory, stack_id, thread),
-            Row::Device { index, name } => {
-                let agent = self.agent(index)?;
-                self.execute("UPDATE rocpd_info_agent$ SET name = ?1, product_name = ?1, user_name = ?1 WHERE id = ?2", params![name, agent]).map(drop)
-            }
+            Row::Device { index, name } => self.name_agent(index, &name),
             Row::Note { key, value } if key == "command" => self
                 .execute(
                     "UPDATE rocpd_info_process$ SET command = ?",
-                    [value.replace('\0', " ")],
+                    [secrets::mask(&value).replace('\0', " ")],
                 )
                 .map(drop),
+            Row::Note { key, value } if key == "problem" || key == "warning" => {
+                self.note(&key, &secrets::mask(&value))
+            }
             Row::Note { key, value } => self.note(&key, &value),
         }
     }

@@ -7,8 +7,9 @@ use std::ops::Range;
 use anyhow::{Result, anyhow, ensure};
 use foldhash::{HashMap, HashMapExt};
 
-use super::marker::{Form, is_engine_step};
+use super::marker::is_engine_step;
 use super::order::{sort_in_parts, sort_nearly_sorted};
+use super::workers::hang_workers;
 use super::{Agent, Domain, Id, Label, Process, Region, RegionKind, Tables, WorkKind, parts};
 
 /// The deepest nesting that is read. Python's own stack ends sooner.
@@ -270,63 +271,6 @@ fn check_depth(regions: &[Region]) -> Result<()> {
     }
 }
 
-/// Flat markers do not repeat the caller's path on autograd's threads. So a worker's tree goes under
-/// the deepest range that holds it on the thread that called backward, or else on the forward thread.
-fn hang_workers(regions: &mut [Region], tables: &Tables) {
-    let threads_of: HashMap<_, [Option<u32>; 3]> = tables
-        .labels
-        .iter()
-        .filter(|(_, label)| tables.messages.form(label.pattern) == Form::Flat)
-        .map(|(id, label)| {
-            let marker = tables.marker(label);
-            (
-                id,
-                ["tid", "ftid", "ltid"].map(|key| marker.field(key)?.parse().ok()),
-            )
-        })
-        .collect();
-    if threads_of.is_empty() {
-        return;
-    }
-    let mut system_thread = HashMap::new();
-    let mut by_start = Vec::new();
-    for (index, region) in regions.iter().enumerate() {
-        if let Some(&[Some(logical), ..]) = threads_of.get(&region.label) {
-            system_thread.insert(logical, region.thread);
-        }
-        by_start.push((
-            region.thread,
-            region.time.start,
-            Reverse(region.time.end),
-            index,
-        ));
-    }
-    by_start.sort_unstable();
-    let host_of = |region: &Region| {
-        let &[_, forward, launcher] = threads_of.get(&region.label)?;
-        let thread = launcher
-            .filter(|&thread| thread != 0)
-            .or_else(|| {
-                system_thread
-                    .get(&forward.filter(|&thread| thread != 0)?)
-                    .copied()
-            })
-            .filter(|&thread| region.parent.is_none() && thread != region.thread)?;
-        let after =
-            by_start.partition_point(|entry| (entry.0, entry.1) < (thread, region.time.start));
-        let latest = by_start[..after].last().filter(|entry| entry.0 == thread)?;
-        std::iter::successors(Some(Id::new(latest.3)), |id: &Id<Region>| {
-            regions[id.index()].parent
-        })
-        .take(MOST_DEPTH)
-        .find(|id| regions[id.index()].time.end >= region.time.end)
-    };
-    let hosts: Vec<_> = regions.iter().map(host_of).collect();
-    for (region, host) in regions.iter_mut().zip(hosts) {
-        region.parent = region.parent.or(host);
-    }
-}
-
 /// The engine's step around a backward node sums and casts that node's gradients, so it belongs to
 /// the same layer.
 fn name_engine_steps(regions: &mut [Region], tables: &mut Tables) {
@@ -364,7 +308,7 @@ fn list_agents(process: &mut Process, tables: &Tables) {
     for activity in used.into_iter().map(|id| &tables.activities[id]) {
         let name = &tables.texts[activity.name];
         *is_gpu.entry(activity.agent).or_default() |= match activity.kind {
-            WorkKind::Copy => name.ends_with("_DEVICE"),
+            WorkKind::Copy => name.ends_with("_DEVICE") || name.ends_with("_NONE"),
             WorkKind::Allocation => false,
             _ => true,
         };

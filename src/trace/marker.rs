@@ -32,9 +32,9 @@ impl<'a> Marker<'a> {
             Some(at) => (&body[..contexts + at], &body[contexts + at + 1..]),
             None => (body, ""),
         };
-        let one = |name: &'a str, location| {
+        let one = |name, location| {
             vec![Frame {
-                name: name.into(),
+                name,
                 call: 0,
                 location,
             }]
@@ -42,9 +42,9 @@ impl<'a> Marker<'a> {
         let (form, frames, fields) = if let Some(frames) = wire::stacked_frames(stack) {
             (Form::Stacked, frames, arguments)
         } else if let Some((name, location, fields)) = flat(body) {
-            (Form::Flat, one(name, location), fields)
+            (Form::Flat, one(wire::decode(name), location), fields)
         } else {
-            (Form::Plain, one(body, ""), "")
+            (Form::Plain, one(body.into(), ""), "")
         };
         Self {
             form,

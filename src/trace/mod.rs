@@ -14,6 +14,7 @@ pub mod parts;
 mod records;
 pub mod rename;
 mod scan;
+mod workers;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -29,6 +30,7 @@ pub use messages::Message;
 use messages::Messages;
 pub use order::sort_nearly_sorted;
 pub use records::*;
+pub use workers::hang;
 
 #[derive(Default)]
 pub struct Trace {
@@ -86,6 +88,29 @@ pub struct About {
     pub warnings: Vec<String>,
     /// Our other metadata rows, without their prefix.
     pub notes: Vec<(String, String)>,
+    /// How many records the input has of each kind that we cannot read.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unread: BTreeMap<String, u64>,
+}
+
+impl About {
+    /// Counts records that we cannot read, and warns of them.
+    pub fn add_unread(&mut self, kind: &str, number: u64) {
+        let warning = self.count_unread(kind, number, "record");
+        self.warnings.push(warning);
+    }
+
+    /// The same for what may be a device's work, without which the trace is partial.
+    pub fn add_unread_work(&mut self, kind: &str, number: u64) {
+        let problem = self.count_unread(kind, number, "device event");
+        self.problems.push(problem);
+    }
+
+    fn count_unread(&mut self, kind: &str, number: u64, noun: &str) -> String {
+        *self.unread.entry(kind.to_owned()).or_default() += number;
+        let records = crate::output::count(number, noun);
+        format!("no view shows {records} of the unknown kind `{kind}`")
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -83,14 +83,20 @@ pub fn lines(analysis: &Analysis, all: bool) -> Vec<(&'static str, String)> {
     lines.push(("processes", ledger.processes.to_string()));
     lines.push(("records", count(ledger.ranges, "range") + &others));
     let all_counters = analysis.counters();
-    let described = all_counters.keys().map(|name| {
+    let described = all_counters.iter().map(|(name, readings)| {
+        let (measured, all) = readings.measured();
+        let estimate = if readings.is_estimated() {
+            format!(", estimated from {} of the launches", share(measured, all))
+        } else {
+            String::new()
+        };
         let value = counters::text(Some(&all_counters), name).unwrap_or_default();
         let unit = analysis
             .units
             .get(name)
             .map_or(String::new(), |unit| format!(" {unit}"));
         format!(
-            "{}: {value}{unit} ({})",
+            "{}: {value}{unit} ({}{estimate})",
             counters::heading(name),
             counters::method(name)
         )

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::agent_handle;
 use crate::export::Symbols;
 use crate::rocpd::FORMAT_VERSION;
 use crate::summary::{Settings, Statistics, Summary};
@@ -35,18 +34,9 @@ pub fn metadata(process: &Process, settings: &Settings) -> Value {
 }
 
 pub fn agents(process: &Process) -> Value {
-    let agents = process.agents.iter().map(|(&index, agent)| {
-        json!({
-            "id": agent_handle(index),
-            "type": if agent.is_gpu { 2 } else { 1 },
-            "node_id": index,
-            "logical_node_id": index,
-            "logical_node_type_id": process.type_index(index),
-            "name": agent.name,
-            "product_name": agent.name,
-        })
-    });
-    agents.collect()
+    crate::export::agents(process)
+        .map(|agent| agent.json())
+        .collect()
 }
 
 /// Indexed by kernel id, so the first is a placeholder.

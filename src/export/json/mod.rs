@@ -91,8 +91,3 @@ fn array(out: &mut impl Write, elements: impl Iterator<Item = Value>) -> Result<
 fn handle(number: impl Into<u64>) -> Value {
     json!({"handle": number.into()})
 }
-
-/// Handles are above 0, and agent 0 is an agent.
-fn agent_handle(index: u32) -> Value {
-    handle(u64::from(index) + 1)
-}

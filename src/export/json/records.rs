@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{agent_handle, handle};
+use super::handle;
 use crate::export::{Symbols, counters_by_work};
+use crate::rocpd::agent::handle as agent_handle;
 use crate::trace::rename::Renames;
 use crate::trace::{
     Details, Domain, Extdata, Interner, Process, Region, Tables, Text, Texts, Time, Work, WorkKind,

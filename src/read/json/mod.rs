@@ -8,7 +8,6 @@ mod stream;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use serde::Deserialize;
 
 use super::NotATrace;
 use super::source::Source;
@@ -67,11 +66,6 @@ struct Root<'a> {
     is_trace: bool,
 }
 
-#[derive(Deserialize)]
-struct Distributed {
-    rank: Option<i64>,
-}
-
 impl Root<'_> {
     fn field(&mut self, key: &str, stream: &mut Stream) -> Result<()> {
         match key {
@@ -87,12 +81,8 @@ impl Root<'_> {
                 self.is_trace = true;
                 stream.each(|event| self.events.add(event, self.tables))
             }
-            "distributedInfo" => {
-                let rank = stream
-                    .value::<Option<Distributed>>()?
-                    .and_then(|info| info.rank);
-                self.events.about.rank = rank.and_then(|rank| rank.try_into().ok());
-                Ok(())
+            "distributedInfo" | "baseTimeNanoseconds" | "host_name" => {
+                self.events.describe(key, &stream.value()?)
             }
             _ => stream.skip(),
         }

@@ -123,6 +123,19 @@ impl Stream {
         }
     }
 
+    /// Skips a value, and gives its length if it is an array, or else 0.
+    pub fn count(&mut self) -> Result<u64> {
+        let mut length = 0;
+        match self.peek()? {
+            Some(b'[') => self.elements(|stream| {
+                length += 1;
+                stream.skip()
+            })?,
+            _ => self.skip()?,
+        }
+        Ok(length)
+    }
+
     fn list(
         &mut self,
         [opener, closer]: [u8; 2],

@@ -10,6 +10,7 @@ use super::batch::{Cells, missing};
 use super::rows::TableSet;
 use crate::layout::settings::RANK_VARIABLES;
 use crate::rocpd::{TAG_PREFIX, check_format};
+use crate::secrets::mask;
 use crate::trace::{About, Agent, Draft, Nesting, Process, Registers, Tables, Text};
 
 #[derive(Clone, Copy)]
@@ -121,10 +122,14 @@ impl Info {
                         .get(&row.id(3)?)
                         .filter(|host| !host.is_empty())
                         .cloned(),
-                    command: row.text(4)?.split_whitespace().map(str::to_owned).collect(),
+                    command: mask(&row.text(4)?)
+                        .split_whitespace()
+                        .map(str::to_owned)
+                        .collect(),
                     rank: about.rank.or(row.text(5)?.parse().ok()),
-                    // The count is the table set's, not each process's.
+                    // The counts are the table set's, not each process's.
                     dropped: std::mem::take(&mut about.dropped),
+                    unread: std::mem::take(&mut about.unread),
                     ..about.clone()
                 },
             );
@@ -189,6 +194,12 @@ fn metadata(set: &mut TableSet) -> Result<About> {
             Some("rank") if value.parse::<u64>().is_ok() => about.rank = value.parse().ok(),
             Some("problem") => about.problems.push(value),
             Some("warning") => about.warnings.push(value),
+            Some("unread") => {
+                let counted = value
+                    .split_once(' ')
+                    .and_then(|(number, kind)| Some((kind.to_owned(), number.parse().ok()?)));
+                about.unread.extend(counted);
+            }
             Some("dropped") => {
                 let dropped = value
                     .parse()

@@ -3,6 +3,7 @@
 //! It reads the tables and not the views, which silently drop a row that refers to something missing.
 
 mod batch;
+mod counters;
 mod fetch;
 mod info;
 mod records;
@@ -28,6 +29,7 @@ pub fn read(
     let suffixes: Vec<String> = database.suffixes().into_iter().map(String::from).collect();
     let mut drafts = Vec::new();
     for suffix in &suffixes {
+        let unknown = database.unknown_tables(suffix)?;
         let mut set = TableSet {
             connection: &mut database.connection,
             fetchers: &mut database.fetchers,
@@ -35,7 +37,10 @@ pub fn read(
             bar,
             bytes_per_id: 0.0,
         };
-        let info = info::Info::read(&mut set, path, tables)?;
+        let mut info = info::Info::read(&mut set, path, tables)?;
+        for (table, rows) in unknown {
+            info.drafts[0].process.about.add_unread(&table, rows);
+        }
         let ids = records::LARGE_TABLES.map(|table| set.last_id(table).unwrap_or(0) as f64);
         let bytes = super::size(path) / suffixes.len() as u64;
         set.bytes_per_id = bytes as f64 / ids.iter().sum::<f64>().max(1.0);

@@ -4,13 +4,12 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::batch::{Cells, Repeat, missing};
+use super::counters::{self, Dispatches};
 use super::info::Info;
 use super::repeats::{END, EVENT_ID, NUMBER, Records, STACK_ID, START};
 use super::rows::{EVENT, Record, TableSet};
-use crate::output::count;
-use crate::trace::counter::of_instances;
 use crate::trace::{
-    ALLOCATIONS, Activity, Counter, Details, Draft, Extdata, Found, Id, Message, Nesting, Region,
+    ALLOCATIONS, Activity, Details, Draft, Extdata, Found, Id, Message, Nesting, Region,
     RegionKind, Shape, Tables, Text, Time, Work, WorkKind,
 };
 
@@ -63,7 +62,9 @@ pub fn read(set: &mut TableSet, info: Info, tables: &mut Tables) -> Result<Vec<D
     set.each("rocpd_memory_allocate", &columns, EVENT, |row| {
         reader.allocation(row)
     })?;
-    reader.counters(set)?;
+    if let Some(dispatches) = &reader.dispatches {
+        counters::read(set, dispatches, &mut reader.info, reader.tables)?;
+    }
     Ok(reader.info.drafts)
 }
 
@@ -88,8 +89,8 @@ struct Reader<'a> {
     info: Info,
     tables: &'a mut Tables,
     last_names: Option<Names>,
-    /// Each dispatch's process and place by its event, if there are counters.
-    dispatches: Option<HashMap<i64, (usize, Id<Work>)>>,
+    /// If there are counters.
+    dispatches: Option<Dispatches>,
 }
 
 impl Reader<'_> {
@@ -304,41 +305,5 @@ impl Reader<'_> {
             ..Activity::new(kind, name)
         };
         self.work(row, activity, row.bits(NUMBER)?).map(drop)
-    }
-
-    /// A counter has a row for each of its instances, which are added up; a ratio's are averaged.
-    fn counters(&mut self, set: &mut TableSet) -> Result<()> {
-        let Some(dispatches) = self.dispatches.take() else {
-            return Ok(());
-        };
-        let (mut places, mut strays) = (HashMap::default(), 0_u64);
-        set.each("rocpd_pmc_event", "event_id, pmc_id, value", "", |row| {
-            let Some(&(process, work)) = row.id(1)?.and_then(|event| dispatches.get(&event)) else {
-                strays += 1;
-                return Ok(());
-            };
-            let name = self.info.counters.get(row, 2)?;
-            let counters = &mut self.info.drafts[process].process.counters;
-            let (place, instances) = places.entry((process, work, name)).or_insert_with(|| {
-                counters.push(Counter {
-                    work,
-                    name,
-                    value: 0.0,
-                });
-                (counters.len() - 1, 0_u32)
-            });
-            counters[*place].value += row.real(3)?;
-            *instances += 1;
-            Ok(())
-        })?;
-        for ((process, _, name), (place, instances)) in places {
-            let value = &mut self.info.drafts[process].process.counters[place].value;
-            *value = of_instances(&self.tables.texts[name], *value, instances);
-        }
-        if strays > 0 {
-            let warning = format!("{} of no kernel left out", count(strays, "counter value"));
-            self.info.drafts[0].process.about.warnings.push(warning);
-        }
-        Ok(())
     }
 }

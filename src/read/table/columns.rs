@@ -54,6 +54,7 @@ columns! {
     Tag: "Optrace_Tag",
     Value: "Optrace_Value",
     OperatorName: "Operator_Name",
+    Native: "Counter_Id" | "Kernel_Short_Name",
     Statistic: "TotalDurationNs" | "AverageNs" | "StdDev",
 }
 
@@ -125,6 +126,10 @@ impl Columns {
             ));
         } else if has(Statistic) {
             bail!(look_alike("rocprofv3's statistics"));
+        } else if !has(Correlation) && (has(Native) || (has(Gpu) && !has(Guid))) {
+            bail!(look_alike(
+                "one of the tables from which rocprof-compute makes its counter file"
+            ));
         } else if has(Tag) {
             (self::Kind::Notes, &[Correlation, Value])
         } else if has(CounterName) || has(CounterValue) {
@@ -144,6 +149,10 @@ impl Columns {
             (self::Kind::Copies, &[Correlation, Start, End])
         } else if has(Operation) && has(Kind) {
             (self::Kind::Allocations, &[Start, End])
+        } else if has(Start) && has(End) {
+            bail!(NotATrace::Unread(
+                "its records are of an unknown kind: it has no column Function, Kernel_Name, Direction or Operation".to_owned()
+            ));
         } else {
             bail!(NotATrace::Other(
                 "it has no column Function, Kernel_Name, Direction or Operation".to_owned()
@@ -242,14 +251,20 @@ impl<'a> Row<'a> {
             .with_context(|| format!("its {} is too large", self.name(column)))
     }
 
-    /// `Agent 4`, `GPU 0` or a bare number.
+    /// `Agent 4` or a bare number. Where each type counts for itself, as in `CPU 0` and `GPU 0`, the
+    /// host is agent 0 and GPU N is agent N+1.
     pub fn agent(self, column: Column) -> Result<u32> {
         let text = self.text(column).trim();
-        match text
-            .rsplit_once(char::is_whitespace)
-            .and_then(|(_, number)| number.parse().ok())
-        {
-            Some(number) => Ok(number),
+        let numbered = (text.rsplit_once(char::is_whitespace))
+            .and_then(|(kind, number)| Some((kind.trim(), number.parse::<u32>().ok()?)));
+        match numbered {
+            Some((kind, _)) if kind.eq_ignore_ascii_case("CPU") => Ok(0),
+            Some((kind, number)) if kind.eq_ignore_ascii_case("GPU") => {
+                Ok(number.saturating_add(1))
+            }
+            Some((_, number)) => Ok(number),
+            // A free has no agent, for which `rocpd convert` writes a lone quote.
+            None if text == "\"" => Ok(0),
             None => self.small(column),
         }
     }

@@ -1,5 +1,6 @@
 //! Turns the rows of one run's tables into processes.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -34,6 +35,8 @@ pub struct Group {
     /// That of the last region, and what it says of its kind.
     category: Option<(Text, RegionKind)>,
     rounding: Rounding,
+    /// The number of rows of each kind that we cannot read.
+    unread: BTreeMap<String, u64>,
     problems: Vec<String>,
     warnings: Vec<String>,
 }
@@ -84,6 +87,13 @@ impl Group {
     pub(super) fn add(&mut self, path: &Path, row: Row, tables: &mut Tables) -> Result<()> {
         if row.columns.kind == Kind::Notes {
             return self.note(path, row, tables);
+        }
+        if row.columns.kind == Kind::Allocations && is_other_kind(row) {
+            *self
+                .unread
+                .entry(row.text(Column::Kind).trim().to_owned())
+                .or_default() += 1;
+            return Ok(());
         }
         let (time, thread) = (time(row)?, row.small(Column::Thread)?);
         self.rounding.see(time.start);
@@ -143,6 +153,9 @@ impl Group {
         let first = &mut self.parts[0].draft.process.about;
         first.problems.append(&mut self.problems);
         first.warnings.append(&mut self.warnings);
+        for (kind, &rows) in &self.unread {
+            first.add_unread(kind, rows);
+        }
         let mut drafts = Vec::new();
         for mut part in self.parts {
             part.warn_of_repeats();
@@ -297,6 +310,18 @@ impl Group {
         self.parts[part].threads.insert(thread);
         self.parts[part].draft.process.regions.push(region);
     }
+}
+
+/// Page faults and migrations have the columns of allocations.
+fn is_other_kind(row: Row) -> bool {
+    let names =
+        [Column::Kind, Column::Operation].map(|column| row.text(column).to_ascii_uppercase());
+    let is_known = |name: &String| {
+        ["ALLOC", "FREE", "SCRATCH"]
+            .iter()
+            .any(|word| name.contains(word))
+    };
+    !names[0].trim().is_empty() && !names.iter().any(is_known)
 }
 
 fn time(row: Row) -> Result<Time> {

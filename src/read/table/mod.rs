@@ -21,7 +21,9 @@ use columns::{Columns, Kind};
 use csv::Records;
 
 /// How AMD's tools end the names of one run's files, and our own file beside them.
-const ENDINGS: [&str; 13] = [
+const ENDINGS: [&str; 15] = [
+    "regions_trace",
+    "region_trace",
     "marker_api_trace",
     "hip_api_trace",
     "hsa_api_trace",

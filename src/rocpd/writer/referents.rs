@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Writer;
 use crate::layout::{HOST, Place};
 use crate::nesting::names::KernelName;
+use crate::rocpd::agent::AgentRecord;
 
 /// The rows that others refer to. A view drops a row whose referent is missing. Their ids come in
 /// no order, so after [`Writer::resume`] one may be there already.
@@ -15,6 +16,18 @@ pub enum Referent {
     Thread(i64),
     Agent(i64),
     Stream(i64),
+}
+
+fn described(place: Place, name: &str) -> AgentRecord<'_> {
+    let is_gpu = place != HOST;
+    AgentRecord {
+        index: place.wrapping_add(1),
+        type_index: if is_gpu { place } else { 0 },
+        is_gpu,
+        name,
+        product: name,
+        vendor: if is_gpu { "NVIDIA" } else { "CPU" },
+    }
 }
 
 impl Writer {
@@ -44,23 +57,31 @@ impl Writer {
     pub(super) fn agent(&mut self, place: Place) -> Result<i64> {
         let id = i64::from(place.wrapping_add(1));
         if self.known.referents.insert(Referent::Agent(id)) {
-            let (kind, vendor, index) = if place == HOST {
-                ("CPU", "CPU", 0)
-            } else {
-                ("GPU", "NVIDIA", place)
-            };
+            let agent = described(place, if place == HOST { "CPU" } else { "GPU" });
             let (node, pid) = (self.known.node, self.known.pid);
             self.execute(
                 "INSERT OR IGNORE INTO rocpd_info_agent$ (id, nid, pid, type, absolute_index, logical_index, type_index, uuid, \
-                 name, model_name, vendor_name, product_name, user_name) \
-                 VALUES (?1, ?2, ?3, ?4, ?1, ?1, ?5, 0, ?4, '', ?6, ?4, ?4)",
-                params![id, node, pid, kind, index, vendor],
+                 name, model_name, vendor_name, product_name, user_name, extdata) \
+                 VALUES (?1, ?2, ?3, ?4, ?1, ?1, ?5, 0, ?4, '', ?6, ?4, ?4, ?7)",
+                params![id, node, pid, agent.kind(), agent.type_index, agent.vendor, agent.json().to_string()],
             )?;
             if place != HOST {
                 self.execute("INSERT OR IGNORE INTO rocpd_info_code_object$ (id, nid, pid, agent_id, uri) VALUES (?1, ?2, ?3, ?1, '')", [id, node, pid])?;
             }
         }
         Ok(id)
+    }
+
+    pub(super) fn name_agent(&mut self, place: Place, name: &str) -> Result<()> {
+        let (id, extdata) = (
+            self.agent(place)?,
+            described(place, name).json().to_string(),
+        );
+        self.execute(
+            "UPDATE rocpd_info_agent$ SET name = ?1, product_name = ?1, user_name = ?1, extdata = ?2 WHERE id = ?3",
+            params![name, extdata, id],
+        )
+        .map(drop)
     }
 
     /// CUDA has no queues apart from its streams, so each stream is also the queue with its id.

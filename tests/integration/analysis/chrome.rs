@@ -58,7 +58,7 @@ fn a_real_trace_has_torchs_own_counts() {
     assert_has(&folder.output("analyze trace.json.gz"), "by host time");
 }
 
-fn event(
+pub fn event(
     category: &str,
     name: &str,
     thread: i64,

@@ -2,13 +2,17 @@
 
 mod acceptance;
 mod chrome;
+mod collections;
 mod counters;
 mod csv;
+mod devices;
 mod diff;
 mod export;
 mod fixtures;
 mod html;
 mod json;
+mod leaks;
+mod live;
 mod rocpd;
 mod samples;
 mod summary;
@@ -20,12 +24,16 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     [
         acceptance::all,
         chrome::all,
+        collections::all,
         counters::all,
         csv::all,
+        devices::all,
         diff::all,
         export::all,
         html::all,
         json::all,
+        leaks::all,
+        live::all,
         rocpd::all,
         samples::all,
         summary::all,

@@ -17,6 +17,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         files_without_a_trace_are_refused_by_name,
         our_summary_is_laid_out_as_amds,
         every_trace_survives_every_export,
+        other_peoples_traces_give_their_figures,
     ]
 }
 
@@ -240,6 +241,45 @@ fn torch_profilers_records_are_all_there() {
             facts[4]
         );
     }
+}
+
+fn other_peoples_traces_give_their_figures() {
+    let file = |name: &str| shared_data().join("../traces").join(name);
+    let of = |name: &str| Analysis::of(&file(&format!("{name}.json.gz")));
+    for (name, kernels, microseconds) in [
+        ("hta_alexnet_2023", 79, 10_692.0),
+        ("hta_sampled_rank0", 1154, 606_519.0),
+        ("hta_cupti_range_profiler", 77, 0.0),
+        ("tl_vllm_decode_full", 425, 10_675.0),
+        ("tl_sglang_decode", 555, 9765.0),
+    ] {
+        let analysis = of(name);
+        let ns = analysis.0["ledger"]["kernel_ns"].as_f64().unwrap();
+        assert_eq!(
+            (
+                analysis.ledger(&["kernels", "attributed", "unread", "partial"]),
+                (ns / 1e3).round()
+            ),
+            (json!([kernels, kernels, {}, false]), microseconds),
+            "{name}"
+        );
+    }
+    let sampled = of("hta_sampled_rank0");
+    let steps = sampled.operators().iter().filter(|row| {
+        row["path"][1].is_null() && row["path"][0].to_string().contains("ProfilerStep")
+    });
+    let mut steps: Vec<_> = steps
+        .map(|step| format!("{:.1}", step["host_ns"].as_f64().unwrap() / 1e6))
+        .collect();
+    steps.sort();
+    assert_eq!(steps, ["607.3", "622.9"]);
+    assert_eq!(
+        of("hta_mtia_inference").ledger(&["unread", "partial"]),
+        json!([{"mtia_ccp_events": 1313}, true])
+    );
+    let folder = Folder::new();
+    folder.take("in", &file("nsys_h100_2gpu.sqlite.gz"));
+    folder.assert_refused("in", &["an export of Nsight Systems"]);
 }
 
 fn files_without_a_trace_are_refused_by_name() {

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::coverage::recording::Recording;
-use crate::support::{Out, assert_has, rows, shared_data};
+use crate::support::{OPTRACE, Out, assert_has, rows, shared_data};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    let mut all = tests![Nothing: amds_two_queries_run_unchanged];
+    let mut all =
+        tests![Nothing: amds_two_queries_run_unchanged, converters_find_the_version_and_the_agents];
     all.extend(tests![SharedData: the_schema_is_amds_exactly, our_views_give_amds_rows]);
     all
 }
@@ -52,6 +53,35 @@ fn amds_two_queries_run_unchanged() {
     );
 }
 
+fn converters_find_the_version_and_the_agents() {
+    let (out, recording) = (Out::of("scopes.py", &[]), Recording::unpack());
+    let export = recording.folder.path().join("export.db");
+    duct::cmd!(
+        OPTRACE,
+        "export",
+        recording.file(),
+        "--format",
+        "rocpd",
+        "-o",
+        &export
+    )
+    .stderr_null()
+    .run()
+    .unwrap();
+    let agents = "SELECT type, extdata ->> 'type', extdata ->> 'node_id', extdata ->> 'logical_node_id', \
+        extdata ->> 'logical_node_type_id', extdata ->> 'name', extdata ->> 'vendor_name' FROM rocpd_info_agent";
+    let (host, gpu) = ("CPU|1|0|0|0|CPU|CPU", "GPU|2|1|1|0|NVIDIA H200|NVIDIA");
+    for (database, expected) in [
+        (out.database(), &[host][..]),
+        (Connection::open(export).unwrap(), &[host, gpu]),
+    ] {
+        let version = ["", "_major", "_minor", "_patch"]
+            .map(|part| tag(&database, &format!("schema_version{part}")));
+        assert_eq!(version, ["3.0.0", "3", "0", "0"]);
+        assert_eq!(rows(&database, agents), expected);
+    }
+}
+
 fn the_schema_is_amds_exactly() {
     let describe = |database: &Connection| {
         let facts = [
@@ -61,7 +91,8 @@ fn the_schema_is_amds_exactly() {
             "SELECT m.name, k.'from', k.'table', k.'to', k.on_update, k.on_delete FROM sqlite_master m, pragma_foreign_key_list(m.name) k",
             "SELECT m.name, c.name FROM sqlite_master m, pragma_index_info(m.name) c",
             "SELECT name, length(sql) - length(replace(sql, 'CHECK', '')) FROM sqlite_master WHERE type = 'table'",
-            "SELECT tag, value FROM rocpd_metadata WHERE tag NOT LIKE 'optrace.%'",
+            "SELECT tag, value FROM rocpd_metadata WHERE tag NOT LIKE 'optrace.%' AND tag NOT LIKE 'schema_version%'",
+            "SELECT fullkey, t.type FROM rocpd_info_agent, json_tree(extdata) t WHERE fullkey NOT LIKE '%]%'",
         ];
         let (uuid, guid) = (tag(database, "uuid"), tag(database, "guid"));
         let facts = facts.iter().flat_map(|sql| rows(database, sql));

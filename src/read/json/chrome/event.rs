@@ -1,11 +1,14 @@
 //! One event of torch.profiler's Chrome trace, as it is stored.
 
+use std::fmt;
+
 use anyhow::{Context, Result};
-use serde::Deserialize;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::trace::{Registers, Shape, Time};
+use crate::trace::{Borrowed, Registers, Shape, Time};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -22,36 +25,86 @@ pub struct Event {
     pub args: Arguments,
 }
 
-/// Their types differ between versions of torch.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Arguments {
-    #[serde(rename = "External id", alias = "external id")]
-    pub external: Value,
-    pub correlation: Value,
-    pub device: Value,
-    pub stream: Value,
-    pub bytes: Value,
-    grid: Value,
-    block: Value,
-    #[serde(rename = "shared memory")]
-    shared: Value,
-    #[serde(rename = "registers per thread")]
-    registers: Value,
-    #[serde(rename = "Input Dims")]
-    pub shapes: Value,
-    #[serde(rename = "Input type")]
-    pub dtypes: Value,
+macro_rules! arguments {
+    ($($visibility:vis $field:ident: $key:pat,)+) => {
+        /// Their types differ between versions of torch.
+        #[derive(Default)]
+        pub struct Arguments {
+            $($visibility $field: Value,)+
+            /// The metrics of CUPTI's range profiler, whose names all have two underscores in a row.
+            pub counters: Vec<(String, Value)>,
+        }
+
+        impl<'de> Visitor<'de> for Arguments {
+            type Value = Self;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str("an object")
+            }
+
+            fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+                while let Some(Borrowed(key)) = map.next_key()? {
+                    match &*key {
+                        $($key => self.$field = map.next_value()?,)+
+                        name if name.contains("__") => {
+                            self.counters.push((name.to_owned(), map.next_value()?));
+                        }
+                        _ => map.next_value().map(|IgnoredAny| ())?,
+                    }
+                }
+                Ok(self)
+            }
+        }
+    };
 }
 
-/// `7`, `"7"` or `"stream 7"`. Old traces have negative thread ids.
+arguments! {
+    pub external: "External id" | "external id",
+    pub correlation: "correlation",
+    pub device: "device" | "inDevice",
+    pub stream: "stream",
+    pub bytes: "bytes",
+    grid: "grid",
+    block: "block",
+    shared: "shared memory",
+    registers: "registers per thread",
+    pub shapes: "Input Dims",
+    pub dtypes: "Input type",
+    pub copy_kind: "copy kind" | "kind",
+    pub source_kind: "src kind",
+    pub destination_kind: "dst kind",
+    pub from_device: "fromDevice",
+    pub to_device: "toDevice",
+}
+
+impl<'de> Deserialize<'de> for Arguments {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(Self::default())
+    }
+}
+
+/// `7`, `7.0`, `"7"` or `"stream 7"`. Old traces have negative thread ids.
 pub fn number(value: &Value) -> Option<u64> {
-    let signed = || {
-        value
-            .as_i64()
-            .or_else(|| value.as_str()?.rsplit(' ').next()?.parse().ok())
+    let whole = |real: f64| (real.fract() == 0.0 && real.abs() < 9e18).then_some(real as i64);
+    let signed = || match value.as_str() {
+        Some(text) => {
+            let text = text.rsplit(' ').next()?;
+            text.parse().ok().or_else(|| whole(text.parse().ok()?))
+        }
+        None => value.as_i64().or_else(|| whole(value.as_f64()?)),
     };
     value.as_u64().or_else(|| signed().map(i64::cast_unsigned))
+}
+
+/// Nested lists of sizes or types, as `[[2,3],[]]`.
+pub fn listed(value: &Value) -> String {
+    match (value, number(value)) {
+        (Value::Array(items), _) => {
+            format!("[{}]", Vec::from_iter(items.iter().map(listed)).join(","))
+        }
+        (Value::Number(_), Some(size)) => size.cast_signed().to_string(),
+        _ => value.to_string().replace('"', ""),
+    }
 }
 
 impl Event {

@@ -1,11 +1,11 @@
 //! Gives torch.profiler's nested operators their stacked markers and their layers.
 
 use anyhow::{Result, anyhow};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{MODULE_PREFIX, Point};
 use crate::trace::marker::is_engine_step;
-use crate::trace::{Details, Found, Id, MOST_DEPTH, Region, Tables, Text, descend};
+use crate::trace::{Details, Found, Id, MOST_DEPTH, Region, Tables, Text, descend, hang};
 use crate::wire::{self, Sentinel};
 
 /// A frame with all those around it.
@@ -15,6 +15,32 @@ struct Path {
     location: &'static str,
     layer: Option<Text>,
     message: String,
+}
+
+/// On a GPU, autograd runs its nodes on threads of its own while the caller waits. The caller is
+/// taken to be the thread that ran the forward operators, if `flows` leave only one.
+pub fn hang_backward(
+    regions: &mut [Region],
+    names: &[Text],
+    flows: &[(Point, Point)],
+    tables: &Tables,
+) {
+    let is_step = |index: usize| is_engine_step(&tables.texts[names[index]]);
+    let roots = (regions.iter().enumerate()).filter(|(_, region)| region.parent.is_none());
+    let workers: HashSet<u32> = roots
+        .clone()
+        .filter(|&(index, _)| is_step(index))
+        .map(|(_, region)| region.thread)
+        .collect();
+    let mut callers: HashSet<u32> = flows.iter().map(|(forward, _)| forward.0).collect();
+    if flows.is_empty() {
+        let ranges = roots.filter(|(_, region)| tables.label(region).kind.is_range());
+        callers.extend(ranges.map(|(_, region)| region.thread));
+    }
+    // A worker runs forward operators too, to recompute a checkpoint.
+    if let [&caller] = callers.difference(&workers).collect::<Vec<_>>()[..] {
+        hang(regions, tables, |index, _| is_step(index).then_some(caller));
+    }
 }
 
 /// `flows` pairs the start of a forward operator with that of its backward node.

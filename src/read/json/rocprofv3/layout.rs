@@ -41,6 +41,8 @@ pub struct Agent {
     pub node_id: u32,
     #[serde(default)]
     pub name: String,
+    #[serde(default)]
+    pub product_name: String,
 }
 
 #[derive(Deserialize)]

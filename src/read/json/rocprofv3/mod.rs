@@ -63,6 +63,8 @@ struct Raw {
     work: Vec<RawWork>,
     /// Each dispatch that has counters, with their values.
     counted: Vec<(RawWork, Sums)>,
+    /// The lists that we cannot read, and their lengths.
+    unread: Vec<(String, u64)>,
 }
 
 /// Each counter, with the sum and the number of its instances.
@@ -113,7 +115,13 @@ impl Raw {
             ["buffer_records", key] if key.ends_with("_api") => {
                 return stream.each(|record| self.add_region(record, tables));
             }
-            _ => return stream.skip(),
+            ["strings", _] => return stream.skip(),
+            [_, key] => {
+                let records = stream.count()?;
+                self.unread
+                    .extend((records > 0).then(|| (key.to_owned(), records)));
+                return Ok(());
+            }
         };
         stream.each(|record| self.add_work(kind, record))
     }

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{Operation, Raw, RawActivity, RawWork};
 use crate::rocpd::check_format;
@@ -30,13 +30,16 @@ pub fn resolve(mut raw: Raw, path: &Path, tables: &mut Tables) -> Result<Draft> 
         },
     };
     let mut process = Process::new(path, about);
+    for (kind, records) in &raw.unread {
+        process.about.add_unread(kind, *records);
+    }
     for agent in &raw.agents {
         process.agents.insert(
             agent.node_id,
             Agent {
                 is_gpu: agent.kind == 2,
                 name: agent.name.clone(),
-                product: String::new(),
+                product: agent.product_name.clone(),
             },
         );
     }
@@ -142,6 +145,8 @@ impl Raw {
         let mut dispatches: HashMap<_, _> = kernels
             .map(|(index, work)| ((work.number, work.id), Id::new(index)))
             .collect();
+        // The passes of a replayed kernel are one dispatch, and may each have the same counter.
+        let mut taken = HashSet::default();
         for (raw, sums) in &self.counted {
             let work = *dispatches.entry((raw.number, raw.id)).or_insert_with(|| {
                 process.work.push(work(raw));
@@ -152,7 +157,9 @@ impl Raw {
                     .get(&counter)
                     .with_context(|| format!("`counters` has no id {}", counter.handle))?;
                 let value = of_instances(&tables.texts[name], sum, instances);
-                process.counters.push(Counter { work, name, value });
+                if taken.insert((work, name)) {
+                    process.counters.push(Counter { work, name, value });
+                }
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! CSV files.
 
+mod converted;
 mod damage;
 mod joins;
 mod saved_again;
@@ -7,7 +8,7 @@ mod saved_again;
 use super::support::{Folder, pick};
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    [damage::all, joins::all, saved_again::all]
+    [converted::all, damage::all, joins::all, saved_again::all]
         .iter()
         .flat_map(|all| all())
         .collect()

@@ -1,0 +1,90 @@
+//! Puts what autograd's own threads ran under the range that waited for it.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashMapExt};
+
+use super::marker::Form;
+use super::{Id, MOST_DEPTH, Region, Tables};
+
+/// Flat markers do not repeat the caller's path on autograd's threads. So a worker's tree goes under
+/// the deepest range that holds it on the thread that called backward, or else on the forward thread.
+pub(super) fn hang_workers(regions: &mut [Region], tables: &Tables) {
+    let threads_of: HashMap<_, [Option<u32>; 3]> = tables
+        .labels
+        .iter()
+        .filter(|(_, label)| tables.messages.form(label.pattern) == Form::Flat)
+        .map(|(id, label)| {
+            let marker = tables.marker(label);
+            (
+                id,
+                ["tid", "ftid", "ltid"].map(|key| marker.field(key)?.parse().ok()),
+            )
+        })
+        .collect();
+    if threads_of.is_empty() {
+        return;
+    }
+    let mut system_thread = HashMap::new();
+    for region in regions.iter() {
+        if let Some(&[Some(logical), ..]) = threads_of.get(&region.label) {
+            system_thread.insert(logical, region.thread);
+        }
+    }
+    hang(regions, tables, |_, region| {
+        let &[_, forward, launcher] = threads_of.get(&region.label)?;
+        let forward = || system_thread.get(&forward.filter(|&thread| thread != 0)?);
+        (launcher.filter(|&thread| thread != 0)).or_else(|| forward().copied())
+    });
+}
+
+/// Puts each outermost region under the deepest range that holds it on the thread that `caller` gives.
+pub fn hang(
+    regions: &mut [Region],
+    tables: &Tables,
+    caller: impl Fn(usize, &Region) -> Option<u32>,
+) {
+    let callers = regions
+        .iter()
+        .enumerate()
+        .filter(|(_, region)| region.parent.is_none());
+    let callers: Vec<_> = callers
+        .filter_map(|(index, region)| {
+            Some((
+                index,
+                caller(index, region).filter(|&thread| thread != region.thread)?,
+            ))
+        })
+        .collect();
+    if callers.is_empty() {
+        return;
+    }
+    let mut by_start: Vec<_> = (regions.iter().enumerate())
+        .map(|(index, region)| {
+            (
+                region.thread,
+                region.time.start,
+                Reverse(region.time.end),
+                index,
+            )
+        })
+        .collect();
+    by_start.sort_unstable();
+    let host_of = |&(index, thread): &(usize, u32)| {
+        let time = regions[index].time;
+        let after = by_start.partition_point(|entry| (entry.0, entry.1) < (thread, time.start));
+        let latest = by_start[..after].last().filter(|entry| entry.0 == thread)?;
+        std::iter::successors(Some(Id::new(latest.3)), |id: &Id<Region>| {
+            regions[id.index()].parent
+        })
+        .take(MOST_DEPTH)
+        .find(|id| {
+            let host = &regions[id.index()];
+            host.time.end >= time.end && tables.label(host).kind.is_range()
+        })
+    };
+    let hosts: Vec<_> = callers.iter().map(host_of).collect();
+    for ((index, _), host) in callers.into_iter().zip(hosts) {
+        regions[index].parent = host;
+    }
+}
