@@ -11,7 +11,7 @@ use super::options::Options;
 use super::outcome::Outcome;
 use super::report::{Report, html, json, junit, text};
 use super::trials;
-use crate::output::{count, print, say};
+use crate::output::{count, print_coloured, say};
 
 /// Empties the reports of an earlier run, so that one which stops early leaves no old verdict.
 pub fn clear_reports(options: &Options) -> anyhow::Result<()> {
@@ -74,10 +74,12 @@ pub fn publish(
         problems.extend(written.err().map(|error| (Exit::Environment, error)));
     }
     trials::replay(&options.libtest, &report, filtered_out);
-    let text = text::render(&report, options.is_verbose(), options.is_coloured());
-    if options.libtest.format == Some(libtest_mimic::FormatSetting::Json) {
+    let is_json = options.libtest.format == Some(libtest_mimic::FormatSetting::Json);
+    let coloured = options.is_coloured() && !is_json;
+    let text = text::render(&report, options.is_verbose(), coloured);
+    if is_json {
         say(&text);
-    } else if let Err(error) = print(&text) {
+    } else if let Err(error) = print_coloured(&text) {
         problems.push((Exit::Environment, error.into()));
     }
 

@@ -13,6 +13,7 @@ mod sqlite;
 pub mod table;
 #[cfg(test)]
 mod tests;
+mod vain_passes;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -360,7 +361,8 @@ impl Reader {
         processes
             .iter_mut()
             .for_each(|process| oddities::flag(process, &self.tables));
-        let processes = passes::merge(processes, &self.tables, &mut self.skipped);
+        let mut processes = passes::merge(processes, &self.tables, &mut self.skipped);
+        vain_passes::remove(&mut processes, &self.tables, &mut self.skipped);
         Ok(Trace {
             tables: self.tables,
             processes,
