@@ -1,4 +1,4 @@
-//! CPython's functions, looked up at run time. All are in the stable ABI (3.10 on).
+//! CPython's functions, looked up at run time. Every version from 3.10 on has them.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 use crate::sys::Library;
 
 pub type Object = *mut c_void;
+/// Takes what is called, its arguments, the number of the positional ones, and the others' names.
+pub type Vectorcall = unsafe extern "C" fn(Object, *const Object, usize, Object) -> Object;
 
 macro_rules! interpreter {
     ($($field:ident = $symbol:literal: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
@@ -26,7 +28,10 @@ macro_rules! interpreter {
 
 interpreter! {
     new_function = c"PyCFunction_NewEx": fn(*const c_void, Object, Object) -> Object;
-    call = c"PyObject_Call": fn(Object, Object, Object) -> Object;
+    call = c"PyObject_CallNoArgs": fn(Object) -> Object;
+    bind = c"PyMethod_New": fn(Object, Object) -> Object;
+    weak_reference = c"PyWeakref_NewRef": fn(Object, Object) -> Object;
+    is_none = c"Py_IsNone": fn(Object) -> c_int;
     attribute = c"PyObject_GetAttr": fn(Object, Object) -> Object;
     next = c"PyIter_Next": fn(Object) -> Object;
     tuple_item = c"PyTuple_GetItem": fn(Object, isize) -> Object;
@@ -38,7 +43,6 @@ interpreter! {
     path_bytes = c"PyUnicode_EncodeFSDefault": fn(Object) -> Object;
     integer = c"PyLong_AsUnsignedLongLongMask": fn(Object) -> u64;
     from_pointer = c"PyLong_FromVoidPtr": fn(*mut c_void) -> Object;
-    to_pointer = c"PyLong_AsVoidPtr": fn(Object) -> *mut c_void;
     intern = c"PyUnicode_InternFromString": fn(*const c_char) -> Object;
     current_frame = c"PyEval_GetFrame": fn() -> Object;
     caller_frame = c"PyFrame_GetBack": fn(Object) -> Object;
@@ -48,7 +52,10 @@ interpreter! {
     release = c"Py_DecRef": fn(Object);
     error = c"PyErr_Occurred": fn() -> Object;
     clear_error = c"PyErr_Clear": fn();
-    bad_argument = c"PyErr_BadArgument": fn() -> c_int;
+    error_is = c"PyErr_ExceptionMatches": fn(Object) -> c_int;
+    recursion_limit = c"Py_GetRecursionLimit": fn() -> c_int;
+    set_recursion_limit = c"Py_SetRecursionLimit": fn(c_int);
+    current_thread = c"PyThreadState_Get": fn() -> *mut c_void;
     is_running = c"Py_IsInitialized": fn() -> c_int;
     thread_state = c"PyGILState_GetThisThreadState": fn() -> *mut c_void;
     take_gil = c"PyGILState_Ensure": fn() -> c_int;
@@ -62,10 +69,10 @@ const METH_FASTCALL: c_int = 0x80;
 
 /// `PyMethodDef`.
 #[repr(C)]
-struct Method {
+pub struct Method<Function> {
     name: *const c_char,
-    function: Native,
-    flags: c_int,
+    pub function: Function,
+    pub flags: c_int,
     documentation: *const c_char,
 }
 
@@ -94,4 +101,22 @@ impl Interpreter {
         // SAFETY: the caller's promise. The definition is leaked, so it outlives the function.
         unsafe { (self.new_function)(method.cast(), bound, ptr::null_mut()) }
     }
+}
+
+/// Were the layout to change, no object would be found to be its own reference's referent.
+///
+/// # Safety
+/// The weak reference is alive, in a Python with a GIL. Its referent follows its type.
+pub unsafe fn referent(reference: Object) -> Object {
+    // SAFETY: the caller's promise.
+    unsafe { *reference.cast::<Object>().add(2) }
+}
+
+/// Where an object names its type.
+///
+/// # Safety
+/// The object is alive, in a Python with a GIL, whose stable ABI puts the type after the count.
+pub unsafe fn type_slot(object: Object) -> *mut Object {
+    // SAFETY: the caller's promise.
+    unsafe { object.cast::<Object>().add(1) }
 }

@@ -1,7 +1,14 @@
-//! Calls a Python function inside a scope, as one native step.
+//! Opens the Python tier's scopes around calls, each as one native step.
 //!
 //! Python runs signal handlers only between bytecodes. Done here, no `KeyboardInterrupt` can fall
-//! between the push and its pop, and a scope costs a fraction of what it would in Python.
+//! between the push and its pop, and the program's tools find no frame or wrapper of ours.
+
+mod builtins;
+pub mod functions;
+mod helpers;
+mod hook;
+mod inlining;
+mod repeats;
 
 use std::cell::Cell;
 use std::ffi::c_char;
@@ -10,7 +17,6 @@ use std::ptr;
 use crate::interpreter::{Interpreter, Object};
 use crate::names::Memo;
 use crate::place::{Finder, Place};
-use crate::window;
 
 /// A Python-tier scope; see `_Scope` in `_optrace/agent.py`. Any pointer may be null.
 #[repr(C)]
@@ -36,15 +42,8 @@ const HANDS_OFF: u64 = 1;
 const ANY_LINE: u64 = 2;
 const AUTOTUNING: u64 = 4;
 
-/// What one `call` function is bound to. It is leaked.
-struct Sink {
-    push: Push,
-    pop: Pop,
-}
-
 #[derive(Clone, Copy)]
 struct Call {
-    key: u64,
     /// The frame that made the call. A search for the user's place that comes to it need go no further.
     frame: Object,
     place: Option<Place>,
@@ -55,7 +54,6 @@ struct Call {
 impl Call {
     const fn none(crossings: u32) -> Self {
         Self {
-            key: 0,
             frame: ptr::null_mut(),
             place: None,
             crossings,
@@ -67,47 +65,15 @@ thread_local! {
     static INNERMOST: Cell<Call> = const { Cell::new(Call::none(0)) };
 }
 
-/// Makes the Python function `call(function, args, kwargs, label)`. Null on failure.
+/// Says which folders hold no code of the user's.
 ///
 /// # Safety
 /// See [`Finder::start`].
-pub unsafe fn new_call(push: Push, pop: Pop, roots: Object, has_gil: bool) -> Object {
-    let Some(python) = Interpreter::start() else {
-        return ptr::null_mut();
-    };
-    let sink = Box::into_raw(Box::new(Sink { push, pop }));
-    // SAFETY: the caller's promise.
-    unsafe {
-        Finder::start(python, roots, has_gil);
-        python.function(c"call", call, (python.from_pointer)(sink.cast()))
-    }
-}
-
-/// # Safety
-/// CPython calls this as the function from [`new_call`], with a tuple for `args`, a dict for
-/// `kwargs`, and a label as for [`Label::read`].
-unsafe extern "C" fn call(bound: Object, arguments: *const Object, count: isize) -> Object {
-    let Some(python) = Interpreter::get() else {
-        return ptr::null_mut();
-    };
-    // SAFETY: we hold the GIL, the arguments are borrowed for this whole call, and `bound` holds
-    // the address of a leaked sink.
-    unsafe {
-        if count != 4 {
-            (python.bad_argument)();
-            return ptr::null_mut();
-        }
-        let [function, args, kwargs, label] = *arguments.cast::<[Object; 4]>();
-        let run = || (python.call)(function, args, kwargs);
-        if !window::is_open() {
-            return run();
-        }
-        let sink = &*(python.to_pointer)(bound).cast::<Sink>();
-        let Some(label) = Label::read(python, label) else {
-            return ptr::null_mut();
-        };
-        let opened = Caller::find(python).open(python, &label, sink.push);
-        opened.around(sink.pop, run)
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn optrace_follow_roots(roots: Object, has_gil: bool) {
+    if let Some(python) = Interpreter::start() {
+        // SAFETY: the caller's promise.
+        unsafe { Finder::start(python, roots, has_gil) };
     }
 }
 
@@ -156,8 +122,8 @@ pub struct Caller {
 
 #[derive(Clone, Copy)]
 pub struct Opened {
-    caller: Caller,
-    pushed: bool,
+    frame: Object,
+    outer: Call,
 }
 
 impl Caller {
@@ -190,39 +156,30 @@ impl Caller {
             place,
             outer,
         } = self;
-        let key = label.key;
         INNERMOST.set(Call {
-            key,
             frame,
             place,
             ..outer
         });
-        let repeated =
-            key != 0 && key == outer.key && (label.flags & ANY_LINE != 0 || place == outer.place);
-        if !repeated {
-            let [name, backend, layer] = label.texts;
-            // SAFETY: the caller's promise, and that made to `Label::read`.
-            unsafe {
-                let drawn = (python.next)(label.calls);
-                let scope = Scope {
-                    name,
-                    file: place.map_or(c"python.dispatch".as_ptr(), |place| place.file),
-                    backend,
-                    layer,
-                    call: (python.integer)(drawn) as u32,
-                    line: place.map_or(0, |place| place.line),
-                    autotuning: label.flags & AUTOTUNING != 0,
-                    memos: &label.memos,
-                    file_memo: place.map_or(ptr::null(), |place| place.file_memo),
-                };
-                (python.release)(drawn);
-                push(&scope, (label.flags & HANDS_OFF) as u32);
-            }
+        let [name, backend, layer] = label.texts;
+        // SAFETY: the caller's promise, and that made to `Label::read`.
+        unsafe {
+            let drawn = (python.next)(label.calls);
+            let scope = Scope {
+                name,
+                file: place.map_or(c"python.dispatch".as_ptr(), |place| place.file),
+                backend,
+                layer,
+                call: (python.integer)(drawn) as u32,
+                line: place.map_or(0, |place| place.line),
+                autotuning: label.flags & AUTOTUNING != 0,
+                memos: &label.memos,
+                file_memo: place.map_or(ptr::null(), |place| place.file_memo),
+            };
+            (python.release)(drawn);
+            push(&scope, (label.flags & HANDS_OFF) as u32);
         }
-        Opened {
-            caller: self,
-            pushed: !repeated,
-        }
+        Opened { frame, outer }
     }
 }
 
@@ -234,12 +191,10 @@ impl Opened {
     /// `pop` belongs to the `push` that opened the scope.
     #[inline(always)]
     pub unsafe fn around(self, pop: Pop, run: impl FnOnce() -> Object) -> Object {
-        let Caller { frame, outer, .. } = self.caller;
+        let Self { frame, outer } = self;
         let result = run();
-        if self.pushed {
-            // SAFETY: the caller's promise.
-            unsafe { pop() };
-        }
+        // SAFETY: the caller's promise.
+        unsafe { pop() };
         // After a crossing the outer call may have ended, and its frame with it.
         let last = INNERMOST.get();
         INNERMOST.set(

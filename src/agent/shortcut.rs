@@ -1,30 +1,20 @@
-//! Lets the wrapper of `Module.__call__` run without its Python frames, which cost more than the
-//! scope itself.
+//! Marks a call of a known module without running any Python, which would cost more than the scope.
 //!
-//! The wrapper stays a Python function, which dynamo can trace. Only the pointer through which C
-//! calls it is replaced. Whatever is not known here goes to the wrapper's own code, and so do the
-//! calls that CPython inlines.
+//! Whatever is not known here goes on to the ordinary hook of `Module.__call__`.
 
 use std::cell::RefCell;
 use std::ptr;
 use std::sync::OnceLock;
 
-use crate::interpreter::{Interpreter, Object};
+use crate::interpreter::{Interpreter, Object, Vectorcall, referent, type_slot};
 use crate::nesting::hash::Map;
-use crate::python::{Caller, Label, Opened, Pop, Push};
-use crate::sys::Library;
+use crate::python::{Caller, Label, Opened, Pop, Push, functions};
 use crate::window;
-
-type Vectorcall = unsafe extern "C" fn(Object, *const Object, usize, Object) -> Object;
-
-/// The place of `tp_vectorcall_offset` among a type's words, in CPython 3.10 and 3.11.
-const OFFSET_WORD: usize = 7;
 
 struct Shortcut {
     /// CPython's way to call a Python function.
     interpret: Vectorcall,
-    original: Object,
-    /// The dict `known` of `per_instance` in `_optrace/backends/torch/wrapping.py`.
+    /// The dict `known` of `per_instance` in `_optrace/backends/torch/labels.py`.
     known: Object,
     push: Push,
     pop: Pop,
@@ -50,72 +40,60 @@ unsafe impl Sync for Shortcut {}
 
 static SHORTCUT: OnceLock<Shortcut> = OnceLock::new();
 
-/// Only the first call that succeeds does anything.
+/// Only the first call does anything.
 ///
 /// # Safety
-/// The caller holds the GIL. `wrapper` and `original` are Python functions, and `known` a dict.
-pub unsafe fn install([wrapper, original, known]: [Object; 3], push: Push, pop: Pop) -> Option<()> {
-    let (python, program) = (Interpreter::get()?, Library::program());
-    // SAFETY: the caller's promise. The types match Python.h. Before 3.12, which has the setter,
-    // the pointer is at the offset that the vectorcall protocol puts in the function's type.
-    unsafe {
-        let set = program
-            .function::<unsafe extern "C" fn(Object, Vectorcall)>(c"PyFunction_SetVectorcall");
-        let slot = |function: Object| {
-            function
-                .byte_add(*type_of(function).cast::<usize>().add(OFFSET_WORD))
-                .cast::<Vectorcall>()
-        };
-        let interpret = match set {
-            Ok(_) => {
-                let get: unsafe extern "C" fn(Object) -> Option<Vectorcall> =
-                    program.function(c"PyVectorcall_Function").ok()?;
-                get(original)?
-            }
-            Err(_) => *slot(original),
-        };
-        let shortcut = Shortcut {
-            interpret,
-            original,
-            known,
-            push,
-            pop,
-            read: RefCell::default(),
-        };
-        SHORTCUT.set(shortcut).ok()?;
-        (python.retain)(original);
-        (python.retain)(known);
-        match set {
-            Ok(set) => set(wrapper, call),
-            Err(_) => *slot(wrapper) = call,
+/// The caller holds the GIL, and `known` is a dict.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn optrace_add_shortcut(
+    function: Object,
+    known: Object,
+    push: Push,
+    pop: Pop,
+) {
+    let (Some(python), Some(interpret)) = (Interpreter::get(), functions::unhooked(function))
+    else {
+        return;
+    };
+    let shortcut = Shortcut {
+        interpret,
+        known,
+        push,
+        pop,
+        read: RefCell::default(),
+    };
+    if SHORTCUT.set(shortcut).is_ok() {
+        // SAFETY: the caller's promise. What has a hook is a Python function.
+        unsafe {
+            (python.retain)(known);
+            functions::redirect(function, call);
         }
     }
-    Some(())
 }
 
 /// This frame holds nothing with a destructor; see [`Opened::around`].
 ///
 /// # Safety
-/// CPython calls this as the wrapper's vectorcall function.
+/// CPython calls this as the vectorcall function of `Module.__call__`.
 unsafe extern "C" fn call(
-    wrapper: Object,
+    function: Object,
     arguments: *const Object,
     count: usize,
     keywords: Object,
 ) -> Object {
     let (Some(shortcut), Some(python)) = (SHORTCUT.get(), Interpreter::get()) else {
-        unreachable!("`install` sets both first");
+        unreachable!("both are set first");
     };
     // SAFETY: we hold the GIL, and the arguments are borrowed for this whole call. The top bit of
     // their count is a flag.
     unsafe {
-        let run = |function| (shortcut.interpret)(function, arguments, count, keywords);
+        let run = || (shortcut.interpret)(function, arguments, count, keywords);
         if !window::is_open() {
-            return run(shortcut.original);
+            return run();
         }
         match (count << 1 != 0).then(|| shortcut.open(python, *arguments)) {
-            Some(Some(opened)) => opened.around(shortcut.pop, || run(shortcut.original)),
-            _ => run(wrapper),
+            Some(Some(opened)) => opened.around(shortcut.pop, run),
+            _ => functions::call(function, arguments, count, keywords),
         }
     }
 }
@@ -125,7 +103,8 @@ unsafe extern "C" fn call(
 ///
 /// # Safety
 /// The caller holds the GIL, and gives Python's `None`.
-pub unsafe fn new_forget(none: Object) -> Object {
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn optrace_new_forget(none: Object) -> Object {
     // SAFETY: the caller's promise.
     Interpreter::start().map_or(ptr::null_mut(), |python| unsafe {
         python.function(c"forget", forget, none)
@@ -133,7 +112,7 @@ pub unsafe fn new_forget(none: Object) -> Object {
 }
 
 /// # Safety
-/// CPython calls this as the function from [`new_forget`], with an integer first.
+/// CPython calls this as the function from [`optrace_new_forget`], with an integer first.
 unsafe extern "C" fn forget(none: Object, arguments: *const Object, count: isize) -> Object {
     let Some(python) = Interpreter::get() else {
         return ptr::null_mut();
@@ -148,22 +127,6 @@ unsafe extern "C" fn forget(none: Object, arguments: *const Object, count: isize
         (python.retain)(none);
     }
     none
-}
-
-/// Were the layout to change, no referent would match, and the wrapper's own code would run.
-///
-/// # Safety
-/// The weak reference is alive. Its referent follows its type.
-unsafe fn referent(reference: Object) -> Object {
-    // SAFETY: the caller's promise.
-    unsafe { *reference.cast::<Object>().add(2) }
-}
-
-/// # Safety
-/// The object is alive, in a Python with a GIL, whose stable ABI puts the type after the count.
-unsafe fn type_of(object: Object) -> Object {
-    // SAFETY: the caller's promise.
-    unsafe { *object.cast::<Object>().add(1) }
 }
 
 impl Shortcut {
@@ -185,7 +148,7 @@ impl Shortcut {
                     read.entry(instance.addr()).or_insert(entry)
                 }
             };
-            (entry.kind == type_of(instance) && referent(entry.reference) == instance)
+            (entry.kind == *type_slot(instance) && referent(entry.reference) == instance)
                 .then(|| caller.open(python, &entry.label, self.push))
         }
     }

@@ -12,9 +12,17 @@ def _cache_bytecode(folder: str) -> None:
     cached = __spec__ and __spec__.cached
     is_off = sys.dont_write_bytecode and not getattr(sys, "pycache_prefix", None)
     if is_off and cached and not os.path.exists(cached):
-        import compileall
-
-        compileall.compile_dir(folder, quiet=2)
+        # `compileall` would import many modules before the program does.
+        loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+        sys.dont_write_bytecode = False
+        try:
+            for parent, _, names in os.walk(os.path.join(folder, "_optrace")):
+                for name in names:
+                    if name.endswith(".py"):
+                        loader(name, os.path.join(parent, name)).get_code(name)
+            loader(__name__, __file__).get_code(__name__)
+        finally:
+            sys.dont_write_bytecode = True
 
 
 def _enter() -> None:

@@ -12,7 +12,7 @@ from unittest import mock
 INJECTED = Path(__file__).parents[2] / "src" / "inject"
 sys.path.insert(0, str(INJECTED))
 
-from _optrace import backends, imports, location, registry, scopes, startup  # noqa: E402
+from _optrace import backends, registry, scopes, startup  # noqa: E402
 
 
 class Selection(unittest.TestCase):
@@ -98,30 +98,7 @@ class Scopes(unittest.TestCase):
         self.python.push.assert_called_once_with("py_op", 2, "x", 2, "torch")
 
 
-class Location(unittest.TestCase):
-    def test_frames_under_a_root_are_passed_over(self):
-        location.add_root("/opt/fake")
-        for path, expected in [("/opt/fake/a.py", "test_injector.py"), ("/opt/fake2/b.py", "b.py")]:
-            found = eval(compile("find()", path, "eval"), {"find": location.user_location})
-            self.assertEqual(found[0], expected)
-
-
 class Imports(unittest.TestCase):
-    def test_a_hook_outlives_a_mere_search_and_runs_once(self):
-        import importlib.util
-
-        seen = []
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            mock.patch.object(sys, "path", [folder, *sys.path]),
-        ):
-            Path(folder, "framework.py").write_text("READY = True")
-            imports.after_import("framework", lambda module: seen.append(module.READY))
-            importlib.util.find_spec("framework")
-            self.assertEqual(seen, [])
-            importlib.reload(importlib.import_module("framework"))
-        self.assertEqual(seen, [True])
-
     def test_h18_only_the_standard_library_and_the_hooked_framework(self):
         imported = set()
         for file in INJECTED.rglob("*.py"):

@@ -33,8 +33,6 @@ class Wraps(torch.optim.SGD):
 
 
 x = torch.ones(2, requires_grad=True)
-assert vars(Foo)["apply"].__func__._roctx_wrapped
-assert "apply" not in vars(Bar)
 Bar.apply(x).sum().backward()
 
 with contextlib.suppress(ValueError):

@@ -92,6 +92,13 @@ def reduces(x):
     return Twice.apply(x)
 
 
+class Reduces(nn.Module):
+    def forward(self, x):
+        x = x + 1
+        dist.all_reduce(x)
+        return x
+
+
 torch.manual_seed(0)
 net, x = Net(), torch.ones(1, 4)
 print(torch.compile(net, backend=show, fullgraph=True)(x))
@@ -103,7 +110,9 @@ net(x).sum().backward()
 torch.compile(optimizer.step, backend=show)()
 with tempfile.TemporaryDirectory() as folder:
     dist.init_process_group("gloo", store=dist.FileStore(f"{folder}/s", 1), rank=0, world_size=1)
-    print(torch.compile(reduces, backend=show, fullgraph=True)(x.clone()))
+    reducing = torch.compile(reduces, backend=show, fullgraph=True)
+    print(reducing(x.clone()), reducing(x.clone()))
+    print(torch.export.export(Reduces(), (x,), strict=True).graph)
     dist.destroy_process_group()
 resized = torch.compile(Net(), backend=show)
 for rows in (2, 2, 3, 4, 1):

@@ -7,15 +7,13 @@ import os
 import sys
 from typing import Any
 
-from _optrace import location
+from _optrace import hooks, location
 from _optrace.messages import warn
-from _optrace.scopes import encode
-
-PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "liboptrace_agent.so")
+from _optrace.scopes import Label, Labeller, encode
 
 # Calls through PyDLL keep the GIL: they are far shorter than handing it over would be.
-library = ctypes.PyDLL(PATH)
-_waiting_library = ctypes.CDLL(PATH)
+library = ctypes.PyDLL(hooks.AGENT)
+_waiting_library = ctypes.CDLL(hooks.AGENT)
 _notes: list[bytes] = []
 _HAS_GIL = "t" not in sys.abiflags
 
@@ -46,11 +44,11 @@ class Sink:
 
     def __init__(self, push: Any, pop: Any) -> None:
         push.restype = pop.restype = None
-        library.optrace_new_call.restype = ctypes.py_object
-        roots = ctypes.py_object(location.roots)
-        self.call = library.optrace_new_call(push, pop, roots, _HAS_GIL)
         self.pop = pop
         self._push = push
+
+    def mark(self, function: object, label: Label | Labeller, **more: Any) -> None:
+        hooks.hook(function, label=label, sink=(self._push, self.pop), **more)
 
     def push(self, name: str, call: int, file: str, line: int, backend: str) -> bool:
         if not recording[0]:
@@ -59,11 +57,11 @@ class Sink:
         self._push(ctypes.byref(scope), 0)
         return True
 
-    def add_shortcut(self, wrapper: Any, original: Any, known: Any) -> None:
+    def add_shortcut(self, function: object, known: object) -> None:
         """See src/agent/shortcut.rs, which needs the GIL."""
-        if type(original) is type(wrapper) and _HAS_GIL:
-            objects = (ctypes.py_object * 3)(wrapper, original, known)
-            library.optrace_add_shortcut(objects, self._push, self.pop)
+        if _HAS_GIL:
+            objects = map(ctypes.py_object, (function, known))
+            library.optrace_add_shortcut(*objects, self._push, self.pop)
 
 
 def _ask(function: Any) -> bool:
@@ -73,6 +71,7 @@ def _ask(function: Any) -> bool:
 
 def start() -> Sink:
     """Starts recording here and in forked children, and gives the Python tier's sink."""
+    library.optrace_follow_roots(ctypes.py_object(location.roots), _HAS_GIL)
     library.optrace_start()
     _follow_children()
     return Sink(library.optrace_push, library.optrace_pop)
@@ -102,6 +101,7 @@ def steps_finished(steps: int) -> None:
     _waiting_library.optrace_steps_finished(ctypes.c_uint64(steps))
 
 
+@hooks.unobserved
 def finish() -> None:
     # Python turns SIGINT into an exception, and then exits in good order.
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
@@ -109,12 +109,14 @@ def finish() -> None:
     _waiting_library.optrace_finish()
 
 
+@hooks.unobserved
 def _start_in_child() -> None:
     library.optrace_start()
     for text in _notes:
         library.optrace_note(text)
 
 
+@hooks.unobserved
 def _finish_with_worker(_: object = None) -> None:
     """A forked multiprocessing worker leaves through `os._exit`, and never reaches `atexit`."""
     library.optrace_become_worker()

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+TYPE_CHECKING = False  # importing `typing` would slow every Python's start
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-Result = TypeVar("Result")
+    Function = TypeVar("Function", bound=Callable[..., Any])
+    Result = TypeVar("Result")
 
 _frames: Any = None
 # What was marked before torch was imported.
-_waiting: list[tuple[Callable[..., Any], bool]] = []
+_waiting: list[Callable[..., Any]] = []
 
 
 def start(eval_frame: Any) -> None:
@@ -18,31 +20,18 @@ def start(eval_frame: Any) -> None:
     global _frames
     _frames = eval_frame
     while _waiting:
-        _skip(*_waiting.pop())
-
-
-def _skip(function: Callable[..., Any], callees: bool) -> None:
-    if _frames is None:
-        _waiting.append((function, callees))
-    elif hasattr(_frames, "set_code_exec_strategy"):
-        action = _frames._FrameAction
-        strategy = _frames._FrameExecStrategy(
-            action.SKIP, action.SKIP if callees else action.DEFAULT
-        )
-        _frames.set_code_exec_strategy(function.__code__, strategy)
-    else:  # torch 2.6
-        _frames.skip_code(function.__code__)
-
-
-def transparent(function: Function) -> Function:
-    """Marks a wrapper: its frame is never compiled, and what it calls is treated as before."""
-    _skip(function, callees=False)
-    return function
+        hidden(_waiting.pop())
 
 
 def hidden(function: Function) -> Function:
     """Marks a helper: it is never compiled, nor, after torch 2.6, anything that it calls."""
-    _skip(function, callees=True)
+    if _frames is None:
+        _waiting.append(function)
+    elif hasattr(_frames, "set_code_exec_strategy"):
+        skip = _frames._FrameAction.SKIP
+        _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
+    else:  # torch 2.6
+        _frames.skip_code(function.__code__)
     return function
 
 

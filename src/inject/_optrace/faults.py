@@ -26,6 +26,8 @@ def attempt(action: Callable[[], Result], fallback: Result) -> Result:
     global _warned
     try:
         return unseen(action)
+    except RecursionError:
+        raise  # the agent runs the helper again, with room beyond the program's limit
     except Exception as error:
         if _is_foreign(error) and _succeeds(action):
             raise

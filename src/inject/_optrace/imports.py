@@ -1,75 +1,65 @@
-"""Runs a hook right after the program imports a module."""
+"""Runs an action right after the program imports a module."""
 
 from __future__ import annotations
 
 import sys
 
+from _optrace import hooks
+from _optrace.dynamo import hidden, unseen
 from _optrace.messages import warn
 
 TYPE_CHECKING = False  # importing `typing` would slow every Python's start
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any
+
+_waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
-def after_import(
-    name: str, hook: Callable[[ModuleType], None], *, first: str | None = None
-) -> None:
-    """`first` names a module of ours to load just before that one."""
-    watcher = _Watcher(name, hook, first)
+def start() -> None:
+    """Hooks the import system, and the usual loader too, which a lazy import calls by itself."""
+    hooks.hook(sys.modules["_frozen_importlib"]._load_unlocked, after=_loaded)
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    hooks.hook(loader.exec_module, after=_executed)
+
+
+def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
+    _waiting.setdefault(name, []).append(action)
     if name in sys.modules:
-        watcher.fire(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, watcher)
+        _fire(name, sys.modules[name])
 
 
-class _Watcher:
-    """A finder that lets the others do the finding, and then watches their loader."""
+@hidden
+def _loaded(module: ModuleType, spec: ModuleSpec) -> None:
+    _fire(spec.name, module)
 
-    def __init__(self, name: str, hook: Callable[[ModuleType], None], first: str | None) -> None:
-        self._first = first
-        self._name = name
-        self._hook = hook
-        self._searching = False
-        self._fired = False
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != self._name or self._searching or self._fired:
-            return None
-        from importlib.util import find_spec
+@hidden
+def _executed(_result: None, self: object, *_args: object, **_kwargs: object) -> None:
+    name = getattr(self, "name", None)
+    if isinstance(name, str) and sys.modules.get(name) is not None:
+        _fire(name, sys.modules[name])
 
-        self._searching = True
+
+@hidden
+def _fire(name: str, module: ModuleType) -> None:
+    if name in _waiting and not _is_lazy(module):
+        unseen(lambda: _run(name, module))
+
+
+@hidden
+def _is_lazy(module: ModuleType) -> bool:
+    """Whether the module's code has yet to run. Reading any attribute would start it."""
+    if type(module).__name__ != "_LazyModule":
+        return False
+    state = object.__getattribute__(module, "__spec__").loader_state
+    return not state.get("is_loading")
+
+
+def _run(name: str, module: ModuleType) -> None:
+    for action in _waiting.pop(name, ()):
         try:
-            spec = find_spec(name)
-        finally:
-            self._searching = False
-        # A spec may be asked for and never loaded, so the watcher stays until a load succeeds.
-        if spec is not None and hasattr(spec.loader, "exec_module"):
-            self._watch(spec.loader)
-        return spec
-
-    def _watch(self, loader: Any) -> None:
-        execute = loader.exec_module
-
-        def exec_module(module: ModuleType) -> None:
-            if self._first is not None:
-                try:  # noqa: SIM105
-                    __import__(self._first)
-                except Exception:
-                    pass  # the hook needs it too, and will name the cause
-            execute(module)
-            if module.__name__ == self._name and not self._fired:
-                self.fire(sys.modules.get(self._name, module))
-
-        loader.exec_module = exec_module
-
-    def fire(self, module: ModuleType) -> None:
-        self._fired = True
-        try:
-            self._hook(module)
+            action(module)
         except Exception as error:
-            warn(f"{self._name} is not fully instrumented: {error!r}")
+            warn(f"{name} is not fully instrumented: {error!r}")

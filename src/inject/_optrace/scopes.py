@@ -1,6 +1,6 @@
 """Opens scopes on the right tier.
 
-A scope around one call goes through a sink's `call`. `push` and `pop` are for a scope whose two
+A scope around one call comes from a sink's `mark`. `push` and `pop` are for a scope whose two
 ends are separate events.
 """
 
@@ -10,18 +10,21 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-# (name, backend, call numbers, key, flags, layer). A call directly inside one with the same nonzero
-# key, from the same line, is one call of the user's seen twice, and opens no second scope.
+# (name, backend, call numbers, key, flags, layer). A call inside one with the same nonzero key,
+# from the same line, is one call of the user's seen twice, and opens no second scope.
 Label = tuple[bytes, bytes, Iterator[int], int, int, bytes]
+# Gives the label of a call with these arguments, or None for no scope.
+Labeller = Callable[..., Label | None]
 HANDS_OFF = 1  # the framework's worker threads inherit this scope
 ANY_LINE = 2  # the key alone decides whether a call is a repeat
 AUTOTUNING = 4  # all that runs in this scope is a trial
 
 
 class Sink(Protocol):
-    # call(function, args, kwargs, label) runs the function in a scope at the user's line.
-    call: Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any], Label], Any]
     pop: Callable[[], None]
+
+    def mark(self, function: object, label: Label | Labeller, **more: Any) -> None:
+        """Puts the function's calls in scopes at the user's line; see `hooks.hook`."""
 
     def push(self, name: str, call: int, file: str, line: int, backend: str) -> bool:
         """Returns false, and opens nothing, outside the run's window."""

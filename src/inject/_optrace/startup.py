@@ -6,14 +6,22 @@ import atexit
 import os
 import sys
 
-from _optrace import registry
+from _optrace import hooks, imports, registry
+from _optrace.messages import warn
 
 
 def start() -> None:
-    if "OPTRACE_SPOOL" not in os.environ:
+    backends = os.environ.get("OPTRACE_BACKENDS", "torch,triton")
+    if "OPTRACE_SPOOL" not in os.environ or not backends:
         return
-    atexit.register(_finish)  # the first to be registered runs last
-    select(os.environ.get("OPTRACE_BACKENDS", "torch,triton"))
+    try:
+        hooks.start()
+    except (ImportError, OSError) as error:
+        atexit.register(_explain, error)
+        return
+    imports.start()
+    atexit.register(hooks.unobserved(_finish))  # the first to be registered runs last
+    select(backends)
 
 
 def select(backends: str | list[str]) -> None:
@@ -22,6 +30,12 @@ def select(backends: str | list[str]) -> None:
     names = [name for name in map(str.strip, entries) if name]
     if names:
         registry.install(names)
+
+
+def _explain(error: Exception) -> None:
+    """A Python that uses no framework has lost nothing."""
+    if sys.modules.keys() & {"torch", "triton"}:
+        warn(f"the operators of process {os.getpid()} were not recorded: {error}")
 
 
 def _finish() -> None:

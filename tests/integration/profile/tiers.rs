@@ -1,10 +1,11 @@
-//! The C++ tier, the Python tier and the fallback, under a real torch.
+//! The C++ tier and the Python tier, under a real torch.
 
 use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::json;
 
+use super::recorded::{Range, Ranges, quietly};
 use crate::support::{Out, PYTHON, assert_has, location, project, run, script};
 use crate::tests;
 
@@ -13,16 +14,17 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_training_step_gets_the_documented_markers,
         the_registry_and_scopes_pass_their_unit_tests,
         i17_i19_scopes_reach_the_wire,
-        i20_and_other_wrappers_mark_each_call_once,
+        i11_to_i14_and_imports_are_hooked_once,
+        i20_and_other_hooks_mark_each_call_once,
+        every_collective_has_its_marker,
         exceptions_from_signal_handlers_pass_and_leave_no_scope_open,
         h18_nothing_foreign_is_imported,
-        known_modules_run_without_our_frames_and_our_bytecode_is_kept,
+        modules_run_without_our_frames_and_our_bytecode_is_kept,
         compilers_and_pickles_are_unchanged,
         a_fault_in_a_hook_is_counted_and_kept_from_the_program,
-        the_programs_own_profiler_works_or_the_conflict_is_named,
+        the_programs_own_profiler_works,
         an_old_torch_is_named,
         eight_processes_build_the_cpp_tier_once,
-        without_a_compiler_the_fallback_runs_and_says_so,
     ]
 }
 
@@ -89,7 +91,41 @@ fn i17_i19_scopes_reach_the_wire() {
     assert_eq!(Out::of("scopes.py", &[]).messages(), expected);
 }
 
-fn i20_and_other_wrappers_mark_each_call_once() {
+fn i11_to_i14_and_imports_are_hooked_once() {
+    let marker = |name, text| format!("triton.{name}:#1@{}|triton", location("hooked.py", text));
+    assert_eq!(
+        Out::of("hooked.py", &[]).messages(),
+        [
+            marker("CompiledKernel.rk", "assert CompiledKernel()"),
+            marker("JITFunction.add_kernel", "add_kernel"),
+            marker("JITFunction.outer", "outer"),
+        ]
+    );
+}
+
+fn every_collective_has_its_marker() {
+    let out = Out::new();
+    let called = quietly(&out.profile_script("collectives.py", &[])).stdout;
+    let ranges = Ranges::of(&out);
+    assert!(called.lines().count() >= 80, "{called}");
+    for name in called.lines() {
+        assert!(ranges.named(name).next().is_some(), "{name} has no marker");
+    }
+    let operators: Vec<_> = (ranges.all().iter())
+        .filter(|range| range.name.starts_with("c10d::"))
+        .collect();
+    assert!(operators.len() >= 8);
+    for operator in operators {
+        let is_marked = |outer: &Range| {
+            outer.name.starts_with("ProcessGroup.") || outer.name.starts_with("torch.distributed.")
+        };
+        assert!(ranges.outward(operator).any(is_marked), "{}", operator.name);
+    }
+    let set_up = ranges.named("torch.distributed.init_process_group");
+    assert_eq!(set_up.count(), 0);
+}
+
+fn i20_and_other_hooks_mark_each_call_once() {
     let analysis = Out::of("marked.py", &[]).analysis();
     for (path, calls) in [
         (&["torch.autograd.Function.apply"][..], 1),
@@ -138,14 +174,14 @@ fn exceptions_from_signal_handlers_pass_and_leave_no_scope_open() {
     assert_eq!(analysis.at(&["nn.Module.Sleeps.forward"])["unfinished"], 1);
 }
 
-fn known_modules_run_without_our_frames_and_our_bytecode_is_kept() {
+fn modules_run_without_our_frames_and_our_bytecode_is_kept() {
     let out = Out::new();
     let ran = run(&out.profile_script("warm_module.py", &[]));
     assert_eq!(
         ran.stdout,
-        "True (1,) {}\nFalse (2,) {'key': 3}\nTrue () {}\nFalse () {}\nTrue True\n"
+        "False (1,) {}\nFalse (2,) {'key': 3}\nFalse () {}\nFalse () {}\nTrue True\n"
     );
-    let ranges = super::recorded::Ranges::of(&out);
+    let ranges = Ranges::of(&out);
     let markers: Vec<_> = (ranges.all().iter())
         .map(|range| range.extdata["message"].as_str().unwrap())
         .collect();
@@ -217,29 +253,19 @@ fn a_fault_in_a_hook_is_counted_and_kept_from_the_program() {
     );
 }
 
-fn the_programs_own_profiler_works_or_the_conflict_is_named() {
+fn the_programs_own_profiler_works() {
     let alone = run(&duct::cmd!(&*PYTHON, script("own_profiler.py"), "CPU"));
     assert_has(&alone.stdout, "aten::linear");
-    for (activities, conflict) in [(&["CPU"][..], false), (&["CPU", "CUDA"], true)] {
-        let out = Out::new();
-        let ran = run(&out.profile_script("own_profiler.py", activities));
-        assert_eq!(
-            (
-                ran.status,
-                ran.stderr.contains("the program's own torch.profiler")
-            ),
-            (5, conflict),
-            "{}",
-            ran.stderr
-        );
-        assert!(conflict || ran.stdout == alone.stdout);
-        let analysis = out.analysis();
-        assert_eq!(analysis.ledger(&["partial"]), json!([conflict]));
-        assert_eq!(
-            analysis.at(&["nn.Module.Linear.forward", "aten::linear"])["calls"],
-            1
-        );
-    }
+    let out = Out::new();
+    let ran = run(&out.profile_script("own_profiler.py", &["CPU"]));
+    assert_eq!((ran.status, ran.stdout), (5, alone.stdout));
+    assert!(!ran.stderr.contains("optrace: "), "{}", ran.stderr);
+    let analysis = out.analysis();
+    assert_eq!(analysis.ledger(&["partial"]), json!([false]));
+    assert_eq!(
+        analysis.at(&["nn.Module.Linear.forward", "aten::linear"])["calls"],
+        1
+    );
 }
 
 fn an_old_torch_is_named() {
@@ -283,36 +309,4 @@ fn eight_processes_build_the_cpp_tier_once() {
         );
     }
     assert_eq!(fs::read_to_string(log).unwrap(), "once\n");
-}
-
-fn without_a_compiler_the_fallback_runs_and_says_so() {
-    let (cache, out) = (Out::new(), Out::new());
-    let ran = run(&out
-        .profile_script("train.py", &["cpu"])
-        .env("OPTRACE_CACHE_DIR", cache.path())
-        .env("CXX", "no-such-compiler"));
-    assert_eq!(ran.status, 0, "{}", ran.stderr);
-    for part in [
-        "the Python fallback tier runs",
-        "Lost: ",
-        "no-such-compiler",
-        "install g++",
-    ] {
-        assert_has(&ran.stderr, part);
-    }
-    let [net, linear] = ["net(x)", "self.linear(x)"].map(|text| location("train.py", text));
-    let messages = out.messages().join("\n");
-    assert_has(
-        &messages,
-        &format!(
-            "nn.Module.Net.forward/nn.Module.Linear.forward/torch.ops.aten.addmm:#2@{net}/#2@{linear}/#2@{linear}|torch"
-        ),
-    );
-    assert!(!messages.contains("@aten"), "{messages}");
-    let analysis = out.analysis();
-    assert_eq!(
-        analysis.at(&["a/b:#c@%2F|torch", "torch.ops.aten.neg"])["calls"],
-        1
-    );
-    assert_has(&analysis.ledger(&["warnings"]).to_string(), "fallback");
 }

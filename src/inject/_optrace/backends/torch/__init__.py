@@ -15,7 +15,4 @@ def _instrument(torch: object) -> None:
     session.start()
 
 
-# The launcher takes a process that has mapped torch, but not the agent, for one that ignores us.
-registry.register(
-    "torch", lambda: imports.after_import("torch", _instrument, first="_optrace.agent")
-)
+registry.register("torch", lambda: imports.after_import("torch", _instrument))

@@ -6,20 +6,21 @@ import functools
 from types import ModuleType
 
 from _optrace import imports, scopes
-from _optrace.backends.torch.wrapping import named, replace, wrap
+from _optrace.backends.torch.labels import mark, named
 
 
 def autotuning() -> None:
     label = named("torch.compile.autotuning", flags=scopes.AUTOTUNING | scopes.ANY_LINE)
 
-    def mark(methods: str, module: ModuleType) -> None:
+    def mark_methods(methods: str, module: ModuleType) -> None:
         for kind in list(vars(module).values()):
             if isinstance(kind, type) and kind.__module__ == module.__name__:
                 for name in vars(kind).keys() & methods.split():
-                    replace(kind, name, functools.partial(wrap, label=label))
+                    mark(vars(kind)[name], label)
 
     for module, methods in [
-        ("benchmarking", "benchmark_cpu benchmark_gpu"),
+        ("benchmarking", "benchmark_cpu benchmark_gpu benchmark_gpu_with_cuda_graph"),
         ("triton_heuristics", "bench benchmark_all_configs"),
     ]:
-        imports.after_import(f"torch._inductor.runtime.{module}", functools.partial(mark, methods))
+        action = functools.partial(mark_methods, methods)
+        imports.after_import(f"torch._inductor.runtime.{module}", action)

@@ -12,8 +12,6 @@ import weakref
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
-from _optrace.dynamo import hidden
-
 
 class _Place(NamedTuple):
     path: str
@@ -26,7 +24,6 @@ _places: dict[int, _Place] = {}
 _owners: dict[str, tuple[weakref.ref[Any], str]] = {}
 
 
-@hidden
 def path_of(
     module: Any,
     callers: Callable[[], list[Any]],
@@ -48,14 +45,12 @@ def path_of(
     return _places[id(module)].path
 
 
-@hidden
 def _is_placed(module: Any) -> bool:
     """A module that dies at the recursion limit leaves its entry behind."""
     place = _places.get(id(module))
     return place is not None and place.reference() is module
 
 
-@hidden
 def _adopt(model: Any, moved: Callable[[int], None]) -> None:
     found = _walk(model, "", ())
     # A slice of a `Sequential` holds parts of a model, and must not rename them.
@@ -70,7 +65,6 @@ def _adopt(model: Any, moved: Callable[[int], None]) -> None:
         moved(id(inner))
 
 
-@hidden
 def _claim(model: Any, children: list[str], parts: Container[int]) -> str:
     """The first prefix under which the children's paths are free. Those of one of its own parts
     are, and so are those of a model of its class that has gone."""
@@ -87,19 +81,16 @@ def _claim(model: Any, children: list[str], parts: Container[int]) -> str:
     return prefix
 
 
-@hidden
 def _join(*parts: str) -> str:
     return ".".join(filter(None, parts))
 
 
-@hidden
 def _place(module: Any, path: str, model: int) -> None:
     # `pop` gets the dead reference as its default, and runs no Python frame.
     reference = weakref.ref(module, functools.partial(_places.pop, id(module)))
     _places[id(module)] = _Place(path, model, reference)
 
 
-@hidden
 def _walk(top: Any, prefix: str, closed: Container[int]) -> dict[int, tuple[Any, str]]:
     """By id, the modules from `top` down, but not into `closed` ones. A shared module gets its
     first path. `named_modules` itself may be overridden, and needs modules to be hashable."""

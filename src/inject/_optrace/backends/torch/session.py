@@ -15,7 +15,6 @@ def start() -> None:
     agent.note("torch", torch.__version__)
     location.add_root(os.path.dirname(torch.__file__))
     dynamo.start(torch._C._dynamo.eval_frame)
-    dynamo.hidden(scopes.pop)
     operators.start()
     gpu.watch()
     for install in (*markers.INSTALLERS, roles.roles):

@@ -3,44 +3,32 @@
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
 from typing import Any
 
-from torch.compiler import is_dynamo_compiling
-
 from _optrace import agent, faults
-from _optrace.backends.torch.wrapping import AnyFunction
-from _optrace.dynamo import hidden, transparent
+from _optrace.dynamo import hidden
 
-_counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+# By id: an optimizer's steps, and a reference that removes the entry when it dies.
+_counts: dict[int, tuple[int, weakref.ref[Any]]] = {}
 _most = 0
-_thread = threading.local()
-
-
-def counted(step: AnyFunction) -> AnyFunction:
-    """A step inside another, such as a base class's, is part of it."""
-
-    @functools.wraps(step)
-    @transparent
-    def counted_step(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or getattr(_thread, "stepping", False):
-            return step(self, *args, **kwargs)
-        try:
-            _thread.stepping = True
-            result = step(self, *args, **kwargs)
-        finally:
-            _thread.stepping = False
-        faults.attempt(functools.partial(_count, self), None)
-        return result
-
-    return counted_step
 
 
 @hidden
+def finished(_result: object, /, *args: Any, **_kwargs: Any) -> None:
+    faults.attempt(functools.partial(_count, args[0]), None)
+
+
 def _count(optimizer: Any) -> None:
     global _most
-    # One that replaces all others goes on from their count.
-    count = _counts[optimizer] = _counts.get(optimizer, 0 if _counts else _most) + 1
-    _most = max(_most, count)
+    key = id(optimizer)
+    if key in _counts:
+        count, reference = _counts[key]
+    else:
+        # One that replaces all others goes on from their count.
+        count = 0 if _counts else _most
+        # `pop` gets the dead reference as its default, and runs no Python frame.
+        reference = weakref.ref(optimizer, functools.partial(_counts.pop, key))
+    _counts[key] = count + 1, reference
+    _most = max(_most, count + 1)
     agent.steps_finished(_most)

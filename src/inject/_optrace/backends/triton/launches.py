@@ -6,22 +6,23 @@ import functools
 import itertools
 import sys
 import threading
-from collections.abc import Callable
+import weakref
+from types import FunctionType
 from typing import Any
 
-from _optrace import faults, scopes
-from _optrace.dynamo import hidden, transparent
+from _optrace import faults, hooks, scopes
+from _optrace.dynamo import hidden
 from _optrace.messages import warn
 
 BACKEND = "triton"
 UNNAMED = "<triton_kernel>"
-# A JIT function's launch has its marker already, and Inductor's belong to their compiled region.
-_OWN_CALLERS = ("triton.runtime.jit", "torch._inductor.")
 
 _thread = threading.local()
+# By id: the name of a launcher's kernel, or None if its launches get no marker; and a reference
+# that removes the entry when the launcher dies.
+_launchers: dict[int, tuple[str | None, weakref.ref[Any]]] = {}
 
 
-@hidden
 def kernel_name(kernel: Any) -> str:
     metadata, function = getattr(kernel, "metadata", None), getattr(kernel, "fn", None)
     names = (
@@ -34,9 +35,9 @@ def kernel_name(kernel: Any) -> str:
 
 
 @hidden
-def _label(kind: str, kernel: Any) -> scopes.Label:
+def _label(kind: str, kernel: str) -> scopes.Label:
     """Calls are counted per thread and name. All launches share a key: only the outermost shows."""
-    name = f"triton.{kind}.{faults.attempt(lambda: kernel_name(kernel), UNNAMED)}"
+    name = f"triton.{kind}.{kernel}"
     labels: dict[str, scopes.Label] = vars(_thread)
     if name not in labels:
         key, flags = (0, scopes.AUTOTUNING) if kind == "Autotuner" else (1, scopes.ANY_LINE)
@@ -44,67 +45,63 @@ def _label(kind: str, kernel: Any) -> scopes.Label:
     return labels[name]
 
 
-class _Launcher:
-    """Stands for the launcher that a compiled kernel's `run` property gives."""
-
-    def __init__(self, launcher: Any, kernel: Any) -> None:
-        self.__wrapped__, self._kernel = launcher, kernel
-
-    @transparent
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        label = _label("CompiledKernel", self._kernel)
-        return scopes.sink_for(BACKEND).call(self.__wrapped__, args, kwargs, label)
-
-    @transparent
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+@hidden
+def _launcher_label(launcher: object = None, /, *_args: Any, **_kwargs: Any) -> scopes.Label | None:
+    entry = _launchers.get(id(launcher))
+    if entry is None or entry[0] is None or entry[1]() is not launcher:
+        return None
+    return _label("CompiledKernel", entry[0])
 
 
-hidden(_Launcher.__init__)
+def _mark_launcher(launcher: Any, kernel: Any, loader: str) -> None:
+    """Inductor's launches belong to their compiled region."""
+    name = None if loader.startswith("torch._inductor.") else kernel_name(kernel)
+    # `pop` gets the dead reference as its default, and runs no Python frame.
+    forget = functools.partial(_launchers.pop, id(launcher))
+    _launchers[id(launcher)] = name, weakref.ref(launcher, forget)
+    if name is not None:
+        scopes.sink_for(BACKEND).mark(type(launcher).__call__, _launcher_label)
 
 
-def _wrap_method(kind: str, method: Callable[..., Any]) -> Any:
-    @functools.wraps(method)
-    @transparent
-    def marked(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return scopes.sink_for(BACKEND).call(method, (self, *args), kwargs, _label(kind, self))
-
-    return marked
-
-
-def _wrap_getter(getter: Callable[[Any], Any]) -> Any:
-    @functools.wraps(getter)
-    @transparent
-    def marked(self: Any) -> Any:
-        launcher, caller = getter(self), sys._getframe(1).f_globals.get("__name__")
-        if launcher is None or str(caller).startswith(_OWN_CALLERS):
-            return launcher
-        return _Launcher(launcher, self)
-
-    return marked
+@hidden
+def _loaded(_result: object, self: Any, *_args: Any, **_kwargs: Any) -> None:
+    """A compiled kernel that has been loaded has a launcher, which its `run` gives."""
+    launcher = vars(self).get("_run", vars(self).get("run"))
+    entry = _launchers.get(id(launcher))
+    is_known = entry is not None and entry[1]() is launcher
+    if not is_known and isinstance(type(launcher).__call__, FunctionType):
+        caller = sys._getframe().f_back
+        loader = str(caller and caller.f_globals.get("__name__"))
+        faults.attempt(functools.partial(_mark_launcher, launcher, self, loader), None)
 
 
-def _patch(module: str, kind: str, *attributes: str) -> bool:
-    """Wraps the first of the attributes that the class has. Returns whether there was one."""
-    owner = getattr(sys.modules.get(module), kind, None)
-    attribute = next((name for name in attributes if name in getattr(owner, "__dict__", ())), None)
-    if attribute is None:
-        return False
-    original = vars(owner)[attribute]
-    is_property = isinstance(original, property)
-    function = original.fget if is_property else original
-    if not getattr(function, "_roctx_wrapped", False):
-        marked = _wrap_getter(function) if is_property else _wrap_method(kind, function)
-        marked._roctx_wrapped = True
-        setattr(owner, attribute, original.getter(marked) if is_property else marked)
-    return True
+def _method(module: str, kind: str, *names: str) -> FunctionType | None:
+    """The first of these methods that the class has."""
+    attributes = getattr(getattr(sys.modules.get(module), kind, None), "__dict__", {})
+    methods = (attributes.get(name) for name in names)
+    return next((method for method in methods if isinstance(method, FunctionType)), None)
+
+
+def _mark(module: str, kind: str, *names: str) -> bool:
+    """Marks the first of these methods that the class has. Returns whether there was one."""
+
+    @hidden
+    def label(kernel: object = None, /, *_args: Any, **_kwargs: Any) -> scopes.Label:
+        return _label(kind, faults.attempt(functools.partial(kernel_name, kernel), UNNAMED))
+
+    method = _method(module, kind, *names)
+    if method is not None:
+        scopes.sink_for(BACKEND).mark(method, label)
+    return method is not None
 
 
 def install() -> None:
     found = [
-        _patch("triton.runtime.jit", "JITFunction", "run"),
-        _patch("triton.compiler", "CompiledKernel", "run", "__call__"),
+        _mark("triton.runtime.jit", "JITFunction", "run"),
+        _mark("triton.compiler", "CompiledKernel", "run", "__call__"),
     ]
-    _patch("triton.runtime.autotuner", "Autotuner", "_bench")
-    if not any(found):
+    if load := _method("triton.compiler", "CompiledKernel", "_init_handles"):
+        hooks.hook(load, after=_loaded)
+    _mark("triton.runtime.autotuner", "Autotuner", "_bench")
+    if not any(found) and not load:
         warn("Triton's launches get no marker: this version has no entry point that optrace knows")
