@@ -10,6 +10,7 @@ import hashlib
 import importlib
 import inspect
 import io
+import itertools
 import os
 import pdb
 import pickle
@@ -135,7 +136,9 @@ def profilers():
     pending = profile.profiler.kineto_results.experimental_event_tree()[:1]
     while pending:
         event = pending.pop()
-        show("torch.profiler", event.name, len(event.children))
+        # torch reads the name of code that has died from freed memory.
+        name = event.name.partition(":")[0] if "colorsys" in event.name else event.name
+        show("torch.profiler", name, len(event.children))
         pending += event.children[::-1]
 
 
@@ -180,7 +183,7 @@ def marked():
         torch.optim.Optimizer._patch_step_function,
         torch.compile,
         torch.compile(where),
-        torch.jit.script,
+        getattr(torch.jit, "script", where),
         torch.cuda.synchronize,
         torch.cuda.Event.__new__,
         torch.cuda.CUDAGraph.replay,
@@ -225,11 +228,22 @@ def inspectors():
             show("inspect", thing.__name__, outcome(tool, thing))
     for kind in (Twice, torch.autograd.Function, Idle, torch.nn.Module, dist.ProcessGroup):
         show("vars", [(name, type(value)) for name, value in vars(kind).items()])
-    show(list(vars(Net())), torch.jit.frontend.is_static_fn, list(vars(torch.__loader__)))
+    show(list(vars(Net())), list(vars(torch.__loader__)))
     show([type(finder) for finder in sys.meta_path], sorted(files))
     compiled = weakref.ref(torch.compile(lambda: None))
     gc.collect()
     show("freed", compiled())
+
+
+def save(picklers, things):
+    for pickler, thing in itertools.product(picklers, things):
+        try:
+            saved = pickler.dumps(thing)
+        except Exception as error:
+            show(pickler.__name__, error)
+        else:
+            loaded = outcome(pickler.loads, saved)
+            show(pickler.__name__, b"_optrace" in saved, loaded is thing, type(loaded))
 
 
 def extras():
@@ -237,17 +251,10 @@ def extras():
     import coverage
     import dill
 
-    optimizer = torch.optim.SGD(Net().parameters())
-    for pickler in (dill, cloudpickle):
-        for thing in (*marked(), Twice, Idle, torch.optim.SGD, optimizer, Net().__call__):
-            try:
-                saved = pickler.dumps(thing)
-            except Exception as error:
-                show(pickler.__name__, type(error))
-            else:
-                loaded = outcome(pickler.loads, saved)
-                show(pickler.__name__, b"_optrace" in saved, loaded is thing, type(loaded))
-    measured = coverage.Coverage(data_file=None, config_file=False)
+    # Once torch.compile has patched the optimizers, dill cannot save them even alone.
+    save([dill, cloudpickle], [torch.optim.SGD(Net().parameters()), torch.optim.SGD, Idle])
+    save([dill, cloudpickle], [Twice, Net().__call__, *marked()])
+    measured = coverage.Coverage(data_file=None, config_file=False, include="*")
     with measured.collect():
         work()
     for file in sorted(measured.get_data().measured_files()):
