@@ -183,45 +183,6 @@ pub extern "C" fn optrace_pop() {
     );
 }
 
-/// Makes the Python function that runs a call between `push` and `pop`.
-///
-/// # Safety
-/// See [`python::new_call`].
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn optrace_new_call(
-    push: python::Push,
-    pop: python::Pop,
-    roots: interpreter::Object,
-    has_gil: bool,
-) -> interpreter::Object {
-    // SAFETY: the caller's promise.
-    unsafe { python::new_call(push, pop, roots, has_gil) }
-}
-
-/// Gives a wrapper its native shortcut.
-///
-/// # Safety
-/// See [`shortcut::install`].
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn optrace_add_shortcut(
-    objects: &[interpreter::Object; 3],
-    push: python::Push,
-    pop: python::Pop,
-) {
-    // SAFETY: the caller's promise.
-    unsafe { shortcut::install(*objects, push, pop) };
-}
-
-/// Makes the Python function that tells the shortcut of a change.
-///
-/// # Safety
-/// See [`shortcut::new_forget`].
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn optrace_new_forget(none: interpreter::Object) -> interpreter::Object {
-    // SAFETY: the caller's promise.
-    unsafe { shortcut::new_forget(none) }
-}
-
 /// Stores a `key=value` fact about the process.
 ///
 /// # Safety
