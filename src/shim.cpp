@@ -36,7 +36,14 @@ struct Agent {
   void (*shapes)(const char* shapes, const char* dtypes);  // null unless wanted
   void (*source)();                                        // likewise
   void (*fault)();
+  void (*suspend)(const at::RecordFunction*);
+  uint64_t (*task)();
 };
+
+// Torch exports this, but has it in none of its headers.
+namespace torch::jit {
+__attribute__((weak, visibility("default"))) bool in_torchscript_runtime();
+}
 
 namespace {
 
@@ -59,12 +66,70 @@ std::atomic<uint32_t> open_hand_offs{0};
 // that dies inside a scope must not touch PyTorch's destroyed state.
 struct HandOff {
   c10::DebugInfoGuard guard;
-  uint32_t depth;
+  uint64_t task;
+  uint32_t open_scopes;  // its own, and those of its task inside it
   HandOff* outer;
 };
 thread_local HandOff* innermost_hand_off;
-thread_local uint32_t open_scopes;
 thread_local const at::RecordFunction* outermost_operator;
+
+// Greenlets share a thread, so the innermost one may be another's.
+HandOff* hand_off_of_this_task() {
+  if (open_hand_offs.load(std::memory_order_relaxed) == 0 || !innermost_hand_off) {
+    return nullptr;
+  }
+  const uint64_t task = agent.task();
+  HandOff* found = innermost_hand_off;
+  while (found && (found->task != task || found->open_scopes == 0)) {
+    found = found->outer;
+  }
+  return found;
+}
+
+// A TorchScript function that waits for a future leaves its thread, and ends on another. Its caller
+// goes on before that end is told. So each thread lists the functions that it has begun, and gives
+// them up once it is found outside the interpreter.
+struct Scripts {
+  static constexpr uint32_t kMost = 32;
+  const at::RecordFunction* records[kMost];
+  uint32_t count;
+  uintptr_t outermost_frame;  // how deep the C stack was at the first
+};
+thread_local Scripts scripts;
+std::atomic<uint32_t> listed_scripts{0};
+
+void suspend_scripts() {
+  for (; scripts.count > 0; --listed_scripts) {
+    agent.suspend(scripts.records[--scripts.count]);
+  }
+}
+
+void check_scripts() {
+  if (listed_scripts.load(std::memory_order_relaxed) > 0 && scripts.count > 0 &&
+      !torch::jit::in_torchscript_runtime()) {
+    suspend_scripts();
+  }
+}
+
+__attribute__((noinline)) void begin_script(const at::RecordFunction& record) {
+  // The interpreter is running again, but a function that it calls would be deeper in the stack.
+  const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  if (scripts.count == 0 || frame >= scripts.outermost_frame) {
+    suspend_scripts();
+    scripts.outermost_frame = frame;
+  }
+  if (scripts.count < Scripts::kMost && &torch::jit::in_torchscript_runtime) {
+    scripts.records[scripts.count++] = &record;
+    ++listed_scripts;
+  }
+}
+
+void end_script(const at::RecordFunction& record) {
+  if (scripts.count > 0 && scripts.records[scripts.count - 1] == &record) {
+    --scripts.count;
+    --listed_scripts;
+  }
+}
 
 uint32_t origin() {
   if (open_hand_offs.load(std::memory_order_relaxed) == 0) {
@@ -86,6 +151,10 @@ const char* overload(const at::RecordFunction* record) noexcept {
 }
 
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& record) {
+  check_scripts();
+  if (record.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) {
+    begin_script(record);
+  }
   const bool backward = record.scope() == at::RecordScope::BACKWARD_FUNCTION;
   const Range range{
       record.name(),
@@ -101,6 +170,9 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& record) 
 }
 
 void on_end(const at::RecordFunction& record, at::ObserverContext*) {
+  if (record.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) {
+    end_script(record);
+  }
   const int64_t sequence = record.seqNr();
   agent.end(&record, sequence >= 0 && at::sequence_number::peek() > static_cast<uint64_t>(sequence));
 }
@@ -191,6 +263,11 @@ bool add_callback() noexcept {
 
 }  // namespace
 
+// A thread of a pool restores its state between any two pieces of work.
+void restore::on_restore() {
+  check_scripts();
+}
+
 OPTRACE_EXPORT bool optrace_shim_install(const Agent* functions) noexcept {
   agent = *functions;
   return add_callback();
@@ -208,25 +285,26 @@ OPTRACE_EXPORT void optrace_shim_switch(bool on) noexcept {
 }
 
 OPTRACE_EXPORT void optrace_shim_push(const void* scope, uint32_t hands_off) noexcept {
+  check_scripts();
   const uint32_t id = hands_off ? ++last_origin : 0;
   agent.push(scope, id);
-  ++open_scopes;
   if (id) {
     ++open_hand_offs;
     innermost_hand_off =
-        new HandOff{{kSlot, std::make_shared<Origin>(id)}, open_scopes, innermost_hand_off};
+        new HandOff{{kSlot, std::make_shared<Origin>(id)}, agent.task(), 1, innermost_hand_off};
+  } else if (HandOff* around = hand_off_of_this_task()) {
+    ++around->open_scopes;
   }
 }
 
 OPTRACE_EXPORT void optrace_shim_pop() noexcept {
-  if (open_scopes == 0) {
-    return;
+  if (HandOff* around = hand_off_of_this_task()) {
+    --around->open_scopes;
+    // Guards must end innermost first, so one that ends early waits for the others.
+    while (innermost_hand_off && innermost_hand_off->open_scopes == 0) {
+      delete std::exchange(innermost_hand_off, innermost_hand_off->outer);
+      --open_hand_offs;
+    }
   }
-  if (HandOff* ended = innermost_hand_off; ended && ended->depth == open_scopes) {
-    innermost_hand_off = ended->outer;
-    delete ended;
-    --open_hand_offs;
-  }
-  --open_scopes;
   agent.pop();
 }

@@ -19,7 +19,11 @@ constexpr bool kHasMore = false;
 template <typename State>
 constexpr bool kHasMore<State, std::void_t<decltype(State{{}, true, {}})>> = true;
 
+// Defined in shim.cpp.
+void on_restore();
+
 inline void if_changed(const at::RecordFunctionTLS& state) {
+  on_restore();
   const auto& own = at::get_record_function_tls_();
   if (!state.sorted_tls_callbacks_.empty() || !own.sorted_tls_callbacks_.empty() ||
       state.tls_record_function_enabled_ != own.tls_record_function_enabled_) {

@@ -8,6 +8,10 @@
 
 #[path = "settings.rs"]
 pub mod settings;
+#[path = "switch.rs"]
+mod switch;
+
+pub use switch::Switch;
 
 /// Names the folder under which each process creates its own.
 pub const SPOOL_VARIABLE: &str = "OPTRACE_SPOOL";
@@ -156,6 +160,16 @@ pub enum Record {
     },
     Push(PythonFrame),
     Pop,
+    /// The stream's next records come from another task. Its text is a [`Switch`] with so many keys.
+    Switch {
+        keys: u32,
+    },
+    /// The thread has left this operator, which ends elsewhere.
+    Suspend {
+        token: u64,
+    },
+    /// A future will end the innermost `record_function` range with this name.
+    HandOver(NameId),
     /// A call of the CUDA runtime starts.
     Enter(NameId),
     Leave,
@@ -286,6 +300,9 @@ impl Record {
                 )
             }
             Self::Pop => emit!(8, 0, &[]),
+            Self::Switch { keys } => emit!(40, keys, &text),
+            Self::Suspend { token } => emit!(41, 0, &[token]),
+            Self::HandOver(name) => emit!(42, name, &[]),
             Self::Launch { correlation, due } => emit!(if due { 9 } else { 10 }, correlation, &[]),
             Self::Cancel { correlation } => emit!(11, correlation, &[]),
             Self::Kernel(run, name, shape) => {
@@ -384,6 +401,9 @@ impl Record {
                 hand_off: high(numbers),
             }),
             (8, []) => Self::Pop,
+            (40, _) => return with_text(Self::Switch { keys: value }),
+            (41, &[token]) => Self::Suspend { token },
+            (42, []) => Self::HandOver(value),
             (kind @ (9 | 10), []) => Self::Launch {
                 correlation: value,
                 due: kind == 9,

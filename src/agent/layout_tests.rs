@@ -93,6 +93,9 @@ fn every_record_comes_back_as_written() {
         (Record::Allocation(memory), b""),
         (Record::Push(frame), b""),
         (Record::Pop, b""),
+        (Record::Switch { keys: 1 }, b"one word"),
+        (Record::Suspend { token: 1 << 40 }, b""),
+        (Record::HandOver(3), b""),
         (
             Record::Launch {
                 correlation: 1,

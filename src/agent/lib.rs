@@ -26,7 +26,9 @@ mod spool;
 mod stream;
 mod symbols;
 mod sys;
+mod tasks;
 mod termination;
+mod thread_state;
 mod window;
 #[allow(dead_code, reason = "the readers use the rest")]
 #[path = "../wire.rs"]
@@ -61,6 +63,8 @@ pub struct Interface {
     shapes: Option<unsafe extern "C" fn(*const c_char, *const c_char)>,
     source: Option<extern "C" fn()>,
     fault: extern "C" fn(),
+    suspend: extern "C" fn(*const c_void),
+    task: extern "C" fn() -> u64,
 }
 
 /// Starts the C++ tier, given its two entry points. Returns whether torch took the callback.
@@ -77,6 +81,8 @@ pub extern "C" fn optrace_install(
         shapes: Detail::Shapes.is_wanted().then_some(shapes),
         source: Detail::Lines.is_wanted().then_some(source),
         fault: optrace_fault,
+        suspend,
+        task: tasks::identity,
     });
     if installed {
         window::control_operators(switch);
@@ -118,6 +124,25 @@ extern "C" fn end(record: *const c_void, made_node: bool) {
         #[inline(always)]
         |stream| stream.write(Record::End { token, made_node }),
     );
+}
+
+/// This thread has left the record's range, which ends on another.
+extern "C" fn suspend(record: *const c_void) {
+    let token = record.addr() as u64;
+    spool::record(|stream| stream.write(Record::Suspend { token }));
+}
+
+/// A future will end this task's innermost `record_function` range with that name.
+///
+/// # Safety
+/// `name` is null or a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn optrace_hand_over(name: *const c_char) {
+    spool::record(|stream| {
+        // SAFETY: the caller's promise.
+        let [name] = stream.names([unsafe { sys::bytes(name) }])?;
+        stream.write(Record::HandOver(name))
+    });
 }
 
 fn describe_next_range(kind: Attribute, value: &[u8]) {
@@ -174,7 +199,7 @@ pub unsafe extern "C" fn optrace_push(scope: &python::Scope, hand_off: u32) {
     );
 }
 
-/// This thread's innermost Python-tier scope closes.
+/// This task's innermost Python-tier scope closes.
 #[unsafe(no_mangle)]
 pub extern "C" fn optrace_pop() {
     spool::record(
@@ -241,6 +266,7 @@ pub extern "C" fn optrace_fault() {
 /// Starts the live ranges, and follows the run's window. A forked child must call it again.
 #[unsafe(no_mangle)]
 pub extern "C" fn optrace_start() {
+    thread_state::start();
     live::start();
     gpu::prepare();
     window::follow();

@@ -10,7 +10,7 @@ use crate::annotator::{Annotator, Kind};
 use crate::layout::settings::{CLOSED_NOTE, Detail, SELECTION_VARIABLE};
 use crate::layout::{Entry, Record};
 use crate::nesting::Nesting;
-use crate::nesting::ranges::Open;
+use crate::nesting::stack::Open;
 use crate::selection::Selection;
 use crate::{spool, sys};
 
@@ -109,7 +109,7 @@ impl Live {
     }
 
     /// Brings the live ranges into line with ours. They can only nest, so when ours cross, the
-    /// inner ones close and open again.
+    /// inner ones close and open again. So do a task's, whenever another has run.
     #[cold]
     #[inline(never)]
     pub fn follow(&mut self, time: u64, record: Record, text: &[u8]) {
@@ -124,8 +124,8 @@ impl Live {
         let Some((annotator, selection)) = chosen() else {
             return;
         };
-        let ours = locked.nesting.ranges.stack(self.stream);
-        let kept = iter::zip(ours, &self.open)
+        let ours: Vec<_> = locked.nesting.ranges.around(self.stream).collect();
+        let kept = iter::zip(&ours, &self.open)
             .take_while(|(ours, live)| ours.id == live.id)
             .count();
         let new: Vec<_> = (ours[kept..].iter())

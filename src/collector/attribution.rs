@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::owners::{Owner, Owners};
 use crate::layout::{Entry, Execution, NameId, Record};
 use crate::nesting::Nesting;
-use crate::nesting::path::Path;
+use crate::nesting::forward::MOST_NODES;
+use crate::nesting::limits::{MOST_FRAMES, MOST_NAME_BYTES, MOST_TEXT_BYTES, shorten};
+use crate::nesting::path::Table;
+use crate::output::count;
 use crate::rocpd::writer::{Activity, ApiCall, Dispatch, Row};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -32,6 +35,9 @@ impl Attribution {
             Record::Name(_)
             | Record::Demangled(_)
             | Record::Attribute(..)
+            | Record::Switch { .. }
+            | Record::Suspend { .. }
+            | Record::HandOver(_)
             | Record::End { .. }
             | Record::Pop => return self.nesting.apply(entry).map(Row::Range),
             Record::Device(index) => {
@@ -46,9 +52,10 @@ impl Attribution {
                 self.windowed |= key == "window";
                 self.is_worker |= key == "worker";
                 self.uses_a_gpu |= key == "tracer";
+                self.nesting.ranges.cuts.texts += u64::from(value.len() > MOST_TEXT_BYTES);
                 return Some(Row::Note {
                     key: key.to_owned(),
-                    value: value.to_owned(),
+                    value: shorten(value, MOST_TEXT_BYTES).into_owned(),
                 });
             }
             // A window can close during an API call, whose end is then never seen.
@@ -79,8 +86,9 @@ impl Attribution {
                 .capture(node, self.nesting.ranges.innermost(stream)),
             Record::NodeCopy { node, original } => self.owners.copy(node, original),
             Record::Kernel(run, name, shape) => {
-                let name = self.nesting.names.get(stream, name).kernel();
-                return self.dispatch(run, Activity::Kernel(name, shape));
+                let name = self.nesting.names.get(stream, name);
+                self.nesting.ranges.cuts.texts += u64::from(name.is_cut);
+                return self.dispatch(run, Activity::Kernel(name.kernel(), shape));
             }
             Record::Copy {
                 run,
@@ -109,8 +117,44 @@ impl Attribution {
     }
 
     /// What serde leaves out; see [`crate::nesting::ranges::Ranges::paths`].
-    pub fn paths(&mut self) -> impl Iterator<Item = &mut Path> {
-        self.nesting.ranges.paths()
+    pub fn paths(&mut self) -> Table {
+        Table::of(self.nesting.ranges.paths())
+    }
+
+    /// Completes a saved copy. `None` if the paths are not its own.
+    pub fn restore(&mut self, paths: Table) -> Option<()> {
+        paths.restore(self.nesting.ranges.paths())?;
+        self.nesting.ranges.restore();
+        Some(())
+    }
+
+    /// The notes that tell what the limits of a recording have cost.
+    pub fn cuts(&self) -> Vec<(&'static str, String)> {
+        let cuts = self.nesting.ranges.cuts;
+        let paths = format!(
+            "cut the path of {}, nested more than {MOST_FRAMES} deep or in very long names \
+             (is a range never closed?)",
+            count(cuts.paths, "range")
+        );
+        let texts = format!(
+            "cut {}: a name may have {} KiB, and shapes or any other text {} KiB",
+            count(cuts.texts, "text"),
+            MOST_NAME_BYTES >> 10,
+            MOST_TEXT_BYTES >> 10
+        );
+        let links = format!(
+            "lost the forward operator of {}: it is kept only while {} are made",
+            count(cuts.links, "backward node"),
+            count(MOST_NODES as u64, "newer node")
+        );
+        let notes = [
+            (cuts.paths, "warning", paths),
+            (cuts.texts, "warning", texts),
+            (cuts.links, "problem", links),
+        ];
+        (notes.into_iter())
+            .filter_map(|(number, key, text)| (number > 0).then_some((key, text)))
+            .collect()
     }
 
     /// Closes, at `end`, what the process left open.

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::attribution::Attribution;
 use super::spool::Position;
-use crate::nesting::path::Table;
 use crate::rocpd::writer::Mark;
 
 const FILE: &str = "checkpoint";
-const FORMAT: u32 = 1;
+/// Each earlier one is read too.
+const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -30,7 +30,7 @@ impl Checkpoint {
         serde_json::to_writer(&mut draft, &[FORMAT])?;
         serde_json::to_writer(&mut draft, self)?;
         serde_json::to_writer(&mut draft, attribution)?;
-        serde_json::to_writer(&mut draft, &Table::of(attribution.paths()))?;
+        serde_json::to_writer(&mut draft, &attribution.paths())?;
         let file = folder.join(FILE);
         draft.into_inner()?.persist(&file)?;
         Ok(fs::metadata(file)?.len())
@@ -46,10 +46,13 @@ impl Checkpoint {
         let read = || -> Result<_> {
             let mut file = BufReader::new(file?);
             let [format]: [u32; 1] = next(&mut file)?;
-            ensure!(format == FORMAT, "it has format {format}, not {FORMAT}");
+            ensure!(
+                format <= FORMAT,
+                "its format, {format}, is newer than {FORMAT}"
+            );
             let (checkpoint, mut attribution): (_, Attribution) =
                 (next(&mut file)?, next(&mut file)?);
-            let restored = next::<Table>(&mut file)?.restore(attribution.paths());
+            let restored = attribution.restore(next(&mut file)?);
             restored.context("its paths are damaged")?;
             Ok(Some((checkpoint, attribution)))
         };

@@ -3,15 +3,19 @@
 //! The collector and the agent both compile this folder, so a live range has the very text that
 //! the database gets. That is why it has no dependencies, apart from serde outside the agent.
 
+pub mod forward;
 pub mod hash;
+pub mod limits;
 pub mod names;
 pub mod path;
 pub mod ranges;
 pub mod recent;
+pub mod stack;
+mod tasks;
 
 use std::rc::Rc;
 
-use crate::layout::{Entry, Record};
+use crate::layout::{Entry, Record, Switch};
 use names::Names;
 use ranges::Ranges;
 
@@ -60,8 +64,11 @@ impl Nesting {
             Record::Name(id) => names.define(stream, id, &text()),
             Record::Demangled(id) => names.demangle(stream, id, &text()),
             Record::Attribute(kind, value) => {
-                ranges.announce(stream, kind, names.get(stream, value).plain.clone());
+                ranges.announce(stream, kind, names.get(stream, value))
             }
+            Record::Switch { keys } => ranges.switch(stream, &Switch::read(keys, &entry.text)),
+            Record::Suspend { token } => ranges.suspend(stream, token),
+            Record::HandOver(name) => ranges.hand_over(stream, names.get(stream, name)),
             Record::Begin(operator) => ranges.begin(entry, operator, names),
             Record::Push(frame) => ranges.push(entry, frame, names),
             Record::End { token, made_node } => return ranges.end(entry, token, made_node),

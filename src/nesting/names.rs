@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::hash::Map;
+use super::limits::{MOST_NAME_BYTES, MOST_TEXT_BYTES, shorten};
 use crate::layout::NameId;
 use crate::wire;
 
@@ -16,7 +17,13 @@ pub struct KernelName {
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub struct Name {
     pub plain: Rc<str>,
-    /// Escaped for the wire.
+    /// What stands for it in a marker, if it is too long for that.
+    #[cfg_attr(not(agent), serde(default))]
+    pub short: Option<Rc<str>>,
+    /// Even `plain` lacks its end.
+    #[cfg_attr(not(agent), serde(default))]
+    pub is_cut: bool,
+    /// Its short form, escaped for the wire.
     pub encoded: Rc<str>,
     /// `default` for an operator's unnamed overload.
     pub overload: Option<Rc<str>>,
@@ -30,12 +37,20 @@ impl Name {
             Some((plain, overload)) => (plain, Some(overload)),
             None => (text, None),
         };
+        let short = shorten(plain, MOST_NAME_BYTES);
         Self {
-            plain: plain.into(),
-            encoded: wire::encode(plain).into(),
-            overload: overload.map(Into::into),
+            plain: shorten(plain, MOST_TEXT_BYTES).into(),
+            is_cut: plain.len() > MOST_TEXT_BYTES,
+            encoded: wire::encode(&short).into(),
+            short: (plain.len() > MOST_NAME_BYTES).then(|| short.into()),
+            overload: overload.map(|text| shorten(text, MOST_NAME_BYTES).into()),
             kernel: None,
         }
+    }
+
+    /// As a part of a marker, or as a layer.
+    pub fn brief(&self) -> &Rc<str> {
+        self.short.as_ref().unwrap_or(&self.plain)
     }
 
     pub fn kernel(&self) -> Rc<KernelName> {
@@ -78,7 +93,8 @@ impl Names {
     pub fn demangle(&mut self, stream: u32, id: NameId, display: &str) {
         let names = self.streams.get_mut(&stream);
         if let Some(name) = names.and_then(|names| names.get_mut(id as usize)) {
-            name.kernel = Some(name.shown_as(display));
+            name.is_cut |= display.len() > MOST_TEXT_BYTES;
+            name.kernel = Some(name.shown_as(&shorten(display, MOST_TEXT_BYTES)));
         }
     }
 

@@ -33,16 +33,11 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
             self.close_gaps();
         }
         let is_full = self.places.len() == self.capacity;
-        let first = self
-            .entries
-            .front()
-            .filter(|_| is_full)
-            .map(|first| first.0);
-        let lost = first.and_then(|key| self.remove(&key));
+        let lost = is_full.then(|| self.remove_oldest()).flatten();
         let place = self.oldest.wrapping_add(self.entries.len() as u32);
         self.places.insert(key, place);
         self.entries.push_back((key, Some(value)));
-        lost
+        lost.map(|(_, value)| value)
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
@@ -53,6 +48,15 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
             self.oldest = self.oldest.wrapping_add(1);
         }
         value
+    }
+
+    pub fn remove_oldest(&mut self) -> Option<(K, V)> {
+        let key = self.entries.front()?.0;
+        Some((key, self.remove(&key)?))
+    }
+
+    pub fn count(&self) -> usize {
+        self.places.len()
     }
 
     pub fn get(&self, key: &K) -> Option<&V> {

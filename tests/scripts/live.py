@@ -1,5 +1,6 @@
 """Ranges of many shapes, for the tests of `--emit`. The argument names the function to run."""
 
+import asyncio
 import contextlib
 import ctypes
 import os
@@ -51,6 +52,19 @@ def handed_over():
     handed.__enter__()
     in_thread(lambda: handed.__exit__(None, None, None))
     torch.empty(1)
+
+
+def tasks():
+    async def job(name):
+        with record_function(name):
+            await asyncio.sleep(0)
+            torch.empty(1)
+
+    async def both():
+        await asyncio.gather(job("a"), job("b"))
+
+    with record_function("loop"):
+        asyncio.run(both())
 
 
 def selected():

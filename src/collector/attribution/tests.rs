@@ -1,7 +1,9 @@
+mod limits;
+mod tasks;
+
 use super::*;
 use crate::layout::{Geometry, Operator, PythonFrame};
 use crate::nesting::Range;
-use crate::nesting::path::Table;
 
 /// Feeds records as the agent would write them; a stream's number doubles as its thread's.
 #[derive(Default)]
@@ -32,10 +34,10 @@ impl Script {
     /// So every test also shows that a recovery can start from any record.
     fn save_and_restore(&mut self) {
         let state = serde_json::to_string(&self.attribution).unwrap();
-        let paths = serde_json::to_string(&Table::of(self.attribution.paths())).unwrap();
+        let paths = serde_json::to_string(&self.attribution.paths()).unwrap();
         self.attribution = serde_json::from_str(&state).unwrap();
-        let paths: Table = serde_json::from_str(&paths).unwrap();
-        paths.restore(self.attribution.paths()).unwrap();
+        let paths = serde_json::from_str(&paths).unwrap();
+        self.attribution.restore(paths).unwrap();
     }
 
     fn name(&mut self, stream: u32, text: &str) -> NameId {
@@ -138,6 +140,12 @@ impl Script {
 
     fn messages(&self) -> Vec<&str> {
         self.ranges().iter().map(|range| &*range.message).collect()
+    }
+
+    /// The names in each marker.
+    fn paths(&self) -> Vec<&str> {
+        let messages = self.messages().into_iter();
+        (messages.map(|text| text.split(":#").next().unwrap())).collect()
     }
 
     fn owners(&self) -> Vec<u64> {
@@ -333,12 +341,7 @@ fn a_range_that_ended_early_leaves_later_paths() {
     script.begin(1, "op", 3);
     script.end(1, 3);
     script.end(1, 2);
-    let paths: Vec<_> = script
-        .messages()
-        .iter()
-        .map(|text| text.split(":#").next().unwrap())
-        .collect();
-    assert_eq!(paths, ["a", "b/op", "a/b"]);
+    assert_eq!(script.paths(), ["a", "b/op", "a/b"]);
 }
 
 #[test]

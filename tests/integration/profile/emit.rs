@@ -21,6 +21,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         the_fallback_tier_is_heard_too,
         crossing_ranges_are_closed_and_opened_again,
         a_range_that_ends_on_another_thread_is_closed_on_its_own,
+        a_tasks_ranges_are_open_only_while_it_runs,
         roctx_is_sought_in_order,
         a_selection_pauses_and_resumes,
         nvtx_hears_the_end_of_a_window_under_a_selection,
@@ -269,6 +270,16 @@ fn a_range_that_ends_on_another_thread_is_closed_on_its_own() {
     quietly(&recorder.profile(&out, "roctx", "handed_over"));
     assert_eq!(recorder.story(), "+handed - +aten::empty -");
     assert_eq!(recorder.ranges().len(), 1);
+}
+
+fn a_tasks_ranges_are_open_only_while_it_runs() {
+    let (out, recorder) = (Out::new(), Recorder::new(&[SDK]));
+    quietly(&recorder.profile(&out, "roctx", "tasks"));
+    assert_eq!(
+        recorder.story(),
+        "+loop +loop/a - +loop/b - +loop/a +loop/a/aten::empty - - \
+         +loop/b +loop/b/aten::empty - - -"
+    );
 }
 
 fn roctx_is_sought_in_order() {
