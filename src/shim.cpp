@@ -36,7 +36,8 @@ struct Agent {
   void (*shapes)(const char* shapes, const char* dtypes);  // null unless wanted
   void (*source)();                                        // likewise
   void (*fault)();
-  void (*suspend)(const at::RecordFunction*);
+  void (*announce_script)(const at::RecordFunction*, bool (*is_interpreting)());
+  void (*check_scripts)();
   uint64_t (*task)();
 };
 
@@ -86,51 +87,6 @@ HandOff* hand_off_of_this_task() {
   return found;
 }
 
-// A TorchScript function that waits for a future leaves its thread, and ends on another. Its caller
-// goes on before that end is told. So each thread lists the functions that it has begun, and gives
-// them up once it is found outside the interpreter.
-struct Scripts {
-  static constexpr uint32_t kMost = 32;
-  const at::RecordFunction* records[kMost];
-  uint32_t count;
-  uintptr_t outermost_frame;  // how deep the C stack was at the first
-};
-thread_local Scripts scripts;
-std::atomic<uint32_t> listed_scripts{0};
-
-void suspend_scripts() {
-  for (; scripts.count > 0; --listed_scripts) {
-    agent.suspend(scripts.records[--scripts.count]);
-  }
-}
-
-void check_scripts() {
-  if (listed_scripts.load(std::memory_order_relaxed) > 0 && scripts.count > 0 &&
-      !torch::jit::in_torchscript_runtime()) {
-    suspend_scripts();
-  }
-}
-
-__attribute__((noinline)) void begin_script(const at::RecordFunction& record) {
-  // The interpreter is running again, but a function that it calls would be deeper in the stack.
-  const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
-  if (scripts.count == 0 || frame >= scripts.outermost_frame) {
-    suspend_scripts();
-    scripts.outermost_frame = frame;
-  }
-  if (scripts.count < Scripts::kMost && &torch::jit::in_torchscript_runtime) {
-    scripts.records[scripts.count++] = &record;
-    ++listed_scripts;
-  }
-}
-
-void end_script(const at::RecordFunction& record) {
-  if (scripts.count > 0 && scripts.records[scripts.count - 1] == &record) {
-    --scripts.count;
-    --listed_scripts;
-  }
-}
-
 uint32_t origin() {
   if (open_hand_offs.load(std::memory_order_relaxed) == 0) {
     return 0;
@@ -151,9 +107,9 @@ const char* overload(const at::RecordFunction* record) noexcept {
 }
 
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& record) {
-  check_scripts();
-  if (record.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) {
-    begin_script(record);
+  if (record.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION &&
+      &torch::jit::in_torchscript_runtime) {
+    agent.announce_script(&record, torch::jit::in_torchscript_runtime);
   }
   const bool backward = record.scope() == at::RecordScope::BACKWARD_FUNCTION;
   const Range range{
@@ -170,9 +126,6 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& record) 
 }
 
 void on_end(const at::RecordFunction& record, at::ObserverContext*) {
-  if (record.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) {
-    end_script(record);
-  }
   const int64_t sequence = record.seqNr();
   agent.end(&record, sequence >= 0 && at::sequence_number::peek() > static_cast<uint64_t>(sequence));
 }
@@ -265,7 +218,7 @@ bool add_callback() noexcept {
 
 // A thread of a pool restores its state between any two pieces of work.
 void restore::on_restore() {
-  check_scripts();
+  agent.check_scripts();
 }
 
 OPTRACE_EXPORT bool optrace_shim_install(const Agent* functions) noexcept {
@@ -285,7 +238,6 @@ OPTRACE_EXPORT void optrace_shim_switch(bool on) noexcept {
 }
 
 OPTRACE_EXPORT void optrace_shim_push(const void* scope, uint32_t hands_off) noexcept {
-  check_scripts();
   const uint32_t id = hands_off ? ++last_origin : 0;
   agent.push(scope, id);
   if (id) {

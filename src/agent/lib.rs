@@ -20,6 +20,7 @@ mod names;
 mod nesting;
 mod place;
 mod python;
+mod scripts;
 mod selection;
 mod shortcut;
 mod spool;
@@ -63,7 +64,8 @@ pub struct Interface {
     shapes: Option<unsafe extern "C" fn(*const c_char, *const c_char)>,
     source: Option<extern "C" fn()>,
     fault: extern "C" fn(),
-    suspend: extern "C" fn(*const c_void),
+    announce_script: extern "C" fn(*const c_void, scripts::IsInterpreting),
+    check_scripts: extern "C" fn(),
     task: extern "C" fn() -> u64,
 }
 
@@ -81,7 +83,8 @@ pub extern "C" fn optrace_install(
         shapes: Detail::Shapes.is_wanted().then_some(shapes),
         source: Detail::Lines.is_wanted().then_some(source),
         fault: optrace_fault,
-        suspend,
+        announce_script: scripts::announce,
+        check_scripts: scripts::check,
         task: tasks::identity,
     });
     if installed {
@@ -93,6 +96,7 @@ pub extern "C" fn optrace_install(
 /// # Safety
 /// The range's name is null or a C string, and its record is alive.
 unsafe extern "C" fn begin(range: &Range) {
+    scripts::check();
     // SAFETY: the caller's promise.
     let name = unsafe { sys::Text::new(range.name) };
     // SAFETY: the caller's promise. The result lasts until this thread asks again.
@@ -120,16 +124,11 @@ unsafe extern "C" fn begin(range: &Range) {
 /// It may be called on any thread.
 extern "C" fn end(record: *const c_void, made_node: bool) {
     let token = record.addr() as u64;
+    scripts::end(token);
     spool::record(
         #[inline(always)]
         |stream| stream.write(Record::End { token, made_node }),
     );
-}
-
-/// This thread has left the record's range, which ends on another.
-extern "C" fn suspend(record: *const c_void) {
-    let token = record.addr() as u64;
-    spool::record(|stream| stream.write(Record::Suspend { token }));
 }
 
 /// A future will end this task's innermost `record_function` range with that name.
@@ -173,6 +172,7 @@ extern "C" fn source() {
 /// Each of the scope's pointers is null or valid, and a memo is always used with the same text.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn optrace_push(scope: &python::Scope, hand_off: u32) {
+    scripts::check();
     let texts = [scope.name, scope.backend, scope.layer, scope.file];
     // SAFETY: the caller's promise.
     let (texts, label, file) = unsafe {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::layout::{Record, Switch};
 use crate::sys;
-use crate::thread_state::ThreadState;
+use crate::thread_state::{self, ThreadState};
 
 /// The key of a greenlet that has no Python frame, and has opened no scope.
 const NAMELESS: u64 = 1;
@@ -84,7 +84,7 @@ impl Watch {
         let is_native = |state: &ThreadState| state.is_fresh() && !state.has_frame();
         let Some(state) = state.filter(|state| self.known.is_some() || !is_native(state)) else {
             // Python did not start this thread, or has ended. Autograd's threads pay nothing.
-            if self.known.is_none() {
+            if self.known.is_none() && thread_state::has_started() {
                 self.expected = 0;
             }
             return None;

@@ -130,6 +130,11 @@ pub fn start() {
     });
 }
 
+/// A program can launch GPU work before it imports torch.
+pub fn has_started() -> bool {
+    PYTHON.get().is_some()
+}
+
 impl Python {
     /// # Safety
     /// The caller holds the GIL.

@@ -1,4 +1,4 @@
-"""Passes each limit of a recording: depth, the length of a name, and that of an operator's shapes."""
+"""Passes each limit of a recording: depth, and the lengths of a name and of shapes."""
 
 import sys
 

@@ -37,7 +37,7 @@ def serve(name, model):
 def greenlets():
     quick, slow = Quick(), Slow()
     with record_function("main"):
-        served = [gevent.spawn(serve, *pair) for pair in zip("abc", [quick, slow, slow])]
+        served = [gevent.spawn(serve, *pair) for pair in [("a", quick), ("b", slow), ("c", slow)]]
         # These have no Python frame as their scopes open.
         direct = [gevent.spawn(model) for model in [slow, quick, slow]]
         gevent.joinall(served + direct, raise_error=True)
