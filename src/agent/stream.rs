@@ -10,6 +10,7 @@ use crate::layout::{self, MAGIC, MAX_TEXT_BYTES, NameId, Record, segment};
 use crate::live::Live;
 use crate::names::{Memo, Names};
 use crate::sys::{self, Mapping, Text};
+use crate::tasks::Watch;
 
 /// Segments start small, for threads that record little, and double up to the largest size.
 const FIRST_SEGMENT_WORDS: usize = (64 << 10) / 8;
@@ -24,6 +25,7 @@ const PREFETCH_WORDS: usize = 32;
 pub struct Stream {
     mapping: Mapping,
     position: usize,
+    task: Watch,
     clock: Clock,
     live: Option<Box<Live>>,
     names: Names,
@@ -61,6 +63,7 @@ impl Stream {
         Ok(Self {
             mapping: new_segment(&path, FIRST_SEGMENT_WORDS, thread)?,
             position: segment::HEADER_WORDS,
+            task: Watch::default(),
             clock: Clock::default(),
             live: Live::new(number, thread),
             names: Names::default(),
@@ -74,7 +77,16 @@ impl Stream {
 
     #[inline(always)]
     pub fn write(&mut self, record: Record) -> io::Result<()> {
+        if self.task.may_have_switched(&record) {
+            self.follow_task(matches!(record, Record::Push(_)))?;
+        }
         self.write_with_text(record, b"")
+    }
+
+    #[inline(never)]
+    fn follow_task(&mut self, opens_scope: bool) -> io::Result<()> {
+        (self.task.look(opens_scope))
+            .map_or(Ok(()), |(record, text)| self.write_with_text(record, &text))
     }
 
     #[inline(always)]

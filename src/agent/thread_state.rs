@@ -102,9 +102,8 @@ unsafe fn word(start: Object, index: usize) -> Object {
 unsafe fn list(first: Object, next: usize) -> impl Iterator<Item = Object> {
     let present = |link: Object| (!link.is_null()).then_some(link);
     // SAFETY: the caller's promise.
-    iter::successors(present(first), move |&link| {
-        present(unsafe { word(link, next) })
-    })
+    let follow = move |&link: &Object| present(unsafe { word(link, next) });
+    iter::successors(present(first), follow)
 }
 
 /// Finds out whether this Python is laid out as we know it. The Python tier calls it.

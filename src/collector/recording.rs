@@ -196,6 +196,9 @@ impl Recording {
         for row in unfinished {
             self.database.write(row)?;
         }
+        for (key, text) in self.attribution.cuts() {
+            self.note(key, text)?;
+        }
         let (unwritten, unanswered) = (
             self.spool.fact(control::DROPPED),
             self.attribution.unanswered_launches(),

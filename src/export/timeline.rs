@@ -1,14 +1,18 @@
 //! Lays a process's records out on lanes, as timeline formats need them: in order, and well nested.
 //!
-//! A record that partly overlaps another goes on a further lane. No time is cut or moved.
+//! A record that partly overlaps another goes on a further lane, and so does a range that lies
+//! within another task's. No time is cut or moved.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BinaryHeap};
 
+use foldhash::HashMap;
+
+use crate::trace::marker::Form;
 use crate::trace::{Domain, Process, RegionKind, Tables, Time, WorkKind};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Record {
     Region(usize),
     Work(usize),
@@ -33,8 +37,17 @@ pub struct Lane {
     /// From 0, within its track.
     pub number: usize,
     pub edges: Vec<(u64, Edge)>,
-    /// The ends of the records that are open.
-    open: Vec<u64>,
+    /// The records that are open, each with its end.
+    open: Vec<(u64, Record)>,
+}
+
+/// What a record may be drawn inside of.
+#[derive(Clone, Copy, Default)]
+struct Role {
+    is_mark: bool,
+    parent: Option<Record>,
+    /// Its marker spells out what is around it, so only its parent may hold it.
+    is_stacked: bool,
 }
 
 impl Lane {
@@ -52,7 +65,7 @@ impl Lane {
     }
 
     fn close_until(&mut self, time: u64) {
-        while let Some(end) = self.open.pop_if(|end| *end <= time) {
+        while let Some((end, _)) = self.open.pop_if(|(end, _)| *end <= time) {
             self.edges.push((end, Edge::End));
         }
     }
@@ -122,28 +135,62 @@ pub fn lanes(process: &Process, tables: &Tables) -> Vec<Lane> {
         };
         add(track, work.time, work.id, Record::Work(index));
     }
-    let is_mark = |record| matches!(record, Record::Region(index) if tables.label(&process.regions[index]).kind == RegionKind::Mark);
+    let role = |record| {
+        let Record::Region(index) = record else {
+            return Role::default();
+        };
+        let region = &process.regions[index];
+        let label = tables.label(region);
+        Role {
+            is_mark: label.kind == RegionKind::Mark,
+            parent: region.parent.map(|parent| Record::Region(parent.index())),
+            is_stacked: tables.messages.form(label.pattern) == Form::Stacked,
+        }
+    };
     tracks
         .into_iter()
-        .flat_map(|(track, records)| lay_out(track, records, is_mark))
+        .flat_map(|(track, records)| lay_out(track, records, role))
         .collect()
 }
 
 fn lay_out(
     track: Track,
     mut records: Vec<(Time, u64, Record)>,
-    is_mark: impl Fn(Record) -> bool,
+    role: impl Fn(Record) -> Role,
 ) -> Vec<Lane> {
     records.sort_unstable_by_key(|&(time, id, record)| (time.start, Reverse(time.end), id, record));
     let may_nest = matches!(track, Track::Thread(_));
     let mut lanes: Vec<Lane> = Vec::new();
+    // The lanes of the records that are not on the first, and each lane by when it was last known to
+    // become empty. With these, thousands of tasks need no search through thousands of lanes.
+    let (mut elsewhere, mut by_end) = (HashMap::default(), BinaryHeap::new());
     for (time, _, record) in records {
-        let fitting = lanes.iter_mut().position(|lane| {
+        let role = role(record);
+        let holds = |lane: &mut Lane, wanted: Option<Record>| {
             lane.close_until(time.start);
-            lane.open
-                .last()
-                .is_none_or(|&end| may_nest && time.end <= end)
+            lane.open.last().map_or(wanted.is_none(), |&(end, outer)| {
+                may_nest && time.end <= end && wanted.map_or(!role.is_stacked, |it| it == outer)
+            })
+        };
+        let at_parent = role.parent.and_then(|parent| {
+            let number = elsewhere.get(&parent).copied().unwrap_or(0);
+            holds(lanes.get_mut(number)?, Some(parent)).then_some(number)
         });
+        let searched = if role.is_stacked { 1 } else { lanes.len() };
+        let fitting = at_parent
+            .or_else(|| (lanes.iter_mut().take(searched)).position(|lane| holds(lane, None)))
+            .or_else(|| {
+                while by_end
+                    .peek()
+                    .is_some_and(|&Reverse((end, _))| end <= time.start)
+                {
+                    let Reverse((_, number)) = by_end.pop()?;
+                    if holds(&mut lanes[number], None) {
+                        return Some(number);
+                    }
+                }
+                None
+            });
         let number = fitting.unwrap_or(lanes.len());
         if fitting.is_none() {
             lanes.push(Lane {
@@ -153,11 +200,17 @@ fn lay_out(
                 open: Vec::new(),
             });
         }
-        if is_mark(record) {
+        if number > 0 && may_nest {
+            elsewhere.insert(record, number);
+            if lanes[number].open.is_empty() {
+                by_end.push(Reverse((time.end, number)));
+            }
+        }
+        if role.is_mark {
             lanes[number].edges.push((time.start, Edge::Mark(record)));
         } else {
             lanes[number].edges.push((time.start, Edge::Begin(record)));
-            lanes[number].open.push(time.end);
+            lanes[number].open.push((time.end, record));
         }
     }
     lanes.iter_mut().for_each(|lane| lane.close_until(u64::MAX));
@@ -170,6 +223,31 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_range_is_drawn_only_inside_its_parent() {
+        // Two tasks, the second within the first's time, and then an operator of each.
+        let ranges = [
+            (0, 20, None),
+            (1, 10, None),
+            (2, 3, Some(0)),
+            (4, 5, Some(1)),
+        ];
+        let records = (ranges.iter().zip(0..))
+            .map(|(&(start, end, _), index)| (Time { start, end }, 0, Record::Region(index)));
+        let role = |record| {
+            let (Record::Region(index) | Record::Work(index)) = record;
+            Role {
+                parent: ranges[index].2.map(Record::Region),
+                is_stacked: true,
+                ..Role::default()
+            }
+        };
+        let lanes = lay_out(Track::Thread(1), records.collect(), role);
+        let times = |lane: &Lane| lane.edges.iter().map(|edge| edge.0).collect::<Vec<_>>();
+        let times: Vec<_> = lanes.iter().map(times).collect();
+        assert_eq!(times, [[0, 2, 3, 20], [1, 4, 5, 10]]);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
@@ -179,7 +257,7 @@ mod tests {
             let records = times.iter().enumerate().map(|(index, &time)| (time, 0, Record::Work(index))).collect();
             let track = if on_thread { Track::Thread(1) } else { Track::Stream { agent: 1, stream: 0 } };
             let mut seen = vec![None; times.len()];
-            for lane in lay_out(track, records, |_| false) {
+            for lane in lay_out(track, records, |_| Role::default()) {
                 prop_assert!(lane.edges.is_sorted_by_key(|&(time, _)| time));
                 let mut open = Vec::new();
                 for (time, edge) in lane.edges {

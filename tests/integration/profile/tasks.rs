@@ -82,12 +82,13 @@ fn greenlets_uvloop_and_trio_keep_their_own_ranges() {
 }
 
 fn a_launch_after_a_switch_is_its_tasks() {
-    for flags in [&[][..], &["--api-calls"]] {
+    let window = ["--api-calls", "--skip-steps", "1", "--steps", "1"];
+    for (flags, rounds) in [(&[][..], 3), (&window, 1)] {
         let out = Out::new();
         quietly(&on_fake_gpu(&out, flags, "fake_tasks.py", &[]));
         let analysis = out.analysis();
-        let kernels = ["a", "b", "c"].map(|task| &analysis.at(&[task])["kernels"]);
-        assert_eq!(kernels, [2, 3, 4]);
+        let kernels = ["a", "b", "c"].map(|task| analysis.at(&[task])["kernels"].clone());
+        assert_eq!(kernels, [2, 3, 4].map(|launches| launches * rounds));
     }
 }
 

@@ -7,7 +7,7 @@ import os
 import torch
 
 from _optrace import agent, dynamo, location, scopes
-from _optrace.backends.torch import gpu, markers, operators, roles
+from _optrace.backends.torch import futures, gpu, markers, operators, roles
 
 
 def start() -> None:
@@ -18,7 +18,7 @@ def start() -> None:
     dynamo.hidden(scopes.pop)
     operators.start()
     gpu.watch()
-    for install in (*markers.INSTALLERS, roles.roles):
+    for install in (*markers.INSTALLERS, roles.roles, futures.futures):
         try:
             install()
         except Exception as error:
