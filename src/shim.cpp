@@ -36,7 +36,15 @@ struct Agent {
   void (*shapes)(const char* shapes, const char* dtypes);  // null unless wanted
   void (*source)();                                        // likewise
   void (*fault)();
+  void (*announce_script)(const at::RecordFunction*, bool (*is_interpreting)());
+  void (*check_scripts)();
+  uint64_t (*task)();
 };
+
+// Torch exports this, but has it in none of its headers.
+namespace torch::jit {
+__attribute__((weak, visibility("default"))) bool in_torchscript_runtime();
+}
 
 namespace {
 
@@ -59,12 +67,25 @@ std::atomic<uint32_t> open_hand_offs{0};
 // that dies inside a scope must not touch PyTorch's destroyed state.
 struct HandOff {
   c10::DebugInfoGuard guard;
-  uint32_t depth;
+  uint64_t task;
+  uint32_t open_scopes;  // its own, and those of its task inside it
   HandOff* outer;
 };
 thread_local HandOff* innermost_hand_off;
-thread_local uint32_t open_scopes;
 thread_local const at::RecordFunction* outermost_operator;
+
+// Greenlets share a thread, so the innermost one may be another's.
+HandOff* hand_off_of_this_task() {
+  if (open_hand_offs.load(std::memory_order_relaxed) == 0 || !innermost_hand_off) {
+    return nullptr;
+  }
+  const uint64_t task = agent.task();
+  HandOff* found = innermost_hand_off;
+  while (found && (found->task != task || found->open_scopes == 0)) {
+    found = found->outer;
+  }
+  return found;
+}
 
 uint32_t origin() {
   if (open_hand_offs.load(std::memory_order_relaxed) == 0) {
@@ -86,6 +107,10 @@ const char* overload(const at::RecordFunction* record) noexcept {
 }
 
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& record) {
+  if (record.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION &&
+      &torch::jit::in_torchscript_runtime) {
+    agent.announce_script(&record, torch::jit::in_torchscript_runtime);
+  }
   const bool backward = record.scope() == at::RecordScope::BACKWARD_FUNCTION;
   const Range range{
       record.name(),
@@ -191,6 +216,11 @@ bool add_callback() noexcept {
 
 }  // namespace
 
+// A thread of a pool restores its state between any two pieces of work.
+void restore::on_restore() {
+  agent.check_scripts();
+}
+
 OPTRACE_EXPORT bool optrace_shim_install(const Agent* functions) noexcept {
   agent = *functions;
   return add_callback();
@@ -210,23 +240,23 @@ OPTRACE_EXPORT void optrace_shim_switch(bool on) noexcept {
 OPTRACE_EXPORT void optrace_shim_push(const void* scope, uint32_t hands_off) noexcept {
   const uint32_t id = hands_off ? ++last_origin : 0;
   agent.push(scope, id);
-  ++open_scopes;
   if (id) {
     ++open_hand_offs;
     innermost_hand_off =
-        new HandOff{{kSlot, std::make_shared<Origin>(id)}, open_scopes, innermost_hand_off};
+        new HandOff{{kSlot, std::make_shared<Origin>(id)}, agent.task(), 1, innermost_hand_off};
+  } else if (HandOff* around = hand_off_of_this_task()) {
+    ++around->open_scopes;
   }
 }
 
 OPTRACE_EXPORT void optrace_shim_pop() noexcept {
-  if (open_scopes == 0) {
-    return;
+  if (HandOff* around = hand_off_of_this_task()) {
+    --around->open_scopes;
+    // Guards must end innermost first, so one that ends early waits for the others.
+    while (innermost_hand_off && innermost_hand_off->open_scopes == 0) {
+      delete std::exchange(innermost_hand_off, innermost_hand_off->outer);
+      --open_hand_offs;
+    }
   }
-  if (HandOff* ended = innermost_hand_off; ended && ended->depth == open_scopes) {
-    innermost_hand_off = ended->outer;
-    delete ended;
-    --open_hand_offs;
-  }
-  --open_scopes;
   agent.pop();
 }

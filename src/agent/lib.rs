@@ -21,13 +21,16 @@ mod names;
 mod nesting;
 mod place;
 mod python;
+mod scripts;
 mod selection;
 mod shortcut;
 mod spool;
 mod stream;
 mod symbols;
 mod sys;
+mod tasks;
 mod termination;
+mod thread_state;
 mod window;
 #[allow(dead_code, reason = "the readers use the rest")]
 #[path = "../wire.rs"]
@@ -62,6 +65,9 @@ pub struct Interface {
     shapes: Option<unsafe extern "C" fn(*const c_char, *const c_char)>,
     source: Option<extern "C" fn()>,
     fault: extern "C" fn(),
+    announce_script: extern "C" fn(*const c_void, scripts::IsInterpreting),
+    check_scripts: extern "C" fn(),
+    task: extern "C" fn() -> u64,
 }
 
 /// Starts the C++ tier, given its two entry points. Returns whether torch took the callback.
@@ -78,6 +84,9 @@ pub extern "C" fn optrace_install(
         shapes: Detail::Shapes.is_wanted().then_some(shapes),
         source: Detail::Lines.is_wanted().then_some(source),
         fault: optrace_fault,
+        announce_script: scripts::announce,
+        check_scripts: scripts::check,
+        task: tasks::identity,
     });
     if installed {
         window::control_operators(switch);
@@ -88,6 +97,7 @@ pub extern "C" fn optrace_install(
 /// # Safety
 /// The range's name is null or a C string, and its record is alive.
 unsafe extern "C" fn begin(range: &Range) {
+    scripts::check();
     // SAFETY: the caller's promise.
     let name = unsafe { sys::Text::new(range.name) };
     // SAFETY: the caller's promise. The result lasts until this thread asks again.
@@ -115,10 +125,24 @@ unsafe extern "C" fn begin(range: &Range) {
 /// It may be called on any thread.
 extern "C" fn end(record: *const c_void, made_node: bool) {
     let token = record.addr() as u64;
+    scripts::end(token);
     spool::record(
         #[inline(always)]
         |stream| stream.write(Record::End { token, made_node }),
     );
+}
+
+/// A future will end this task's innermost `record_function` range with that name.
+///
+/// # Safety
+/// `name` is null or a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn optrace_hand_over(name: *const c_char) {
+    spool::record(|stream| {
+        // SAFETY: the caller's promise.
+        let [name] = stream.names([unsafe { sys::bytes(name) }])?;
+        stream.write(Record::HandOver(name))
+    });
 }
 
 fn describe_next_range(kind: Attribute, value: &[u8]) {
@@ -149,6 +173,7 @@ extern "C" fn source() {
 /// Each of the scope's pointers is null or valid, and a memo is always used with the same text.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn optrace_push(scope: &python::Scope, hand_off: u32) {
+    scripts::check();
     let texts = [scope.name, scope.backend, scope.layer, scope.file];
     // SAFETY: the caller's promise.
     let (texts, label, file) = unsafe {
@@ -175,7 +200,7 @@ pub unsafe extern "C" fn optrace_push(scope: &python::Scope, hand_off: u32) {
     );
 }
 
-/// This thread's innermost Python-tier scope closes.
+/// This task's innermost Python-tier scope closes.
 #[unsafe(no_mangle)]
 pub extern "C" fn optrace_pop() {
     spool::record(
@@ -203,6 +228,7 @@ pub extern "C" fn optrace_fault() {
 /// Starts the live ranges, and follows the run's window. A forked child must call it again.
 #[unsafe(no_mangle)]
 pub extern "C" fn optrace_start() {
+    thread_state::start();
     live::start();
     gpu::prepare();
     window::follow();

@@ -11,6 +11,7 @@ use crate::live::Live;
 use crate::names::{Memo, Names};
 use crate::spool::allowance;
 use crate::sys::{self, Mapping, Text};
+use crate::tasks::Watch;
 use crate::window;
 
 /// Segments start small, for threads that record little, and double up to the largest size.
@@ -30,6 +31,7 @@ pub struct Stream {
     position: usize,
     /// Where the credit or the segment ends, whichever is first.
     bound: usize,
+    task: Watch,
     clock: Clock,
     live: Option<Box<Live>>,
     names: Names,
@@ -70,6 +72,7 @@ impl Stream {
             mapping: new_segment(&path, FIRST_SEGMENT_WORDS, thread)?,
             position: segment::HEADER_WORDS,
             bound: 0,
+            task: Watch::default(),
             clock: Clock::default(),
             live: Live::new(number, thread),
             names: Names::default(),
@@ -84,7 +87,16 @@ impl Stream {
 
     #[inline(always)]
     pub fn write(&mut self, record: Record) -> io::Result<()> {
+        if self.task.may_have_switched(&record) {
+            self.follow_task(matches!(record, Record::Push(_)))?;
+        }
         self.write_with_text(record, b"")
+    }
+
+    #[inline(never)]
+    fn follow_task(&mut self, opens_scope: bool) -> io::Result<()> {
+        (self.task.look(opens_scope))
+            .map_or(Ok(()), |(record, text)| self.write_with_text(record, &text))
     }
 
     #[inline(always)]
