@@ -267,7 +267,7 @@ impl Options {
         if rule != Rule::default() {
             words.extend(["--verdict".to_owned(), word(rule)]);
         }
-        words.extend(self.tools());
+        words.extend(crate::secrets::mask_words(&self.tools()));
         if let Some(case) = case {
             words.extend(["--exact".to_owned(), case.to_owned()]);
         } else {
@@ -407,6 +407,13 @@ mod tests {
         let options = Options::parse_from(format!("x {flags}").split(' '));
         let command = options.resume_command("x", "dir".as_ref());
         assert_eq!(command, format!("x --resume dir {flags}"));
+    }
+
+    #[test]
+    fn a_profiler_commands_secrets_stay_out_of_its_identity() {
+        let options = Options::parse_from(["x", "--profiler-cmd", "sh --api-key hunter2 {out}"]);
+        let identity = options.profiler(None, None).unwrap().identity().unwrap();
+        assert_eq!(identity.command, "sh --api-key '***' '{out}'");
     }
 
     #[test]

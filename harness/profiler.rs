@@ -168,8 +168,9 @@ impl Profiler {
                 .extend(fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
         }
         let name = self.program.file_name().unwrap_or_default().display();
+        let arguments = crate::secrets::mask_words(&self.arguments);
         Ok(ProfilerIdentity {
-            command: format!("{name} {}", shell_words::join(&self.arguments)),
+            command: format!("{name} {}", shell_words::join(arguments)),
             sha256: sha256(bytes),
         })
     }

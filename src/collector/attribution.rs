@@ -20,8 +20,6 @@ pub struct Attribution {
     owners: Owners,
     /// The call of the CUDA runtime that each stream is in.
     api_calls: HashMap<u32, ApiCall>,
-    /// The process records only at times, so work without a launch is from outside those.
-    windowed: bool,
     is_worker: bool,
     uses_a_gpu: bool,
 }
@@ -49,7 +47,6 @@ impl Attribution {
             Record::Note => {
                 let text = text();
                 let (key, value) = text.split_once('=')?;
-                self.windowed |= key == "window";
                 self.is_worker |= key == "worker";
                 self.uses_a_gpu |= key == "tracer";
                 self.nesting.ranges.cuts.texts += u64::from(value.len() > MOST_TEXT_BYTES);
@@ -88,7 +85,7 @@ impl Attribution {
             Record::Kernel(run, name, shape) => {
                 let name = self.nesting.names.get(stream, name);
                 self.nesting.ranges.cuts.texts += u64::from(name.is_cut);
-                return self.dispatch(run, Activity::Kernel(name.kernel(), shape));
+                return Some(self.dispatch(run, Activity::Kernel(name.kernel(), shape)));
             }
             Record::Copy {
                 run,
@@ -96,9 +93,11 @@ impl Attribution {
                 from,
                 to,
             } => {
-                return self.dispatch(run, Activity::Copy { bytes, from, to });
+                return Some(self.dispatch(run, Activity::Copy { bytes, from, to }));
             }
-            Record::Fill { run, bytes } => return self.dispatch(run, Activity::Fill { bytes }),
+            Record::Fill { run, bytes } => {
+                return Some(self.dispatch(run, Activity::Fill { bytes }));
+            }
             Record::Allocation(memory) => {
                 let owner = self.owners.settle(memory.correlation, 0);
                 return Some(Row::Allocation {
@@ -198,15 +197,13 @@ impl Attribution {
             .unwrap_or_else(|| self.nesting.ranges.next_id())
     }
 
-    fn dispatch(&mut self, run: Execution, activity: Activity) -> Option<Row> {
+    fn dispatch(&mut self, run: Execution, activity: Activity) -> Row {
         let owner = self.owners.settle(run.correlation, run.node);
-        (owner.is_some() || !self.windowed).then(|| {
-            Row::Dispatch(Dispatch {
-                run,
-                activity,
-                stack_id: owner.map_or(0, |owner| owner.stack_id),
-                thread: owner.map(|owner| owner.thread),
-            })
+        Row::Dispatch(Dispatch {
+            run,
+            activity,
+            stack_id: owner.map_or(0, |owner| owner.stack_id),
+            thread: owner.map(|owner| owner.thread),
         })
     }
 }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::layout::SPOOL_VARIABLE;
+use crate::secrets;
 
 pub fn all() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -33,10 +34,10 @@ impl Status {
     }
 }
 
-/// Its command line, with spaces between the words.
+/// Its command line, with spaces between the words and its secrets masked.
 pub fn command(pid: u32) -> Option<String> {
     let arguments = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-    Some(String::from_utf8_lossy(&arguments).replace('\0', " "))
+    Some(secrets::mask(&String::from_utf8_lossy(&arguments)).replace('\0', " "))
 }
 
 /// The spool that is named in the contents of a process's `environ`.

@@ -327,9 +327,16 @@ fn an_api_call_cut_by_a_window_owns_no_later_work() {
     script.begin(1, "aten::mm", 1);
     script.launch(1, 70);
     script.end(1, 1);
-    script.kernel(69);
     script.kernel(70);
     assert_eq!(script.owners(), [script.ranges()[0].id]);
+}
+
+#[test]
+fn work_in_a_window_is_kept_without_a_launch() {
+    let mut script = Script::default();
+    script.feed(1, Record::Note, "window=standby");
+    script.kernel(69);
+    assert_eq!(script.owners(), [0]);
 }
 
 #[test]

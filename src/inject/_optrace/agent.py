@@ -128,5 +128,6 @@ def _follow_children() -> None:
 
     os.register_at_fork(after_in_child=_start_in_child)
     util.register_after_fork(library, _finish_with_worker)
-    if parent_process() is not None:
+    # A spawned worker may import torch before it knows its parent.
+    if parent_process() is not None or "--multiprocessing-fork" in sys.orig_argv:
         _finish_with_worker()
