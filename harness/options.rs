@@ -413,7 +413,7 @@ mod tests {
     fn a_profiler_commands_secrets_stay_out_of_its_identity() {
         let options = Options::parse_from(["x", "--profiler-cmd", "sh --api-key hunter2 {out}"]);
         let identity = options.profiler(None, None).unwrap().identity().unwrap();
-        assert_eq!(identity.command, "sh --api-key '***' '{out}'");
+        assert_eq!(identity.command, "sh --api-key '***' {out}");
     }
 
     #[test]

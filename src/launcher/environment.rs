@@ -68,9 +68,7 @@ fn unpack(cache: PathBuf) -> Result<(PathBuf, PathBuf)> {
         .iter()
         .chain(PYTHON)
         .flat_map(|(name, contents)| [name.as_bytes(), contents]);
-    // `warnings` and `logging` pass over frames whose path has these two words, as the import
-    // system's. So a message aimed at the caller of a wrapped function still names the caller.
-    let runtime = cache.join(format!("runtime-{}-importlib_bootstrap", cache::key(parts)));
+    let runtime = cache.join(format!("runtime-{}", cache::key(parts)));
     cache::discard_if_shared(&runtime)?;
     cache::unpack(AGENT, &runtime)?;
     cache::unpack(PYTHON, &runtime)?;
