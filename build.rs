@@ -9,7 +9,7 @@ fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("set by cargo"));
     compile_agent(&out);
     for (folder, ending, listing) in [
-        ("src/inject", "py", "injected_files.rs"),
+        ("src/agent/inject", "py", "injected_files.rs"),
         ("workloads", "py", "workload_files.rs"),
         ("workloads/recipes", "toml", "recipe_files.rs"),
     ] {
@@ -18,7 +18,7 @@ fn main() {
 }
 
 fn compile_agent(out: &Path) {
-    for source in ["src/agent", "src/nesting", "src/wire.rs"] {
+    for source in ["src/agent", "src/protocol"] {
         println!("cargo::rerun-if-changed={source}");
     }
     println!("cargo::rustc-check-cfg=cfg(agent)");

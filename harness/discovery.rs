@@ -6,10 +6,10 @@ use std::iter::repeat;
 use anyhow::anyhow;
 use serde::Deserialize;
 
-use super::exit::{Exit, OrStop, Stop};
-use super::options::{DeviceChoice, Options};
-use super::plan::{self, Case, Device, Kind, Plan, Selection, Setup, SkipCategory};
-use super::sample;
+use crate::exit::{Exit, OrStop, Stop};
+use crate::options::{DeviceChoice, Options};
+use crate::plan::{self, Case, Device, Kind, Plan, Selection, Setup, SkipCategory};
+use crate::sample;
 
 /// How every scenario's name starts.
 const SCENARIO: &str = "scenario";

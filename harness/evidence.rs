@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::files::{read_json, read_lines, read_versioned_json};
-use super::judge::Event;
-use super::method::{Method, Promises, Tool};
-use super::plan::{self, Case, Device, FIRST_PROBE, PROBE, Plan, Setup};
-use super::recorded;
+use crate::files::{read_json, read_lines, read_versioned_json};
+use crate::judge::Event;
+use crate::method::{Method, Promises, Tool};
+use crate::plan::{self, Case, Device, FIRST_PROBE, PROBE, Plan, Setup};
+use crate::recorded;
 
 pub const PLAN: &str = "plan.json";
 pub const ATTEMPTS: &str = "attempts";

@@ -1,11 +1,11 @@
 //! What one attempt says: of its cases, and of the profiler as a whole. It does no I/O.
 
-use super::evidence::{self, Evidence, Log};
-use super::gates::{Breach, Gate};
-use super::judge::{Judge, Judgement, Verdict};
-use super::plan::{Case, Device, PROBE, SkipCategory};
-use super::signature::{Sentinels, Signature};
-use crate::output::count;
+use crate::evidence::{self, Evidence, Log};
+use crate::gates::{Breach, Gate};
+use crate::judge::{Judge, Judgement, Verdict};
+use crate::plan::{Case, Device, PROBE, SkipCategory};
+use crate::signature::{Sentinels, Signature};
+use optrace::support::terminal::count;
 
 /// optrace's warning starts so when its fallback runs, whose markers have sentinels too.
 const FALLBACK_WARNING: &str = "the C++ tier is unavailable";

@@ -4,13 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::baseline::Comparison;
-use super::exit::Exit;
-use super::outcome::{Outcome, Status};
-use super::plan::{SkipCategory, word};
-use super::self_test::Catch;
-use super::signature::Signature;
-use crate::output::count;
+use crate::baseline::Comparison;
+use crate::exit::Exit;
+use crate::outcome::{Outcome, Status};
+use crate::plan::{SkipCategory, word};
+use crate::self_test::Catch;
+use crate::signature::Signature;
+use optrace::support::terminal::count;
 
 const NAMED: usize = 5;
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use askama::Template;
 
-use super::plan::{ATEN_PREFIX, FIRST_PROBE, Kind, PROBE, Plan};
-use super::recipes::Recipe;
+use crate::plan::{ATEN_PREFIX, FIRST_PROBE, Kind, PROBE, Plan};
+use crate::recipes::Recipe;
 
 struct Call<'a> {
     name: &'a str,

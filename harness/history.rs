@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::findings::Findings;
-use super::gates::{Breach, Gate};
-use super::judge::{Judgement, Verdict};
-use super::outcome::{CaseResult, Outcome, Side};
-use super::plan::{Case, Device, Plan, SkipCategory};
-use super::rocm;
-use super::signature::{Sentinels, Signature};
+use crate::findings::Findings;
+use crate::gates::{Breach, Gate};
+use crate::judge::{Judgement, Verdict};
+use crate::outcome::{CaseResult, Outcome, Side};
+use crate::plan::{Case, Device, Plan, SkipCategory};
+use crate::rocm;
+use crate::signature::{Sentinels, Signature};
 
 #[derive(Default)]
 pub struct History {
@@ -169,9 +169,9 @@ fn side_that_varied(failed: &Judgement, passed: &Judgement) -> Side {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::harness::judge::Seen;
-    use crate::harness::outcome::Status;
-    use crate::harness::plan::Kind;
+    use crate::judge::Seen;
+    use crate::outcome::Status;
+    use crate::plan::Kind;
 
     fn try_of(letter: char, shapes: (u64, u64)) -> Try {
         let verdict = match letter {

@@ -5,21 +5,21 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 
-use super::evidence;
-use super::exit::{Exit, OrStop, Stop};
-use super::findings::Findings;
-use super::gates::Gate;
-use super::history::History;
-use super::method::Tool;
-use super::options::Options;
-use super::outcome::Outcome;
-use super::plan::{self, Device, Kind, Plan};
-use super::profiler::Profiler;
-use super::recipes::{self, Entry, Table};
-use super::report::Report;
-use super::run::{self, Session, Sweep, interrupt};
-use super::{files, python, self_test, trials};
-use crate::output::{count, say};
+use crate::evidence;
+use crate::exit::{Exit, OrStop, Stop};
+use crate::findings::Findings;
+use crate::gates::Gate;
+use crate::history::History;
+use crate::method::Tool;
+use crate::options::Options;
+use crate::outcome::Outcome;
+use crate::plan::{self, Device, Kind, Plan};
+use crate::profiler::Profiler;
+use crate::recipes::{self, Entry, Table};
+use crate::report::Report;
+use crate::run::{self, Session, Sweep, interrupt};
+use crate::{files, python, self_test, trials};
+use optrace::support::terminal::{count, say};
 
 pub struct Live<'a> {
     options: &'a Options,
@@ -55,7 +55,7 @@ impl<'a> Live<'a> {
         // Another's profiler is missed before torch is looked for, let alone downloaded.
         let is_needed = options.method().tool != Tool::Optrace && !options.libtest.list;
         let profiler = is_needed
-            .then(|| options.profiler(None, None))
+            .then(|| options.profiler(None))
             .transpose()
             .or_stop(Exit::Environment)?;
         let python = python::find(options.python.as_deref(), !options.no_download)
@@ -123,7 +123,7 @@ impl<'a> Live<'a> {
     }
 
     /// Once a case may have run, there is an outcome, however the run ends.
-    pub fn run(&mut self, built_profiler: Option<&Path>) -> Result<Outcome, Stop> {
+    pub fn run(&mut self) -> Result<Outcome, Stop> {
         let Self {
             options,
             program,
@@ -143,7 +143,7 @@ impl<'a> Live<'a> {
         let on_rocm = (plan.setup.device == Device::Rocm).then_some(&*session.python);
         let profiler = profiler
             .take()
-            .map_or_else(|| options.profiler(built_profiler, on_rocm), Ok)
+            .map_or_else(|| options.profiler(on_rocm), Ok)
             .or_stop(Exit::Environment)?;
         plan.setup.profiler = Some(profiler.identity().or_stop(Exit::Environment)?);
         if options.resume.is_some() {

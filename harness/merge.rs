@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use super::outcome::Outcome;
-use super::plan::Selection;
-use super::shard::Shard;
+use crate::outcome::Outcome;
+use crate::plan::Selection;
+use crate::shard::Shard;
 
 const NAMED_SHARDS: usize = 20;
 

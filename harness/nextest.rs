@@ -7,14 +7,14 @@ use std::{env, fs};
 use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
 
-use super::exit::{Exit, OrStop, Stop};
-use super::files::{self, stable_hash};
-use super::gates::{self, Breach, Gate};
-use super::options::Options;
-use super::outcome::{Outcome, Status};
-use super::report::{Report, json, text};
-use crate::cache;
-use crate::output::print;
+use crate::exit::{Exit, OrStop, Stop};
+use crate::files::{self, stable_hash};
+use crate::gates::{self, Breach, Gate};
+use crate::options::Options;
+use crate::outcome::{Outcome, Status};
+use crate::report::{Report, json, text};
+use optrace::support::cache;
+use optrace::support::terminal::print;
 
 const KEPT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 

@@ -8,10 +8,10 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use libtest_mimic::ColorSetting;
 
-use super::method::{Method, Rule, Tool};
-use super::plan::{Device, Setup, word};
-use super::profiler::Profiler;
-use super::shard::Shard;
+use crate::method::{Method, Rule, Tool};
+use crate::plan::{Device, Setup, word};
+use crate::profiler::Profiler;
+use crate::shard::Shard;
 
 /// Each job holds a torch and, on a GPU, a CUDA context.
 const MOST_DEFAULT_JOBS: usize = 8;
@@ -155,11 +155,11 @@ fn parse_command(text: &str) -> Result<Words> {
 
 impl Options {
     /// `on_rocm` is the Python of a run on an AMD GPU.
-    pub fn profiler(&self, built: Option<&Path>, on_rocm: Option<&Path>) -> Result<Profiler> {
+    pub fn profiler(&self, on_rocm: Option<&Path>) -> Result<Profiler> {
         let tool = self.method().tool;
         match &self.profiler_cmd {
             Some(Words(words)) => Profiler::from_words(tool, words),
-            None => Profiler::installed(tool, built, on_rocm),
+            None => Profiler::installed(tool, on_rocm),
         }
     }
 
@@ -267,7 +267,7 @@ impl Options {
         if rule != Rule::default() {
             words.extend(["--verdict".to_owned(), word(rule)]);
         }
-        words.extend(crate::secrets::mask_words(&self.tools()));
+        words.extend(optrace::support::secrets::mask_words(&self.tools()));
         if let Some(case) = case {
             words.extend(["--exact".to_owned(), case.to_owned()]);
         } else {
@@ -391,12 +391,7 @@ mod tests {
         let options = Options::parse_from(["x", "--profiler-cmd", &command]);
         let [old, new] = ["old", "new"].map(|text| {
             std::fs::write(&script, text).unwrap();
-            options
-                .profiler(None, None)
-                .unwrap()
-                .identity()
-                .unwrap()
-                .sha256
+            options.profiler(None).unwrap().identity().unwrap().sha256
         });
         assert_ne!(old, new);
     }
@@ -412,7 +407,7 @@ mod tests {
     #[test]
     fn a_profiler_commands_secrets_stay_out_of_its_identity() {
         let options = Options::parse_from(["x", "--profiler-cmd", "sh --api-key hunter2 {out}"]);
-        let identity = options.profiler(None, None).unwrap().identity().unwrap();
+        let identity = options.profiler(None).unwrap().identity().unwrap();
         assert_eq!(identity.command, "sh --api-key '***' {out}");
     }
 
@@ -420,10 +415,7 @@ mod tests {
     fn a_profiler_command_is_split_like_a_shell_and_gets_its_folder() {
         let options = Options::parse_from(["x", "--profiler-cmd", "sh 'a b' --to={out}/x --"]);
         assert_eq!(
-            options
-                .profiler(None, None)
-                .unwrap()
-                .command("/o ut".as_ref())[1..],
+            options.profiler(None).unwrap().command("/o ut".as_ref())[1..],
             ["a b", "--to=/o ut/x", "--"]
         );
         assert!(Options::try_parse_from(["x", "--profiler-cmd", "tool"]).is_err());

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::gates::Breach;
-use super::judge::{Judgement, Seen, Verdict};
-use super::plan::{Case, Kind, Setup, SkipCategory, word};
-use super::self_test::Planting;
-use super::signature::{Sentinels, Signature};
+use crate::gates::Breach;
+use crate::judge::{Judgement, Seen, Verdict};
+use crate::plan::{Case, Kind, Setup, SkipCategory, word};
+use crate::self_test::Planting;
+use crate::signature::{Sentinels, Signature};
 
 #[derive(Debug, Clone)]
 pub struct Outcome {

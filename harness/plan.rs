@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::files::sha256;
-use super::method::{Method, Promises};
-use super::shard::Shard;
+use crate::files::sha256;
+use crate::method::{Method, Promises};
+use crate::shard::Shard;
 
 /// The format of a kept folder.
 pub const SCHEMA: u32 = 2;

@@ -7,12 +7,15 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, access};
 
-use super::files::sha256;
-use super::method::Tool;
-use super::plan::ProfilerIdentity;
-use super::recorded::NCU_LOG;
-use crate::outside::{self, find::Torch, ncu::Ncu, rocprofv3::Rocprofv3};
-use crate::read::ncu::{DURATION, FLAGS};
+use crate::files::sha256;
+use crate::method::Tool;
+use crate::plan::ProfilerIdentity;
+use crate::recorded::NCU_LOG;
+use optrace::formats::ncu::{DURATION, FLAGS};
+use optrace::record::tracers;
+use optrace::record::tracers::find::Torch;
+use optrace::record::tracers::ncu::Ncu;
+use optrace::record::tracers::rocprofv3::Rocprofv3;
 
 /// ncu stops at every kernel, so it profiles only while the workload asks for it, and leaves the
 /// caches as they are.
@@ -53,7 +56,7 @@ fn words(text: &str) -> Vec<String> {
 }
 
 fn ncu() -> Result<(PathBuf, Vec<String>)> {
-    let found = Ncu::find().context(outside::ncu::MISSING)?;
+    let found = Ncu::find().context(tracers::ncu::MISSING)?;
     found.check(&[])?;
     let own = format!("{NCU_FLAGS} --metrics {DURATION} --log-file {{out}}/{NCU_LOG}");
     Ok((
@@ -90,10 +93,9 @@ fn rocprof_compute() -> Result<(PathBuf, Vec<String>)> {
 }
 
 impl Profiler {
-    /// `built` is the optrace that `cargo test` made.
-    pub fn installed(tool: Tool, built: Option<&Path>, on_rocm: Option<&Path>) -> Result<Self> {
+    pub fn installed(tool: Tool, on_rocm: Option<&Path>) -> Result<Self> {
         let found = match tool {
-            Tool::Optrace => return Self::optrace(built, on_rocm),
+            Tool::Optrace => return Self::optrace(on_rocm),
             Tool::RocprofCompute => rocprof_compute(),
             Tool::EmitNvtx => ncu(),
         };
@@ -107,19 +109,15 @@ impl Profiler {
         })
     }
 
-    fn optrace(built: Option<&Path>, on_rocm: Option<&Path>) -> Result<Self> {
+    fn optrace(on_rocm: Option<&Path>) -> Result<Self> {
         if let Some(python) = on_rocm {
-            Rocprofv3::find(Torch::of(python).as_ref()).context(outside::rocprofv3::MISSING)?;
+            Rocprofv3::find(Torch::of(python).as_ref()).context(tracers::rocprofv3::MISSING)?;
         }
         let gpu = if on_rocm.is_some() { "--gpu rocm" } else { "" };
         let beside = env::current_exe()
             .ok()
             .map(|own| own.with_file_name("optrace"));
-        let mut places = built
-            .map(Path::to_owned)
-            .into_iter()
-            .chain(beside)
-            .chain(on_path("optrace"));
+        let mut places = beside.into_iter().chain(on_path("optrace"));
         Ok(Self {
             tool: Tool::Optrace,
             program: places
@@ -168,7 +166,7 @@ impl Profiler {
                 .extend(fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
         }
         let name = self.program.file_name().unwrap_or_default().display();
-        let arguments = crate::secrets::mask_words(&self.arguments);
+        let arguments = optrace::support::secrets::mask_words(&self.arguments);
         Ok(ProfilerIdentity {
             command: format!("{name} {}", shell_words::join(arguments)),
             sha256: sha256(bytes),

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
-use super::baseline::{self, Baseline};
-use super::exit::Exit;
-use super::options::Options;
-use super::outcome::Outcome;
-use super::report::{Report, html, json, junit, text};
-use super::trials;
-use crate::output::{count, print_coloured, say};
+use crate::baseline::{self, Baseline};
+use crate::exit::Exit;
+use crate::options::Options;
+use crate::outcome::Outcome;
+use crate::report::{Report, html, json, junit, text};
+use crate::trials;
+use optrace::support::terminal::{count, print_coloured, say};
 
 /// Empties the reports of an earlier run, so that one which stops early leaves no old verdict.
 pub fn clear_reports(options: &Options) -> anyhow::Result<()> {

@@ -5,8 +5,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cache;
-use crate::output::say;
+use optrace::support::cache;
+use optrace::support::terminal::say;
 
 const TORCH: &str = "2.11.0";
 /// PyPI's Linux build, with its CUDA libraries.

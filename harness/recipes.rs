@@ -8,9 +8,9 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::files::{self, stable_hash};
-use super::plan::{ATEN_PREFIX, Device, Setup, Skip, SkipCategory};
-use crate::cache::Files;
+use crate::files::{self, stable_hash};
+use crate::plan::{ATEN_PREFIX, Device, Setup, Skip, SkipCategory};
+use optrace::support::cache::Files;
 
 const SCHEMA: u32 = 1;
 const SHIPPED: &Files = include!(concat!(env!("OUT_DIR"), "/recipe_files.rs"));

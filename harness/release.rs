@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 
-use super::baseline::Comparison;
-use super::exit::Exit;
-use super::gates::Breach;
-use super::method::{Rule, Tool};
-use super::outcome::{CaseResult, Outcome, Status};
-use super::plan::{Device, Kind, SkipCategory, word};
-use super::signature::Signature;
+use crate::baseline::Comparison;
+use crate::exit::Exit;
+use crate::gates::Breach;
+use crate::method::{Rule, Tool};
+use crate::outcome::{CaseResult, Outcome, Status};
+use crate::plan::{Device, Kind, SkipCategory, word};
+use crate::signature::Signature;
 
 /// A sweep that skips more than the rest says too little, whatever the reasons.
 const LEAST_PERCENT_VERIFIED: usize = 80;

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::plan::{self, SkipCategory};
-use super::recorded::WorkKind;
+use crate::plan::{self, SkipCategory};
+use crate::recorded::WorkKind;
 
 static NVIDIA_ONLY: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = "cudnn|^_cslt_|sparse_semi_structured|_(flash|efficient)_attention\

@@ -4,8 +4,8 @@ use std::{fmt, iter};
 
 use serde::{Deserialize, Serialize};
 
-use super::recorded::Range;
-use crate::wire::{Marker, Sentinel};
+use crate::recorded::Range;
+use optrace::protocol::marker::{Marker, Sentinel};
 
 /// How often each of [`Sentinel::ALL`] occurs in some markers, ancestor frames included.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

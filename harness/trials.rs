@@ -2,11 +2,11 @@
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
-use super::exit::Exit;
-use super::outcome::{CaseResult, Status};
-use super::plan::{Plan, Selection};
-use super::report::Report;
-use super::shard::Shard;
+use crate::exit::Exit;
+use crate::outcome::{CaseResult, Status};
+use crate::plan::{Plan, Selection};
+use crate::report::Report;
+use crate::shard::Shard;
 
 /// A trial that is only ever listed or filtered out.
 fn placeholder(name: &str) -> Trial {

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    optrace::profiler_main()
+    optrace::main()
 }

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use toml_edit::{Array, DocumentMut, Item, Table, Value, value};
 
 use super::{Baseline, Mark};
-use crate::harness::files;
-use crate::harness::gates::Gate;
-use crate::harness::method::Method;
-use crate::harness::outcome::Outcome;
-use crate::harness::plan::word;
-use crate::harness::report::Report;
+use crate::files;
+use crate::gates::Gate;
+use crate::method::Method;
+use crate::outcome::Outcome;
+use crate::plan::word;
+use crate::report::Report;
 
 pub const HEADER: &str = "\
 # A baseline for optrace-coverage. --bless writes the cases; waivers are written by hand:

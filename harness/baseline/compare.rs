@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use serde::Serialize;
 
 use super::{Baseline, Mark, Section, Waiver};
-use crate::harness::outcome::{Outcome, Status};
+use crate::outcome::{Outcome, Status};
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Comparison {

@@ -15,10 +15,10 @@ use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::files;
-use super::method::{Method, Rule, Tool};
-use super::outcome::{CaseResult, Status};
-use super::plan::{Device, Setup, SkipCategory};
+use crate::files;
+use crate::method::{Method, Rule, Tool};
+use crate::outcome::{CaseResult, Status};
+use crate::plan::{Device, Setup, SkipCategory};
 pub use bless::bless;
 pub use compare::Comparison;
 

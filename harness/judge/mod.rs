@@ -7,11 +7,11 @@ mod python_tier;
 mod reference;
 mod tree;
 
-use super::evidence::{Entry, Evidence};
-use super::files::stable_hash;
-use super::method::Rule;
-use super::plan::{self, Case, Kind, Skip, SkipCategory};
-use super::signature::Sentinels;
+use crate::evidence::{Entry, Evidence};
+use crate::files::stable_hash;
+use crate::method::Rule;
+use crate::plan::{self, Case, Kind, Skip, SkipCategory};
+use crate::signature::Sentinels;
 use overlap::Pool;
 use profiled::Trace;
 pub use reference::Event;

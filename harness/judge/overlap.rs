@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Seen, Verdict};
-use crate::harness::plan::{self, Case, Kind, SkipCategory};
-use crate::harness::recorded::{Owner, Process, WorkKind};
-use crate::wire::Marker;
+use crate::plan::{self, Case, Kind, SkipCategory};
+use crate::recorded::{Owner, Process, WorkKind};
+use optrace::protocol::marker::Marker;
 
 const KERNEL_FREE: [&str; 4] = ["view", "view_as_real", "view_as_complex", "unfold"];
 
@@ -107,7 +107,7 @@ fn matches(case: &str, marker: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::harness::outcome::{AttemptResult, Status};
+    use crate::outcome::{AttemptResult, Status};
 
     #[test]
     fn each_kind_of_case_matches_as_amds_does() {

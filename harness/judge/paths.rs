@@ -7,7 +7,7 @@ use super::profiled::{Profiled, Scope, Source};
 use super::python_tier::TRITON;
 use super::reference::Reference;
 use super::tree::Role;
-use crate::wire::{Frame, Sentinel};
+use optrace::protocol::marker::{Frame, Sentinel};
 
 const ENGINE_RECORD: &str = "autograd::engine::evaluate_function";
 

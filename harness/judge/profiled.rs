@@ -9,9 +9,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::tree::{self, Node, Observation, Role, Span, Work};
 use super::{CASE_PREFIX, WORKLOAD_PREFIX};
-use crate::harness::method::Promises;
-use crate::harness::recorded::{self, Owner, Process, Range, WorkKind};
-use crate::wire::{Marker, Sentinel};
+use crate::method::Promises;
+use crate::recorded::{self, Owner, Process, Range, WorkKind};
+use optrace::protocol::marker::{Marker, Sentinel};
 
 /// How far a GPU's time, converted to the host's, may be off.
 const CLOCK_SLACK_NS: u64 = 20_000_000;

@@ -3,9 +3,9 @@
 
 use super::profiled::{Profiled, Scope};
 use super::{CALL_PREFIX, MARKED_RANGE, MODULE_PREFIX};
-use crate::harness::evidence::ExpectedMarker;
-use crate::harness::method::Markers;
-use crate::harness::plan::Kind;
+use crate::evidence::ExpectedMarker;
+use crate::method::Markers;
+use crate::plan::Kind;
 
 pub const TRITON: &str = "triton.";
 /// torch calls these by itself, in any case. They hold no operators.

@@ -9,9 +9,9 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::method::Tool;
-use super::{rocm, spelling};
-use crate::trace::{self, Tables, Time};
+use crate::method::Tool;
+use crate::{rocm, spelling};
+use optrace::trace::{self, Tables, Time};
 
 pub const NCU_LOG: &str = "ncu.csv";
 
@@ -89,9 +89,9 @@ impl Work {
 
 pub fn read(folder: &Path, tool: Tool) -> Result<Vec<Process>> {
     match tool {
-        Tool::Optrace => convert_all(&crate::read::read_databases(folder)?),
+        Tool::Optrace => convert_all(&optrace::formats::load::read_databases(folder)?),
         Tool::RocprofCompute => compute::read(folder),
-        Tool::EmitNvtx => Ok(nvtx::processes(crate::read::ncu::read(
+        Tool::EmitNvtx => Ok(nvtx::processes(optrace::formats::ncu::read(
             &folder.join(NCU_LOG),
             &[],
         )?)),

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::{KernelName, Owner, Process, Range, Work, WorkKind};
-use crate::harness::judge::CASE_PREFIX;
-use crate::read::ncu;
+use crate::judge::CASE_PREFIX;
+use optrace::formats::ncu;
 
 /// Each of emit_nvtx's ranges ends in this and a number.
 const OP_ID: &str = ", op_id = ";

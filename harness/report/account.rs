@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Report;
-use crate::harness::outcome::{CaseResult, Status};
-use crate::harness::plan::{Kind, SkipCategory};
+use crate::outcome::{CaseResult, Status};
+use crate::plan::{Kind, SkipCategory};
 
 #[derive(Default, Serialize)]
 pub struct Account {

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use regex::RegexSet;
 
-use crate::harness::outcome::CaseResult;
-use crate::harness::plan::{self, Kind};
+use crate::outcome::CaseResult;
+use crate::plan::{self, Kind};
 
 #[derive(Clone, Copy)]
 pub struct Family {

@@ -7,7 +7,7 @@ use askama::Template;
 
 use super::account::Account;
 use super::{Report, families};
-use crate::harness::outcome::{CaseResult, Status};
+use crate::outcome::{CaseResult, Status};
 
 #[derive(Template)]
 #[template(path = "coverage_report.html")]

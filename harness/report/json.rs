@@ -8,14 +8,14 @@ use serde_json::{Map, json};
 
 use super::Report;
 use super::account::Account;
-use crate::harness::files;
-use crate::harness::gates::{self, Breach};
-use crate::harness::method::Method;
-use crate::harness::outcome::{CaseResult, Outcome, Status};
-use crate::harness::plan::{Device, Kind, ProfilerIdentity, Selection, Setup};
-use crate::harness::self_test::Planting;
-use crate::harness::shard::Shard;
-use crate::harness::signature::{Sentinels, Signature};
+use crate::files;
+use crate::gates::{self, Breach};
+use crate::method::Method;
+use crate::outcome::{CaseResult, Outcome, Status};
+use crate::plan::{Device, Kind, ProfilerIdentity, Selection, Setup};
+use crate::self_test::Planting;
+use crate::shard::Shard;
+use crate::signature::{Sentinels, Signature};
 
 const SCHEMA: u32 = 1;
 

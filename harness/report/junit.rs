@@ -3,10 +3,10 @@
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::Report;
-use crate::harness::exit::Exit;
-use crate::harness::gates::{Breach, Gate};
-use crate::harness::outcome::{CaseResult, Status};
-use crate::harness::plan::word;
+use crate::exit::Exit;
+use crate::gates::{Breach, Gate};
+use crate::outcome::{CaseResult, Status};
+use crate::plan::word;
 
 pub fn render(report: &Report) -> String {
     let mut cases = TestSuite::new("cases");

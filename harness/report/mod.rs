@@ -7,14 +7,14 @@ pub mod json;
 pub mod junit;
 pub mod text;
 
-use super::baseline::{Baseline, Comparison, Waiver};
-use super::exit::Exit;
-use super::gates::{self, Breach, Gate};
-use super::method::{Rule, Tool};
-use super::outcome::{CaseResult, Outcome, Status};
-use super::plan::{Device, Kind};
-use super::release::{self, Release};
-use crate::output::count;
+use crate::baseline::{Baseline, Comparison, Waiver};
+use crate::exit::Exit;
+use crate::gates::{self, Breach, Gate};
+use crate::method::{Rule, Tool};
+use crate::outcome::{CaseResult, Outcome, Status};
+use crate::plan::{Device, Kind};
+use crate::release::{self, Release};
+use optrace::support::terminal::count;
 
 pub struct Report {
     pub outcome: Outcome,

@@ -7,11 +7,11 @@ use std::iter;
 
 use super::account::Account;
 use super::{Report, families};
-use crate::harness::exit::Exit;
-use crate::harness::judge::{Seen, in_both};
-use crate::harness::method::Tool;
-use crate::harness::outcome::{CaseResult, Outcome, Status};
-use crate::harness::plan::{Device, SkipCategory};
+use crate::exit::Exit;
+use crate::judge::{Seen, in_both};
+use crate::method::Tool;
+use crate::outcome::{CaseResult, Outcome, Status};
+use crate::plan::{Device, SkipCategory};
 
 const MATCH_ITEMS: usize = 8;
 const SKIP_NAMES: usize = 12;

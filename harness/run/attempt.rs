@@ -11,11 +11,11 @@ use indicatif::ProgressBar;
 
 use super::process::{self, Job};
 use super::{Session, WORKLOAD, with_strict_heap};
-use crate::harness::evidence::{self, Attempt, Failures, Log};
-use crate::harness::files;
-use crate::harness::method::Tool;
-use crate::harness::plan::{Case, FIRST_PROBE, PROBE, SkipCategory};
-use crate::harness::profiler::Profiler;
+use crate::evidence::{self, Attempt, Failures, Log};
+use crate::files;
+use crate::method::Tool;
+use crate::plan::{Case, FIRST_PROBE, PROBE, SkipCategory};
+use crate::profiler::Profiler;
 
 const REFERENCE: &str = "coverage_reference.py";
 

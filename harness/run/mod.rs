@@ -16,14 +16,14 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use tempfile::TempDir;
 
-use super::discovery::Discovery;
-use super::evidence;
-use super::exit::{Exit, OrStop, Stop};
-use super::files;
-use super::options::{DeviceChoice, Options};
-use super::plan::Plan;
-use super::recipes::Table;
-use crate::cache::{self, Files};
+use crate::discovery::Discovery;
+use crate::evidence;
+use crate::exit::{Exit, OrStop, Stop};
+use crate::files;
+use crate::options::{DeviceChoice, Options};
+use crate::plan::Plan;
+use crate::recipes::Table;
+use optrace::support::cache::{self, Files};
 use process::Job;
 pub use sweep::Sweep;
 

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use super::{Session, WORKLOAD, process, run_to_success, with_strict_heap};
-use crate::harness::plan::{Kind, Plan, Setup};
-use crate::harness::recipes::{Entry, Recipe, Table};
-use crate::harness::{files, generate};
+use crate::plan::{Kind, Plan, Setup};
+use crate::recipes::{Entry, Recipe, Table};
+use crate::{files, generate};
 
 /// Importing torch costs about as much as searching for this many overloads' arguments.
 const OVERLOADS_PER_SEARCHER: usize = 15;

@@ -11,14 +11,14 @@ use anyhow::{Context, Result};
 
 use super::attempt::{self, Runner};
 use super::{Session, interrupt, process};
-use crate::harness::evidence::{self, Evidence};
-use crate::harness::findings::Findings;
-use crate::harness::gates::{Breach, Gate};
-use crate::harness::history::History;
-use crate::harness::outcome::AttemptResult;
-use crate::harness::plan::{Case, Plan};
-use crate::harness::profiler::Profiler;
-use crate::output::say;
+use crate::evidence::{self, Evidence};
+use crate::findings::Findings;
+use crate::gates::{Breach, Gate};
+use crate::history::History;
+use crate::outcome::AttemptResult;
+use crate::plan::{Case, Plan};
+use crate::profiler::Profiler;
+use optrace::support::terminal::say;
 
 /// An interrupted run loses at most this many cases per job.
 const MOST_PER_ATTEMPT: usize = 250;

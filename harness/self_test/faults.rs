@@ -5,8 +5,8 @@ use std::mem;
 
 use super::Names;
 use super::recording::{Recording, Site, edit_frames, is_marker, lose};
-use crate::harness::gates::Gate;
-use crate::harness::recorded::{Process, Range, WorkKind};
+use crate::gates::Gate;
+use crate::recorded::{Process, Range, WorkKind};
 
 #[derive(Clone, Copy)]
 pub struct Fault {

@@ -11,17 +11,17 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{self, Evidence};
-use super::findings::Findings;
-use super::gates::Gate;
-use super::history::History;
-use super::judge::Verdict;
-use super::outcome::{Outcome, Status};
-use super::plan::{Device, Plan};
-use super::run::{Sweep, interrupt};
-use crate::cache::Files;
-use crate::output::count;
+use crate::evidence::{self, Evidence};
+use crate::findings::Findings;
+use crate::gates::Gate;
+use crate::history::History;
+use crate::judge::Verdict;
+use crate::outcome::{Outcome, Status};
+use crate::plan::{Device, Plan};
+use crate::run::{Sweep, interrupt};
 use faults::{FAULTS, Fault};
+use optrace::support::cache::Files;
+use optrace::support::terminal::count;
 use recording::Recording;
 
 macro_rules! golden {

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::Names;
-use crate::harness::evidence::{Evidence, ExpectedMarker};
-use crate::harness::judge::CASE_PREFIX;
-use crate::harness::recorded::{Owner, Process, Range, WorkKind};
-use crate::wire::{self, Frame, Marker};
+use crate::evidence::{Evidence, ExpectedMarker};
+use crate::judge::CASE_PREFIX;
+use crate::recorded::{Owner, Process, Range, WorkKind};
+use optrace::protocol::marker::{self, Frame, Marker};
 
 pub struct Recording<'a> {
     pub processes: &'a mut [Process],
@@ -132,13 +132,13 @@ pub fn edit_frames(range: &mut Range, change: impl Fn(&mut Vec<Frame>)) {
     change(&mut frames);
     let names: Vec<_> = frames
         .iter()
-        .map(|frame| wire::encode(&frame.name))
+        .map(|frame| marker::encode(&frame.name))
         .collect();
     let frames = names
         .iter()
         .zip(&frames)
         .map(|(name, frame)| (&**name, frame.call, frame.location));
-    range.message = wire::join(frames, backend.unwrap_or_default());
+    range.message = marker::join(frames, backend.unwrap_or_default());
 }
 
 /// Takes a range out of every case. It keeps its index, which GPU work refers to.

@@ -3,43 +3,27 @@
 //! This file is its C interface, called by the C++ shim, the Python tier and the CUDA driver.
 //! It has no dependencies, so that `build.rs` can compile it with one `rustc` call.
 
-mod activity;
-mod annotator;
-mod buffers;
-mod calls;
-mod clock;
-mod cupti;
-mod fallback;
-mod gpu;
-mod interpreter;
-mod layout;
-mod live;
+mod cuda;
+mod emit;
 mod locks;
-mod names;
-#[allow(dead_code, reason = "the collector uses the rest")]
-#[path = "../nesting/mod.rs"]
-mod nesting;
-mod place;
+#[allow(dead_code, reason = "the collector and the readers use the rest")]
+#[path = "../protocol/mod.rs"]
+mod protocol;
 mod python;
-mod scripts;
-mod selection;
-mod shortcut;
 mod spool;
-mod stream;
-mod symbols;
 mod sys;
-mod tasks;
 mod termination;
-mod thread_state;
+mod torch;
 mod window;
-#[allow(dead_code, reason = "the readers use the rest")]
-#[path = "../wire.rs"]
-mod wire;
 
 use std::ffi::{c_char, c_int, c_void};
 
-use layout::settings::{Detail, Window};
-use layout::{Attribute, Operator, PythonFrame, Record};
+use crate::protocol::records::{Attribute, Operator, PythonFrame, Record};
+use crate::protocol::settings::{Detail, Window};
+use python::place;
+use python::thread_state;
+use spool::tasks;
+use torch::scripts;
 
 /// An `at::RecordFunction` that is starting; see `Range` in `shim.cpp`.
 #[repr(C)]
@@ -229,8 +213,8 @@ pub extern "C" fn optrace_fault() {
 #[unsafe(no_mangle)]
 pub extern "C" fn optrace_start() {
     thread_state::start();
-    live::start();
-    gpu::prepare();
+    emit::start();
+    cuda::prepare();
     window::follow();
 }
 
@@ -254,13 +238,13 @@ pub extern "C" fn optrace_steps_finished(steps: u64) {
 /// Whether the CUDA driver has called [`InitializeInjection`], or another tool records the GPU.
 #[unsafe(no_mangle)]
 pub extern "C" fn optrace_has_tracer() -> bool {
-    gpu::driver_called() || Detail::OutsideTracer.is_wanted()
+    cuda::driver_called() || Detail::OutsideTracer.is_wanted()
 }
 
 /// Collects outstanding GPU records and marks an orderly exit. It may be called more than once.
 #[unsafe(no_mangle)]
 pub extern "C" fn optrace_finish() {
-    gpu::finish();
+    cuda::finish();
     spool::mark_finished();
 }
 
@@ -268,8 +252,10 @@ pub extern "C" fn optrace_finish() {
 #[unsafe(no_mangle)]
 #[allow(non_snake_case)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    if std::env::var_os(layout::SPOOL_VARIABLE).is_some() && !Detail::OutsideTracer.is_wanted() {
-        window::join(gpu::start);
+    if std::env::var_os(protocol::records::SPOOL_VARIABLE).is_some()
+        && !Detail::OutsideTracer.is_wanted()
+    {
+        window::join(cuda::start);
         sys::at_exit(optrace_finish);
     }
     1

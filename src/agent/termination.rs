@@ -11,8 +11,8 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 use std::{mem, process};
 
-use crate::cupti::loader;
-use crate::layout::control;
+use crate::cuda::cupti::loader;
+use crate::protocol::records::control;
 use crate::{spool, sys};
 
 /// How long the signal waits, in nanoseconds. It may have interrupted a thread that holds a lock.

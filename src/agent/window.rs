@@ -9,10 +9,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fs, process, ptr, thread};
 
-use crate::layout::control;
-use crate::layout::settings::{ATTACHED_UNTIL, Window};
+use crate::protocol::records::control;
+use crate::protocol::settings::{ATTACHED_UNTIL, Window};
 use crate::spool::allowance;
-use crate::{gpu, live, spool, sys};
+use crate::{cuda, emit, spool, sys};
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 
@@ -131,7 +131,7 @@ impl Follower {
             stop_soon();
         } else if open != is_open() {
             if !open && self.window != Some(Window::Standby) {
-                live::end_window();
+                emit::end_window();
             }
             self.switch(Some(open));
         }
@@ -160,13 +160,13 @@ fn apply(wanted: bool) {
     let open = wanted && !allowance::is_spent();
     let operators = || OPERATORS.get().inspect(|switch| switch(open));
     if open {
-        gpu::switch(true);
+        cuda::switch(true);
         operators();
         OPEN.store(true, Relaxed);
     } else {
         OPEN.store(false, Relaxed);
         operators();
-        gpu::switch(false);
+        cuda::switch(false);
     }
     spool::mark_window(open);
 }

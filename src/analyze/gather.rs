@@ -12,7 +12,7 @@ use super::ledger::{Ledger, busy_ns};
 use super::multiplexed;
 use super::places::{Home, Place, Places};
 use super::ranges::{self, RangeSums};
-use crate::output::count;
+use crate::support::terminal::count;
 use crate::trace::counter::without_instance;
 use crate::trace::parts::{self, Task};
 use crate::trace::{Id, Process, Tables, Text, WorkKind};

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use super::cost::Tally;
 use super::places::Home;
-use crate::output::{count, share};
+use crate::support::terminal::{count, share};
 use crate::trace::{RegionKind, Time, WorkKind};
 
 /// Accounts for every kernel: `kernels` is `attributed` plus the two kinds of unattributed.

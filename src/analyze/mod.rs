@@ -2,6 +2,7 @@
 
 mod cost;
 mod counters;
+pub mod diff;
 mod filter;
 mod gather;
 pub mod html;
@@ -11,6 +12,7 @@ mod ledger;
 mod multiplexed;
 mod places;
 mod ranges;
+pub mod summary;
 pub mod text;
 mod tree;
 
@@ -22,7 +24,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 pub use cost::{Clock, Kernels, Own, Tally};
-pub use filter::{Filter, Patterns};
+pub use filter::Filter;
 pub use ledger::Ledger;
 pub use tree::Node;
 

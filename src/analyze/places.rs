@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use crate::trace::marker::{Form, Marker, is_engine_step};
+use crate::protocol::marker::{Frame, Sentinel};
+use crate::trace::dialects::{Form, Marker, is_engine_step};
 use crate::trace::{Id, Interner, Label, Process, Tables, Text, Texts, descend_part, parts};
-use crate::wire::{Frame, Sentinel};
 
 /// The source line of a tree whose outermost range has none.
 const NO_SOURCE: &str = "unknown:0";

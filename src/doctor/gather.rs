@@ -11,11 +11,13 @@ use rustix::fs::{Access, access};
 use super::child::Runner;
 use super::diagnose::{HIDING_VARIABLES, TOOL_VARIABLES};
 use super::facts::{Device, Facts, Found, Python, Tool, Trial, Vendor};
-use crate::outside::find;
-use crate::outside::ncu::{self, Ncu};
-use crate::outside::rocprofv3::{self, Rocprofv3};
+use crate::formats::load;
+use crate::record::cpp_tier;
+use crate::record::tracers::find;
+use crate::record::tracers::ncu::{self, Ncu};
+use crate::record::tracers::rocprofv3::{self, Rocprofv3};
+use crate::support::cache;
 use crate::trace::{Owner, Region, Trace, WorkKind};
-use crate::{cache, read, shim};
 
 /// The operator that the probe calls.
 const OPERATOR: &str = "aten::add";
@@ -78,7 +80,7 @@ fn found(result: Result<String>) -> Found {
 
 /// Its command, and the first line of its version.
 fn compiler(runner: &Runner) -> Result<String> {
-    let words = shim::compiler()?;
+    let words = cpp_tier::compiler()?;
     let name = shell_words::join(&words);
     let flags = words[1..].iter().map(String::as_str).chain(["--version"]);
     let ended = runner.run(&duct::cmd(&words[0], flags))?;
@@ -161,7 +163,7 @@ impl Probe {
             messages: messages.collect(),
             ..Trial::default()
         };
-        match read::read_databases(&out) {
+        match load::read_databases(&out) {
             Ok(trace) => note_records(&trace, &mut trial),
             Err(error) => _ = trial.failure.get_or_insert(format!("{error:#}")),
         }

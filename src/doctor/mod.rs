@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::output;
-use crate::outside::Gpu;
+use crate::record::tracers::Gpu;
+use crate::support::terminal;
 use diagnose::Status;
 use facts::Vendor;
 
@@ -51,7 +51,7 @@ impl Arguments {
         let limit = Duration::from_secs(self.timeout.into());
         let facts = gather::facts(self.python.as_deref(), demanded, limit)?;
         let checks = diagnose::checks(&facts);
-        output::print(&match self.format {
+        terminal::print(&match self.format {
             Format::Text => report::text(&checks),
             Format::Json => report::json(&checks, &facts),
         })?;

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::diagnose::{Check, Status};
 use super::facts::Facts;
-use crate::output::{count, printable};
+use crate::support::terminal::{count, printable};
 
 const SCHEMA: u32 = 1;
 

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use super::Extdata;
-use super::marker::{Form, Marker};
+use super::dialects::{Form, Marker};
 use super::messages::{encode, number_at, take_numbers};
 
 /// Where a number was taken out.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use anyhow::{Result, anyhow, ensure};
 use foldhash::{HashMap, HashMapExt};
 
-use super::marker::is_engine_step;
+use super::dialects::is_engine_step;
 use super::order::{sort_in_parts, sort_nearly_sorted};
 use super::workers::hang_workers;
 use super::{Agent, Domain, Id, Label, Process, Region, RegionKind, Tables, WorkKind, parts};

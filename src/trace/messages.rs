@@ -9,8 +9,8 @@ use std::ops::Range;
 
 use prost::encoding::{decode_varint, encode_varint};
 
+use super::dialects::{Form, Marker};
 use super::intern::{Text, Texts};
-use super::marker::{Form, Marker};
 use super::scan::each_place;
 
 /// A text that parses like the message, but for its numbers.

@@ -4,10 +4,10 @@
 
 pub mod counter;
 mod counts;
+pub mod dialects;
 mod intern;
 pub mod kernel_name;
 mod link;
-pub mod marker;
 mod messages;
 mod order;
 pub mod parts;
@@ -23,9 +23,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use counts::{Counts, Gap};
+use dialects::{Form, Marker};
 pub use intern::{Id, Interner, Text, Texts};
 pub use link::{Draft, MOST_DEPTH, Nesting, descend, descend_part, nest_by_time};
-use marker::{Form, Marker};
 pub use messages::Message;
 use messages::Messages;
 pub use order::sort_nearly_sorted;
@@ -108,7 +108,7 @@ impl About {
 
     fn count_unread(&mut self, kind: &str, number: u64, noun: &str) -> String {
         *self.unread.entry(kind.to_owned()).or_default() += number;
-        let records = crate::output::count(number, noun);
+        let records = crate::support::terminal::count(number, noun);
         format!("no view shows {records} of the unknown kind `{kind}`")
     }
 }

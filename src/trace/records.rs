@@ -267,7 +267,7 @@ pub enum WorkKind {
 
 impl WorkKind {
     pub fn of_copy(name: &str) -> Self {
-        if name == crate::rocpd::FILL_NAME {
+        if name == crate::formats::rocpd::FILL_NAME {
             Self::Fill
         } else {
             Self::Copy

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use super::helpers::Arguments;
 use super::hook::Hook;
-use crate::interpreter::{Method, Object};
+use super::interpreter::{Method, Object};
 
 /// Python's conventions for calling C take two to four words, all in registers. So one signature
 /// passes on any of them, and the callee ignores the words that it has no use for.

@@ -7,8 +7,8 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use super::helpers::Arguments;
 use super::hook::Hook;
 use super::inlining;
-use crate::interpreter::{Interpreter, Object, Vectorcall, type_slot};
-use crate::nesting::hash::Map;
+use super::interpreter::{Interpreter, Object, Vectorcall, type_slot};
+use crate::protocol::nesting::hash::Map;
 use crate::sys::Library;
 
 /// The place of `tp_vectorcall_offset` among a type's words, in CPython 3.10 and 3.11.

@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::sync::LazyLock;
 
-use crate::interpreter::{Interpreter, Object};
-use crate::python::functions;
+use super::functions;
+use super::interpreter::{Interpreter, Object};
 use crate::spool;
 use crate::sys::Library;
 

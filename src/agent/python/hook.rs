@@ -6,8 +6,8 @@ use std::ffi::c_int;
 use std::ptr;
 
 use super::helpers::{self, Arguments};
+use super::interpreter::{Interpreter, Object};
 use super::{ANY_LINE, Caller, Label, Pop, Push, builtins, functions, inlining, repeats};
-use crate::interpreter::{Interpreter, Object};
 use crate::window;
 
 /// No label has this key.

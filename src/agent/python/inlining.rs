@@ -10,7 +10,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
-use crate::interpreter::{Interpreter, Object, referent, type_slot};
+use super::interpreter::{Interpreter, Object, referent, type_slot};
 use crate::sys::Library;
 
 type Evaluator = unsafe extern "C" fn(*mut c_void, *mut c_void, c_int) -> Object;

@@ -5,8 +5,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::interpreter::{Interpreter, Object};
-use crate::place::Place;
+use super::interpreter::{Interpreter, Object};
+use super::place::Place;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Open {

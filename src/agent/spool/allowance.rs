@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::annotator::{Annotator, Kind};
-use crate::layout::settings::{RUN_FILE, allowance};
+use crate::emit::annotator::{Annotator, Kind};
+use crate::protocol::settings::{RUN_FILE, allowance};
 use crate::sys;
 
 fn word(index: usize) -> Option<&'static AtomicU64> {

@@ -1,7 +1,7 @@
 //! The ledger in words.
 
 use crate::analyze::{Analysis, Tally, counters};
-use crate::output::{count, duration, share};
+use crate::support::terminal::{count, duration, share};
 
 const MOST_NOTES: usize = 5;
 

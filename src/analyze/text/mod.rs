@@ -7,7 +7,7 @@ mod trees;
 use std::fmt::Write;
 
 use super::Analysis;
-use crate::output::printable;
+use crate::support::terminal::printable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum View {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::analyze::cost::ranked;
 use crate::analyze::counters::{self, Counters};
 use crate::analyze::{Analysis, Clock, REASONS, Tally};
-use crate::output::{Table, duration, share};
+use crate::support::terminal::{Table, duration, share};
 use crate::trace::kernel_name;
 
 const MOST_COUNTERS: usize = 3;

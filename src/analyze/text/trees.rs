@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::tables::CounterColumns;
 use crate::analyze::cost::ranked;
 use crate::analyze::{Analysis, Clock, Node};
-use crate::output::{Table, duration, share};
+use crate::support::terminal::{Table, duration, share};
 use crate::trace::kernel_name;
 
 const MOST_LOCATIONS: usize = 3;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Check, Status, why};
 use crate::doctor::facts::{Facts, Tool, Vendor};
-use crate::launcher::AGENT_FILE;
-use crate::outside::rocprofv3;
+use crate::record::launcher::AGENT_FILE;
+use crate::record::tracers::rocprofv3;
 
 /// These load another tool into the program.
 pub const TOOL_VARIABLES: [&str; 4] = [

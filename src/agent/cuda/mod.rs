@@ -1,0 +1,169 @@
+//! Records GPU work. A driver callback notes each launch on the launching thread, in line with its
+//! operators. CUPTI later reports the work under the same correlation id. A graph's nodes are
+//! noted in the same way as they are captured, and its replays name them.
+
+mod activity;
+mod bodies;
+mod callbacks;
+mod calls;
+mod cubin;
+pub mod cupti;
+mod driver;
+mod executables;
+mod graphs;
+mod records;
+mod symbols;
+mod tracer;
+
+use std::ffi::c_void;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, Once, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::cuda::cupti::hub::Listener;
+use crate::cuda::cupti::{Refusal, guest};
+use crate::locks::lock;
+use crate::protocol::records::Record;
+use crate::protocol::settings::{Detail, Window};
+use crate::{spool, sys, termination};
+use tracer::{Loss, Tracer, report};
+
+const FLUSH_PERIOD: Duration = Duration::from_millis(500);
+/// How long the exit waits for work still on the GPU. A device sync could wait for ever.
+const EXIT_PATIENCE: Duration = Duration::from_secs(10);
+/// The same, for a worker that has been told to end.
+const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
+
+static CALLED: AtomicBool = AtomicBool::new(false);
+static TRACER: OnceLock<&Tracer> = OnceLock::new();
+/// Whether the exit has begun. Held during a flush, so that the exit waits for it.
+static EXITING: Mutex<bool> = Mutex::new(false);
+
+fn is_wanted() -> bool {
+    spool::root().is_some() && !Detail::OutsideTracer.is_wanted()
+}
+
+/// Takes over the program's calls of CUPTI, which can come before the driver starts.
+pub fn prepare() {
+    if is_wanted() {
+        guest::take_over_if_present();
+    }
+}
+
+/// The program has loaded a library that will use CUPTI.
+#[unsafe(no_mangle)]
+pub extern "C" fn optrace_share_cupti() {
+    prepare();
+}
+
+pub fn driver_called() -> bool {
+    CALLED.load(Relaxed)
+}
+
+pub fn start() {
+    if !CALLED.swap(true, Relaxed) {
+        report("GPU kernels", subscribe());
+    }
+}
+
+/// The tracer, unless it is a parent's.
+fn tracer() -> Option<&'static Tracer> {
+    TRACER.get().copied().filter(|it| !it.hub.is_inherited())
+}
+
+/// Follows the window. Work that was launched inside it is still reported afterwards.
+pub fn switch(on: bool) {
+    if let Some(tracer) = tracer() {
+        report("GPU kernels", tracer.switch(on));
+    }
+}
+
+fn subscribe() -> Result<(), Refusal> {
+    let hub = guest::take_over()?;
+    hub.cupti.check_version()?;
+    let tracer: &Tracer = Box::leak(Box::new(Tracer::new(hub)));
+    hub.start(tracer)?;
+    tracer.watch_lasting()?;
+    let _ = TRACER.set(tracer);
+    spool::note(format!("tracer={}", hub.cupti.path).as_bytes());
+    // Without this thread, records still arrive as buffers fill, and at the exit.
+    let _ = sys::spawn("optrace-flush", || flush_periodically(tracer));
+    termination::watch();
+    if Window::wanted().is_none() {
+        switch(true);
+    }
+    Ok(())
+}
+
+pub fn finish() {
+    if let Some(tracer) = tracer() {
+        collect_all(tracer, EXIT_PATIENCE);
+    }
+}
+
+fn collect_all(tracer: &Tracer, patience: Duration) {
+    let (mut exiting, began) = (lock(&EXITING), Instant::now());
+    tracer.hub.mark_exit();
+    // The C library's exit comes here again, when the driver may have gone.
+    if !std::mem::replace(&mut *exiting, true) {
+        tracer.check_health();
+    }
+    while flush(tracer, false) && began.elapsed() < patience {
+        thread::sleep(Duration::from_millis(2));
+    }
+    flush(tracer, true);
+    records::decide(tracer, true);
+}
+
+fn flush_periodically(tracer: &Tracer) {
+    loop {
+        termination::sleep(FLUSH_PERIOD, || collect_all(tracer, SIGNAL_PATIENCE));
+        let exiting = lock(&EXITING);
+        if !*exiting {
+            tracer.check_health();
+            flush(tracer, false);
+            records::decide(tracer, false);
+        }
+    }
+}
+
+/// Returns whether CUPTI still holds records.
+fn flush(tracer: &Tracer, forced: bool) -> bool {
+    static NAMED_DEVICES: Once = Once::new();
+    if !tracer.has_been_on.load(Relaxed) || tracer.has_lost(Loss::Shutdown) {
+        return false;
+    }
+    if tracer.last_launch.load(Relaxed) != 0 {
+        NAMED_DEVICES.call_once(|| {
+            for (index, name) in (0..).zip(tracer.graphs.driver.device_names()) {
+                spool::record_shared(|stream| stream.write_with_text(Record::Device(index), &name));
+            }
+        });
+    }
+    // The records of conditional bodies stay on the GPU until a flush fetches them.
+    if tracer.hub.holds_records() || tracer.graphs.bodies.get().is_some() {
+        tracer.hub.flush(forced);
+    }
+    tracer.hub.holds_records()
+}
+
+impl Listener for Tracer {
+    unsafe fn on_call(&self, domain: u32, id: u32, data: *const c_void) {
+        // SAFETY: the caller's promise.
+        unsafe { callbacks::on_call(self, domain, id, data) };
+    }
+
+    fn on_records(&self, records: &[&[u8]], dropped: usize) {
+        records::take(self, records, dropped);
+    }
+
+    fn on_program_switch(&self) {
+        self.follow_program();
+    }
+
+    fn last_launch(&self) -> Option<u32> {
+        (self.watches_launches()).then(|| self.last_launch.load(Relaxed))
+    }
+}

@@ -1,0 +1,117 @@
+//! Writes CUPTI's records of GPU work to the spool.
+
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::activity::{self, Activity, Work};
+use super::bodies::Launch;
+use super::symbols::Symbol;
+use super::tracer::Tracer;
+use crate::locks::lock;
+use crate::protocol::records::{Execution, Record};
+use crate::{spool, sys};
+
+/// How long work in a conditional body waits for the records that tell its launch, in nanoseconds.
+const PATIENCE: u64 = 10_000_000_000;
+
+/// Until the window has opened, all records are the program's own.
+pub fn take(tracer: &Tracer, records: &[&[u8]], dropped: usize) {
+    if !tracer.has_been_on.load(Relaxed) {
+        return;
+    }
+    let mut lost = dropped as u64;
+    for activity in records.iter().filter_map(|record| activity::parse(record)) {
+        match activity {
+            Activity::Memory(memory) => {
+                if tracer.allocations && !is_outside(tracer, memory.correlation) {
+                    spool::record_shared(|stream| stream.write(Record::Allocation(memory)));
+                }
+            }
+            // It had not ended when its record was forced out.
+            Activity::Work(run, _) if run.start == 0 || run.end < run.start => {
+                let correlation = run.correlation;
+                if !is_outside(tracer, correlation) {
+                    lost += 1;
+                    spool::record_shared(|stream| stream.write(Record::Cancel { correlation }));
+                }
+            }
+            Activity::Work(run, work) if run.correlation == 0 => {
+                lock(&tracer.undecided).push((run, work));
+            }
+            Activity::Work(run, work) => {
+                if let Some(mut bodies) = tracer.graphs.bodies.get() {
+                    bodies.observe(run);
+                }
+                write(tracer, run, work);
+            }
+        }
+    }
+    if lost > 0 {
+        spool::count_dropped(lost);
+    }
+    decide(tracer, false);
+}
+
+/// Writes the work that names no launch, once that is certain. `at_end`, no more records will come.
+pub fn decide(tracer: &Tracer, at_end: bool) {
+    let (mut undecided, now) = (lock(&tracer.undecided), sys::now());
+    for (run, work) in mem::take(&mut *undecided) {
+        let bodies = tracer.graphs.bodies.get();
+        let correlation = match bodies.map_or(Launch::Unknown, |bodies| bodies.launch_of(run)) {
+            Launch::Likely(_) if !at_end && now < run.end + PATIENCE => {
+                undecided.push((run, work));
+                continue;
+            }
+            Launch::Known(correlation) | Launch::Likely(correlation) => correlation,
+            Launch::Unknown => 0,
+        };
+        write(tracer, Execution { correlation, ..run }, work);
+    }
+}
+
+fn is_outside(tracer: &Tracer, correlation: u32) -> bool {
+    (tracer.outside.get()).is_some_and(|outside| outside.0.get(&correlation).is_some())
+}
+
+fn write(tracer: &Tracer, mut run: Execution, work: Work) {
+    if is_outside(tracer, run.correlation) {
+        return;
+    }
+    let mut known_name = None;
+    if run.node == 0 {
+        known_name = (tracer.names.get()).and_then(|mut names| names.take(run.correlation));
+    } else if let Some(mut executables) = tracer.graphs.executables.get() {
+        let content = executables.content(run.node, run.correlation);
+        (run.node, known_name) = (content.source, content.symbol);
+    }
+    let record = match work {
+        Work::Copy { bytes, from, to } => Record::Copy {
+            run,
+            bytes,
+            from,
+            to,
+        },
+        Work::Fill { bytes } => Record::Fill { run, bytes },
+        Work::Kernel { symbol, shape } => {
+            // SAFETY: CUPTI keeps kernel names for as long as it runs.
+            let symbol = known_name.unwrap_or_else(|| unsafe { sys::bytes(symbol as *const _) });
+            tell_of_launcher(tracer, symbol);
+            return spool::record_shared(|stream| {
+                let name = stream.symbol(symbol)?;
+                stream.write(Record::Kernel(run, name, shape))
+            });
+        }
+    };
+    spool::record_shared(|stream| stream.write(record));
+}
+
+fn tell_of_launcher(tracer: &Tracer, symbol: Symbol) {
+    if (tracer.launchers.get()).is_some_and(|mut all| all.remove(symbol).is_some()) {
+        let name = sys::demangle(symbol).unwrap_or_else(|| symbol.to_vec());
+        spool::problem(&format!(
+            "the work that the kernel {:?} launches from the GPU is not recorded: CUPTI does not \
+             report it",
+            String::from_utf8_lossy(&name)
+        ));
+    }
+}

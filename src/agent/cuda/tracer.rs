@@ -1,0 +1,260 @@
+//! What optrace asks of CUPTI, and the state that its callbacks and its records share.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Mutex, Once};
+
+use super::activity::{self, Work};
+use super::calls::Call;
+use super::cupti::hub::{Client, Hub};
+use super::cupti::{self, Refusal};
+use super::driver;
+use super::graphs::Graphs;
+use super::symbols::{Launched, Symbol};
+use crate::locks::Dormant;
+use crate::protocol::nesting::hash::Map;
+use crate::protocol::nesting::recent::Recent;
+use crate::protocol::records::Execution;
+use crate::protocol::settings::Detail;
+use crate::spool;
+
+const WORK: [u32; 4] = [
+    activity::CONCURRENT_KERNEL,
+    activity::MEMCPY,
+    activity::PEER_MEMCPY,
+    activity::MEMSET,
+];
+
+/// The launches outside the window that CUPTI may report, by correlation id.
+pub struct Outside(pub Recent<u32, ()>);
+
+impl Default for Outside {
+    fn default() -> Self {
+        Self(Recent::new(1 << 20))
+    }
+}
+
+/// Each of these losses is told once.
+#[derive(Clone, Copy)]
+pub enum Loss {
+    Shutdown,
+    Sampling,
+    OwnLayout,
+    WholeGraphs,
+}
+
+pub struct Tracer {
+    pub hub: &'static Hub,
+    /// Indexed by driver callback id.
+    pub calls: Vec<Option<Call>>,
+    api_calls: bool,
+    pub allocations: bool,
+    is_on: AtomicBool,
+    pub has_been_on: AtomicBool,
+    /// Launches are watched while CUPTI records work, for us or for the program.
+    watches_launches: AtomicBool,
+    pub last_launch: AtomicU32,
+    pub outside: Dormant<Outside>,
+    /// Woken by the first unload of a module.
+    pub names: Dormant<Launched>,
+    /// The kernels that launch work from the GPU, until that has been told.
+    pub launchers: Dormant<Map<Symbol, ()>>,
+    pub graphs: Graphs,
+    /// Work in conditional bodies whose launch is not yet certain.
+    pub undecided: Mutex<Vec<(Execution, Work)>>,
+    losses: [Once; 4],
+}
+
+pub fn report(what: &str, result: Result<(), Refusal>) {
+    if let Err(Refusal { cause, cure }) = result {
+        spool::problem(&format!("{what} are not recorded: {cause}. Cure: {cure}."));
+    }
+}
+
+impl Tracer {
+    pub fn new(hub: &'static Hub) -> Self {
+        let allocations = Detail::Allocations.is_wanted();
+        let mut calls = Vec::new();
+        for (id, name) in hub.cupti.driver_functions() {
+            calls.resize(id as usize, None);
+            let call = Call::named(name.to_bytes());
+            calls.push(call.filter(|&call| allocations || call != Call::Memory));
+        }
+        Self {
+            hub,
+            calls,
+            api_calls: Detail::ApiCalls.is_wanted(),
+            allocations,
+            is_on: AtomicBool::new(false),
+            has_been_on: AtomicBool::new(false),
+            watches_launches: AtomicBool::new(false),
+            last_launch: AtomicU32::new(0),
+            outside: Dormant::default(),
+            names: Dormant::default(),
+            launchers: Dormant::default(),
+            graphs: Graphs::new(&hub.cupti),
+            undecided: Mutex::default(),
+            losses: [const { Once::new() }; 4],
+        }
+    }
+
+    fn switch_callback(&self, domain: u32, id: u32, on: bool) -> Result<(), Refusal> {
+        let status = self.hub.switch_callback(Client::Optrace, domain, id, on);
+        self.hub.cupti.check("cuptiEnableCallback", status)
+    }
+
+    /// A CUPTI that is newer than the driver refuses the functions that the driver lacks. Nothing
+    /// can call those, so that is no loss.
+    fn switch_driver_calls(&self, chosen: fn(Call) -> bool, on: bool) -> Result<(), Refusal> {
+        let calls = (0..).zip(&self.calls);
+        for (id, _) in calls.filter(|(_, call)| call.is_some_and(chosen)) {
+            let name = || {
+                self.hub
+                    .cupti
+                    .function(cupti::DRIVER_DOMAIN, id)
+                    .unwrap_or(c"?")
+            };
+            match self.switch_callback(cupti::DRIVER_DOMAIN, id, on) {
+                Err(refusal) if !driver::lacks(name()) => {
+                    let cause = format!("{} for {}", refusal.cause, name().to_string_lossy());
+                    return Err(Refusal { cause, ..refusal });
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Turns on what tells of modules and graphs, which outlast any window.
+    pub fn watch_lasting(&self) -> Result<(), Refusal> {
+        self.switch_driver_calls(Call::is_lasting, true)?;
+        let watch = |id| self.switch_callback(cupti::RESOURCE_DOMAIN, id, true);
+        if watch(cupti::MODULE_UNLOADING).is_err() {
+            drop(self.names.wake());
+        }
+        let resources = [
+            cupti::NODE_CREATED,
+            cupti::NODE_CLONED,
+            cupti::NODE_DESTROYING,
+            cupti::MODULE_LOADED,
+        ];
+        if let Err(Refusal { cause, .. }) = resources.into_iter().try_for_each(watch) {
+            spool::note(
+                format!("warning=a graph's kernels stay under its replay: {cause}").as_bytes(),
+            );
+        }
+        // Before CUDA 12.4, only `check_health` notices.
+        let _ = self.switch_callback(cupti::STATE_DOMAIN, cupti::FATAL_ERROR, true);
+        self.follow_program();
+        Ok(())
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.is_on.load(SeqCst)
+    }
+
+    pub fn watches_launches(&self) -> bool {
+        self.watches_launches.load(SeqCst)
+    }
+
+    /// The window and the program can both change what is wanted, on two threads at once.
+    fn settle_launches(&self) -> Result<(), Refusal> {
+        let is_programs = |kind| self.hub.wants_kind(Client::Program, kind);
+        let kinds = WORK
+            .into_iter()
+            .chain([activity::SERIAL_KERNEL, activity::MEMORY]);
+        let wanted = || self.is_on() || kinds.clone().any(is_programs);
+        let mut on = wanted();
+        if self.watches_launches.swap(on, SeqCst) == on {
+            return Ok(());
+        }
+        loop {
+            self.switch_driver_calls(|call| !call.is_lasting(), on)?;
+            if on == wanted() {
+                return Ok(());
+            }
+            on = !on;
+            self.watches_launches.store(on, SeqCst);
+        }
+    }
+
+    /// A refusal of anything optional is reported, and costs nothing else.
+    pub fn switch(&self, on: bool) -> Result<(), Refusal> {
+        self.check_health();
+        if self.is_on.swap(on, SeqCst) == on || self.has_lost(Loss::Shutdown) {
+            return Ok(());
+        }
+        let switch_kind = |kind| {
+            let call = if on {
+                "cuptiActivityEnable"
+            } else {
+                "cuptiActivityDisable"
+            };
+            self.hub.cupti.check(call, self.hub.switch_kind(kind, on))
+        };
+        if on {
+            self.settle_launches()?;
+            self.has_been_on.store(true, Relaxed);
+        }
+        WORK.into_iter().try_for_each(switch_kind)?;
+        if self.api_calls {
+            let status = (self.hub).switch_domain(Client::Optrace, cupti::RUNTIME_DOMAIN, on);
+            report(
+                "API calls",
+                self.hub.cupti.check("cuptiEnableDomain", status),
+            );
+        }
+        if self.allocations {
+            report("allocations", switch_kind(activity::MEMORY));
+        }
+        self.follow_program();
+        Ok(())
+    }
+
+    /// The program wins where CUPTI cannot serve us both.
+    pub fn follow_program(&self) {
+        // A refusal is reported when the window opens.
+        if self.settle_launches().is_err() {
+            self.watches_launches.store(false, SeqCst);
+        }
+        if self.is_on() && self.hub.has_retreated() {
+            self.lose(Loss::OwnLayout, "");
+        } else if self.is_on() && self.hub.is_kept_from_kernels() {
+            self.lose(Loss::Sampling, "");
+        }
+    }
+
+    /// Notices a CUPTI that was shut down behind our back.
+    pub fn check_health(&self) {
+        let watched = (0..)
+            .zip(&self.calls)
+            .find(|(_, call)| **call == Some(Call::EndCapture));
+        if let Some((id, _)) = watched.filter(|_| self.is_on() && !self.has_lost(Loss::Shutdown))
+            && self.hub.has_forgotten(cupti::DRIVER_DOMAIN, id)
+        {
+            self.lose(Loss::Shutdown, "a library in the process finalized it");
+        }
+    }
+
+    pub fn has_lost(&self, loss: Loss) -> bool {
+        self.losses[loss as usize].is_completed()
+    }
+
+    pub fn lose(&self, loss: Loss, cause: &str) {
+        let text = match loss {
+            Loss::Shutdown => "later GPU work is not recorded, as CUPTI was shut down: ",
+            Loss::Sampling => {
+                "kernels are not recorded while the program samples them or reads their counters \
+                 through CUPTI"
+            }
+            Loss::OwnLayout => {
+                "later GPU work is not recorded, as the program has taken CUPTI's records through \
+                 its `_v2` functions"
+            }
+            Loss::WholeGraphs => {
+                "a graph's kernels are not recorded while the program has CUPTI trace whole graphs"
+            }
+        };
+        self.losses[loss as usize].call_once(|| spool::problem(&format!("{text}{cause}")));
+    }
+}

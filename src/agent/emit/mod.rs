@@ -1,0 +1,209 @@
+//! Opens a ROCTX or NVTX range for each of ours, for another tool to record.
+
+pub mod annotator;
+mod selection;
+
+use std::ffi::CString;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{env, iter, ptr};
+
+use crate::emit::annotator::{Annotator, Kind};
+use crate::emit::selection::Selection;
+use crate::protocol::nesting::Nesting;
+use crate::protocol::nesting::stack::Open;
+use crate::protocol::records::{Entry, Record};
+use crate::protocol::settings::{CLOSED_NOTE, Detail, SELECTION_VARIABLE};
+use crate::{spool, sys};
+
+static ANNOTATOR: OnceLock<Option<(Annotator, Option<Selection>)>> = OnceLock::new();
+/// Leaked, and replaced in a forked child, whose parent's threads may have held the lock.
+static SHARED: AtomicPtr<Mutex<Shared>> = AtomicPtr::new(ptr::null_mut());
+
+#[derive(Default)]
+struct Shared {
+    /// A backward node's marker needs what another thread saw.
+    nesting: Nesting,
+    /// How many threads are inside a selected range.
+    selected: usize,
+}
+
+/// Remembered, as a program may clear its environment.
+fn kind() -> Option<Kind> {
+    static KIND: OnceLock<Option<Kind>> = OnceLock::new();
+    *KIND.get_or_init(|| {
+        [(Detail::Roctx, Kind::Roctx), (Detail::Nvtx, Kind::Nvtx)]
+            .into_iter()
+            .find_map(|(detail, kind)| detail.is_wanted().then_some(kind))
+    })
+}
+
+/// Finds the library, once the framework has loaded its own.
+pub fn start() {
+    let Some(kind) = kind() else { return };
+    let annotator = ANNOTATOR.get_or_init(|| {
+        let selection = Selection::parse(&env::var(SELECTION_VARIABLE).unwrap_or_default());
+        let annotator = Annotator::load(kind).inspect_err(|text| spool::warning(text));
+        Some((annotator.ok()?, selection))
+    });
+    if let Some((annotator, Some(_))) = annotator {
+        annotator.collect(false);
+    }
+}
+
+/// The ranges that are still open would otherwise own all later work, whose ranges we do not see.
+pub fn end_window() {
+    if let Some((annotator, selection)) = chosen() {
+        spool::note(format!("{CLOSED_NOTE}={}", sys::now()).as_bytes());
+        if selection.is_some() {
+            annotator.mark_closed();
+        }
+    }
+}
+
+fn chosen() -> Option<&'static (Annotator, Option<Selection>)> {
+    ANNOTATOR.get()?.as_ref()
+}
+
+pub fn start_anew() {
+    SHARED.swap(ptr::null_mut(), AcqRel);
+}
+
+fn shared() -> MutexGuard<'static, Shared> {
+    let mut known = SHARED.load(Acquire);
+    if known.is_null() {
+        let fresh = Box::into_raw(Box::default());
+        let exchanged = SHARED.compare_exchange(known, fresh, AcqRel, Acquire);
+        known = exchanged.map_or_else(|won| won, |_| fresh);
+    }
+    // SAFETY: the pointer came from a box that is never freed. No `Rc` inside outlives the lock.
+    unsafe { &*known }
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The live ranges that one stream has open, outermost first.
+pub struct Live {
+    stream: u32,
+    thread: u64,
+    open: Vec<LiveRange>,
+}
+
+struct LiveRange {
+    id: u64,
+    start: u64,
+    text: CString,
+    selected: bool,
+    is_opened: bool,
+}
+
+impl Live {
+    /// `None` unless the run wants live ranges.
+    pub fn new(stream: u32, thread: u64) -> Option<Box<Self>> {
+        kind().map(|_| {
+            let open = Vec::new();
+            Box::new(Self {
+                stream,
+                thread,
+                open,
+            })
+        })
+    }
+
+    /// Brings the live ranges into line with ours. They can only nest, so when ours cross, the
+    /// inner ones close and open again. So do a task's, whenever another has run.
+    #[cold]
+    #[inline(never)]
+    pub fn follow(&mut self, time: u64, record: Record, text: &[u8]) {
+        let mut locked = shared();
+        locked.nesting.apply(&Entry {
+            stream: self.stream,
+            thread: self.thread,
+            time,
+            record,
+            text: text.to_vec(),
+        });
+        let Some((annotator, selection)) = chosen() else {
+            return;
+        };
+        let ours: Vec<_> = locked.nesting.ranges.around(self.stream).collect();
+        let kept = iter::zip(&ours, &self.open)
+            .take_while(|(ours, live)| ours.id == live.id)
+            .count();
+        let new: Vec<_> = (ours[kept..].iter())
+            .map(|open| LiveRange::of(open, annotator, selection.as_ref()))
+            .collect();
+        drop(locked);
+
+        self.close_down_to(kept);
+        for mut range in new {
+            // Its marker lacks the selected frame if that range has ended around an open one.
+            range.is_opened |= self.is_selected();
+            if range.selected && !self.is_selected() {
+                annotator.select(true);
+                count_selected(annotator, true);
+            }
+            if range.is_opened {
+                annotator.push(&range.text, range.start);
+            }
+            self.open.push(range);
+        }
+    }
+
+    /// Closes all but the outermost `kept`.
+    pub fn close_down_to(&mut self, kept: usize) {
+        while self.open.len() > kept
+            && let Some(((annotator, _), range)) = chosen().zip(self.open.pop())
+        {
+            if range.is_opened {
+                annotator.pop();
+            }
+            if range.selected && !self.is_selected() {
+                annotator.select(false);
+                count_selected(annotator, false);
+            }
+        }
+    }
+
+    fn is_selected(&self) -> bool {
+        self.open.iter().any(|range| range.selected)
+    }
+}
+
+impl Drop for Live {
+    /// The thread is ending, and the library's own stack for it may have gone, so nothing is popped.
+    fn drop(&mut self) {
+        if let Some((annotator, _)) = chosen().filter(|_| self.is_selected()) {
+            count_selected(annotator, false);
+        }
+        shared().nesting.forget(self.stream);
+    }
+}
+
+impl LiveRange {
+    fn of(open: &Open, annotator: &Annotator, selection: Option<&Selection>) -> Self {
+        let is_selected = |selection: &Selection| {
+            (open.path().frames().iter()).any(|frame| selection.holds(&frame.name))
+        };
+        let selected = selection.is_some_and(is_selected);
+        Self {
+            id: open.id,
+            start: open.start,
+            text: CString::new(open.marker()).unwrap_or_default(),
+            selected,
+            // rocprofv3 ignores a push while it is paused, and takes its pop for another range's.
+            is_opened: selected || selection.is_none() || !annotator.can_pause(),
+        }
+    }
+}
+
+/// This thread enters or leaves the selection.
+fn count_selected(annotator: &Annotator, entering: bool) {
+    let mut locked = shared();
+    let before = locked.selected;
+    locked.selected = if entering { before + 1 } else { before - 1 };
+    if before.min(locked.selected) == 0 {
+        annotator.collect(entering);
+    }
+}

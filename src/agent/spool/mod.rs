@@ -1,0 +1,304 @@
+//! This process's spool folder, and which stream a record goes to.
+
+pub mod allowance;
+mod clock;
+pub mod names;
+mod stream;
+pub mod tasks;
+
+use std::cell::RefCell;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::{env, mem, process, ptr};
+
+use crate::emit;
+use crate::protocol::records::{MAGIC, Record, SPOOL_VARIABLE, control};
+use crate::protocol::settings;
+use crate::spool::stream::Stream;
+use crate::sys::{self, Mapping};
+
+/// All state that a forked child must not inherit. Values are leaked, and the child starts anew,
+/// so it never waits for a lock that one of its parent's threads held.
+static CURRENT: AtomicPtr<OnceLock<Option<Process>>> = AtomicPtr::new(ptr::null_mut());
+
+thread_local! {
+    static WRITER: RefCell<Writer> = const { RefCell::new(Writer::NEW) };
+}
+
+struct Process {
+    folder: PathBuf,
+    control: Mapping,
+    streams: AtomicU32,
+    shared: Mutex<Writer>,
+    warned: AtomicBool,
+}
+
+impl Process {
+    /// `None` outside `optrace profile`, if the folder cannot be made, or if the run had reached
+    /// its size limit when this process first asked.
+    fn current() -> Option<&'static Self> {
+        let mut cell = CURRENT.load(Acquire);
+        if cell.is_null() {
+            let fresh = Box::into_raw(Box::default());
+            cell = CURRENT
+                .compare_exchange(cell, fresh, AcqRel, Acquire)
+                .map_or_else(|won| won, |_| fresh);
+        }
+        // SAFETY: the pointer came from a box that is never freed.
+        unsafe { &*cell }.get_or_init(Self::start).as_ref()
+    }
+
+    #[cold]
+    fn start() -> Option<Self> {
+        static HOOKED: AtomicBool = AtomicBool::new(false);
+        extern "C" fn start_anew() {
+            CURRENT.store(ptr::null_mut(), Release);
+            emit::start_anew();
+        }
+        if !HOOKED.swap(true, Relaxed) {
+            sys::in_forked_child(start_anew);
+        }
+        let root = root().filter(|_| !allowance::is_spent())?;
+        Self::create(root)
+            .inspect_err(|error| report_unrecorded(root, error))
+            .ok()
+    }
+
+    fn create(root: &Path) -> io::Result<Self> {
+        let started = sys::now();
+        let folder = root.join(format!("{}-{started}", process::id()));
+        DirBuilder::new().mode(0o700).create(&folder)?;
+        let control = Mapping::create(&folder.join(control::FILE), control::WORDS, |words| {
+            words[0].store(MAGIC, Relaxed);
+            words[control::PID].store(process::id().into(), Relaxed);
+            words[control::PARENT_PID].store(std::os::unix::process::parent_id().into(), Relaxed);
+            words[control::STARTED].store(started, Relaxed);
+        })?;
+        let locked = sys::lock_for_life(&folder.join(control::FILE));
+        control.words()[control::LOCKED].store(locked.into(), Release);
+        let process = Self {
+            folder,
+            control,
+            streams: AtomicU32::new(0),
+            shared: Mutex::new(Writer::NEW),
+            warned: AtomicBool::new(false),
+        };
+        let arguments = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+        // NULs stay between the words, so that the collector can tell a flag's value.
+        let command = String::from_utf8_lossy(&arguments);
+        let command = command.trim_end_matches('\0');
+        let rank = settings::rank().map(|rank| format!("rank={rank}"));
+        Ok(process.with_notes(rank.into_iter().chain([format!("command={command}")])))
+    }
+
+    /// Writes notes through a stream of their own, as `self` has no lasting address yet.
+    fn with_notes(self, mut notes: impl Iterator<Item = String>) -> Self {
+        if let Err(error) = self.new_stream().and_then(|mut stream| {
+            notes.try_for_each(|text| stream.write_with_text(Record::Note, text.as_bytes()))
+        }) {
+            self.lose(Some(error));
+        }
+        self
+    }
+
+    fn new_stream(&self) -> io::Result<Stream> {
+        Stream::create(&self.folder, self.streams.fetch_add(1, Relaxed))
+    }
+
+    #[cold]
+    fn lose(&self, cause: Option<io::Error>) {
+        self.control.words()[control::DROPPED].fetch_add(1, Relaxed);
+        if let Some(error) = cause {
+            self.explain(&error);
+        }
+    }
+
+    fn explain(&self, error: &io::Error) {
+        if !self.warned.swap(true, Relaxed) {
+            warn(&format!(
+                "records are being dropped: cannot write to {}: {error}",
+                self.folder.display()
+            ));
+        }
+    }
+}
+
+#[repr(C)]
+struct Writer {
+    /// The address in [`CURRENT`] when the stream was made. It differs after a fork.
+    owner: usize,
+    /// `None` after a failure. A stream never resumes: a gap would misplace all that follows it.
+    stream: Option<Stream>,
+}
+
+impl Writer {
+    const NEW: Self = Self {
+        owner: usize::MAX,
+        stream: None,
+    };
+
+    #[inline(always)]
+    fn is_ours(&self) -> bool {
+        self.owner == CURRENT.load(Relaxed).addr()
+    }
+
+    #[inline(always)]
+    fn write(&mut self, write: impl FnOnce(&mut Stream) -> io::Result<()>) {
+        if !self.is_ours() {
+            self.adopt();
+        }
+        let Some(stream) = &mut self.stream else {
+            return self.fail(None);
+        };
+        if let Err(error) = write(stream) {
+            self.fail(Some(error));
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, cause: Option<io::Error>) {
+        if let Some(stream) = self.stream.take() {
+            stream.abandon();
+        }
+        if let Some(process) = Process::current() {
+            process.lose(cause);
+        }
+    }
+
+    #[cold]
+    fn adopt(&mut self) {
+        // Any stream here is the parent's, from before a fork, and is not mapped in this process.
+        mem::forget(self.stream.take());
+        self.stream = Process::current().and_then(|process| {
+            process
+                .new_stream()
+                .map_err(|error| process.explain(&error))
+                .ok()
+        });
+        self.owner = CURRENT.load(Relaxed).addr();
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if !self.is_ours() {
+            mem::forget(self.stream.take());
+        }
+    }
+}
+
+/// The run's spool. It is remembered, as a program may clear its environment and then fork.
+pub fn root() -> Option<&'static Path> {
+    static ROOT: OnceLock<Option<PathBuf>> = OnceLock::new();
+    ROOT.get_or_init(|| env::var_os(SPOOL_VARIABLE).map(PathBuf::from))
+        .as_deref()
+}
+
+fn report_unrecorded(root: &Path, error: &io::Error) {
+    const O_NONBLOCK: i32 = 0o4000;
+    let pid = process::id();
+    warn(&format!(
+        "process {pid} is not recorded: cannot write to {}: {error}",
+        root.display()
+    ));
+    // As a reader too, so that a collector that has gone is no SIGPIPE.
+    let mut options = File::options();
+    let _ = (options.read(true).write(true).custom_flags(O_NONBLOCK))
+        .open(root.join(settings::UNRECORDED))
+        .and_then(|mut pipe| pipe.write_all(format!("{pid} {error}\n").as_bytes()));
+}
+
+/// The process, if it has recorded anything.
+fn started() -> Option<&'static Process> {
+    // SAFETY: the pointer is null, or came from a box that is never freed.
+    unsafe { CURRENT.load(Acquire).as_ref() }?.get()?.as_ref()
+}
+
+/// Writes to the calling thread's stream. This is the hot path: it takes no lock.
+#[inline(always)]
+pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
+    let mut write = Some(write);
+    let _ = WRITER.try_with(
+        #[inline(always)]
+        |writer| {
+            if let Ok(mut writer) = writer.try_borrow_mut()
+                && let Some(write) = write.take()
+            {
+                writer.write(write);
+            }
+        },
+    );
+    // Destructors can run operators after this thread's writer has gone.
+    if let Some(write) = write {
+        record_shared(write);
+    }
+}
+
+/// Writes to the stream for records that belong to no thread.
+#[inline(never)]
+pub fn record_shared(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
+    if let Some(process) = Process::current() {
+        process
+            .shared
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .write(write);
+    }
+}
+
+pub fn note(text: &[u8]) {
+    record_shared(|stream| stream.write_with_text(Record::Note, text));
+}
+
+/// Tells the user, and the trace, that data is being lost.
+pub fn problem(text: &str) {
+    warn(text);
+    note(format!("problem={text}").as_bytes());
+}
+
+/// Like [`problem`], for what costs the trace nothing.
+pub fn warning(text: &str) {
+    warn(text);
+    note(format!("warning={text}").as_bytes());
+}
+
+pub fn count_dropped(records: u64) {
+    if let Some(process) = Process::current() {
+        process.control.words()[control::DROPPED].fetch_add(records, Relaxed);
+    }
+}
+
+pub fn count_fault() {
+    if let Some(process) = Process::current() {
+        process.control.words()[control::FAULTS].fetch_add(1, Relaxed);
+    }
+}
+
+pub fn mark_window(open: bool) {
+    if let Some(process) = Process::current() {
+        process.control.words()[control::WINDOW_OPEN].store(open.into(), Release);
+    }
+}
+
+/// Sets a word of the control file, if the process has one. A signal handler may call this.
+pub fn set_fact(word: usize, value: u64) {
+    if let Some(process) = started() {
+        process.control.words()[word].store(value, Release);
+    }
+}
+
+pub fn mark_finished() {
+    if let Some(process) = started() {
+        process.control.words()[control::FINISHED].store(sys::now(), Release);
+    }
+}
+
+fn warn(text: &str) {
+    // `eprintln!` would abort the program if it had closed its standard error.
+    let _ = io::stderr().write_all(format!("optrace: warning: {text}\n").as_bytes());
+}

@@ -1,0 +1,68 @@
+//! `optrace diff`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::analyze::Filters;
+use super::{THRESHOLD_MISSED, load, percent};
+use crate::analyze::Analysis;
+use crate::analyze::diff::{self, Diff, Threshold};
+use crate::support::terminal;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The earlier trace: a file or a folder, in any format that `analyze` reads
+    a: PathBuf,
+    /// The later trace
+    b: PathBuf,
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// In text, show every change, and kernel names in full
+    #[arg(long)]
+    all: bool,
+    /// Exit with status 3 if the total, an operator or a layer is slower by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = percent, conflicts_with = "to")]
+    threshold: Option<f64>,
+    /// For --threshold, pass over an operator or layer that adds less than this share of A's total
+    #[arg(long, value_name = "PERCENT", value_parser = percent, default_value = "1", requires = "threshold")]
+    min_effect: f64,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        let filter = self.filters.build()?;
+        let analyse = |path| load(&[path]).map(|trace| Analysis::of(&trace, &filter));
+        let diff = Diff::of([&analyse(self.a)?, &analyse(self.b)?]);
+        let regressions = self.threshold.map(|growth| {
+            diff.regressions(Threshold {
+                growth,
+                least_effect: self.min_effect,
+            })
+        });
+        terminal::print(&match self.format {
+            Format::Text => diff::text::render(&diff, self.all),
+            Format::Json => diff::json::render(&diff, regressions.as_deref()),
+        })?;
+        let regressions = regressions.unwrap_or_default();
+        for regression in &regressions {
+            terminal::say(&format!(
+                "optrace: --threshold is not met: {}",
+                terminal::printable(regression)
+            ));
+        }
+        Ok(if regressions.is_empty() {
+            0
+        } else {
+            THRESHOLD_MISSED
+        })
+    }
+}

@@ -1,0 +1,336 @@
+//! Turns the rows of one run's tables into processes.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use foldhash::{HashMap, HashSet};
+
+use super::CsvFile;
+use super::columns::{Column, Kind, Row};
+use super::csv::without_apostrophe;
+use super::numbers::Rounding;
+use super::part::Part;
+use super::work::activity;
+use crate::formats::rocpd::check_format;
+use crate::protocol::marker;
+use crate::trace::{
+    About, Counter, Details, Domain, Draft, Extdata, Found, Nesting, Process, RegionKind, Tables,
+    Text, Time, Work, WorkKind, nest_by_time,
+};
+
+/// rocprof-compute's files list a kernel only with a counter. Our export gives this one to a kernel
+/// that has none, and it is not read back.
+pub const PLACEHOLDER_COUNTER: &str = "OPTRACE_DURATION_NS";
+
+#[derive(Default)]
+pub struct Group {
+    parts: Vec<Part>,
+    /// Our notes describe the run, which is then one process.
+    is_noted: bool,
+    details: HashMap<u64, Details>,
+    start_stop: HashSet<u64>,
+    /// Those that do not follow from the times, by id.
+    parents: HashMap<u64, u64>,
+    /// That of the last region, and what it says of its kind.
+    category: Option<(Text, RegionKind)>,
+    rounding: Rounding,
+    /// The number of rows of each kind that we cannot read.
+    unread: BTreeMap<String, u64>,
+    problems: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Group {
+    pub(in crate::formats) fn read(
+        &mut self,
+        mut file: CsvFile,
+        tables: &mut Tables,
+    ) -> Result<()> {
+        let mut step = |file: &mut CsvFile| {
+            if !file.records.advance()? {
+                return Ok(false);
+            }
+            let row = Row {
+                columns: &file.columns,
+                cells: &file.records.cells,
+            };
+            if !file.records.is_ended && time(row)?.ns().is_none() {
+                bail!("the file ends inside a timestamp, so it is cut short");
+            }
+            self.add(&file.path, row, tables).map(|()| true)
+        };
+        let mut is_empty = true;
+        while step(&mut file).with_context(|| format!("line {}", file.records.line))? {
+            is_empty = false;
+        }
+
+        let name = file.path.file_name().unwrap_or_default().display();
+        if is_empty {
+            // rocprofv3 writes no file for a kind without records, but rocprof-compute does.
+            let notes = if file.columns.kind == Kind::Kernels {
+                &mut self.problems
+            } else {
+                &mut self.warnings
+            };
+            notes.push(format!("{name} has a header, but no rows"));
+        }
+        if std::mem::take(&mut self.rounding).is_likely() {
+            self.warnings.push(format!(
+                "every timestamp in {name} has zeros after 15 digits: a spreadsheet may have rounded them"
+            ));
+        }
+        if file.columns.kind == Kind::Counters && !file.columns.has(Column::Start) {
+            self.warnings.push(format!(
+                "{name} has no timestamps: only a kernel trace beside it can give times"
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn add(&mut self, path: &Path, row: Row, tables: &mut Tables) -> Result<()> {
+        if row.columns.kind == Kind::Notes {
+            return self.note(path, row, tables);
+        }
+        if row.columns.kind == Kind::Allocations && is_other_kind(row) {
+            *self
+                .unread
+                .entry(row.text(Column::Kind).trim().to_owned())
+                .or_default() += 1;
+            return Ok(());
+        }
+        let (time, thread) = (time(row)?, row.small(Column::Thread)?);
+        self.rounding.see(time.start);
+        self.rounding.see(time.end);
+        let id = row.required(Column::Correlation)?;
+        let part = self.part(path, row, thread)?;
+        if row.columns.kind == Kind::Regions {
+            self.region(part, row, (id, thread, time), tables);
+            return Ok(());
+        }
+        let activity = activity(row, tables)?;
+        let number = row.number(if activity.kind == WorkKind::Kernel {
+            Column::Dispatch
+        } else {
+            Column::Address
+        })?;
+        let work = Work {
+            time,
+            id,
+            number,
+            thread,
+            activity: tables.activities.add(activity),
+            launch: None,
+        };
+        let part = &mut self.parts[part];
+        let key = (
+            number,
+            id,
+            time,
+            (!row.columns.has(Column::Dispatch)).then_some(activity.name),
+        );
+        match row.columns.kind {
+            Kind::Counters => {
+                let work = part.counted_kernel(work, key, tables);
+                let (name, value) = (
+                    row.required_text(Column::CounterName)?,
+                    row.real(Column::CounterValue)?,
+                );
+                if name != PLACEHOLDER_COUNTER {
+                    let name = tables.texts.text(without_apostrophe(name));
+                    part.draft
+                        .process
+                        .counters
+                        .push(Counter { work, name, value });
+                }
+            }
+            _ => part.add_once(work, key),
+        }
+        Ok(())
+    }
+
+    /// `path` stands for a run without any row.
+    pub(in crate::formats) fn finish(mut self, path: &Path, tables: &Tables) -> Vec<Draft> {
+        if self.parts.is_empty() {
+            self.new_part(path, About::default());
+        }
+        let first = &mut self.parts[0].draft.process.about;
+        first.problems.append(&mut self.problems);
+        first.warnings.append(&mut self.warnings);
+        for (kind, &rows) in &self.unread {
+            first.add_unread(kind, rows);
+        }
+        let mut drafts = Vec::new();
+        for mut part in self.parts {
+            part.warn_of_repeats();
+            if !self.is_noted {
+                part.disown_strangers();
+            }
+            if !self.parents.is_empty() {
+                let regions = &mut part.draft.process.regions;
+                nest_by_time(regions, tables);
+                let parents = regions.iter().map(|region| {
+                    let by_time = region.parent.map_or(0, |parent| regions[parent.index()].id);
+                    self.parents.get(&region.id).copied().unwrap_or(by_time)
+                });
+                part.draft.nesting = Nesting::ById(parents.collect());
+                regions.iter_mut().for_each(|region| region.parent = None);
+            }
+            drafts.push(part.draft);
+        }
+        drafts
+    }
+
+    fn new_part(&mut self, path: &Path, about: About) -> usize {
+        self.parts.push(Part::new(Process::new(path, about)));
+        self.parts.len() - 1
+    }
+
+    /// Finds a row's process by its GUID, its pid or its thread: few tables have all three.
+    fn part(&mut self, path: &Path, row: Row, thread: u32) -> Result<usize> {
+        if self.is_noted {
+            return Ok(0);
+        }
+        let guid = Some(row.text(Column::Guid).trim()).filter(|guid| !guid.is_empty());
+        let pid = row.optional(Column::Pid)?;
+        let agreement = |part: &Part| {
+            let about = &part.draft.process.about;
+            let guids = guid
+                .zip(about.guid.as_deref())
+                .map(|(a, b)| a.eq_ignore_ascii_case(b));
+            [guids, pid.zip(about.pid).map(|(a, b)| a == b)]
+                .into_iter()
+                .flatten()
+                .reduce(|a, b| a && b)
+        };
+        let search = |test: &dyn Fn(&Part) -> bool| self.parts.iter().rposition(test);
+        let found = search(&|part| agreement(part) == Some(true))
+            .or_else(|| {
+                search(&|part| {
+                    agreement(part).is_none() && thread != 0 && part.threads.contains(&thread)
+                })
+            })
+            .or_else(|| search(&|part| agreement(part).is_none() && self.parts.len() == 1))
+            .or_else(|| {
+                search(&|part| {
+                    part.draft.process.about.guid.is_none()
+                        && part.draft.process.about.pid.is_none()
+                })
+            });
+        let index = found.unwrap_or_else(|| self.new_part(path, About::default()));
+        let about = &mut self.parts[index].draft.process.about;
+        about.pid = about.pid.or(pid);
+        if about.guid.is_none() {
+            about.guid = guid.map(str::to_ascii_lowercase);
+        }
+        Ok(index)
+    }
+
+    fn note(&mut self, path: &Path, row: Row, tables: &mut Tables) -> Result<()> {
+        let (id, value) = (row.number(Column::Correlation)?, row.text(Column::Value));
+        match row.text(Column::Tag) {
+            "format" => check_format(value)?,
+            "process" => {
+                self.new_part(path, serde_json::from_str(value)?);
+                self.is_noted = true;
+            }
+            "extdata" => {
+                self.details.insert(
+                    id,
+                    serde_json::from_str::<Extdata>(value)?.details(&mut tables.texts),
+                );
+            }
+            "parent" => {
+                self.parents.insert(id, row.required(Column::Value)?);
+            }
+            "start_stop" => {
+                self.start_stop.insert(id);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn category(&mut self, row: Row, tables: &mut Tables) -> (Text, RegionKind) {
+        let category = row.text(Column::Domain);
+        // A hand-made file may call its domain anything.
+        let is_unclear = |domain| {
+            domain == Domain::Other
+                && (row.columns.has(Column::Backend) || row.text(Column::Function).contains(":#"))
+        };
+        if let Some((last, kind)) = self.category
+            && *tables.texts[last] == *category
+            && !is_unclear(kind.domain())
+        {
+            return (last, kind);
+        }
+        let category = Some(category.trim())
+            .filter(|category| !category.is_empty() && !is_unclear(Domain::of(category)))
+            .unwrap_or("MARKER_CORE_RANGE_API");
+        *self
+            .category
+            .insert((tables.texts.text(category), RegionKind::of(category, "")))
+    }
+
+    fn region(
+        &mut self,
+        part: usize,
+        row: Row,
+        (id, thread, time): (u64, u32, Time),
+        tables: &mut Tables,
+    ) {
+        let (category, kind) = self.category(row, tables);
+        let kind = match kind {
+            RegionKind::Range if self.start_stop.contains(&id) => RegionKind::ProcessRange,
+            RegionKind::Range if time.ns() == Some(0) => RegionKind::Mark,
+            RegionKind::Range if thread == 0 && row.columns.has(Column::Thread) => {
+                RegionKind::ProcessRange
+            }
+            kind => kind,
+        };
+        let mut details = self.details.get(&id).copied().unwrap_or_default();
+        let mut message =
+            std::borrow::Cow::Borrowed(without_apostrophe(row.text(Column::Function)));
+        if row.columns.has(Column::Backend) && marker::split_backend(&message).1.is_none() {
+            let backend = row.text(Column::Backend).trim();
+            match marker::BACKENDS
+                .iter()
+                .find(|known| known.eq_ignore_ascii_case(backend))
+            {
+                Some(backend) => message = format!("{message}|{backend}").into(),
+                None => details.unknown_backend = true,
+            }
+        }
+        let message = tables.messages.add(&message);
+        let region = tables.region(Found {
+            kind,
+            category,
+            message,
+            details,
+            id,
+            thread,
+            time,
+        });
+        self.parts[part].threads.insert(thread);
+        self.parts[part].draft.process.regions.push(region);
+    }
+}
+
+/// Page faults and migrations have the columns of allocations.
+fn is_other_kind(row: Row) -> bool {
+    let names =
+        [Column::Kind, Column::Operation].map(|column| row.text(column).to_ascii_uppercase());
+    let is_known = |name: &String| {
+        ["ALLOC", "FREE", "SCRATCH"]
+            .iter()
+            .any(|word| name.contains(word))
+    };
+    !names[0].trim().is_empty() && !names.iter().any(is_known)
+}
+
+fn time(row: Row) -> Result<Time> {
+    Ok(Time {
+        start: row.required(Column::Start)?,
+        end: row.required(Column::End)?,
+    })
+}

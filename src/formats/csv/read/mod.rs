@@ -1,0 +1,168 @@
+//! Reads tables of records: the CSV files of rocprofv3 and rocprof-compute, and their like in SQLite.
+
+mod columns;
+pub mod csv;
+mod group;
+mod numbers;
+mod part;
+pub mod plain;
+mod work;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use indicatif::ProgressBar;
+
+pub use group::{Group, PLACEHOLDER_COUNTER};
+
+use crate::formats::input::NotATrace;
+use crate::formats::source::Source;
+use columns::{Columns, Kind};
+use csv::Records;
+
+/// How AMD's tools end the names of one run's files, and our own file beside them.
+const ENDINGS: [&str; 15] = [
+    "regions_trace",
+    "region_trace",
+    "marker_api_trace",
+    "hip_api_trace",
+    "hsa_api_trace",
+    "rccl_api_trace",
+    "rocdecode_api_trace",
+    "rocjpeg_api_trace",
+    "other_api_trace",
+    "kernel_trace",
+    "counter_collection",
+    "memory_copy_trace",
+    "memory_allocation_trace",
+    "scratch_memory_trace",
+    "optrace_notes",
+];
+/// The header must be among this many first lines.
+const MOST_TITLE_LINES: usize = 30;
+
+/// A file's name in lower case, without `.gz`.
+pub fn plain_name(path: &Path) -> String {
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    name.strip_suffix(".gz").unwrap_or(&name).to_owned()
+}
+
+/// What one run's files share: their folder, and the start of their names if they end as AMD's do.
+pub fn family(path: &Path) -> (PathBuf, Option<String>) {
+    let name = plain_name(path);
+    let prefix = name
+        .strip_suffix(".csv")
+        .and_then(|stem| ENDINGS.iter().find_map(|ending| stem.strip_suffix(ending)));
+    let folder = path.with_file_name(".");
+    (
+        folder.canonicalize().unwrap_or(folder),
+        prefix.map(str::to_owned),
+    )
+}
+
+/// Splits a family into runs, each in the order in which to read it.
+pub fn runs(mut files: Vec<CsvFile>) -> Vec<Vec<CsvFile>> {
+    files.sort_by_key(|file| file.columns.kind);
+    let is_named = files.iter().all(|file| family(&file.path).1.is_some());
+    let mut runs: Vec<Vec<CsvFile>> = Vec::new();
+    if is_named {
+        // Two files of one name are a file and its gzipped copy.
+        for file in files {
+            let lacks_it = |run: &&mut Vec<CsvFile>| {
+                run.iter()
+                    .all(|other| plain_name(&other.path) != plain_name(&file.path))
+            };
+            match runs.iter_mut().find(lacks_it) {
+                Some(run) => run.push(file),
+                None => runs.push(vec![file]),
+            }
+        }
+    } else if files.windows(2).any(|pair| {
+        pair[0].columns.kind == pair[1].columns.kind && pair[0].columns.kind != Kind::Regions
+    }) {
+        // Nothing tells which belong together.
+        runs.extend(files.into_iter().map(|file| vec![file]));
+    } else {
+        runs.push(files);
+    }
+    runs
+}
+
+/// A CSV file that has been read up to its header.
+pub struct CsvFile {
+    pub path: PathBuf,
+    columns: Columns,
+    records: Records,
+}
+
+impl CsvFile {
+    pub(in crate::formats) fn open(path: &Path, source: Source) -> Result<Self> {
+        let Some((line, delimiter, names)) =
+            find_header(&source.head, |names| Columns::count_known(names) >= 3)
+        else {
+            bail!(
+                if source.head.contains("ROCPROFV3") && source.head.contains("SUMMARY:") {
+                    NotATrace::LookAlike(
+                        "it holds rocprofv3's summary tables, and no trace".to_owned(),
+                    )
+                } else {
+                    NotATrace::Other(
+                    "it is not a database, JSON, or CSV with the columns of rocprofv3 or rocprof-compute".to_owned(),
+                )
+                }
+            );
+        };
+        let columns =
+            Columns::new(&names, delimiter).with_context(|| format!("line {}", line + 1))?;
+        let records = Records::new(
+            source.bytes,
+            &source.head,
+            line,
+            delimiter,
+            names,
+            columns.free_text(),
+        )?;
+        Ok(Self {
+            path: path.to_owned(),
+            columns,
+            records,
+        })
+    }
+}
+
+/// The rows of any CSV file, and the place of its `Function` column. `None` if it has no such column.
+pub fn marker_rows(path: &Path) -> Result<Option<(Records, usize)>> {
+    let source = Source::open(path, &ProgressBar::hidden())?;
+    let place = |names: &[String]| {
+        names
+            .iter()
+            .position(|name| name.eq_ignore_ascii_case("function"))
+    };
+    let Some((line, delimiter, names)) = find_header(&source.head, |names| place(names).is_some())
+    else {
+        return Ok(None);
+    };
+    let function = place(&names);
+    let records = Records::new(source.bytes, &source.head, line, delimiter, names, function)?;
+    Ok(function.map(|function| (records, function)))
+}
+
+/// The index of the first line that looks like a header, its delimiter and its names.
+fn find_header(
+    head: &str,
+    is_header: impl Fn(&[String]) -> bool,
+) -> Option<(usize, u8, Vec<String>)> {
+    let lines = head
+        .split(char::from(csv::line_end(head)))
+        .take(MOST_TITLE_LINES);
+    lines.enumerate().find_map(|(index, line)| {
+        [b',', b';', b'\t', b'|'].into_iter().find_map(|delimiter| {
+            let names = csv::header(line, delimiter)?;
+            is_header(&names).then_some((index, delimiter, names))
+        })
+    })
+}

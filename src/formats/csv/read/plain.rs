@@ -1,0 +1,75 @@
+//! Reads a SQLite file that has only the two views which rocprof-compute queries, stored as tables.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use csv::StringRecord;
+use rusqlite::types::ValueRef;
+
+use super::Group;
+use super::columns::{Columns, Row};
+use crate::formats::sqlite::Database;
+use crate::trace::{Draft, Tables};
+
+/// The link between the two is `stack_id`. Their own correlation id is the external one.
+const QUERIES: [(&str, &str); 2] = [
+    (
+        "regions",
+        "category AS Domain, extdata ->> 'message' AS Function, pid, tid, stack_id AS Correlation_Id, guid, \
+         start AS Start_Timestamp, end AS End_Timestamp",
+    ),
+    (
+        "counters_collection",
+        "agent_id, guid, stack_id AS Correlation_Id, dispatch_id, pid, grid_size, workgroup_size, lds_block_size, \
+         scratch_size, vgpr_count, accum_vgpr_count, sgpr_count, kernel_name, start AS Start_Timestamp, \
+         end AS End_Timestamp, counter_name, value AS Counter_Value",
+    ),
+];
+
+pub(in crate::formats) fn read(
+    path: &Path,
+    database: &Database,
+    tables: &mut Tables,
+) -> Result<Vec<Draft>> {
+    let mut group = Group::default();
+    for (table, selection) in QUERIES
+        .into_iter()
+        .filter(|(table, _)| database.has_table(table))
+    {
+        let mut statement = (database
+            .connection
+            .prepare(&format!("SELECT {selection} FROM {table}")))
+        .with_context(|| format!("its table {table} is not rocpd's"))?;
+        let names: Vec<String> = statement.column_names().map(String::from).collect();
+        let columns = Columns::new(&names, b',')?;
+        let (mut rows, mut cells) = (statement.query([])?, StringRecord::new());
+        for number in 1.. {
+            let place = || format!("row {number} of {table}");
+            let Some(row) = rows.next().with_context(place)? else {
+                break;
+            };
+            cells.clear();
+            for column in 0..names.len() {
+                cells.push_field(&match row.get_ref(column)? {
+                    ValueRef::Null => String::new(),
+                    ValueRef::Integer(number) => number.to_string(),
+                    ValueRef::Real(number) => number.to_string(),
+                    ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+                        String::from_utf8_lossy(bytes).into_owned()
+                    }
+                });
+            }
+            group
+                .add(
+                    path,
+                    Row {
+                        columns: &columns,
+                        cells: &cells,
+                    },
+                    tables,
+                )
+                .with_context(place)?;
+        }
+    }
+    Ok(group.finish(path, tables))
+}

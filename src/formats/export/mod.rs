@@ -1,0 +1,136 @@
+//! `optrace export`: writes a trace in another format.
+
+mod destination;
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::identity::identify;
+use super::{csv, folded, otf2, perfetto, rocpd, rocprofv3_json};
+use crate::analyze::summary::{Settings, Summary};
+use crate::trace::Trace;
+use destination::Destination;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// A folder: rocprofv3's files, and rocprof-compute's pair and consolidated.csv
+    Csv,
+    /// rocprofv3's JSON
+    Json,
+    /// One database
+    Rocpd,
+    /// For ui.perfetto.dev
+    Perfetto,
+    /// NAME.otf2, with NAME.def and NAME/ beside it
+    Otf2,
+    /// Stacks for flame graph tools
+    Folded,
+    /// A copy of one marker CSV, with each marker's backend moved to a column
+    MarkerCsv,
+}
+
+/// Where an export will go. That is settled before the input is read, which takes long.
+pub struct Export {
+    format: Format,
+    destination: Destination,
+}
+
+impl Export {
+    pub fn new(format: Format, out: &Path, inputs: &[PathBuf]) -> Result<Self> {
+        let file = |usual_name| Destination::file(out, usual_name, inputs);
+        let destination = match format {
+            Format::Csv => Destination::folder(out),
+            Format::Json => file("trace_results.json"),
+            Format::Rocpd => file("trace_results.db"),
+            Format::Perfetto => file("trace_results.pftrace"),
+            Format::Otf2 if out.extension().is_some_and(|ending| ending == "otf2") => {
+                file("trace_results.otf2")
+            }
+            Format::Otf2 => Destination::file(
+                &out.join("trace_results.otf2"),
+                "trace_results.otf2",
+                inputs,
+            ),
+            Format::Folded => file("trace.folded"),
+            Format::MarkerCsv => file("marker_api_trace.csv"),
+        };
+        Ok(Self {
+            format,
+            destination: destination.with_context(|| cannot_write(out))?,
+        })
+    }
+
+    /// For [`Format::MarkerCsv`], which needs no trace. Gives the path that was written.
+    pub fn copy_markers(self, input: &Path) -> Result<PathBuf> {
+        csv::write::backend::copy(input, &self.destination.draft())?;
+        self.destination.commit()
+    }
+
+    /// Gives the path that was written. Summary tables go beside it, if `settings` names a file.
+    pub fn write(self, mut trace: Trace, settings: &Settings) -> Result<PathBuf> {
+        let (path, rename) = (&self.destination.draft(), settings.kernel_rename);
+        self.destination.spare(&trace.files)?;
+        identify(&mut trace);
+        let trace = &trace;
+        let written = match self.format {
+            Format::Csv => csv::write::write(trace, rename, path),
+            Format::Json => create(path, |out| {
+                rocprofv3_json::write::write(trace, settings, out)
+            }),
+            Format::Rocpd => rocpd::export::write(trace, rename, path),
+            Format::Perfetto => create(path, |out| perfetto::write(trace, out)),
+            Format::Otf2 => otf2::write(trace, rename, path),
+            Format::Folded => create(path, |out| folded::write(trace, out)),
+            Format::MarkerCsv => unreachable!("it goes through `copy_markers`"),
+        };
+        let tables = || {
+            if !settings.asks_for_tables() {
+                return Ok(());
+            }
+            let text = Summary::of(&trace.processes, &trace.tables, rename).render(settings)?;
+            match settings.file.as_deref() {
+                None | Some("stderr") => crate::support::terminal::say(&text),
+                Some("stdout") => crate::support::terminal::print(&text)?,
+                Some(name) => std::fs::write(summary_file(path, name), text)?,
+            }
+            Ok(())
+        };
+        written
+            .and_then(|()| tables())
+            .with_context(|| cannot_write(self.destination.target()))?;
+        self.destination.commit()
+    }
+}
+
+/// Writes a file as safely as an export of `trace`.
+pub fn write_text(out: &Path, usual_name: &str, text: &str, trace: &Trace) -> Result<()> {
+    let destination =
+        Destination::file(out, usual_name, &trace.files).with_context(|| cannot_write(out))?;
+    std::fs::write(destination.draft(), text).with_context(|| cannot_write(out))?;
+    destination.commit().map(drop)
+}
+
+/// rocprofv3 puts `PREFIX_NAME.txt` beside `PREFIX_results.json`.
+fn summary_file(export: &Path, name: &str) -> PathBuf {
+    if export.is_dir() {
+        return export.join(format!("trace_{name}.txt"));
+    }
+    let stem = export.file_stem().unwrap_or_default().to_string_lossy();
+    export.with_file_name(format!(
+        "{}_{name}.txt",
+        stem.strip_suffix("_results").unwrap_or(&stem)
+    ))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+fn create(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, File::create(path)?);
+    write(&mut out)?;
+    Ok(out.flush()?)
+}

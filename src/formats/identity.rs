@@ -1,0 +1,158 @@
+//! The ids and names that the writers give to processes, kernels and their counters.
+
+use foldhash::HashSet;
+use sha2::{Digest, Sha256};
+
+use crate::trace::{Activity, Interner, Process, Registers, Tables, Text, Trace, Work, WorkKind};
+
+/// AMD's formats key a process by its GUID and a kernel by its dispatch id, which some inputs lack or
+/// repeat.
+pub fn identify(trace: &mut Trace) {
+    let mut guids = HashSet::default();
+    for process in &mut trace.processes {
+        process.make_ids_unique();
+        let is_fit = |guid: &String| {
+            !guid.is_empty()
+                && guid
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        };
+        let given = process.about.guid.clone().filter(is_fit);
+        let mut candidates = given
+            .into_iter()
+            .chain((0..).map(|attempt| derived_guid(process, attempt)));
+        process.about.guid = candidates.find(|guid| guids.insert(guid.to_ascii_lowercase()));
+        let about = &mut process.about;
+        if about.notes.iter().all(|(key, _)| key != "version") {
+            about
+                .notes
+                .push(("version".to_owned(), env!("CARGO_PKG_VERSION").to_owned()));
+        }
+        let is_kernel = |work: &Work| trace.tables.activity(work).kind == WorkKind::Kernel;
+        let mut numbers = HashSet::default();
+        if !process
+            .work
+            .iter()
+            .filter(|work| is_kernel(work))
+            .all(|work| numbers.insert(work.number))
+        {
+            for (work, number) in process
+                .work
+                .iter_mut()
+                .filter(|work| is_kernel(work))
+                .zip(1..)
+            {
+                work.number = number;
+            }
+        }
+    }
+}
+
+/// Not random, so that two exports of one process are known to be one.
+fn derived_guid(process: &Process, attempt: u32) -> String {
+    let (about, span) = (&process.about, process.span().unwrap_or_default());
+    let facts = format!(
+        "{:?}",
+        (
+            about.pid,
+            about.rank,
+            &about.host,
+            span.start,
+            span.end,
+            attempt
+        )
+    );
+    let random = Sha256::digest(facts)[..10]
+        .try_into()
+        .expect("it has 32 bytes");
+    uuid::Builder::from_unix_timestamp_millis(span.start / 1_000_000, &random)
+        .into_uuid()
+        .to_string()
+}
+
+pub fn guid(process: &Process) -> &str {
+    process
+        .about
+        .guid
+        .as_deref()
+        .expect("`identify` has given each process one")
+}
+
+/// A number for each process: its pid, unless it has none or an earlier one has the same.
+pub fn process_numbers(trace: &Trace) -> Vec<u32> {
+    let pid = |process: &Process| {
+        process
+            .about
+            .pid
+            .and_then(|pid| i32::try_from(pid).ok())
+            .filter(|&pid| pid > 0)
+    };
+    let pids: HashSet<_> = trace.processes.iter().filter_map(pid).collect();
+    let (mut taken, mut spare) = (
+        HashSet::default(),
+        (1..).filter(|number| !pids.contains(number)),
+    );
+    let number = |process| {
+        pid(process)
+            .filter(|&pid| taken.insert(pid))
+            .or_else(|| spare.next())
+    };
+    trace
+        .processes
+        .iter()
+        .filter_map(number)
+        .map(i32::cast_unsigned)
+        .collect()
+}
+
+/// How timelines name a process.
+pub fn process_title(process: &Process) -> String {
+    let about = &process.about;
+    let rank = about.rank.map(|rank| format!("rank {rank}"));
+    let pid = about.pid.map(|pid| format!("pid {pid}"));
+    let parts: Vec<_> = [rank, about.host.clone(), pid]
+        .into_iter()
+        .flatten()
+        .collect();
+    if parts.is_empty() {
+        process.file_name().into_owned()
+    } else {
+        parts.join(", ")
+    }
+}
+
+/// A process's kernels: each one's display name, symbol and registers.
+pub struct Symbols(pub Interner<(Text, Text, Registers)>);
+
+impl Symbols {
+    pub fn of(process: &Process, tables: &Tables) -> Self {
+        let mut symbols = Self(Interner::default());
+        for activity in process.work.iter().map(|work| tables.activity(work)) {
+            if activity.kind == WorkKind::Kernel {
+                symbols.id(activity);
+            }
+        }
+        symbols
+    }
+
+    /// Its `kernel_id`, from 1.
+    pub fn id(&mut self, kernel: &Activity) -> u64 {
+        self.0
+            .add((kernel.name, kernel.symbol, kernel.shape.registers))
+            .index() as u64
+            + 1
+    }
+}
+
+/// The counters of each piece of work.
+pub fn counters_by_work(process: &Process) -> impl Fn(usize) -> Vec<(Text, f64)> + use<> {
+    let mut sorted = process.counters.clone();
+    sorted.sort_by_key(|counter| counter.work.index());
+    move |work| {
+        let from = &sorted[sorted.partition_point(|counter| counter.work.index() < work)..];
+        let own = from
+            .iter()
+            .take_while(|counter| counter.work.index() == work);
+        own.map(|counter| (counter.name, counter.value)).collect()
+    }
+}

@@ -1,0 +1,321 @@
+//! Walks JSON arrays and objects a piece at a time, so that no document is held whole.
+//!
+//! serde_json parses each piece from a window of the text: from a reader, it is several times slower.
+
+use std::io::{self, Read};
+
+use anyhow::{Result, anyhow, bail};
+use encoding_rs::UTF_8;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::guard::Guard;
+use crate::formats::relay::{Inlet, Outlet, relay};
+use crate::formats::source::Bytes;
+
+const CHUNK_BYTES: u64 = 64 << 10;
+
+/// Walks a whole document with `walk`, and gives any error its place.
+///
+/// The outer error says nothing about the document: the walk could not begin.
+pub fn document(
+    input: Bytes,
+    walk: impl FnOnce(&mut Stream) -> Result<()>,
+) -> Result<Result<(), Fault>> {
+    relay(
+        |outlet| decode(input, outlet),
+        |chunks| {
+            let mut stream = Stream {
+                chunks,
+                has_more: true,
+                window: String::new(),
+                at: 0,
+                origin: (1, 0),
+                is_cut_short: false,
+            };
+            let walked = walk(&mut stream).and_then(|()| match stream.next()? {
+                Some(_) => bail!("trailing characters"),
+                None => Ok(()),
+            });
+            walked.map_err(|error| stream.fault(error))
+        },
+    )
+}
+
+#[derive(Debug)]
+pub struct Fault {
+    pub error: anyhow::Error,
+    pub is_cut_short: bool,
+}
+
+/// Profilers copy names as they are, so invalid UTF-8 is replaced.
+fn decode(mut input: Bytes, outlet: &Outlet<String>) -> Result<()> {
+    let (mut decoder, mut guard) = (UTF_8.new_decoder(), Guard::default());
+    let (mut bytes, mut text) = (Vec::new(), String::new());
+    loop {
+        bytes.clear();
+        text.clear();
+        let length = input.by_ref().take(CHUNK_BYTES).read_to_end(&mut bytes)?;
+        text.reserve(
+            decoder
+                .max_utf8_buffer_length(length)
+                .expect("a chunk is small"),
+        );
+        let _ = decoder.decode_to_string(&bytes, &mut text, length == 0);
+        guard.check(text.as_bytes())?;
+        outlet.pass(&mut text)?;
+        if length == 0 {
+            return Ok(());
+        }
+    }
+}
+
+pub struct Stream {
+    chunks: Inlet<String>,
+    has_more: bool,
+    window: String,
+    /// How much of the window has been taken.
+    at: usize,
+    /// The line and the column at which the window starts.
+    origin: (usize, usize),
+    /// An error was that the text ended too soon.
+    is_cut_short: bool,
+}
+
+impl Stream {
+    /// `field` gets each key, and must take its value.
+    pub fn fields(&mut self, mut field: impl FnMut(&str, &mut Self) -> Result<()>) -> Result<()> {
+        self.list(*b"{}", "an object", |stream| {
+            let key: String = stream.value()?;
+            stream.expect(b':', "`:`")?;
+            field(&key, stream)
+        })
+    }
+
+    /// `element` must take one each time.
+    pub fn elements(&mut self, element: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.list(*b"[]", "an array", element)
+    }
+
+    /// Hands each element of an array to `take`.
+    pub fn each<T: DeserializeOwned>(
+        &mut self,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        self.elements(|stream| take(stream.value()?))
+    }
+
+    pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
+        loop {
+            match self.parse()? {
+                Some(value) => return Ok(value),
+                None => self.refill()?,
+            }
+        }
+    }
+
+    /// Checks a value of any size, without holding it.
+    pub fn skip(&mut self) -> Result<()> {
+        match (self.parse()?, self.peek()?) {
+            (Some(IgnoredAny), _) => Ok(()),
+            (None, Some(b'[')) => self.elements(Self::skip),
+            (None, Some(b'{')) => self.fields(|_, stream| stream.skip()),
+            (None, _) => self.value().map(|IgnoredAny| ()),
+        }
+    }
+
+    /// Skips a value, and gives its length if it is an array, or else 0.
+    pub fn count(&mut self) -> Result<u64> {
+        let mut length = 0;
+        match self.peek()? {
+            Some(b'[') => self.elements(|stream| {
+                length += 1;
+                stream.skip()
+            })?,
+            _ => self.skip()?,
+        }
+        Ok(length)
+    }
+
+    fn list(
+        &mut self,
+        [opener, closer]: [u8; 2],
+        what: &str,
+        mut item: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.expect(opener, what)?;
+        if self.peek()? != Some(closer) {
+            item(self)?;
+            while self.peek()? == Some(b',') {
+                self.at += 1;
+                item(self)?;
+            }
+        }
+        self.expect(closer, &format!("`,` or `{}`", char::from(closer)))
+    }
+
+    fn expect(&mut self, wanted: u8, what: &str) -> Result<()> {
+        let found = self.next()?;
+        if found != Some(wanted) {
+            self.is_cut_short = found.is_none();
+            bail!("expected {what}");
+        }
+        Ok(())
+    }
+
+    fn next(&mut self) -> Result<Option<u8>> {
+        let byte = self.peek()?;
+        self.at += usize::from(byte.is_some());
+        Ok(byte)
+    }
+
+    /// Moves past white space.
+    fn peek(&mut self) -> Result<Option<u8>> {
+        loop {
+            match self.window.as_bytes().get(self.at) {
+                Some(b' ' | b'\n' | b'\r' | b'\t') => self.at += 1,
+                None if self.has_more => self.refill()?,
+                byte => return Ok(byte.copied()),
+            }
+        }
+    }
+
+    /// `None` if the value may go on beyond the window.
+    fn parse<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        let (text, has_more) = (&self.window[self.at..], self.has_more);
+        let mut values = serde_json::Deserializer::from_str(text).into_iter();
+        match values.next() {
+            Some(Ok(_)) if has_more && values.byte_offset() == text.len() => Ok(None),
+            Some(Ok(value)) => {
+                self.at += values.byte_offset();
+                Ok(Some(value))
+            }
+            Some(Err(error)) => {
+                let lines = text
+                    .split_inclusive('\n')
+                    .take(error.line().saturating_sub(1));
+                let offset = lines.map(str::len).sum::<usize>() + error.column();
+                // Half a number that is skipped is called invalid.
+                let is_at_end = error.is_eof() || offset >= text.len();
+                if has_more && is_at_end {
+                    return Ok(None);
+                }
+                (self.at, self.is_cut_short) = (self.at + offset.min(text.len()), is_at_end);
+                let message = error.to_string();
+                let what = message
+                    .rsplit_once(" at line ")
+                    .map_or(&*message, |(what, _)| what);
+                bail!("{what}")
+            }
+            None if has_more => Ok(None),
+            None => {
+                (self.at, self.is_cut_short) = (self.window.len(), true);
+                bail!("expected a value")
+            }
+        }
+    }
+
+    /// Drops what has been taken, and at least doubles the rest, so that a long value is parsed
+    /// only a few times.
+    fn refill(&mut self) -> Result<()> {
+        self.origin = self.place();
+        self.window.drain(..std::mem::take(&mut self.at));
+        let wanted = 2 * self.window.len();
+        while self.has_more && self.window.len() <= wanted {
+            match self.chunks.next()? {
+                Some(chunk) => self.window.push_str(chunk),
+                None => self.has_more = false,
+            }
+        }
+        Ok(())
+    }
+
+    fn fault(&self, mut error: anyhow::Error) -> Fault {
+        // Those of the input and the guard lie further on, and name their own place.
+        if !error.is::<io::Error>() {
+            let (line, column) = self.place();
+            error = anyhow!("{error:#} at line {line} column {column}");
+        }
+        Fault {
+            error,
+            is_cut_short: self.is_cut_short,
+        }
+    }
+
+    /// The line and the column of the last byte that was taken.
+    fn place(&self) -> (usize, usize) {
+        let ((line, column), taken) = (self.origin, &self.window.as_bytes()[..self.at]);
+        match memchr::memrchr(b'\n', taken) {
+            Some(last) => (
+                line + memchr::memchr_iter(b'\n', taken).count(),
+                self.at - last - 1,
+            ),
+            None => (line, column + self.at),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const DOCUMENT: &str = "{\"skipped\": [{\"a\": [-1.5e3, \"é\\\"]\"]}, true], \"n\": 12345,\n \"kept\": [1234, {\"é\": null}, []]}";
+
+    /// `text` comes after so many line ends that the first window ends `within` it.
+    fn read(text: &[u8], within: usize) -> Result<Vec<Value>, Fault> {
+        let bytes = [&vec![b'\n'; CHUNK_BYTES as usize - within], text].concat();
+        let mut kept = Vec::new();
+        let walked = document(Box::new(io::Cursor::new(bytes)), |stream| {
+            stream.fields(|key, stream| match key {
+                "kept" => stream.elements(|stream| stream.value().map(|value| kept.push(value))),
+                _ => stream.skip(),
+            })
+        });
+        walked.unwrap().map(|()| kept)
+    }
+
+    #[test]
+    fn a_window_may_end_anywhere() {
+        for within in 0..=DOCUMENT.len() {
+            let kept = read(DOCUMENT.as_bytes(), within).unwrap();
+            assert_eq!(json!(kept), json!([1234, {"é": null}, []]), "{within}");
+        }
+    }
+
+    #[test]
+    fn any_cut_is_told() {
+        for length in 0..DOCUMENT.len() {
+            let result = read(&DOCUMENT.as_bytes()[..length], length / 2);
+            assert!(result.unwrap_err().is_cut_short, "{length}");
+        }
+    }
+
+    #[test]
+    fn damage_has_the_place_that_serde_gives_it() {
+        for (sound, damaged) in [
+            ("true", "trve"),
+            ("5,", "5"),
+            ("[]]", "[],]"),
+            ("\"n\":", "\"n\""),
+            ("]]}", "]]}é"),
+            ("null", "nil"),
+        ] {
+            let text = DOCUMENT.replace(sound, damaged);
+            let expected = serde_json::from_str::<Value>(&text).unwrap_err();
+            for within in (0..text.len()).step_by(3) {
+                let Fault {
+                    error,
+                    is_cut_short,
+                } = read(text.as_bytes(), within).unwrap_err();
+                let line = CHUNK_BYTES as usize - within + expected.line();
+                let place = format!(" at line {line} column {}", expected.column());
+                let error = error.to_string();
+                assert!(
+                    error.ends_with(&place) && !is_cut_short,
+                    "{error}, not{place}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! Reads files and folders, in any format that we know, into one trace. It never changes them.
+
+mod duplicates;
+mod json;
+mod passes;
+mod replays;
+mod sanity;
+#[cfg(test)]
+mod tests;
+mod vain_passes;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::csv::read::{self as table, CsvFile, Group};
+use super::input::{NotATrace, cannot_read, size};
+use super::rocpd;
+use super::source::{Content, Source};
+use super::sqlite;
+use crate::support::files::{files_under, is_gone};
+use crate::support::secrets;
+use crate::trace::{About, Draft, Process, Tables, Trace};
+use duplicates::Format;
+
+/// Reads files, and all traces under folders, less those in `left_out`. A terminal gets a progress bar.
+pub fn read(paths: &[PathBuf], left_out: &[PathBuf]) -> Result<Trace> {
+    read_live(paths, left_out, |_| false)
+}
+
+/// As [`read`], where `is_live` tells whether `optrace profile` is still writing into a folder. There,
+/// a database may be unborn, and there may be none yet.
+pub fn read_live(
+    paths: &[PathBuf],
+    left_out: &[PathBuf],
+    is_live: fn(&Path) -> bool,
+) -> Result<Trace> {
+    let live = paths.iter().find(|path| is_live(path));
+    let mut inputs = Vec::new();
+    for path in paths {
+        if fs::metadata(path)
+            .with_context(|| cannot_read(path))?
+            .is_dir()
+        {
+            let found = files_under(path).with_context(|| cannot_read(path))?;
+            inputs.extend(found.into_iter().map(|path| Input { path, named: false }));
+        } else {
+            inputs.push(Input {
+                path: path.clone(),
+                named: true,
+            });
+        }
+    }
+    inputs.retain(|input| !left_out.contains(&input.path) && !input.is_log());
+
+    let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?;
+    let bar = ProgressBar::new(inputs.iter().map(|input| size(&input.path)).sum());
+    let mut reader = Reader::new(bar.with_style(style).with_finish(ProgressFinish::AndClear));
+    let mut families: BTreeMap<_, Vec<Input>> = BTreeMap::new();
+    for input in inputs {
+        families
+            .entry(table::family(&input.path))
+            .or_default()
+            .push(input);
+    }
+    for family in families.values() {
+        reader.family(family, is_live)?;
+    }
+    if let Some(folder) = live.filter(|_| reader.processes.is_empty()) {
+        reader.add_unborn(folder);
+    }
+    let trace = reader.finish()?;
+    let names: Vec<_> = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    let skipped: String = trace
+        .skipped
+        .iter()
+        .map(|note| format!("\n  {note}"))
+        .collect();
+    ensure!(
+        !trace.processes.is_empty(),
+        "{} holds no rocpd database, and no other trace{skipped}",
+        names.join(", ")
+    );
+    Ok(trace)
+}
+
+/// Reads the `*.db` under a folder, all of which must be whole rocpd databases.
+pub fn read_databases(folder: &Path) -> Result<Trace> {
+    let files = rocpd::find(folder).with_context(|| cannot_read(folder))?;
+    ensure!(
+        !files.is_empty(),
+        "{} holds no rocpd database (*.db)",
+        folder.display()
+    );
+    let mut reader = Reader::new(ProgressBar::hidden());
+    for file in files {
+        let mut read = || {
+            let database = sqlite::Database::open(&file, None)?;
+            database.require_rocpd()?;
+            reader.database(&file, database)
+        };
+        read().with_context(|| cannot_read(&file))?;
+    }
+    duplicates::refuse_repeated_guids(&reader.processes)?;
+    let processes = reader.processes.into_iter().map(|(_, process)| process);
+    Ok(Trace {
+        tables: reader.tables,
+        processes: processes.collect(),
+        ..Trace::default()
+    })
+}
+
+struct Input {
+    path: PathBuf,
+    /// The user named this very file.
+    named: bool,
+}
+
+impl Input {
+    /// SQLite's logs come and go with each transaction, and are read with their database.
+    fn is_log(&self) -> bool {
+        let name = table::plain_name(&self.path);
+        [".db-journal", ".db-wal", ".db-shm"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
+    }
+
+    /// Whether `error` means that it was deleted after its folder was listed.
+    fn has_vanished(&self, error: &anyhow::Error) -> bool {
+        // A failure to copy it has a context, and is about the copy.
+        let is_own = error.chain().count() == 1;
+        !self.named
+            && is_own
+            && error.downcast_ref().is_some_and(is_gone)
+            && !self.path.is_symlink()
+    }
+
+    /// Whether `error` is what a database gives before its first commit.
+    fn may_be_unborn(&self, error: &anyhow::Error) -> bool {
+        matches!(error.downcast_ref(), Some(NotATrace::Other(_)))
+            && table::plain_name(&self.path).ends_with("_results.db")
+    }
+
+    /// Its name promises a trace, so that other content means damage.
+    fn is_promising(&self) -> bool {
+        let name = table::plain_name(&self.path);
+        let endings = [".db", "_results.json", ".trace.json"];
+        table::family(&self.path).1.is_some() || endings.iter().any(|ending| name.ends_with(ending))
+    }
+}
+
+struct Reader {
+    tables: Tables,
+    processes: Vec<(Format, Process)>,
+    files: Vec<PathBuf>,
+    skipped: Vec<String>,
+    bar: ProgressBar,
+}
+
+impl Reader {
+    fn new(bar: ProgressBar) -> Self {
+        Self {
+            tables: Tables::default(),
+            processes: Vec::new(),
+            files: Vec::new(),
+            skipped: Vec::new(),
+            bar,
+        }
+    }
+
+    /// Reads files that may be one run's CSV files.
+    fn family(&mut self, inputs: &[Input], is_live: fn(&Path) -> bool) -> Result<()> {
+        let mut tables = Vec::new();
+        for input in inputs {
+            let mut result = self.file(&input.path);
+            if result
+                .as_ref()
+                .is_err_and(|error| input.may_be_unborn(error))
+            {
+                if is_live(&input.path.with_file_name(".")) {
+                    self.add_unborn(&input.path);
+                    self.files.push(input.path.clone());
+                    continue;
+                }
+                // Its job may have ended just now.
+                result = self.file(&input.path);
+            }
+            let error = match result {
+                Ok(table) => {
+                    tables.extend(table);
+                    self.files.push(input.path.clone());
+                    continue;
+                }
+                Err(error) if input.has_vanished(&error) => continue,
+                Err(error) => error,
+            };
+            match error.downcast_ref() {
+                Some(NotATrace::LookAlike(why)) if !input.named => {
+                    self.skipped
+                        .push(format!("{}: {why}", input.path.display()));
+                }
+                Some(NotATrace::Unread(why)) if !input.named && !input.is_promising() => {
+                    self.skipped
+                        .push(format!("{}: {why}", input.path.display()));
+                }
+                Some(NotATrace::Other(_)) if !input.named && !input.is_promising() => {}
+                _ => return Err(error.context(cannot_read(&input.path))),
+            }
+        }
+        for files in table::runs(tables) {
+            let mut group = Group::default();
+            let first = files[0].path.clone();
+            for file in files {
+                let path = file.path.clone();
+                group
+                    .read(file, &mut self.tables)
+                    .with_context(|| cannot_read(&path))?;
+            }
+            let drafts = group.finish(&first, &self.tables);
+            self.add(Format::Table, drafts)
+                .with_context(|| cannot_read(&first))?;
+        }
+        Ok(())
+    }
+
+    /// A CSV file is only opened, as it needs its siblings.
+    fn file(&mut self, path: &Path) -> Result<Option<CsvFile>> {
+        let source = Source::open(path, &self.bar)?;
+        match source.content {
+            Content::Text => return CsvFile::open(path, source).map(Some),
+            Content::Json => {
+                let drafts = json::read(path, source, &mut self.tables)?;
+                self.add(Format::Json, drafts)?;
+            }
+            Content::Sqlite => {
+                let database = sqlite::Database::open(path, source.into_stream())?;
+                if database.has_plain_tables() {
+                    let drafts = table::plain::read(path, &database, &mut self.tables)?;
+                    self.add(Format::Table, drafts)?;
+                } else {
+                    database.require_rocpd()?;
+                    self.database(path, database)?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn database(&mut self, path: &Path, database: sqlite::Database) -> Result<()> {
+        let drafts = rocpd::read::read(path, database, &mut self.tables, &self.bar)?;
+        self.add(Format::Rocpd, drafts)
+    }
+
+    fn add(&mut self, format: Format, drafts: Vec<Draft>) -> Result<()> {
+        for draft in drafts {
+            let mut process = draft.finish(&mut self.tables)?;
+            let about = &mut process.about;
+            about.command = secrets::mask_words(&about.command);
+            for text in about.problems.iter_mut().chain(&mut about.warnings) {
+                *text = secrets::mask(text);
+            }
+            self.processes.push((format, process));
+        }
+        Ok(())
+    }
+
+    /// Stands in for a process whose records are not stored yet.
+    fn add_unborn(&mut self, path: &Path) {
+        let about = About {
+            problems: vec![
+                "nothing is stored in it yet: optrace is still running, or was stopped".to_owned(),
+            ],
+            ..About::default()
+        };
+        self.processes
+            .push((Format::Table, Process::new(path, about)));
+    }
+
+    fn finish(mut self) -> Result<Trace> {
+        duplicates::refuse_repeated_guids(&self.processes)?;
+        for (_, process) in &mut self.processes {
+            replays::fold(process, &self.tables);
+        }
+        let mut processes = duplicates::remove(self.processes, &self.tables, &mut self.skipped);
+        duplicates::flag_halves(&mut processes);
+        processes
+            .iter_mut()
+            .for_each(|process| sanity::flag(process, &self.tables));
+        let mut processes = passes::merge(processes, &self.tables, &mut self.skipped);
+        vain_passes::remove(&mut processes, &self.tables, &mut self.skipped);
+        Ok(Trace {
+            tables: self.tables,
+            processes,
+            files: self.files,
+            skipped: self.skipped,
+        })
+    }
+}

@@ -1,0 +1,19 @@
+//! Reads and writes traces, with a folder for each format.
+
+mod chrome;
+pub mod csv;
+pub mod export;
+mod folded;
+mod identity;
+mod input;
+mod json;
+pub mod load;
+pub mod ncu;
+mod otf2;
+mod perfetto;
+mod relay;
+pub mod rocpd;
+mod rocprofv3_json;
+mod source;
+mod sqlite;
+mod timeline;

@@ -1,0 +1,219 @@
+//! The tables of a rocpd database that records refer to.
+
+use std::cell::Cell;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use foldhash::HashMap;
+
+use super::batch::{Cells, missing};
+use super::rows::TableSet;
+use crate::formats::rocpd::{TAG_PREFIX, check_format};
+use crate::protocol::settings::RANK_VARIABLES;
+use crate::support::secrets::mask;
+use crate::trace::{About, Agent, Draft, Nesting, Process, Registers, Tables, Text};
+
+#[derive(Clone, Copy)]
+pub struct Symbol {
+    pub name: Text,
+    pub symbol: Text,
+    pub registers: Registers,
+}
+
+/// A table's rows by id.
+pub struct Referents<T> {
+    what: &'static str,
+    rows: HashMap<i64, T>,
+    /// The row that was found last, which the next record mostly names too.
+    last: Cell<Option<(i64, T)>>,
+}
+
+impl<T: Copy> Referents<T> {
+    fn read(
+        set: &mut TableSet,
+        table: &'static str,
+        columns: &str,
+        mut value: impl FnMut(Cells) -> Result<T>,
+    ) -> Result<Self> {
+        let mut rows = HashMap::default();
+        set.each(table, columns, "", |row| {
+            rows.insert(row.id(0)?.unwrap_or(0), value(row)?);
+            Ok(())
+        })?;
+        Ok(Self {
+            what: table,
+            rows,
+            last: Cell::new(None),
+        })
+    }
+
+    #[inline]
+    pub fn optional(&self, row: Cells, column: usize) -> Result<Option<T>> {
+        match (row.id(column)?, self.last.get()) {
+            (None, _) => Ok(None),
+            (Some(id), Some((last, value))) if id == last => Ok(Some(value)),
+            (Some(id), _) => self.find(id).map(Some),
+        }
+    }
+
+    fn find(&self, id: i64) -> Result<T> {
+        let value = *self.rows.get(&id).ok_or_else(|| missing(self.what, id))?;
+        self.last.set(Some((id, value)));
+        Ok(value)
+    }
+
+    #[inline]
+    pub fn get(&self, row: Cells, column: usize) -> Result<T> {
+        self.optional(row, column)?
+            .ok_or_else(|| row.fault(column, "empty"))
+    }
+}
+
+pub struct Info {
+    pub drafts: Vec<Draft>,
+    /// Indices into `drafts`.
+    pub processes: Referents<usize>,
+    pub threads: Referents<u32>,
+    /// Absolute indices.
+    pub agents: Referents<u32>,
+    pub symbols: Referents<Symbol>,
+    pub counters: Referents<Text>,
+}
+
+impl Info {
+    pub fn read(set: &mut TableSet, path: &Path, tables: &mut Tables) -> Result<Self> {
+        let mut about = metadata(set)?;
+        let mut hosts = HashMap::default();
+        set.each("rocpd_info_node", "hostname", "", |row| {
+            hosts.insert(row.id(0)?, row.text(1)?.into_owned());
+            Ok(())
+        })?;
+        let mut known = std::collections::BTreeMap::new();
+        let agents = Referents::read(
+            set,
+            "rocpd_info_agent",
+            "coalesce(absolute_index, id), type, name, product_name",
+            |row| {
+                let agent = Agent {
+                    is_gpu: row.text(2)? == "GPU",
+                    name: row.text(3)?.into_owned(),
+                    product: row.text(4)?.into_owned(),
+                };
+                known.insert(row.small(1)?, agent);
+                row.small(1)
+            },
+        )?;
+
+        // rocprofv3 stores the whole environment, secrets included. Only these variables are read.
+        let rank = RANK_VARIABLES
+            .map(|name| format!("environment ->> '{name}'"))
+            .join(", ");
+        let columns = format!(
+            "guid, pid, nid, command, CASE WHEN json_valid(environment) THEN coalesce({rank}) END"
+        );
+        let mut drafts = Vec::new();
+        let processes = Referents::read(set, "rocpd_info_process", &columns, |row| {
+            let process = Process::new(
+                path,
+                About {
+                    guid: Some(row.text(1)?.into_owned()),
+                    pid: Some(row.number(2)?),
+                    host: hosts
+                        .get(&row.id(3)?)
+                        .filter(|host| !host.is_empty())
+                        .cloned(),
+                    command: mask(&row.text(4)?)
+                        .split_whitespace()
+                        .map(str::to_owned)
+                        .collect(),
+                    rank: about.rank.or(row.text(5)?.parse().ok()),
+                    // The counts are the table set's, not each process's.
+                    dropped: std::mem::take(&mut about.dropped),
+                    unread: std::mem::take(&mut about.unread),
+                    ..about.clone()
+                },
+            );
+            let mut draft = Draft {
+                process,
+                nesting: Nesting::ById(Vec::new()),
+            };
+            draft.process.agents = known.clone();
+            drafts.push(draft);
+            Ok(drafts.len() - 1)
+        })?;
+        ensure!(!drafts.is_empty(), "it is damaged: it names no process");
+
+        let columns = "display_name, kernel_name, arch_vgpr_count, accum_vgpr_count, sgpr_count";
+        let symbols = Referents::read(set, "rocpd_info_kernel_symbol", columns, |row| {
+            let (name, symbol) = (row.text(1)?, row.text(2)?);
+            Ok(Symbol {
+                name: tables
+                    .texts
+                    .text(if name.is_empty() { &symbol } else { &name }),
+                symbol: tables.texts.text(&symbol),
+                registers: Registers {
+                    vector: row.number(3)?,
+                    accumulator: row.number(4)?,
+                    scalar: row.number(5)?,
+                },
+            })
+        })?;
+        Ok(Self {
+            drafts,
+            processes,
+            threads: Referents::read(set, "rocpd_info_thread", "tid", |row| row.small(1))?,
+            agents,
+            symbols,
+            counters: Referents::read(set, "rocpd_info_pmc", "name, units", |row| {
+                let (name, unit) = (tables.texts.text(&row.text(1)?), row.text(2)?);
+                if !unit.is_empty() {
+                    tables.units.insert(name, tables.texts.text(&unit));
+                }
+                Ok(name)
+            })?,
+        })
+    }
+}
+
+fn metadata(set: &mut TableSet) -> Result<About> {
+    let mut about = About::default();
+    let (mut ours, mut finished) = (false, false);
+    set.each("rocpd_metadata", "tag, value", "", |row| {
+        let (tag, value) = (row.text(1)?, row.text(2)?.into_owned());
+        match tag.strip_prefix(TAG_PREFIX) {
+            None if tag == "schema_version" => ensure!(
+                value.split('.').next() == Some("3"),
+                "its schema is version {value}, and this optrace reads version 3"
+            ),
+            None => {}
+            Some("format") => {
+                check_format(&value)?;
+                ours = true;
+            }
+            Some("run") => about.run = Some(value),
+            Some("rank") if value.parse::<u64>().is_ok() => about.rank = value.parse().ok(),
+            Some("problem") => about.problems.push(value),
+            Some("warning") => about.warnings.push(value),
+            Some("unread") => {
+                let counted = value
+                    .split_once(' ')
+                    .and_then(|(number, kind)| Some((kind.to_owned(), number.parse().ok()?)));
+                about.unread.extend(counted);
+            }
+            Some("dropped") => {
+                let dropped = value
+                    .parse()
+                    .with_context(|| format!("{tag} is `{value}`, not a count"))?;
+                about.dropped = about.dropped.saturating_add(dropped);
+                finished = true;
+            }
+            Some(key) => about.notes.push((key.to_owned(), value)),
+        }
+        Ok(())
+    })?;
+    if ours && !finished {
+        let problem = "the recording was not finished: optrace is still running, or was stopped";
+        about.problems.push(problem.to_owned());
+    }
+    Ok(about)
+}

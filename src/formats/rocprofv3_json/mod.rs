@@ -1,0 +1,4 @@
+//! rocprofv3's JSON.
+
+pub mod read;
+pub mod write;

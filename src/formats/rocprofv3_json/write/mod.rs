@@ -1,0 +1,93 @@
+//! rocprofv3's JSON, written a record at a time.
+
+mod header;
+mod records;
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::analyze::summary::{Settings, Summary};
+use crate::trace::{Domain, Process, Tables, Trace};
+use records::Records;
+
+pub fn write(trace: &Trace, settings: &Settings, out: &mut impl Write) -> Result<()> {
+    write!(out, r#"{{"rocprofiler-sdk-tool":["#)?;
+    for (index, process) in trace.processes.iter().enumerate() {
+        write!(out, "{}", if index == 0 { "" } else { "," })?;
+        write_process(process, &trace.tables, settings, out)?;
+    }
+    Ok(writeln!(out, "]}}")?)
+}
+
+fn write_process(
+    process: &Process,
+    tables: &Tables,
+    settings: &Settings,
+    out: &mut impl Write,
+) -> Result<()> {
+    let mut records = Records::new(process, tables, settings.kernel_rename);
+    write!(
+        out,
+        r#"{{"metadata":{},"agents":{}"#,
+        header::metadata(process, settings),
+        header::agents(process)
+    )?;
+    write!(
+        out,
+        r#","counters":{},"code_objects":[],"host_functions":[]"#,
+        records.counter_names()
+    )?;
+    write!(
+        out,
+        r#","kernel_symbols":{}"#,
+        header::symbols(&records.symbols, tables)
+    )?;
+    write!(
+        out,
+        r#","summary":{}"#,
+        header::summary(&Summary::of([process], tables, settings.kernel_rename))
+    )?;
+
+    write!(
+        out,
+        r#","strings":{{"buffer_records":{},"correlation_id":{},"marker_api":"#,
+        records.kinds(),
+        records.renames()
+    )?;
+    let markers = process
+        .regions
+        .iter()
+        .filter(|region| tables.label(region).kind.function().is_some());
+    array(
+        out,
+        markers.map(|region| json!({"key": region.id, "value": tables.message(region)})),
+    )?;
+
+    write!(out, r#"}},"callback_records":{{"counter_collection":"#)?;
+    array(out, records.counted())?;
+
+    write!(
+        out,
+        r#"}},"buffer_records":{{"pc_sample_host_trap":[],"pc_sample_stochastic":[]"#
+    )?;
+    for domain in Domain::ALL {
+        write!(out, r#","{}":"#, domain.key())?;
+        array(out, records.of(domain))?;
+    }
+    Ok(write!(out, "}}}}")?)
+}
+
+fn array(out: &mut impl Write, elements: impl Iterator<Item = Value>) -> Result<()> {
+    write!(out, "[")?;
+    for (index, element) in elements.enumerate() {
+        write!(out, "{}", if index == 0 { "\n" } else { ",\n" })?;
+        serde_json::to_writer(&mut *out, &element)?;
+    }
+    Ok(write!(out, "]")?)
+}
+
+fn handle(number: impl Into<u64>) -> Value {
+    json!({"handle": number.into()})
+}

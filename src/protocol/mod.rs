@@ -1,0 +1,6 @@
+//! What the agent and the collector agree on. Both compile these files.
+
+pub mod marker;
+pub mod nesting;
+pub mod records;
+pub mod settings;

@@ -1,0 +1,86 @@
+//! Turns a process's records into nested ranges with their markers.
+//!
+//! The collector and the agent both compile this folder, so a live range has the very text that
+//! the database gets. That is why it has no dependencies, apart from serde outside the agent.
+
+pub mod forward;
+pub mod hash;
+pub mod limits;
+pub mod names;
+pub mod path;
+pub mod ranges;
+pub mod recent;
+pub mod stack;
+mod tasks;
+
+use std::rc::Rc;
+
+use super::records::{Entry, Record, Switch};
+use names::Names;
+use ranges::Ranges;
+
+/// A marker range that has closed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Range {
+    pub id: u64,
+    /// The range around it on its thread, or 0.
+    pub parent: u64,
+    pub thread: u64,
+    pub start: u64,
+    pub end: u64,
+    /// The marker, in the wire format.
+    pub message: String,
+    /// The process ended inside this range.
+    pub unfinished: bool,
+    pub details: Details,
+}
+
+/// The rest of a range's `extdata`; `docs/formats.md` describes it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
+pub struct Details {
+    pub overload: Option<Rc<str>>,
+    pub layer: Option<Rc<str>>,
+    pub shapes: Option<Rc<str>>,
+    pub dtypes: Option<Rc<str>>,
+    pub source: Option<Rc<str>>,
+    pub unpaired: bool,
+    pub autotuning: bool,
+}
+
+#[derive(Default)]
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
+pub struct Nesting {
+    pub names: Names,
+    pub ranges: Ranges,
+}
+
+impl Nesting {
+    /// Takes the next record, and returns the range that it closes, if any.
+    pub fn apply(&mut self, entry: &Entry) -> Option<Range> {
+        let Self { names, ranges } = self;
+        let (stream, text) = (entry.stream, || String::from_utf8_lossy(&entry.text));
+        match entry.record {
+            Record::Name(id) => names.define(stream, id, &text()),
+            Record::Demangled(id) => names.demangle(stream, id, &text()),
+            Record::Attribute(kind, value) => {
+                ranges.announce(stream, kind, names.get(stream, value))
+            }
+            Record::Switch { keys } => ranges.switch(stream, &Switch::read(keys, &entry.text)),
+            Record::Suspend { token } => ranges.suspend(stream, token),
+            Record::HandOver(name) => ranges.hand_over(stream, names.get(stream, name)),
+            Record::Begin(operator) => ranges.begin(entry, operator, names),
+            Record::Push(frame) => ranges.push(entry, frame, names),
+            Record::End { token, made_node } => return ranges.end(entry, token, made_node),
+            Record::Pop => return ranges.pop(entry),
+            _ => {}
+        }
+        None
+    }
+
+    /// Frees what was kept for a stream that has ended.
+    pub fn forget(&mut self, stream: u32) {
+        self.names.forget(stream);
+        self.ranges.forget(stream);
+    }
+}

@@ -1,0 +1,388 @@
+//! The ranges that are open, and what a new one takes from those around it and, if it is a backward
+//! node, from its forward operator.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::rc::Rc;
+
+use super::forward::{Forward, Link};
+use super::hash::Map;
+use super::limits::{Cuts, MOST_ANCESTORS, MOST_FRAMES};
+use super::names::{Name, Names};
+use super::path::{Context, Frame, Path};
+use super::stack::{Key, Lineage, Open, Stack};
+use super::tasks::{StackId, Tasks};
+use super::{Details, Range};
+use crate::protocol::marker::Sentinel;
+use crate::protocol::records::{Attribute, Entry, Operator, PythonFrame, Switch};
+
+/// Autograd's range around a node, which also holds the sums of that node's gradients.
+const ENGINE_RANGE: &str = "autograd::engine::evaluate_function";
+/// The key of all scopes that no other thread can work for.
+const PLAIN_SCOPE: Key = Key::Python { hand_off: 0 };
+
+/// A range's stack, and its id.
+type Place = (StackId, u64);
+
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(not(agent), serde(default))]
+pub struct Ranges {
+    /// A task's is here only while it has a range open.
+    stacks: BTreeMap<StackId, Stack>,
+    tasks: Tasks,
+    /// The stack of each range that can be sought from elsewhere, by key and id.
+    #[cfg_attr(not(agent), serde(skip))]
+    homes: BTreeMap<(Key, u64), StackId>,
+    /// Ranges that hold nothing more, and only wait for their ends, by token.
+    detached: BTreeMap<u64, Open>,
+    /// What each stream has said about its next operator.
+    announced: Map<u32, Details>,
+    pub nodes: Forward,
+    /// In place of `nodes`, a checkpoint of format 1 has a capacity and a list.
+    #[cfg_attr(not(agent), serde(skip_serializing))]
+    forward: (usize, Vec<(Link, Context)>),
+    pub cuts: Cuts,
+    last_id: u64,
+    sentinels: [Rc<str>; 4],
+    torch: Rc<str>,
+}
+
+impl Default for Ranges {
+    fn default() -> Self {
+        Self {
+            stacks: BTreeMap::new(),
+            tasks: Tasks::default(),
+            homes: BTreeMap::new(),
+            detached: BTreeMap::new(),
+            announced: Map::default(),
+            nodes: Forward::default(),
+            forward: Default::default(),
+            cuts: Cuts::default(),
+            last_id: 0,
+            sentinels: Sentinel::ALL.map(|sentinel| sentinel.location().into()),
+            torch: "torch".into(),
+        }
+    }
+}
+
+impl Ranges {
+    pub fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// The id of the innermost range of the stream's current task.
+    pub fn innermost(&self, stream: u32) -> Option<u64> {
+        self.top(stream).map(|open| open.id)
+    }
+
+    pub fn switch(&mut self, stream: u32, to: &Switch) {
+        let left = self.stacks.get(&self.tasks.current(stream));
+        let is_in_use = left.and_then(Stack::top).is_some();
+        self.tasks.switch(stream, to, is_in_use);
+    }
+
+    /// Shapes and dtypes that are too long are left out, as a part of them would not be JSON.
+    pub fn announce(&mut self, stream: u32, kind: Attribute, value: &Name) {
+        let details = self.announced.entry(stream).or_default();
+        let whole = (!value.is_cut).then(|| value.plain.clone());
+        self.cuts.texts += u64::from(match kind {
+            Attribute::Source => value.short.is_some(),
+            _ => value.is_cut,
+        });
+        match kind {
+            Attribute::Shapes => details.shapes = whole,
+            Attribute::Dtypes => details.dtypes = whole,
+            Attribute::Source => details.source = Some(value.brief().clone()),
+        }
+    }
+
+    pub fn begin(&mut self, entry: &Entry, operator: Operator, names: &Names) {
+        let name = names.get(entry.stream, operator.name);
+        let mut around = self.surroundings(entry, operator.origin);
+        let mut details = self.announced.remove(&entry.stream).unwrap_or_default();
+        details.overload = name.overload.clone();
+        self.cuts.texts += u64::from(name.short.is_some());
+        let link =
+            (operator.sequence >= 0).then_some((operator.sequence_thread, operator.sequence));
+        let sentinel = match (operator.backward, link) {
+            (true, Some(link)) => {
+                self.pair(entry.stream, link, &mut around, &mut details);
+                Sentinel::Backward
+            }
+            (true, None) => Sentinel::Engine,
+            (false, _) if around.path.is_empty() => Sentinel::Top,
+            (false, _) => Sentinel::Nested,
+        };
+        let frame = Frame {
+            name: name.encoded.clone(),
+            call: 1,
+            location: self.sentinels[sentinel as usize].clone(),
+        };
+        let (key, backend) = (Key::Operator(operator.token), self.torch.clone());
+        let mut open = self.open(entry, key, around, frame, backend, details);
+        if operator.asynchronous {
+            self.detached.insert(operator.token, open);
+        } else {
+            open.link = link.filter(|_| !operator.backward);
+            self.put(entry.stream, open);
+        }
+    }
+
+    /// Gives a backward node, and the engine's range around it, its forward operator's place.
+    fn pair(&mut self, stream: u32, link: Link, around: &mut Context, details: &mut Details) {
+        let Some(forward) = self.nodes.get(link) else {
+            details.unpaired = true;
+            self.cuts.links += u64::from(self.nodes.has_forgotten(link));
+            return;
+        };
+        around.path = around.path.spliced(&forward.path);
+        let engine = (self.stacks.get_mut(&self.tasks.current(stream)))
+            .and_then(|stack| stack.0.values_mut().next_back());
+        let engine = engine.filter(|open| open.frame.name.starts_with(ENGINE_RANGE));
+        for details in engine
+            .map(|open| &mut open.details)
+            .into_iter()
+            .chain([details])
+        {
+            details.layer = forward.layer.clone();
+            details.source = forward.source.clone();
+        }
+        (around.layer, around.source) = (None, None);
+    }
+
+    pub fn push(&mut self, entry: &Entry, python: PythonFrame, names: &Names) {
+        let ids = [python.name, python.file, python.layer, python.backend];
+        let texts = ids.map(|id| names.get(entry.stream, id));
+        self.cuts.texts += texts.iter().filter(|text| text.short.is_some()).count() as u64;
+        let [name, file, layer, backend] = texts;
+        let frame = Frame {
+            name: name.encoded.clone(),
+            call: python.call.into(),
+            location: format!("{}:{}", file.brief(), python.line).into(),
+        };
+        let details = Details {
+            layer: Some(layer.brief().clone()).filter(|layer| !layer.is_empty()),
+            autotuning: python.autotuning,
+            ..Details::default()
+        };
+        let mut around = self.surroundings(entry, 0);
+        if python.line > 0 {
+            around.source = Some(frame.location.clone());
+        }
+        let key = Key::Python {
+            hand_off: python.hand_off,
+        };
+        let open = self.open(entry, key, around, frame, backend.brief().clone(), details);
+        self.put(entry.stream, open);
+    }
+
+    /// An operator shows the number of the next node, whether it makes that node or not. The maker
+    /// is the first of them to end after the number was used: the innermost.
+    pub fn end(&mut self, entry: &Entry, token: u64, made_node: bool) -> Option<Range> {
+        let open = self.take_operator(entry.stream, token)?;
+        if let Some(link) = open.link.filter(|_| made_node) {
+            self.nodes.insert(link, &open.context);
+        }
+        Some(open.close(entry.time, false))
+    }
+
+    pub fn pop(&mut self, entry: &Entry) -> Option<Range> {
+        let place = self.search(entry.stream, |open| matches!(open.key, Key::Python { .. }))?;
+        Some(self.take(place)?.close(entry.time, false))
+    }
+
+    /// The stream has left this operator and those inside it. They end elsewhere, or have by now.
+    pub fn suspend(&mut self, stream: u32, token: u64) {
+        let ours = |&(stack, _): &Place| self.tasks.stacks(stream).any(|own| own == stack);
+        let Some((home, id)) = self.places(Key::Operator(token)).find(ours) else {
+            return;
+        };
+        let inside = self.stacks[&home].0.range(id..).rev();
+        let left: Vec<_> = (inside.filter(|(_, open)| matches!(open.key, Key::Operator(_))))
+            .map(|(&id, _)| id)
+            .collect();
+        for id in left {
+            self.detach(Some((home, id)));
+        }
+    }
+
+    /// The stream's innermost `record_function` range with this name now belongs to a future.
+    pub fn hand_over(&mut self, stream: u32, name: &Name) {
+        let wanted =
+            |open: &Open| matches!(open.key, Key::Operator(_)) && open.frame.name == name.encoded;
+        self.detach(self.search(stream, wanted));
+    }
+
+    /// The stream has ended. What it left open may still end on another.
+    pub fn forget(&mut self, stream: u32) {
+        self.announced.remove(&stream);
+        self.tasks.forget(stream);
+        if self.top(stream).is_none() {
+            self.stacks.remove(&stream.into());
+        }
+    }
+
+    /// Closes, at `end`, the ranges that the process left open.
+    pub fn unfinished(&mut self, end: u64) -> impl Iterator<Item = Range> {
+        self.homes.clear();
+        (mem::take(&mut self.stacks).into_values())
+            .flat_map(|stack| stack.0.into_values())
+            .chain(mem::take(&mut self.detached).into_values())
+            .map(move |open| open.close(end, true))
+    }
+
+    /// The ranges that the stream is in, outermost first. Past the limit of a path, only the
+    /// innermost follows.
+    #[allow(dead_code, reason = "only the agent has live ranges")]
+    pub fn around(&self, stream: u32) -> impl Iterator<Item = &Open> {
+        let mut all = self.all_around(stream).map(|(_, open)| open);
+        let innermost = all.next_back();
+        all.take(MOST_FRAMES - 1).chain(innermost)
+    }
+
+    /// Every path, in an order that a saved copy keeps. Paths share their tails, which serde would
+    /// repeat, so they are saved apart.
+    pub fn paths(&mut self) -> impl Iterator<Item = &mut Path> {
+        (self.stacks.values_mut())
+            .flat_map(|stack| stack.0.values_mut())
+            .chain(self.detached.values_mut())
+            .flat_map(|open| [&mut open.context.path, &mut open.moved])
+            .chain(self.nodes.paths())
+            .chain((self.forward.1.iter_mut()).map(|(_, context)| &mut context.path))
+    }
+
+    /// Completes a saved copy that has got its paths back.
+    pub fn restore(&mut self) {
+        self.tasks.restore();
+        for (&home, stack) in &self.stacks {
+            let sought = stack.0.values().filter(|open| open.key != PLAIN_SCOPE);
+            (self.homes).extend(sought.map(|open| ((open.key, open.id), home)));
+        }
+        for (link, context) in mem::take(&mut self.forward.1) {
+            self.nodes.insert(link, &context);
+        }
+    }
+
+    fn all_around(&self, stream: u32) -> impl DoubleEndedIterator<Item = (StackId, &Open)> {
+        (self.tasks.stacks(stream))
+            .filter_map(|home| Some((home, self.stacks.get(&home)?)))
+            .flat_map(|(home, stack)| stack.0.values().map(move |open| (home, open)))
+    }
+
+    fn top(&self, stream: u32) -> Option<&Open> {
+        (self.tasks.stacks(stream).rev()).find_map(|home| self.stacks.get(&home)?.top())
+    }
+
+    /// The stream's innermost wanted range. It need not be the top: users' ranges can cross.
+    fn search(&self, stream: u32, wanted: impl Fn(&Open) -> bool) -> Option<Place> {
+        let (home, open) = self.all_around(stream).rfind(|(_, open)| wanted(open))?;
+        Some((home, open.id))
+    }
+
+    /// Oldest first. A token's next use can seem to come just before its end on another thread.
+    fn places(&self, key: Key) -> impl Iterator<Item = Place> {
+        (self.homes.range((key, 0)..=(key, u64::MAX))).map(|(&(_, id), &home)| (home, id))
+    }
+
+    /// What is around a new range: its task's ranges, or else the scope that its thread works for.
+    fn surroundings(&self, entry: &Entry, origin: u32) -> Context {
+        let inherited = || {
+            let key = (origin != 0).then_some(Key::Python { hand_off: origin })?;
+            let (home, id) = self.places(key).next()?;
+            // On its own thread, that is the scope of another greenlet.
+            (self.stacks.get(&home)?.0.get(&id)).filter(|open| open.thread != entry.thread)
+        };
+        let outer = self.top(entry.stream).or_else(inherited);
+        outer.map_or_else(Context::default, |open| Context {
+            path: open.inner_path().clone(),
+            ..open.context.clone()
+        })
+    }
+
+    fn open(
+        &mut self,
+        entry: &Entry,
+        key: Key,
+        around: Context,
+        frame: Frame,
+        backend: Rc<str>,
+        mut details: Details,
+    ) -> Open {
+        details.autotuning |= around.autotuning;
+        let (mut parent, mut lineage) = (0, Lineage::default());
+        if let Some(outer) = self.top(entry.stream) {
+            (parent, lineage) = (outer.id, outer.lineage);
+            lineage.ancestors += 1;
+            if lineage.root == 0 {
+                lineage.root = parent;
+            }
+        }
+        let is_too_deep = lineage.ancestors >= MOST_ANCESTORS;
+        if is_too_deep {
+            (parent, lineage.ancestors) = (lineage.root, 1);
+            details.layer = details.layer.or(around.layer.clone());
+        }
+        let path = around.path.with(frame.clone());
+        self.cuts.paths += u64::from(is_too_deep || path.is_cut());
+        Open {
+            key,
+            id: self.next_id(),
+            parent,
+            lineage,
+            thread: entry.thread,
+            start: entry.time,
+            context: Context {
+                path,
+                layer: details.layer.clone().or(around.layer),
+                source: details.source.clone().or(around.source),
+                autotuning: details.autotuning,
+            },
+            moved: Path::default(),
+            frame,
+            backend,
+            details,
+            link: None,
+        }
+    }
+
+    fn put(&mut self, stream: u32, open: Open) {
+        let home = self.tasks.current(stream);
+        if open.key != PLAIN_SCOPE {
+            self.homes.insert((open.key, open.id), home);
+        }
+        self.stacks.entry(home).or_default().0.insert(open.id, open);
+    }
+
+    /// An operator nearly always ends where it began, but it can end in any task, on any thread.
+    fn take_operator(&mut self, stream: u32, token: u64) -> Option<Open> {
+        let (key, home) = (Key::Operator(token), self.tasks.current(stream));
+        let top = self.stacks.get(&home).and_then(Stack::top);
+        if let Some(top) = top.filter(|top| top.key == key) {
+            return self.take((home, top.id));
+        }
+        self.detached.remove(&token).or_else(|| {
+            let place = self.places(key).next()?;
+            self.take(place)
+        })
+    }
+
+    fn detach(&mut self, place: Option<Place>) {
+        if let Some(open) = place.and_then(|place| self.take(place))
+            && let Key::Operator(token) = open.key
+        {
+            self.detached.insert(token, open);
+        }
+    }
+
+    fn take(&mut self, (home, id): Place) -> Option<Open> {
+        let stack = self.stacks.get_mut(&home)?;
+        let open = stack.remove(id)?;
+        self.homes.remove(&(open.key, id));
+        if stack.0.is_empty() && Tasks::is_task(home) {
+            self.stacks.remove(&home);
+            self.tasks.release(home);
+        }
+        Some(open)
+    }
+}

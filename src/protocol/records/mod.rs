@@ -1,0 +1,459 @@
+//! The spool's layout, compiled into both the agent, which writes it, and the collector.
+//!
+//! A process owns a folder holding one control file and a stream per thread. A stream is a run of
+//! segment files, `<stream>.<segment>`. All files are arrays of native-endian 64-bit words.
+
+// Each side uses its own half.
+#![allow(dead_code)]
+
+mod switch;
+#[cfg(test)]
+mod tests;
+
+pub use switch::Switch;
+
+/// Names the folder under which each process creates its own.
+pub const SPOOL_VARIABLE: &str = "OPTRACE_SPOOL";
+/// The first word of every file. Its last byte is the layout's version.
+pub const MAGIC: u64 = u64::from_be_bytes(*b"optrace2");
+
+/// Word positions in the control file.
+pub mod control {
+    pub const FILE: &str = "process";
+    pub const PID: usize = 1;
+    pub const PARENT_PID: usize = 2;
+    pub const STARTED: usize = 3;
+    /// Records that could not be written, or that CUPTI lost.
+    pub const DROPPED: usize = 4;
+    /// When the process reached an orderly exit; 0 until then.
+    pub const FINISHED: usize = 5;
+    /// 1 once the process holds a POSIX lock on this file.
+    pub const LOCKED: usize = 6;
+    /// Faults in our hooks that were kept from the program.
+    pub const FAULTS: usize = 7;
+    /// 1 while the process has a window open.
+    pub const WINDOW_OPEN: usize = 8;
+    /// 1 in a worker of a pool or of a DataLoader.
+    pub const WORKER: usize = 9;
+    /// When SIGTERM ended the process, after all its GPU records were written; otherwise 0.
+    pub const TERMINATED: usize = 10;
+    /// When the process stopped recording because the run reached its size limit; otherwise 0.
+    pub const STOPPED: usize = 11;
+    pub const WORDS: usize = 16;
+}
+
+/// Word positions in a segment's header, and the values of its state.
+pub mod segment {
+    pub const TID: usize = 1;
+    /// The position after the last whole record.
+    pub const COMMITTED: usize = 2;
+    pub const STATE: usize = 3;
+    pub const HEADER_WORDS: usize = 8;
+
+    pub const OPEN: u64 = 0;
+    /// The stream goes on in the next segment, which exists.
+    pub const CONTINUED: u64 = 1;
+    /// The stream ends here.
+    pub const CLOSED: u64 = 2;
+
+    pub fn file_name(stream: u32, segment: u32) -> String {
+        format!("{stream}.{segment}")
+    }
+}
+
+/// Refers to the latest [`Record::Name`] with that id in the same stream. An operator's name is
+/// followed by a NUL and its overload's.
+pub type NameId = u32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Operator {
+    pub name: NameId,
+    /// Pairs this record with its end, and is unique among open operators. It has 56 bits.
+    pub token: u64,
+    /// It is an autograd node.
+    pub backward: bool,
+    pub asynchronous: bool,
+    /// Autograd's sequence number; negative if there is none.
+    pub sequence: i64,
+    /// PyTorch's id of the thread that `sequence` counts on.
+    pub sequence_thread: u32,
+    /// The `hand_off` of the Python frame that this thread is working for, or 0.
+    pub origin: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct PythonFrame {
+    pub name: NameId,
+    pub file: NameId,
+    pub line: u32,
+    pub backend: NameId,
+    /// A module's path in its model; otherwise empty.
+    pub layer: NameId,
+    pub autotuning: bool,
+    pub call: u32,
+    /// Nonzero if other threads may name this frame as their origin.
+    pub hand_off: u32,
+}
+
+/// An optional fact about an operator.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Attribute {
+    Shapes,
+    Dtypes,
+    Source,
+}
+
+/// What kernels, copies and fills have in common.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Execution {
+    pub correlation: u32,
+    pub device: u32,
+    pub stream: u32,
+    pub start: u64,
+    pub end: u64,
+    /// The graph node that it is a replay of, or 0.
+    pub node: u64,
+}
+
+/// Memory that the driver handed out or took back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Allocation {
+    pub correlation: u32,
+    pub place: Place,
+    pub freed: bool,
+    pub time: u64,
+    pub address: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Geometry {
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    pub registers: u32,
+    pub shared_bytes: u32,
+    pub local_bytes: u32,
+}
+
+/// One end of a copy: a GPU's index, or [`HOST`].
+pub type Place = u32;
+pub const HOST: Place = u32::MAX;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Record {
+    /// Defines a name. Like the next three, it is followed by text.
+    Name(NameId),
+    /// The demangled form of a name.
+    Demangled(NameId),
+    /// The product name of the GPU with this index.
+    Device(u32),
+    /// A fact about the process, as `key=value`.
+    Note,
+    /// Describes the stream's next [`Record::Begin`].
+    Attribute(Attribute, NameId),
+    Begin(Operator),
+    End {
+        token: u64,
+        /// The autograd node with the operator's sequence number was made while it ran.
+        made_node: bool,
+    },
+    Push(PythonFrame),
+    Pop,
+    /// The stream's next records come from another task. Its text is a [`Switch`] with so many keys.
+    Switch {
+        keys: u32,
+    },
+    /// The thread has left this operator, which ends elsewhere.
+    Suspend {
+        token: u64,
+    },
+    /// A future will end the innermost `record_function` range with this name.
+    HandOver(NameId),
+    /// A call of the CUDA runtime starts.
+    Enter(NameId),
+    Leave,
+    /// A graph node is captured from this thread's work.
+    Node(u64),
+    NodeCopy {
+        node: u64,
+        original: u64,
+    },
+    Allocation(Allocation),
+    /// The driver was asked for GPU work. If `due`, a missing record of it is lost data.
+    Launch {
+        correlation: u32,
+        due: bool,
+    },
+    /// No record of that launch will come: it failed, or its loss is already counted.
+    Cancel {
+        correlation: u32,
+    },
+    Kernel(Execution, NameId, Geometry),
+    Copy {
+        run: Execution,
+        bytes: u64,
+        from: Place,
+        to: Place,
+    },
+    Fill {
+        run: Execution,
+        bytes: u64,
+    },
+}
+
+/// A record, with where and when it was written.
+pub struct Entry {
+    pub stream: u32,
+    pub thread: u64,
+    pub time: u64,
+    pub record: Record,
+    pub text: Vec<u8>,
+}
+
+/// Every record starts with a tag word (kind, length, a 32-bit value) and a time. An end is no more
+/// than that: its tag is a kind and the token.
+pub const PREFIX_WORDS: usize = 2;
+const END: u8 = 6;
+const END_WITH_NODE: u8 = 15;
+/// Keeps a record's length inside the tag's 24 bits.
+pub const MAX_TEXT_BYTES: usize = 64 << 20;
+
+fn pair(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+fn low(word: u64) -> u32 {
+    word as u32
+}
+
+fn high(word: u64) -> u32 {
+    (word >> 32) as u32
+}
+
+/// The length in words, prefix included, of the record that starts with `tag`.
+pub fn record_words(tag: u64) -> usize {
+    match tag as u8 {
+        END | END_WITH_NODE => PREFIX_WORDS,
+        _ => (low(tag) >> 8) as usize,
+    }
+}
+
+impl Record {
+    /// Hands `put` this record's words, less its text. `text_bytes` is that text's length.
+    #[inline(always)]
+    pub fn encode<R>(
+        self,
+        time: u64,
+        text_bytes: usize,
+        mut put: impl FnMut([u64; 2], &[u64]) -> R,
+    ) -> R {
+        // A macro, as a closure would not be inlined, and the hot path would pay for its loops.
+        macro_rules! emit {
+            ($kind:expr, $value:expr, $body:expr $(,)?) => {{
+                let (kind, body): (u32, &[u64]) = ($kind, $body);
+                let words = PREFIX_WORDS + body.len() + text_bytes.div_ceil(8);
+                put([pair(kind | (words as u32) << 8, $value), time], body)
+            }};
+        }
+        let text = [text_bytes as u64];
+        let place = |run: Execution| pair(run.device, run.stream);
+        match self {
+            Self::Name(id) => emit!(1, id, &text),
+            Self::Demangled(id) => emit!(2, id, &text),
+            Self::Device(index) => emit!(3, index, &text),
+            Self::Note => emit!(4, 0, &text),
+            Self::Attribute(kind, value) => emit!(16 + kind as u32, value, &[]),
+            Self::Begin(op) => {
+                let flags = u64::from(op.backward) | u64::from(op.asynchronous) << 1;
+                let token = op.token << 8 | flags;
+                if op.sequence < 0 && op.origin == 0 {
+                    return emit!(5, op.name, &[token]);
+                }
+                let threads = pair(op.sequence_thread, op.origin);
+                emit!(5, op.name, &[token, op.sequence as u64, threads])
+            }
+            Self::End { token, made_node } => {
+                let kind = if made_node { END_WITH_NODE } else { END };
+                put([token << 8 | u64::from(kind), time], &[])
+            }
+            Self::Push(frame) => emit!(
+                7,
+                frame.name,
+                &[
+                    pair(frame.file, frame.line),
+                    pair(frame.backend, frame.layer),
+                    pair(frame.call, frame.hand_off),
+                    frame.autotuning.into(),
+                ],
+            ),
+            Self::Enter(name) => emit!(19, name, &[]),
+            Self::Leave => emit!(20, 0, &[]),
+            Self::Node(node) => emit!(21, 0, &[node]),
+            Self::NodeCopy { node, original } => emit!(21, 0, &[node, original]),
+            Self::Allocation(memory) => {
+                let kind = pair(memory.place, memory.freed.into());
+                emit!(
+                    22,
+                    memory.correlation,
+                    &[kind, memory.time, memory.address, memory.bytes],
+                )
+            }
+            Self::Pop => emit!(8, 0, &[]),
+            Self::Switch { keys } => emit!(40, keys, &text),
+            Self::Suspend { token } => emit!(41, 0, &[token]),
+            Self::HandOver(name) => emit!(42, name, &[]),
+            Self::Launch { correlation, due } => emit!(if due { 9 } else { 10 }, correlation, &[]),
+            Self::Cancel { correlation } => emit!(11, correlation, &[]),
+            Self::Kernel(run, name, shape) => {
+                let [x, y, z] = [0, 1, 2].map(|i| pair(shape.blocks[i], shape.threads[i]));
+                let symbol = pair(name, shape.registers);
+                let memory = pair(shape.shared_bytes, shape.local_bytes);
+                emit!(
+                    12,
+                    run.correlation,
+                    &[
+                        place(run),
+                        run.start,
+                        run.end,
+                        run.node,
+                        symbol,
+                        memory,
+                        x,
+                        y,
+                        z,
+                    ],
+                )
+            }
+            Self::Copy {
+                run,
+                bytes,
+                from,
+                to,
+            } => emit!(
+                13,
+                run.correlation,
+                &[
+                    place(run),
+                    run.start,
+                    run.end,
+                    run.node,
+                    bytes,
+                    pair(from, to),
+                ],
+            ),
+            Self::Fill { run, bytes } => emit!(
+                14,
+                run.correlation,
+                &[place(run), run.start, run.end, run.node, bytes],
+            ),
+        }
+    }
+
+    /// Reads one whole record, and its text if it has one. `None` if the words are no record.
+    pub fn decode(words: &[u64]) -> Option<(Self, Vec<u8>)> {
+        let (&[tag, _time], body) = words.split_first_chunk()?;
+        let value = high(tag);
+        let execution = |place: u64, start: u64, end: u64, node: u64| Execution {
+            correlation: value,
+            device: low(place),
+            stream: high(place),
+            start,
+            end,
+            node,
+        };
+        let begin = |token: u64, sequence: i64, threads: u64| {
+            Self::Begin(Operator {
+                name: value,
+                token: token >> 8,
+                backward: token & 1 != 0,
+                asynchronous: token & 2 != 0,
+                sequence,
+                sequence_thread: low(threads),
+                origin: high(threads),
+            })
+        };
+        let with_text = |record: Self| {
+            let (&length, rest) = body.split_first()?;
+            let mut text: Vec<u8> = rest.iter().flat_map(|word| word.to_ne_bytes()).collect();
+            text.truncate(length as usize);
+            (text.len() as u64 == length).then_some((record, text))
+        };
+        let record = match (tag as u8, body) {
+            (1, _) => return with_text(Self::Name(value)),
+            (2, _) => return with_text(Self::Demangled(value)),
+            (3, _) => return with_text(Self::Device(value)),
+            (4, _) => return with_text(Self::Note),
+            (5, &[token]) => begin(token, -1, 0),
+            (5, &[token, sequence, threads]) => begin(token, sequence as i64, threads),
+            (kind @ (END | END_WITH_NODE), []) => Self::End {
+                token: tag >> 8,
+                made_node: kind == END_WITH_NODE,
+            },
+            (7, &[place, names, numbers, autotuning]) => Self::Push(PythonFrame {
+                name: value,
+                file: low(place),
+                line: high(place),
+                backend: low(names),
+                layer: high(names),
+                autotuning: autotuning != 0,
+                call: low(numbers),
+                hand_off: high(numbers),
+            }),
+            (8, []) => Self::Pop,
+            (40, _) => return with_text(Self::Switch { keys: value }),
+            (41, &[token]) => Self::Suspend { token },
+            (42, []) => Self::HandOver(value),
+            (kind @ (9 | 10), []) => Self::Launch {
+                correlation: value,
+                due: kind == 9,
+            },
+            (11, []) => Self::Cancel { correlation: value },
+            (12, &[place, start, end, node, symbol, memory, x, y, z]) => {
+                let shape = Geometry {
+                    blocks: [x, y, z].map(low),
+                    threads: [x, y, z].map(high),
+                    registers: high(symbol),
+                    shared_bytes: low(memory),
+                    local_bytes: high(memory),
+                };
+                Self::Kernel(execution(place, start, end, node), low(symbol), shape)
+            }
+            (13, &[place, start, end, node, bytes, ends]) => Self::Copy {
+                run: execution(place, start, end, node),
+                bytes,
+                from: low(ends),
+                to: high(ends),
+            },
+            (14, &[place, start, end, node, bytes]) => Self::Fill {
+                run: execution(place, start, end, node),
+                bytes,
+            },
+            (16, []) => Self::Attribute(Attribute::Shapes, value),
+            (17, []) => Self::Attribute(Attribute::Dtypes, value),
+            (18, []) => Self::Attribute(Attribute::Source, value),
+            (19, []) => Self::Enter(value),
+            (20, []) => Self::Leave,
+            (21, &[node]) => Self::Node(node),
+            (21, &[node, original]) => Self::NodeCopy { node, original },
+            (22, &[kind, time, address, bytes]) => Self::Allocation(Allocation {
+                correlation: value,
+                place: low(kind),
+                freed: high(kind) != 0,
+                time,
+                address,
+                bytes,
+            }),
+            _ => return None,
+        };
+        Some((record, Vec::new()))
+    }
+}
+
+/// Packs text into words, padding the last with zeros.
+pub fn text_words(text: &[u8]) -> impl Iterator<Item = u64> {
+    text.chunks(8).map(|chunk| {
+        let mut word = [0; 8];
+        word[..chunk.len()].copy_from_slice(chunk);
+        u64::from_ne_bytes(word)
+    })
+}

@@ -1,0 +1,153 @@
+//! What the launcher asks of the agent, through the environment. Both sides compile this file.
+
+use std::{env, fmt};
+
+/// The optional kinds of record, separated by commas; see [`Detail`].
+pub const DETAILS_VARIABLE: &str = "OPTRACE_DETAILS";
+/// A [`Window`]. Without one, everything is recorded.
+pub const WINDOW_VARIABLE: &str = "OPTRACE_WINDOW";
+/// Globs, one to a line. Counters are collected only inside a range whose name matches one.
+pub const SELECTION_VARIABLE: &str = "OPTRACE_SELECTION";
+/// With a selection, this NVTX range is open around the live range of each selected one.
+pub const SELECTED_RANGE: &str = "optrace.selected";
+/// A live range can outlast the window. This note gives the time at which the window closed.
+pub const CLOSED_NOTE: &str = "window_closed";
+/// ncu gives no times, so with a selection this NVTX start/stop range is open from then on.
+pub const CLOSED_RANGE: &str = "optrace.closed";
+/// A symbolic link in the run's spool, whose target is the time until which a job in standby
+/// records. A link is replaced in one step, and read without a file descriptor.
+pub const ATTACHED_UNTIL: &str = "attached-until";
+/// A named pipe in the run's spool. A process that cannot make its own writes `PID CAUSE` there.
+pub const UNRECORDED: &str = "unrecorded";
+/// A file in the run's spool, which describes the run and is locked for as long as the launcher lives.
+pub const RUN_FILE: &str = "run";
+
+/// A file of words in the run's spool, which the launcher and all its processes map. They pay from
+/// it for what they write, and the launcher renews it from the size of the run's files.
+pub mod allowance {
+    use std::fs;
+    use std::path::Path;
+
+    pub const FILE: &str = "allowance";
+    /// The run's size limit in bytes.
+    pub const LIMIT: usize = 0;
+    /// The bytes that the processes may still spend. It is signed.
+    pub const LEFT: usize = 1;
+    /// The bytes that one byte of records takes in a database.
+    pub const GROWTH: usize = 2;
+    /// The bytes of records that have been paid for.
+    pub const WRITTEN: usize = 3;
+    /// When the run reached its limit; 0 until then.
+    pub const STOPPED: usize = 4;
+    /// What a process must then do for the outside tool: nothing, or one of the next two.
+    pub const TOOL: usize = 5;
+    pub const PAUSE_ROCPROFV3: u64 = 1;
+    pub const MARK_FOR_NCU: u64 = 2;
+    pub const WORDS: usize = 8;
+
+    /// One word of the run with this spool, unless it is 0.
+    pub fn read(spool: &Path, word: usize) -> Option<u64> {
+        let bytes = fs::read(spool.join(FILE)).ok()?;
+        Some(u64::from_ne_bytes(*bytes.as_chunks().0.get(word)?)).filter(|&value| value != 0)
+    }
+
+    pub fn reached(limit: &str) -> String {
+        format!(
+            "recording stopped early, as the run's files reached {limit}; --max-size sets another"
+        )
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Shapes,
+    Lines,
+    ApiCalls,
+    Allocations,
+    /// Each range also opens a live one, of ROCTX or NVTX.
+    Roctx,
+    Nvtx,
+    /// Another tool records the GPU's work, so CUPTI is left alone.
+    OutsideTracer,
+}
+
+impl Detail {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shapes => "shapes",
+            Self::Lines => "lines",
+            Self::ApiCalls => "api-calls",
+            Self::Allocations => "allocations",
+            Self::Roctx => "roctx",
+            Self::Nvtx => "nvtx",
+            Self::OutsideTracer => "outside-tracer",
+        }
+    }
+
+    pub fn is_wanted(self) -> bool {
+        env::var(DETAILS_VARIABLE).is_ok_and(|all| all.split(',').any(|name| name == self.name()))
+    }
+}
+
+/// When to record. `from` is inside the window, and `to` is not.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Window {
+    /// By the number of optimizer steps that the process has finished.
+    Steps { from: u64, to: u64 },
+    /// By the agent's clock.
+    Time { from: u64, to: u64 },
+    /// While `optrace attach` asks for it.
+    Standby,
+}
+
+impl Window {
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.split(' ').collect::<Vec<_>>()[..] {
+            ["standby"] => Some(Self::Standby),
+            [unit, from, to] => {
+                let (from, to) = (from.parse().ok()?, to.parse().ok()?);
+                match unit {
+                    "steps" => Some(Self::Steps { from, to }),
+                    "time" => Some(Self::Time { from, to }),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
+    /// A run that has reached its size limit is in standby for good.
+    pub fn wanted() -> Option<Self> {
+        let spool = env::var_os(super::records::SPOOL_VARIABLE)?;
+        if allowance::read(spool.as_ref(), allowance::STOPPED).is_some() {
+            return Some(Self::Standby);
+        }
+        Self::parse(&env::var(WINDOW_VARIABLE).ok()?)
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Steps { from, to } => write!(f, "steps {from} {to}"),
+            Self::Time { from, to } => write!(f, "time {from} {to}"),
+            Self::Standby => f.write_str("standby"),
+        }
+    }
+}
+
+/// The launchers that can run inside the others come first.
+pub const RANK_VARIABLES: [&str; 5] = [
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "SLURM_PROCID",
+];
+
+/// This process's rank in its job.
+pub fn rank() -> Option<u64> {
+    RANK_VARIABLES
+        .into_iter()
+        .find_map(|name| env::var(name).ok()?.parse().ok())
+}

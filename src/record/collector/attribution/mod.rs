@@ -1,0 +1,212 @@
+//! Turns one process's records into rows: markers for its ranges, and an owner for its GPU work.
+//!
+//! It does no I/O, and needs the records in the order that [`super::spool::Spool::drain`] gives.
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::owners::{Owner, Owners};
+use crate::formats::rocpd::writer::{Activity, ApiCall, Dispatch, Row};
+use crate::protocol::nesting::Nesting;
+use crate::protocol::nesting::forward::MOST_NODES;
+use crate::protocol::nesting::limits::{MOST_FRAMES, MOST_NAME_BYTES, MOST_TEXT_BYTES, shorten};
+use crate::protocol::nesting::path::Table;
+use crate::protocol::records::{Entry, Execution, NameId, Record};
+use crate::support::terminal::count;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Attribution {
+    nesting: Nesting,
+    owners: Owners,
+    /// The call of the CUDA runtime that each stream is in.
+    api_calls: HashMap<u32, ApiCall>,
+    is_worker: bool,
+    uses_a_gpu: bool,
+}
+
+impl Attribution {
+    /// Takes the next record, and returns the row that it completes, if any.
+    pub fn apply(&mut self, entry: &Entry) -> Option<Row> {
+        let text = || String::from_utf8_lossy(&entry.text).into_owned();
+        let stream = entry.stream;
+        match entry.record {
+            Record::Name(_)
+            | Record::Demangled(_)
+            | Record::Attribute(..)
+            | Record::Switch { .. }
+            | Record::Suspend { .. }
+            | Record::HandOver(_)
+            | Record::End { .. }
+            | Record::Pop => return self.nesting.apply(entry).map(Row::Range),
+            Record::Device(index) => {
+                return Some(Row::Device {
+                    index,
+                    name: text(),
+                });
+            }
+            Record::Note => {
+                let text = text();
+                let (key, value) = text.split_once('=')?;
+                self.is_worker |= key == "worker";
+                self.uses_a_gpu |= key == "tracer";
+                self.nesting.ranges.cuts.texts += u64::from(value.len() > MOST_TEXT_BYTES);
+                return Some(Row::Note {
+                    key: key.to_owned(),
+                    value: shorten(value, MOST_TEXT_BYTES).into_owned(),
+                });
+            }
+            // A window can close during an API call, whose end is then never seen.
+            Record::Begin(_) | Record::Push(_) => {
+                self.nesting.apply(entry);
+                return self.api_calls.remove(&stream).map(Row::ApiCall);
+            }
+            Record::Enter(name) => return self.enter(entry, name),
+            Record::Leave => {
+                let call = self.api_calls.remove(&stream)?;
+                return Some(Row::ApiCall(ApiCall {
+                    end: entry.time,
+                    ..call
+                }));
+            }
+            Record::Launch { correlation, due } => {
+                let owner = Owner {
+                    stack_id: self.launcher(stream),
+                    thread: entry.thread,
+                };
+                self.owners.launch(correlation, owner, due);
+            }
+            Record::Cancel { correlation } => {
+                self.owners.settle(correlation, 0);
+            }
+            Record::Node(node) => self
+                .owners
+                .capture(node, self.nesting.ranges.innermost(stream)),
+            Record::NodeCopy { node, original } => self.owners.copy(node, original),
+            Record::Kernel(run, name, shape) => {
+                let name = self.nesting.names.get(stream, name);
+                self.nesting.ranges.cuts.texts += u64::from(name.is_cut);
+                return Some(self.dispatch(run, Activity::Kernel(name.kernel(), shape)));
+            }
+            Record::Copy {
+                run,
+                bytes,
+                from,
+                to,
+            } => {
+                return Some(self.dispatch(run, Activity::Copy { bytes, from, to }));
+            }
+            Record::Fill { run, bytes } => {
+                return Some(self.dispatch(run, Activity::Fill { bytes }));
+            }
+            Record::Allocation(memory) => {
+                let owner = self.owners.settle(memory.correlation, 0);
+                return Some(Row::Allocation {
+                    memory,
+                    stack_id: owner.map_or(0, |owner| owner.stack_id),
+                    thread: owner.map(|owner| owner.thread),
+                });
+            }
+        }
+        None
+    }
+
+    /// Frees what was kept for a stream that has ended.
+    pub fn forget(&mut self, stream: u32) {
+        self.nesting.forget(stream);
+    }
+
+    /// What serde leaves out; see [`crate::protocol::nesting::ranges::Ranges::paths`].
+    pub fn paths(&mut self) -> Table {
+        Table::of(self.nesting.ranges.paths())
+    }
+
+    /// Completes a saved copy. `None` if the paths are not its own.
+    pub fn restore(&mut self, paths: Table) -> Option<()> {
+        paths.restore(self.nesting.ranges.paths())?;
+        self.nesting.ranges.restore();
+        Some(())
+    }
+
+    /// The notes that tell what the limits of a recording have cost.
+    pub fn cuts(&self) -> Vec<(&'static str, String)> {
+        let cuts = self.nesting.ranges.cuts;
+        let paths = format!(
+            "cut the path of {}, nested more than {MOST_FRAMES} deep or in very long names \
+             (is a range never closed?)",
+            count(cuts.paths, "range")
+        );
+        let texts = format!(
+            "cut {}: a name may have {} KiB, and shapes or any other text {} KiB",
+            count(cuts.texts, "text"),
+            MOST_NAME_BYTES >> 10,
+            MOST_TEXT_BYTES >> 10
+        );
+        let links = format!(
+            "lost the forward operator of {}: it is kept only while {} are made",
+            count(cuts.links, "backward node"),
+            count(MOST_NODES as u64, "newer node")
+        );
+        let notes = [
+            (cuts.paths, "warning", paths),
+            (cuts.texts, "warning", texts),
+            (cuts.links, "problem", links),
+        ];
+        (notes.into_iter())
+            .filter_map(|(number, key, text)| (number > 0).then_some((key, text)))
+            .collect()
+    }
+
+    /// Closes, at `end`, what the process left open.
+    pub fn unfinished(&mut self, end: u64) -> Vec<Row> {
+        let calls = self.api_calls.drain().map(|(_, call)| Row::ApiCall(call));
+        self.nesting
+            .ranges
+            .unfinished(end)
+            .map(Row::Range)
+            .chain(calls)
+            .collect()
+    }
+
+    /// A DataLoader ends the workers that it still has with a signal. Outside any range, and with
+    /// no GPU records on their way, that loses nothing.
+    pub fn may_be_dismissed(&self) -> bool {
+        self.is_worker && !self.uses_a_gpu
+    }
+
+    /// How many kernels were launched and never reported.
+    pub fn unanswered_launches(&mut self) -> u64 {
+        self.owners.unanswered()
+    }
+
+    fn enter(&mut self, entry: &Entry, name: NameId) -> Option<Row> {
+        let call = ApiCall {
+            id: self.nesting.ranges.next_id(),
+            parent: self.nesting.ranges.innermost(entry.stream).unwrap_or(0),
+            thread: entry.thread,
+            start: entry.time,
+            end: entry.time,
+            name: self.nesting.names.get(entry.stream, name).plain.clone(),
+        };
+        self.api_calls.insert(entry.stream, call).map(Row::ApiCall)
+    }
+
+    /// As in rocprofv3: the API call's id, else the range's, else one that no range has.
+    fn launcher(&mut self, stream: u32) -> u64 {
+        let call = self.api_calls.get(&stream).map(|call| call.id);
+        call.or_else(|| self.nesting.ranges.innermost(stream))
+            .unwrap_or_else(|| self.nesting.ranges.next_id())
+    }
+
+    fn dispatch(&mut self, run: Execution, activity: Activity) -> Row {
+        let owner = self.owners.settle(run.correlation, run.node);
+        Row::Dispatch(Dispatch {
+            run,
+            activity,
+            stack_id: owner.map_or(0, |owner| owner.stack_id),
+            thread: owner.map(|owner| owner.thread),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

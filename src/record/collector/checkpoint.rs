@@ -1,0 +1,65 @@
+//! All that a recovery needs in place of the spool files that are already in the database.
+
+use std::fs::{self, File};
+use std::io::{BufReader, BufWriter, ErrorKind};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::attribution::Attribution;
+use super::spool::Position;
+use crate::formats::rocpd::writer::Mark;
+
+const FILE: &str = "checkpoint";
+/// Each earlier one is read too.
+const FORMAT: u32 = 2;
+
+#[derive(Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub position: Position,
+    pub database: Mark,
+    pub last_time: u64,
+}
+
+impl Checkpoint {
+    /// Replaces the one in a process's spool folder. Returns its size in bytes.
+    pub fn save(&self, attribution: &mut Attribution, folder: &Path) -> Result<u64> {
+        let mut draft = BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
+        serde_json::to_writer(&mut draft, &[FORMAT])?;
+        serde_json::to_writer(&mut draft, self)?;
+        serde_json::to_writer(&mut draft, attribution)?;
+        serde_json::to_writer(&mut draft, &attribution.paths())?;
+        let file = folder.join(FILE);
+        draft.into_inner()?.persist(&file)?;
+        Ok(fs::metadata(file)?.len())
+    }
+
+    /// `None` if the spool is whole.
+    pub fn load(folder: &Path) -> Result<Option<(Self, Attribution)>> {
+        let path = folder.join(FILE);
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other,
+        };
+        let read = || -> Result<_> {
+            let mut file = BufReader::new(file?);
+            let [format]: [u32; 1] = next(&mut file)?;
+            ensure!(
+                format <= FORMAT,
+                "its format, {format}, is newer than {FORMAT}"
+            );
+            let (checkpoint, mut attribution): (_, Attribution) =
+                (next(&mut file)?, next(&mut file)?);
+            let restored = attribution.restore(next(&mut file)?);
+            restored.context("its paths are damaged")?;
+            Ok(Some((checkpoint, attribution)))
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+}
+
+fn next<T: DeserializeOwned>(file: &mut BufReader<File>) -> serde_json::Result<T> {
+    T::deserialize(&mut serde_json::Deserializer::from_reader(file))
+}

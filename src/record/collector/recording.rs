@@ -1,0 +1,246 @@
+//! One process's way from its spool to its database.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::attribution::Attribution;
+use super::checkpoint::Checkpoint;
+use super::database::{Database, database_of};
+use super::ending::Ending;
+use super::space::{Cutoff, Space};
+use super::spool::Spool;
+use crate::formats::rocpd::writer::{Identity, Row, Totals};
+use crate::protocol::records::control;
+use crate::protocol::settings::CLOSED_NOTE;
+use crate::support::terminal::count;
+
+/// Records per transaction, so that one busy process cannot starve the launcher's other duties.
+const BATCH: usize = 100_000;
+
+pub struct Recording {
+    spool: Spool,
+    attribution: Attribution,
+    pub database: Database,
+    last_time: u64,
+    /// Its own collector is gone, perhaps long ago and on another machine.
+    recovering: bool,
+    /// The next checkpoint waits for this many bytes of spent spool files: twice the last one's size.
+    checkpoint_at: u64,
+    cutoff: Cutoff,
+    /// The database has been told that the run reached its size limit.
+    is_stopped: bool,
+    last_read: Instant,
+}
+
+impl Recording {
+    pub fn open(spool_folder: &Path, output: &Path, run: &str) -> Result<Self> {
+        Self::new(spool_folder, output, run, false)
+    }
+
+    fn new(spool_folder: &Path, output: &Path, run: &str, recovering: bool) -> Result<Self> {
+        let spool = Spool::open(spool_folder)?;
+        let identity = Identity {
+            pid: spool.fact(control::PID),
+            parent_pid: spool.fact(control::PARENT_PID),
+            start: spool.fact(control::STARTED),
+            run: run.to_owned(),
+        };
+        Ok(Self {
+            last_time: identity.start,
+            recovering,
+            checkpoint_at: if recovering { u64::MAX } else { 0 },
+            spool,
+            attribution: Attribution::default(),
+            database: Database::new(output, identity, (!recovering).then_some(spool_folder)),
+            cutoff: Cutoff::default(),
+            is_stopped: false,
+            last_read: Instant::now(),
+        })
+    }
+
+    /// Like [`Self::open`], for a spool that was left behind.
+    pub fn reopen(spool_folder: &Path, output: &Path, run: &str) -> Result<Self> {
+        let mut recording = Self::new(spool_folder, output, run, true)?;
+        if let Some((checkpoint, attribution)) = Checkpoint::load(spool_folder)? {
+            recording.spool.seek(checkpoint.position)?;
+            (recording.attribution, recording.last_time) = (attribution, checkpoint.last_time);
+            if let Some(file) = &database_of(spool_folder) {
+                recording.database.resume(file, checkpoint.database)?;
+            } else {
+                let problem = "the database that holds its earlier records has gone";
+                recording.note("problem", problem.to_owned())?;
+            }
+        }
+        Ok(recording)
+    }
+
+    pub fn note(&mut self, key: &str, value: String) -> Result<()> {
+        let key = key.to_owned();
+        self.database.write(Row::Note { key, value })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.spool.writer_is_gone() == Some(true)
+    }
+
+    /// Whether it is worth waiting for.
+    pub fn is_live(&self) -> bool {
+        if self.recovering {
+            return self.spool.is_locked() == Some(true);
+        }
+        !self
+            .spool
+            .writer_is_gone()
+            .unwrap_or(self.spool.fact(control::FINISHED) != 0)
+    }
+
+    /// For how long it has had no record.
+    pub fn idle_time(&self) -> Duration {
+        self.last_read.elapsed()
+    }
+
+    /// Stores a batch of the records from before `horizon`. Returns whether more are waiting.
+    pub fn advance(&mut self, horizon: u64, space: &mut Space) -> Result<bool> {
+        self.heed_the_limit(space)?;
+        let more = self.spool.drain(horizon, BATCH, |mut entry| {
+            self.last_time = self.last_time.max(entry.time);
+            self.cutoff.see(&mut entry);
+            let row = self.attribution.apply(&entry);
+            let Some(row) = row.filter(|row| self.cutoff.keeps(row)) else {
+                return Ok(());
+            };
+            let has_a_file = !self.database.begins_with(&row) || space.take_database();
+            if !has_a_file || !space.take_row(&row) {
+                space.stop(self.last_time);
+                self.cutoff.cut(self.last_time);
+            }
+            if has_a_file {
+                return self.database.write(row);
+            }
+            self.cutoff.keep_nothing();
+            Ok(())
+        })?;
+        if let read @ 1.. = self.spool.take_read_bytes() {
+            space.count_read(read);
+            self.last_read = Instant::now();
+        }
+        for stream in self.spool.take_ended() {
+            self.attribution.forget(stream);
+        }
+        self.heed_the_limit(space)?;
+        self.database.commit()?;
+        if self.spool.spent_bytes() >= self.checkpoint_at.max(space.least_to_free())
+            && let Some(database) = self.database.mark()?
+        {
+            let checkpoint = Checkpoint {
+                position: self.spool.position(),
+                database,
+                last_time: self.last_time,
+            };
+            // Without one the files just stay, as they do on a full disk.
+            self.checkpoint_at = match checkpoint.save(&mut self.attribution, self.spool.folder()) {
+                Ok(size) => {
+                    self.spool.free_spent();
+                    2 * size
+                }
+                Err(_) => 2 * self.spool.spent_bytes(),
+            };
+        }
+        Ok(more)
+    }
+
+    fn heed_the_limit(&mut self, space: &mut Space) -> Result<()> {
+        if let time @ 1.. = self.spool.fact(control::STOPPED) {
+            space.stop(time);
+        }
+        let Some(time) = space.stopped else {
+            return Ok(());
+        };
+        self.cutoff.cut(time.max(self.last_time));
+        if std::mem::replace(&mut self.is_stopped, true) {
+            return Ok(());
+        }
+        // A recovery starts from before the cut, and makes it again.
+        self.checkpoint_at = u64::MAX;
+        let (key, value) = ("problem".to_owned(), space.problem());
+        self.database.write_if_kept(Row::Note { key, value })
+    }
+
+    /// Stores all that is left. `None` if the process recorded nothing.
+    pub fn finish(mut self, now: u64, space: &mut Space) -> Result<Option<Totals>> {
+        let live = self.is_live();
+        self.checkpoint_at = u64::MAX;
+        loop {
+            match self.advance(if live { now } else { u64::MAX }, space) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) if self.recovering => {
+                    break self.note("problem", format!("not all was recovered: {error:#}"))?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let finished = self.spool.fact(control::FINISHED);
+        let end = self.last_time.max(finished);
+        let unfinished = self.attribution.unfinished(end);
+        let is_idle = unfinished.is_empty();
+        for row in unfinished.into_iter().filter(|row| self.cutoff.keeps(row)) {
+            self.database.write(row)?;
+        }
+        for (key, text) in self.attribution.cuts() {
+            self.note(key, text)?;
+        }
+        let (unwritten, unanswered) = (
+            self.spool.fact(control::DROPPED),
+            self.attribution.unanswered_launches(),
+        );
+        let faults = self.spool.fact(control::FAULTS);
+        if self.database.file().is_none() && unwritten + unanswered + faults == 0 {
+            return Ok(None);
+        }
+
+        let ending = Ending {
+            is_live: live,
+            is_recovered: self.recovering,
+            has_finished: finished != 0,
+            was_terminated: self.spool.fact(control::TERMINATED) != 0,
+            is_worker: self.spool.fact(control::WORKER) != 0,
+            may_be_dismissed: self.attribution.may_be_dismissed(),
+            is_idle,
+            has_losses: unwritten + unanswered > 0,
+        };
+        let mut problems = Vec::from_iter(ending.problem().map(str::to_owned));
+        if unwritten > 0 {
+            problems.push(format!(
+                "{} dropped inside the process",
+                count(unwritten, "record")
+            ));
+        }
+        if faults > 0 {
+            problems.push(format!(
+                "{} in optrace's hooks cost markers or details",
+                count(faults, "fault")
+            ));
+        }
+        if unanswered > 0 {
+            let cause = if finished == 0 {
+                ""
+            } else {
+                " (another user of CUPTI in the process can take their records)"
+            };
+            problems.push(format!(
+                "{} launched but never reported{cause}",
+                count(unanswered, "kernel")
+            ));
+        }
+        for problem in problems {
+            self.note("problem", problem)?;
+        }
+        if let Some(time) = self.cutoff.time() {
+            self.note(CLOSED_NOTE, time.to_string())?;
+        }
+        self.database.finish(end, unwritten + unanswered).map(Some)
+    }
+}

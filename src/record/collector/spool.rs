@@ -1,0 +1,300 @@
+//! Reads one process's spool while it is being written.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeMap, BinaryHeap, HashSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::slice;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use anyhow::{Context, Result, ensure};
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::records::{self, Entry, MAGIC, PREFIX_WORDS, Record, control, segment};
+
+struct Words(MmapRaw);
+
+impl Words {
+    fn map(file: &File, at_least: usize) -> Result<Self> {
+        let words = Self(MmapOptions::new().map_raw_read_only(file)?);
+        ensure!(
+            words.all().len() >= at_least && words.get(0) == MAGIC,
+            "it is not in this version's spool format"
+        );
+        Ok(words)
+    }
+
+    fn all(&self) -> &[AtomicU64] {
+        // SAFETY: the map is page-aligned and lives as long as `self`. The agent changes it only
+        // through atomics and never resizes it, and we only load, which read-only memory allows.
+        unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
+    }
+
+    fn get(&self, index: usize) -> u64 {
+        let value = self.all()[index].load(Relaxed);
+        std::sync::atomic::fence(Acquire);
+        value
+    }
+}
+
+struct Cursor {
+    segment: u32,
+    words: Words,
+    position: usize,
+    /// The header's figures when last read. The writer changes that cache line with every record,
+    /// so reading it as often would slow the program.
+    committed: usize,
+    thread: u64,
+}
+
+impl Cursor {
+    fn open(folder: &Path, stream: u32, segment: u32) -> Result<Self> {
+        let path = folder.join(segment::file_name(stream, segment));
+        let words = File::open(&path)
+            .map_err(Into::into)
+            .and_then(|file| Words::map(&file, segment::HEADER_WORDS));
+        let words = words.with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self {
+            segment,
+            committed: segment::HEADER_WORDS,
+            thread: words.get(segment::TID),
+            words,
+            position: segment::HEADER_WORDS,
+        })
+    }
+}
+
+/// How far a spool has been read.
+#[derive(Serialize, Deserialize)]
+pub struct Position {
+    /// By stream: the segment, and the word in it.
+    cursors: BTreeMap<u32, (u32, usize)>,
+    seen: HashSet<u32>,
+}
+
+/// It keeps no file open, as a job may have more processes than we may have files.
+pub struct Spool {
+    folder: PathBuf,
+    control: Words,
+    cursors: BTreeMap<u32, Cursor>,
+    seen: HashSet<u32>,
+    /// Streams that have been read to their end.
+    ended: Vec<u32>,
+    /// Segments that have been read to their end, and their size in bytes.
+    spent: Vec<(u32, u32)>,
+    spent_bytes: u64,
+    read_bytes: u64,
+}
+
+impl Spool {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let control_file = File::open(folder.join(control::FILE))?;
+        Ok(Self {
+            folder: folder.to_owned(),
+            control: Words::map(&control_file, control::WORDS)?,
+            cursors: BTreeMap::new(),
+            seen: HashSet::new(),
+            ended: Vec::new(),
+            spent: Vec::new(),
+            spent_bytes: 0,
+            read_bytes: 0,
+        })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn position(&self) -> Position {
+        let place = |(&stream, cursor): (_, &Cursor)| (stream, (cursor.segment, cursor.position));
+        Position {
+            cursors: self.cursors.iter().map(place).collect(),
+            seen: self.seen.clone(),
+        }
+    }
+
+    pub fn seek(&mut self, to: Position) -> Result<()> {
+        for (stream, (segment, position)) in to.cursors {
+            let mut cursor = Cursor::open(&self.folder, stream, segment)?;
+            cursor.position = position;
+            self.cursors.insert(stream, cursor);
+        }
+        self.seen = to.seen;
+        Ok(())
+    }
+
+    pub fn spent_bytes(&self) -> u64 {
+        self.spent_bytes
+    }
+
+    /// Deletes the files that lie wholly before [`Self::position`].
+    pub fn free_spent(&mut self) {
+        for (stream, segment) in self.spent.drain(..) {
+            let _ = fs::remove_file(self.folder.join(segment::file_name(stream, segment)));
+        }
+        self.spent_bytes = 0;
+    }
+
+    /// A word of the control file; see [`control`].
+    pub fn fact(&self, word: usize) -> u64 {
+        self.control.get(word)
+    }
+
+    /// Whether the process can write no more. On a file system without locks we cannot tell.
+    ///
+    /// Neither sign is enough alone: a program that closes all its files loses the lock, and one in
+    /// another pid namespace has a pid that means nothing here.
+    pub fn writer_is_gone(&self) -> Option<bool> {
+        Some(!self.is_locked()? && !is_running(self.fact(control::PID)))
+    }
+
+    pub fn is_locked(&self) -> Option<bool> {
+        if self.fact(control::LOCKED) == 0 {
+            return None;
+        }
+        let file = File::open(self.folder.join(control::FILE)).ok()?;
+        match fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
+            Ok(()) => Some(false),
+            Err(Errno::AGAIN | Errno::ACCESS) => Some(true),
+            Err(_) => None,
+        }
+    }
+
+    /// Hands over, in time order across streams, up to `most` records from before `horizon`.
+    /// Returns whether more such records are waiting.
+    ///
+    /// If the clock had passed `horizon` before this call, then everything that led to one of these
+    /// records is visible too, and comes before it: a launch before its kernel, a forward operator
+    /// before its backward node.
+    pub fn drain(
+        &mut self,
+        horizon: u64,
+        most: usize,
+        mut take: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<bool> {
+        self.find_new_streams()?;
+        let mut queue = BinaryHeap::new();
+        for stream in self.cursors.keys().copied().collect::<Vec<_>>() {
+            queue.extend(self.next_time(stream)?.map(|time| Reverse((time, stream))));
+        }
+        let mut buffer = Vec::new();
+        for _ in 0..most {
+            let Some(mut first) = queue.peek_mut().filter(|next| next.0.0 <= horizon) else {
+                return Ok(false);
+            };
+            let Reverse((time, stream)) = *first;
+            take(self.read(stream, time, &mut buffer)?)?;
+            match self.next_time(stream)? {
+                Some(next) => first.0.0 = next,
+                None => drop(PeekMut::pop(first)),
+            }
+        }
+        Ok(true)
+    }
+
+    /// The streams that have ended since the last call.
+    pub fn take_ended(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.ended)
+    }
+
+    /// The bytes of the records that were handed over since the last call.
+    pub fn take_read_bytes(&mut self) -> u64 {
+        std::mem::take(&mut self.read_bytes)
+    }
+
+    fn find_new_streams(&mut self) -> Result<()> {
+        for entry in fs::read_dir(&self.folder)? {
+            let name = entry?.file_name();
+            let stream = name
+                .to_str()
+                .and_then(|name| name.strip_suffix(".0")?.parse().ok());
+            if let Some(stream) = stream.filter(|&stream| self.seen.insert(stream)) {
+                self.cursors
+                    .insert(stream, Cursor::open(&self.folder, stream, 0)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The time of the stream's next record, moving on to its next segment if need be.
+    fn next_time(&mut self, stream: u32) -> Result<Option<u64>> {
+        while let Some(cursor) = self.cursors.get_mut(&stream) {
+            if cursor.position + PREFIX_WORDS <= cursor.committed {
+                return Ok(Some(cursor.words.get(cursor.position + 1)));
+            }
+            // The state is read first: once it is no longer open, the length is final.
+            let state = cursor.words.get(segment::STATE);
+            cursor.committed = cursor.words.get(segment::COMMITTED) as usize;
+            ensure!(
+                cursor.committed <= cursor.words.all().len(),
+                "stream {stream} of the spool is damaged"
+            );
+            if cursor.position + PREFIX_WORDS <= cursor.committed {
+                continue;
+            }
+            if state == segment::OPEN {
+                break;
+            }
+            self.spent.push((stream, cursor.segment));
+            self.spent_bytes += cursor.words.0.len() as u64;
+            if state == segment::CONTINUED {
+                *cursor = Cursor::open(&self.folder, stream, cursor.segment + 1)?;
+            } else {
+                // A busy stream has its next segment made ahead of time.
+                self.spent.push((stream, cursor.segment + 1));
+                self.cursors.remove(&stream);
+                self.ended.push(stream);
+            }
+        }
+        Ok(None)
+    }
+
+    fn read(&mut self, stream: u32, time: u64, buffer: &mut Vec<u64>) -> Result<Entry> {
+        let cursor = self
+            .cursors
+            .get_mut(&stream)
+            .expect("queued streams are open");
+        let (start, segment) = (cursor.position, cursor.segment);
+        let end = start + records::record_words(cursor.words.get(start));
+        buffer.clear();
+        buffer.extend(
+            cursor
+                .words
+                .all()
+                .get(start..end)
+                .unwrap_or_default()
+                .iter()
+                .map(|word| word.load(Relaxed)),
+        );
+        let (record, text) = Record::decode(buffer)
+            .with_context(|| format!("spool file {stream}.{segment} is damaged at word {start}"))?;
+        cursor.position = end;
+        self.read_bytes += (end - start) as u64 * 8;
+        Ok(Entry {
+            stream,
+            thread: cursor.thread,
+            time,
+            record,
+            text,
+        })
+    }
+}
+
+/// If we cannot tell, it is: the spool of a process that has ended is deleted.
+fn is_running(pid: u64) -> bool {
+    let stat = match fs::read(format!("/proc/{pid}/stat")) {
+        Ok(stat) => stat,
+        Err(error) => {
+            let cause = Errno::from_io_error(&error);
+            return matches!(cause, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM));
+        }
+    };
+    String::from_utf8_lossy(&stat)
+        .rsplit_once(") ")
+        .is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
+}

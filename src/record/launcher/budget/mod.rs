@@ -1,0 +1,73 @@
+//! The run's size limit: measures the run's files, and tells the collector and the processes how
+//! much more they may write.
+
+mod files;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use self::files::Files;
+pub use self::files::PASS_PREFIX;
+use crate::record::collector::Collector;
+use crate::record::collector::run::Description;
+
+const PERIOD: Duration = Duration::from_millis(50);
+/// Measuring takes at most one part in this many of the time, however slow the file system is.
+const THRIFT: u32 = 20;
+
+/// One budget serves all passes of a command.
+pub struct Budget {
+    limit: Option<u64>,
+    files: Files,
+    next_review: Instant,
+    pub is_spent: bool,
+}
+
+impl Budget {
+    /// `output` is the absolute path of the folder that the user named.
+    pub fn new(output: &Path, limit: Option<u64>) -> Self {
+        Self {
+            limit,
+            files: Files::new(output),
+            next_review: Instant::now(),
+            is_spent: false,
+        }
+    }
+
+    /// Starts a pass, whose folder exists. Returns the limit.
+    pub fn begin(&mut self, run: &Description, spool: &Path) -> u64 {
+        self.files.begin(run, spool);
+        self.next_review = Instant::now();
+        *self.limit.get_or_insert_with(|| {
+            // What earlier ranks have written was free when the job started.
+            let half = |free: u64| free.midpoint(self.files.measure().on_disk);
+            free_space(spool).map_or(u64::MAX, half)
+        })
+    }
+
+    pub fn count_databases<'a>(&mut self, files: impl Iterator<Item = &'a Path>) {
+        self.files.add_own(files);
+    }
+
+    pub fn review(&mut self, collector: &mut Collector) {
+        let began = Instant::now();
+        if began < self.next_review {
+            return;
+        }
+        self.count_databases(collector.databases());
+        let usage = self.files.measure();
+        let backlog = collector.backlog();
+        self.files.publish(usage.own_spool, backlog);
+        let room = self.limit.unwrap_or(u64::MAX).saturating_sub(usage.on_disk);
+        // Each rank gets a share, as all may spend theirs before any of them looks again.
+        let unpromised = room.saturating_sub(backlog.saturating_add(usage.promised));
+        collector.allow(room, unpromised / usage.launchers);
+        self.next_review = began + PERIOD.max(THRIFT * began.elapsed());
+    }
+}
+
+/// `None` if the file system does not tell, as some that are backed by an object store do not.
+fn free_space(folder: &Path) -> Option<u64> {
+    let facts = rustix::fs::statvfs(folder).ok()?;
+    (facts.f_blocks > 0).then(|| facts.f_bavail.saturating_mul(facts.f_frsize))
+}

@@ -1,0 +1,57 @@
+//! The one dialect of globs: that of Python's `fnmatch`, with case.
+
+use anyhow::{Context, Result};
+use globset::{GlobBuilder, GlobSet};
+
+/// With no globs, everything matches.
+#[derive(Default)]
+pub struct Patterns(Option<GlobSet>);
+
+impl Patterns {
+    /// rocprof-compute's rules: spaces and commas separate patterns, and outer slashes are dropped.
+    pub fn of_operators(arguments: &[String]) -> Result<Self> {
+        let pieces = arguments.iter().flat_map(|text| text.split([' ', ',']));
+        let patterns: Vec<_> = pieces
+            .map(|text| text.trim().trim_matches('/'))
+            .filter(|text| !text.is_empty())
+            .collect();
+        if patterns
+            .iter()
+            .any(|pattern| ["all", "*", "**"].contains(pattern))
+        {
+            return Ok(Self(None));
+        }
+        Self::new(&patterns)
+    }
+
+    pub fn new(patterns: &[impl AsRef<str>]) -> Result<Self> {
+        let globs = patterns.iter().map(|pattern| {
+            // globset gives a meaning to braces and to `**`.
+            let mut plain = pattern.as_ref().replace('{', "[{]").replace('}', "[}]");
+            while plain.contains("**") {
+                plain = plain.replace("**", "*");
+            }
+            let glob = GlobBuilder::new(&plain)
+                .backslash_escape(false)
+                .allow_unclosed_class(true)
+                .build();
+            glob.with_context(|| format!("`{}` is no valid pattern", pattern.as_ref()))
+        });
+        let globs: Vec<_> = globs.collect::<Result<_>>()?;
+        Ok(Self(
+            (!globs.is_empty())
+                .then(|| GlobSet::new(globs))
+                .transpose()?,
+        ))
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn match_any(&self, texts: &[&str]) -> bool {
+        self.0
+            .as_ref()
+            .is_none_or(|set| texts.iter().any(|text| set.is_match(text)))
+    }
+}

@@ -1,0 +1,8 @@
+//! Plumbing that knows nothing of traces. The harness uses it too.
+
+pub mod cache;
+pub mod files;
+pub mod glob;
+pub mod programs;
+pub mod secrets;
+pub mod terminal;
