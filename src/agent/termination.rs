@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::thread::{self, Thread};
 use std::time::Duration;
 use std::{mem, process};
@@ -40,22 +40,29 @@ unsafe extern "C" {
 
 static IS_WORKER: AtomicBool = AtomicBool::new(false);
 static PREVIOUS: AtomicUsize = AtomicUsize::new(SIG_DFL);
-/// The thread that collects GPU records, and its process.
-static COLLECTOR: OnceLock<(u32, Thread)> = OnceLock::new();
+/// The process that has GPU records, and the thread that collects them, once that runs.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static COLLECTOR: OnceLock<Thread> = OnceLock::new();
 static ASKED: AtomicBool = AtomicBool::new(false);
 static COLLECTED: AtomicBool = AtomicBool::new(false);
 
 /// Says that this process works for a parent, which may end it with SIGTERM once it is idle.
 #[unsafe(no_mangle)]
 pub extern "C" fn optrace_become_worker() {
-    spool::set_fact(control::WORKER, 1);
+    spool::mark_worker();
     IS_WORKER.store(true, Relaxed);
+    watch();
+}
+
+/// Says that this process has GPU records, and that a thread of it will call [`sleep`].
+pub fn expect_collector() {
+    OWNER.store(process::id(), Release);
     watch();
 }
 
 /// Takes SIGTERM in a worker, unless the program handles or ignores it. A DataLoader's handler is
 /// no such case: it ends the process at once.
-pub fn watch() {
+fn watch() {
     let mut current = Action::default();
     // SAFETY: this only reads.
     unsafe { sigaction(SIGTERM, None, Some(&mut current)) };
@@ -74,7 +81,7 @@ pub fn watch() {
 
 /// Waits for that long. If SIGTERM comes meanwhile, runs `collect` before the process ends.
 pub fn sleep(period: Duration, collect: impl FnOnce()) {
-    COLLECTOR.get_or_init(|| (process::id(), thread::current()));
+    COLLECTOR.get_or_init(thread::current);
     thread::park_timeout(period);
     if ASKED.load(Acquire) {
         collect();
@@ -84,13 +91,13 @@ pub fn sleep(period: Duration, collect: impl FnOnce()) {
 
 /// Returns whether all GPU records are in the spool.
 fn collect() -> bool {
-    let Some((_, collector)) = COLLECTOR.get().filter(|(pid, _)| *pid == process::id()) else {
+    if OWNER.load(Acquire) != process::id() {
         return true;
-    };
+    }
     ASKED.store(true, Release);
-    collector.unpark();
     let deadline = sys::now() + PATIENCE;
     while !COLLECTED.load(Acquire) && sys::now() < deadline {
+        COLLECTOR.get().inspect(|collector| collector.unpark());
         thread::sleep(Duration::from_millis(1));
     }
     COLLECTED.load(Acquire)

@@ -292,6 +292,13 @@ pub fn set_fact(word: usize, value: u64) {
     }
 }
 
+/// A spawned worker says this before its first record, so this makes the folder if need be.
+pub fn mark_worker() {
+    if let Some(process) = Process::current() {
+        process.control.words()[control::WORKER].store(1, Release);
+    }
+}
+
 pub fn mark_finished() {
     if let Some(process) = started() {
         process.control.words()[control::FINISHED].store(sys::now(), Release);

@@ -225,13 +225,8 @@ impl Recording {
             ));
         }
         if unanswered > 0 {
-            let cause = if finished == 0 {
-                ""
-            } else {
-                " (another user of CUPTI in the process can take their records)"
-            };
             problems.push(format!(
-                "{} launched but never reported{cause}",
+                "{} launched but never reported",
                 count(unanswered, "kernel")
             ));
         }

@@ -242,9 +242,9 @@ fn the_fallback_tier_is_heard_too() {
     let ran = run(&command
         .env("CXX", "false")
         .env("OPTRACE_CACHE_DIR", recorder.file("cache")));
-    assert_has(&ran.stderr, "the Python fallback tier runs");
+    assert_has(&ran.stderr, "so the fallback tier records");
     let pairs = assert_same_ranges(&recorder, &out);
-    let is_ours = |(live, _): &&(Span, Span)| live.text.contains("torch.ops.aten.empty");
+    let is_ours = |(live, _): &&(Span, Span)| live.text.contains("aten::empty");
     assert_eq!(pairs.iter().filter(is_ours).count(), 3);
 }
 
