@@ -11,9 +11,10 @@ from _optrace import hooks, location
 from _optrace.messages import warn
 from _optrace.scopes import Label, Labeller, encode
 
+PATH = hooks.AGENT
 # Calls through PyDLL keep the GIL: they are far shorter than handing it over would be.
-library = ctypes.PyDLL(hooks.AGENT)
-_waiting_library = ctypes.CDLL(hooks.AGENT)
+library = ctypes.PyDLL(PATH)
+_waiting_library = ctypes.CDLL(PATH)
 _notes: list[bytes] = []
 _HAS_GIL = "t" not in sys.abiflags
 
