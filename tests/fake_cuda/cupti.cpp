@@ -211,7 +211,7 @@ int cuptiActivityEnable(uint32_t kind) {
 }
 
 int cuptiEnableCallback(uint32_t on, void*, uint32_t domain, uint32_t id) {
-  if (id == 0) return enable_domain(on, domain);
+  if (id == 0) return on ? 0 : enable_domain(false, domain);
   if (id >= kIds || (domain == kDriver && id < kCount && fault(kFunctions[id]))) return 1;
   return domain == kResource && fault("graphless") ? 1 : (tool.enabled[domain][id] = on, 0);
 }

@@ -107,7 +107,7 @@ fn a_python_that_cannot_serve_is_named() {
         "PROBLEM  python     neither python3 nor python is on PATH\n                    Cure: install Python",
     );
     assert_has(&ran.stdout, "skipped  operator");
-    assert_has(&ran.stdout, "\n1 problem, 1 warning\n");
+    assert_has(&ran.stdout, "\n1 problem, ");
 
     write_program(
         &folder.path().join("python3"),

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-INJECTED = Path(__file__).parents[2] / "src" / "inject"
+INJECTED = Path(__file__).parents[2] / "src" / "agent" / "inject"
 sys.path.insert(0, str(INJECTED))
 
 from _optrace import backends, registry, scopes, startup  # noqa: E402

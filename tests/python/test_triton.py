@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "src" / "inject"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "src" / "agent" / "inject"))
 sys.modules["_optrace.agent"] = mock.Mock()
 
 from _optrace import location, scopes  # noqa: E402

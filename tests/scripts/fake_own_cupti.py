@@ -81,7 +81,10 @@ else:
     print([driver.cuptiSubscribe(byref(subscriber), on_call, c_void_p(5)) for _ in range(2)])
     driver.cuptiEnableDomain(1, subscriber, DRIVER_DOMAIN)
     launch("watched")
-    driver.cuptiEnableCallback(0, subscriber, DRIVER_DOMAIN, 0)  # all of them, as Proton says it
+    driver.cuptiEnableDomain(0, subscriber, DRIVER_DOMAIN)
+    for on in (1, 0):  # Proton's lists of ids are padded with 0.
+        driver.cuptiEnableCallback(on, subscriber, DRIVER_DOMAIN, 0)
+        launch("padded")
     own_clock = CFUNCTYPE(c_uint64)(ticks)
     driver.cuptiActivityRegisterTimestampCallback(own_clock)
     session("subscribed", CONCURRENT, ticks)

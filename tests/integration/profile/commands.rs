@@ -135,7 +135,9 @@ fn torchrun_ranks_are_labelled() {
     let lines = r#""$0" -m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d \
         --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 ranks.py"#;
     // torchrun's ranks count, not those of the launcher around it.
-    quietly(&profile(&out, &[], shell(lines)).env("SLURM_PROCID", "7"));
+    let command = profile(&out, &[], shell(lines)).env("SLURM_PROCID", "7");
+    // On a GPU, torchrun itself would call a marked function.
+    quietly(&command.env("CUDA_VISIBLE_DEVICES", ""));
     assert_two_ranks(&out);
     let analysis = out.analysis();
     assert_eq!(

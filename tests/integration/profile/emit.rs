@@ -243,14 +243,16 @@ fn the_fallback_tier_is_heard_too() {
         .env("CXX", "false")
         .env("OPTRACE_CACHE_DIR", recorder.file("cache")));
     assert_has(&ran.stderr, "so the fallback tier records");
-    let pairs = assert_same_ranges(&recorder, &out);
-    let is_ours = |(live, _): &&(Span, Span)| live.text.contains("aten::empty");
-    assert_eq!(pairs.iter().filter(is_ours).count(), 3);
+    assert_crossing_story(&recorder, &out);
 }
 
 fn crossing_ranges_are_closed_and_opened_again() {
     let (out, recorder) = (Out::new(), Recorder::new(&[SDK]));
     quietly(&recorder.profile(&out, "roctx", "crossing"));
+    assert_crossing_story(&recorder, &out);
+}
+
+fn assert_crossing_story(recorder: &Recorder, out: &Out) {
     assert_eq!(
         recorder.story(),
         "+outer +outer/inner +outer/inner/aten::empty - - - \
@@ -262,7 +264,7 @@ fn crossing_ranges_are_closed_and_opened_again() {
             .map(|span| span.text)
             .collect::<std::collections::BTreeSet<_>>()
     };
-    assert_eq!(texts(recorder.ranges()), texts(stored(&out)));
+    assert_eq!(texts(recorder.ranges()), texts(stored(out)));
 }
 
 fn a_range_that_ends_on_another_thread_is_closed_on_its_own() {

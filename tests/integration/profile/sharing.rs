@@ -48,8 +48,8 @@ fn the_program_gets_what_it_would_get_alone_and_so_do_we() {
     };
     assert_eq!(
         kernels_with(&[]),
-        "after|after|1 again|again|5 before|before|1 between|between|4 serial|serial|5 \
-         subscribed|subscribed|5 unsubscribed|unsubscribed|5 watched|watched|2"
+        "after|after|1 again|again|5 before|before|1 between|between|4 padded|padded|2 \
+         serial|serial|5 subscribed|subscribed|5 unsubscribed|unsubscribed|5 watched|watched|2"
     );
     assert_eq!(
         kernels_with(&["--skip-steps", "1"]),
