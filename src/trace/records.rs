@@ -185,23 +185,23 @@ pub struct Extdata<'a> {
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     pub message: Option<Borrowed<'a>>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    overload: Option<Borrowed<'a>>,
+    pub overload: Option<Borrowed<'a>>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    layer: Option<Borrowed<'a>>,
+    pub layer: Option<Borrowed<'a>>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    shapes: Option<Borrowed<'a>>,
+    pub shapes: Option<Borrowed<'a>>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    dtypes: Option<Borrowed<'a>>,
+    pub dtypes: Option<Borrowed<'a>>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    source: Option<Borrowed<'a>>,
+    pub source: Option<Borrowed<'a>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    unfinished: bool,
+    pub unfinished: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    unpaired: bool,
+    pub unpaired: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    autotuning: bool,
+    pub autotuning: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    unknown_backend: bool,
+    pub unknown_backend: bool,
 }
 
 /// serde borrows a `Cow` only if it is a field itself, not inside an `Option`.

@@ -1,4 +1,4 @@
-//! rocpd, the SQLite format of AMD's profilers: its schema 3, and the collector's writer.
+//! rocpd, the SQLite format of AMD's profilers: its schema 3, a reader and a writer.
 
 pub mod agent;
 pub mod export;

@@ -1,4 +1,6 @@
-//! Writes one process's database, a transaction at a time, so that it is always valid.
+//! Writes one process's set of tables, a transaction at a time, so that the database is always valid.
+//!
+//! The collector gives it [`Row`]s, and [`super::export`] the records of a trace.
 
 mod batch;
 mod records;
@@ -14,10 +16,10 @@ use rusqlite::{Connection, ErrorCode, Params, params};
 use serde::{Deserialize, Serialize};
 
 use self::batch::Batch;
+pub use self::records::{Event, Placement};
 use self::referents::Referent;
 pub use self::rows::{Activity, ApiCall, Dispatch, Identity, Row};
 use super::{FORMAT_VERSION, TAG_PREFIX, file, schema};
-use crate::protocol::records::HOST;
 use crate::support::{cache, secrets};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -51,13 +53,39 @@ pub struct Mark {
     lengths: file::Lengths,
 }
 
-/// The tables that get a row for each record.
-#[derive(Clone, Copy)]
-enum Large {
-    Event,
-    Region,
-    Kernel,
-    Copy,
+/// The machine that a process ran on.
+#[derive(Default)]
+pub struct Node {
+    pub hash: i64,
+    pub machine: String,
+    pub host: String,
+    /// The system's name, release, version, hardware and domain.
+    pub system: [Option<String>; 5],
+}
+
+impl Node {
+    fn this_one() -> Result<Self> {
+        let names = rustix::system::uname();
+        let host = names.nodename().to_string_lossy().into_owned();
+        // systemd asks that the machine id not be passed on as it is.
+        let machine = cache::key([
+            &*fs::read("/etc/machine-id").unwrap_or_default(),
+            host.as_bytes(),
+        ]);
+        let system = [
+            names.sysname(),
+            names.release(),
+            names.version(),
+            names.machine(),
+            names.domainname(),
+        ];
+        Ok(Self {
+            hash: i64::from_str_radix(&machine[..15], 16)?,
+            machine,
+            host,
+            system: system.map(|text| Some(text.to_string_lossy().into_owned())),
+        })
+    }
 }
 
 pub struct Writer {
@@ -69,6 +97,7 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// Makes the database of a process on this machine.
     pub fn create(folder: &Path, identity: &Identity) -> Result<Self> {
         Self::create_announced(folder, identity, |_| Ok(()))
     }
@@ -79,60 +108,80 @@ impl Writer {
         identity: &Identity,
         announce: impl Fn(&str) -> io::Result<()>,
     ) -> Result<Self> {
-        let system = rustix::system::uname();
-        let host = system.nodename().to_string_lossy();
         let file = file::claim(folder, identity.pid, announce)?;
         let guid = uuid::Uuid::now_v7().to_string();
         let connection = file::connect(&file)?;
-        connection.execute_batch(&schema::statements(&guid))?;
+        connection.execute_batch(&schema::statements(&[&guid]))?;
+        let mut writer = Self::begin(file, connection, &guid, Node::this_one()?, identity)?;
+        writer.note("version", env!("CARGO_PKG_VERSION"))?;
+        writer.note("run", &identity.run)?;
+        writer.write_host()?;
+        Ok(writer)
+    }
 
-        // systemd asks that the machine id not be passed on as it is.
-        let machine = cache::key([
-            &*fs::read("/etc/machine-id").unwrap_or_default(),
-            host.as_bytes(),
-        ]);
-        let hash = i64::from_str_radix(&machine[..15], 16)?;
+    /// Starts on the empty tables of `guid`, with the rows that say which process they are of.
+    pub(super) fn begin(
+        file: PathBuf,
+        connection: Connection,
+        guid: &str,
+        node: Node,
+        identity: &Identity,
+    ) -> Result<Self> {
+        let id = node.hash & 0x7fff_ffff;
+        let [pid, parent_pid, start] =
+            [identity.pid, identity.parent_pid, identity.start].map(u64::cast_signed);
         let known = Known {
-            suffix: schema::suffix(&guid),
-            node: hash & 0x7fff_ffff,
-            pid: identity.pid as i64,
-            parent_pid: identity.parent_pid as i64,
+            suffix: schema::suffix(guid),
+            node: id,
+            pid,
+            parent_pid,
             ..Known::default()
         };
         let mut writer = Self::new(file, connection, known);
-        for (tag, value) in schema::tags(&guid) {
+        for (tag, value) in schema::tags(guid) {
             writer.tag(tag, &value)?;
         }
         writer.note("format", &FORMAT_VERSION.to_string())?;
-        writer.note("version", env!("CARGO_PKG_VERSION"))?;
-        writer.note("run", &identity.run)?;
-        let [name, release, version, hardware, domain] = [
-            system.sysname(),
-            system.release(),
-            system.version(),
-            system.machine(),
-            system.domainname(),
-        ]
-        .map(|text| text.to_string_lossy());
-        let (node, pid, parent, start) = (
-            writer.known.node,
-            writer.known.pid,
-            writer.known.parent_pid,
-            identity.start as i64,
-        );
+        let [name, release, version, hardware, domain] = node.system;
         writer.execute(
             "INSERT INTO rocpd_info_node$ (id, hash, machine_id, system_name, hostname, release, version, \
              hardware_name, domain_name) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![node, hash, machine, name, host, release, version, hardware, domain],
+            params![id, node.hash, node.machine, name, node.host, release, version, hardware, domain],
         )?;
         writer.execute(
             "INSERT INTO rocpd_info_process$ (id, nid, ppid, pid, init, start, fini, end, command) \
              VALUES (?1, ?2, ?3, ?1, ?4, ?4, ?4, ?4, '')",
-            [pid, node, parent, start],
+            [pid, id, parent_pid, start],
         )?;
-        writer.agent(HOST)?;
-        writer.stream(0)?;
         Ok(writer)
+    }
+
+    /// Goes on in the finished database of one process.
+    pub(super) fn extend(file: &Path, guid: &str) -> Result<Self> {
+        let connection = Connection::open(file)?;
+        connection.busy_timeout(file::READER_PATIENCE)?;
+        connection.execute_batch(
+            "PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN IMMEDIATE",
+        )?;
+        let suffix = schema::suffix(guid);
+        let (node, pid, parent_pid, events) = connection.query_row(
+            &format!("SELECT nid, pid, ppid, (SELECT ifnull(max(id), 0) FROM rocpd_event{suffix}) FROM rocpd_info_process"),
+            [],
+            |row| row.try_into(),
+        )?;
+        let strings = (connection.prepare("SELECT string, id FROM rocpd_string")?)
+            .query_map([], |row| row.try_into())?
+            .collect::<Result<_, _>>()?;
+        let known = Known {
+            suffix,
+            node,
+            pid,
+            parent_pid,
+            strings,
+            events,
+            ..Known::default()
+        };
+        Ok(Self::new(file.to_owned(), connection, known))
     }
 
     /// Goes on in a copy, under `folder`, of a database that was left unfinished.
@@ -152,73 +201,18 @@ impl Writer {
         Ok(Self::new(file, connection, mark.known))
     }
 
-    pub fn file(&self) -> &Path {
-        &self.known.totals.file
-    }
-
     fn new(file: PathBuf, connection: Connection, mut known: Known) -> Self {
-        const WORK: &str = "tid, queue_id, stream_id, start, end, region_name_id, event_id";
-        let table = |name| format!("rocpd_{name}{}", known.suffix);
-        let [node, pid] = [("nid", known.node), ("pid", known.pid)];
-        let batches = [
-            Batch::new(
-                &table("event"),
-                &[("correlation_id", 0)],
-                "category_id, stack_id, parent_stack_id, extdata",
-            ),
-            Batch::new(
-                &table("region"),
-                &[node, pid],
-                "tid, start, end, name_id, event_id",
-            ),
-            Batch::new(
-                &table("kernel_dispatch"),
-                &[node, pid],
-                &format!(
-                    "{WORK}, agent_id, kernel_id, dispatch_id, private_segment_size, group_segment_size, \
-                     workgroup_size_x, workgroup_size_y, workgroup_size_z, grid_size_x, grid_size_y, grid_size_z"
-                ),
-            ),
-            Batch::new(
-                &table("memory_copy"),
-                &[node, pid, ("src_address", 0), ("dst_address", 0)],
-                &format!("{WORK}, name_id, size, src_agent_id, dst_agent_id"),
-            ),
-        ];
         known.totals.file = file;
         Self {
             connection,
             statements: HashMap::default(),
-            batches,
+            batches: records::batches(&known),
             known,
         }
     }
 
-    pub fn write(&mut self, row: Row) -> Result<()> {
-        match row {
-            Row::Range(range) => self.range(&range),
-            Row::Dispatch(dispatch) => self.dispatch(dispatch),
-            Row::ApiCall(call) => {
-                let event = self.event("CUDA_RUNTIME_API", call.id, call.parent, None)?;
-                self.region(&call.name, call.thread, [call.start, call.end], event)
-            }
-            Row::Allocation {
-                memory,
-                stack_id,
-                thread,
-            } => self.allocation(memory, stack_id, thread),
-            Row::Device { index, name } => self.name_agent(index, &name),
-            Row::Note { key, value } if key == "command" => self
-                .execute(
-                    "UPDATE rocpd_info_process$ SET command = ?",
-                    [secrets::mask(&value).replace('\0', " ")],
-                )
-                .map(drop),
-            Row::Note { key, value } if key == "problem" || key == "warning" => {
-                self.note(&key, &secrets::mask(&value))
-            }
-            Row::Note { key, value } => self.note(&key, &value),
-        }
+    pub fn file(&self) -> &Path {
+        &self.known.totals.file
     }
 
     /// Returns false while someone reads the database: the rows then wait for a later commit.
@@ -238,19 +232,35 @@ impl Writer {
         })
     }
 
-    /// Writes the `dropped` row. A database without one reads as partial.
+    /// Writes the `dropped` row, and commits. A database without that row reads as partial.
     pub fn finish(&mut self, end: u64, dropped: u64) -> Result<Totals> {
+        self.complete(end, dropped)?;
+        self.connection.busy_timeout(file::READER_PATIENCE)?;
+        (self.connection.execute_batch("COMMIT")).with_context(|| self.failure())?;
+        Ok(self.known.totals.clone())
+    }
+
+    /// As [`Self::finish`], but hands the open transaction on, for the next process's tables.
+    pub(super) fn hand_on(mut self, end: u64, dropped: u64) -> Result<Connection> {
+        self.complete(end, dropped)?;
+        Ok(self.connection)
+    }
+
+    /// An extended database has its end and its `dropped` row already.
+    fn complete(&mut self, end: u64, dropped: u64) -> Result<()> {
         self.flush()?;
         self.execute(
-            "UPDATE rocpd_info_process$ SET fini = ?1, end = ?1",
-            [end as i64],
+            "UPDATE rocpd_info_process$ SET fini = max(fini, ?1), end = max(end, ?1)",
+            [end.cast_signed()],
         )?;
-        self.note("dropped", &dropped.to_string())?;
-        self.connection.busy_timeout(file::READER_PATIENCE)?;
-        self.connection
-            .execute_batch("COMMIT")
-            .with_context(|| self.failure())?;
-        Ok(self.known.totals.clone())
+        self.execute(
+            "UPDATE rocpd_metadata$ SET value = value + ? WHERE tag = ?",
+            params![dropped.cast_signed(), format!("{TAG_PREFIX}dropped")],
+        )?;
+        match self.connection.changes() {
+            0 => self.note("dropped", &dropped.to_string()),
+            _ => Ok(()),
+        }
     }
 
     fn failure(&self) -> String {
@@ -260,12 +270,6 @@ impl Writer {
     fn flush(&mut self) -> Result<()> {
         (self.batches.iter_mut())
             .try_for_each(|batch| batch.flush(&self.connection))
-            .with_context(|| self.failure())
-    }
-
-    fn add(&mut self, table: Large, values: impl IntoIterator<Item = i64>) -> Result<()> {
-        self.batches[table as usize]
-            .add(&self.connection, values)
             .with_context(|| self.failure())
     }
 
@@ -291,7 +295,17 @@ impl Writer {
         .map(drop)
     }
 
-    fn note(&mut self, key: &str, value: &str) -> Result<()> {
+    pub(super) fn note(&mut self, key: &str, value: &str) -> Result<()> {
+        let value = match key {
+            "command" => {
+                let command = secrets::mask(value).replace('\0', " ");
+                return self
+                    .execute("UPDATE rocpd_info_process$ SET command = ?", [command])
+                    .map(drop);
+            }
+            "problem" | "warning" => &secrets::mask(value),
+            _ => value,
+        };
         if key == "problem" {
             self.known.totals.problems.push(value.to_owned());
         }

@@ -1,4 +1,4 @@
-//! Writes each string, thread, agent, stream and symbol once, when a record first refers to it.
+//! The rows that records refer to: strings, threads, agents, queues, streams, symbols and counters.
 
 use anyhow::Result;
 use rusqlite::params;
@@ -6,28 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use super::Writer;
 use crate::formats::rocpd::agent::AgentRecord;
-use crate::protocol::nesting::names::KernelName;
-use crate::protocol::records::{HOST, Place};
+use crate::trace::Registers;
+use crate::trace::counter::is_summable;
 
-/// The rows that others refer to. A view drops a row whose referent is missing. Their ids come in
-/// no order, so after [`Writer::resume`] one may be there already.
+/// A view drops a row whose referent is missing. These have ids that come in no order, so after
+/// [`Writer::resume`] one may be there already.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Referent {
     Thread(i64),
     Agent(i64),
+    Queue(i64),
     Stream(i64),
-}
-
-fn described(place: Place, name: &str) -> AgentRecord<'_> {
-    let is_gpu = place != HOST;
-    AgentRecord {
-        index: place.wrapping_add(1),
-        type_index: if is_gpu { place } else { 0 },
-        is_gpu,
-        name,
-        product: name,
-        vendor: if is_gpu { "NVIDIA" } else { "CPU" },
-    }
 }
 
 impl Writer {
@@ -40,90 +29,91 @@ impl Writer {
         Ok(id)
     }
 
-    pub(super) fn thread(&mut self, thread: i64) -> Result<i64> {
-        if self.known.referents.insert(Referent::Thread(thread)) {
-            let values = [
-                thread,
-                self.known.node,
-                self.known.parent_pid,
-                self.known.pid,
-            ];
+    pub(super) fn thread(&mut self, thread: u64) -> Result<i64> {
+        let (id, known) = (thread.cast_signed(), &mut self.known);
+        if known.referents.insert(Referent::Thread(id)) {
+            let values = [id, known.node, known.parent_pid, known.pid];
             self.execute("INSERT OR IGNORE INTO rocpd_info_thread$ (id, nid, ppid, pid, tid) VALUES (?1, ?2, ?3, ?4, ?1)", values)?;
-        }
-        Ok(thread)
-    }
-
-    /// The host is agent 0, and GPU N is agent N+1. A GPU's kernels share one code object.
-    pub(super) fn agent(&mut self, place: Place) -> Result<i64> {
-        let id = i64::from(place.wrapping_add(1));
-        if self.known.referents.insert(Referent::Agent(id)) {
-            let agent = described(place, if place == HOST { "CPU" } else { "GPU" });
-            let (node, pid) = (self.known.node, self.known.pid);
-            self.execute(
-                "INSERT OR IGNORE INTO rocpd_info_agent$ (id, nid, pid, type, absolute_index, logical_index, type_index, uuid, \
-                 name, model_name, vendor_name, product_name, user_name, extdata) \
-                 VALUES (?1, ?2, ?3, ?4, ?1, ?1, ?5, 0, ?4, '', ?6, ?4, ?4, ?7)",
-                params![id, node, pid, agent.kind(), agent.type_index, agent.vendor, agent.json().to_string()],
-            )?;
-            if place != HOST {
-                self.execute("INSERT OR IGNORE INTO rocpd_info_code_object$ (id, nid, pid, agent_id, uri) VALUES (?1, ?2, ?3, ?1, '')", [id, node, pid])?;
-            }
         }
         Ok(id)
     }
 
-    pub(super) fn name_agent(&mut self, place: Place, name: &str) -> Result<()> {
-        let (id, extdata) = (
-            self.agent(place)?,
-            described(place, name).json().to_string(),
-        );
+    pub(super) fn queue(&mut self, id: u64) -> Result<i64> {
+        let sql =
+            "INSERT OR IGNORE INTO rocpd_info_queue$ (id, nid, pid, name) VALUES (?, ?, ?, ?)";
+        self.lane(Referent::Queue, "Queue", sql, id.cast_signed())
+    }
+
+    pub(super) fn stream(&mut self, id: u64) -> Result<i64> {
+        let sql =
+            "INSERT OR IGNORE INTO rocpd_info_stream$ (id, nid, pid, name) VALUES (?, ?, ?, ?)";
+        self.lane(Referent::Stream, "Stream", sql, id.cast_signed())
+    }
+
+    fn lane(
+        &mut self,
+        referent: fn(i64) -> Referent,
+        kind: &str,
+        sql: &'static str,
+        id: i64,
+    ) -> Result<i64> {
+        if self.known.referents.insert(referent(id)) {
+            let name = match id {
+                0 => format!("Default {kind}"),
+                _ => format!("{kind} {}", id.cast_unsigned()),
+            };
+            let (node, pid) = (self.known.node, self.known.pid);
+            self.execute(sql, params![id, node, pid, name])?;
+        }
+        Ok(id)
+    }
+
+    /// Writes an agent, in place of any with its index.
+    pub fn agent(&mut self, agent: &AgentRecord) -> Result<()> {
+        self.known
+            .referents
+            .insert(Referent::Agent(agent.index.into()));
+        let (node, pid, extdata) = (self.known.node, self.known.pid, agent.json().to_string());
         self.execute(
-            "UPDATE rocpd_info_agent$ SET name = ?1, product_name = ?1, user_name = ?1, extdata = ?2 WHERE id = ?3",
-            params![name, extdata, id],
+            "INSERT OR REPLACE INTO rocpd_info_agent$ (id, nid, pid, type, absolute_index, logical_index, type_index, \
+             uuid, name, model_name, vendor_name, product_name, user_name, extdata) \
+             VALUES (?1, ?2, ?3, ?4, ?1, ?1, ?5, 0, ?6, '', ?7, ?8, ?8, ?9)",
+            params![agent.index, node, pid, agent.kind(), agent.type_index, agent.name, agent.vendor, agent.product, extdata],
         )
         .map(drop)
     }
 
-    /// CUDA has no queues apart from its streams, so each stream is also the queue with its id.
-    pub(super) fn stream(&mut self, stream: u32) -> Result<i64> {
-        let (id, node, pid) = (i64::from(stream), self.known.node, self.known.pid);
-        if self.known.referents.insert(Referent::Stream(id)) {
-            let name = |kind| {
-                if id == 0 {
-                    format!("Default {kind}")
-                } else {
-                    format!("{kind} {id}")
-                }
-            };
-            self.execute(
-                "INSERT OR IGNORE INTO rocpd_info_stream$ (id, nid, pid, name) VALUES (?, ?, ?, ?)",
-                params![id, node, pid, name("Stream")],
-            )?;
-            self.execute(
-                "INSERT OR IGNORE INTO rocpd_info_queue$ (id, nid, pid, name) VALUES (?, ?, ?, ?)",
-                params![id, node, pid, name("Queue")],
-            )?;
-        }
-        Ok(id)
+    /// Gives the id of a new symbol. An agent's kernels share one code object.
+    pub fn symbol(
+        &mut self,
+        agent: i64,
+        symbol: &str,
+        display: &str,
+        registers: Registers,
+    ) -> Result<i64> {
+        let (node, pid) = (self.known.node, self.known.pid);
+        let [vector, accumulator, scalar] =
+            [registers.vector, registers.accumulator, registers.scalar].map(u64::cast_signed);
+        self.execute(
+            "INSERT OR IGNORE INTO rocpd_info_code_object$ (id, nid, pid, agent_id, uri) VALUES (?1, ?2, ?3, ?1, '')",
+            [agent, node, pid],
+        )?;
+        self.execute(
+            "INSERT INTO rocpd_info_kernel_symbol$ (nid, pid, code_object_id, kernel_name, display_name, \
+             group_segment_size, private_segment_size, arch_vgpr_count, accum_vgpr_count, sgpr_count) \
+             VALUES (?, ?, ?, ?, ?, 0, 0, ?, ?, ?)",
+            params![node, pid, agent, symbol, display, vector, accumulator, scalar],
+        )
     }
 
-    pub(super) fn symbol(&mut self, name: &KernelName, agent: i64, registers: u32) -> Result<i64> {
-        let by_agent = self.known.symbols.get(&name.symbol);
-        if let Some(&id) = by_agent.and_then(|ids| ids.get(&agent)) {
-            return Ok(id);
-        }
+    /// Gives the id of a new counter of an agent.
+    pub fn counter(&mut self, agent: i64, name: &str, unit: &str) -> Result<i64> {
         let (node, pid) = (self.known.node, self.known.pid);
-        let id = self.execute(
-            "INSERT INTO rocpd_info_kernel_symbol$ (nid, pid, code_object_id, kernel_name, display_name, \
-             group_segment_size, private_segment_size, sgpr_count, arch_vgpr_count, accum_vgpr_count) \
-             VALUES (?, ?, ?, ?, ?, 0, 0, 0, ?, 0)",
-            params![node, pid, agent, name.symbol, name.display, registers],
-        )?;
-        self.known
-            .symbols
-            .entry(name.symbol.clone())
-            .or_default()
-            .insert(agent, id);
-        Ok(id)
+        let kind = if is_summable(name) { "ABS" } else { "RELATIVE" };
+        self.execute(
+            "INSERT INTO rocpd_info_pmc$ (nid, pid, agent_id, target_arch, name, symbol, units, value_type) \
+             VALUES (?1, ?2, ?3, 'GPU', ?4, ?4, ?5, ?6)",
+            params![node, pid, agent, name, unit, kind],
+        )
     }
 }

@@ -1,14 +1,20 @@
-//! What the writer is given.
+//! What the collector gives the writer, and the records that each of those rows becomes.
 
 use std::rc::Rc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::referents::Referent;
+use super::{Event, Placement, Writer};
+use crate::formats::rocpd::FILL_NAME;
+use crate::formats::rocpd::agent::AgentRecord;
 use crate::protocol::nesting::Range;
 use crate::protocol::nesting::names::KernelName;
-use crate::protocol::records::{Allocation, Execution, Geometry, Place};
+use crate::protocol::records::{Allocation, Execution, Geometry, HOST, Place};
+use crate::trace::{Borrowed, Extdata, Registers, Shape, Time};
 
+#[derive(Default)]
 pub struct Identity {
     pub pid: u64,
     pub parent_pid: u64,
@@ -36,47 +42,6 @@ pub enum Row {
     },
 }
 
-impl Range {
-    pub(super) fn write_extdata(&self, json: &mut Vec<u8>) -> Result<()> {
-        let details = &self.details;
-        json.extend(br#"{"message":"#);
-        write_string(json, &self.message)?;
-        for (key, text) in [
-            (r#","overload":"#, &details.overload),
-            (r#","layer":"#, &details.layer),
-            (r#","shapes":"#, &details.shapes),
-            (r#","dtypes":"#, &details.dtypes),
-            (r#","source":"#, &details.source),
-        ] {
-            if let Some(text) = text {
-                json.extend(key.as_bytes());
-                write_string(json, text)?;
-            }
-        }
-        for (entry, is_set) in [
-            (r#","unfinished":true"#, self.unfinished),
-            (r#","unpaired":true"#, details.unpaired),
-            (r#","autotuning":true"#, details.autotuning),
-        ] {
-            json.extend(if is_set { entry } else { "" }.as_bytes());
-        }
-        json.push(b'}');
-        Ok(())
-    }
-}
-
-/// Few texts need escapes, and a test of all bytes at once is far quicker than serde's loop.
-fn write_string(json: &mut Vec<u8>, text: &str) -> serde_json::Result<()> {
-    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
-    if text.bytes().fold(false, |any, byte| any | is_special(byte)) {
-        return serde_json::to_writer(json, text);
-    }
-    json.push(b'"');
-    json.extend(text.as_bytes());
-    json.push(b'"');
-    Ok(())
-}
-
 /// A call of the CUDA runtime. Its id comes from the same series as those of ranges.
 #[derive(Serialize, Deserialize)]
 pub struct ApiCall {
@@ -102,14 +67,210 @@ pub enum Activity {
     Fill { bytes: u64 },
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn each_character_is_written_as_serde_writes_it() {
-        for character in ('\0'..='\u{ff}').chain(['\u{2028}', '\u{1f600}']) {
-            let (text, mut json) = (format!("{:40}{character}", "op"), Vec::new());
-            super::write_string(&mut json, &text).unwrap();
-            assert_eq!(json, serde_json::to_vec(&text).unwrap());
+impl Writer {
+    pub fn write(&mut self, row: Row) -> Result<()> {
+        match row {
+            Row::Range(range) => self.write_range(&range),
+            Row::Dispatch(dispatch) => self.write_dispatch(dispatch),
+            Row::ApiCall(ApiCall {
+                id,
+                parent,
+                thread,
+                start,
+                end,
+                name,
+            }) => {
+                let category = "CUDA_RUNTIME_API";
+                let event = self.event(&Event {
+                    category,
+                    id,
+                    parent,
+                    ..Event::default()
+                })?;
+                self.region(&name, thread, Time { start, end }, event)
+            }
+            Row::Allocation {
+                memory,
+                stack_id,
+                thread,
+            } => {
+                let at =
+                    self.launched("MEMORY_ALLOCATION", stack_id, thread, [memory.time; 2], 0)?;
+                let (agent, kind) = (
+                    self.place(memory.place)?,
+                    if memory.freed { "FREE" } else { "ALLOC" },
+                );
+                self.allocation(
+                    &at,
+                    agent,
+                    (Some(kind), "REAL"),
+                    [memory.address, memory.bytes],
+                )
+            }
+            Row::Device { index, name } => self.agent(&described(index, &name)),
+            Row::Note { key, value } => self.note(&key, &value),
         }
+    }
+
+    /// The rows that rocprofv3 writes even where there is no GPU work.
+    pub(super) fn write_host(&mut self) -> Result<()> {
+        self.place(HOST)?;
+        self.queue(0)?;
+        self.stream(0).map(drop)
+    }
+
+    fn write_range(&mut self, range: &Range) -> Result<()> {
+        fn borrowed(text: &Option<Rc<str>>) -> Option<Borrowed<'_>> {
+            text.as_deref().map(|text| Borrowed(text.into()))
+        }
+        let Range {
+            id,
+            parent,
+            start,
+            end,
+            ref details,
+            ..
+        } = *range;
+        let extdata = Extdata {
+            message: Some(Borrowed(range.message.as_str().into())),
+            overload: borrowed(&details.overload),
+            layer: borrowed(&details.layer),
+            shapes: borrowed(&details.shapes),
+            dtypes: borrowed(&details.dtypes),
+            source: borrowed(&details.source),
+            unfinished: range.unfinished,
+            unpaired: details.unpaired,
+            autotuning: details.autotuning,
+            unknown_backend: false,
+        };
+        let category = "MARKER_CORE_RANGE_API";
+        let event = self.event(&Event {
+            category,
+            id,
+            parent,
+            external: 0,
+            extdata,
+        })?;
+        self.known.totals.ranges += 1;
+        self.region(
+            "roctxThreadRangeA",
+            range.thread,
+            Time { start, end },
+            event,
+        )
+    }
+
+    /// CUDA has no queues apart from its streams, so each stream is also the queue with its id.
+    fn launched(
+        &mut self,
+        category: &str,
+        id: u64,
+        thread: Option<u64>,
+        [start, end]: [u64; 2],
+        stream: u32,
+    ) -> Result<Placement> {
+        Ok(Placement {
+            thread: thread.unwrap_or(self.known.pid.cast_unsigned()),
+            time: Time { start, end },
+            queue: stream.into(),
+            stream: stream.into(),
+            event: self.event(&Event {
+                category,
+                id,
+                parent: id,
+                ..Event::default()
+            })?,
+        })
+    }
+
+    fn write_dispatch(&mut self, dispatch: Dispatch) -> Result<()> {
+        let Dispatch {
+            run,
+            activity,
+            stack_id,
+            thread,
+        } = dispatch;
+        let category = match activity {
+            Activity::Kernel(..) => "KERNEL_DISPATCH",
+            _ => "MEMORY_COPY",
+        };
+        let at = self.launched(category, stack_id, thread, [run.start, run.end], run.stream)?;
+        let (name, bytes, from, to) = match activity {
+            Activity::Kernel(name, shape) => {
+                return self.write_kernel(&at, run.device, &name, shape);
+            }
+            Activity::Fill { bytes } => (FILL_NAME, bytes, run.device, run.device),
+            Activity::Copy { bytes, from, to } => (direction(from, to), bytes, from, to),
+        };
+        let agents = [self.place(from)?, self.place(to)?];
+        self.copy(&at, name, bytes, agents)
+    }
+
+    fn write_kernel(
+        &mut self,
+        at: &Placement,
+        device: u32,
+        name: &KernelName,
+        launch: Geometry,
+    ) -> Result<()> {
+        let workgroup = launch.threads.map(u64::from);
+        let shape = Shape {
+            // rocpd's grid counts work-items, where CUDA's counts blocks.
+            grid: [0, 1, 2].map(|axis| workgroup[axis] * u64::from(launch.blocks[axis])),
+            workgroup,
+            lds: launch.shared_bytes.into(),
+            scratch: launch.local_bytes.into(),
+            registers: Registers {
+                vector: launch.registers.into(),
+                ..Registers::default()
+            },
+        };
+        let agent = self.place(device)?;
+        let symbol = match (self.known.symbols.get(&name.symbol)).and_then(|ids| ids.get(&agent)) {
+            Some(&id) => id,
+            None => {
+                let id = self.symbol(agent, &name.symbol, &name.display, shape.registers)?;
+                let ids = self.known.symbols.entry(name.symbol.clone()).or_default();
+                *ids.entry(agent).or_insert(id)
+            }
+        };
+        self.known.totals.kernels += 1;
+        self.kernel(
+            at,
+            [agent, symbol, self.known.totals.kernels.cast_signed()],
+            "",
+            &shape,
+        )
+    }
+
+    /// Gives the agent's id. A GPU's name may come later.
+    fn place(&mut self, place: Place) -> Result<i64> {
+        let agent = described(place, if place == HOST { "CPU" } else { "GPU" });
+        if !(self.known.referents).contains(&Referent::Agent(agent.index.into())) {
+            self.agent(&agent)?;
+        }
+        Ok(agent.index.into())
+    }
+}
+
+/// The host is agent 0, and GPU N is agent N+1.
+fn described(place: Place, name: &str) -> AgentRecord<'_> {
+    let is_gpu = place != HOST;
+    AgentRecord {
+        index: place.wrapping_add(1),
+        type_index: if is_gpu { place } else { 0 },
+        is_gpu,
+        name,
+        product: name,
+        vendor: if is_gpu { "NVIDIA" } else { "CPU" },
+    }
+}
+
+fn direction(from: Place, to: Place) -> &'static str {
+    match (from, to) {
+        (HOST, HOST) => "MEMORY_COPY_HOST_TO_HOST",
+        (HOST, _) => "MEMORY_COPY_HOST_TO_DEVICE",
+        (_, HOST) => "MEMORY_COPY_DEVICE_TO_HOST",
+        _ => "MEMORY_COPY_DEVICE_TO_DEVICE",
     }
 }

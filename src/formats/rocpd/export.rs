@@ -1,0 +1,196 @@
+//! Writes a trace as a rocpd database, with a set of tables for each process, or adds to a finished one.
+
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+use rusqlite::Connection;
+
+use super::agent::agents;
+use super::schema;
+use super::writer::{Event, Identity, Node, Placement, Writer};
+use crate::formats::identity::{counters_by_work, guid};
+use crate::trace::rename::Renames;
+use crate::trace::{ALLOCATIONS, Borrowed, Extdata, Process, RegionKind, Tables, Trace, WorkKind};
+
+pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
+    let mut connection = Connection::open(path)?;
+    // A failed export is thrown away whole.
+    connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA foreign_keys = OFF; BEGIN")?;
+    let guids: Vec<_> = trace.processes.iter().map(guid).collect();
+    connection.execute_batch(&schema::statements(&guids))?;
+    for (process, guid) in trace.processes.iter().zip(guids) {
+        let (about, span) = (&process.about, process.span().unwrap_or_default());
+        let host = about.host.clone().unwrap_or_default();
+        let node = Node {
+            hash: 1,
+            machine: host.clone(),
+            host,
+            ..Node::default()
+        };
+        let identity = Identity {
+            pid: about.pid.unwrap_or(0),
+            start: span.start,
+            ..Identity::default()
+        };
+        let mut writer = Writer::begin(path.to_owned(), connection, guid, node, &identity)?;
+        let unread =
+            (about.unread.iter()).map(|(kind, number)| ("unread", format!("{number} {kind}")));
+        (about.run.iter().map(|run| ("run", run.clone())))
+            .chain(about.rank.map(|rank| ("rank", rank.to_string())))
+            .chain(unread)
+            .chain([("command", about.command.join("\0"))])
+            .try_for_each(|(key, value)| writer.note(key, &value))?;
+        contents(&mut writer, process, &trace.tables, kernel_rename)?;
+        connection = writer.hand_on(span.end, about.dropped)?;
+    }
+    Ok(connection.execute_batch("COMMIT")?)
+}
+
+/// Adds the records and notes of `process` to the collector's database of it, which has no GPU work
+/// yet. It adds all or nothing.
+pub fn append(path: &Path, guid: &str, process: &Process, tables: &Tables) -> Result<()> {
+    let mut writer = Writer::extend(path, guid)?;
+    contents(&mut writer, process, tables, false)?;
+    let end = process.span().unwrap_or_default().end;
+    writer.finish(end, process.about.dropped).map(drop)
+}
+
+fn contents(
+    writer: &mut Writer,
+    process: &Process,
+    tables: &Tables,
+    kernel_rename: bool,
+) -> Result<()> {
+    let times = (process.regions.iter().map(|region| region.time))
+        .chain(process.work.iter().map(|work| work.time));
+    if let Some(time) = times
+        .map(|time| time.start.max(time.end))
+        .find(|&time| i64::try_from(time).is_err())
+    {
+        bail!("rocpd cannot hold the time {time}");
+    }
+    let about = &process.about;
+    (about.notes.iter().map(|(key, value)| (&**key, value)))
+        .chain(about.problems.iter().map(|text| ("problem", text)))
+        .chain(about.warnings.iter().map(|text| ("warning", text)))
+        .try_for_each(|(key, value)| writer.note(key, value))?;
+    agents(process).try_for_each(|agent| writer.agent(&agent))?;
+    regions(writer, process, tables)?;
+    work(writer, process, tables, kernel_rename)
+}
+
+/// The id of the row for `key`, which `write` makes at first sight.
+fn once<K: Hash + Eq>(
+    ids: &mut HashMap<K, i64>,
+    key: K,
+    write: impl FnOnce() -> Result<i64>,
+) -> Result<i64> {
+    Ok(match ids.entry(key) {
+        Entry::Occupied(known) => *known.get(),
+        Entry::Vacant(new) => *new.insert(write()?),
+    })
+}
+
+fn regions(writer: &mut Writer, process: &Process, tables: &Tables) -> Result<()> {
+    let mut tracks = HashMap::default();
+    for (index, region) in process.regions.iter().enumerate() {
+        let (label, message) = (tables.label(region), tables.message(region));
+        let (category, thread) = (&*tables.texts[label.category], u64::from(region.thread));
+        let event = writer.event(&Event {
+            category,
+            id: region.id,
+            parent: process.parent_id(index),
+            external: 0,
+            extdata: Extdata {
+                message: label.kind.function().map(|_| Borrowed(message.clone())),
+                ..Extdata::new(&label.details, &tables.texts)
+            },
+        })?;
+        if label.kind == RegionKind::Mark {
+            let track = once(&mut tracks, (category, thread), || {
+                writer.track(category, thread)
+            })?;
+            writer.sample(track, region.time.start, event)?;
+        } else {
+            writer.region(
+                label.kind.function().unwrap_or(&message),
+                thread,
+                region.time,
+                event,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn work(
+    writer: &mut Writer,
+    process: &Process,
+    tables: &Tables,
+    kernel_rename: bool,
+) -> Result<()> {
+    let (mut symbols, mut counters) = (HashMap::default(), HashMap::default());
+    let (counters_of, renames) = (
+        counters_by_work(process),
+        Renames::new(process, tables, kernel_rename),
+    );
+    for (index, work) in process.work.iter().enumerate() {
+        let (activity, (external, rename)) =
+            (tables.activity(work), renames.of(index).unwrap_or_default());
+        let (name, agent) = (&*tables.texts[activity.name], i64::from(activity.agent));
+        let at = Placement {
+            thread: work.thread.into(),
+            time: work.time,
+            queue: activity.queue,
+            stream: activity.stream,
+            event: writer.event(&Event {
+                category: activity.kind.domain().name(),
+                id: work.id,
+                parent: work.id,
+                external,
+                ..Event::default()
+            })?,
+        };
+        match activity.kind {
+            WorkKind::Kernel => {
+                let registers = activity.shape.registers;
+                let symbol = once(
+                    &mut symbols,
+                    (activity.name, activity.symbol, registers),
+                    || writer.symbol(agent, &tables.texts[activity.symbol], name, registers),
+                )?;
+                writer.kernel(
+                    &at,
+                    [agent, symbol, work.number.cast_signed()],
+                    rename,
+                    &activity.shape,
+                )?;
+            }
+            WorkKind::Copy | WorkKind::Fill => {
+                writer.copy(&at, name, activity.bytes, [activity.source.into(), agent])?;
+            }
+            WorkKind::Allocation | WorkKind::Scratch => {
+                let kind = match ALLOCATIONS.iter().find(|known| known.0 == name) {
+                    Some(&(_, action, level)) => (Some(action), level),
+                    None if activity.kind == WorkKind::Scratch => (None, "SCRATCH"),
+                    None => (None, "REAL"),
+                };
+                writer.allocation(&at, agent, kind, [work.number, activity.bytes])?;
+            }
+        }
+        for (name, value) in counters_of(index) {
+            let counter = once(&mut counters, (name, agent), || {
+                let unit = tables
+                    .units
+                    .get(&name)
+                    .map_or("", |&unit| &tables.texts[unit]);
+                writer.counter(agent, &tables.texts[name], unit)
+            })?;
+            writer.counter_value(at.event, counter, value)?;
+        }
+    }
+    Ok(())
+}
