@@ -6,6 +6,7 @@ mod doctor;
 mod fake_rocm;
 mod profile;
 mod support;
+mod tutorial;
 
 use std::env;
 
@@ -69,6 +70,7 @@ fn main() -> std::process::ExitCode {
         doctor::all,
         fake_rocm::all,
         profile::all,
+        tutorial::all,
     ];
     libtest_mimic::run(
         &Arguments::from_args(),
