@@ -57,6 +57,8 @@ fn follow(steps: &[Step], variables: &[(&str, &str)]) -> Vec<String> {
     let mut shell = duct::cmd!("bash", "-ec", script)
         .dir(project(""))
         .env("PATH", path)
+        // torch's threads would spin while other tests hold the cores.
+        .env("OMP_NUM_THREADS", "1")
         .env("TMPDIR", scratch.path());
     for (name, value) in variables {
         shell = shell.env(name, value);
