@@ -1,4 +1,4 @@
-//! distilgpt2, trained and generating, against torch.profiler. It needs what `.ci/extras-profile`
+//! distilgpt2, trained and generating, against torch.profiler. It needs what `.ci/extras`
 //! installs.
 
 use serde_json::json;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::support::{OPTRACE, Out, PYTHON, Ran, rows, run, script};
 
-/// Runs a command with pytest, transformers and a model at hand; `.ci/extras-profile` installs it.
+/// Runs a command with pytest, transformers and a model at hand; `.ci/extras` installs it.
 pub const WITH_EXTRAS: &str = "with-python-extras";
 
 /// The command line of a script under `tests/scripts`.
