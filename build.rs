@@ -44,25 +44,13 @@ fn compile_agent(out: &Path) {
 /// Writes a Rust slice of (relative path, contents), one entry per such file under `folder`.
 fn list_files(folder: &Path, ending: &str, listing: &Path) {
     println!("cargo::rerun-if-changed={}", folder.display());
-    let mut files = Vec::new();
-    let mut pending = vec![folder.to_owned()];
-    while let Some(next) = pending.pop() {
-        for entry in fs::read_dir(next).expect("source folders are readable") {
-            let path = entry.expect("source folders are readable").path();
-            if path.is_dir() {
-                pending.push(path);
-            } else if path.extension().is_some_and(|found| found == ending) {
-                files.push(path);
-            }
+    let mut entries = String::new();
+    for file in walkdir::WalkDir::new(folder).sort_by_file_name() {
+        let file = file.expect("source folders are readable");
+        let (name, path) = (file.relative_path(), file.path());
+        if path.extension().is_some_and(|found| found == ending) {
+            entries += &format!("({name:?}, include_bytes!({path:?}) as &[u8]),\n");
         }
     }
-    files.sort();
-    let entries: String = files
-        .iter()
-        .map(|path| {
-            let name = path.strip_prefix(folder).expect("found under the folder");
-            format!("({name:?}, include_bytes!({path:?}) as &[u8]),\n")
-        })
-        .collect();
     fs::write(listing, format!("&[\n{entries}]")).expect("OUT_DIR is writable");
 }

@@ -10,7 +10,7 @@ use crate::support::terminal::printable;
 use crate::trace::rename::Renamer;
 use crate::trace::{Domain, Process, Tables, Time};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Unit {
     Sec,
     Msec,

@@ -1,44 +1,61 @@
-//! The `optrace` command line.
+//! The `optrace` command line. Each command's file turns its flags into plain settings.
 
-mod read;
+mod analyze;
+mod attach;
+mod build_shim;
+mod diff;
+mod doctor;
+mod export;
+mod load;
+mod profile;
+mod summary;
+mod values;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
-use crate::doctor;
-use crate::record::launcher;
 use crate::support::terminal;
+
+/// The exit status when a threshold is not met, or the machine is unfit. Bad input is 1, and usage 2.
+const CHECK_FAILED: u8 = 3;
 
 /// Tells which PyTorch operator launched each GPU kernel.
 #[derive(Parser)]
 #[command(name = "optrace", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
 enum Command {
-    #[command(flatten)]
-    Record(launcher::Command),
-    #[command(flatten)]
-    Read(read::Command),
+    /// Run a command, and write one rocpd database per process that used PyTorch or a GPU
+    Profile(profile::Arguments),
+    /// Record, for a while, a job that was started with `optrace profile --standby`
+    Attach(attach::Arguments),
+    /// Build the C++ tier for one torch, and print its path. The Python tier calls this
+    #[command(hide = true)]
+    BuildShim(build_shim::Arguments),
+    /// Show where the kernels of a trace came from: the ledger, call trees and tables
+    Analyze(analyze::Arguments),
+    /// Print rocprofv3's summary tables for a trace
+    Summary(summary::Arguments),
+    /// Write a trace in another format
+    Export(export::Arguments),
+    /// Show the operators, layers and kernels that changed from trace A to trace B
+    Diff(diff::Arguments),
     /// Check this machine: Python, torch, the compiler, GPUs and tracers. Record one operator as a trial
     Doctor(doctor::Arguments),
 }
 
 pub fn main() -> ExitCode {
-    let status = match Cli::parse().command {
-        Command::Record(command) => command.run(),
-        Command::Read(command) => command.run(),
+    let status = match Command::parse() {
+        Command::Profile(arguments) => arguments.run(),
+        Command::Attach(arguments) => arguments.run().map(|()| 0),
+        Command::BuildShim(arguments) => arguments.run().map(|()| 0),
+        Command::Analyze(arguments) => arguments.run(),
+        Command::Summary(arguments) => arguments.run().map(|()| 0),
+        Command::Export(arguments) => arguments.run().map(|()| 0),
+        Command::Diff(arguments) => arguments.run(),
         Command::Doctor(arguments) => arguments.run(),
     };
-    match status {
-        Ok(status) => ExitCode::from(status),
-        Err(error) => {
-            terminal::say(&format!("optrace: error: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
+    ExitCode::from(status.unwrap_or_else(|error| {
+        terminal::say(&format!("optrace: error: {error:#}"));
+        1
+    }))
 }

@@ -4,12 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Vendor {
-    Cuda,
-    Rocm,
-}
+use crate::record::tracers::Vendor;
 
 #[derive(Default, Serialize)]
 pub struct Facts {

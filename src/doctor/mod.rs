@@ -1,61 +1,72 @@
-//! `optrace doctor`: finds what a profile needs, tries one, and gives each problem its cure.
+//! The doctor: finds what a profile needs, tries one, and reports each problem with its cure.
 
-mod child;
 mod diagnose;
 mod facts;
 mod gather;
-mod report;
+mod runner;
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use serde_json::json;
 
-use crate::record::tracers::Gpu;
-use crate::support::terminal;
-use diagnose::Status;
-use facts::Vendor;
+use crate::record::tracers::Vendor;
+use crate::support::terminal::{count, printable};
+use diagnose::{Check, Status};
 
-/// As in the harness, the exit status for an unfit environment.
-const HAS_PROBLEM: u8 = 3;
+const SCHEMA: u32 = 1;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The Python to check [default: the first of python3 and python on PATH that has torch]
-    #[arg(long, value_name = "PATH", env = "OPTRACE_PYTHON")]
-    python: Option<PathBuf>,
-    /// Demand a GPU of this kind, and its tracer
-    #[arg(long, value_enum, default_value_t = Gpu::Auto)]
-    gpu: Gpu,
-    #[arg(long, value_enum, default_value_t = Format::Text)]
-    format: Format,
-    /// How long each run of Python may take
-    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
+pub struct Report {
+    facts: facts::Facts,
+    checks: Vec<Check>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
-
-impl Arguments {
-    /// Gives the exit status.
-    pub fn run(self) -> Result<u8> {
-        let demanded = match self.gpu {
-            Gpu::Auto => None,
-            Gpu::Cuda => Some(Vendor::Cuda),
-            Gpu::Rocm => Some(Vendor::Rocm),
-        };
-        let limit = Duration::from_secs(self.timeout.into());
-        let facts = gather::facts(self.python.as_deref(), demanded, limit)?;
+impl Report {
+    /// Each run of Python may take as long as `limit`.
+    pub fn examine(python: Option<&Path>, gpu: Option<Vendor>, limit: Duration) -> Result<Self> {
+        let facts = gather::facts(python, gpu, limit)?;
         let checks = diagnose::checks(&facts);
-        terminal::print(&match self.format {
-            Format::Text => report::text(&checks),
-            Format::Json => report::json(&checks, &facts),
-        })?;
-        let has_problem = checks.iter().any(|check| check.status == Status::Problem);
-        Ok(if has_problem { HAS_PROBLEM } else { 0 })
+        Ok(Self { facts, checks })
+    }
+
+    pub fn is_fit(&self) -> bool {
+        self.number_of(Status::Problem) == 0
+    }
+
+    fn number_of(&self, status: Status) -> usize {
+        self.checks.iter().filter(|it| it.status == status).count()
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        for check in &self.checks {
+            let status = match check.status {
+                Status::Ok => "ok",
+                Status::Absent => "absent",
+                Status::Skipped => "skipped",
+                Status::Warning => "WARNING",
+                Status::Problem => "PROBLEM",
+            };
+            text += &format!("{status:9}{:11}{}\n", check.name, printable(&check.text));
+            if let Some(cure) = &check.cure {
+                text += &format!("{:20}Cure: {}\n", "", printable(cure));
+            }
+        }
+        let problems = count(self.number_of(Status::Problem), "problem");
+        let warnings = count(self.number_of(Status::Warning), "warning");
+        format!("{text}\n{problems}, {warnings}\n")
+    }
+
+    pub fn json(&self) -> String {
+        let report = json!({
+            "schema": SCHEMA,
+            "optrace": env!("CARGO_PKG_VERSION"),
+            "problems": self.number_of(Status::Problem),
+            "warnings": self.number_of(Status::Warning),
+            "checks": self.checks,
+            "facts": self.facts,
+        });
+        format!("{report:#}\n")
     }
 }

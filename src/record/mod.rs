@@ -1,6 +1,9 @@
-//! `optrace profile`: runs a command with the agent in it, and stores what the agent writes.
+//! Runs a command with the agent in it, and stores what the agent writes.
 
+pub mod attach;
 pub mod collector;
 pub mod cpp_tier;
 pub mod launcher;
+mod processes;
+pub mod signals;
 pub mod tracers;

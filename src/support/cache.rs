@@ -1,12 +1,15 @@
 //! The user's private cache: the unpacked runtime, C++ tiers and the harness's Python.
 
+use std::env;
 use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
+
+use super::files::replace_unsynced;
 
 /// Files carried inside the executable, as (relative path, contents).
 pub type Files = [(&'static str, &'static [u8])];
@@ -120,15 +123,9 @@ pub fn unpack(files: &Files, folder: &Path) -> Result<()> {
         if fs::read(&path).is_ok_and(|present| present == *contents) {
             continue;
         }
-        let write = || -> io::Result<()> {
-            let parent = path.parent().unwrap_or(folder);
-            create_private(parent)?;
-            let draft = tempfile::NamedTempFile::new_in(parent)?;
-            fs::write(&draft, contents)?;
-            draft.persist(&path)?;
-            Ok(())
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))?;
+        create_private(path.parent().unwrap_or(folder))
+            .and_then(|()| replace_unsynced(&path, 0o600, |out| out.write_all(contents)))
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
 }

@@ -1,46 +1,61 @@
 //! Finds files, and replaces them safely.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// Every file under `folder`, in order of name. Links to folders are not followed, and what vanishes
-/// meanwhile is left out.
-pub fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
+use walkdir::{DirEntry, WalkDir};
+
+/// What is wanted of all that lies at most `depth` levels under `folder`, in order of name. Links are
+/// not followed, and what vanishes meanwhile is left out.
+pub fn search(
+    folder: &Path,
+    depth: usize,
+    is_wanted: impl Fn(&DirEntry) -> bool,
+) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let path = entry.path();
-        if unless_gone(entry.file_type())?.is_some_and(|kind| kind.is_dir()) {
-            // Spools and other hidden folders hold no results, and may be another user's.
-            if !entry.file_name().as_encoded_bytes().starts_with(b".") {
-                found.extend(unless_gone(files_under(&path))?.unwrap_or_default());
+    let mut walk = WalkDir::new(folder).max_depth(depth).into_iter();
+    while let Some(entry) = walk.next() {
+        match entry.map_err(walkdir::Error::into_io_error) {
+            Ok(entry) if entry.depth() > 0 => {
+                // Spools and other hidden folders hold no results, and may be another user's.
+                if entry.is_hidden() && entry.file_type().is_dir() {
+                    walk.skip_current_dir();
+                }
+                found.extend(is_wanted(&entry).then(|| entry.into_path()));
             }
-        // A broken link is kept, so that it is reported.
-        } else if fs::metadata(&path).map_or_else(
-            |error| !is_gone(&error) || path.is_symlink(),
-            |target| target.is_file(),
-        ) {
-            found.push(path);
+            Err(Some(error)) if !is_gone(&error) => return Err(error),
+            _ => {}
         }
     }
     found.sort();
     Ok(found)
 }
 
-/// NFS calls a file stale that another host has deleted.
-pub fn is_gone(error: &io::Error) -> bool {
-    use io::ErrorKind::{NotFound, StaleNetworkFileHandle};
-    matches!(error.kind(), NotFound | StaleNetworkFileHandle)
+/// Every file that [`search`] finds. `folder` itself must be there.
+pub fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder)?;
+    search(folder, usize::MAX, |entry| {
+        match fs::metadata(entry.path()) {
+            Ok(target) => target.is_file(),
+            // A broken link is kept, so that it is reported.
+            Err(error) => !is_gone(&error) || entry.path().is_symlink(),
+        }
+    })
 }
 
-fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if is_gone(&error) => Ok(None),
-        result => result.map(Some),
-    }
+/// As much of the folder's listing as can be read, in any order.
+pub fn listing(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
 }
+
+/// NFS calls a file stale that another host has deleted.
+pub fn is_gone(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
+    [NotFound, NotADirectory, StaleNetworkFileHandle].contains(&error.kind())
+}
+
 /// Writes a file so that a reader, or a crash, finds all of the old contents or all of the new. A link
 /// is followed, and the old file's permissions stay. A new file gets `mode`, less the umask.
 pub fn replace(
@@ -49,16 +64,29 @@ pub fn replace(
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    replace_unsynced(&target, mode, |out| {
+        if let Ok(old) = fs::metadata(&target) {
+            out.get_ref().set_permissions(old.permissions())?;
+        }
+        write(out)?;
+        out.flush()?;
+        out.get_ref().sync_data()
+    })
+}
+
+/// As [`replace`], for optrace's own files: it does not wait for the disk, and keeps nothing of the
+/// old file.
+pub fn replace_unsynced(
+    path: &Path,
+    mode: u32,
+    write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> io::Result<()> {
     let draft = tempfile::Builder::new()
         .permissions(Permissions::from_mode(mode))
-        .tempfile_in(target.parent().unwrap_or(&target))?;
-    if let Ok(old) = fs::metadata(&target) {
-        draft.as_file().set_permissions(old.permissions())?;
-    }
-    let mut out = BufWriter::new(draft);
+        .tempfile_in(path.parent().unwrap_or(path))?;
+    let mut out = BufWriter::new(draft.as_file());
     write(&mut out)?;
-    let draft = out.into_inner()?;
-    draft.as_file().sync_data()?;
-    draft.persist(target)?;
+    out.into_inner().map_err(|failed| failed.into_error())?;
+    draft.persist(path)?;
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use super::Analysis;
 use crate::support::terminal::printable;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum View {
     /// Call trees, by the source line of their outermost frame
     Source,

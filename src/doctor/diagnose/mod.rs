@@ -6,7 +6,7 @@ mod tracers;
 
 use serde::Serialize;
 
-use super::facts::{Facts, Found, Python, Torch, Trial, Vendor};
+use super::facts::{Facts, Found, Python, Torch, Trial};
 use crate::support::terminal::count;
 pub use tracers::TOOL_VARIABLES;
 
@@ -187,15 +187,6 @@ fn tier(trial: Option<&Trial>) -> Check {
     let warning = messages.find(|text| text.contains(FALLBACK_CAUSE));
     let text = warning.map_or("the C++ tier is unavailable", String::as_str);
     Check::warning("tier", text, CURE_COMPILER)
-}
-
-impl Vendor {
-    fn platform(self) -> &'static str {
-        match self {
-            Self::Cuda => "CUDA",
-            Self::Rocm => "ROCm",
-        }
-    }
 }
 
 fn gpu(facts: &Facts) -> Check {

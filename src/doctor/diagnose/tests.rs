@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::doctor::facts::{Device, Libraries, Tool};
+use crate::record::tracers::Vendor;
 
 const CUPTI: &str = "/venv/libcupti.so.13";
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Check, Status, why};
-use crate::doctor::facts::{Facts, Tool, Vendor};
+use crate::doctor::facts::{Facts, Tool};
 use crate::record::launcher::AGENT_FILE;
-use crate::record::tracers::rocprofv3;
+use crate::record::tracers::{Vendor, rocprofv3};
 
 /// These load another tool into the program.
 pub const TOOL_VARIABLES: [&str; 4] = [

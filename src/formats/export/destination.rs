@@ -93,8 +93,7 @@ impl Destination {
     }
 
     pub fn commit(self) -> Result<PathBuf> {
-        self.deliver()
-            .with_context(|| super::cannot_write(&self.target))?;
+        self.deliver().with_context(|| cannot_write(&self.target))?;
         Ok(self.target)
     }
 
@@ -116,11 +115,8 @@ impl Destination {
             } else if is_stdout {
                 io::copy(&mut draft, &mut io::stdout().lock()).map(drop)
             } else {
-                io::copy(
-                    &mut draft,
-                    &mut File::options().write(true).open(&self.target)?,
-                )
-                .map(drop)
+                let mut stream = File::options().write(true).open(&self.target)?;
+                io::copy(&mut draft, &mut stream).map(drop)
             };
             return match copied {
                 Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
@@ -130,12 +126,15 @@ impl Destination {
         // Folders first: only they can be refused, and then nothing has been replaced.
         companions.sort_by_key(|path| !path.is_dir());
         for path in companions {
-            let new = self
-                .target
-                .with_file_name(path.file_name().unwrap_or_default());
+            let name = path.file_name().unwrap_or_default();
+            let new = self.target.with_file_name(name);
             fs::rename(&path, &new)
                 .with_context(|| format!("{} is in the way; remove it", new.display()))?;
         }
         Ok(fs::rename(self.draft(), &self.target)?)
     }
+}
+
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }

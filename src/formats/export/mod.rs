@@ -1,4 +1,4 @@
-//! `optrace export`: writes a trace in another format.
+//! Writes a trace in another format.
 
 mod destination;
 
@@ -12,23 +12,18 @@ use super::identity::identify;
 use super::{csv, folded, otf2, perfetto, rocpd, rocprofv3_json};
 use crate::analyze::summary::{Settings, Summary};
 use crate::trace::Trace;
-use destination::Destination;
+use destination::{Destination, cannot_write};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+const OTF2_NAME: &str = "trace_results.otf2";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    /// A folder: rocprofv3's files, and rocprof-compute's pair and consolidated.csv
     Csv,
-    /// rocprofv3's JSON
     Json,
-    /// One database
     Rocpd,
-    /// For ui.perfetto.dev
     Perfetto,
-    /// NAME.otf2, with NAME.def and NAME/ beside it
     Otf2,
-    /// Stacks for flame graph tools
     Folded,
-    /// A copy of one marker CSV, with each marker's backend moved to a column
     MarkerCsv,
 }
 
@@ -46,14 +41,8 @@ impl Export {
             Format::Json => file("trace_results.json"),
             Format::Rocpd => file("trace_results.db"),
             Format::Perfetto => file("trace_results.pftrace"),
-            Format::Otf2 if out.extension().is_some_and(|ending| ending == "otf2") => {
-                file("trace_results.otf2")
-            }
-            Format::Otf2 => Destination::file(
-                &out.join("trace_results.otf2"),
-                "trace_results.otf2",
-                inputs,
-            ),
+            Format::Otf2 if out.extension() == Some("otf2".as_ref()) => file(OTF2_NAME),
+            Format::Otf2 => Destination::file(&out.join(OTF2_NAME), OTF2_NAME, inputs),
             Format::Folded => file("trace.folded"),
             Format::MarkerCsv => file("marker_api_trace.csv"),
         };
@@ -123,10 +112,6 @@ fn summary_file(export: &Path, name: &str) -> PathBuf {
         "{}_{name}.txt",
         stem.strip_suffix("_results").unwrap_or(&stem)
     ))
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }
 
 fn create(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {

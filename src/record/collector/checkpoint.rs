@@ -1,7 +1,7 @@
 //! All that a recovery needs in place of the spool files that are already in the database.
 
 use std::fs::{self, File};
-use std::io::{BufReader, BufWriter, ErrorKind};
+use std::io::{BufReader, ErrorKind};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::attribution::Attribution;
 use super::spool::Position;
 use crate::formats::rocpd::writer::Mark;
+use crate::support::files::replace_unsynced;
 
 const FILE: &str = "checkpoint";
 /// Each earlier one is read too.
@@ -26,13 +27,13 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Replaces the one in a process's spool folder. Returns its size in bytes.
     pub fn save(&self, attribution: &mut Attribution, folder: &Path) -> Result<u64> {
-        let mut draft = BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
-        serde_json::to_writer(&mut draft, &[FORMAT])?;
-        serde_json::to_writer(&mut draft, self)?;
-        serde_json::to_writer(&mut draft, attribution)?;
-        serde_json::to_writer(&mut draft, &attribution.paths())?;
         let file = folder.join(FILE);
-        draft.into_inner()?.persist(&file)?;
+        replace_unsynced(&file, 0o600, |out| {
+            serde_json::to_writer(&mut *out, &[FORMAT])?;
+            serde_json::to_writer(&mut *out, self)?;
+            serde_json::to_writer(&mut *out, attribution)?;
+            Ok(serde_json::to_writer(out, &attribution.paths())?)
+        })?;
         Ok(fs::metadata(file)?.len())
     }
 

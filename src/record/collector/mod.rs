@@ -1,17 +1,18 @@
 //! The collector: runs in the launcher, and turns each process's spool into a database.
 
-mod allowance;
 mod attribution;
 mod checkpoint;
 mod database;
 mod ending;
+mod failure_pipe;
 mod owners;
+mod quota;
 mod recording;
 mod recovery;
 pub mod run;
-mod space;
+mod size_limit;
 mod spool;
-mod unrecorded;
+mod words;
 
 use std::collections::{HashSet, VecDeque};
 use std::ffi::OsString;
@@ -26,12 +27,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::formats::rocpd::writer::Totals;
 use crate::protocol::records::control;
-use crate::support::terminal::warn;
-pub use allowance::Allowance;
+use failure_pipe::FailurePipe;
 use recording::Recording;
 pub use recovery::{has_spools, recover};
-use space::Space;
-use unrecorded::Unrecorded;
+pub use size_limit::SizeLimit;
 
 /// Far more than the agent's clocks can lag behind the real one, in nanoseconds.
 const CLOCK_MARGIN: u64 = 1_000_000;
@@ -45,18 +44,15 @@ const IDLE: Duration = Duration::from_secs(2);
 /// What became of one process's records.
 pub enum Outcome {
     Written(Totals),
-    /// Its spool is left as it was.
-    Failed {
-        what: String,
-        error: anyhow::Error,
-    },
+    /// Whose trace it is, in words, and why it failed. Its spool is left as it was.
+    Failed(String, anyhow::Error),
 }
 
 impl Outcome {
     pub fn file(&self) -> Option<&Path> {
         match self {
             Self::Written(totals) => Some(&totals.file),
-            Self::Failed { .. } => None,
+            Self::Failed(..) => None,
         }
     }
 }
@@ -71,35 +67,31 @@ pub struct Collector {
     output: PathBuf,
     run: String,
     seen: HashSet<OsString>,
-    recordings: VecDeque<(PathBuf, Recording)>,
+    recordings: VecDeque<Recording>,
     outcomes: Vec<Outcome>,
     lost_spool: bool,
-    unrecorded: Unrecorded,
+    failure_pipe: FailurePipe,
     most_open: usize,
-    allowance: Allowance,
-    space: Space,
-    /// Whether standard error, and whether some database, has been told of the size limit.
-    has_warned: bool,
+    pub limit: SizeLimit,
+    /// Whether some database has been told of the size limit.
     has_noted: bool,
     /// The database that tells of the limit, if no process's does.
     limit_note: Option<Outcome>,
 }
 
 impl Collector {
-    pub fn new(spool: &Path, output: &Path, run: String, allowance: Allowance) -> Self {
+    pub fn new(spool: &Path, output: &Path, run: &str, limit: SizeLimit) -> Self {
         Self {
             spool: spool.to_owned(),
             output: output.to_owned(),
-            run,
+            run: run.to_owned(),
             seen: HashSet::new(),
             recordings: VecDeque::new(),
             outcomes: Vec::new(),
             lost_spool: false,
-            unrecorded: Unrecorded::open(spool),
+            failure_pipe: FailurePipe::open(spool),
             most_open: most_open_databases(),
-            space: Space::new(allowance.limit(), None),
-            allowance,
-            has_warned: false,
+            limit,
             has_noted: false,
             limit_note: None,
         }
@@ -108,41 +100,42 @@ impl Collector {
     /// Collects a batch from every process, and calls `between` after each. Returns whether more is
     /// waiting. A failure costs only the process concerned, and never disturbs the program.
     pub fn poll(&mut self, mut between: impl FnMut()) -> bool {
-        let written = self.allowance.written();
+        let written = self.limit.written();
         self.find_new_processes();
         let is_open = |recording: &Recording| usize::from(recording.database.is_open());
-        let mut open: usize = self.recordings.iter().map(|(_, it)| is_open(it)).sum();
+        let mut open: usize = self.recordings.iter().map(is_open).sum();
         let (mut more, mut is_drained) = (false, true);
         for _ in 0..self.recordings.len() {
-            let Some((folder, mut recording)) = self.recordings.pop_front() else {
+            let Some(mut recording) = self.recordings.pop_front() else {
                 break;
             };
             open -= is_open(&recording);
             // Readers keep too many databases from closing, so these records wait in the spool.
             if open > self.most_open && !recording.database.is_open() {
                 is_drained = false;
-                self.recordings.push_back((folder, recording));
+                self.recordings.push_back(recording);
                 continue;
             }
             let ended = recording.has_ended();
             match self.advance(&mut recording, open) {
                 // Finishing would wait for the database's reader.
                 Ok(false) if ended && recording.database.is_committed() => {
+                    let folder = recording.folder().to_owned();
                     let result = self.store_the_rest(recording);
                     self.conclude(&folder, result);
                 }
                 Ok(waiting) => {
                     more |= waiting;
                     open += is_open(&recording);
-                    self.recordings.push_back((folder, recording));
+                    self.recordings.push_back(recording);
                 }
-                Err(error) => self.conclude(&folder, Err(error)),
+                Err(error) => self.conclude(recording.folder(), Err(error)),
             }
             between();
         }
         // Processes pay a little late, and what a failed one writes is never read.
         if is_drained && !more {
-            self.space.settled = written;
+            self.limit.quota.settled = written;
             self.note_the_limit();
         }
         more
@@ -151,9 +144,9 @@ impl Collector {
     /// `open` is the number of other databases that are open.
     fn advance(&mut self, recording: &mut Recording, open: usize) -> Result<bool> {
         let horizon = now() - CLOCK_MARGIN;
-        self.share_the_stop();
-        let more = contain(|| recording.advance(horizon, &mut self.space))?;
-        self.share_the_stop();
+        self.limit.share_the_stop();
+        let more = contain(|| recording.advance(horizon, &mut self.limit.quota))?;
+        self.limit.share_the_stop();
         if open >= self.most_open || recording.idle_time() > IDLE {
             recording.database.close()?;
         }
@@ -167,51 +160,15 @@ impl Collector {
 
     pub fn databases(&self) -> impl Iterator<Item = &Path> {
         let recordings = self.recordings.iter();
-        let growing = recordings.filter_map(|(_, recording)| recording.database.file());
+        let growing = recordings.filter_map(|recording| recording.database.file());
         growing.chain(self.outcomes.iter().filter_map(Outcome::file))
-    }
-
-    /// The bytes that the records which wait in the spool will take in the databases.
-    pub fn backlog(&self) -> u64 {
-        let unread = self.allowance.written().saturating_sub(self.space.settled);
-        unread.saturating_mul(self.space.growth())
-    }
-
-    /// Lets the databases grow by `room`, and the processes spend `left` on new records.
-    pub fn allow(&mut self, room: u64, left: u64) {
-        self.space.room = room;
-        self.allowance.renew(left, self.space.growth());
-        if room == 0 {
-            self.space.stop(now());
-        }
-        self.share_the_stop();
-    }
-
-    fn has_reached_the_limit(&self) -> bool {
-        self.space.stopped.is_some()
-    }
-
-    /// The processes or the collector may be the first to run out of room.
-    fn share_the_stop(&mut self) {
-        if let Some(time) = self.allowance.stopped() {
-            self.space.stop(time);
-        }
-        if let Some(time) = self.space.stopped {
-            self.allowance.stop(time);
-            if !mem::replace(&mut self.has_warned, true) {
-                warn(&self.space.problem());
-            }
-        }
     }
 
     /// Processes that start after the stop have no database, so some other must tell of it.
     fn note_the_limit(&mut self) {
-        let is_due = self
-            .recordings
-            .iter()
-            .any(|(_, it)| it.database.file().is_some());
-        if self.has_reached_the_limit() && !is_due && !mem::replace(&mut self.has_noted, true) {
-            self.limit_note = Some(self.write_problem(process::id(), self.space.problem()));
+        let is_due = (self.recordings.iter()).any(|it| it.database.file().is_some());
+        if self.limit.is_reached() && !is_due && !mem::replace(&mut self.has_noted, true) {
+            self.limit_note = Some(self.write_problem(process::id(), self.limit.quota.problem()));
         }
     }
 
@@ -221,20 +178,15 @@ impl Collector {
     }
 
     fn write_problem(&self, pid: u32, problem: String) -> Outcome {
-        database::write_problem(&self.output, &self.run, pid, problem).map_or_else(
-            |error| Outcome::Failed {
-                what: format!("process {pid}"),
-                error,
-            },
-            Outcome::Written,
-        )
+        match database::write_problem(&self.output, &self.run, pid, problem) {
+            Ok(totals) => Outcome::Written(totals),
+            Err(error) => Outcome::Failed(format!("process {pid}"), error),
+        }
     }
 
     pub fn has_live_processes(&mut self) -> bool {
         self.find_new_processes();
-        self.recordings
-            .iter()
-            .any(|(_, recording)| recording.is_live())
+        self.recordings.iter().any(Recording::is_live)
     }
 
     /// Finishes every database, and lets `add_gpu_work` add an outside tool's records to them.
@@ -244,8 +196,8 @@ impl Collector {
     pub fn finish(mut self, add_gpu_work: Option<impl FnOnce(&mut Vec<Outcome>)>) -> Finished {
         let is_added_to = add_gpu_work.is_some();
         self.find_new_processes();
-        for (folder, recording) in mem::take(&mut self.recordings) {
-            let is_live = recording.is_live();
+        for recording in mem::take(&mut self.recordings) {
+            let (folder, is_live) = (recording.folder().to_owned(), recording.is_live());
             match self.store_the_rest(recording) {
                 Ok(totals) if is_live && !(is_added_to && totals.is_some()) => {
                     self.outcomes.extend(totals.map(Outcome::Written));
@@ -260,26 +212,20 @@ impl Collector {
         self.outcomes.extend(self.limit_note);
         Finished {
             outcomes: self.outcomes,
-            has_reached_the_limit: self.space.stopped.is_some(),
+            has_reached_the_limit: self.limit.is_reached(),
         }
     }
 
     fn find_new_processes(&mut self) {
-        for (pid, problem) in self.unrecorded.take() {
+        for (pid, problem) in self.failure_pipe.take() {
             self.add_lost_process(pid, problem);
         }
         let entries = match fs::read_dir(&self.spool) {
             Ok(entries) => entries,
+            Err(_) if mem::replace(&mut self.lost_spool, true) => return,
             Err(error) => {
-                if !mem::replace(&mut self.lost_spool, true) {
-                    let error = anyhow::Error::new(error)
-                        .context(format!("cannot read {}", self.spool.display()));
-                    self.outcomes.push(Outcome::Failed {
-                        what: "the command".to_owned(),
-                        error,
-                    });
-                }
-                return;
+                let error = anyhow!(error).context(format!("cannot read {}", self.spool.display()));
+                return (self.outcomes).push(Outcome::Failed("the command".to_owned(), error));
             }
         };
         for entry in entries.flatten() {
@@ -287,7 +233,7 @@ impl Collector {
             if !self.seen.contains(&entry.file_name()) && folder.join(control::FILE).exists() {
                 self.seen.insert(entry.file_name());
                 match Recording::open(&folder, &self.output, &self.run) {
-                    Ok(recording) => self.recordings.push_back((folder, recording)),
+                    Ok(recording) => self.recordings.push_back(recording),
                     Err(error) => self.conclude(&folder, Err(error)),
                 }
             }
@@ -295,10 +241,10 @@ impl Collector {
     }
 
     fn store_the_rest(&mut self, recording: Recording) -> Result<Option<Totals>> {
-        self.share_the_stop();
-        let totals = contain(|| recording.finish(now(), &mut self.space))?;
-        self.has_noted |= self.has_reached_the_limit() && totals.is_some();
-        self.share_the_stop();
+        self.limit.share_the_stop();
+        let totals = contain(|| recording.finish(now(), &mut self.limit.quota))?;
+        self.has_noted |= self.limit.is_reached() && totals.is_some();
+        self.limit.share_the_stop();
         Ok(totals)
     }
 
@@ -313,7 +259,7 @@ impl Collector {
             Err(error) => {
                 let name = folder.file_name().unwrap_or_default().to_string_lossy();
                 let what = format!("process {}", name.split('-').next().unwrap_or_default());
-                self.outcomes.push(Outcome::Failed { what, error });
+                self.outcomes.push(Outcome::Failed(what, error));
             }
         }
     }
@@ -322,7 +268,7 @@ impl Collector {
 /// An open database takes a second descriptor for its journal. We never raise our limit, so the
 /// command has the limits that it would have alone.
 fn most_open_databases() -> usize {
-    let in_use = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
+    let in_use = super::processes::open_files(process::id()).count() as u64;
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     (limit.saturating_sub(in_use + SPARE_FILES) / 2).min(MOST_OPEN) as usize
 }

@@ -9,7 +9,7 @@ use super::attribution::Attribution;
 use super::checkpoint::Checkpoint;
 use super::database::{Database, database_of};
 use super::ending::Ending;
-use super::space::{Cutoff, Space};
+use super::quota::{Cutoff, Quota};
 use super::spool::Spool;
 use crate::formats::rocpd::writer::{Identity, Row, Totals};
 use crate::protocol::records::control;
@@ -81,6 +81,10 @@ impl Recording {
         self.database.write(Row::Note { key, value })
     }
 
+    pub fn folder(&self) -> &Path {
+        self.spool.folder()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.spool.writer_is_gone() == Some(true)
     }
@@ -102,8 +106,8 @@ impl Recording {
     }
 
     /// Stores a batch of the records from before `horizon`. Returns whether more are waiting.
-    pub fn advance(&mut self, horizon: u64, space: &mut Space) -> Result<bool> {
-        self.heed_the_limit(space)?;
+    pub fn advance(&mut self, horizon: u64, quota: &mut Quota) -> Result<bool> {
+        self.heed_the_limit(quota)?;
         let more = self.spool.drain(horizon, BATCH, |mut entry| {
             self.last_time = self.last_time.max(entry.time);
             self.cutoff.see(&mut entry);
@@ -111,9 +115,9 @@ impl Recording {
             let Some(row) = row.filter(|row| self.cutoff.keeps(row)) else {
                 return Ok(());
             };
-            let has_a_file = !self.database.begins_with(&row) || space.take_database();
-            if !has_a_file || !space.take_row(&row) {
-                space.stop(self.last_time);
+            let has_a_file = !self.database.begins_with(&row) || quota.take_database();
+            if !has_a_file || !quota.take_row(&row) {
+                quota.stop(self.last_time);
                 self.cutoff.cut(self.last_time);
             }
             if has_a_file {
@@ -123,15 +127,15 @@ impl Recording {
             Ok(())
         })?;
         if let read @ 1.. = self.spool.take_read_bytes() {
-            space.count_read(read);
+            quota.count_read(read);
             self.last_read = Instant::now();
         }
         for stream in self.spool.take_ended() {
             self.attribution.forget(stream);
         }
-        self.heed_the_limit(space)?;
+        self.heed_the_limit(quota)?;
         self.database.commit()?;
-        if self.spool.spent_bytes() >= self.checkpoint_at.max(space.least_to_free())
+        if self.spool.spent_bytes() >= self.checkpoint_at.max(quota.least_to_free())
             && let Some(database) = self.database.mark()?
         {
             let checkpoint = Checkpoint {
@@ -151,11 +155,11 @@ impl Recording {
         Ok(more)
     }
 
-    fn heed_the_limit(&mut self, space: &mut Space) -> Result<()> {
+    fn heed_the_limit(&mut self, quota: &mut Quota) -> Result<()> {
         if let time @ 1.. = self.spool.fact(control::STOPPED) {
-            space.stop(time);
+            quota.stop(time);
         }
-        let Some(time) = space.stopped else {
+        let Some(time) = quota.stopped else {
             return Ok(());
         };
         self.cutoff.cut(time.max(self.last_time));
@@ -164,16 +168,16 @@ impl Recording {
         }
         // A recovery starts from before the cut, and makes it again.
         self.checkpoint_at = u64::MAX;
-        let (key, value) = ("problem".to_owned(), space.problem());
+        let (key, value) = ("problem".to_owned(), quota.problem());
         self.database.write_if_kept(Row::Note { key, value })
     }
 
     /// Stores all that is left. `None` if the process recorded nothing.
-    pub fn finish(mut self, now: u64, space: &mut Space) -> Result<Option<Totals>> {
+    pub fn finish(mut self, now: u64, quota: &mut Quota) -> Result<Option<Totals>> {
         let live = self.is_live();
         self.checkpoint_at = u64::MAX;
         loop {
-            match self.advance(if live { now } else { u64::MAX }, space) {
+            match self.advance(if live { now } else { u64::MAX }, quota) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(error) if self.recovering => {

@@ -1,17 +1,18 @@
 //! Finishes the work of an `optrace profile` that was killed, could not write its databases, or was
 //! outlived by a process. Other runs may be at work in the same folder, so any file may vanish.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Context, Result};
 
 use super::database::{database_of, write_problem};
 use super::now;
+use super::quota::Quota;
 use super::recording::Recording;
-use super::run::{self, has_records, has_vanished};
-use super::space::Space;
+use super::run::{self, has_records, process_folders};
 use crate::protocol::settings::allowance;
+use crate::support::files::search;
 use crate::support::terminal::warn;
 
 /// One process's database, made again from its spool.
@@ -44,15 +45,16 @@ pub fn recover(folder: &Path, into: &Path) -> Result<Vec<Recovered>> {
 
 fn recover_run(spool: &Path, into: &Path, run: &str) -> Result<Vec<Recovered>> {
     let word = |word| allowance::read(spool, word);
-    let mut space = Space::new(
+    let mut quota = Quota::new(
         word(allowance::LIMIT).unwrap_or(0),
         word(allowance::STOPPED),
     );
     let mut recovered = Vec::new();
-    let processes = folders(spool).with_context(|| format!("cannot read {}", spool.display()))?;
-    for process in processes.iter().filter(|process| has_records(process)) {
+    let processes =
+        process_folders(spool).with_context(|| format!("cannot read {}", spool.display()))?;
+    for process in &processes {
         // Its unfinished database is then read as it is, and shows as partial.
-        match recover_process(process, into, run, &mut space) {
+        match recover_process(process, into, run, &mut quota) {
             Ok(one) => recovered.extend(one),
             Err(error) if database_of(process).is_some() => warn(&format!(
                 "the records in {} are not read: {error:#}",
@@ -64,10 +66,10 @@ fn recover_run(spool: &Path, into: &Path, run: &str) -> Result<Vec<Recovered>> {
             }
         }
     }
-    if space.stopped.is_some() && recovered.is_empty() {
+    if quota.stopped.is_some() && recovered.is_empty() {
         recovered.push(Recovered {
             superseded: None,
-            database: write_problem(into, run, 0, space.problem())?.file,
+            database: write_problem(into, run, 0, quota.problem())?.file,
         });
     }
     Ok(recovered)
@@ -84,13 +86,12 @@ fn recover_process(
     process: &Path,
     into: &Path,
     run: &str,
-    space: &mut Space,
+    quota: &mut Quota,
 ) -> Result<Option<Recovered>> {
-    let mut records = entries(process)?;
-    records.retain(|entry| segment_number(&entry.path()).is_some());
-    let totals = Recording::reopen(process, into, run).and_then(|it| it.finish(now(), space));
+    let records = search(process, 1, |entry| segment_number(entry.path()).is_some())?;
+    let totals = Recording::reopen(process, into, run).and_then(|it| it.finish(now(), quota));
     let superseded = database_of(process);
-    if !has_records(process) || records.iter().any(|entry| !entry.path().exists()) {
+    if !has_records(process) || records.iter().any(|file| !file.exists()) {
         return Ok(None);
     }
     Ok(totals?.map(|totals| Recovered {
@@ -103,46 +104,15 @@ fn segment_number(file: &Path) -> Option<u32> {
     file.extension()?.to_str()?.parse().ok()
 }
 
-/// Hidden folders are not entered, and links are not followed.
 fn spools(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    if folder.is_dir() {
-        for inner in folders(folder)? {
-            let name = inner.file_name().unwrap_or_default().as_encoded_bytes();
-            if name.starts_with(run::SPOOL_PREFIX.as_bytes()) {
-                found.push(inner);
-            } else if !name.starts_with(b".") {
-                found.extend(spools(&inner)?);
-            }
-        }
-    }
-    Ok(found)
-}
-
-fn folders(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for entry in entries(folder)? {
-        match entry.file_type() {
-            Ok(kind) if kind.is_dir() => found.push(entry.path()),
-            Err(error) if !has_vanished(&error) => return Err(error),
-            _ => {}
-        }
-    }
-    found.sort();
-    Ok(found)
-}
-
-/// A folder that has vanished has none.
-fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
-    match fs::read_dir(folder).and_then(Iterator::collect) {
-        Err(error) if has_vanished(&error) => Ok(Vec::new()),
-        other => other,
-    }
+    search(folder, usize::MAX, |entry| {
+        entry.file_type().is_dir() && run::is_spool(entry.path())
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use std::thread;
+    use std::{fs, thread};
 
     use super::*;
     use crate::record::collector::run::{Description, Run};

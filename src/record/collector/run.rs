@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -11,8 +11,9 @@ use tempfile::TempDir;
 use super::spool::Spool;
 use crate::protocol::records::control;
 use crate::protocol::settings::RUN_FILE;
+use crate::support::files::{is_gone, listing, search};
 
-pub const SPOOL_PREFIX: &str = ".optrace-spool-";
+pub(super) const SPOOL_PREFIX: &str = ".optrace-spool-";
 
 #[derive(Serialize, Deserialize)]
 pub struct Description {
@@ -55,28 +56,24 @@ impl Run {
 
     /// Returns false, and removes nothing, if any process's records may be left.
     pub fn remove_if_stored(mut self) -> bool {
-        let is_stored = match fs::read_dir(self.spool()) {
-            Ok(mut entries) => {
-                entries.all(|entry| entry.is_ok_and(|entry| !has_records(&entry.path())))
-            }
-            Err(error) => has_vanished(&error),
-        };
+        let is_stored = process_folders(self.spool()).is_ok_and(|left| left.is_empty());
         self.folder.disable_cleanup(!is_stored);
         is_stored
     }
 }
 
-/// Whether this entry of a run's spool is, or may be, the folder of a process.
-pub(super) fn has_records(entry: &Path) -> bool {
-    fs::metadata(entry.join(control::FILE)).map_or_else(|error| !has_vanished(&error), |_| true)
+pub fn is_spool(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(SPOOL_PREFIX.as_bytes())
 }
 
-pub(super) fn has_vanished(error: &io::Error) -> bool {
-    use io::ErrorKind::{NotADirectory, NotFound, StaleNetworkFileHandle};
-    matches!(
-        error.kind(),
-        NotFound | NotADirectory | StaleNetworkFileHandle
-    )
+pub(super) fn process_folders(spool: &Path) -> io::Result<Vec<PathBuf>> {
+    search(spool, 1, |entry| has_records(entry.path()))
+}
+
+/// Whether this entry of a run's spool is, or may be, the folder of a process.
+pub(super) fn has_records(entry: &Path) -> bool {
+    fs::metadata(entry.join(control::FILE)).map_or_else(|error| !is_gone(&error), |_| true)
 }
 
 pub fn describe(spool: &Path) -> io::Result<Description> {
@@ -93,17 +90,16 @@ pub fn abandoned(spool: &Path) -> io::Result<Option<String>> {
         Ok(Some(describe(spool)?.id))
     });
     match id {
-        Err(error) if has_vanished(&error) => Ok(None),
+        Err(error) if is_gone(&error) => Ok(None),
         other => other,
     }
 }
 
-/// For each live process of the run, whether its window is open.
-pub fn open_windows(spool: &Path) -> Vec<bool> {
-    let entries = fs::read_dir(spool).into_iter().flatten().flatten();
-    entries
+/// How many live processes of the run have their window open.
+pub fn open_windows(spool: &Path) -> usize {
+    listing(spool)
         .filter_map(|entry| Spool::open(&entry.path()).ok())
+        .filter(|process| process.fact(control::WINDOW_OPEN) != 0)
         .filter(|process| process.writer_is_gone() != Some(true))
-        .map(|process| process.fact(control::WINDOW_OPEN) != 0)
-        .collect()
+        .count()
 }

@@ -5,38 +5,32 @@ use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::slice;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use anyhow::{Context, Result, ensure};
-use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use super::words::Words;
 use crate::protocol::records::{self, Entry, MAGIC, PREFIX_WORDS, Record, control, segment};
+use crate::record::processes::is_running;
 
-struct Words(MmapRaw);
+/// One of the spool's files.
+struct SpoolFile(Words);
 
-impl Words {
-    fn map(file: &File, at_least: usize) -> Result<Self> {
-        let words = Self(MmapOptions::new().map_raw_read_only(file)?);
+impl SpoolFile {
+    fn open(path: &Path, at_least: usize) -> Result<Self> {
+        let file = Self(Words::read_only(&File::open(path)?)?);
         ensure!(
-            words.all().len() >= at_least && words.get(0) == MAGIC,
+            file.0.len() >= at_least && file.get(0) == MAGIC,
             "it is not in this version's spool format"
         );
-        Ok(words)
-    }
-
-    fn all(&self) -> &[AtomicU64] {
-        // SAFETY: the map is page-aligned and lives as long as `self`. The agent changes it only
-        // through atomics and never resizes it, and we only load, which read-only memory allows.
-        unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
+        Ok(file)
     }
 
     fn get(&self, index: usize) -> u64 {
-        let value = self.all()[index].load(Relaxed);
+        let value = self.0[index].load(Relaxed);
         std::sync::atomic::fence(Acquire);
         value
     }
@@ -44,7 +38,7 @@ impl Words {
 
 struct Cursor {
     segment: u32,
-    words: Words,
+    words: SpoolFile,
     position: usize,
     /// The header's figures when last read. The writer changes that cache line with every record,
     /// so reading it as often would slow the program.
@@ -55,10 +49,8 @@ struct Cursor {
 impl Cursor {
     fn open(folder: &Path, stream: u32, segment: u32) -> Result<Self> {
         let path = folder.join(segment::file_name(stream, segment));
-        let words = File::open(&path)
-            .map_err(Into::into)
-            .and_then(|file| Words::map(&file, segment::HEADER_WORDS));
-        let words = words.with_context(|| format!("cannot read {}", path.display()))?;
+        let words = SpoolFile::open(&path, segment::HEADER_WORDS)
+            .with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Self {
             segment,
             committed: segment::HEADER_WORDS,
@@ -80,7 +72,7 @@ pub struct Position {
 /// It keeps no file open, as a job may have more processes than we may have files.
 pub struct Spool {
     folder: PathBuf,
-    control: Words,
+    control: SpoolFile,
     cursors: BTreeMap<u32, Cursor>,
     seen: HashSet<u32>,
     /// Streams that have been read to their end.
@@ -93,10 +85,9 @@ pub struct Spool {
 
 impl Spool {
     pub fn open(folder: &Path) -> Result<Self> {
-        let control_file = File::open(folder.join(control::FILE))?;
         Ok(Self {
             folder: folder.to_owned(),
-            control: Words::map(&control_file, control::WORDS)?,
+            control: SpoolFile::open(&folder.join(control::FILE), control::WORDS)?,
             cursors: BTreeMap::new(),
             seen: HashSet::new(),
             ended: Vec::new(),
@@ -231,7 +222,7 @@ impl Spool {
             let state = cursor.words.get(segment::STATE);
             cursor.committed = cursor.words.get(segment::COMMITTED) as usize;
             ensure!(
-                cursor.committed <= cursor.words.all().len(),
+                cursor.committed <= cursor.words.0.len(),
                 "stream {stream} of the spool is damaged"
             );
             if cursor.position + PREFIX_WORDS <= cursor.committed {
@@ -241,7 +232,7 @@ impl Spool {
                 break;
             }
             self.spent.push((stream, cursor.segment));
-            self.spent_bytes += cursor.words.0.len() as u64;
+            self.spent_bytes += cursor.words.0.len() as u64 * 8;
             if state == segment::CONTINUED {
                 *cursor = Cursor::open(&self.folder, stream, cursor.segment + 1)?;
             } else {
@@ -262,15 +253,8 @@ impl Spool {
         let (start, segment) = (cursor.position, cursor.segment);
         let end = start + records::record_words(cursor.words.get(start));
         buffer.clear();
-        buffer.extend(
-            cursor
-                .words
-                .all()
-                .get(start..end)
-                .unwrap_or_default()
-                .iter()
-                .map(|word| word.load(Relaxed)),
-        );
+        let words = cursor.words.0.get(start..end).unwrap_or_default();
+        buffer.extend(words.iter().map(|word| word.load(Relaxed)));
         let (record, text) = Record::decode(buffer)
             .with_context(|| format!("spool file {stream}.{segment} is damaged at word {start}"))?;
         cursor.position = end;
@@ -283,18 +267,4 @@ impl Spool {
             text,
         })
     }
-}
-
-/// If we cannot tell, it is: the spool of a process that has ended is deleted.
-fn is_running(pid: u64) -> bool {
-    let stat = match fs::read(format!("/proc/{pid}/stat")) {
-        Ok(stat) => stat,
-        Err(error) => {
-            let cause = Errno::from_io_error(&error);
-            return matches!(cause, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM));
-        }
-    };
-    String::from_utf8_lossy(&stat)
-        .rsplit_once(") ")
-        .is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
 }

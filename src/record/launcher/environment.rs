@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::protocol::records::SPOOL_VARIABLE;
-use crate::protocol::settings::{DETAILS_VARIABLE, Detail, WINDOW_VARIABLE, Window};
-use crate::record::cpp_tier;
+use crate::protocol::settings::{DETAILS_VARIABLE, WINDOW_VARIABLE, Window};
+use crate::record::tracers::{Launch, Request};
+use crate::record::{collector, cpp_tier};
 use crate::support::cache::{self, Files};
 use crate::support::terminal::warn;
 
@@ -18,15 +19,10 @@ const AGENT: &Files = &[(
     include_bytes!(concat!(env!("OUT_DIR"), "/liboptrace_agent.so")),
 )];
 const PYTHON: &Files = include!(concat!(env!("OUT_DIR"), "/injected_files.rs"));
-/// The CUDA driver loads the library named here as it initialises.
-const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 
-/// The variables to set. Without a usable cache, the runtime lives beside the spool for this run.
-pub fn prepare(
-    spool: &Path,
-    details: &[Detail],
-    window: Option<Window>,
-) -> Result<Vec<(&'static str, OsString)>> {
+/// Without a usable cache, the runtime lives beside the spool for this run.
+pub fn prepare(command: &[OsString], spool: &Path, request: &Request) -> Result<Launch> {
+    let now = collector::now();
     let (cache, runtime) = cache::folder().and_then(unpack).or_else(|error| {
         warn(&format!("{error:#}; running without a cache"));
         unpack(spool.join("cache"))
@@ -41,25 +37,27 @@ pub fn prepare(
     if let Some(users) = env::var_os("PYTHONPATH").filter(|path| !path.is_empty()) {
         python_path.extend([":".as_ref(), users.as_os_str()]);
     }
-    let names: Vec<_> = details.iter().map(|detail| detail.name()).collect();
-    let window = window.map(|window| window.to_string()).unwrap_or_default();
-    let mut variables = vec![
+    let names: Vec<_> = request.details.iter().map(|it| it.name()).collect();
+    let window = request.window.map(|window| match window {
+        Window::Time { from, to } => {
+            let [from, to] = [from, to].map(|time| time.saturating_add(now));
+            Window::Time { from, to }.to_string()
+        }
+        other => other.to_string(),
+    });
+    let variables = vec![
         (DETAILS_VARIABLE, names.join(",").into()),
-        (WINDOW_VARIABLE, window.into()),
+        (WINDOW_VARIABLE, window.unwrap_or_default().into()),
         (SPOOL_VARIABLE, spool.into()),
         (cpp_tier::FOLDER_VARIABLE, cache.into()),
         ("OPTRACE_EXECUTABLE", env::current_exe()?.into()),
         ("PYTHONPATH", python_path),
     ];
-    match env::var_os(INJECTION_VARIABLE).map(PathBuf::from) {
-        _ if details.contains(&Detail::OutsideTracer) => {}
-        Some(other) if other.file_name().is_some_and(|name| name != AGENT_FILE) => warn(&format!(
-            "GPU kernels are not recorded: {INJECTION_VARIABLE} gives CUDA to another tool, {}. Cure: unset it",
-            other.display()
-        )),
-        _ => variables.push((INJECTION_VARIABLE, runtime.join(AGENT_FILE).into())),
-    }
-    Ok(variables)
+    Ok(Launch {
+        command: command.to_vec(),
+        variables,
+        agent: runtime.join(AGENT_FILE),
+    })
 }
 
 /// Returns `cache`, and this build's runtime folder inside it.

@@ -3,9 +3,12 @@
 use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, iter};
 
 use rustix::fs::{Access, access};
+
+use crate::support::files::listing;
+use crate::support::programs;
 
 /// A torch, as its files describe it.
 pub struct Torch {
@@ -46,10 +49,9 @@ impl Torch {
         let own = real.file_name()?.to_string_lossy().into_owned();
         let is_ours =
             |name: &str| name.starts_with(if own.contains('.') { &own } else { "python" });
-        let libraries = prefixes.iter().flat_map(|prefix| {
-            let entries = ["lib", "lib64"].map(|name| fs::read_dir(prefix.join(name)));
-            entries.into_iter().flatten().flatten().flatten()
-        });
+        let libraries = (prefixes.iter())
+            .flat_map(|prefix| ["lib", "lib64"].map(|name| prefix.join(name)))
+            .flat_map(listing);
         let installed = libraries
             .filter(|entry| is_ours(&entry.file_name().to_string_lossy()))
             .flat_map(|entry| {
@@ -68,7 +70,7 @@ pub fn interpreter(program: &OsStr) -> Option<PathBuf> {
         let name = path.file_name().unwrap_or_default();
         name.as_encoded_bytes().starts_with(b"python")
     };
-    let file = on_path(program)?;
+    let file = programs::find(program)?;
     if is_python(&file) {
         return Some(file);
     }
@@ -77,25 +79,23 @@ pub fn interpreter(program: &OsStr) -> Option<PathBuf> {
     opened.take(512).read_to_end(&mut head).ok()?;
     let head = String::from_utf8_lossy(&head);
     let mut words = head.strip_prefix("#!")?.lines().next()?.split_whitespace();
-    on_path(words.find(|word| is_python(Path::new(word)))?.as_ref())
+    programs::find(words.find(|word| is_python(Path::new(word)))?)
 }
 
-/// The file that `execvp` would run.
-pub fn on_path(program: &OsStr) -> Option<PathBuf> {
-    if program.as_encoded_bytes().contains(&b'/') {
-        return runnable(program.into());
-    }
-    env::split_paths(&env::var_os("PATH")?).find_map(|folder| runnable(folder.join(program)))
+/// The usual Pythons on `PATH`.
+pub fn pythons() -> impl Iterator<Item = PathBuf> {
+    ["python3", "python"].into_iter().filter_map(programs::find)
 }
 
 /// A vendor's tool: on `PATH`, in the installation that `variable` names, or in the `usual` one.
 pub fn tool(name: &str, variable: &str, usual: &str) -> Option<PathBuf> {
-    let mut homes = env::var_os(variable).into_iter().chain([usual.into()]);
-    on_path(name.as_ref())
-        .or_else(|| homes.find_map(|home| runnable(Path::new(&home).join("bin").join(name))))
+    let homes = env::var_os(variable).into_iter().chain([usual.into()]);
+    let places = homes.map(|home| Path::new(&home).join("bin").join(name));
+    iter::once(name.into())
+        .chain(places)
+        .find_map(programs::find)
 }
 
-pub fn runnable(file: PathBuf) -> Option<PathBuf> {
-    (file.is_file() && access(&file, Access::EXEC_OK).is_ok())
-        .then(|| std::path::absolute(file).ok())?
+pub fn may_open(device: &str) -> rustix::io::Result<()> {
+    access(device, Access::READ_OK | Access::WRITE_OK)
 }

@@ -1,13 +1,13 @@
 //! The run's size limit: measures the run's files, and tells the collector and the processes how
 //! much more they may write.
 
-mod files;
+mod meter;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use self::files::Files;
-pub use self::files::PASS_PREFIX;
+use self::meter::Meter;
+pub use self::meter::PASS_PREFIX;
 use crate::record::collector::Collector;
 use crate::record::collector::run::Description;
 
@@ -18,7 +18,7 @@ const THRIFT: u32 = 20;
 /// One budget serves all passes of a command.
 pub struct Budget {
     limit: Option<u64>,
-    files: Files,
+    meter: Meter,
     next_review: Instant,
     pub is_spent: bool,
 }
@@ -28,7 +28,7 @@ impl Budget {
     pub fn new(output: &Path, limit: Option<u64>) -> Self {
         Self {
             limit,
-            files: Files::new(output),
+            meter: Meter::new(output),
             next_review: Instant::now(),
             is_spent: false,
         }
@@ -36,17 +36,17 @@ impl Budget {
 
     /// Starts a pass, whose folder exists. Returns the limit.
     pub fn begin(&mut self, run: &Description, spool: &Path) -> u64 {
-        self.files.begin(run, spool);
+        self.meter.begin(run, spool);
         self.next_review = Instant::now();
         *self.limit.get_or_insert_with(|| {
             // What earlier ranks have written was free when the job started.
-            let half = |free: u64| free.midpoint(self.files.measure().on_disk);
+            let half = |free: u64| free.midpoint(self.meter.measure().on_disk);
             free_space(spool).map_or(u64::MAX, half)
         })
     }
 
     pub fn count_databases<'a>(&mut self, files: impl Iterator<Item = &'a Path>) {
-        self.files.add_own(files);
+        self.meter.own.extend(files.map(Path::to_owned));
     }
 
     pub fn review(&mut self, collector: &mut Collector) {
@@ -55,13 +55,13 @@ impl Budget {
             return;
         }
         self.count_databases(collector.databases());
-        let usage = self.files.measure();
-        let backlog = collector.backlog();
-        self.files.publish(usage.own_spool, backlog);
+        let usage = self.meter.measure();
+        let backlog = collector.limit.backlog();
+        self.meter.publish(usage.own_spool, backlog);
         let room = self.limit.unwrap_or(u64::MAX).saturating_sub(usage.on_disk);
         // Each rank gets a share, as all may spend theirs before any of them looks again.
         let unpromised = room.saturating_sub(backlog.saturating_add(usage.promised));
-        collector.allow(room, unpromised / usage.launchers);
+        collector.limit.allow(room, unpromised / usage.launchers);
         self.next_review = began + PERIOD.max(THRIFT * began.elapsed());
     }
 }

@@ -1,0 +1,64 @@
+//! `optrace export`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+
+use super::load::{Inputs, load, warn_of_gaps};
+use super::summary::Flags;
+use super::values::name_variants;
+use crate::formats::export::{Export, Format};
+use crate::support::terminal;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    inputs: Inputs,
+    #[arg(long, value_enum)]
+    format: Format,
+    /// The file to write, a folder to write into, or - for standard output
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    #[command(flatten)]
+    flags: Flags,
+    /// Write the summary tables beside the export, as PREFIX_NAME.txt [default: stderr]
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    summary_output_file: Option<String>,
+}
+
+name_variants! { Format:
+    Csv "csv" "A folder: rocprofv3's files, and rocprof-compute's pair and consolidated.csv",
+    Json "json" "rocprofv3's JSON",
+    Rocpd "rocpd" "One database",
+    Perfetto "perfetto" "For ui.perfetto.dev",
+    Otf2 "otf2" "NAME.otf2, with NAME.def and NAME/ beside it",
+    Folded "folded" "Stacks for flame graph tools",
+    MarkerCsv "marker-csv" "A copy of one marker CSV, with each marker's backend moved to a column",
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let paths = &self.inputs.paths;
+        let export = Export::new(self.format, &self.output, paths)?;
+        let written = match (self.format, &paths[..]) {
+            (Format::MarkerCsv, [file]) if file.is_file() => export.copy_markers(file)?,
+            (Format::MarkerCsv, _) => {
+                bail!("--format marker-csv copies one CSV file; name just that")
+            }
+            _ => {
+                let trace = load(paths)?;
+                warn_of_gaps(&trace);
+                export.write(trace, &self.flags.settings(self.summary_output_file))?
+            }
+        };
+        if self.output.as_os_str() != "-" {
+            terminal::say(&format!("optrace: wrote {}", written.display()));
+        }
+        Ok(())
+    }
+}
+
+fn name(text: &str) -> Result<String> {
+    ensure!(!text.contains('/'), "expected a name, not a path");
+    Ok(text.to_owned())
+}

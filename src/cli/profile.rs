@@ -1,0 +1,202 @@
+//! `optrace profile`.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, ValueEnum};
+
+use super::values::{Gpu, seconds};
+use crate::protocol::settings::{Detail, Window};
+use crate::record::launcher::{self, Settings};
+use crate::record::tracers::Request;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Where the databases go; it is created if need be
+    #[arg(short, long, value_name = "DIR", default_value = "optrace-out")]
+    output: PathBuf,
+    /// Stop recording once the run's files reach this size, such as 500MB or 2GiB [default: half of the free space]
+    #[arg(long, value_name = "SIZE", value_parser = size, allow_hyphen_values = true)]
+    max_size: Option<u64>,
+    /// The command and its arguments. optrace exits with its status
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    details: DetailFlags,
+    #[command(flatten)]
+    window: WindowFlags,
+    #[command(flatten)]
+    gpu: GpuFlags,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<u8> {
+        let passes = passes(self.gpu.counters);
+        launcher::profile(Settings {
+            output: self.output,
+            max_size: self.max_size,
+            command: self.command,
+            vendor: self.gpu.gpu.vendor(),
+            request: Request {
+                details: self.details.chosen(),
+                window: self.window.window(),
+                counters: passes.concat(),
+                selection: self.gpu.counters_in,
+            },
+            passes,
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "More to record")]
+struct DetailFlags {
+    /// The shapes and dtypes of operators' inputs
+    #[arg(long)]
+    shapes: bool,
+    /// The user's file and line for each operator that Python called
+    #[arg(long)]
+    lines: bool,
+    /// Calls of the CUDA or HIP runtime
+    #[arg(long)]
+    api_calls: bool,
+    /// The memory that the GPU's driver allocates and frees
+    #[arg(long)]
+    allocations: bool,
+    /// Also open a live range for each scope, for another tool to record
+    #[arg(long, value_name = "KIND")]
+    emit: Option<Emit>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Emit {
+    Roctx,
+    Nvtx,
+}
+
+impl DetailFlags {
+    fn chosen(&self) -> Vec<Detail> {
+        [
+            (self.shapes, Detail::Shapes),
+            (self.lines, Detail::Lines),
+            (self.api_calls, Detail::ApiCalls),
+            (self.allocations, Detail::Allocations),
+            (self.emit == Some(Emit::Roctx), Detail::Roctx),
+            (self.emit == Some(Emit::Nvtx), Detail::Nvtx),
+        ]
+        .into_iter()
+        .filter_map(|(chosen, detail)| chosen.then_some(detail))
+        .collect()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The GPU")]
+struct GpuFlags {
+    /// Whose GPU the command uses
+    #[arg(long, value_enum, default_value_t = Gpu::Auto)]
+    gpu: Gpu,
+    /// Hardware counters for each kernel, through rocprofv3 or ncu. On AMD, the command runs once for each such flag
+    #[arg(long, value_name = "A,B", value_parser = counters, conflicts_with = "emit")]
+    counters: Vec<Counters>,
+    /// Record only the kernels inside ranges whose name matches, such as aten::mm or 'nn.Module.Linear.*'
+    #[arg(long, value_name = "GLOB", value_delimiter = ',', requires = "counters", value_parser = NonEmptyStringValueParser::new())]
+    counters_in: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Counters(Vec<String>);
+
+fn counters(text: &str) -> Result<Counters> {
+    let mut names = Vec::new();
+    for name in text.split([',', ' ']).filter(|name| !name.is_empty()) {
+        let is_allowed = |sign: char| sign.is_ascii_alphanumeric() || "_.".contains(sign);
+        ensure!(
+            name.chars().all(is_allowed),
+            "`{name}` is no counter's name"
+        );
+        names.push(name.to_owned());
+    }
+    ensure!(!names.is_empty(), "it names no counter");
+    Ok(Counters(names))
+}
+
+/// The counters of each `--counters`, less those named before.
+fn passes(flags: Vec<Counters>) -> Vec<Vec<String>> {
+    let mut seen = BTreeSet::new();
+    let new = |Counters(mut names)| {
+        names.retain(|name| seen.insert(name.clone()));
+        (!names.is_empty()).then_some(names)
+    };
+    flags.into_iter().filter_map(new).collect()
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "When to record")]
+struct WindowFlags {
+    /// Start after this many optimizer steps
+    #[arg(long, value_name = "N", conflicts_with_all = ["delay", "duration", "standby"])]
+    skip_steps: Option<u64>,
+    /// Stop after recording this many optimizer steps
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), conflicts_with_all = ["delay", "duration", "standby"])]
+    steps: Option<u64>,
+    /// Start this long after the command
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "standby")]
+    delay: Option<Duration>,
+    /// Stop after recording for this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "standby")]
+    duration: Option<Duration>,
+    /// Record only while `optrace attach` asks for it
+    #[arg(long)]
+    standby: bool,
+}
+
+impl WindowFlags {
+    fn window(&self) -> Option<Window> {
+        let span = |start: Option<u64>, length: Option<u64>| {
+            let from = start.or(length.and(Some(0)))?;
+            Some((from, from.saturating_add(length.unwrap_or(u64::MAX))))
+        };
+        let ns = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let steps = span(self.skip_steps, self.steps).map(|(from, to)| Window::Steps { from, to });
+        let time = span(self.delay.map(ns), self.duration.map(ns));
+        let time = time.map(|(from, to)| Window::Time { from, to });
+        steps.or(time).or(self.standby.then_some(Window::Standby))
+    }
+}
+
+fn size(text: &str) -> Result<u64> {
+    let size: ByteSize = (text.parse())
+        .map_err(|_| anyhow!("expected a number and a unit, such as 500MB or 2GiB"))?;
+    ensure!(
+        size >= ByteSize::mb(1),
+        "the least is 1MB, as an empty database takes half of that"
+    );
+    Ok(size.as_u64())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use crate::cli::Command;
+
+    #[test]
+    fn everything_after_the_programs_name_is_the_programs() {
+        for line in [
+            "optrace profile -o out -- python -o x -- --help",
+            "optrace profile -o out python -o x -- --help",
+        ] {
+            let Command::Profile(parsed) = Command::parse_from(line.split(' ')) else {
+                panic!("not parsed as `profile`");
+            };
+            assert_eq!(parsed.output.as_os_str(), "out");
+            assert_eq!(parsed.command, ["python", "-o", "x", "--", "--help"]);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The room that a run's databases have left, and what is kept once it has run out. It does no I/O.
+
+use bytesize::ByteSize;
+use foldhash::HashSet;
+
+use crate::formats::rocpd::writer::Row;
+use crate::protocol::records::{Entry, Record};
+use crate::protocol::settings::allowance;
+
+/// The size of a database without records.
+pub const EMPTY_DATABASE: u64 = 460_000;
+/// What a row takes in a database besides its texts.
+const ROW_BYTES: u64 = 160;
+/// A page holds only whole rows, unless a row is larger than it.
+const PAGE_BYTES: u64 = 16 << 10;
+/// Records are taken to grow tenfold until far more than this many bytes of them say otherwise.
+const ASSUMED: Sample = Sample {
+    read: 32 << 10,
+    stored: 320 << 10,
+};
+/// The growth is that of about this many bytes of the latest records.
+const SAMPLE_BYTES: u64 = 4 << 20;
+/// Spool files that have been read are freed once they are this large together.
+const LEAST_TO_FREE: u64 = 8 << 20;
+
+/// Bytes of records, and what they took in the databases.
+#[derive(Default)]
+struct Sample {
+    read: u64,
+    stored: u64,
+}
+
+pub struct Quota {
+    limit: u64,
+    /// The bytes that rows may still take. The launcher corrects it as it measures the files.
+    pub room: u64,
+    /// When recording stopped.
+    pub stopped: Option<u64>,
+    /// The bytes of records that have been read, by the processes' own count.
+    pub settled: u64,
+    sample: Sample,
+}
+
+impl Quota {
+    pub fn new(limit: u64, stopped: Option<u64>) -> Self {
+        Self {
+            limit,
+            room: u64::MAX,
+            stopped,
+            settled: 0,
+            sample: Sample::default(),
+        }
+    }
+
+    pub fn problem(&self) -> String {
+        let limit = ByteSize(self.limit).display().si();
+        allowance::reached(&format!("the size limit of {limit}"))
+    }
+
+    /// Less under a small limit, most of which the spool would otherwise take.
+    pub fn least_to_free(&self) -> u64 {
+        LEAST_TO_FREE.min(self.limit / 32)
+    }
+
+    /// An earlier stop stands.
+    pub fn stop(&mut self, time: u64) {
+        self.stopped = Some(self.stopped.map_or(time, |known| known.min(time)));
+    }
+
+    /// Returns whether there was room for a new database.
+    pub fn take_database(&mut self) -> bool {
+        let rest = self.room.checked_sub(EMPTY_DATABASE);
+        rest.map(|rest| self.room = rest).is_some()
+    }
+
+    /// Returns whether any room is left after this row.
+    pub fn take_row(&mut self, row: &Row) -> bool {
+        let bytes = ROW_BYTES + text_bytes(row) as u64;
+        let bytes = PAGE_BYTES.checked_div(PAGE_BYTES / bytes).unwrap_or(bytes);
+        self.sample.stored += bytes;
+        self.room = self.room.saturating_sub(bytes);
+        self.room > 0
+    }
+
+    /// Counts the bytes of the records whose rows have just been taken.
+    pub fn count_read(&mut self, bytes: u64) {
+        self.settled += bytes;
+        self.sample.read += bytes;
+        while self.sample.read > SAMPLE_BYTES {
+            self.sample.read /= 2;
+            self.sample.stored /= 2;
+        }
+    }
+
+    /// The bytes that one byte of records takes in a database. Deep paths make it far more than ten.
+    pub fn growth(&self) -> u64 {
+        (self.sample.stored + ASSUMED.stored).div_ceil(self.sample.read + ASSUMED.read)
+    }
+}
+
+fn text_bytes(row: &Row) -> usize {
+    let Row::Range(range) = row else { return 0 };
+    let details = &range.details;
+    let texts = [
+        &details.overload,
+        &details.layer,
+        &details.shapes,
+        &details.dtypes,
+        &details.source,
+    ];
+    let entries = texts.into_iter().flatten().map(|text| text.len() + 12);
+    range.message.len() + entries.sum::<usize>()
+}
+
+/// Ends one process's trace as a closing window would: a range that had begun keeps its end, and a
+/// launch that was made keeps its work. The process itself stops a little later.
+#[derive(Default)]
+pub struct Cutoff {
+    time: Option<u64>,
+    later_launches: HashSet<u32>,
+    keeps_nothing: bool,
+}
+
+impl Cutoff {
+    pub fn time(&self) -> Option<u64> {
+        self.time
+    }
+
+    /// `time` must not be before a record that has been seen. An earlier cut stands.
+    pub fn cut(&mut self, time: u64) {
+        self.time = Some(self.time.map_or(time, |known| known.min(time)));
+    }
+
+    /// For a process whose database has no room.
+    pub fn keep_nothing(&mut self) {
+        self.keeps_nothing = true;
+    }
+
+    /// A later launch needs no answer, as its work is not kept.
+    pub fn see(&mut self, entry: &mut Entry) {
+        if self.is_late(entry.time)
+            && let Record::Launch {
+                correlation, due, ..
+            } = &mut entry.record
+        {
+            self.later_launches.insert(*correlation);
+            *due = false;
+        }
+    }
+
+    pub fn keeps(&self, row: &Row) -> bool {
+        let is_late = match row {
+            Row::Range(range) => self.is_late(range.start),
+            Row::ApiCall(call) => self.is_late(call.start),
+            Row::Allocation { memory, .. } => self.is_late(memory.time),
+            // Launches are switched off a moment before the reports of their work.
+            Row::Dispatch(work) if work.stack_id == 0 => self.is_late(work.run.start),
+            Row::Dispatch(work) => self.later_launches.contains(&work.run.correlation),
+            _ => return true,
+        };
+        !is_late && !self.keeps_nothing
+    }
+
+    fn is_late(&self, time: u64) -> bool {
+        self.time.is_some_and(|cut| time > cut)
+    }
+}
