@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, process, thread};
+use std::{fs, thread};
 
 use procfs::process::{Process, Stat};
 use procfs::{FromRead, ProcError, ProcResult};
@@ -27,6 +27,10 @@ pub fn stat(pid: impl Into<u64>) -> ProcResult<Stat> {
     Stat::from_file(format!("/proc/{}/stat", pid.into()))
 }
 
+pub fn own_stat() -> ProcResult<Stat> {
+    Process::myself()?.stat()
+}
+
 /// If we cannot tell, it is: the files of a process that has ended are deleted.
 pub fn is_running(pid: u64) -> bool {
     match stat(pid) {
@@ -43,7 +47,7 @@ pub fn environment(pid: u32) -> ProcResult<HashMap<OsString, OsString>> {
 
 /// Those that have inherited a variable which we set to `path`. They may have new parents by now.
 pub fn heirs_of(variable: &str, path: &Path) -> impl Iterator<Item = u32> {
-    let since = stat(process::id()).map_or(0, |ours| ours.starttime);
+    let since = own_stat().map_or(0, |ours| ours.starttime);
     let name = OsString::from(variable);
     all().filter(move |&pid| {
         for _ in 0..LOOKS {

@@ -99,7 +99,7 @@ pub fn stop_signal() -> Option<u8> {
 }
 
 pub fn ignores_hangups() -> bool {
-    processes::stat(std::process::id()).is_ok_and(|ours| ours.sigignore & 1 << (SIGHUP - 1) != 0)
+    processes::own_stat().is_ok_and(|ours| ours.sigignore & 1 << (SIGHUP - 1) != 0)
 }
 
 /// The program's process group if it has left ours, as `timeout` does. The job's signals miss it.

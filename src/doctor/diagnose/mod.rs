@@ -58,6 +58,10 @@ impl Check {
         Self::plain(name, Status::Ok, text)
     }
 
+    fn absent(name: &'static str, text: impl Into<String>) -> Self {
+        Self::plain(name, Status::Absent, text)
+    }
+
     fn skipped(name: &'static str) -> Self {
         Self::plain(name, Status::Skipped, "not checked")
     }
@@ -112,18 +116,13 @@ fn is_older(version: &str, oldest: [u32; 2]) -> bool {
 
 fn python(python: Option<&Python>) -> Check {
     let problem = |text: &str| Check::problem("python", text, CURE_PYTHON);
-    let Some(Python {
-        path,
-        version,
-        failure,
-        ..
-    }) = python
-    else {
+    let Some(python) = python else {
         return problem("neither python3 nor python is on PATH");
     };
-    match version {
+    let path = &python.path;
+    match &python.version {
         None => {
-            let why = failure.as_deref().unwrap_or("it ran nothing");
+            let why = python.failure.as_deref().unwrap_or("it ran nothing");
             problem(&format!("{path} is no working Python: {why}"))
         }
         Some(version) if is_older(version, OLDEST_PYTHON) => {
@@ -209,11 +208,7 @@ fn gpu(facts: &Facts) -> Check {
         .map(|device| device.vendor);
     let wanted = facts.demanded.or(facts.needed()).or(present);
     let Some(vendor) = wanted else {
-        return Check::plain(
-            "gpu",
-            Status::Absent,
-            "none, so only operators are recorded",
-        );
+        return Check::absent("gpu", "none, so only operators are recorded");
     };
     let platform = vendor.platform();
     let hiding: Vec<_> = (HIDING_VARIABLES.iter())
@@ -252,17 +247,11 @@ fn gpu(facts: &Facts) -> Check {
             format!("install a driver that supports {}", build(torch)),
         )
     };
-    let status = if facts.demanded.is_some() {
-        Status::Problem
-    } else {
-        Status::Warning
-    };
-    Check::fault(
-        "gpu",
-        status,
-        &format!("torch sees no {platform} GPU: {cause}"),
-        &cure,
-    )
+    let text = format!("torch sees no {platform} GPU: {cause}");
+    match facts.demanded {
+        Some(_) => Check::problem("gpu", &text, &cure),
+        None => Check::warning("gpu", &text, &cure),
+    }
 }
 
 /// What optrace said during the trial, unless one of `checks` says it already.
@@ -310,7 +299,7 @@ fn kernel(facts: &Facts) -> Check {
         return Check::skipped("kernel");
     };
     match (facts.needed(), trial.kernels.first()) {
-        (None, _) => Check::plain("kernel", Status::Absent, "none, as torch sees no GPU"),
+        (None, _) => Check::absent("kernel", "none, as torch sees no GPU"),
         (_, None) => failed("kernel", "aten::add has no kernel in the trace"),
         (_, Some(name)) => Check::ok("kernel", format!("aten::add launched {name}")),
     }

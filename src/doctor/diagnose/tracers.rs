@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Check, Status, why};
+use super::{Check, why};
 use crate::doctor::facts::{Facts, Tool};
 use crate::record::launcher::AGENT_FILE;
 use crate::record::tracers::{Vendor, rocprofv3};
@@ -50,7 +50,7 @@ fn libraries(facts: &Facts) -> Vec<Check> {
     };
     let optional = |name, path: &Option<String>, user| match path {
         Some(path) => Check::ok(name, path),
-        None => Check::plain(name, Status::Absent, format!("none; only {user} it")),
+        None => Check::absent(name, format!("none; only {user} it")),
     };
     let cupti = if libraries.cupti.is_none() && facts.needed() == Some(Vendor::Cuda) {
         Check::problem(
@@ -137,11 +137,7 @@ fn conflicts(facts: &Facts) -> Vec<Check> {
             "install the pip package nvidia-cuda-cupti for torch's CUDA, and unset OPTRACE_CUPTI",
         );
     }
-    if let Some(clash) = facts
-        .rocprofv3
-        .as_ref()
-        .and_then(|tool| tool.trouble.clone())
-    {
+    if let Some(clash) = (facts.rocprofv3.as_ref()).and_then(|tool| tool.trouble.clone()) {
         add(clash, "use a torch that was built against this ROCm");
     }
     found
@@ -153,17 +149,13 @@ fn rocprofv3(facts: &Facts) -> Check {
         None if facts.needed() == Some(Vendor::Rocm) => {
             Check::problem("rocprofv3", rocprofv3::MISSING, "install it")
         }
-        None => Check::plain("rocprofv3", Status::Absent, "none; only AMD GPUs need it"),
+        None => Check::absent("rocprofv3", "none; only AMD GPUs need it"),
     }
 }
 
 fn ncu(tool: Option<&Tool>) -> Check {
     match tool {
-        None => Check::plain(
-            "ncu",
-            Status::Absent,
-            "none; only NVIDIA's --counters need it",
-        ),
+        None => Check::absent("ncu", "none; only NVIDIA's --counters need it"),
         Some(Tool {
             trouble: Some(trouble),
             ..

@@ -1,5 +1,7 @@
 //! Whether the way in which a process ended makes its trace partial.
 
+use crate::support::terminal::count;
+
 #[derive(Clone, Copy, Default)]
 pub struct Ending {
     pub is_live: bool,
@@ -15,15 +17,39 @@ pub struct Ending {
     pub may_be_dismissed: bool,
     /// It has no open range.
     pub is_idle: bool,
-    /// A record was dropped, or a launch was never answered.
-    pub has_losses: bool,
+    /// Records that it dropped, launches that were never answered, and faults in our hooks.
+    pub unwritten: u64,
+    pub unanswered: u64,
+    pub faults: u64,
 }
 
 impl Ending {
-    pub fn problem(self) -> Option<&'static str> {
+    pub fn problems(self) -> impl Iterator<Item = String> {
+        let tell = |number, noun, what| (number > 0).then(|| count(number, noun) + what);
+        let unanswered = match self.has_finished {
+            true => {
+                " launched but never reported (another user of CUPTI in the process can take their records)"
+            }
+            false => " launched but never reported",
+        };
+        let all = [
+            self.problem().map(str::to_owned),
+            tell(self.unwritten, "record", " dropped inside the process"),
+            tell(
+                self.faults,
+                "fault",
+                " in optrace's hooks cost markers or details",
+            ),
+            tell(self.unanswered, "kernel", unanswered),
+        ];
+        all.into_iter().flatten()
+    }
+
+    fn problem(self) -> Option<&'static str> {
         let was_dismissed = self.is_idle && self.may_be_dismissed;
         if self.was_terminated {
-            let lost_nothing = self.is_worker && self.is_idle && !self.has_losses;
+            let lost_nothing =
+                self.is_worker && self.is_idle && self.unwritten + self.unanswered == 0;
             (!lost_nothing && !was_dismissed).then_some("the process was ended by SIGTERM")
         } else if self.has_finished {
             None
@@ -58,7 +84,8 @@ mod tests {
         assert_eq!(problem(|_| {}), None);
         assert_eq!(problem(|it| it.is_worker = false), terminated);
         assert_eq!(problem(|it| it.is_idle = false), terminated);
-        assert_eq!(problem(|it| it.has_losses = true), terminated);
+        assert_eq!(problem(|it| it.unwritten = 1), terminated);
+        assert_eq!(problem(|it| it.unanswered = 1), terminated);
         let killed = problem(|it| it.was_terminated = false);
         assert!(killed.unwrap().contains("ended abruptly"));
         let dismissed = problem(|it| (it.was_terminated, it.may_be_dismissed) = (false, true));

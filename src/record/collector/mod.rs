@@ -2,6 +2,7 @@
 
 mod attribution;
 mod checkpoint;
+mod cutoff;
 mod database;
 mod ending;
 mod failure_pipe;
@@ -21,12 +22,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, mem, process};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::formats::rocpd::writer::Totals;
 use crate::protocol::records::control;
+use crate::support::files::listing;
+use database::write_problem;
 use failure_pipe::FailurePipe;
 use recording::Recording;
 pub use recovery::{has_spools, recover};
@@ -41,25 +44,35 @@ const SPARE_FILES: u64 = 24;
 /// A database that has had no row for this long makes way for others.
 const IDLE: Duration = Duration::from_secs(2);
 
-/// What became of one process's records.
-pub enum Outcome {
-    Written(Totals),
-    /// Whose trace it is, in words, and why it failed. Its spool is left as it was.
-    Failed(String, anyhow::Error),
+/// What became of a run's records.
+#[derive(Default)]
+pub struct Outcome {
+    pub databases: Vec<Totals>,
+    /// A process that failed keeps its spool as it was.
+    pub failures: Vec<Error>,
+    pub has_reached_the_limit: bool,
 }
 
 impl Outcome {
-    pub fn file(&self) -> Option<&Path> {
-        match self {
-            Self::Written(totals) => Some(&totals.file),
-            Self::Failed(..) => None,
+    pub fn is_empty(&self) -> bool {
+        self.databases.is_empty() && self.failures.is_empty()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.databases.iter().map(|totals| &*totals.file)
+    }
+
+    pub fn fail(&mut self, whose: &str, error: Error) {
+        let what = format!("the trace of {whose} is incomplete");
+        self.failures.push(error.context(what));
+    }
+
+    fn add(&mut self, pid: u32, result: Result<Totals>) {
+        match result {
+            Ok(totals) => self.databases.push(totals),
+            Err(error) => self.fail(&format!("process {pid}"), error),
         }
     }
-}
-
-pub struct Finished {
-    pub outcomes: Vec<Outcome>,
-    pub has_reached_the_limit: bool,
 }
 
 pub struct Collector {
@@ -68,7 +81,7 @@ pub struct Collector {
     run: String,
     seen: HashSet<OsString>,
     recordings: VecDeque<Recording>,
-    outcomes: Vec<Outcome>,
+    outcome: Outcome,
     lost_spool: bool,
     failure_pipe: FailurePipe,
     most_open: usize,
@@ -76,7 +89,7 @@ pub struct Collector {
     /// Whether some database has been told of the size limit.
     has_noted: bool,
     /// The database that tells of the limit, if no process's does.
-    limit_note: Option<Outcome>,
+    limit_note: Option<Result<Totals>>,
 }
 
 impl Collector {
@@ -87,7 +100,7 @@ impl Collector {
             run: run.to_owned(),
             seen: HashSet::new(),
             recordings: VecDeque::new(),
-            outcomes: Vec::new(),
+            outcome: Outcome::default(),
             lost_spool: false,
             failure_pipe: FailurePipe::open(spool),
             most_open: most_open_databases(),
@@ -161,27 +174,22 @@ impl Collector {
     pub fn databases(&self) -> impl Iterator<Item = &Path> {
         let recordings = self.recordings.iter();
         let growing = recordings.filter_map(|recording| recording.database.file());
-        growing.chain(self.outcomes.iter().filter_map(Outcome::file))
+        growing.chain(self.outcome.files())
     }
 
     /// Processes that start after the stop have no database, so some other must tell of it.
     fn note_the_limit(&mut self) {
         let is_due = (self.recordings.iter()).any(|it| it.database.file().is_some());
         if self.limit.is_reached() && !is_due && !mem::replace(&mut self.has_noted, true) {
-            self.limit_note = Some(self.write_problem(process::id(), self.limit.quota.problem()));
+            let (pid, problem) = (process::id(), self.limit.quota.problem());
+            self.limit_note = Some(write_problem(&self.output, &self.run, pid, problem));
         }
     }
 
     /// Gives a process that could not be recorded a database that says so.
     pub fn add_lost_process(&mut self, pid: u32, problem: String) {
-        self.outcomes.push(self.write_problem(pid, problem));
-    }
-
-    fn write_problem(&self, pid: u32, problem: String) -> Outcome {
-        match database::write_problem(&self.output, &self.run, pid, problem) {
-            Ok(totals) => Outcome::Written(totals),
-            Err(error) => Outcome::Failed(format!("process {pid}"), error),
-        }
+        let written = write_problem(&self.output, &self.run, pid, problem);
+        self.outcome.add(pid, written);
     }
 
     pub fn has_live_processes(&mut self) -> bool {
@@ -193,27 +201,27 @@ impl Collector {
     ///
     /// A process that is still running keeps its spool, from which a recovery makes its database
     /// anew. That would lose what was added, so then it keeps its spool only if it has no database.
-    pub fn finish(mut self, add_gpu_work: Option<impl FnOnce(&mut Vec<Outcome>)>) -> Finished {
+    pub fn finish(mut self, add_gpu_work: Option<impl FnOnce(&mut Outcome)>) -> Outcome {
         let is_added_to = add_gpu_work.is_some();
         self.find_new_processes();
         for recording in mem::take(&mut self.recordings) {
             let (folder, is_live) = (recording.folder().to_owned(), recording.is_live());
             match self.store_the_rest(recording) {
                 Ok(totals) if is_live && !(is_added_to && totals.is_some()) => {
-                    self.outcomes.extend(totals.map(Outcome::Written));
+                    self.outcome.databases.extend(totals);
                 }
                 result => self.conclude(&folder, result),
             }
         }
         self.note_the_limit();
         if let Some(add) = add_gpu_work {
-            add(&mut self.outcomes);
+            add(&mut self.outcome);
         }
-        self.outcomes.extend(self.limit_note);
-        Finished {
-            outcomes: self.outcomes,
-            has_reached_the_limit: self.limit.is_reached(),
+        if let Some(written) = self.limit_note {
+            self.outcome.add(process::id(), written);
         }
+        self.outcome.has_reached_the_limit = self.limit.is_reached();
+        self.outcome
     }
 
     fn find_new_processes(&mut self) {
@@ -225,7 +233,7 @@ impl Collector {
             Err(_) if mem::replace(&mut self.lost_spool, true) => return,
             Err(error) => {
                 let error = anyhow!(error).context(format!("cannot read {}", self.spool.display()));
-                return (self.outcomes).push(Outcome::Failed("the command".to_owned(), error));
+                return self.outcome.fail("the command", error);
             }
         };
         for entry in entries.flatten() {
@@ -251,15 +259,15 @@ impl Collector {
     fn conclude(&mut self, folder: &Path, result: Result<Option<Totals>>) {
         match result {
             Ok(totals) => {
-                self.outcomes.extend(totals.map(Outcome::Written));
+                self.outcome.databases.extend(totals);
                 // This file goes first, so that half a spool is never recovered.
                 let _ = fs::remove_file(folder.join(control::FILE));
                 let _ = fs::remove_dir_all(folder);
             }
             Err(error) => {
                 let name = folder.file_name().unwrap_or_default().to_string_lossy();
-                let what = format!("process {}", name.split('-').next().unwrap_or_default());
-                self.outcomes.push(Outcome::Failed(what, error));
+                let pid = name.split('-').next().unwrap_or_default();
+                self.outcome.fail(&format!("process {pid}"), error);
             }
         }
     }
@@ -268,7 +276,7 @@ impl Collector {
 /// An open database takes a second descriptor for its journal. We never raise our limit, so the
 /// command has the limits that it would have alone.
 fn most_open_databases() -> usize {
-    let in_use = super::processes::open_files(process::id()).count() as u64;
+    let in_use = listing("/proc/self/fd").count() as u64;
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     (limit.saturating_sub(in_use + SPARE_FILES) / 2).min(MOST_OPEN) as usize
 }

@@ -1,10 +1,8 @@
-//! The room that a run's databases have left, and what is kept once it has run out. It does no I/O.
+//! The room that a run's databases have left. It does no I/O.
 
 use bytesize::ByteSize;
-use foldhash::HashSet;
 
 use crate::formats::rocpd::writer::Row;
-use crate::protocol::records::{Entry, Record};
 use crate::protocol::settings::allowance;
 
 /// The size of a database without records.
@@ -110,58 +108,4 @@ fn text_bytes(row: &Row) -> usize {
     ];
     let entries = texts.into_iter().flatten().map(|text| text.len() + 12);
     range.message.len() + entries.sum::<usize>()
-}
-
-/// Ends one process's trace as a closing window would: a range that had begun keeps its end, and a
-/// launch that was made keeps its work. The process itself stops a little later.
-#[derive(Default)]
-pub struct Cutoff {
-    time: Option<u64>,
-    later_launches: HashSet<u32>,
-    keeps_nothing: bool,
-}
-
-impl Cutoff {
-    pub fn time(&self) -> Option<u64> {
-        self.time
-    }
-
-    /// `time` must not be before a record that has been seen. An earlier cut stands.
-    pub fn cut(&mut self, time: u64) {
-        self.time = Some(self.time.map_or(time, |known| known.min(time)));
-    }
-
-    /// For a process whose database has no room.
-    pub fn keep_nothing(&mut self) {
-        self.keeps_nothing = true;
-    }
-
-    /// A later launch needs no answer, as its work is not kept.
-    pub fn see(&mut self, entry: &mut Entry) {
-        if self.is_late(entry.time)
-            && let Record::Launch {
-                correlation, due, ..
-            } = &mut entry.record
-        {
-            self.later_launches.insert(*correlation);
-            *due = false;
-        }
-    }
-
-    pub fn keeps(&self, row: &Row) -> bool {
-        let is_late = match row {
-            Row::Range(range) => self.is_late(range.start),
-            Row::ApiCall(call) => self.is_late(call.start),
-            Row::Allocation { memory, .. } => self.is_late(memory.time),
-            // Launches are switched off a moment before the reports of their work.
-            Row::Dispatch(work) if work.stack_id == 0 => self.is_late(work.run.start),
-            Row::Dispatch(work) => self.later_launches.contains(&work.run.correlation),
-            _ => return true,
-        };
-        !is_late && !self.keeps_nothing
-    }
-
-    fn is_late(&self, time: u64) -> bool {
-        self.time.is_some_and(|cut| time > cut)
-    }
 }

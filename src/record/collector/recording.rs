@@ -7,14 +7,14 @@ use anyhow::Result;
 
 use super::attribution::Attribution;
 use super::checkpoint::Checkpoint;
+use super::cutoff::Cutoff;
 use super::database::{Database, database_of};
 use super::ending::Ending;
-use super::quota::{Cutoff, Quota};
+use super::quota::Quota;
 use super::spool::Spool;
 use crate::formats::rocpd::writer::{Identity, Row, Totals};
 use crate::protocol::records::control;
 use crate::protocol::settings::CLOSED_NOTE;
-use crate::support::terminal::count;
 
 /// Records per transaction, so that one busy process cannot starve the launcher's other duties.
 const BATCH: usize = 100_000;
@@ -196,15 +196,6 @@ impl Recording {
         for (key, text) in self.attribution.cuts() {
             self.note(key, text)?;
         }
-        let (unwritten, unanswered) = (
-            self.spool.fact(control::DROPPED),
-            self.attribution.unanswered_launches(),
-        );
-        let faults = self.spool.fact(control::FAULTS);
-        if self.database.file().is_none() && unwritten + unanswered + faults == 0 {
-            return Ok(None);
-        }
-
         let ending = Ending {
             is_live: live,
             is_recovered: self.recovering,
@@ -213,38 +204,20 @@ impl Recording {
             is_worker: self.spool.fact(control::WORKER) != 0,
             may_be_dismissed: self.attribution.may_be_dismissed(),
             is_idle,
-            has_losses: unwritten + unanswered > 0,
+            unwritten: self.spool.fact(control::DROPPED),
+            unanswered: self.attribution.unanswered_launches(),
+            faults: self.spool.fact(control::FAULTS),
         };
-        let mut problems = Vec::from_iter(ending.problem().map(str::to_owned));
-        if unwritten > 0 {
-            problems.push(format!(
-                "{} dropped inside the process",
-                count(unwritten, "record")
-            ));
+        let dropped = ending.unwritten + ending.unanswered;
+        if self.database.file().is_none() && dropped + ending.faults == 0 {
+            return Ok(None);
         }
-        if faults > 0 {
-            problems.push(format!(
-                "{} in optrace's hooks cost markers or details",
-                count(faults, "fault")
-            ));
-        }
-        if unanswered > 0 {
-            let cause = if finished == 0 {
-                ""
-            } else {
-                " (another user of CUPTI in the process can take their records)"
-            };
-            problems.push(format!(
-                "{} launched but never reported{cause}",
-                count(unanswered, "kernel")
-            ));
-        }
-        for problem in problems {
+        for problem in ending.problems() {
             self.note("problem", problem)?;
         }
         if let Some(time) = self.cutoff.time() {
             self.note(CLOSED_NOTE, time.to_string())?;
         }
-        self.database.finish(end, unwritten + unanswered).map(Some)
+        self.database.finish(end, dropped).map(Some)
     }
 }

@@ -13,7 +13,7 @@ use super::uninstrumented::CAUSES;
 use super::{environment, run_id};
 use crate::protocol::settings::Window;
 use crate::record::collector::run::{Description, Run};
-use crate::record::collector::{Collector, Finished, Outcome, SizeLimit};
+use crate::record::collector::{Collector, Outcome, SizeLimit};
 use crate::record::tracers::{Request, Session, Tracer};
 use crate::support::terminal::{count, say, warn};
 
@@ -63,15 +63,15 @@ pub fn run(
     let exit = supervise(&running, &mut collector, budget, spool);
 
     let mut lacks_counters = false;
-    let finished = collector.finish(session.map(|session| {
-        |outcomes: &mut _| {
-            lacks_counters = without_unwinding(exit.status, || session.finish(outcomes, exit));
+    let outcome = collector.finish(session.map(|session| {
+        |outcome: &mut _| {
+            lacks_counters = without_unwinding(exit.status, || session.finish(outcome, exit));
         }
     }));
-    budget.count_databases(finished.outcomes.iter().filter_map(Outcome::file));
-    budget.is_spent = finished.has_reached_the_limit;
-    if !(exit.lingers && finished.outcomes.is_empty()) {
-        report(&finished, folder, request.window);
+    budget.count_databases(outcome.files());
+    budget.is_spent = outcome.has_reached_the_limit;
+    if !(exit.lingers && outcome.is_empty()) {
+        report(&outcome, folder, request.window);
     }
     let place = format!("in {}, where `optrace analyze` finds them", spool.display());
     if exit.lingers {
@@ -99,47 +99,37 @@ fn without_unwinding<T>(status: u8, work: impl FnOnce() -> T) -> T {
 }
 
 /// Warnings always show. The totals show only on a terminal, to leave redirected streams alone.
-fn report(finished: &Finished, folder: &Path, window: Option<Window>) {
-    let outcomes = &finished.outcomes;
-    let (mut databases, mut ranges, mut kernels) = (0_u64, 0, 0);
-    for outcome in outcomes {
-        match outcome {
-            Outcome::Written(totals) => {
-                let file = totals.file.display();
-                databases += 1;
-                (ranges, kernels) = (ranges + totals.ranges, kernels + totals.kernels);
-                if totals.kernels > 0 && totals.ranges == 0 && !finished.has_reached_the_limit {
-                    warn(&format!(
-                        "{file} has kernels but no operators: that process did not use PyTorch, or {CAUSES}"
-                    ));
-                }
-                for problem in &totals.problems {
-                    warn(&format!("{file} is partial: {problem}"));
-                }
-            }
-            Outcome::Failed(what, error) => say(&format!(
-                "optrace: error: the trace of {what} is incomplete: {error:#}"
-            )),
+fn report(outcome: &Outcome, folder: &Path, window: Option<Window>) {
+    let (mut ranges, mut kernels) = (0, 0);
+    for totals in &outcome.databases {
+        let file = totals.file.display();
+        (ranges, kernels) = (ranges + totals.ranges, kernels + totals.kernels);
+        if totals.kernels > 0 && totals.ranges == 0 && !outcome.has_reached_the_limit {
+            warn(&format!(
+                "{file} has kernels but no operators: that process did not use PyTorch, or {CAUSES}"
+            ));
+        }
+        for problem in &totals.problems {
+            warn(&format!("{file} is partial: {problem}"));
         }
     }
-    if let Some(window) = window.filter(|_| outcomes.is_empty()) {
-        warn(match window {
-            Window::Steps { .. } => "nothing was recorded: no optimizer's steps reached the window",
-            Window::Time { .. } => "nothing was recorded: no operator or kernel ran in the window",
-            Window::Standby => {
-                "nothing was recorded: no operator or kernel ran during an `optrace attach`"
-            }
-        });
-    } else if outcomes.is_empty() {
-        warn(&format!(
-            "nothing was recorded: no process ran a PyTorch operator or a GPU kernel, or {CAUSES}"
-        ));
+    for error in &outcome.failures {
+        say(&format!("optrace: error: {error:#}"));
+    }
+    if outcome.is_empty() {
+        let why = match window {
+            Some(Window::Steps { .. }) => "no optimizer's steps reached the window",
+            Some(Window::Time { .. }) => "no operator or kernel ran in the window",
+            Some(Window::Standby) => "no operator or kernel ran during an `optrace attach`",
+            None => &format!("no process ran a PyTorch operator or a GPU kernel, or {CAUSES}"),
+        };
+        warn(&format!("nothing was recorded: {why}"));
     } else if io::stderr().is_terminal() {
         say(&format!(
             "optrace: {} and {} in {}. Next: optrace analyze {}",
             count(ranges, "range"),
             count(kernels, "kernel"),
-            count(databases, "database"),
+            count(outcome.databases.len(), "database"),
             shell_words::quote(&folder.to_string_lossy())
         ));
     }

@@ -31,17 +31,17 @@ pub struct Stored {
 
 pub struct Appender<'a> {
     pub output: &'a Path,
-    pub outcomes: &'a mut Vec<Outcome>,
+    pub outcome: &'a mut Outcome,
     /// The run, and the notes and problems that every database gets.
     pub common: About,
     pub request: &'a Request,
     pub stored: Stored,
 }
 
-/// One process: its database's place among the outcomes, if it has one, and its id.
+/// One process: its place among the outcome's databases, if it has one, and its id.
 #[derive(Clone, Copy)]
 pub struct Target {
-    outcome: Option<usize>,
+    database: Option<usize>,
     pub pid: u64,
     /// A later process has its id, by `exec` or by chance, and its files.
     pub is_superseded: bool,
@@ -51,20 +51,16 @@ impl Appender<'_> {
     /// Those that have a database, and those that only the tool has seen.
     pub fn targets(&self, seen: impl IntoIterator<Item = u64>) -> Result<Vec<Target>> {
         let mut by_pid: BTreeMap<u64, Vec<(i64, usize)>> = BTreeMap::new();
-        for (index, outcome) in self.outcomes.iter().enumerate() {
-            if let Outcome::Written(Totals { file, .. }) = outcome {
-                let sql = "SELECT pid, start FROM rocpd_info_process";
-                let (pid, start): (i64, i64) = Connection::open(file)
-                    .and_then(|database| database.query_row(sql, [], |row| row.try_into()))
-                    .with_context(|| format!("cannot read {}", file.display()))?;
-                by_pid
-                    .entry(pid.unsigned_abs())
-                    .or_default()
-                    .push((start, index));
-            }
+        for (index, file) in self.outcome.files().enumerate() {
+            let sql = "SELECT pid, start FROM rocpd_info_process";
+            let (pid, start): (i64, i64) = Connection::open(file)
+                .and_then(|database| database.query_row(sql, [], |row| row.try_into()))
+                .with_context(|| format!("cannot read {}", file.display()))?;
+            let databases = by_pid.entry(pid.unsigned_abs()).or_default();
+            databases.push((start, index));
         }
         // A process whose database failed will be recovered, and must not have two.
-        if !self.has_failures() {
+        if self.outcome.failures.is_empty() {
             for pid in seen {
                 by_pid.entry(pid).or_default();
             }
@@ -72,8 +68,8 @@ impl Appender<'_> {
         let mut targets = Vec::new();
         for (pid, mut databases) in by_pid {
             databases.sort_unstable();
-            let target = |outcome, is_superseded| Target {
-                outcome,
+            let target = |database, is_superseded| Target {
+                database,
                 pid,
                 is_superseded,
             };
@@ -84,19 +80,13 @@ impl Appender<'_> {
         Ok(targets)
     }
 
-    pub fn has_failures(&self) -> bool {
-        let mut outcomes = self.outcomes.iter();
-        outcomes.any(|outcome| matches!(outcome, Outcome::Failed(..)))
-    }
-
     /// Stores what `join` makes of the process's ranges, and returns whether it could. A failure
     /// costs only this process.
     pub fn add(&mut self, target: Target, join: impl FnOnce(&Ours) -> (Process, Tables)) -> bool {
         let Err(error) = self.try_add(target, join) else {
             return true;
         };
-        let what = format!("process {}", target.pid);
-        self.outcomes.push(Outcome::Failed(what, error));
+        self.outcome.fail(&format!("process {}", target.pid), error);
         false
     }
 
@@ -105,9 +95,9 @@ impl Appender<'_> {
         target: Target,
         join: impl FnOnce(&Ours) -> (Process, Tables),
     ) -> Result<()> {
-        let file = self.totals(target).map(|totals| totals.file.clone());
-        let mut trace = match &file {
-            Some(file) => load::read(std::slice::from_ref(file), &[])?,
+        let totals = target.database.map(|at| &mut self.outcome.databases[at]);
+        let mut trace = match &totals {
+            Some(totals) => load::read(std::slice::from_ref(&totals.file), &[])?,
             None => Trace::default(),
         };
         let mut recorded = trace.processes.pop().unwrap_or_default();
@@ -119,7 +109,7 @@ impl Appender<'_> {
             }
         }
         let (mut added, tables) = join(&ours);
-        if file.is_none() && added.work.is_empty() && added.about.problems.is_empty() {
+        if totals.is_none() && added.work.is_empty() && added.about.problems.is_empty() {
             return Ok(());
         }
         let about = &mut added.about;
@@ -139,23 +129,22 @@ impl Appender<'_> {
             .extend(names.into_iter().map(|name| tables.texts[name].to_string()));
         self.stored.has_a_value_but_0 |= added.counters.iter().any(|counter| counter.value != 0.0);
 
-        match (self.totals(target), recorded.about.guid) {
+        match (totals, recorded.about.guid) {
             (Some(totals), Some(guid)) => {
                 rocpd::export::append(&totals.file, &guid, &added, &tables)
                     .with_context(|| format!("cannot write {}", totals.file.display()))?;
                 totals.kernels += kernels;
                 totals.problems.extend(problems);
-                let file = totals.file.clone();
-                self.stored.databases.push((file, guid));
+                self.stored.databases.push((totals.file.clone(), guid));
             }
             _ => {
                 let file = self.create(added, tables)?;
-                self.outcomes.push(Outcome::Written(Totals {
+                self.outcome.databases.push(Totals {
                     file,
                     kernels,
                     problems,
                     ..Totals::default()
-                }));
+                });
             }
         }
         Ok(())
@@ -170,13 +159,6 @@ impl Appender<'_> {
             rocpd::export::append(file, guid, &added, &Tables::default())
                 .with_context(|| format!("cannot write {}", file.display()))
         })
-    }
-
-    fn totals(&mut self, target: Target) -> Option<&mut Totals> {
-        match &mut self.outcomes[target.outcome?] {
-            Outcome::Written(totals) => Some(totals),
-            Outcome::Failed(..) => None,
-        }
     }
 
     /// For a process that used the GPU without PyTorch.

@@ -96,10 +96,10 @@ impl<'a> Session<'a> {
     }
 
     /// Adds the tracer's records to the databases. Returns whether counters were asked for in vain.
-    pub fn finish(mut self, outcomes: &mut Vec<Outcome>, exit: Exit) -> bool {
+    pub fn finish(mut self, outcome: &mut Outcome, exit: Exit) -> bool {
         let mut to = Appender {
             output: self.output,
-            outcomes,
+            outcome,
             common: self.common(),
             request: self.request,
             stored: Stored::default(),
@@ -113,10 +113,10 @@ impl<'a> Session<'a> {
         let added = self.tracer.add_work(self.folder(), exit.status, &mut to);
         let added = added.and_then(|failure| self.note_idle_globs(&to).map(|()| failure));
         let failure = added.unwrap_or_else(|error| {
-            (to.outcomes).push(Outcome::Failed("the command".to_owned(), error));
+            to.outcome.fail("the command", error);
             None
         });
-        let is_incomplete = to.has_failures();
+        let is_incomplete = !to.outcome.failures.is_empty();
         let failure = failure.or_else(|| self.missing_counters(&to.stored));
         if let Some(failure) = &failure {
             say(&format!("optrace: error: {failure}"));
