@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 
 use crate::formats::load::read_live;
-use crate::record::collector::{self, run};
+use crate::record::collector::{Recovered, has_spools, run};
 use crate::record::tracers;
 use crate::support::files::listing;
 use crate::support::terminal::{count, printable, warn};
@@ -21,20 +21,18 @@ pub struct Inputs {
 
 /// Reads the traces at `paths`, and the spools that a killed `optrace profile` left there.
 pub fn load(paths: &[PathBuf]) -> Result<Trace> {
-    let (mut inputs, mut superseded) = (paths.to_vec(), Vec::new());
+    let mut recovered = Recovered::default();
     let scratch = std::cell::LazyCell::new(|| tempfile::TempDir::with_prefix("optrace-"));
-    for folder in paths.iter().filter(|path| collector::has_spools(path)) {
+    for folder in paths.iter().filter(|path| has_spools(path)) {
         let scratch = scratch
             .as_ref()
             .map_err(|error| anyhow!("cannot make a temporary folder: {error}"))?;
-        for recovered in collector::recover(folder, scratch.path())? {
-            inputs.push(recovered.database);
-            superseded.extend(recovered.superseded);
-        }
+        recovered.add(folder, scratch.path())?;
     }
+    let inputs = [paths, &recovered.databases].concat();
     let mut unended = unended_runs(paths);
-    let mut trace = read_live(&inputs, &superseded, collector::has_spools)?;
-    let files = trace.files.iter().chain(&superseded);
+    let mut trace = read_live(&inputs, &recovered.superseded, has_spools)?;
+    let files = trace.files.iter().chain(&recovered.superseded);
     let folders = files
         .map(|file| file.with_file_name("."))
         .chain(paths.iter().cloned());
@@ -42,7 +40,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Trace> {
     let is_searched = |folder: &&PathBuf| paths.iter().any(|path| folder.starts_with(path));
     unended.extend(unended_runs(folders.iter().filter(is_searched)));
     // A recovered run has told its own end.
-    if inputs.len() == paths.len() {
+    if recovered.databases.is_empty() {
         unended.iter().for_each(|run| flag_unended(&mut trace, run));
     }
     tracers::flag_unjoined(&mut trace, folders);

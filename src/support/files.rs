@@ -90,3 +90,16 @@ pub fn replace_unsynced(
     draft.persist(path)?;
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_hidden_folder_is_found_but_not_entered_and_hides_no_neighbour() {
+        let root = tempfile::tempdir().unwrap();
+        let names = [".a", ".b", "c"].map(|name| root.path().join(name));
+        (names.iter()).for_each(|it| std::fs::create_dir_all(it.join("inner")).unwrap());
+        let found = |depth| super::search(root.path(), depth, |_| true).unwrap();
+        assert_eq!(found(1), names);
+        assert_eq!(found(2), [&names[..], &[names[2].join("inner")]].concat());
+    }
+}

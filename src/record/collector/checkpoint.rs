@@ -5,7 +5,6 @@ use std::io::{BufReader, ErrorKind};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::attribution::Attribution;
@@ -45,22 +44,18 @@ impl Checkpoint {
             other => other,
         };
         let read = || -> Result<_> {
-            let mut file = BufReader::new(file?);
-            let [format]: [u32; 1] = next(&mut file)?;
+            let json = &mut serde_json::Deserializer::from_reader(BufReader::new(file?));
+            let [format] = <[u32; 1]>::deserialize(&mut *json)?;
             ensure!(
                 format <= FORMAT,
                 "its format, {format}, is newer than {FORMAT}"
             );
-            let (checkpoint, mut attribution): (_, Attribution) =
-                (next(&mut file)?, next(&mut file)?);
-            let restored = attribution.restore(next(&mut file)?);
+            let checkpoint = Self::deserialize(&mut *json)?;
+            let mut attribution = Attribution::deserialize(&mut *json)?;
+            let restored = attribution.restore(Deserialize::deserialize(json)?);
             restored.context("its paths are damaged")?;
             Ok(Some((checkpoint, attribution)))
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
-}
-
-fn next<T: DeserializeOwned>(file: &mut BufReader<File>) -> serde_json::Result<T> {
-    T::deserialize(&mut serde_json::Deserializer::from_reader(file))
 }

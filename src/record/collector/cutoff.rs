@@ -8,24 +8,16 @@ use crate::protocol::records::{Entry, Record};
 
 #[derive(Default)]
 pub struct Cutoff {
-    time: Option<u64>,
+    pub time: Option<u64>,
     later_launches: HashSet<u32>,
-    keeps_nothing: bool,
+    /// For a process whose database has no room.
+    pub keeps_nothing: bool,
 }
 
 impl Cutoff {
-    pub fn time(&self) -> Option<u64> {
-        self.time
-    }
-
     /// `time` must not be before a record that has been seen. An earlier cut stands.
     pub fn cut(&mut self, time: u64) {
         self.time = Some(self.time.map_or(time, |known| known.min(time)));
-    }
-
-    /// For a process whose database has no room.
-    pub fn keep_nothing(&mut self) {
-        self.keeps_nothing = true;
     }
 
     /// A later launch needs no answer, as its work is not kept.

@@ -32,7 +32,7 @@ use crate::support::files::listing;
 use database::write_problem;
 use failure_pipe::FailurePipe;
 use recording::Recording;
-pub use recovery::{has_spools, recover};
+pub use recovery::{Recovered, has_spools};
 pub use size_limit::SizeLimit;
 
 /// Far more than the agent's clocks can lag behind the real one, in nanoseconds.

@@ -1,5 +1,6 @@
 //! One process's way from its spool to its database.
 
+use std::mem;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -82,7 +83,7 @@ impl Recording {
     }
 
     pub fn folder(&self) -> &Path {
-        self.spool.folder()
+        &self.spool.folder
     }
 
     pub fn has_ended(&self) -> bool {
@@ -123,19 +124,19 @@ impl Recording {
             if has_a_file {
                 return self.database.write(row);
             }
-            self.cutoff.keep_nothing();
+            self.cutoff.keeps_nothing = true;
             Ok(())
         })?;
-        if let read @ 1.. = self.spool.take_read_bytes() {
+        if let read @ 1.. = mem::take(&mut self.spool.read_bytes) {
             quota.count_read(read);
             self.last_read = Instant::now();
         }
-        for stream in self.spool.take_ended() {
+        for stream in self.spool.ended.drain(..) {
             self.attribution.forget(stream);
         }
         self.heed_the_limit(quota)?;
         self.database.commit()?;
-        if self.spool.spent_bytes() >= self.checkpoint_at.max(quota.least_to_free())
+        if self.spool.spent_bytes >= self.checkpoint_at.max(quota.least_to_free())
             && let Some(database) = self.database.mark()?
         {
             let checkpoint = Checkpoint {
@@ -144,12 +145,12 @@ impl Recording {
                 last_time: self.last_time,
             };
             // Without one the files just stay, as they do on a full disk.
-            self.checkpoint_at = match checkpoint.save(&mut self.attribution, self.spool.folder()) {
+            self.checkpoint_at = match checkpoint.save(&mut self.attribution, &self.spool.folder) {
                 Ok(size) => {
                     self.spool.free_spent();
                     2 * size
                 }
-                Err(_) => 2 * self.spool.spent_bytes(),
+                Err(_) => 2 * self.spool.spent_bytes,
             };
         }
         Ok(more)
@@ -163,7 +164,7 @@ impl Recording {
             return Ok(());
         };
         self.cutoff.cut(time.max(self.last_time));
-        if std::mem::replace(&mut self.is_stopped, true) {
+        if mem::replace(&mut self.is_stopped, true) {
             return Ok(());
         }
         // A recovery starts from before the cut, and makes it again.
@@ -215,7 +216,7 @@ impl Recording {
         for problem in ending.problems() {
             self.note("problem", problem)?;
         }
-        if let Some(time) = self.cutoff.time() {
+        if let Some(time) = self.cutoff.time {
             self.note(CLOSED_NOTE, time.to_string())?;
         }
         self.database.finish(end, dropped).map(Some)

@@ -11,93 +11,86 @@ use super::now;
 use super::quota::Quota;
 use super::recording::Recording;
 use super::run::{self, has_records, process_folders};
-use crate::protocol::settings::allowance;
+use crate::protocol::settings::allowance::{self, LIMIT, STOPPED};
 use crate::support::files::search;
 use crate::support::terminal::warn;
 
-/// One process's database, made again from its spool.
+#[derive(Default)]
 pub struct Recovered {
-    /// An incomplete database of the same process, which must not be read beside the new one.
-    pub superseded: Option<PathBuf>,
-    pub database: PathBuf,
+    /// Each is one process's, made again from its spool.
+    pub databases: Vec<PathBuf>,
+    /// Incomplete databases of the same processes, which must not be read beside the new ones.
+    pub superseded: Vec<PathBuf>,
 }
 
-/// Writes databases under `into` from the spools that were left under `folder`, which stays as it
-/// is. A spool whose collector is still running is not touched.
-pub fn recover(folder: &Path, into: &Path) -> Result<Vec<Recovered>> {
-    let mut recovered = Vec::new();
-    for spool in spools(folder).with_context(|| format!("cannot read {}", folder.display()))? {
-        let run = match run::abandoned(&spool) {
-            Ok(Some(run)) => run,
-            Ok(None) => continue,
-            Err(error) => {
-                warn(&format!(
-                    "the records in {} are not read: {error}",
-                    spool.display()
-                ));
-                continue;
-            }
-        };
-        recovered.extend(recover_run(&spool, &std::path::absolute(into)?, &run)?);
-    }
-    Ok(recovered)
-}
-
-fn recover_run(spool: &Path, into: &Path, run: &str) -> Result<Vec<Recovered>> {
-    let word = |word| allowance::read(spool, word);
-    let mut quota = Quota::new(
-        word(allowance::LIMIT).unwrap_or(0),
-        word(allowance::STOPPED),
-    );
-    let mut recovered = Vec::new();
-    let processes =
-        process_folders(spool).with_context(|| format!("cannot read {}", spool.display()))?;
-    for process in &processes {
-        // Its unfinished database is then read as it is, and shows as partial.
-        match recover_process(process, into, run, &mut quota) {
-            Ok(one) => recovered.extend(one),
-            Err(error) if database_of(process).is_some() => warn(&format!(
-                "the records in {} are not read: {error:#}",
-                process.display()
-            )),
-            Err(error) => {
-                let what = format!("cannot recover the records in {}", process.display());
-                return Err(error.context(what));
+impl Recovered {
+    /// Writes databases under `into` from the spools that were left under `folder`, which stays as
+    /// it is. A spool whose collector is still running is not touched.
+    pub fn add(&mut self, folder: &Path, into: &Path) -> Result<()> {
+        for spool in spools(folder).with_context(|| format!("cannot read {}", folder.display()))? {
+            match run::abandoned(&spool) {
+                Ok(Some(run)) => self.add_run(&spool, &std::path::absolute(into)?, &run)?,
+                Ok(None) => {}
+                Err(error) => pass_over(&spool, &error.into()),
             }
         }
+        Ok(())
     }
-    if quota.stopped.is_some() && recovered.is_empty() {
-        recovered.push(Recovered {
-            superseded: None,
-            database: write_problem(into, run, 0, quota.problem())?.file,
-        });
+
+    fn add_run(&mut self, spool: &Path, into: &Path, run: &str) -> Result<()> {
+        let [limit, stopped] = [LIMIT, STOPPED].map(|word| allowance::read(spool, word));
+        let (mut quota, before) = (
+            Quota::new(limit.unwrap_or(0), stopped),
+            self.databases.len(),
+        );
+        let cannot_read = || format!("cannot read {}", spool.display());
+        for process in &process_folders(spool).with_context(cannot_read)? {
+            // Its unfinished database is then read as it is, and shows as partial.
+            match self.add_process(process, into, run, &mut quota) {
+                Err(error) if database_of(process).is_some() => pass_over(process, &error),
+                other => other.with_context(|| {
+                    format!("cannot recover the records in {}", process.display())
+                })?,
+            }
+        }
+        if quota.stopped.is_some() && self.databases.len() == before {
+            let note = write_problem(into, run, 0, quota.problem())?;
+            self.databases.push(note.file);
+        }
+        Ok(())
     }
-    Ok(recovered)
+
+    /// Where locks do not reach us, a live collector looks like one that has gone. It shows itself
+    /// by deleting records, which are then in its own database.
+    fn add_process(
+        &mut self,
+        process: &Path,
+        into: &Path,
+        run: &str,
+        quota: &mut Quota,
+    ) -> Result<()> {
+        let records = search(process, 1, |entry| segment_number(entry.path()).is_some())?;
+        let totals = Recording::reopen(process, into, run).and_then(|it| it.finish(now(), quota));
+        let superseded = database_of(process);
+        if has_records(process)
+            && records.iter().all(|file| file.exists())
+            && let Some(totals) = totals?
+        {
+            self.databases.push(totals.file);
+            self.superseded.extend(superseded);
+        }
+        Ok(())
+    }
+}
+
+fn pass_over(folder: &Path, why: &anyhow::Error) {
+    let folder = folder.display();
+    warn(&format!("the records in {folder} are not read: {why:#}"));
 }
 
 /// A folder that cannot be searched has none here, and is reported by whatever reads it.
 pub fn has_spools(folder: &Path) -> bool {
     spools(folder).is_ok_and(|found| !found.is_empty())
-}
-
-/// Where locks do not reach us, a live collector looks like one that has gone. It shows itself by
-/// deleting records, which are then in its own database.
-fn recover_process(
-    process: &Path,
-    into: &Path,
-    run: &str,
-    quota: &mut Quota,
-) -> Result<Option<Recovered>> {
-    let records = search(process, 1, |entry| segment_number(entry.path()).is_some())?;
-    let totals = Recording::reopen(process, into, run).and_then(|it| it.finish(now(), quota));
-    let superseded = database_of(process);
-    if !has_records(process) || records.iter().any(|file| !file.exists()) {
-        return Ok(None);
-    }
-    Ok(totals?.map(|totals| Recovered {
-        superseded,
-        database: totals.file,
-    }))
 }
 
 fn segment_number(file: &Path) -> Option<u32> {
@@ -142,7 +135,9 @@ mod tests {
                 for spool in spools(output).unwrap() {
                     assert_eq!(run::abandoned(&spool).unwrap(), None);
                 }
-                assert!(recover(output, output).unwrap().is_empty());
+                let mut recovered = Recovered::default();
+                recovered.add(output, output).unwrap();
+                assert!(recovered.databases.is_empty());
             }
         });
     }

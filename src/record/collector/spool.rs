@@ -5,7 +5,7 @@ use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, fcntl_lock};
@@ -16,29 +16,18 @@ use super::words::Words;
 use crate::protocol::records::{self, Entry, MAGIC, PREFIX_WORDS, Record, control, segment};
 use crate::record::processes::is_running;
 
-/// One of the spool's files.
-struct SpoolFile(Words);
-
-impl SpoolFile {
-    fn open(path: &Path, at_least: usize) -> Result<Self> {
-        let file = Self(Words::read_only(&File::open(path)?)?);
-        ensure!(
-            file.0.len() >= at_least && file.get(0) == MAGIC,
-            "it is not in this version's spool format"
-        );
-        Ok(file)
-    }
-
-    fn get(&self, index: usize) -> u64 {
-        let value = self.0[index].load(Relaxed);
-        std::sync::atomic::fence(Acquire);
-        value
-    }
+fn map(path: &Path, at_least: usize) -> Result<Words> {
+    let words = Words::read_only(&File::open(path)?)?;
+    ensure!(
+        words.len() >= at_least && words.acquire(0) == MAGIC,
+        "it is not in this version's spool format"
+    );
+    Ok(words)
 }
 
 struct Cursor {
     segment: u32,
-    words: SpoolFile,
+    words: Words,
     position: usize,
     /// The header's figures when last read. The writer changes that cache line with every record,
     /// so reading it as often would slow the program.
@@ -49,12 +38,12 @@ struct Cursor {
 impl Cursor {
     fn open(folder: &Path, stream: u32, segment: u32) -> Result<Self> {
         let path = folder.join(segment::file_name(stream, segment));
-        let words = SpoolFile::open(&path, segment::HEADER_WORDS)
+        let words = map(&path, segment::HEADER_WORDS)
             .with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Self {
             segment,
             committed: segment::HEADER_WORDS,
-            thread: words.get(segment::TID),
+            thread: words.acquire(segment::TID),
             words,
             position: segment::HEADER_WORDS,
         })
@@ -71,23 +60,24 @@ pub struct Position {
 
 /// It keeps no file open, as a job may have more processes than we may have files.
 pub struct Spool {
-    folder: PathBuf,
-    control: SpoolFile,
+    pub folder: PathBuf,
+    control: Words,
     cursors: BTreeMap<u32, Cursor>,
     seen: HashSet<u32>,
-    /// Streams that have been read to their end.
-    ended: Vec<u32>,
+    /// Streams that have been read to their end. The caller takes these, and `read_bytes`.
+    pub ended: Vec<u32>,
     /// Segments that have been read to their end, and their size in bytes.
     spent: Vec<(u32, u32)>,
-    spent_bytes: u64,
-    read_bytes: u64,
+    pub spent_bytes: u64,
+    /// The bytes of the records that were handed over.
+    pub read_bytes: u64,
 }
 
 impl Spool {
     pub fn open(folder: &Path) -> Result<Self> {
         Ok(Self {
             folder: folder.to_owned(),
-            control: SpoolFile::open(&folder.join(control::FILE), control::WORDS)?,
+            control: map(&folder.join(control::FILE), control::WORDS)?,
             cursors: BTreeMap::new(),
             seen: HashSet::new(),
             ended: Vec::new(),
@@ -95,10 +85,6 @@ impl Spool {
             spent_bytes: 0,
             read_bytes: 0,
         })
-    }
-
-    pub fn folder(&self) -> &Path {
-        &self.folder
     }
 
     pub fn position(&self) -> Position {
@@ -119,10 +105,6 @@ impl Spool {
         Ok(())
     }
 
-    pub fn spent_bytes(&self) -> u64 {
-        self.spent_bytes
-    }
-
     /// Deletes the files that lie wholly before [`Self::position`].
     pub fn free_spent(&mut self) {
         for (stream, segment) in self.spent.drain(..) {
@@ -133,7 +115,7 @@ impl Spool {
 
     /// A word of the control file; see [`control`].
     pub fn fact(&self, word: usize) -> u64 {
-        self.control.get(word)
+        self.control.acquire(word)
     }
 
     /// Whether the process can write no more. On a file system without locks we cannot tell.
@@ -188,16 +170,6 @@ impl Spool {
         Ok(true)
     }
 
-    /// The streams that have ended since the last call.
-    pub fn take_ended(&mut self) -> Vec<u32> {
-        std::mem::take(&mut self.ended)
-    }
-
-    /// The bytes of the records that were handed over since the last call.
-    pub fn take_read_bytes(&mut self) -> u64 {
-        std::mem::take(&mut self.read_bytes)
-    }
-
     fn find_new_streams(&mut self) -> Result<()> {
         for entry in fs::read_dir(&self.folder)? {
             let name = entry?.file_name();
@@ -216,13 +188,13 @@ impl Spool {
     fn next_time(&mut self, stream: u32) -> Result<Option<u64>> {
         while let Some(cursor) = self.cursors.get_mut(&stream) {
             if cursor.position + PREFIX_WORDS <= cursor.committed {
-                return Ok(Some(cursor.words.get(cursor.position + 1)));
+                return Ok(Some(cursor.words.acquire(cursor.position + 1)));
             }
             // The state is read first: once it is no longer open, the length is final.
-            let state = cursor.words.get(segment::STATE);
-            cursor.committed = cursor.words.get(segment::COMMITTED) as usize;
+            let state = cursor.words.acquire(segment::STATE);
+            cursor.committed = cursor.words.acquire(segment::COMMITTED) as usize;
             ensure!(
-                cursor.committed <= cursor.words.0.len(),
+                cursor.committed <= cursor.words.len(),
                 "stream {stream} of the spool is damaged"
             );
             if cursor.position + PREFIX_WORDS <= cursor.committed {
@@ -232,7 +204,7 @@ impl Spool {
                 break;
             }
             self.spent.push((stream, cursor.segment));
-            self.spent_bytes += cursor.words.0.len() as u64 * 8;
+            self.spent_bytes += cursor.words.len() as u64 * 8;
             if state == segment::CONTINUED {
                 *cursor = Cursor::open(&self.folder, stream, cursor.segment + 1)?;
             } else {
@@ -251,9 +223,9 @@ impl Spool {
             .get_mut(&stream)
             .expect("queued streams are open");
         let (start, segment) = (cursor.position, cursor.segment);
-        let end = start + records::record_words(cursor.words.get(start));
+        let end = start + records::record_words(cursor.words.acquire(start));
         buffer.clear();
-        let words = cursor.words.0.get(start..end).unwrap_or_default();
+        let words = cursor.words.get(start..end).unwrap_or_default();
         buffer.extend(words.iter().map(|word| word.load(Relaxed)));
         let (record, text) = Record::decode(buffer)
             .with_context(|| format!("spool file {stream}.{segment} is damaged at word {start}"))?;

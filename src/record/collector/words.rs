@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Deref;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -14,9 +14,15 @@ impl Words {
         MmapRaw::map_raw(file).map(Self)
     }
 
-    /// Such memory allows only relaxed loads.
     pub fn read_only(file: &File) -> io::Result<Self> {
         MmapOptions::new().map_raw_read_only(file).map(Self)
+    }
+
+    /// A load that read-only memory allows, which an acquiring one need not be.
+    pub fn acquire(&self, index: usize) -> u64 {
+        let value = self[index].load(Ordering::Relaxed);
+        fence(Ordering::Acquire);
+        value
     }
 }
 

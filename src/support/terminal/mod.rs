@@ -50,15 +50,7 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 
 /// Names come from the program, and must not break lines or steer the terminal.
 pub fn printable(text: &str) -> String {
-    let mut safe = String::new();
-    for character in text.chars() {
-        if steers(character) {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
+    escaped(text, steers, |it| it.escape_default().to_string()).into_owned()
 }
 
 /// Whether a terminal acts on it: a control, a line separator, or a change of the text's direction.
@@ -70,12 +62,13 @@ fn steers(character: char) -> bool {
 /// Escapes all that steers but line ends and tabs. The escapes are JSON's, so JSON keeps its values.
 fn harmless(text: &str) -> Cow<'_, str> {
     let is_harmful = |character| steers(character) && !matches!(character, '\n' | '\t');
+    escaped(text, is_harmful, |it| format!("\\u{:04x}", u32::from(it)))
+}
+
+fn escaped(text: &str, needs: impl Fn(char) -> bool, escape: fn(char) -> String) -> Cow<'_, str> {
     let (mut safe, mut copied) = (String::new(), 0);
-    for (at, character) in text.char_indices().filter(|&(_, found)| is_harmful(found)) {
-        safe.extend([
-            &text[copied..at],
-            &format!("\\u{:04x}", u32::from(character)),
-        ]);
+    for (at, character) in text.char_indices().filter(|&(_, found)| needs(found)) {
+        safe.extend([&text[copied..at], &escape(character)]);
         copied = at + character.len_utf8();
     }
     match copied {

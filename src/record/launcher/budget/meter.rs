@@ -37,7 +37,6 @@ enum Neighbour {
 
 #[derive(Default)]
 pub struct Meter {
-    output: PathBuf,
     spool: PathBuf,
     job: Option<String>,
     /// The ids of the runs that share the limit.
@@ -51,13 +50,6 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn new(output: &Path) -> Self {
-        Self {
-            output: output.to_owned(),
-            ..Self::default()
-        }
-    }
-
     pub fn begin(&mut self, run: &Description, spool: &Path) {
         (self.spool, self.job) = (spool.to_owned(), run.job.clone());
         self.runs.insert(run.id.clone());
@@ -74,7 +66,8 @@ impl Meter {
         }
     }
 
-    pub fn measure(&mut self) -> Usage {
+    /// `output` is the folder that the user named.
+    pub fn measure(&mut self, output: &Path) -> Usage {
         let own_spool = size_below(&self.spool);
         let mut usage = Usage {
             on_disk: own_spool,
@@ -82,12 +75,12 @@ impl Meter {
             promised: 0,
             launchers: 1,
         };
-        self.add_folder(&self.output.clone(), &mut usage);
+        self.add_folder(output, true, &mut usage);
         self.has_measured = true;
         usage
     }
 
-    fn add_folder(&mut self, folder: &Path, usage: &mut Usage) {
+    fn add_folder(&mut self, folder: &Path, has_passes: bool, usage: &mut Usage) {
         for entry in listing(folder) {
             let (path, name) = (entry.path(), entry.file_name());
             let name = name.to_string_lossy();
@@ -107,8 +100,8 @@ impl Meter {
                 usage.on_disk += self.counted_size(&path, &entry);
             } else if name.ends_with(".db-journal") && self.is_ours(&path.with_extension("db")) {
                 usage.on_disk += size(&entry);
-            } else if name.starts_with(PASS_PREFIX) && folder == self.output {
-                self.add_folder(&path, usage);
+            } else if name.starts_with(PASS_PREFIX) && has_passes {
+                self.add_folder(&path, false, usage);
             }
         }
     }

@@ -3,7 +3,7 @@
 
 mod meter;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use self::meter::Meter;
@@ -17,6 +17,7 @@ const THRIFT: u32 = 20;
 
 /// One budget serves all passes of a command.
 pub struct Budget {
+    output: PathBuf,
     limit: Option<u64>,
     meter: Meter,
     next_review: Instant,
@@ -27,8 +28,9 @@ impl Budget {
     /// `output` is the absolute path of the folder that the user named.
     pub fn new(output: &Path, limit: Option<u64>) -> Self {
         Self {
+            output: output.to_owned(),
             limit,
-            meter: Meter::new(output),
+            meter: Meter::default(),
             next_review: Instant::now(),
             is_spent: false,
         }
@@ -40,7 +42,7 @@ impl Budget {
         self.next_review = Instant::now();
         *self.limit.get_or_insert_with(|| {
             // What earlier ranks have written was free when the job started.
-            let half = |free: u64| free.midpoint(self.meter.measure().on_disk);
+            let half = |free: u64| free.midpoint(self.meter.measure(&self.output).on_disk);
             free_space(spool).map_or(u64::MAX, half)
         })
     }
@@ -55,7 +57,7 @@ impl Budget {
             return;
         }
         self.count_databases(collector.databases());
-        let usage = self.meter.measure();
+        let usage = self.meter.measure(&self.output);
         let backlog = collector.limit.backlog();
         self.meter.publish(usage.own_spool, backlog);
         let room = self.limit.unwrap_or(u64::MAX).saturating_sub(usage.on_disk);

@@ -46,18 +46,11 @@ pub struct Rocprofv3 {
 impl Rocprofv3 {
     pub fn find(torch: Option<&Torch>) -> Option<Self> {
         let path = locate(torch)?;
-        let answer = super::ask(&path, "--version")
-            .ok()
-            .filter(|answer| answer.0);
-        let words: Vec<&str> = answer
-            .iter()
-            .flat_map(|(_, text)| text.split_whitespace())
-            .collect();
-        let field = |name: &str| {
-            let pair = words.windows(2).find(|pair| pair[0] == name);
-            pair.map(|pair| pair[1].to_owned())
-        };
-        let rocm = field("rocm_version:").or_else(|| {
+        let answer = super::ask(&path, "--version").ok();
+        let answer = answer.and_then(|(succeeded, text)| succeeded.then_some(text));
+        let words: Vec<&str> = answer.iter().flat_map(|it| it.split_whitespace()).collect();
+        let told = words.windows(2).find(|pair| pair[0] == "rocm_version:");
+        let rocm = told.map(|pair| pair[1].to_owned()).or_else(|| {
             let real = path.canonicalize().ok()?;
             let file = real.parent()?.with_file_name(".info/version");
             Some(fs::read_to_string(file).ok()?.trim().to_owned())
