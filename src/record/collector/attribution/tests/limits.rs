@@ -88,8 +88,10 @@ fn long_texts_are_cut_and_counted() {
 
 #[test]
 fn a_node_whose_forward_operator_was_forgotten_is_a_problem() {
-    let mut script = Script::default();
-    script.time = 100;
+    let mut script = Script {
+        time: 100,
+        ..Script::default()
+    };
     script.attribution.nesting.ranges.nodes = Forward::new(0);
     let mut run = |sequence, backward| {
         let operator = Operator {
