@@ -6,7 +6,7 @@ mod tracers;
 
 use serde::Serialize;
 
-use super::facts::{Facts, Found, Python, Torch, Trial, Vendor};
+use super::facts::{Facts, Found, Python, Torch, Trial};
 use crate::support::terminal::count;
 pub use tracers::TOOL_VARIABLES;
 
@@ -56,6 +56,10 @@ impl Check {
 
     fn ok(name: &'static str, text: impl Into<String>) -> Self {
         Self::plain(name, Status::Ok, text)
+    }
+
+    fn absent(name: &'static str, text: impl Into<String>) -> Self {
+        Self::plain(name, Status::Absent, text)
     }
 
     fn skipped(name: &'static str) -> Self {
@@ -112,18 +116,13 @@ fn is_older(version: &str, oldest: [u32; 2]) -> bool {
 
 fn python(python: Option<&Python>) -> Check {
     let problem = |text: &str| Check::problem("python", text, CURE_PYTHON);
-    let Some(Python {
-        path,
-        version,
-        failure,
-        ..
-    }) = python
-    else {
+    let Some(python) = python else {
         return problem("neither python3 nor python is on PATH");
     };
-    match version {
+    let path = &python.path;
+    match &python.version {
         None => {
-            let why = failure.as_deref().unwrap_or("it ran nothing");
+            let why = python.failure.as_deref().unwrap_or("it ran nothing");
             problem(&format!("{path} is no working Python: {why}"))
         }
         Some(version) if is_older(version, OLDEST_PYTHON) => {
@@ -189,15 +188,6 @@ fn tier(trial: Option<&Trial>) -> Check {
     Check::warning("tier", text, CURE_COMPILER)
 }
 
-impl Vendor {
-    fn platform(self) -> &'static str {
-        match self {
-            Self::Cuda => "CUDA",
-            Self::Rocm => "ROCm",
-        }
-    }
-}
-
 fn gpu(facts: &Facts) -> Check {
     let (Some(python), Some(torch)) = (&facts.python, facts.torch()) else {
         return Check::skipped("gpu");
@@ -218,11 +208,7 @@ fn gpu(facts: &Facts) -> Check {
         .map(|device| device.vendor);
     let wanted = facts.demanded.or(facts.needed()).or(present);
     let Some(vendor) = wanted else {
-        return Check::plain(
-            "gpu",
-            Status::Absent,
-            "none, so only operators are recorded",
-        );
+        return Check::absent("gpu", "none, so only operators are recorded");
     };
     let platform = vendor.platform();
     let hiding: Vec<_> = (HIDING_VARIABLES.iter())
@@ -261,17 +247,11 @@ fn gpu(facts: &Facts) -> Check {
             format!("install a driver that supports {}", build(torch)),
         )
     };
-    let status = if facts.demanded.is_some() {
-        Status::Problem
-    } else {
-        Status::Warning
-    };
-    Check::fault(
-        "gpu",
-        status,
-        &format!("torch sees no {platform} GPU: {cause}"),
-        &cure,
-    )
+    let text = format!("torch sees no {platform} GPU: {cause}");
+    match facts.demanded {
+        Some(_) => Check::problem("gpu", &text, &cure),
+        None => Check::warning("gpu", &text, &cure),
+    }
 }
 
 /// What optrace said during the trial, unless one of `checks` says it already.
@@ -319,7 +299,7 @@ fn kernel(facts: &Facts) -> Check {
         return Check::skipped("kernel");
     };
     match (facts.needed(), trial.kernels.first()) {
-        (None, _) => Check::plain("kernel", Status::Absent, "none, as torch sees no GPU"),
+        (None, _) => Check::absent("kernel", "none, as torch sees no GPU"),
         (_, None) => failed("kernel", "aten::add has no kernel in the trace"),
         (_, Some(name)) => Check::ok("kernel", format!("aten::add launched {name}")),
     }

@@ -1,16 +1,16 @@
 //! All that a recovery needs in place of the spool files that are already in the database.
 
 use std::fs::{self, File};
-use std::io::{BufReader, BufWriter, ErrorKind};
+use std::io::{BufReader, ErrorKind};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::attribution::Attribution;
 use super::spool::Position;
 use crate::formats::rocpd::writer::Mark;
+use crate::support::files::replace_unsynced;
 
 const FILE: &str = "checkpoint";
 /// Each earlier one is read too.
@@ -26,13 +26,13 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Replaces the one in a process's spool folder. Returns its size in bytes.
     pub fn save(&self, attribution: &mut Attribution, folder: &Path) -> Result<u64> {
-        let mut draft = BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
-        serde_json::to_writer(&mut draft, &[FORMAT])?;
-        serde_json::to_writer(&mut draft, self)?;
-        serde_json::to_writer(&mut draft, attribution)?;
-        serde_json::to_writer(&mut draft, &attribution.paths())?;
         let file = folder.join(FILE);
-        draft.into_inner()?.persist(&file)?;
+        replace_unsynced(&file, 0o600, |out| {
+            serde_json::to_writer(&mut *out, &[FORMAT])?;
+            serde_json::to_writer(&mut *out, self)?;
+            serde_json::to_writer(&mut *out, attribution)?;
+            Ok(serde_json::to_writer(out, &attribution.paths())?)
+        })?;
         Ok(fs::metadata(file)?.len())
     }
 
@@ -44,22 +44,18 @@ impl Checkpoint {
             other => other,
         };
         let read = || -> Result<_> {
-            let mut file = BufReader::new(file?);
-            let [format]: [u32; 1] = next(&mut file)?;
+            let json = &mut serde_json::Deserializer::from_reader(BufReader::new(file?));
+            let [format] = <[u32; 1]>::deserialize(&mut *json)?;
             ensure!(
                 format <= FORMAT,
                 "its format, {format}, is newer than {FORMAT}"
             );
-            let (checkpoint, mut attribution): (_, Attribution) =
-                (next(&mut file)?, next(&mut file)?);
-            let restored = attribution.restore(next(&mut file)?);
+            let checkpoint = Self::deserialize(&mut *json)?;
+            let mut attribution = Attribution::deserialize(&mut *json)?;
+            let restored = attribution.restore(Deserialize::deserialize(json)?);
             restored.context("its paths are damaged")?;
             Ok(Some((checkpoint, attribution)))
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
-}
-
-fn next<T: DeserializeOwned>(file: &mut BufReader<File>) -> serde_json::Result<T> {
-    T::deserialize(&mut serde_json::Deserializer::from_reader(file))
 }

@@ -1,5 +1,6 @@
 //! One process's way from its spool to its database.
 
+use std::mem;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -7,14 +8,14 @@ use anyhow::Result;
 
 use super::attribution::Attribution;
 use super::checkpoint::Checkpoint;
+use super::cutoff::Cutoff;
 use super::database::{Database, database_of};
 use super::ending::Ending;
-use super::space::{Cutoff, Space};
+use super::quota::Quota;
 use super::spool::Spool;
 use crate::formats::rocpd::writer::{Identity, Row, Totals};
 use crate::protocol::records::control;
 use crate::protocol::settings::CLOSED_NOTE;
-use crate::support::terminal::count;
 
 /// Records per transaction, so that one busy process cannot starve the launcher's other duties.
 const BATCH: usize = 100_000;
@@ -81,6 +82,10 @@ impl Recording {
         self.database.write(Row::Note { key, value })
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.spool.folder
+    }
+
     pub fn has_ended(&self) -> bool {
         self.spool.writer_is_gone() == Some(true)
     }
@@ -102,8 +107,8 @@ impl Recording {
     }
 
     /// Stores a batch of the records from before `horizon`. Returns whether more are waiting.
-    pub fn advance(&mut self, horizon: u64, space: &mut Space) -> Result<bool> {
-        self.heed_the_limit(space)?;
+    pub fn advance(&mut self, horizon: u64, quota: &mut Quota) -> Result<bool> {
+        self.heed_the_limit(quota)?;
         let more = self.spool.drain(horizon, BATCH, |mut entry| {
             self.last_time = self.last_time.max(entry.time);
             self.cutoff.see(&mut entry);
@@ -111,27 +116,27 @@ impl Recording {
             let Some(row) = row.filter(|row| self.cutoff.keeps(row)) else {
                 return Ok(());
             };
-            let has_a_file = !self.database.begins_with(&row) || space.take_database();
-            if !has_a_file || !space.take_row(&row) {
-                space.stop(self.last_time);
+            let has_a_file = !self.database.begins_with(&row) || quota.take_database();
+            if !has_a_file || !quota.take_row(&row) {
+                quota.stop(self.last_time);
                 self.cutoff.cut(self.last_time);
             }
             if has_a_file {
                 return self.database.write(row);
             }
-            self.cutoff.keep_nothing();
+            self.cutoff.keeps_nothing = true;
             Ok(())
         })?;
-        if let read @ 1.. = self.spool.take_read_bytes() {
-            space.count_read(read);
+        if let read @ 1.. = mem::take(&mut self.spool.read_bytes) {
+            quota.count_read(read);
             self.last_read = Instant::now();
         }
-        for stream in self.spool.take_ended() {
+        for stream in self.spool.ended.drain(..) {
             self.attribution.forget(stream);
         }
-        self.heed_the_limit(space)?;
+        self.heed_the_limit(quota)?;
         self.database.commit()?;
-        if self.spool.spent_bytes() >= self.checkpoint_at.max(space.least_to_free())
+        if self.spool.spent_bytes >= self.checkpoint_at.max(quota.least_to_free())
             && let Some(database) = self.database.mark()?
         {
             let checkpoint = Checkpoint {
@@ -140,40 +145,40 @@ impl Recording {
                 last_time: self.last_time,
             };
             // Without one the files just stay, as they do on a full disk.
-            self.checkpoint_at = match checkpoint.save(&mut self.attribution, self.spool.folder()) {
+            self.checkpoint_at = match checkpoint.save(&mut self.attribution, &self.spool.folder) {
                 Ok(size) => {
                     self.spool.free_spent();
                     2 * size
                 }
-                Err(_) => 2 * self.spool.spent_bytes(),
+                Err(_) => 2 * self.spool.spent_bytes,
             };
         }
         Ok(more)
     }
 
-    fn heed_the_limit(&mut self, space: &mut Space) -> Result<()> {
+    fn heed_the_limit(&mut self, quota: &mut Quota) -> Result<()> {
         if let time @ 1.. = self.spool.fact(control::STOPPED) {
-            space.stop(time);
+            quota.stop(time);
         }
-        let Some(time) = space.stopped else {
+        let Some(time) = quota.stopped else {
             return Ok(());
         };
         self.cutoff.cut(time.max(self.last_time));
-        if std::mem::replace(&mut self.is_stopped, true) {
+        if mem::replace(&mut self.is_stopped, true) {
             return Ok(());
         }
         // A recovery starts from before the cut, and makes it again.
         self.checkpoint_at = u64::MAX;
-        let (key, value) = ("problem".to_owned(), space.problem());
+        let (key, value) = ("problem".to_owned(), quota.problem());
         self.database.write_if_kept(Row::Note { key, value })
     }
 
     /// Stores all that is left. `None` if the process recorded nothing.
-    pub fn finish(mut self, now: u64, space: &mut Space) -> Result<Option<Totals>> {
+    pub fn finish(mut self, now: u64, quota: &mut Quota) -> Result<Option<Totals>> {
         let live = self.is_live();
         self.checkpoint_at = u64::MAX;
         loop {
-            match self.advance(if live { now } else { u64::MAX }, space) {
+            match self.advance(if live { now } else { u64::MAX }, quota) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(error) if self.recovering => {
@@ -192,15 +197,6 @@ impl Recording {
         for (key, text) in self.attribution.cuts() {
             self.note(key, text)?;
         }
-        let (unwritten, unanswered) = (
-            self.spool.fact(control::DROPPED),
-            self.attribution.unanswered_launches(),
-        );
-        let faults = self.spool.fact(control::FAULTS);
-        if self.database.file().is_none() && unwritten + unanswered + faults == 0 {
-            return Ok(None);
-        }
-
         let ending = Ending {
             is_live: live,
             is_recovered: self.recovering,
@@ -209,33 +205,20 @@ impl Recording {
             is_worker: self.spool.fact(control::WORKER) != 0,
             may_be_dismissed: self.attribution.may_be_dismissed(),
             is_idle,
-            has_losses: unwritten + unanswered > 0,
+            unwritten: self.spool.fact(control::DROPPED),
+            unanswered: self.attribution.unanswered_launches(),
+            faults: self.spool.fact(control::FAULTS),
         };
-        let mut problems = Vec::from_iter(ending.problem().map(str::to_owned));
-        if unwritten > 0 {
-            problems.push(format!(
-                "{} dropped inside the process",
-                count(unwritten, "record")
-            ));
+        let dropped = ending.unwritten + ending.unanswered;
+        if self.database.file().is_none() && dropped + ending.faults == 0 {
+            return Ok(None);
         }
-        if faults > 0 {
-            problems.push(format!(
-                "{} in optrace's hooks cost markers or details",
-                count(faults, "fault")
-            ));
-        }
-        if unanswered > 0 {
-            problems.push(format!(
-                "{} launched but never reported",
-                count(unanswered, "kernel")
-            ));
-        }
-        for problem in problems {
+        for problem in ending.problems() {
             self.note("problem", problem)?;
         }
-        if let Some(time) = self.cutoff.time() {
+        if let Some(time) = self.cutoff.time {
             self.note(CLOSED_NOTE, time.to_string())?;
         }
-        self.database.finish(end, unwritten + unanswered).map(Some)
+        self.database.finish(end, dropped).map(Some)
     }
 }

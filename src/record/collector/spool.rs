@@ -5,41 +5,24 @@ use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::slice;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
-use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use super::words::Words;
 use crate::protocol::records::{self, Entry, MAGIC, PREFIX_WORDS, Record, control, segment};
+use crate::record::processes::is_running;
 
-struct Words(MmapRaw);
-
-impl Words {
-    fn map(file: &File, at_least: usize) -> Result<Self> {
-        let words = Self(MmapOptions::new().map_raw_read_only(file)?);
-        ensure!(
-            words.all().len() >= at_least && words.get(0) == MAGIC,
-            "it is not in this version's spool format"
-        );
-        Ok(words)
-    }
-
-    fn all(&self) -> &[AtomicU64] {
-        // SAFETY: the map is page-aligned and lives as long as `self`. The agent changes it only
-        // through atomics and never resizes it, and we only load, which read-only memory allows.
-        unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
-    }
-
-    fn get(&self, index: usize) -> u64 {
-        let value = self.all()[index].load(Relaxed);
-        std::sync::atomic::fence(Acquire);
-        value
-    }
+fn map(path: &Path, at_least: usize) -> Result<Words> {
+    let words = Words::read_only(&File::open(path)?)?;
+    ensure!(
+        words.len() >= at_least && words.acquire(0) == MAGIC,
+        "it is not in this version's spool format"
+    );
+    Ok(words)
 }
 
 struct Cursor {
@@ -55,14 +38,12 @@ struct Cursor {
 impl Cursor {
     fn open(folder: &Path, stream: u32, segment: u32) -> Result<Self> {
         let path = folder.join(segment::file_name(stream, segment));
-        let words = File::open(&path)
-            .map_err(Into::into)
-            .and_then(|file| Words::map(&file, segment::HEADER_WORDS));
-        let words = words.with_context(|| format!("cannot read {}", path.display()))?;
+        let words = map(&path, segment::HEADER_WORDS)
+            .with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Self {
             segment,
             committed: segment::HEADER_WORDS,
-            thread: words.get(segment::TID),
+            thread: words.acquire(segment::TID),
             words,
             position: segment::HEADER_WORDS,
         })
@@ -79,24 +60,24 @@ pub struct Position {
 
 /// It keeps no file open, as a job may have more processes than we may have files.
 pub struct Spool {
-    folder: PathBuf,
+    pub folder: PathBuf,
     control: Words,
     cursors: BTreeMap<u32, Cursor>,
     seen: HashSet<u32>,
-    /// Streams that have been read to their end.
-    ended: Vec<u32>,
+    /// Streams that have been read to their end. The caller takes these, and `read_bytes`.
+    pub ended: Vec<u32>,
     /// Segments that have been read to their end, and their size in bytes.
     spent: Vec<(u32, u32)>,
-    spent_bytes: u64,
-    read_bytes: u64,
+    pub spent_bytes: u64,
+    /// The bytes of the records that were handed over.
+    pub read_bytes: u64,
 }
 
 impl Spool {
     pub fn open(folder: &Path) -> Result<Self> {
-        let control_file = File::open(folder.join(control::FILE))?;
         Ok(Self {
             folder: folder.to_owned(),
-            control: Words::map(&control_file, control::WORDS)?,
+            control: map(&folder.join(control::FILE), control::WORDS)?,
             cursors: BTreeMap::new(),
             seen: HashSet::new(),
             ended: Vec::new(),
@@ -104,10 +85,6 @@ impl Spool {
             spent_bytes: 0,
             read_bytes: 0,
         })
-    }
-
-    pub fn folder(&self) -> &Path {
-        &self.folder
     }
 
     pub fn position(&self) -> Position {
@@ -128,10 +105,6 @@ impl Spool {
         Ok(())
     }
 
-    pub fn spent_bytes(&self) -> u64 {
-        self.spent_bytes
-    }
-
     /// Deletes the files that lie wholly before [`Self::position`].
     pub fn free_spent(&mut self) {
         for (stream, segment) in self.spent.drain(..) {
@@ -142,7 +115,7 @@ impl Spool {
 
     /// A word of the control file; see [`control`].
     pub fn fact(&self, word: usize) -> u64 {
-        self.control.get(word)
+        self.control.acquire(word)
     }
 
     /// Whether the process can write no more. On a file system without locks we cannot tell.
@@ -197,16 +170,6 @@ impl Spool {
         Ok(true)
     }
 
-    /// The streams that have ended since the last call.
-    pub fn take_ended(&mut self) -> Vec<u32> {
-        std::mem::take(&mut self.ended)
-    }
-
-    /// The bytes of the records that were handed over since the last call.
-    pub fn take_read_bytes(&mut self) -> u64 {
-        std::mem::take(&mut self.read_bytes)
-    }
-
     fn find_new_streams(&mut self) -> Result<()> {
         for entry in fs::read_dir(&self.folder)? {
             let name = entry?.file_name();
@@ -225,13 +188,13 @@ impl Spool {
     fn next_time(&mut self, stream: u32) -> Result<Option<u64>> {
         while let Some(cursor) = self.cursors.get_mut(&stream) {
             if cursor.position + PREFIX_WORDS <= cursor.committed {
-                return Ok(Some(cursor.words.get(cursor.position + 1)));
+                return Ok(Some(cursor.words.acquire(cursor.position + 1)));
             }
             // The state is read first: once it is no longer open, the length is final.
-            let state = cursor.words.get(segment::STATE);
-            cursor.committed = cursor.words.get(segment::COMMITTED) as usize;
+            let state = cursor.words.acquire(segment::STATE);
+            cursor.committed = cursor.words.acquire(segment::COMMITTED) as usize;
             ensure!(
-                cursor.committed <= cursor.words.all().len(),
+                cursor.committed <= cursor.words.len(),
                 "stream {stream} of the spool is damaged"
             );
             if cursor.position + PREFIX_WORDS <= cursor.committed {
@@ -241,7 +204,7 @@ impl Spool {
                 break;
             }
             self.spent.push((stream, cursor.segment));
-            self.spent_bytes += cursor.words.0.len() as u64;
+            self.spent_bytes += cursor.words.len() as u64 * 8;
             if state == segment::CONTINUED {
                 *cursor = Cursor::open(&self.folder, stream, cursor.segment + 1)?;
             } else {
@@ -260,17 +223,10 @@ impl Spool {
             .get_mut(&stream)
             .expect("queued streams are open");
         let (start, segment) = (cursor.position, cursor.segment);
-        let end = start + records::record_words(cursor.words.get(start));
+        let end = start + records::record_words(cursor.words.acquire(start));
         buffer.clear();
-        buffer.extend(
-            cursor
-                .words
-                .all()
-                .get(start..end)
-                .unwrap_or_default()
-                .iter()
-                .map(|word| word.load(Relaxed)),
-        );
+        let words = cursor.words.get(start..end).unwrap_or_default();
+        buffer.extend(words.iter().map(|word| word.load(Relaxed)));
         let (record, text) = Record::decode(buffer)
             .with_context(|| format!("spool file {stream}.{segment} is damaged at word {start}"))?;
         cursor.position = end;
@@ -283,18 +239,4 @@ impl Spool {
             text,
         })
     }
-}
-
-/// If we cannot tell, it is: the spool of a process that has ended is deleted.
-fn is_running(pid: u64) -> bool {
-    let stat = match fs::read(format!("/proc/{pid}/stat")) {
-        Ok(stat) => stat,
-        Err(error) => {
-            let cause = Errno::from_io_error(&error);
-            return matches!(cause, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM));
-        }
-    };
-    String::from_utf8_lossy(&stat)
-        .rsplit_once(") ")
-        .is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
 }
