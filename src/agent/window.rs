@@ -3,33 +3,28 @@
 //!
 //! While it is off, neither PyTorch nor CUPTI tells us of operators or launches.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
-use std::{fs, process, ptr, thread};
+use std::{fs, process, thread};
 
 use crate::protocol::records::control;
-use crate::protocol::settings::{ATTACHED_UNTIL, Window};
-use crate::spool::allowance;
-use crate::{cuda, emit, spool, sys};
+use crate::protocol::settings::{ATTACHED_UNTIL, CLOSED_NOTE, Window};
+use crate::spool::{self, RECORDING, allowance, is_recording};
+use crate::sys::sync::{Leaked, lock};
+use crate::{cuda, emit, sys};
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 
-pub static OPEN: AtomicBool = AtomicBool::new(true);
 static OPERATORS: OnceLock<extern "C" fn(bool)> = OnceLock::new();
-/// Leaked, and replaced in a forked child, whose parent's threads may have held the lock.
-static FOLLOWER: AtomicPtr<Follower> = AtomicPtr::new(ptr::null_mut());
+/// A forked child makes its own.
+static FOLLOWER: Leaked<Follower> = Leaked::none();
 
 struct Follower {
     pid: u32,
     window: Option<Window>,
     switching: Mutex<()>,
-}
-
-#[inline]
-pub fn is_open() -> bool {
-    OPEN.load(Relaxed)
 }
 
 /// Starts following the run's window, if it has one and this process does not yet.
@@ -47,10 +42,10 @@ pub fn control_operators(switch: extern "C" fn(bool)) {
 /// Starts a source of records, and brings it into line with the others. The window waits meanwhile.
 pub fn join(start: impl FnOnce()) {
     let follower = follower();
-    let _held = follower.lock();
+    let _held = lock(&follower.switching);
     start();
     if follower.window.is_some() || allowance::is_spent() {
-        apply(is_open());
+        apply(is_recording());
     }
 }
 
@@ -63,7 +58,7 @@ pub fn steps_finished(steps: u64) {
 
 /// Stops recording for good. Another thread does it, as the caller is in the middle of a record,
 /// inside a callback of PyTorch's or CUPTI's.
-pub fn stop_soon() {
+fn stop_soon() {
     static STOPPING: AtomicU32 = AtomicU32::new(0);
     let stop = || follower().stop();
     let pid = process::id();
@@ -73,23 +68,20 @@ pub fn stop_soon() {
 }
 
 fn follower() -> &'static Follower {
-    let known = FOLLOWER.load(Acquire);
-    // SAFETY: the pointer is null, or came from a box that is never freed.
-    let inherited = unsafe { known.as_ref() };
+    let inherited = FOLLOWER.get();
     if let Some(own) = inherited.filter(|follower| follower.pid == process::id()) {
         return own;
     }
-    let fresh: &Follower = Box::leak(Box::new(Follower {
+    let fresh = Follower {
         pid: process::id(),
         window: inherited.map_or_else(Window::wanted, |parent| parent.window),
         switching: Mutex::new(()),
-    }));
-    let pointer = ptr::from_ref(fresh).cast_mut();
-    if FOLLOWER
-        .compare_exchange(known, pointer, AcqRel, Acquire)
-        .is_err()
-    {
+    };
+    let Some(fresh) = FOLLOWER.replace(inherited, fresh) else {
         return follower();
+    };
+    if inherited.is_none() {
+        allowance::when_spent(stop_soon);
     }
     fresh.start(inherited.is_some());
     fresh
@@ -129,8 +121,10 @@ impl Follower {
     fn set(&self, open: bool) {
         if allowance::is_spent() {
             stop_soon();
-        } else if open != is_open() {
-            if !open && self.window != Some(Window::Standby) {
+        } else if open != is_recording() {
+            if !open && self.window != Some(Window::Standby) && emit::is_live() {
+                // The live ranges that are still open would otherwise own all later work.
+                spool::note(format!("{CLOSED_NOTE}={}", sys::now()).as_bytes());
                 emit::end_window();
             }
             self.switch(Some(open));
@@ -143,15 +137,9 @@ impl Follower {
         spool::set_fact(control::STOPPED, sys::now());
     }
 
-    fn lock(&self) -> MutexGuard<'_, ()> {
-        self.switching
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn switch(&self, open: Option<bool>) {
-        let _held = self.lock();
-        apply(open.unwrap_or_else(is_open));
+        let _held = lock(&self.switching);
+        apply(open.unwrap_or_else(is_recording));
     }
 }
 
@@ -162,9 +150,9 @@ fn apply(wanted: bool) {
     if open {
         cuda::switch(true);
         operators();
-        OPEN.store(true, Relaxed);
+        RECORDING.store(true, Relaxed);
     } else {
-        OPEN.store(false, Relaxed);
+        RECORDING.store(false, Relaxed);
         operators();
         cuda::switch(false);
     }

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-INJECTED = Path(__file__).parents[2] / "src" / "inject"
+INJECTED = Path(__file__).parents[2] / "src" / "agent" / "inject"
 sys.path.insert(0, str(INJECTED))
 
 from _optrace import backends, registry, scopes, startup  # noqa: E402
@@ -21,11 +21,11 @@ class Selection(unittest.TestCase):
             startup.select(selection)
         return [call.args[0] for call in install.call_args_list]
 
-    def test_i1_nothing_selected(self):
+    def test_nothing_selected(self):
         self.assertEqual(self.calls(""), [])
         self.assertEqual(self.calls([]), [])
 
-    def test_i2_strings_and_lists(self):
+    def test_strings_and_lists(self):
         self.assertEqual(self.calls("torch"), [["torch"]])
         self.assertEqual(self.calls("torch , , triton"), [["torch", "triton"]])
         self.assertEqual(self.calls(["torch", "triton"]), [["torch", "triton"]])
@@ -45,21 +45,21 @@ class Registry(unittest.TestCase):
             registry.install(list(names))
         return installed, warnings.getvalue()
 
-    def test_i3_in_order(self):
+    def test_in_order(self):
         self.assertEqual(self.install("beta", "alpha"), (["beta", "alpha"], ""))
 
-    def test_i4_once(self):
+    def test_once(self):
         self.assertEqual(self.install("alpha", "alpha", "alpha"), (["alpha"], ""))
 
-    def test_i5_a_failure_stops_no_other(self):
+    def test_a_failure_stops_no_other(self):
         installed, warnings = self.install("bad", "good")
         self.assertEqual(installed, ["good"])
         self.assertIn("'bad'", warnings)
 
-    def test_i6_unknown(self):
+    def test_unknown(self):
         self.assertIn("'does_not_exist_zzz'", self.install("does_not_exist_zzz")[1])
 
-    def test_i7_registers_nothing(self):
+    def test_registers_nothing(self):
         with (
             tempfile.TemporaryDirectory() as folder,
             mock.patch.object(backends, "__path__", [folder]),
@@ -76,17 +76,17 @@ class Scopes(unittest.TestCase):
         patch.start()
         self.addCleanup(patch.stop)
 
-    def test_i16_sinks_already_set(self):
+    def test_sinks_already_set(self):
         with mock.patch("builtins.__import__", side_effect=AssertionError):
             self.assertTrue(scopes.ensure_python_tier())
 
-    def test_i18_the_native_tier_comes_first(self):
+    def test_the_native_tier_comes_first(self):
         scopes.push("op", 1, "x", 1, "torch")
         scopes.pop()
         self.native.push.assert_called_once_with("op", 1, "x", 1, "torch")
         self.assertEqual(self.python.mock_calls, [])
 
-    def test_i19_each_pop_goes_where_its_push_went(self):
+    def test_each_pop_goes_where_its_push_went(self):
         scopes.push("native_op", 1, "x", 1, "torch")
         scopes.native_tiers.clear()
         scopes.push("py_op", 2, "x", 2, "torch")
@@ -99,7 +99,7 @@ class Scopes(unittest.TestCase):
 
 
 class Imports(unittest.TestCase):
-    def test_h18_only_the_standard_library_and_the_hooked_framework(self):
+    def test_only_the_standard_library_and_the_hooked_framework(self):
         imported = set()
         for file in INJECTED.rglob("*.py"):
             framework = {file.parent.name} & {"torch", "triton"}

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "src" / "inject"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "src" / "agent" / "inject"))
 sys.modules["_optrace.agent"] = mock.Mock()
 
 from _optrace import location, scopes  # noqa: E402
@@ -34,7 +34,7 @@ class Triton(unittest.TestCase):
         stack.enter_context(mock.patch.object(location, "roots", []))
         self.warnings = stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
 
-    def test_i8_absent(self):
+    def test_absent(self):
         with (
             mock.patch("importlib.util.find_spec", return_value=None),
             mock.patch.dict(os.environ, clear=True),
@@ -45,18 +45,18 @@ class Triton(unittest.TestCase):
             backend._install()
         self.assertIn("Triton is not installed", self.warnings.getvalue())
 
-    def test_i9_nothing_to_mark_with(self):
+    def test_nothing_to_mark_with(self):
         with mock.patch.object(scopes, "ensure_python_tier", side_effect=OSError):
             backend._instrument(TRITON)
         self.sink.mark.assert_not_called()
         self.assertIn("ROCTX bindings not found", self.warnings.getvalue())
 
-    def test_i10_root(self):
+    def test_root(self):
         backend._instrument(TRITON)
         self.assertEqual(location.roots, [b"/opt/fake/triton/"])
-        self.assertIs(self.sink.mark.call_args.args[0], self.jit.run)
+        self.assertEqual(self.sink.mark.call_args.args[:2], (self.jit, "run"))
 
-    def test_i15_names(self):
+    def test_names(self):
         for fields, name in [
             ({"name": "direct"}, "direct"),
             ({"name": "", "metadata": {"name": "meta_name"}}, "meta_name"),

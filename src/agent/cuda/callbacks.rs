@@ -1,36 +1,54 @@
 //! Takes CUPTI's callbacks. Each launch is noted on the launching thread, in line with its operators.
 
+#![expect(
+    unsafe_code,
+    reason = "only a callback's id tells the types of its data"
+)]
+
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::calls::Call;
+use super::calls::{Call, Content, GraphCall};
 use super::cubin;
-use super::cupti::data::{CallData, ModuleData, NodeData, Resource, StateData};
-use super::cupti::hub::Client;
+use super::cupti::data::{CallData, Handle, ModuleData, NodeData, NodeHandle, Resource, StateData};
+use super::cupti::hub::{Client, Listener};
+use super::driver::{NewContent, NodeParameters};
+use super::executables::Change;
 use super::tracer::{Loss, Tracer};
-use super::{activity, cupti, symbols};
+use super::{activity, cupti, records, symbols};
 use crate::protocol::records::Record;
-use crate::{spool, window};
+use crate::spool;
 
-/// # Safety
-/// `data` is CUPTI's, for a callback with this domain and id.
-#[inline]
-pub unsafe fn on_call(tracer: &Tracer, domain: u32, id: u32, data: *const c_void) {
-    // SAFETY: the caller's promise. The domain and id decide the data's type.
-    unsafe {
-        match (domain, id) {
-            (cupti::DRIVER_DOMAIN, _) => on_driver_call(tracer, id, &*data.cast()),
-            (cupti::RUNTIME_DOMAIN, _) => on_runtime_call(&*data.cast()),
-            (cupti::RESOURCE_DOMAIN, cupti::MODULE_UNLOADING) => drop(tracer.names.wake()),
-            (cupti::RESOURCE_DOMAIN, cupti::MODULE_LOADED) => on_module(tracer, &*data.cast()),
-            (cupti::RESOURCE_DOMAIN, _) => {
-                if let Some(node) = (*data.cast::<Resource<NodeData>>()).get() {
-                    tracer.graphs.on_node(id, node);
+impl Listener for Tracer {
+    unsafe fn on_call(&self, domain: u32, id: u32, data: *const c_void) {
+        // SAFETY: the caller's promise. The domain and id decide the data's type.
+        unsafe {
+            match (domain, id) {
+                (cupti::DRIVER_DOMAIN, _) => on_driver_call(self, id, &*data.cast()),
+                (cupti::RUNTIME_DOMAIN, _) => on_runtime_call(&*data.cast()),
+                (cupti::RESOURCE_DOMAIN, cupti::MODULE_UNLOADING) => drop(self.names.wake()),
+                (cupti::RESOURCE_DOMAIN, cupti::MODULE_LOADED) => on_module(self, &*data.cast()),
+                (cupti::RESOURCE_DOMAIN, _) => {
+                    if let Some(node) = (*data.cast::<Resource<NodeData>>()).get() {
+                        self.graphs.on_node(id, node);
+                    }
                 }
+                (cupti::STATE_DOMAIN, _) => on_fatal_error(self, &*data.cast()),
+                _ => {}
             }
-            (cupti::STATE_DOMAIN, _) => on_fatal_error(tracer, &*data.cast()),
-            _ => {}
         }
+    }
+
+    fn on_records(&self, records: &[&[u8]], dropped: usize) {
+        records::take(self, records, dropped);
+    }
+
+    fn on_program_switch(&self) {
+        self.follow_program();
+    }
+
+    fn last_launch(&self) -> Option<u32> {
+        (self.watches_launches()).then(|| self.last_launch.load(Relaxed))
     }
 }
 
@@ -54,11 +72,8 @@ fn on_module(tracer: &Tracer, module: &Resource<ModuleData>) {
 fn on_runtime_call(data: &CallData) {
     if data.outcome().is_some() {
         spool::record(|stream| stream.write(Record::Leave));
-    } else if window::is_open() {
-        spool::record(|stream| {
-            let [name] = stream.names([data.function_name()])?;
-            stream.write(Record::Enter(name))
-        });
+    } else if spool::is_recording() {
+        spool::record_name(data.function_name(), Record::Enter);
     }
 }
 
@@ -77,8 +92,8 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
                 // SAFETY: the caller's promise. The first argument is the executable.
                 on_replay(tracer, unsafe { data.argument(0) }, correlation);
             }
-            if !window::is_open() {
-                tracer.outside.wake().0.insert(correlation, ());
+            if !spool::is_recording() {
+                tracer.outside.wake().insert(correlation, ());
                 return;
             }
             let due = call == Call::Kernel && !tracer.graphs.is_capturing();
@@ -99,19 +114,61 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
         }
         (Call::BeginCapture, Some(true)) => tracer.graphs.count_capture(true),
         (Call::EndCapture, Some(_)) => tracer.graphs.count_capture(false),
-        (Call::Graph(call), _) => {
-            let after_unload = tracer.names.get().is_some();
-            // SAFETY: the caller's promise.
-            unsafe { tracer.graphs.on_call(call, data, after_unload) };
-        }
+        // SAFETY: the caller's promise.
+        (Call::Graph(call), _) => unsafe { on_graph_call(tracer, call, data) },
         _ => {}
     }
 }
 
+/// # Safety
+/// `data` is CUPTI's, for this call.
 #[inline(never)]
-fn on_replay(tracer: &Tracer, executable: usize, correlation: u32) {
+unsafe fn on_graph_call(tracer: &Tracer, call: GraphCall, data: &CallData) {
+    let (graphs, after_unload) = (&tracer.graphs, tracer.names.get().is_some());
+    let change = |executable| Change {
+        executable,
+        correlation: data.correlation,
+        after_unload,
+    };
+    // SAFETY: the caller's promise; see `GraphCall` for the arguments. The driver has accepted those
+    // of a call that succeeded, and it checks a node's handle.
+    unsafe {
+        match (call, data.outcome()) {
+            (GraphCall::Instantiate, None) => graphs.begin_instantiation(),
+            (GraphCall::Instantiate, Some(succeeded)) => {
+                let made = || (change(*data.argument::<&Handle>(0)), data.argument(1));
+                graphs.end_instantiation(succeeded.then(made));
+            }
+            (GraphCall::Destroy, None) => graphs.destroy(data.argument(0)),
+            (GraphCall::AddNode(index), Some(true)) => {
+                graphs.added(
+                    *data.argument::<&NodeHandle>(0),
+                    data.argument::<&NodeParameters>(index),
+                );
+            }
+            _ if !graphs.has_owners() && !after_unload => {}
+            (GraphCall::Update, Some(true)) => {
+                graphs.updated(change(data.argument(0)), None, data.argument(1));
+            }
+            (GraphCall::EditExecutable(content), Some(true)) => {
+                let content = match content {
+                    Content::KernelParameters => NewContent::Kernel(data.argument(2)),
+                    Content::ChildGraph => NewContent::Child(data.argument(2)),
+                    Content::NodeParameters => data.argument::<&NodeParameters>(2).content(),
+                };
+                graphs.edited(change(data.argument(0)), data.argument(1), content);
+            }
+            (GraphCall::Edit(_), None) => graphs.begin_edit(data.argument(0)),
+            (GraphCall::Edit(_), Some(true)) => graphs.end_edit(data.argument(0)),
+            _ => {}
+        }
+    }
+}
+
+#[inline(never)]
+fn on_replay(tracer: &Tracer, executable: Handle, correlation: u32) {
     tracer.graphs.on_replay(executable, correlation);
-    if window::is_open() && (tracer.hub).wants_kind(Client::Program, activity::WHOLE_GRAPH) {
+    if spool::is_recording() && (tracer.hub).wants_kind(Client::Program, activity::WHOLE_GRAPH) {
         tracer.lose(Loss::WholeGraphs, "");
     }
 }

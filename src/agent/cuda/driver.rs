@@ -1,11 +1,14 @@
 //! What we ask the CUDA driver itself. Inside a callback, only that of an API call may ask.
 
-use std::ffi::{CStr, c_char, c_int};
-use std::ptr;
+#![expect(unsafe_code, reason = "it wraps the CUDA driver")]
 
-use super::cupti::data::Handle;
+use std::ffi::{CStr, c_int};
+use std::marker::PhantomData;
+use std::{ptr, slice};
+
+use super::cupti::data::{GraphHandle, Handle, NodeHandle};
 use super::symbols::{self, Symbol};
-use crate::sys::{self, Library};
+use crate::sys::{self, Library, Text};
 
 const FILE: &str = "libcuda.so.1";
 /// `CUgraphNodeType`.
@@ -16,26 +19,68 @@ pub const CHILD_NODE: u32 = 4;
 pub const CONDITIONAL_NODE: u32 = 13;
 
 /// `CUDA_KERNEL_NODE_PARAMS_v2`, in words. It has a function, or else a kernel.
-type KernelParameters = [usize; 9];
+type KernelWords = [usize; 9];
 const KERNEL_WORD: usize = 7;
 
-type GetName = unsafe extern "C" fn(&mut *const c_char, Handle) -> c_int;
-type GetList = unsafe extern "C" fn(Handle, *mut Handle, &mut usize) -> c_int;
-type GetEdges = unsafe extern "C" fn(Handle, *mut Handle, *mut u64, &mut usize) -> c_int;
-type Get<T> = unsafe extern "C" fn(Handle, &mut T) -> c_int;
+/// A kernel node's parameters, which the driver has given or accepted. Their first version is
+/// shorter, but always has a function.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct KernelParameters<'a>(*const usize, PhantomData<&'a KernelWords>);
+
+/// `CUgraphNodeParams` that the driver has accepted: the node's type, and then that type's own.
+#[repr(C)]
+pub struct NodeParameters {
+    kind: u32,
+    _reserved: [u32; 3],
+    words: KernelWords,
+}
+
+/// What an edit gives a node.
+pub enum NewContent<'a> {
+    Kernel(KernelParameters<'a>),
+    Child(GraphHandle),
+    Other,
+}
+
+impl NodeParameters {
+    pub fn content(&self) -> NewContent<'_> {
+        let words = self.words.as_ptr();
+        match self.kind {
+            KERNEL_NODE => NewContent::Kernel(KernelParameters(words, PhantomData)),
+            // SAFETY: the graph is the first of a child node's parameters.
+            CHILD_NODE => NewContent::Child(unsafe { *words.cast() }),
+            _ => NewContent::Other,
+        }
+    }
+
+    /// Those of a conditional node that the driver has just made.
+    pub fn bodies(&self) -> Option<&[GraphHandle]> {
+        // `CUDA_CONDITIONAL_NODE_PARAMS`.
+        let [_, type_and_count, graphs, ..] = self.words;
+        // SAFETY: the driver has pointed it at that many graphs.
+        (self.kind == CONDITIONAL_NODE && graphs != 0)
+            .then(|| unsafe { slice::from_raw_parts(graphs as *const _, type_and_count >> 32) })
+    }
+}
+
+type GetName = extern "C" fn(&mut Option<Text>, Handle) -> c_int;
+type GetList<T> = extern "C" fn(T, *mut NodeHandle, &mut usize) -> c_int;
+type GetEdges = extern "C" fn(NodeHandle, *mut NodeHandle, *mut u64, &mut usize) -> c_int;
+type Get<T> = extern "C" fn(NodeHandle, &mut T) -> c_int;
 
 /// A function is `None` in a driver that is too old for it.
 pub struct Driver {
-    device_name: Option<unsafe extern "C" fn(*mut u8, c_int, c_int) -> c_int>,
+    device_name: Option<extern "C" fn(*mut u8, c_int, c_int) -> c_int>,
     function_name: Option<GetName>,
     kernel_name: Option<GetName>,
-    nodes: Option<GetList>,
-    dependencies: Option<GetList>,
+    nodes: Option<GetList<GraphHandle>>,
+    dependencies: Option<GetList<NodeHandle>>,
     /// From CUDA 12.3 on, the other refuses edges that carry data.
     edges: Option<GetEdges>,
     node_type: Option<Get<u32>>,
-    child: Option<Get<Handle>>,
-    kernel_parameters: Option<Get<KernelParameters>>,
+    child: Option<Get<GraphHandle>>,
+    kernel_parameters: Option<Get<KernelWords>>,
 }
 
 /// # Safety
@@ -52,19 +97,16 @@ pub fn lacks(name: &CStr) -> bool {
 }
 
 /// Asks for the length, and then for the handles.
-fn list(get: impl Fn(*mut Handle, &mut usize) -> c_int) -> Option<Vec<Handle>> {
+fn list(get: impl Fn(*mut NodeHandle, &mut usize) -> c_int) -> Option<Vec<NodeHandle>> {
     let mut count = 0;
     (get(ptr::null_mut(), &mut count) == 0).then_some(())?;
-    let mut handles = vec![0; count];
+    let mut handles = vec![NodeHandle::default(); count];
     (count == 0 || get(handles.as_mut_ptr(), &mut count) == 0).then_some(handles)
 }
 
-/// # Safety
-/// The node exists.
-unsafe fn ask<T: Default>(get: Option<Get<T>>, node: Handle) -> Option<T> {
+fn ask<T: Default>(get: Option<Get<T>>, node: NodeHandle) -> Option<T> {
     let mut answer = T::default();
-    // SAFETY: the caller's promise.
-    (unsafe { get?(node, &mut answer) } == 0).then_some(answer)
+    (get?(node, &mut answer) == 0).then_some(answer)
 }
 
 impl Driver {
@@ -89,27 +131,20 @@ impl Driver {
     pub fn device_names(&self) -> Vec<Vec<u8>> {
         let name = |index| {
             let mut name = [0; 256];
-            // SAFETY: the driver writes at most the length that it is given.
-            let status =
-                unsafe { self.device_name?(name.as_mut_ptr(), name.len() as c_int, index) };
+            let status = self.device_name?(name.as_mut_ptr(), name.len() as c_int, index);
             (status == 0).then(|| name.into_iter().take_while(|&byte| byte != 0).collect())
         };
         (0..).map_while(name).collect()
     }
 
-    /// # Safety
-    /// The graph exists.
-    pub unsafe fn nodes(&self, graph: Handle) -> Option<Vec<Handle>> {
+    pub fn nodes(&self, graph: GraphHandle) -> Option<Vec<NodeHandle>> {
         let get = self.nodes?;
-        // SAFETY: the caller's promise.
-        list(|handles, count| unsafe { get(graph, handles, count) })
+        list(|handles, count| get(graph, handles, count))
     }
 
-    /// # Safety
-    /// The node exists.
-    pub unsafe fn dependencies(&self, node: Handle) -> Option<Vec<Handle>> {
-        // SAFETY: the caller's promise. An edge's data take a word.
-        list(|handles, count| unsafe {
+    pub fn dependencies(&self, node: NodeHandle) -> Option<Vec<NodeHandle>> {
+        list(|handles, count| {
+            // An edge's data take a word.
             let mut data = vec![0; *count];
             let data = if handles.is_null() {
                 ptr::null_mut()
@@ -123,43 +158,31 @@ impl Driver {
         })
     }
 
-    /// # Safety
-    /// The node exists.
-    pub unsafe fn node_type(&self, node: Handle) -> Option<u32> {
-        // SAFETY: the caller's promise.
-        unsafe { ask(self.node_type, node) }
+    pub fn node_type(&self, node: NodeHandle) -> Option<u32> {
+        ask(self.node_type, node)
     }
 
-    /// # Safety
-    /// The node exists.
-    pub unsafe fn child(&self, node: Handle) -> Option<Handle> {
-        // SAFETY: the caller's promise.
-        unsafe { ask(self.child, node) }
+    pub fn child(&self, node: NodeHandle) -> Option<GraphHandle> {
+        ask(self.child, node)
     }
 
     /// The mangled name of a kernel node's kernel.
-    ///
-    /// # Safety
-    /// The node exists.
-    pub unsafe fn node_kernel(&self, node: Handle) -> Option<Symbol> {
-        // SAFETY: the caller's promise.
-        unsafe { self.kernel(ask(self.kernel_parameters, node)?.as_ptr()) }
+    pub fn node_kernel(&self, node: NodeHandle) -> Option<Symbol> {
+        let words = ask(self.kernel_parameters, node)?;
+        self.kernel(KernelParameters(words.as_ptr(), PhantomData))
     }
 
     /// The mangled name of the kernel in a node's parameters.
-    ///
-    /// # Safety
-    /// The driver has given or accepted the parameters. Their first version always has a function.
-    pub unsafe fn kernel(&self, parameters: *const usize) -> Option<Symbol> {
-        // SAFETY: the caller's promise. The driver tells the two kinds of handle apart.
-        unsafe {
-            let (handle, getters) = match *parameters {
-                0 => (*parameters.add(KERNEL_WORD), [self.kernel_name, None]),
-                function => (function, [self.function_name, self.kernel_name]),
-            };
-            let mut name = ptr::null();
-            (getters.into_iter().flatten()).find(|get| get(&mut name, handle) == 0)?;
-            Some(symbols::keep(sys::bytes(name)))
-        }
+    pub fn kernel(&self, parameters: KernelParameters) -> Option<Symbol> {
+        // SAFETY: see `KernelParameters`.
+        let word = |index| unsafe { *parameters.0.add(index) };
+        // The driver tells the two kinds of handle apart.
+        let (handle, getters) = match word(0) {
+            0 => (word(KERNEL_WORD), [self.kernel_name, None]),
+            function => (function, [self.function_name, self.kernel_name]),
+        };
+        let mut name = None;
+        (getters.into_iter().flatten()).find(|get| get(&mut name, handle) == 0)?;
+        Some(symbols::keep(sys::bytes(name)))
     }
 }

@@ -4,22 +4,24 @@
 //! of a node. The collector then finds the range that a replayed node belongs to.
 
 use std::cell::{Cell, RefCell};
-use std::slice;
+use std::hash::Hash;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::bodies::{self, Bodies};
-use super::calls::{Content, GraphCall};
-use super::cupti::data::{CallData, Handle, NodeData};
+use super::cupti::data::{GraphHandle, Handle, NodeData, NodeHandle};
 use super::cupti::{self, Cupti};
-use super::driver::{self, Driver};
+use super::driver::{self, Driver, NewContent, NodeParameters};
 use super::executables::{self, Change, Copied, Executables, Kind, Node, UNCAPTURED, graph_of};
 use super::symbols::Symbol;
-use crate::locks::Dormant;
 use crate::protocol::nesting::hash::Map;
 use crate::protocol::nesting::recent::Recent;
 use crate::protocol::records::Record;
-use crate::{spool, sys, window};
+use crate::sys::sync::Dormant;
+use crate::{spool, sys};
+
+/// Of conditional nodes.
+const MOST: usize = 1 << 20;
 
 thread_local! {
     /// While this thread instantiates a graph: the copies of its nodes so far.
@@ -30,25 +32,8 @@ thread_local! {
 
 #[derive(Default)]
 struct Copies {
-    living: Map<Handle, Copied>,
+    living: Map<NodeHandle, Copied>,
     destroyed: Vec<Copied>,
-}
-
-/// By the id of a conditional node. The driver tells them only as it makes the node.
-struct BodyGraphs(Recent<u64, Vec<Handle>>);
-
-impl Default for BodyGraphs {
-    fn default() -> Self {
-        Self(Recent::new(1 << 20))
-    }
-}
-
-/// `CUgraphNodeParams`: the node's type, and then that type's own parameters.
-#[repr(C)]
-struct NodeParameters {
-    kind: u32,
-    _reserved: [u32; 3],
-    words: [usize; 9],
 }
 
 pub struct Graphs {
@@ -57,7 +42,8 @@ pub struct Graphs {
     captures: AtomicU32,
     /// Until a node has an owner, its copies are of no interest.
     has_captured: AtomicBool,
-    body_graphs: Dormant<BodyGraphs>,
+    /// By the id of a conditional node. The driver tells them only as it makes the node.
+    body_graphs: Dormant<Recent<u64, Vec<GraphHandle>>>,
     pub executables: Dormant<Executables>,
     pub bodies: Dormant<Bodies>,
 }
@@ -69,7 +55,7 @@ impl Graphs {
             driver: Driver::load(),
             captures: AtomicU32::new(0),
             has_captured: AtomicBool::new(false),
-            body_graphs: Dormant::default(),
+            body_graphs: Dormant::new(Recent::new(MOST)),
             executables: Dormant::default(),
             bodies: Dormant::default(),
         }
@@ -95,21 +81,19 @@ impl Graphs {
     }
 
     fn note_copy(&self, node: u64, original: u64) {
-        if self.has_captured.load(Relaxed) {
+        if self.has_owners() {
             spool::record(|stream| stream.write(Record::NodeCopy { node, original }));
         }
     }
 
-    /// # Safety
-    /// `data` is CUPTI's, for the resource callback with this id.
-    pub unsafe fn on_node(&self, id: u32, data: &NodeData) {
-        // SAFETY: the caller's promise.
-        let id_of = |node| unsafe { self.cupti.node_id(node) };
+    /// Takes the resource callback with this id.
+    pub fn on_node(&self, id: u32, data: &NodeData) {
+        let id_of = |node| self.cupti.node_id(node);
         let while_instantiating = |act: &dyn Fn(&mut Copies)| {
             let _ = COPIES.try_with(|copies| copies.borrow_mut().as_mut().map(act));
         };
         match id {
-            cupti::NODE_CREATED if self.is_capturing() && window::is_open() => {
+            cupti::NODE_CREATED if self.is_capturing() && spool::is_recording() => {
                 // Another thread may be the one that captures.
                 let is_copy = COPIES.try_with(|it| it.borrow().is_some()) == Ok(true);
                 if let Some(node) = id_of(data.node).filter(|_| !is_copy) {
@@ -141,87 +125,55 @@ impl Graphs {
         }
     }
 
-    /// # Safety
-    /// `data` is CUPTI's, for this call.
-    pub unsafe fn on_call(&self, call: GraphCall, data: &CallData, after_unload: bool) {
-        let change = |executable| Change {
-            executable,
-            correlation: data.correlation,
-            after_unload,
+    pub fn has_owners(&self) -> bool {
+        self.has_captured.load(Relaxed)
+    }
+
+    pub fn destroy(&self, executable: Handle) {
+        self.executables.wake().destroy(executable);
+        if let Some(mut bodies) = self.bodies.get() {
+            bodies.destroy(executable);
+        }
+    }
+
+    pub fn begin_edit(&self, node: NodeHandle) {
+        EDITED.set(self.kernel_of(node));
+    }
+
+    /// A node that has got another kernel is no longer its operator's.
+    pub fn end_edit(&self, node: NodeHandle) {
+        if EDITED.get() != self.kernel_of(node)
+            && let Some(node) = self.cupti.node_id(node)
+        {
+            self.note_copy(node, UNCAPTURED);
+        }
+    }
+
+    fn kernel_of(&self, node: NodeHandle) -> Option<Symbol> {
+        (self.driver.node_type(node)? == driver::KERNEL_NODE).then_some(())?;
+        self.driver.node_kernel(node)
+    }
+
+    pub fn added(&self, node: NodeHandle, parameters: &NodeParameters) {
+        if let Some(graphs) = parameters.bodies()
+            && let Some(id) = self.cupti.node_id(node)
+        {
+            self.body_graphs.wake().insert(id, graphs.to_vec());
+        }
+    }
+
+    pub fn begin_instantiation(&self) {
+        take_copies(Some(Copies::default()));
+    }
+
+    /// Takes the new executable and its graph, unless the call failed.
+    pub fn end_instantiation(&self, made: Option<(Change, GraphHandle)>) {
+        let Some((copies, (change, graph))) = take_copies(None).zip(made) else {
+            return;
         };
-        let has_owners = self.has_captured.load(Relaxed);
-        // SAFETY: the caller's promise. The driver has accepted the arguments of a call that
-        // succeeded, and it checks a node's handle.
-        unsafe {
-            let argument = |index| data.argument(index);
-            match (call, data.outcome()) {
-                (GraphCall::Instantiate, None) => drop(take_copies(Some(Copies::default()))),
-                (GraphCall::Instantiate, Some(succeeded)) => {
-                    if let Some(copies) = take_copies(None).filter(|_| succeeded) {
-                        let executable = *(argument(0) as *const Handle);
-                        self.instantiated(change(executable), argument(1), copies);
-                    }
-                }
-                (GraphCall::Destroy, None) => {
-                    self.executables.wake().destroy(argument(0));
-                    if let Some(mut bodies) = self.bodies.get() {
-                        bodies.destroy(argument(0));
-                    }
-                }
-                (GraphCall::AddNode(index), Some(true)) => {
-                    let node = *(argument(0) as *const Handle);
-                    self.added(node, &*(argument(index) as *const NodeParameters));
-                }
-                _ if !has_owners && !after_unload => {}
-                (GraphCall::Update, Some(true)) => {
-                    let nodes = self.outline(argument(1), true);
-                    (self.executables.wake()).update(change(argument(0)), None, &nodes);
-                }
-                (GraphCall::EditExecutable(content), Some(true)) => {
-                    self.edited(change(argument(0)), argument(1), content, argument(2));
-                }
-                (GraphCall::Edit(_), None) => EDITED.set(self.kernel_of(argument(0))),
-                (GraphCall::Edit(_), Some(true)) if EDITED.get() != self.kernel_of(argument(0)) => {
-                    let node = self.cupti.node_id(argument(0));
-                    node.inspect(|&node| self.note_copy(node, UNCAPTURED));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// # Safety
-    /// `node` is what the program gave the driver as a node.
-    unsafe fn kernel_of(&self, node: Handle) -> Option<Symbol> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            (self.driver.node_type(node)? == driver::KERNEL_NODE).then_some(())?;
-            self.driver.node_kernel(node)
-        }
-    }
-
-    /// # Safety
-    /// The driver has just made the node from these parameters.
-    unsafe fn added(&self, node: Handle, parameters: &NodeParameters) {
-        // `CUDA_CONDITIONAL_NODE_PARAMS`.
-        let [_, type_and_count, graphs, ..] = parameters.words;
-        // SAFETY: the caller's promise.
-        unsafe {
-            if parameters.kind == driver::CONDITIONAL_NODE
-                && let Some(id) = self.cupti.node_id(node).filter(|_| graphs != 0)
-            {
-                let graphs = slice::from_raw_parts(graphs as *const Handle, type_and_count >> 32);
-                self.body_graphs.wake().0.insert(id, graphs.to_vec());
-            }
-        }
-    }
-
-    /// # Safety
-    /// The driver has just instantiated the graph.
-    unsafe fn instantiated(&self, change: Change, graph: Handle, copies: Copies) {
+        // CUPTI would have told us if one of these had been destroyed.
         let moved = copies.living.into_iter().map(|(node, copy)| Copied {
-            // SAFETY: CUPTI would have told us if the node had been destroyed.
-            last_id: unsafe { self.cupti.node_id(node) }.unwrap_or(copy.id),
+            last_id: self.cupti.node_id(node).unwrap_or(copy.id),
             ..copy
         });
         let copies: Vec<_> = copies.destroyed.into_iter().chain(moved).collect();
@@ -229,8 +181,7 @@ impl Graphs {
         for copy in copies.iter().filter(|it| running[&it.original] != it.id) {
             self.note_copy(running[&copy.original], copy.original);
         }
-        // SAFETY: the caller's promise.
-        let nodes = unsafe { self.outline(graph, change.after_unload) };
+        let nodes = self.outline(graph, change.after_unload);
         (self.executables.wake()).instantiate(change, &nodes, &running);
         let top = nodes.first().and_then(|node| running.get(&node.id));
         if let Some(&top) = top.filter(|_| bodies::has_any(&nodes)) {
@@ -238,84 +189,67 @@ impl Graphs {
         }
     }
 
-    /// # Safety
+    /// The executable, or what is inside its node `parent`, now runs this graph.
+    pub fn updated(&self, change: Change, parent: Option<u64>, graph: GraphHandle) {
+        let nodes = self.outline(graph, true);
+        self.executables.wake().update(change, parent, &nodes);
+    }
+
     /// The driver has just given the executable's node this content.
-    unsafe fn edited(&self, change: Change, node: Handle, content: Content, argument: usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let Some(id) = self.cupti.node_id(node) else {
-                return;
-            };
-            let (kind, inner) = match content {
-                Content::KernelParameters => (driver::KERNEL_NODE, argument as *const usize),
-                Content::ChildGraph => (driver::CHILD_NODE, &raw const argument),
-                Content::NodeParameters => {
-                    let parameters = &*(argument as *const NodeParameters);
-                    (parameters.kind, parameters.words.as_ptr())
-                }
-            };
-            if kind == driver::KERNEL_NODE {
-                let kernels = [self.driver.node_kernel(node), self.driver.kernel(inner)];
+    pub fn edited(&self, change: Change, node: NodeHandle, content: NewContent) {
+        match (self.cupti.node_id(node), content) {
+            (Some(id), NewContent::Kernel(new)) => {
+                let kernels = [self.driver.node_kernel(node), self.driver.kernel(new)];
                 self.executables.wake().edit(change, id, kernels);
-            } else if kind == driver::CHILD_NODE {
-                let nodes = self.outline(*inner, true);
-                self.executables.wake().update(change, Some(id), &nodes);
             }
+            (Some(id), NewContent::Child(graph)) => self.updated(change, Some(id), graph),
+            _ => {}
         }
     }
 
     /// The graph's nodes, in an order that any graph of the same shape has too. Empty if the driver
     /// cannot tell.
-    ///
-    /// # Safety
-    /// The graph exists.
-    unsafe fn outline(&self, graph: Handle, with_names: bool) -> Vec<Node> {
+    fn outline(&self, graph: GraphHandle, with_names: bool) -> Vec<Node> {
         let mut nodes = Vec::new();
-        // SAFETY: the caller's promise.
-        let is_whole = unsafe { self.describe(graph, (0, false), with_names, &mut nodes) };
+        let is_whole = self.describe(graph, (0, false), with_names, &mut nodes);
         is_whole.map_or_else(Vec::new, |()| nodes)
     }
 
-    /// # Safety
-    /// The graph exists.
-    unsafe fn describe(
+    fn describe(
         &self,
-        graph: Handle,
+        graph: GraphHandle,
         (depth, is_in_body): (usize, bool),
         with_names: bool,
         nodes: &mut Vec<Node>,
     ) -> Option<()> {
-        // SAFETY: the caller's promise. The driver gives nodes and graphs that exist.
-        unsafe {
-            let mut edges = Vec::new();
-            for node in self.driver.nodes(graph)? {
-                edges.push((node, self.driver.dependencies(node)?));
-            }
-            for (node, is_first) in in_pairing_order(edges) {
-                let id = self.cupti.node_id(node)?;
-                let (kind, inner) = match self.driver.node_type(node)? {
-                    driver::KERNEL_NODE => {
-                        let name = with_names.then(|| self.driver.node_kernel(node));
-                        (Kind::Kernel(name.flatten()), Vec::new())
-                    }
-                    driver::COPY_NODE | driver::FILL_NODE => (Kind::Transfer, Vec::new()),
-                    driver::CHILD_NODE => (Kind::Other, vec![self.driver.child(node)?]),
-                    driver::CONDITIONAL_NODE => {
-                        let graphs = self.body_graphs.get()?.0.get(&id)?.clone();
-                        (Kind::Conditional { is_first }, graphs)
-                    }
-                    _ => (Kind::Other, Vec::new()),
-                };
-                nodes.push(Node {
-                    id,
-                    kind,
-                    depth,
-                    is_in_body,
-                });
-                let place = (depth + 1, is_in_body || kind != Kind::Other);
-                for graph in inner {
-                    self.describe(graph, place, with_names, nodes)?;
+        let mut edges = Vec::new();
+        for node in self.driver.nodes(graph)? {
+            edges.push((node, self.driver.dependencies(node)?));
+        }
+        for (node, is_first) in in_pairing_order(edges) {
+            let id = self.cupti.node_id(node)?;
+            let (kind, inner) = match self.driver.node_type(node)? {
+                driver::KERNEL_NODE => {
+                    let name = with_names.then(|| self.driver.node_kernel(node));
+                    (Kind::Kernel(name.flatten()), Vec::new())
                 }
+                driver::COPY_NODE | driver::FILL_NODE => (Kind::Transfer, Vec::new()),
+                driver::CHILD_NODE => (Kind::Other, vec![self.driver.child(node)?]),
+                driver::CONDITIONAL_NODE => {
+                    let graphs = self.body_graphs.get()?.get(&id)?.clone();
+                    (Kind::Conditional { is_first }, graphs)
+                }
+                _ => (Kind::Other, Vec::new()),
+            };
+            nodes.push(Node {
+                id,
+                kind,
+                depth,
+                is_in_body,
+            });
+            let place = (depth + 1, is_in_body || kind != Kind::Other);
+            for graph in inner {
+                self.describe(graph, place, with_names, nodes)?;
             }
         }
         Some(())
@@ -328,7 +262,7 @@ fn take_copies(new: Option<Copies>) -> Option<Copies> {
 
 /// An update pairs two graphs' nodes from their last nodes back, along their dependencies in order.
 /// Each node comes with whether it has none.
-fn in_pairing_order(edges: Vec<(Handle, Vec<Handle>)>) -> Vec<(Handle, bool)> {
+fn in_pairing_order<T: Copy + Eq + Hash>(edges: Vec<(T, Vec<T>)>) -> Vec<(T, bool)> {
     let awaited: Map<_, _> = (edges.iter().flat_map(|(_, before)| before))
         .map(|&node| (node, ()))
         .collect();

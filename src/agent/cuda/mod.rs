@@ -15,18 +15,16 @@ mod records;
 mod symbols;
 mod tracer;
 
-use std::ffi::c_void;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Once, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::cuda::cupti::hub::Listener;
-use crate::cuda::cupti::{Refusal, guest};
-use crate::locks::lock;
+use crate::cuda::cupti::{Refusal, stand_ins};
 use crate::protocol::records::Record;
 use crate::protocol::settings::{Detail, Window};
+use crate::sys::sync::lock;
 use crate::{spool, sys, termination};
 use tracer::{Loss, Tracer, report};
 
@@ -48,14 +46,8 @@ fn is_wanted() -> bool {
 /// Takes over the program's calls of CUPTI, which can come before the driver starts.
 pub fn prepare() {
     if is_wanted() {
-        guest::take_over_if_present();
+        stand_ins::take_over_if_present();
     }
-}
-
-/// The program has loaded a library that will use CUPTI.
-#[unsafe(no_mangle)]
-pub extern "C" fn optrace_share_cupti() {
-    prepare();
 }
 
 pub fn driver_called() -> bool {
@@ -81,7 +73,7 @@ pub fn switch(on: bool) {
 }
 
 fn subscribe() -> Result<(), Refusal> {
-    let hub = guest::take_over()?;
+    let hub = stand_ins::take_over()?;
     hub.cupti.check_version()?;
     let tracer: &Tracer = Box::leak(Box::new(Tracer::new(hub)));
     hub.start(tracer)?;
@@ -147,23 +139,4 @@ fn flush(tracer: &Tracer, forced: bool) -> bool {
         tracer.hub.flush(forced);
     }
     tracer.hub.holds_records()
-}
-
-impl Listener for Tracer {
-    unsafe fn on_call(&self, domain: u32, id: u32, data: *const c_void) {
-        // SAFETY: the caller's promise.
-        unsafe { callbacks::on_call(self, domain, id, data) };
-    }
-
-    fn on_records(&self, records: &[&[u8]], dropped: usize) {
-        records::take(self, records, dropped);
-    }
-
-    fn on_program_switch(&self) {
-        self.follow_program();
-    }
-
-    fn last_launch(&self) -> Option<u32> {
-        (self.watches_launches()).then(|| self.last_launch.load(Relaxed))
-    }
 }

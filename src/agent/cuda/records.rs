@@ -7,9 +7,10 @@ use super::activity::{self, Activity, Work};
 use super::bodies::Launch;
 use super::symbols::Symbol;
 use super::tracer::Tracer;
-use crate::locks::lock;
 use crate::protocol::records::{Execution, Record};
-use crate::{spool, sys};
+use crate::spool;
+use crate::sys::sync::lock;
+use crate::sys::{self, Text};
 
 /// How long work in a conditional body waits for the records that tell its launch, in nanoseconds.
 const PATIENCE: u64 = 10_000_000_000;
@@ -70,7 +71,7 @@ pub fn decide(tracer: &Tracer, at_end: bool) {
 }
 
 fn is_outside(tracer: &Tracer, correlation: u32) -> bool {
-    (tracer.outside.get()).is_some_and(|outside| outside.0.get(&correlation).is_some())
+    (tracer.outside.get()).is_some_and(|outside| outside.get(&correlation).is_some())
 }
 
 fn write(tracer: &Tracer, mut run: Execution, work: Work) {
@@ -94,7 +95,8 @@ fn write(tracer: &Tracer, mut run: Execution, work: Work) {
         Work::Fill { bytes } => Record::Fill { run, bytes },
         Work::Kernel { symbol, shape } => {
             // SAFETY: CUPTI keeps kernel names for as long as it runs.
-            let symbol = known_name.unwrap_or_else(|| unsafe { sys::bytes(symbol as *const _) });
+            #[expect(unsafe_code)]
+            let symbol = known_name.unwrap_or_else(|| sys::bytes(unsafe { Text::at(symbol) }));
             tell_of_launcher(tracer, symbol);
             return spool::record_shared(|stream| {
                 let name = stream.symbol(symbol)?;

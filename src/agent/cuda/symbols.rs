@@ -6,9 +6,9 @@
 
 use std::sync::{LazyLock, Mutex};
 
-use crate::locks::lock;
 use crate::protocol::nesting::hash::Map;
 use crate::protocol::nesting::recent::Recent;
+use crate::sys::sync::lock;
 
 /// Of launches that await their record. Older ones keep the record's name.
 const MOST: usize = 1 << 20;

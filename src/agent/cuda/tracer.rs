@@ -11,12 +11,12 @@ use super::cupti::{self, Refusal};
 use super::driver;
 use super::graphs::Graphs;
 use super::symbols::{Launched, Symbol};
-use crate::locks::Dormant;
 use crate::protocol::nesting::hash::Map;
 use crate::protocol::nesting::recent::Recent;
 use crate::protocol::records::Execution;
 use crate::protocol::settings::Detail;
 use crate::spool;
+use crate::sys::sync::Dormant;
 
 const WORK: [u32; 4] = [
     activity::CONCURRENT_KERNEL,
@@ -25,14 +25,8 @@ const WORK: [u32; 4] = [
     activity::MEMSET,
 ];
 
-/// The launches outside the window that CUPTI may report, by correlation id.
-pub struct Outside(pub Recent<u32, ()>);
-
-impl Default for Outside {
-    fn default() -> Self {
-        Self(Recent::new(1 << 20))
-    }
-}
+/// Of the launches outside the window.
+const MOST_OUTSIDE: usize = 1 << 20;
 
 /// Each of these losses is told once.
 #[derive(Clone, Copy)]
@@ -54,7 +48,8 @@ pub struct Tracer {
     /// Launches are watched while CUPTI records work, for us or for the program.
     watches_launches: AtomicBool,
     pub last_launch: AtomicU32,
-    pub outside: Dormant<Outside>,
+    /// The launches outside the window that CUPTI may report, by correlation id.
+    pub outside: Dormant<Recent<u32, ()>>,
     /// Woken by the first unload of a module.
     pub names: Dormant<Launched>,
     /// The kernels that launch work from the GPU, until that has been told.
@@ -89,7 +84,7 @@ impl Tracer {
             has_been_on: AtomicBool::new(false),
             watches_launches: AtomicBool::new(false),
             last_launch: AtomicU32::new(0),
-            outside: Dormant::default(),
+            outside: Dormant::new(Recent::new(MOST_OUTSIDE)),
             names: Dormant::default(),
             launchers: Dormant::default(),
             graphs: Graphs::new(&hub.cupti),

@@ -1,10 +1,10 @@
 //! Finds ROCTX or NVTX at run time, and wraps the calls that we make.
 
-use std::env;
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_int};
+use std::{env, fs};
 
 use crate::protocol::settings::{CLOSED_RANGE, SELECTED_RANGE};
-use crate::sys::{self, Library};
+use crate::sys::{Library, Text, loader};
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -14,7 +14,7 @@ pub enum Kind {
 
 /// `nvtxEventAttributes_t`.
 #[repr(C)]
-struct Attributes {
+struct Attributes<'a> {
     version: u16,
     size: u16,
     category: u32,
@@ -23,7 +23,7 @@ struct Attributes {
     reserved: i32,
     payload: u64,
     message_type: i32,
-    message: *const c_char,
+    message: Text<'a>,
 }
 
 const NVTX_VERSION: u16 = 3;
@@ -33,12 +33,13 @@ const ASCII_MESSAGE: i32 = 1;
 /// Takes a thread's id, or 0 for all.
 type Control = extern "C" fn(u64) -> c_int;
 
+/// Both libraries copy the texts that they are given.
 pub struct Annotator {
-    push: unsafe extern "C" fn(*const c_char) -> c_int,
+    push: extern "C" fn(Text) -> c_int,
     pop: extern "C" fn() -> c_int,
     /// Only NVTX has these.
-    push_with: Option<unsafe extern "C" fn(&Attributes) -> c_int>,
-    start: Option<unsafe extern "C" fn(*const c_char) -> u64>,
+    push_with: Option<extern "C" fn(&Attributes) -> c_int>,
+    start: Option<extern "C" fn(Text) -> u64>,
     /// Only rocprofiler-sdk's ROCTX has these.
     pause: Option<Control>,
     resume: Option<Control>,
@@ -49,8 +50,8 @@ impl Kind {
     fn candidates(self) -> Vec<String> {
         let root = |variable, default: &str| env::var(variable).unwrap_or_else(|_| default.into());
         let beside = |library| {
-            let path = sys::mapped_library(library)?;
-            Some(path.rsplit_once('/')?.0.to_owned() + "/")
+            let path = fs::canonicalize(loader::path_of(library)?).ok()?;
+            Some(format!("{}/", path.parent()?.display()))
         };
         let mut folders = vec![String::new()];
         let names: &[&str] = match self {
@@ -103,6 +104,7 @@ impl Annotator {
             .ok_or(kind.missing())
     }
 
+    #[expect(unsafe_code)]
     fn bind(kind: Kind, library: &Library) -> Result<Self, String> {
         // SAFETY: each type matches the declaration in roctx.h or nvToolsExt.h.
         unsafe {
@@ -138,14 +140,11 @@ impl Annotator {
             reserved: 0,
             payload,
             message_type: ASCII_MESSAGE,
-            message: text.as_ptr(),
+            message: text.into(),
         };
-        // SAFETY: the text is a C string, which both libraries copy.
-        unsafe {
-            match self.push_with {
-                Some(push) => push(&attributes),
-                None => (self.push)(text.as_ptr()),
-            }
+        match self.push_with {
+            Some(push) => push(&attributes),
+            None => (self.push)(text.into()),
         };
     }
 
@@ -160,8 +159,7 @@ impl Annotator {
             (Some(_), false) => self.pop(),
             (Some(_), true) => {
                 let name = CString::new(SELECTED_RANGE).unwrap_or_default();
-                // SAFETY: as in `push`.
-                unsafe { (self.push)(name.as_ptr()) };
+                (self.push)(Text::from(&*name));
             }
         }
     }
@@ -170,8 +168,7 @@ impl Annotator {
     pub fn mark_closed(&self) {
         if let Some(start) = self.start {
             let name = CString::new(CLOSED_RANGE).unwrap_or_default();
-            // SAFETY: as in `push`.
-            unsafe { start(name.as_ptr()) };
+            start(Text::from(&*name));
         }
     }
 

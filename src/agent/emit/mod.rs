@@ -4,22 +4,19 @@ pub mod annotator;
 mod selection;
 
 use std::ffi::CString;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::{env, iter, ptr};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::{env, iter};
 
 use crate::emit::annotator::{Annotator, Kind};
 use crate::emit::selection::Selection;
 use crate::protocol::nesting::Nesting;
 use crate::protocol::nesting::stack::Open;
-use crate::protocol::records::{Entry, Record};
-use crate::protocol::settings::{CLOSED_NOTE, Detail, SELECTION_VARIABLE};
-use crate::{spool, sys};
+use crate::protocol::records::{Event, Record};
+use crate::protocol::settings::{Detail, SELECTION_VARIABLE};
+use crate::sys::sync::{Leaked, lock};
 
 static ANNOTATOR: OnceLock<Option<(Annotator, Option<Selection>)>> = OnceLock::new();
-/// Leaked, and replaced in a forked child, whose parent's threads may have held the lock.
-static SHARED: AtomicPtr<Mutex<Shared>> = AtomicPtr::new(ptr::null_mut());
+static SHARED: Leaked<Mutex<Shared>> = Leaked::none();
 
 #[derive(Default)]
 struct Shared {
@@ -28,6 +25,10 @@ struct Shared {
     /// How many threads are inside a selected range.
     selected: usize,
 }
+
+// SAFETY: no `Rc` inside outlives the lock.
+#[expect(unsafe_code)]
+unsafe impl Send for Shared {}
 
 /// Remembered, as a program may clear its environment.
 fn kind() -> Option<Kind> {
@@ -40,11 +41,11 @@ fn kind() -> Option<Kind> {
 }
 
 /// Finds the library, once the framework has loaded its own.
-pub fn start() {
+pub fn start(warn: fn(&str)) {
     let Some(kind) = kind() else { return };
     let annotator = ANNOTATOR.get_or_init(|| {
         let selection = Selection::parse(&env::var(SELECTION_VARIABLE).unwrap_or_default());
-        let annotator = Annotator::load(kind).inspect_err(|text| spool::warning(text));
+        let annotator = Annotator::load(kind).inspect_err(|text| warn(text));
         Some((annotator.ok()?, selection))
     });
     if let Some((annotator, Some(_))) = annotator {
@@ -52,13 +53,13 @@ pub fn start() {
     }
 }
 
-/// The ranges that are still open would otherwise own all later work, whose ranges we do not see.
+pub fn is_live() -> bool {
+    chosen().is_some()
+}
+
 pub fn end_window() {
-    if let Some((annotator, selection)) = chosen() {
-        spool::note(format!("{CLOSED_NOTE}={}", sys::now()).as_bytes());
-        if selection.is_some() {
-            annotator.mark_closed();
-        }
+    if let Some((annotator, Some(_))) = chosen() {
+        annotator.mark_closed();
     }
 }
 
@@ -67,24 +68,15 @@ fn chosen() -> Option<&'static (Annotator, Option<Selection>)> {
 }
 
 pub fn start_anew() {
-    SHARED.swap(ptr::null_mut(), AcqRel);
+    SHARED.clear();
 }
 
 fn shared() -> MutexGuard<'static, Shared> {
-    let mut known = SHARED.load(Acquire);
-    if known.is_null() {
-        let fresh = Box::into_raw(Box::default());
-        let exchanged = SHARED.compare_exchange(known, fresh, AcqRel, Acquire);
-        known = exchanged.map_or_else(|won| won, |_| fresh);
-    }
-    // SAFETY: the pointer came from a box that is never freed. No `Rc` inside outlives the lock.
-    unsafe { &*known }
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
+    lock(SHARED.get_or_default())
 }
 
 /// The live ranges that one stream has open, outermost first.
-pub struct Live {
+pub struct LiveRanges {
     stream: u32,
     thread: u64,
     open: Vec<LiveRange>,
@@ -98,7 +90,7 @@ struct LiveRange {
     is_opened: bool,
 }
 
-impl Live {
+impl LiveRanges {
     /// `None` unless the run wants live ranges.
     pub fn new(stream: u32, thread: u64) -> Option<Box<Self>> {
         kind().map(|_| {
@@ -117,7 +109,7 @@ impl Live {
     #[inline(never)]
     pub fn follow(&mut self, time: u64, record: Record, text: &[u8]) {
         let mut locked = shared();
-        locked.nesting.apply(&Entry {
+        locked.nesting.apply(&Event {
             stream: self.stream,
             thread: self.thread,
             time,
@@ -171,7 +163,7 @@ impl Live {
     }
 }
 
-impl Drop for Live {
+impl Drop for LiveRanges {
     /// The thread is ending, and the library's own stack for it may have gone, so nothing is popped.
     fn drop(&mut self) {
         if let Some((annotator, _)) = chosen().filter(|_| self.is_selected()) {

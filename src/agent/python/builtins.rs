@@ -3,18 +3,21 @@
 //! Such a function is not told through which object it was called, so each gets an entry point of
 //! its own.
 
+#![expect(unsafe_code, reason = "it patches definitions")]
+
 use std::ffi::c_int;
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::helpers::Arguments;
 use super::hook::Hook;
-use super::interpreter::{Method, Object};
+use crate::cpython::calls::{Arguments, Method};
+use crate::cpython::{Gil, Object, Owned};
+use crate::sys::sync::Leaked;
 
 /// Python's conventions for calling C take two to four words, all in registers. So one signature
 /// passes on any of them, and the callee ignores the words that it has no use for.
-type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> Object;
+type Function = extern "C" fn(usize, usize, usize, usize) -> Option<Owned>;
 
 /// The convention with a fifth word.
 const METH_METHOD: c_int = 0x200;
@@ -33,18 +36,19 @@ const ROWS: usize = 24;
 static ENTRY_POINTS: [[Function; COLUMNS]; ROWS] =
     entry_points!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
 
-/// Each is null, or leaked: the function as it was, and its hook.
-static HOOKS: [AtomicPtr<(Function, Hook)>; ROWS * COLUMNS] =
-    [const { AtomicPtr::new(ptr::null_mut()) }; ROWS * COLUMNS];
+/// Each function as it was, and its hook.
+static HOOKS: [Leaked<(Function, Hook)>; ROWS * COLUMNS] = [const { Leaked::none() }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
 /// Returns whether the function has a hook now. The hook's helpers get none of its arguments.
 ///
 /// # Safety
-/// The caller holds the GIL, and the definition is writable, as CPython's type for it demands.
-pub unsafe fn add(method: *mut Method<Function>, make: impl FnOnce() -> Hook) -> bool {
-    // SAFETY: the caller's promise.
-    let (method, entry_points) = (unsafe { &mut *method }, ENTRY_POINTS.as_flattened());
+/// The caller holds the GIL, and the function points to its definition at `offset`.
+pub unsafe fn add(function: &Object, offset: usize, make: impl FnOnce() -> Hook) -> bool {
+    let place = ptr::from_ref(function).cast::<*mut Method<Function>>();
+    // SAFETY: the caller's promise. A definition is writable, as CPython's type for it demands.
+    let method = unsafe { &mut **place.byte_add(offset) };
+    let entry_points = ENTRY_POINTS.as_flattened();
     if (entry_points.iter()).any(|&ours| ptr::fn_addr_eq(ours, method.function)) {
         return true;
     }
@@ -52,35 +56,27 @@ pub unsafe fn add(method: *mut Method<Function>, make: impl FnOnce() -> Hook) ->
     if index >= entry_points.len() || method.flags & METH_METHOD != 0 {
         return false;
     }
-    HOOKS[index].store(Box::into_raw(Box::new((method.function, make()))), Release);
+    HOOKS[index].replace(None, (method.function, make()));
     method.function = entry_points[index];
     true
 }
 
-/// # Safety
 /// CPython calls this in place of a function that [`add`] was given.
-unsafe extern "C" fn call<const ROW: usize, const COLUMN: usize>(
+extern "C" fn call<const ROW: usize, const COLUMN: usize>(
     a: usize,
     b: usize,
     c: usize,
     d: usize,
-) -> Object {
-    // SAFETY: the caller's promise.
-    unsafe { run(ROW * COLUMNS + COLUMN, [a, b, c, d]) }
+) -> Option<Owned> {
+    run(ROW * COLUMNS + COLUMN, [a, b, c, d])
 }
 
-/// # Safety
-/// As for [`call`].
 #[inline(never)]
-unsafe fn run(index: usize, [a, b, c, d]: [usize; 4]) -> Object {
-    let none = Arguments {
-        values: ptr::null(),
-        count: 0,
-        keywords: ptr::null_mut(),
+fn run(index: usize, [a, b, c, d]: [usize; 4]) -> Option<Owned> {
+    let Some((unhooked, hook)) = HOOKS[index].get() else {
+        unreachable!("the hook is stored before its entry point is given out");
     };
-    // SAFETY: we hold the GIL, and `add` stored the hook before it gave out the entry point.
-    unsafe {
-        let (unhooked, hook) = &*HOOKS[index].load(Acquire);
-        hook.run(none, &|| unhooked(a, b, c, d))
-    }
+    // SAFETY: only CPython calls the entry points.
+    let none = Arguments::none(unsafe { Gil::held() });
+    hook.run(none, &|| unhooked(a, b, c, d))
 }

@@ -2,178 +2,111 @@
 //! the program, dynamo and pickle find the function that they would find without us.
 
 use std::ptr;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
-use super::helpers::Arguments;
 use super::hook::Hook;
-use super::inlining;
-use super::interpreter::{Interpreter, Object, Vectorcall, type_slot};
+use crate::cpython::calls::{Arguments, Count, Values, Vectorcall};
+use crate::cpython::{Gil, Object, Owned, WeakReference, inlining};
 use crate::protocol::nesting::hash::Map;
-use crate::sys::Library;
+use crate::sys::sync::lock;
 
-/// The place of `tp_vectorcall_offset` among a type's words, in CPython 3.10 and 3.11.
-const OFFSET_WORD: usize = 7;
-
-struct Accessors {
-    get: unsafe extern "C" fn(Object) -> Vectorcall,
-    set: unsafe extern "C" fn(Object, Vectorcall),
-}
-
-/// CPython has both from 3.12 on.
-static ACCESSORS: LazyLock<Option<Accessors>> = LazyLock::new(|| {
-    let program = Library::program();
-    // SAFETY: the types match the declarations in Python.h.
-    unsafe {
-        Some(Accessors {
-            get: program.function(c"PyVectorcall_Function").ok()?,
-            set: program.function(c"PyFunction_SetVectorcall").ok()?,
-        })
-    }
-});
-
-#[derive(Clone, Copy)]
-struct Entry {
-    /// A weak one: what `torch.compile` returns must die as it would without us.
-    reference: Object,
+struct Hooked {
+    /// What `torch.compile` returns must die as it would without us.
+    reference: WeakReference,
     unhooked: Vectorcall,
-    /// From a box, which is freed only after the function has died.
-    hook: *mut Hook,
+    /// It is freed only after the function has died.
+    hook: Box<Hook>,
 }
 
 #[derive(Default)]
 struct Table {
     /// By the function's address.
-    entries: Map<usize, Entry>,
+    entries: Map<usize, Hooked>,
     /// At this length, the dead functions' entries are removed.
     next_sweep: usize,
 }
 
-// SAFETY: the objects are used only by threads that run Python.
-unsafe impl Send for Table {}
-
 /// No Python code may run while this is held.
-fn table() -> MutexGuard<'static, Table> {
-    static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
-    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
+static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
+
+/// How a hooked function was called before, and its hook.
+pub fn look_up(function: &Object) -> Option<(Vectorcall, &Hook)> {
+    let table = lock(&TABLE);
+    let entry = table.entries.get(&function.address())?;
+    // SAFETY: the hook outlives the function.
+    #[expect(unsafe_code)]
+    Some((entry.unhooked, unsafe { &*ptr::from_ref(&*entry.hook) }))
 }
 
-fn entry(function: Object) -> Option<Entry> {
-    table().entries.get(&function.addr()).copied()
-}
-
-/// How a hooked function was called before.
-pub fn unhooked(function: Object) -> Option<Vectorcall> {
-    entry(function).map(|entry| entry.unhooked)
-}
-
-/// Returns whether the function has a hook now.
-///
-/// # Safety
-/// The caller holds the GIL, and gives a Python function.
-pub(super) unsafe fn add(
-    python: &Interpreter,
-    function: Object,
-    make: impl FnOnce() -> Hook,
-) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let reference = (python.weak_reference)(function, ptr::null_mut());
-        if reference.is_null() {
-            return false;
-        }
-        if entry(function).is_some_and(|entry| entry.is_alive(python)) {
-            (python.release)(reference);
-            return true;
-        }
-        let new = Entry {
-            reference,
-            unhooked: vectorcall(function),
-            hook: Box::into_raw(Box::new(make())),
-        };
-        let mut held = table();
-        let mut dead = Vec::from_iter(held.entries.insert(function.addr(), new));
-        if held.entries.len() >= held.next_sweep {
-            let swept = held.entries.extract_if(|_, entry| !entry.is_alive(python));
-            dead.extend(swept.map(|(_, entry)| entry));
-            held.next_sweep = 2 * held.entries.len();
-        }
-        drop(held);
-        redirect(function, call);
-        inlining::prevent(python, reference);
-        for entry in dead {
-            (python.release)(entry.reference);
-            Box::from_raw(entry.hook).discard(python);
-        }
+/// Returns whether the Python function has a hook now. Unless we `may_patch` the function, only
+/// [`run_hook`] runs that.
+pub fn add(gil: &Gil, function: &Object, may_patch: bool, make: impl FnOnce() -> Hook) -> bool {
+    let Some(reference) = gil.weak_reference(function, None) else {
+        return false;
+    };
+    if (lock(&TABLE).entries.get(&function.address())).is_some_and(|entry| entry.is_alive(gil)) {
+        gil.release(reference.0);
+        return true;
+    }
+    let new = Hooked {
+        reference: WeakReference(gil.retain(&reference.0)),
+        unhooked: gil.vectorcall(function),
+        hook: Box::new(make()),
+    };
+    let mut table = lock(&TABLE);
+    let mut dead = Vec::from_iter(table.entries.insert(function.address(), new));
+    if table.entries.len() >= table.next_sweep {
+        let swept = table.entries.extract_if(|_, entry| !entry.is_alive(gil));
+        dead.extend(swept.map(|(_, entry)| entry));
+        table.next_sweep = 2 * table.entries.len();
+    }
+    drop(table);
+    if may_patch {
+        gil.redirect(function, call);
+        inlining::prevent(gil, &reference);
+    }
+    gil.release(reference.0);
+    for entry in dead {
+        gil.release(entry.reference.0);
+        entry.hook.discard(gil);
     }
     true
 }
 
-impl Entry {
-    /// # Safety
-    /// The caller holds the GIL.
-    unsafe fn is_alive(self, python: &Interpreter) -> bool {
-        // SAFETY: the caller's promise. Calling a weak reference runs no Python code.
-        unsafe {
-            let function = (python.call)(self.reference);
-            // At the recursion limit the call fails, and the entry must stay.
-            (python.clear_error)();
-            let is_alive = (python.is_none)(function) == 0;
-            (python.release)(function);
-            is_alive
-        }
+impl Hooked {
+    /// Calling a weak reference runs no Python code.
+    fn is_alive(&self, gil: &Gil) -> bool {
+        let function = gil.call(&self.reference.0);
+        // At the recursion limit the call fails, and the entry must stay.
+        gil.clear_error();
+        let is_alive = !gil.is_none(function.as_deref());
+        gil.release(function);
+        is_alive
     }
 }
 
-/// # Safety
-/// CPython calls this as the vectorcall function of a function that [`add`] was given.
-pub unsafe extern "C" fn call(
-    function: Object,
-    values: *const Object,
-    count: usize,
-    keywords: Object,
-) -> Object {
-    let Some(Entry { unhooked, hook, .. }) = entry(function) else {
+/// The vectorcall of a function that [`add`] was given.
+pub extern "C" fn call(
+    function: &Object,
+    values: Values,
+    count: Count,
+    keywords: Option<&Object>,
+) -> Option<Owned> {
+    let Some((unhooked, hook)) = look_up(function) else {
         unreachable!("a living function keeps its entry");
     };
-    let arguments = Arguments {
-        values,
-        count,
-        keywords,
-    };
-    // SAFETY: we hold the GIL, and the function and its arguments are borrowed for this whole call.
-    unsafe { (*hook).run(arguments, &|| unhooked(function, values, count, keywords)) }
+    let arguments = Arguments(values, count, keywords);
+    hook.run(arguments, &|| arguments.pass(unhooked, function))
 }
 
-/// # Safety
-/// The caller holds the GIL, and the object's type has a vectorcall.
-pub(super) unsafe fn vectorcall(callable: Object) -> Vectorcall {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match &*ACCESSORS {
-            Some(accessors) => (accessors.get)(callable),
-            None => *slot(callable),
-        }
-    }
-}
-
-/// # Safety
-/// The caller holds the GIL, and gives a Python function.
-pub unsafe fn redirect(function: Object, to: Vectorcall) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match &*ACCESSORS {
-            Some(accessors) => (accessors.set)(function, to),
-            None => *slot(function) = to,
-        }
-    }
-}
-
-/// # Safety
-/// As for [`vectorcall`], in CPython 3.10 or 3.11.
-unsafe fn slot(callable: Object) -> *mut Vectorcall {
-    // SAFETY: the caller's promise. The vectorcall protocol puts the offset in the type.
-    unsafe {
-        let offset = *(*type_slot(callable)).cast::<usize>().add(OFFSET_WORD);
-        callable.byte_add(offset).cast()
-    }
+/// Calls its first argument, which [`add`] was given, as if it were patched. `_optrace/wrappers.py`
+/// calls this.
+pub extern "C" fn run_hook(
+    _: &Object,
+    values: Values,
+    count: Count,
+    keywords: Option<&Object>,
+) -> Option<Owned> {
+    let (function, arguments) = Arguments(values, count, keywords).split_first()?;
+    arguments.pass(call, function)
 }

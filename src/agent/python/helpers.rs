@@ -1,124 +1,57 @@
-//! Runs our own Python code where no debugger, profiler or coverage tool sees it.
+//! Runs a hook's helpers, our own Python code, where no debugger, profiler or coverage tool sees it.
 
-use std::ffi::{c_int, c_void};
-use std::sync::LazyLock;
+use std::ffi::c_int;
 
-use super::functions;
-use super::interpreter::{Interpreter, Object};
+use crate::cpython::calls::Arguments;
+use crate::cpython::{Gil, Object, Owned};
 use crate::spool;
-use crate::sys::Library;
 
 /// How many frames a helper may use beyond the program's recursion limit.
 const HEADROOM: c_int = 200;
-/// The offset of `tracing` in CPython 3.10's thread state. Later versions have functions for it.
-const TRACING_OFFSET: usize = 44;
 
-type Switch = unsafe extern "C" fn(*mut c_void);
-
-static SUSPEND_AND_RESUME: LazyLock<Option<(Switch, Switch)>> = LazyLock::new(|| {
-    // SAFETY: the type matches the declarations in Python.h.
-    let find = |name| unsafe { Library::program().function(name).ok() };
-    find(c"PyThreadState_EnterTracing").zip(find(c"PyThreadState_LeaveTracing"))
-});
-
-/// Those of a vectorcall.
-#[derive(Clone, Copy)]
-pub struct Arguments {
-    pub values: *const Object,
-    pub count: usize,
-    pub keywords: Object,
+pub enum Outcome {
+    /// There is no helper, or it cannot run.
+    Skipped,
+    Raised,
+    Returned(Owned),
 }
 
-/// Runs `action` as CPython runs a tracer's own code.
-///
-/// # Safety
-/// The caller holds the GIL.
-pub unsafe fn unobserved(python: &Interpreter, action: &dyn Fn() -> Object) -> Object {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let thread = (python.current_thread)();
-        let depth = thread.byte_add(TRACING_OFFSET).cast::<c_int>();
-        match *SUSPEND_AND_RESUME {
-            Some((suspend, _)) => suspend(thread),
-            None => *depth += 1,
-        }
-        let result = action();
-        match *SUSPEND_AND_RESUME {
-            Some((_, resume)) => resume(thread),
-            None => *depth -= 1,
-        }
-        result
-    }
-}
-
-/// Calls `helper` with `first`, unless that is null, and the arguments. Gives its result, which is
-/// null if it raised; or `None` if there is no helper, or it cannot run.
-///
-/// # Safety
-/// The caller holds the GIL. `helper` is null, or a Python function that is safe to repeat.
-pub unsafe fn call(
-    python: &Interpreter,
-    helper: Object,
-    first: Object,
+/// Calls `helper`, a Python function that is safe to repeat, with `first` and the arguments.
+pub fn call(
+    gil: &Gil,
+    helper: Option<&Object>,
+    first: Option<&Object>,
     arguments: Arguments,
-) -> Option<Object> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        // An interpreter that is shutting down may have emptied our modules.
-        if helper.is_null() || (python.is_running)() == 0 {
-            return None;
-        }
-        let attempt = || unobserved(python, &|| invoke(python, helper, first, arguments));
-        let result = attempt();
-        if !clear_recursion_error(python, result) {
-            return Some(result);
-        }
-        let limit = (python.recursion_limit)();
+) -> Outcome {
+    // An interpreter that is shutting down may have emptied our modules.
+    let Some(helper) = helper.filter(|_| gil.is_running()) else {
+        return Outcome::Skipped;
+    };
+    let attempt = || gil.unobserved(&|| invoke(gil, helper, first, arguments));
+    let mut result = attempt();
+    if result.is_none() && gil.clear_recursion_error() {
+        let limit = gil.recursion_limit();
         let raised = limit.saturating_add(HEADROOM);
-        (python.set_recursion_limit)(raised);
-        let result = attempt();
-        if (python.recursion_limit)() == raised {
-            (python.set_recursion_limit)(limit);
+        gil.set_recursion_limit(raised);
+        result = attempt();
+        if gil.recursion_limit() == raised {
+            gil.set_recursion_limit(limit);
         }
-        if clear_recursion_error(python, result) {
+        if result.is_none() && gil.clear_recursion_error() {
             spool::count_fault();
-            return None;
+            return Outcome::Skipped;
         }
-        Some(result)
     }
+    result.map_or(Outcome::Raised, Outcome::Returned)
 }
 
-/// # Safety
-/// As for [`call`], with a helper.
-unsafe fn invoke(python: &Interpreter, helper: Object, first: Object, with: Arguments) -> Object {
-    // SAFETY: the caller's promise. Functions and bound methods have a vectorcall.
-    unsafe {
-        let call = |it| functions::vectorcall(it)(it, with.values, with.count, with.keywords);
-        if first.is_null() {
-            return call(helper);
-        }
-        let bound = (python.bind)(helper, first);
-        if bound.is_null() {
-            return bound;
-        }
-        let result = call(bound);
-        (python.release)(bound);
-        result
-    }
-}
-
-/// Returns whether the call that gave `result` raised one.
-///
-/// # Safety
-/// The caller holds the GIL.
-unsafe fn clear_recursion_error(python: &Interpreter, result: Object) -> bool {
-    // SAFETY: the caller's promise. The symbol is a variable that points to the class.
-    unsafe {
-        let class = || Library::program().function::<&Object>(c"PyExc_RecursionError");
-        let raised = result.is_null() && class().is_ok_and(|&it| (python.error_is)(it) != 0);
-        if raised {
-            (python.clear_error)();
-        }
-        raised
-    }
+fn invoke(gil: &Gil, helper: &Object, first: Option<&Object>, with: Arguments) -> Option<Owned> {
+    let call = |callable: &Object| with.pass(gil.vectorcall(callable), callable);
+    let Some(first) = first else {
+        return call(helper);
+    };
+    let bound = gil.bind(helper, first)?;
+    let result = call(&bound);
+    gil.release(bound);
+    result
 }

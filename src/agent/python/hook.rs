@@ -1,17 +1,17 @@
 //! What happens around a call of a hooked function; see `_optrace/hooks.py`.
-//!
-//! No frame here holds anything with a destructor; see [`super::Opened::around`].
 
-use std::ffi::c_int;
-use std::ptr;
-
-use super::helpers::{self, Arguments};
-use super::interpreter::{Interpreter, Object};
-use super::{ANY_LINE, Caller, Label, Pop, Push, builtins, functions, inlining, repeats};
-use crate::window;
+use super::helpers::{self, Outcome};
+use super::reentry;
+use super::scope::{Caller, Label, Sink};
+use crate::cpython::calls::Arguments;
+use crate::cpython::{Gil, Object, Owned, inlining};
+use crate::spool;
 
 /// No label has this key.
 const STEPS: u64 = u64::MAX;
+
+/// Calls the function as it was.
+type Call<'a> = &'a dyn Fn() -> Option<Owned>;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -31,168 +31,95 @@ pub enum Role {
 pub struct Hook {
     /// The label of every call. Without one, `labeller` gives each call's.
     label: Option<Label>,
-    sink: Option<(Push, Pop)>,
+    sink: Option<Sink>,
     role: Role,
-    /// Our references. Each may be null.
-    label_owner: Object,
-    labeller: Object,
-    after: Object,
-}
-
-/// Hooks a function, unless it has a hook. `method_offset` is 0 for a Python function; for a
-/// built-in one it is where the object points to its definition. Returns 0 on failure.
-///
-/// # Safety
-/// The caller holds the GIL. `label` is null or as for [`Label::read`], `labeller` and `after` are
-/// null or Python functions, and `pop` belongs to `push`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn optrace_hook(
-    function: Object,
-    method_offset: c_int,
-    role: Role,
-    label: Object,
-    labeller: Object,
-    after: Object,
-    push: Option<Push>,
-    pop: Option<Pop>,
-) -> c_int {
-    let Some(python) = Interpreter::start() else {
-        return 0;
-    };
-    // SAFETY: the caller's promise.
-    unsafe {
-        let make = || {
-            for object in [label, labeller, after] {
-                (python.retain)(object);
-            }
-            Hook {
-                label: label.as_mut().and_then(|it| Label::read(python, it)),
-                sink: push.zip(pop),
-                role,
-                label_owner: label,
-                labeller,
-                after,
-            }
-        };
-        c_int::from(match method_offset {
-            0 => functions::add(python, function, make),
-            _ => builtins::add(*function.byte_add(method_offset as usize).cast(), make),
-        })
-    }
+    labeller: Option<Owned>,
+    after: Option<Owned>,
 }
 
 impl Hook {
-    /// # Safety
-    /// The caller holds the GIL.
-    pub unsafe fn discard(self, python: &Interpreter) {
-        for object in [self.label_owner, self.labeller, self.after] {
-            // SAFETY: the caller's promise. The reference is ours, or null.
-            unsafe { (python.release)(object) };
+    /// `parts` are a label, and the two helpers.
+    pub fn new(gil: &Gil, role: Role, sink: Option<Sink>, parts: [Option<&Object>; 3]) -> Self {
+        let [label, labeller, after] = parts.map(|part| Some(gil.retain(part?)));
+        Self {
+            label: label.and_then(|label| Label::read(gil, label)),
+            sink,
+            role,
+            labeller,
+            after,
         }
     }
 
-    /// Gives the result of `call`, which calls the function as it was.
-    ///
-    /// # Safety
-    /// The caller holds the GIL, and the arguments are borrowed for this whole call.
-    pub unsafe fn run(&self, arguments: Arguments, call: &dyn Fn() -> Object) -> Object {
-        let Some(python) = Interpreter::get() else {
-            unreachable!("it is found before a hook is made");
-        };
-        // SAFETY: the caller's promise.
-        unsafe {
-            let marked = || self.marked(python, arguments, call);
-            let followed = || self.follow(python, arguments, marked());
-            match self.role {
-                Role::Ordinary => followed(),
-                Role::Step => {
-                    let frame = (python.current_frame)();
-                    repeats::choose(python, STEPS, frame, None, &followed, &marked)
-                }
-                Role::Unobserved => helpers::unobserved(python, call),
-                Role::Compiler => inlining::with_plain_functions(call),
-                Role::EvaluatorSwitch => {
-                    let result = call();
-                    inlining::follow_evaluator();
-                    result
-                }
+    pub fn discard(self, gil: &Gil) {
+        if let Some(label) = self.label {
+            label.discard(gil);
+        }
+        gil.release(self.labeller);
+        gil.release(self.after);
+    }
+
+    pub fn run(&self, arguments: Arguments, call: Call) -> Option<Owned> {
+        let gil = arguments.gil();
+        let marked = || self.marked(gil, arguments, call);
+        let followed = || self.follow(gil, arguments, marked()?);
+        match self.role {
+            Role::Ordinary => followed(),
+            Role::Step => {
+                reentry::choose(gil, STEPS, gil.current_frame(), None, &followed, &marked)
+            }
+            Role::Unobserved => gil.unobserved(call),
+            Role::Compiler => inlining::with_plain_functions(gil, call),
+            Role::EvaluatorSwitch => {
+                let result = call();
+                inlining::follow_evaluator(gil);
+                result
             }
         }
     }
 
-    /// # Safety
-    /// As for [`Self::run`].
-    unsafe fn marked(
-        &self,
-        python: &Interpreter,
-        arguments: Arguments,
-        call: &dyn Fn() -> Object,
-    ) -> Object {
-        let Some(sink) = self.sink.filter(|_| window::is_open()) else {
+    fn marked(&self, gil: &Gil, arguments: Arguments, call: Call) -> Option<Owned> {
+        let Some(sink) = self.sink.filter(|_| spool::is_recording()) else {
             return call();
         };
-        // SAFETY: the caller's promise, and that made to `optrace_hook`.
-        unsafe {
-            if let Some(label) = &self.label {
-                return in_scope(python, label, sink, call);
-            }
-            let Some(made) = helpers::call(python, self.labeller, ptr::null_mut(), arguments)
-            else {
-                return call();
-            };
-            let result = if made.is_null() {
-                made
-            } else if (python.is_none)(made) != 0 {
+        if let Some(label) = &self.label {
+            return in_scope(gil, label, sink, call);
+        }
+        match helpers::call(gil, self.labeller.as_deref(), None, arguments) {
+            Outcome::Skipped => call(),
+            Outcome::Raised => None,
+            Outcome::Returned(made) if gil.is_none(Some(&made)) => {
+                gil.release(made);
                 call()
-            } else {
-                Label::read(python, made).map_or(ptr::null_mut(), |label| {
-                    in_scope(python, &label, sink, call)
-                })
-            };
-            (python.release)(made);
-            result
+            }
+            Outcome::Returned(made) => {
+                let label = Label::read(gil, made)?;
+                let result = in_scope(gil, &label, sink, call);
+                label.discard(gil);
+                result
+            }
         }
     }
 
-    /// Runs `after` if the call succeeded. An exception from it is a signal handler's.
-    ///
-    /// # Safety
-    /// As for [`Self::run`]. The result is null, or a reference that the caller gives away.
-    unsafe fn follow(&self, python: &Interpreter, arguments: Arguments, result: Object) -> Object {
-        if result.is_null() {
-            return result;
-        }
-        // SAFETY: the caller's promise, and that made to `optrace_hook`.
-        unsafe {
-            match helpers::call(python, self.after, result, arguments) {
-                Some(outcome) if outcome.is_null() => {
-                    (python.release)(result);
-                    return outcome;
-                }
-                Some(outcome) => (python.release)(outcome),
-                None => {}
-            }
-        }
-        result
+    /// Runs `after`, which may give another result. An exception from it is a signal handler's.
+    fn follow(&self, gil: &Gil, arguments: Arguments, result: Owned) -> Option<Owned> {
+        let (kept, spare) =
+            match helpers::call(gil, self.after.as_deref(), Some(&result), arguments) {
+                Outcome::Skipped => return Some(result),
+                Outcome::Raised => (None, result),
+                Outcome::Returned(other) if gil.is_none(Some(&other)) => (Some(result), other),
+                Outcome::Returned(other) => (Some(other), result),
+            };
+        gil.release(spare);
+        kept
     }
 }
 
-/// # Safety
-/// The caller holds the GIL, and `pop` belongs to `push`.
-unsafe fn in_scope(
-    python: &Interpreter,
-    label: &Label,
-    (push, pop): (Push, Pop),
-    call: &dyn Fn() -> Object,
-) -> Object {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let caller = Caller::find(python);
-        let scope = || caller.open(python, label, push).around(pop, call);
-        if label.key == 0 {
-            return scope();
-        }
-        let place = caller.place.filter(|_| label.flags & ANY_LINE == 0);
-        repeats::choose(python, label.key, caller.frame, place, &scope, call)
+fn in_scope(gil: &Gil, label: &Label, sink: Sink, call: Call) -> Option<Owned> {
+    let caller = Caller::find(gil);
+    let scope = || caller.open(gil, label, sink.push).around(sink.pop, call);
+    if label.key == 0 {
+        return scope();
     }
+    let site = caller.site.filter(|_| !label.is_for_any_line());
+    reentry::choose(gil, label.key, caller.frame, site, &scope, call)
 }

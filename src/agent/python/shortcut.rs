@@ -4,177 +4,130 @@
 
 use std::cell::RefCell;
 use std::ptr;
-use std::sync::OnceLock;
 
-use super::interpreter::{Interpreter, Object, Vectorcall, referent, type_slot};
-use super::{Caller, Label, Opened, Pop, Push, functions};
+use super::functions;
+use super::scope::{Caller, Label, Opened, Sink};
+use crate::cpython::calls::{Arguments, Count, Values, Vectorcall};
+use crate::cpython::{Gil, Guarded, Object, Owned, WeakReference};
 use crate::protocol::nesting::hash::Map;
-use crate::window;
+use crate::spool;
 
 struct Shortcut {
     /// CPython's way to call a Python function.
     interpret: Vectorcall,
     /// The dict `known` of `per_instance` in `_optrace/backends/torch/labels.py`.
-    known: Object,
-    push: Push,
-    pop: Pop,
+    known: Owned,
+    sink: Sink,
     /// What has been read from `known`, by the instance's address.
-    read: RefCell<Map<usize, Entry>>,
+    read: RefCell<Map<usize, Instance>>,
 }
 
+/// An `_Instance` of `labels.py`.
 #[repr(C)]
-struct Entry {
-    /// The instance's class when it was labelled.
-    kind: Object,
-    /// A weak one. If its callback failed, another instance may have the address by now.
-    reference: Object,
+struct Instance {
+    /// The address of its class when it was labelled.
+    kind: usize,
+    /// If its callback failed, another instance may have the address by now.
+    reference: WeakReference,
     label: Label,
-    /// Our reference to the tuple that holds all these.
-    owner: Object,
+    /// It holds all these.
+    tuple: Owned,
 }
 
-// SAFETY: all of it is used only with the GIL.
-unsafe impl Send for Shortcut {}
-// SAFETY: as above.
-unsafe impl Sync for Shortcut {}
+static SHORTCUT: Guarded<Shortcut> = Guarded::new();
 
-static SHORTCUT: OnceLock<Shortcut> = OnceLock::new();
-
-/// Only the first call does anything.
-///
-/// # Safety
-/// The caller holds the GIL, and `known` is a dict.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn optrace_add_shortcut(
-    function: Object,
-    known: Object,
-    push: Push,
-    pop: Pop,
-) {
-    let (Some(python), Some(interpret)) = (Interpreter::get(), functions::unhooked(function))
-    else {
-        return;
-    };
-    let shortcut = Shortcut {
-        interpret,
-        known,
-        push,
-        pop,
-        read: RefCell::default(),
-    };
-    if SHORTCUT.set(shortcut).is_ok() {
-        // SAFETY: the caller's promise. What has a hook is a Python function.
-        unsafe {
-            (python.retain)(known);
-            functions::redirect(function, call);
-        }
+/// Takes a hooked function. Only the first call does anything.
+pub fn add(gil: &Gil, function: &Object, known: &Object, sink: Sink) {
+    if let (None, Some((interpret, _))) = (SHORTCUT.get(gil), functions::look_up(function)) {
+        let shortcut = Shortcut {
+            interpret,
+            known: gil.retain(known),
+            sink,
+            read: RefCell::default(),
+        };
+        SHORTCUT.set(gil, shortcut);
+        gil.redirect(function, call);
     }
 }
 
-/// This frame holds nothing with a destructor; see [`Opened::around`].
-///
-/// # Safety
-/// CPython calls this as the vectorcall function of `Module.__call__`.
-unsafe extern "C" fn call(
-    function: Object,
-    arguments: *const Object,
-    count: usize,
-    keywords: Object,
-) -> Object {
-    let (Some(shortcut), Some(python)) = (SHORTCUT.get(), Interpreter::get()) else {
-        unreachable!("both are set first");
+/// The vectorcall of `Module.__call__`.
+extern "C" fn call(
+    function: &Object,
+    values: Values,
+    count: Count,
+    keywords: Option<&Object>,
+) -> Option<Owned> {
+    let arguments = Arguments(values, count, keywords);
+    let gil = arguments.gil();
+    let Some(shortcut) = SHORTCUT.get(gil) else {
+        unreachable!("it is set first");
     };
-    // SAFETY: we hold the GIL, and the arguments are borrowed for this whole call. The top bit of
-    // their count is a flag.
-    unsafe {
-        let run = || (shortcut.interpret)(function, arguments, count, keywords);
-        if !window::is_open() {
-            return run();
-        }
-        match (count << 1 != 0).then(|| shortcut.open(python, *arguments)) {
-            Some(Some(opened)) => opened.around(shortcut.pop, run),
-            _ => functions::call(function, arguments, count, keywords),
-        }
+    let run = || arguments.pass(shortcut.interpret, function);
+    if !spool::is_recording() {
+        return run();
+    }
+    match (arguments.split_first()).and_then(|(instance, _)| shortcut.open(gil, instance)) {
+        Some(opened) => opened.around(shortcut.sink.pop, run),
+        None => arguments.pass(functions::call, function),
     }
 }
 
-/// Makes the Python function `forget(id, *_)`, which must follow each change of an entry in `known`.
-/// Null on failure.
-///
-/// # Safety
-/// The caller holds the GIL, and gives Python's `None`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn optrace_new_forget(none: Object) -> Object {
-    // SAFETY: the caller's promise.
-    Interpreter::start().map_or(ptr::null_mut(), |python| unsafe {
-        python.function(c"forget", forget, none)
-    })
-}
-
-/// # Safety
-/// CPython calls this as the function from [`optrace_new_forget`], with an integer first.
-unsafe extern "C" fn forget(none: Object, arguments: *const Object, count: isize) -> Object {
-    let Some(python) = Interpreter::get() else {
-        return ptr::null_mut();
-    };
-    // SAFETY: we hold the GIL, the arguments are borrowed for this call, and `owner` was ours.
-    unsafe {
-        if let Some(shortcut) = SHORTCUT.get().filter(|_| count > 0) {
-            let instance = (python.integer)(*arguments) as usize;
-            let entry = shortcut.read.borrow_mut().remove(&instance);
-            entry.inspect(|entry| (python.release)(entry.owner));
+/// Takes an instance's id, and must follow each change of its entry in `known`.
+pub extern "C" fn forget(
+    none: &Object,
+    values: Values,
+    count: Count,
+    keywords: Option<&Object>,
+) -> Option<Owned> {
+    let arguments = Arguments(values, count, keywords);
+    let gil = arguments.gil();
+    if let Some((shortcut, (id, _))) = SHORTCUT.get(gil).zip(arguments.split_first()) {
+        let address = gil.integer(Some(id)) as usize;
+        let removed = shortcut.read.borrow_mut().remove(&address);
+        if let Some(instance) = removed {
+            instance.label.discard(gil);
+            gil.release(instance.reference.0);
+            gil.release(instance.tuple);
         }
-        (python.retain)(none);
     }
-    none
+    Some(gil.retain(none))
 }
 
 impl Shortcut {
     /// Opens the instance's scope, unless it is new or has changed its class.
-    ///
-    /// # Safety
-    /// The caller holds the GIL, and each value in `known` is a tuple of a type, a label, a weak
-    /// reference and more.
     #[inline(always)]
-    unsafe fn open(&self, python: &Interpreter, instance: Object) -> Option<Opened> {
-        // SAFETY: the caller's promise. No Python code runs after `find`, so none calls `forget`.
-        unsafe {
-            let caller = Caller::find(python);
-            let mut read = self.read.borrow_mut();
-            let entry = match read.get(&instance.addr()) {
-                Some(entry) => entry,
-                None => {
-                    let entry = self.look_up(python, instance)?;
-                    read.entry(instance.addr()).or_insert(entry)
-                }
-            };
-            (entry.kind == *type_slot(instance) && referent(entry.reference) == instance)
-                .then(|| caller.open(python, &entry.label, self.push))
-        }
+    fn open(&self, gil: &Gil, instance: &Object) -> Option<Opened> {
+        let caller = Caller::find(gil);
+        // No Python code runs from here on, so none calls `forget`.
+        let mut read = self.read.borrow_mut();
+        let known = match read.get(&instance.address()) {
+            Some(known) => known,
+            None => {
+                let known = self.look_up(gil, instance)?;
+                read.entry(instance.address()).or_insert(known)
+            }
+        };
+        let is_current = known.kind == gil.kind(instance).address()
+            && ptr::eq(gil.referent(&known.reference), instance);
+        is_current.then(|| caller.open(gil, &known.label, self.sink.push))
     }
 
-    /// # Safety
-    /// As for [`Self::open`].
     #[cold]
-    unsafe fn look_up(&self, python: &Interpreter, instance: Object) -> Option<Entry> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let key = (python.from_pointer)(instance);
-            let owner = (!key.is_null()).then(|| (python.dict_item)(self.known, key));
-            (python.release)(key);
-            let entry = owner.filter(|owner| !owner.is_null()).and_then(|owner| {
-                Some(Entry {
-                    kind: (python.tuple_item)(owner, 0),
-                    reference: (python.tuple_item)(owner, 2),
-                    label: Label::read(python, (python.tuple_item)(owner, 1))?,
-                    owner,
-                })
-            });
-            match &entry {
-                Some(entry) => (python.retain)(entry.owner),
-                None => (python.clear_error)(),
-            }
-            entry
+    fn look_up(&self, gil: &Gil, instance: &Object) -> Option<Instance> {
+        let key = gil.id(instance);
+        let tuple = (key.as_ref()).and_then(|key| gil.dict_item(&self.known, key));
+        gil.release(key);
+        let found = tuple.and_then(|tuple| {
+            Some(Instance {
+                kind: gil.tuple_item(tuple, 0)?.address(),
+                label: Label::read(gil, gil.retain(gil.tuple_item(tuple, 1)?))?,
+                reference: gil.as_weak_reference(gil.tuple_item(tuple, 2)?)?,
+                tuple: gil.retain(tuple),
+            })
+        });
+        if found.is_none() {
+            gil.clear_error();
         }
+        found
     }
 }

@@ -11,6 +11,8 @@ use crate::emit::annotator::{Annotator, Kind};
 use crate::protocol::settings::{RUN_FILE, allowance};
 use crate::sys;
 
+static STOP: OnceLock<fn()> = OnceLock::new();
+
 fn word(index: usize) -> Option<&'static AtomicU64> {
     static WORDS: OnceLock<Option<&[AtomicU64]>> = OnceLock::new();
     let map = || sys::map_for_life(&super::root()?.join(allowance::FILE), allowance::WORDS).ok();
@@ -24,6 +26,17 @@ fn get(index: usize) -> u64 {
 /// Whether the run has reached its size limit. It never records again.
 pub fn is_spent() -> bool {
     get(allowance::STOPPED) != 0
+}
+
+/// Has each stream call `stop` as it finds that the allowance is spent.
+pub fn when_spent(stop: fn()) {
+    let _ = STOP.set(stop);
+}
+
+pub fn stop_if_spent() {
+    if let Some(stop) = STOP.get().filter(|_| is_spent()) {
+        stop();
+    }
 }
 
 /// A larger file, made ahead of its records, would take too much of a small limit.

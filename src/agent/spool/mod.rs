@@ -11,20 +11,22 @@ use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
-use std::sync::{Mutex, OnceLock, PoisonError};
-use std::{env, mem, process, ptr};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Mutex, OnceLock};
+use std::{env, mem, process};
 
 use crate::emit;
-use crate::protocol::records::{MAGIC, Record, SPOOL_VARIABLE, control};
+use crate::protocol::records::{MAGIC, NameId, Record, SPOOL_VARIABLE, control};
 use crate::protocol::settings;
 use crate::spool::stream::Stream;
+use crate::sys::sync::{Leaked, lock};
 use crate::sys::{self, Mapping};
 
-/// All state that a forked child must not inherit. Values are leaked, and the child starts anew,
-/// so it never waits for a lock that one of its parent's threads held.
-static CURRENT: AtomicPtr<OnceLock<Option<Process>>> = AtomicPtr::new(ptr::null_mut());
+/// Whether the run's window is open. Only the module `window` changes it.
+pub static RECORDING: AtomicBool = AtomicBool::new(true);
+/// All state that a forked child must not inherit.
+static CURRENT: Leaked<OnceLock<Option<Process>>> = Leaked::none();
 
 thread_local! {
     static WRITER: RefCell<Writer> = const { RefCell::new(Writer::NEW) };
@@ -42,22 +44,14 @@ impl Process {
     /// `None` outside `optrace profile`, if the folder cannot be made, or if the run had reached
     /// its size limit when this process first asked.
     fn current() -> Option<&'static Self> {
-        let mut cell = CURRENT.load(Acquire);
-        if cell.is_null() {
-            let fresh = Box::into_raw(Box::default());
-            cell = CURRENT
-                .compare_exchange(cell, fresh, AcqRel, Acquire)
-                .map_or_else(|won| won, |_| fresh);
-        }
-        // SAFETY: the pointer came from a box that is never freed.
-        unsafe { &*cell }.get_or_init(Self::start).as_ref()
+        CURRENT.get_or_default().get_or_init(Self::start).as_ref()
     }
 
     #[cold]
     fn start() -> Option<Self> {
         static HOOKED: AtomicBool = AtomicBool::new(false);
         extern "C" fn start_anew() {
-            CURRENT.store(ptr::null_mut(), Release);
+            CURRENT.clear();
             emit::start_anew();
         }
         if !HOOKED.swap(true, Relaxed) {
@@ -144,7 +138,7 @@ impl Writer {
 
     #[inline(always)]
     fn is_ours(&self) -> bool {
-        self.owner == CURRENT.load(Relaxed).addr()
+        self.owner == CURRENT.address()
     }
 
     #[inline(always)]
@@ -180,7 +174,7 @@ impl Writer {
                 .map_err(|error| process.explain(&error))
                 .ok()
         });
-        self.owner = CURRENT.load(Relaxed).addr();
+        self.owner = CURRENT.address();
     }
 }
 
@@ -213,10 +207,9 @@ fn report_unrecorded(root: &Path, error: &io::Error) {
         .and_then(|mut pipe| pipe.write_all(format!("{pid} {error}\n").as_bytes()));
 }
 
-/// The process, if it has recorded anything.
-fn started() -> Option<&'static Process> {
-    // SAFETY: the pointer is null, or came from a box that is never freed.
-    unsafe { CURRENT.load(Acquire).as_ref() }?.get()?.as_ref()
+#[inline]
+pub fn is_recording() -> bool {
+    RECORDING.load(Relaxed)
 }
 
 /// Writes to the calling thread's stream. This is the hot path: it takes no lock.
@@ -239,15 +232,20 @@ pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
     }
 }
 
+/// Writes a record that has one name.
+#[inline(always)]
+pub fn record_name(name: &[u8], make: impl FnOnce(NameId) -> Record) {
+    record(|stream| {
+        let [name] = stream.names([name])?;
+        stream.write(make(name))
+    });
+}
+
 /// Writes to the stream for records that belong to no thread.
 #[inline(never)]
 pub fn record_shared(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
     if let Some(process) = Process::current() {
-        process
-            .shared
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .write(write);
+        lock(&process.shared).write(write);
     }
 }
 
@@ -287,14 +285,8 @@ pub fn mark_window(open: bool) {
 
 /// Sets a word of the control file, if the process has one. A signal handler may call this.
 pub fn set_fact(word: usize, value: u64) {
-    if let Some(process) = started() {
+    if let Some(process) = CURRENT.get().and_then(|cell| cell.get()?.as_ref()) {
         process.control.words()[word].store(value, Release);
-    }
-}
-
-pub fn mark_finished() {
-    if let Some(process) = started() {
-        process.control.words()[control::FINISHED].store(sys::now(), Release);
     }
 }
 

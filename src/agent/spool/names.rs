@@ -94,7 +94,7 @@ impl Names {
 
     pub fn add_operator(&mut self, name: Text, id: NameId) {
         let fits = id >> ID_BITS == 0 && name.address().leading_zeros() >= ID_BITS;
-        if fits && name.as_c_str().to_bytes().starts_with(b"aten::") {
+        if fits && name.bytes().starts_with(b"aten::") {
             let set = &mut self.aten[set(name)];
             *set = [name.address() << ID_BITS | id as usize, set[0]];
         }

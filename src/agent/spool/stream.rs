@@ -9,10 +9,9 @@ use super::allowance;
 use super::clock::Clock;
 use super::names::{Memo, Names};
 use super::tasks::Watch;
-use crate::emit::Live;
+use crate::emit::LiveRanges;
 use crate::protocol::records::{self, MAGIC, MAX_TEXT_BYTES, NameId, Record, segment};
 use crate::sys::{self, Mapping, Text};
-use crate::window;
 
 /// Segments start small, for threads that record little, and double up to the largest size.
 const FIRST_SEGMENT_WORDS: usize = (64 << 10) / 8;
@@ -33,7 +32,7 @@ pub struct Stream {
     bound: usize,
     task: Watch,
     clock: Clock,
-    live: Option<Box<Live>>,
+    live: Option<Box<LiveRanges>>,
     names: Names,
     folder: PathBuf,
     number: u32,
@@ -42,26 +41,26 @@ pub struct Stream {
     /// The position up to which the records have been paid for.
     paid: usize,
     /// It has always been asked for the next segment.
-    helper: Option<Helper>,
+    maker: Option<SegmentMaker>,
 }
 
 /// A thread that unmaps a busy stream's full segment, and makes the one after its current one.
-struct Helper {
+struct SegmentMaker {
     orders: Sender<(Mapping, PathBuf, usize)>,
     segments: Receiver<io::Result<Mapping>>,
 }
 
-impl Helper {
+impl SegmentMaker {
     fn start(thread: u64) -> Option<Self> {
         let ((orders, inbox), (outbox, segments)) = (mpsc::channel(), mpsc::channel());
-        let helper = Self { orders, segments };
+        let maker = Self { orders, segments };
         let work = move || {
             for (spent, path, words) in inbox {
                 drop(spent);
                 let _ = outbox.send(new_segment(&path, words, thread));
             }
         };
-        sys::spawn("optrace-spool", work).ok().map(|()| helper)
+        sys::spawn("optrace-spool", work).ok().map(|()| maker)
     }
 }
 
@@ -74,14 +73,14 @@ impl Stream {
             bound: 0,
             task: Watch::default(),
             clock: Clock::default(),
-            live: Live::new(number, thread),
+            live: LiveRanges::new(number, thread),
             names: Names::default(),
             folder: folder.to_owned(),
             number,
             segment: 0,
             thread,
             paid: segment::HEADER_WORDS,
-            helper: None,
+            maker: None,
         })
     }
 
@@ -175,7 +174,7 @@ impl Stream {
         texts: [Text; N],
         memos: [Option<&Memo>; N],
     ) -> io::Result<[NameId; N]> {
-        let ids = self.names(texts.map(|text| text.as_c_str().to_bytes()))?;
+        let ids = self.names(texts.map(Text::bytes))?;
         for (id, memo) in iter::zip(ids, memos) {
             memo.inspect(|memo| self.names.remember(memo, id));
         }
@@ -205,7 +204,7 @@ impl Stream {
             return Ok(known);
         }
         let Some(overload) = overload() else {
-            return Ok(self.names([name.as_c_str().to_bytes()])?[0]);
+            return Ok(self.names([name.bytes()])?[0]);
         };
         let [id] = self.names([&[name.as_c_str().to_bytes_with_nul(), overload].concat()])?;
         self.names.add_operator(name, id);
@@ -258,18 +257,16 @@ impl Stream {
         }
         self.paid = self.position;
         self.bound = (self.position + CREDIT_WORDS).min(self.mapping.words().len());
-        if allowance::is_spent() {
-            window::stop_soon();
-        }
+        allowance::stop_if_spent();
         Ok(())
     }
 
     fn next_segment(&mut self, record_words: usize) -> io::Result<()> {
         let needed = segment::HEADER_WORDS + record_words;
         let next = match self
-            .helper
+            .maker
             .as_ref()
-            .and_then(|helper| helper.segments.recv().ok()?.ok())
+            .and_then(|maker| maker.segments.recv().ok()?.ok())
         {
             Some(prepared) => prepared,
             None => {
@@ -282,12 +279,12 @@ impl Stream {
         self.segment += 1;
         self.position = segment::HEADER_WORDS;
         let (path, words) = self.successor();
-        if words >= BUSY_SEGMENT_WORDS && self.helper.is_none() {
-            self.helper = Helper::start(self.thread);
+        if words >= BUSY_SEGMENT_WORDS && self.maker.is_none() {
+            self.maker = SegmentMaker::start(self.thread);
         }
         let fits = self.mapping.words().len() >= needed;
-        if let Some(helper) = &self.helper {
-            let _ = (helper.orders).send((spent, path, if fits { words } else { needed }));
+        if let Some(maker) = &self.maker {
+            let _ = (maker.orders).send((spent, path, if fits { words } else { needed }));
         }
         if !fits {
             return self.next_segment(record_words);

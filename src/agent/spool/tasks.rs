@@ -7,8 +7,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::cpython::thread_state::{self, ThreadState};
 use crate::protocol::records::{Record, Switch};
-use crate::python::thread_state::{self, ThreadState};
 use crate::sys;
 
 /// The key of a greenlet that has no Python frame, and has opened no scope.
@@ -105,8 +105,9 @@ impl Watch {
         known.seen = greenlet.map_or(UNSEEN, |_| state.switches());
         if known.is_main {
             // SAFETY: the main thread's state is static, or in CPython 3.10 lasts until Python ends.
-            self.counter = unsafe { state.counter() };
-            self.expected = known.seen;
+            #[expect(unsafe_code)]
+            let counter = unsafe { state.counter() };
+            (self.counter, self.expected) = (counter, known.seen);
         }
         let mut keys: Vec<_> = state.entered_contexts().collect();
         keys.push(match greenlet {

@@ -3,14 +3,16 @@
 //! It reads no field of torch's, so it has names only: no sequence numbers, overloads or inputs.
 
 use std::cell::RefCell;
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::c_void;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{array, ptr};
 
-use crate::sys::{self, Library};
-use crate::{Range, window};
+use super::RecordFunction;
+use super::ranges::{self, Range};
+use crate::sys::{self, Library, Text};
+use crate::window;
 
 /// Values of `at::RecordScope`.
 const FUNCTION: usize = 0;
@@ -32,12 +34,10 @@ thread_local! {
     static HEARD: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// An `at::RecordFunction`.
-type Record = *const c_void;
 /// A `std::unique_ptr`. On x86-64, a function that returns one is given its place, and returns that.
 type Context = *mut c_void;
-type Start = unsafe extern "C" fn(&mut Context, Record) -> &mut Context;
-type End = extern "C" fn(Record, Context);
+type Start = for<'a> extern "C" fn(&'a mut Context, &RecordFunction) -> &'a mut Context;
+type End = extern "C" fn(&RecordFunction, Context);
 
 /// `at::RecordFunctionCallback`, which is alike in torch 2.6, 2.11 and 2.16, and in both C++ ABIs.
 #[repr(C)]
@@ -53,11 +53,12 @@ struct Callback {
 struct Torch {
     add: extern "C" fn(Callback) -> u64,
     remove: extern "C" fn(u64),
-    name: unsafe extern "C" fn(Record) -> *const c_char,
-    is_async: unsafe extern "C" fn(Record) -> bool,
+    name: extern "C" fn(&RecordFunction) -> Option<Text<'_>>,
+    is_async: extern "C" fn(&RecordFunction) -> bool,
 }
 
 impl Torch {
+    #[expect(unsafe_code)]
     fn load(path: &str) -> Result<Self, String> {
         if !cfg!(target_arch = "x86_64") {
             return Err("it works only on x86-64".to_owned());
@@ -104,25 +105,14 @@ impl Torch {
     }
 }
 
-/// Starts the tier, and returns null, or else the reason why it cannot. `exercise` calls
-/// `aten::empty` inside a user's range `optrace.trial`.
-///
-/// # Safety
-/// `path` is a C string that names the `libtorch_cpu.so` which the program has loaded.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn optrace_start_fallback(
-    path: *const c_char,
-    exercise: extern "C" fn(),
-) -> *const c_char {
-    // SAFETY: the caller's promise.
-    let path = String::from_utf8_lossy(unsafe { sys::bytes(path) });
-    let tried = Torch::load(&path).and_then(|torch| TORCH.get_or_init(|| torch).try_out(exercise));
-    if let Err(reason) = tried {
-        return CString::new(reason).unwrap_or_default().into_raw();
-    }
+/// `path` names the `libtorch_cpu.so` which the program has loaded. `exercise` calls `aten::empty`
+/// inside a user's range `optrace.trial`.
+pub fn start(path: &str, exercise: extern "C" fn()) -> Result<(), String> {
+    let torch = Torch::load(path)?;
+    TORCH.get_or_init(|| torch).try_out(exercise)?;
     switch(true);
     window::control_operators(switch);
-    ptr::null()
+    Ok(())
 }
 
 /// Only one call is made at a time.
@@ -145,52 +135,47 @@ extern "C" fn switch(on: bool) {
     }
 }
 
-/// # Safety
-/// The record is alive.
-unsafe extern "C" fn on_start<const IS_NODE: bool>(
-    context: &mut Context,
-    record: Record,
-) -> &mut Context {
-    extern "C" fn no_overload(_: Record) -> *const c_char {
-        ptr::null()
+extern "C" fn on_start<'a, const IS_NODE: bool>(
+    context: &'a mut Context,
+    record: &RecordFunction,
+) -> &'a mut Context {
+    extern "C" fn no_overload(_: &RecordFunction) -> Option<Text<'_>> {
+        None
     }
     if let Some(torch) = TORCH.get() {
-        // SAFETY: the caller's promise. The name is a C string that lasts as long as the record.
-        unsafe {
-            let name = (torch.name)(record);
-            let is_numbered = IS_NODE && sys::bytes(name) != ACCUMULATOR;
-            crate::begin(&Range {
-                name,
-                record,
-                overload: no_overload,
-                sequence: if is_numbered { UNKNOWN_SEQUENCE } else { -1 },
-                sequence_thread: 0,
-                origin: 0,
-                backward: IS_NODE,
-                asynchronous: (torch.is_async)(record),
-            });
-        }
+        let name = (torch.name)(record);
+        let is_numbered = IS_NODE && sys::bytes(name) != ACCUMULATOR;
+        ranges::begin(&Range {
+            name,
+            record,
+            overload: no_overload,
+            sequence: if is_numbered { UNKNOWN_SEQUENCE } else { -1 },
+            sequence_thread: 0,
+            origin: 0,
+            backward: IS_NODE,
+            asynchronous: (torch.is_async)(record),
+        });
     }
     *context = ptr::null_mut();
     context
 }
 
-extern "C" fn on_end(record: Record, _: Context) {
-    crate::end(record, false);
+extern "C" fn on_end(record: &RecordFunction, _: Context) {
+    ranges::end(record, false);
 }
 
-/// # Safety
-/// The record is alive.
-unsafe extern "C" fn on_trial_start(context: &mut Context, record: Record) -> &mut Context {
+extern "C" fn on_trial_start<'a>(
+    context: &'a mut Context,
+    record: &RecordFunction,
+) -> &'a mut Context {
     if let Some(torch) = TORCH.get() {
-        // SAFETY: as in `on_start`.
-        let name = unsafe { sys::bytes((torch.name)(record)) };
+        let name = sys::bytes((torch.name)(record));
         HEARD.with_borrow_mut(|heard| heard.extend([b"(", name].concat()));
     }
     *context = ptr::null_mut();
     context
 }
 
-extern "C" fn on_trial_end(_: Record, _: Context) {
+extern "C" fn on_trial_end(_: &RecordFunction, _: Context) {
     HEARD.with_borrow_mut(|heard| heard.push(b')'));
 }

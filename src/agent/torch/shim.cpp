@@ -16,7 +16,7 @@
 
 #define OPTRACE_EXPORT extern "C" __attribute__((visibility("default")))
 
-// These two mirror `Range` and `Interface` in src/agent/lib.rs.
+// These two mirror `Range` in src/agent/torch/ranges.rs and `Interface` in src/agent/ffi/torch.rs.
 struct Range {
   const char* name;
   const at::RecordFunction* record;
@@ -39,6 +39,7 @@ struct Agent {
   void (*announce_script)(const at::RecordFunction*, bool (*is_interpreting)());
   void (*check_scripts)();
   uint64_t (*task)();
+  bool may_patch;
 };
 
 // Torch exports this, but has it in none of its headers.
@@ -207,7 +208,7 @@ bool add_callback() noexcept {
                      at::RecordScope::BACKWARD_FUNCTION,
                      at::RecordScope::TORCHSCRIPT_FUNCTION,
                      at::RecordScope::USER_SCOPE}));
-    restore::switch_check(true);
+    restore::switch_check(agent.may_patch);
     return true;
   } catch (...) {
     return false;

@@ -15,7 +15,7 @@ mod tasks;
 
 use std::rc::Rc;
 
-use super::records::{Entry, Record, Switch};
+use super::records::{Event, Record, Switch};
 use names::Names;
 use ranges::Ranges;
 
@@ -57,22 +57,22 @@ pub struct Nesting {
 
 impl Nesting {
     /// Takes the next record, and returns the range that it closes, if any.
-    pub fn apply(&mut self, entry: &Entry) -> Option<Range> {
+    pub fn apply(&mut self, event: &Event) -> Option<Range> {
         let Self { names, ranges } = self;
-        let (stream, text) = (entry.stream, || String::from_utf8_lossy(&entry.text));
-        match entry.record {
+        let (stream, text) = (event.stream, || String::from_utf8_lossy(&event.text));
+        match event.record {
             Record::Name(id) => names.define(stream, id, &text()),
             Record::Demangled(id) => names.demangle(stream, id, &text()),
             Record::Attribute(kind, value) => {
                 ranges.announce(stream, kind, names.get(stream, value))
             }
-            Record::Switch { keys } => ranges.switch(stream, &Switch::read(keys, &entry.text)),
+            Record::Switch { keys } => ranges.switch(stream, &Switch::read(keys, &event.text)),
             Record::Suspend { token } => ranges.suspend(stream, token),
             Record::HandOver(name) => ranges.hand_over(stream, names.get(stream, name)),
-            Record::Begin(operator) => ranges.begin(entry, operator, names),
-            Record::Push(frame) => ranges.push(entry, frame, names),
-            Record::End { token, made_node } => return ranges.end(entry, token, made_node),
-            Record::Pop => return ranges.pop(entry),
+            Record::Begin(operator) => ranges.begin(event, operator, names),
+            Record::Push(frame) => ranges.push(event, frame, names),
+            Record::End { token, made_node } => return ranges.end(event, token, made_node),
+            Record::Pop => return ranges.pop(event),
             _ => {}
         }
         None

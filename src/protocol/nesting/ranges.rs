@@ -14,7 +14,7 @@ use super::stack::{Key, Lineage, Open, Stack};
 use super::tasks::{StackId, Tasks};
 use super::{Details, Range};
 use crate::protocol::marker::Sentinel;
-use crate::protocol::records::{Attribute, Entry, Operator, PythonFrame, Switch};
+use crate::protocol::records::{Attribute, Event, Operator, PythonFrame, Switch};
 
 /// Autograd's range around a node, which also holds the sums of that node's gradients.
 const ENGINE_RANGE: &str = "autograd::engine::evaluate_function";
@@ -97,17 +97,17 @@ impl Ranges {
         }
     }
 
-    pub fn begin(&mut self, entry: &Entry, operator: Operator, names: &Names) {
-        let name = names.get(entry.stream, operator.name);
-        let mut around = self.surroundings(entry, operator.origin);
-        let mut details = self.announced.remove(&entry.stream).unwrap_or_default();
+    pub fn begin(&mut self, event: &Event, operator: Operator, names: &Names) {
+        let name = names.get(event.stream, operator.name);
+        let mut around = self.surroundings(event, operator.origin);
+        let mut details = self.announced.remove(&event.stream).unwrap_or_default();
         details.overload = name.overload.clone();
         self.cuts.texts += u64::from(name.short.is_some());
         let link =
             (operator.sequence >= 0).then_some((operator.sequence_thread, operator.sequence));
         let sentinel = match (operator.backward, link) {
             (true, Some(link)) => {
-                self.pair(entry.stream, link, &mut around, &mut details);
+                self.pair(event.stream, link, &mut around, &mut details);
                 Sentinel::Backward
             }
             (true, None) => Sentinel::Engine,
@@ -120,12 +120,12 @@ impl Ranges {
             location: self.sentinels[sentinel as usize].clone(),
         };
         let (key, backend) = (Key::Operator(operator.token), self.torch.clone());
-        let mut open = self.open(entry, key, around, frame, backend, details);
+        let mut open = self.open(event, key, around, frame, backend, details);
         if operator.asynchronous {
             self.detached.insert(operator.token, open);
         } else {
             open.link = link.filter(|_| !operator.backward);
-            self.put(entry.stream, open);
+            self.put(event.stream, open);
         }
     }
 
@@ -151,9 +151,9 @@ impl Ranges {
         (around.layer, around.source) = (None, None);
     }
 
-    pub fn push(&mut self, entry: &Entry, python: PythonFrame, names: &Names) {
+    pub fn push(&mut self, event: &Event, python: PythonFrame, names: &Names) {
         let ids = [python.name, python.file, python.layer, python.backend];
-        let texts = ids.map(|id| names.get(entry.stream, id));
+        let texts = ids.map(|id| names.get(event.stream, id));
         self.cuts.texts += texts.iter().filter(|text| text.short.is_some()).count() as u64;
         let [name, file, layer, backend] = texts;
         let frame = Frame {
@@ -166,30 +166,30 @@ impl Ranges {
             autotuning: python.autotuning,
             ..Details::default()
         };
-        let mut around = self.surroundings(entry, 0);
+        let mut around = self.surroundings(event, 0);
         if python.line > 0 {
             around.source = Some(frame.location.clone());
         }
         let key = Key::Python {
             hand_off: python.hand_off,
         };
-        let open = self.open(entry, key, around, frame, backend.brief().clone(), details);
-        self.put(entry.stream, open);
+        let open = self.open(event, key, around, frame, backend.brief().clone(), details);
+        self.put(event.stream, open);
     }
 
     /// An operator shows the number of the next node, whether it makes that node or not. The maker
     /// is the first of them to end after the number was used: the innermost.
-    pub fn end(&mut self, entry: &Entry, token: u64, made_node: bool) -> Option<Range> {
-        let open = self.take_operator(entry.stream, token)?;
+    pub fn end(&mut self, event: &Event, token: u64, made_node: bool) -> Option<Range> {
+        let open = self.take_operator(event.stream, token)?;
         if let Some(link) = open.link.filter(|_| made_node) {
             self.nodes.insert(link, &open.context);
         }
-        Some(open.close(entry.time, false))
+        Some(open.close(event.time, false))
     }
 
-    pub fn pop(&mut self, entry: &Entry) -> Option<Range> {
-        let place = self.search(entry.stream, |open| matches!(open.key, Key::Python { .. }))?;
-        Some(self.take(place)?.close(entry.time, false))
+    pub fn pop(&mut self, event: &Event) -> Option<Range> {
+        let place = self.search(event.stream, |open| matches!(open.key, Key::Python { .. }))?;
+        Some(self.take(place)?.close(event.time, false))
     }
 
     /// The stream has left this operator and those inside it. They end elsewhere, or have by now.
@@ -286,14 +286,14 @@ impl Ranges {
     }
 
     /// What is around a new range: its task's ranges, or else the scope that its thread works for.
-    fn surroundings(&self, entry: &Entry, origin: u32) -> Context {
+    fn surroundings(&self, event: &Event, origin: u32) -> Context {
         let inherited = || {
             let key = (origin != 0).then_some(Key::Python { hand_off: origin })?;
             let (home, id) = self.places(key).next()?;
             // On its own thread, that is the scope of another greenlet.
-            (self.stacks.get(&home)?.0.get(&id)).filter(|open| open.thread != entry.thread)
+            (self.stacks.get(&home)?.0.get(&id)).filter(|open| open.thread != event.thread)
         };
-        let outer = self.top(entry.stream).or_else(inherited);
+        let outer = self.top(event.stream).or_else(inherited);
         outer.map_or_else(Context::default, |open| Context {
             path: open.inner_path().clone(),
             ..open.context.clone()
@@ -302,7 +302,7 @@ impl Ranges {
 
     fn open(
         &mut self,
-        entry: &Entry,
+        event: &Event,
         key: Key,
         around: Context,
         frame: Frame,
@@ -311,7 +311,7 @@ impl Ranges {
     ) -> Open {
         details.autotuning |= around.autotuning;
         let (mut parent, mut lineage) = (0, Lineage::default());
-        if let Some(outer) = self.top(entry.stream) {
+        if let Some(outer) = self.top(event.stream) {
             (parent, lineage) = (outer.id, outer.lineage);
             lineage.ancestors += 1;
             if lineage.root == 0 {
@@ -330,8 +330,8 @@ impl Ranges {
             id: self.next_id(),
             parent,
             lineage,
-            thread: entry.thread,
-            start: entry.time,
+            thread: event.thread,
+            start: event.time,
             context: Context {
                 path,
                 layer: details.layer.clone().or(around.layer),

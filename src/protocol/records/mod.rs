@@ -3,13 +3,14 @@
 //! A process owns a folder holding one control file and a stream per thread. A stream is a run of
 //! segment files, `<stream>.<segment>`. All files are arrays of native-endian 64-bit words.
 
-// Each side uses its own half.
-#![allow(dead_code)]
+#![allow(dead_code, reason = "each side uses its own half")]
 
+mod kind;
 mod switch;
 #[cfg(test)]
 mod tests;
 
+use kind::Kind;
 pub use switch::Switch;
 
 /// Names the folder under which each process creates its own.
@@ -202,7 +203,7 @@ pub enum Record {
 }
 
 /// A record, with where and when it was written.
-pub struct Entry {
+pub struct Event {
     pub stream: u32,
     pub thread: u64,
     pub time: u64,
@@ -213,8 +214,6 @@ pub struct Entry {
 /// Every record starts with a tag word (kind, length, a 32-bit value) and a time. An end is no more
 /// than that: its tag is a kind and the token.
 pub const PREFIX_WORDS: usize = 2;
-const END: u8 = 6;
-const END_WITH_NODE: u8 = 15;
 /// Keeps a record's length inside the tag's 24 bits.
 pub const MAX_TEXT_BYTES: usize = 64 << 20;
 
@@ -232,8 +231,8 @@ fn high(word: u64) -> u32 {
 
 /// The length in words, prefix included, of the record that starts with `tag`.
 pub fn record_words(tag: u64) -> usize {
-    match tag as u8 {
-        END | END_WITH_NODE => PREFIX_WORDS,
+    match Kind::of(tag) {
+        Some(Kind::End | Kind::EndWithNode) => PREFIX_WORDS,
         _ => (low(tag) >> 8) as usize,
     }
 }
@@ -250,34 +249,43 @@ impl Record {
         // A macro, as a closure would not be inlined, and the hot path would pay for its loops.
         macro_rules! emit {
             ($kind:expr, $value:expr, $body:expr $(,)?) => {{
-                let (kind, body): (u32, &[u64]) = ($kind, $body);
+                let (kind, body): (Kind, &[u64]) = ($kind, $body);
                 let words = PREFIX_WORDS + body.len() + text_bytes.div_ceil(8);
-                put([pair(kind | (words as u32) << 8, $value), time], body)
+                put(
+                    [pair(kind as u32 | (words as u32) << 8, $value), time],
+                    body,
+                )
             }};
         }
         let text = [text_bytes as u64];
         let place = |run: Execution| pair(run.device, run.stream);
         match self {
-            Self::Name(id) => emit!(1, id, &text),
-            Self::Demangled(id) => emit!(2, id, &text),
-            Self::Device(index) => emit!(3, index, &text),
-            Self::Note => emit!(4, 0, &text),
-            Self::Attribute(kind, value) => emit!(16 + kind as u32, value, &[]),
+            Self::Name(id) => emit!(Kind::Name, id, &text),
+            Self::Demangled(id) => emit!(Kind::Demangled, id, &text),
+            Self::Device(index) => emit!(Kind::Device, index, &text),
+            Self::Note => emit!(Kind::Note, 0, &text),
+            Self::Attribute(Attribute::Shapes, value) => emit!(Kind::Shapes, value, &[]),
+            Self::Attribute(Attribute::Dtypes, value) => emit!(Kind::Dtypes, value, &[]),
+            Self::Attribute(Attribute::Source, value) => emit!(Kind::Source, value, &[]),
             Self::Begin(op) => {
                 let flags = u64::from(op.backward) | u64::from(op.asynchronous) << 1;
                 let token = op.token << 8 | flags;
                 if op.sequence < 0 && op.origin == 0 {
-                    return emit!(5, op.name, &[token]);
+                    return emit!(Kind::Begin, op.name, &[token]);
                 }
                 let threads = pair(op.sequence_thread, op.origin);
-                emit!(5, op.name, &[token, op.sequence as u64, threads])
+                emit!(Kind::Begin, op.name, &[token, op.sequence as u64, threads])
             }
             Self::End { token, made_node } => {
-                let kind = if made_node { END_WITH_NODE } else { END };
-                put([token << 8 | u64::from(kind), time], &[])
+                let kind = if made_node {
+                    Kind::EndWithNode
+                } else {
+                    Kind::End
+                };
+                put([token << 8 | kind as u64, time], &[])
             }
             Self::Push(frame) => emit!(
-                7,
+                Kind::Push,
                 frame.name,
                 &[
                     pair(frame.file, frame.line),
@@ -286,30 +294,33 @@ impl Record {
                     frame.autotuning.into(),
                 ],
             ),
-            Self::Enter(name) => emit!(19, name, &[]),
-            Self::Leave => emit!(20, 0, &[]),
-            Self::Node(node) => emit!(21, 0, &[node]),
-            Self::NodeCopy { node, original } => emit!(21, 0, &[node, original]),
+            Self::Enter(name) => emit!(Kind::Enter, name, &[]),
+            Self::Leave => emit!(Kind::Leave, 0, &[]),
+            Self::Node(node) => emit!(Kind::Node, 0, &[node]),
+            Self::NodeCopy { node, original } => emit!(Kind::Node, 0, &[node, original]),
             Self::Allocation(memory) => {
-                let kind = pair(memory.place, memory.freed.into());
+                let place = pair(memory.place, memory.freed.into());
                 emit!(
-                    22,
+                    Kind::Allocation,
                     memory.correlation,
-                    &[kind, memory.time, memory.address, memory.bytes],
+                    &[place, memory.time, memory.address, memory.bytes],
                 )
             }
-            Self::Pop => emit!(8, 0, &[]),
-            Self::Switch { keys } => emit!(40, keys, &text),
-            Self::Suspend { token } => emit!(41, 0, &[token]),
-            Self::HandOver(name) => emit!(42, name, &[]),
-            Self::Launch { correlation, due } => emit!(if due { 9 } else { 10 }, correlation, &[]),
-            Self::Cancel { correlation } => emit!(11, correlation, &[]),
+            Self::Pop => emit!(Kind::Pop, 0, &[]),
+            Self::Switch { keys } => emit!(Kind::Switch, keys, &text),
+            Self::Suspend { token } => emit!(Kind::Suspend, 0, &[token]),
+            Self::HandOver(name) => emit!(Kind::HandOver, name, &[]),
+            Self::Launch { correlation, due } => {
+                let kind = if due { Kind::DueLaunch } else { Kind::Launch };
+                emit!(kind, correlation, &[])
+            }
+            Self::Cancel { correlation } => emit!(Kind::Cancel, correlation, &[]),
             Self::Kernel(run, name, shape) => {
                 let [x, y, z] = [0, 1, 2].map(|i| pair(shape.blocks[i], shape.threads[i]));
                 let symbol = pair(name, shape.registers);
                 let memory = pair(shape.shared_bytes, shape.local_bytes);
                 emit!(
-                    12,
+                    Kind::Kernel,
                     run.correlation,
                     &[
                         place(run),
@@ -330,7 +341,7 @@ impl Record {
                 from,
                 to,
             } => emit!(
-                13,
+                Kind::Copy,
                 run.correlation,
                 &[
                     place(run),
@@ -342,7 +353,7 @@ impl Record {
                 ],
             ),
             Self::Fill { run, bytes } => emit!(
-                14,
+                Kind::Fill,
                 run.correlation,
                 &[place(run), run.start, run.end, run.node, bytes],
             ),
@@ -378,18 +389,18 @@ impl Record {
             text.truncate(length as usize);
             (text.len() as u64 == length).then_some((record, text))
         };
-        let record = match (tag as u8, body) {
-            (1, _) => return with_text(Self::Name(value)),
-            (2, _) => return with_text(Self::Demangled(value)),
-            (3, _) => return with_text(Self::Device(value)),
-            (4, _) => return with_text(Self::Note),
-            (5, &[token]) => begin(token, -1, 0),
-            (5, &[token, sequence, threads]) => begin(token, sequence as i64, threads),
-            (kind @ (END | END_WITH_NODE), []) => Self::End {
+        let record = match (Kind::of(tag)?, body) {
+            (Kind::Name, _) => return with_text(Self::Name(value)),
+            (Kind::Demangled, _) => return with_text(Self::Demangled(value)),
+            (Kind::Device, _) => return with_text(Self::Device(value)),
+            (Kind::Note, _) => return with_text(Self::Note),
+            (Kind::Begin, &[token]) => begin(token, -1, 0),
+            (Kind::Begin, &[token, sequence, threads]) => begin(token, sequence as i64, threads),
+            (kind @ (Kind::End | Kind::EndWithNode), []) => Self::End {
                 token: tag >> 8,
-                made_node: kind == END_WITH_NODE,
+                made_node: kind == Kind::EndWithNode,
             },
-            (7, &[place, names, numbers, autotuning]) => Self::Push(PythonFrame {
+            (Kind::Push, &[place, names, numbers, autotuning]) => Self::Push(PythonFrame {
                 name: value,
                 file: low(place),
                 line: high(place),
@@ -399,16 +410,16 @@ impl Record {
                 call: low(numbers),
                 hand_off: high(numbers),
             }),
-            (8, []) => Self::Pop,
-            (40, _) => return with_text(Self::Switch { keys: value }),
-            (41, &[token]) => Self::Suspend { token },
-            (42, []) => Self::HandOver(value),
-            (kind @ (9 | 10), []) => Self::Launch {
+            (Kind::Pop, []) => Self::Pop,
+            (Kind::Switch, _) => return with_text(Self::Switch { keys: value }),
+            (Kind::Suspend, &[token]) => Self::Suspend { token },
+            (Kind::HandOver, []) => Self::HandOver(value),
+            (kind @ (Kind::DueLaunch | Kind::Launch), []) => Self::Launch {
                 correlation: value,
-                due: kind == 9,
+                due: kind == Kind::DueLaunch,
             },
-            (11, []) => Self::Cancel { correlation: value },
-            (12, &[place, start, end, node, symbol, memory, x, y, z]) => {
+            (Kind::Cancel, []) => Self::Cancel { correlation: value },
+            (Kind::Kernel, &[place, start, end, node, symbol, memory, x, y, z]) => {
                 let shape = Geometry {
                     blocks: [x, y, z].map(low),
                     threads: [x, y, z].map(high),
@@ -418,27 +429,27 @@ impl Record {
                 };
                 Self::Kernel(execution(place, start, end, node), low(symbol), shape)
             }
-            (13, &[place, start, end, node, bytes, ends]) => Self::Copy {
+            (Kind::Copy, &[place, start, end, node, bytes, ends]) => Self::Copy {
                 run: execution(place, start, end, node),
                 bytes,
                 from: low(ends),
                 to: high(ends),
             },
-            (14, &[place, start, end, node, bytes]) => Self::Fill {
+            (Kind::Fill, &[place, start, end, node, bytes]) => Self::Fill {
                 run: execution(place, start, end, node),
                 bytes,
             },
-            (16, []) => Self::Attribute(Attribute::Shapes, value),
-            (17, []) => Self::Attribute(Attribute::Dtypes, value),
-            (18, []) => Self::Attribute(Attribute::Source, value),
-            (19, []) => Self::Enter(value),
-            (20, []) => Self::Leave,
-            (21, &[node]) => Self::Node(node),
-            (21, &[node, original]) => Self::NodeCopy { node, original },
-            (22, &[kind, time, address, bytes]) => Self::Allocation(Allocation {
+            (Kind::Shapes, []) => Self::Attribute(Attribute::Shapes, value),
+            (Kind::Dtypes, []) => Self::Attribute(Attribute::Dtypes, value),
+            (Kind::Source, []) => Self::Attribute(Attribute::Source, value),
+            (Kind::Enter, []) => Self::Enter(value),
+            (Kind::Leave, []) => Self::Leave,
+            (Kind::Node, &[node]) => Self::Node(node),
+            (Kind::Node, &[node, original]) => Self::NodeCopy { node, original },
+            (Kind::Allocation, &[place, time, address, bytes]) => Self::Allocation(Allocation {
                 correlation: value,
-                place: low(kind),
-                freed: high(kind) != 0,
+                place: low(place),
+                freed: high(place) != 0,
                 time,
                 address,
                 bytes,

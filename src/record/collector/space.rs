@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use foldhash::HashSet;
 
 use crate::formats::rocpd::writer::Row;
-use crate::protocol::records::{Entry, Record};
+use crate::protocol::records::{Event, Record};
 use crate::protocol::settings::allowance;
 
 /// The size of a database without records.
@@ -137,7 +137,7 @@ impl Cutoff {
     }
 
     /// A later launch needs no answer, as its work is not kept.
-    pub fn see(&mut self, entry: &mut Entry) {
+    pub fn see(&mut self, entry: &mut Event) {
         if self.is_late(entry.time)
             && let Record::Launch {
                 correlation, due, ..

@@ -15,7 +15,7 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::records::{self, Entry, MAGIC, PREFIX_WORDS, Record, control, segment};
+use crate::protocol::records::{self, Event, MAGIC, PREFIX_WORDS, Record, control, segment};
 
 struct Words(MmapRaw);
 
@@ -175,7 +175,7 @@ impl Spool {
         &mut self,
         horizon: u64,
         most: usize,
-        mut take: impl FnMut(Entry) -> Result<()>,
+        mut take: impl FnMut(Event) -> Result<()>,
     ) -> Result<bool> {
         self.find_new_streams()?;
         let mut queue = BinaryHeap::new();
@@ -254,7 +254,7 @@ impl Spool {
         Ok(None)
     }
 
-    fn read(&mut self, stream: u32, time: u64, buffer: &mut Vec<u64>) -> Result<Entry> {
+    fn read(&mut self, stream: u32, time: u64, buffer: &mut Vec<u64>) -> Result<Event> {
         let cursor = self
             .cursors
             .get_mut(&stream)
@@ -275,7 +275,7 @@ impl Spool {
             .with_context(|| format!("spool file {stream}.{segment} is damaged at word {start}"))?;
         cursor.position = end;
         self.read_bytes += (end - start) as u64 * 8;
-        Ok(Entry {
+        Ok(Event {
             stream,
             thread: cursor.thread,
             time,

@@ -20,6 +20,7 @@ mod shortcuts;
 mod tasks;
 mod tiers;
 mod transparency;
+mod unpatched;
 mod windows;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -43,6 +44,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         secrets::all,
         sharing::all,
         tiers::all,
+        unpatched::all,
         windows::all,
     ]
     .iter()

@@ -3,9 +3,9 @@
 //!
 //! They are lent clear, as the program can tell CUPTI to rely on that.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
-use crate::locks::lock;
+use crate::sys::sync::lock;
 
 const WORDS: usize = (1 << 20) / 8;
 pub const BYTES: usize = 8 * WORDS;
@@ -19,7 +19,7 @@ pub struct Buffers(Mutex<Vec<Buffer>>);
 impl Buffers {
     /// [`BYTES`] long. Null if there is no memory: CUPTI then counts what it drops.
     pub fn lend(&self) -> *mut u8 {
-        let spare = self.spare().pop();
+        let spare = lock(&self.0).pop();
         let fresh = || {
             let mut words = Vec::new();
             words.try_reserve_exact(WORDS).ok()?;
@@ -37,14 +37,10 @@ impl Buffers {
         // SAFETY: the caller's promise.
         let mut buffer: Buffer = unsafe { Box::from_raw(buffer.cast()) };
         buffer[..filled.div_ceil(8).min(WORDS)].fill(0);
-        let mut spare = self.spare();
+        let mut spare = lock(&self.0);
         if spare.len() < MOST_SPARE {
             spare.push(buffer);
         }
-    }
-
-    fn spare(&self) -> MutexGuard<'_, Vec<Buffer>> {
-        lock(&self.0)
     }
 }
 
@@ -62,9 +58,9 @@ mod tests {
             first.add(8).write(1);
             buffers.take_back(first, 9);
         }
-        assert!(buffers.spare()[0].iter().all(|&word| word == 0));
-        assert_eq!(buffers.spare().len(), 1);
+        assert!(lock(&buffers.0)[0].iter().all(|&word| word == 0));
+        assert_eq!(lock(&buffers.0).len(), 1);
         assert_eq!(buffers.lend(), first);
-        assert!(buffers.spare().is_empty());
+        assert!(lock(&buffers.0).is_empty());
     }
 }

@@ -1,12 +1,22 @@
 //! What CUPTI hands to a callback. A reference to one of these lasts only as long as that call.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::slice;
 
-use crate::sys;
+use crate::sys::{self, Text};
 
-/// An object of the driver's, such as a graph or a node; 0 for none.
+/// An object of the driver's that we only tell from others, such as an executable graph.
 pub type Handle = usize;
+
+/// A graph that the driver has given or accepted during this callback.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct GraphHandle(Handle);
+
+/// A graph's node that the driver has given or will check, and has not destroyed; or none.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct NodeHandle(Handle);
 
 /// The leading fields of `CUpti_ResourceData`.
 #[repr(C)]
@@ -28,8 +38,8 @@ impl<T> Resource<T> {
 pub struct NodeData {
     _graph: Handle,
     _original_graph: Handle,
-    pub node: Handle,
-    pub original: Handle,
+    pub node: NodeHandle,
+    pub original: NodeHandle,
 }
 
 /// `CUpti_ModuleResourceData`.
@@ -54,13 +64,12 @@ impl ModuleData {
 #[repr(C)]
 pub struct StateData {
     pub status: c_int,
-    message: *const c_char,
+    message: Option<Text<'static>>,
 }
 
 impl StateData {
     pub fn message(&self) -> &[u8] {
-        // SAFETY: the pointer is null, or to a C string.
-        unsafe { sys::bytes(self.message) }
+        sys::bytes(self.message)
     }
 }
 
@@ -68,10 +77,10 @@ impl StateData {
 #[repr(C)]
 pub struct CallData {
     site: u32,
-    function_name: *const c_char,
+    function_name: Option<Text<'static>>,
     parameters: *const c_void,
     return_value: *const c_int,
-    symbol_name: *const c_char,
+    symbol_name: Option<Text<'static>>,
     _context: Handle,
     _context_id: u32,
     _correlation_data: *const u64,
@@ -80,8 +89,7 @@ pub struct CallData {
 
 impl CallData {
     pub fn function_name(&self) -> &[u8] {
-        // SAFETY: CUPTI points this at a static string.
-        unsafe { sys::bytes(self.function_name) }
+        sys::bytes(self.function_name)
     }
 
     /// The mangled name of the kernel that the call launches. Empty if CUPTI cannot tell.
@@ -89,15 +97,14 @@ impl CallData {
     /// # Safety
     /// The call is a kernel's launch: for others the field is not set.
     pub unsafe fn symbol_name(&self) -> &[u8] {
-        // SAFETY: the caller's promise. The pointer is null, or lasts as long as the callback.
-        unsafe { sys::bytes(self.symbol_name) }
+        sys::bytes(self.symbol_name)
     }
 
     /// # Safety
-    /// The call has this argument. It and those before it are as wide as a pointer.
-    pub unsafe fn argument(&self, index: usize) -> usize {
+    /// The call has this argument, and it is a `T`. It and those before it are as wide as a pointer.
+    pub unsafe fn argument<T: Copy>(&self, index: usize) -> T {
         // SAFETY: the caller's promise.
-        unsafe { *self.parameters.cast::<usize>().add(index) }
+        unsafe { *self.parameters.cast::<usize>().add(index).cast() }
     }
 
     /// `None` on the way into the driver; on the way out, whether the call succeeded.

@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU8, AtomicU32};
 use std::sync::{Mutex, OnceLock};
 use std::{process, ptr, slice};
 
@@ -17,8 +17,8 @@ use super::{
     Subscriber,
 };
 use crate::cuda::activity::{CONCURRENT_KERNEL, SERIAL_KERNEL};
-use crate::locks::lock;
 use crate::sys;
+use crate::sys::sync::{Leaked, lock};
 
 pub(super) const DOMAINS: u32 = 16;
 const KINDS: u32 = 128;
@@ -79,7 +79,7 @@ pub struct Hub {
     listener: OnceLock<&'static dyn Listener>,
     subscriber: Mutex<Option<Subscriber>>,
     /// The program's callback and its first argument. Leaked, as a call may be under way.
-    program: AtomicPtr<(OnCall, usize)>,
+    program: Leaked<(OnCall, usize)>,
     /// By domain, and then by id.
     callbacks: Vec<Wish>,
     kinds: Vec<Wish>,
@@ -112,7 +112,7 @@ impl Hub {
                 cupti: Cupti::load()?,
                 listener: OnceLock::new(),
                 subscriber: Mutex::new(None),
-                program: AtomicPtr::default(),
+                program: Leaked::none(),
                 callbacks: defaults(DOMAINS * CALLBACK_IDS),
                 kinds: defaults(KINDS),
                 shared_kinds: defaults(KINDS),
@@ -180,14 +180,12 @@ impl Hub {
         data: usize,
     ) -> Result<Subscriber, Status> {
         let subscriber = self.subscriber()?;
-        let program = Box::into_raw(Box::new((call, data)));
-        (self.program)
-            .compare_exchange(ptr::null_mut(), program, AcqRel, Acquire)
+        (self.program.replace(None, (call, data)))
             .map_or(Err(MULTIPLE_SUBSCRIBERS), |_| Ok(subscriber))
     }
 
     pub(super) fn is_programs(&self, subscriber: Subscriber) -> bool {
-        !self.program.load(Acquire).is_null() && *lock(&self.subscriber) == Some(subscriber)
+        self.program.get().is_some() && *lock(&self.subscriber) == Some(subscriber)
     }
 
     pub(super) fn unsubscribe_program(&self) {
@@ -196,7 +194,7 @@ impl Hub {
                 self.switch_domain(Client::Program, domain, false);
             }
         }
-        self.program.store(ptr::null_mut(), Release);
+        self.program.clear();
     }
 
     #[inline]
@@ -269,6 +267,10 @@ impl Hub {
 
     pub(super) fn program_kinds(&self) -> impl Iterator<Item = u32> {
         (0..KINDS).filter(|&kind| self.wants_kind(Client::Program, kind))
+    }
+
+    pub(super) fn program_is_tracing(&self) -> bool {
+        self.program_kinds().next().is_some()
     }
 
     /// Whether something that the program does keeps CUPTI from recording kernels for us.
@@ -400,7 +402,7 @@ impl Hub {
 /// CUPTI calls this, with the data of the callback.
 unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const c_void) {
     let Some(hub) = Hub::get() else { return };
-    // SAFETY: the caller's promise. The program's pointer is null, or came from a leaked box.
+    // SAFETY: the caller's promise.
     unsafe {
         if hub.wants_callback(Client::Optrace, domain, id)
             && let Some(listener) = hub.listener.get()
@@ -408,7 +410,7 @@ unsafe extern "C" fn on_call(_: usize, domain: u32, id: u32, data: *const c_void
             listener.on_call(domain, id, data);
         }
         if hub.wants_callback(Client::Program, domain, id)
-            && let Some(&(call, first)) = hub.program.load(Acquire).as_ref()
+            && let Some(&(call, first)) = hub.program.get()
         {
             call(first, domain, id, data);
         }
@@ -450,7 +452,7 @@ unsafe extern "C" fn on_buffer_complete(
     // SAFETY: we lent the buffer, and CUPTI is done with it.
     unsafe { hub.buffers.take_back(buffer, filled) };
     hub.buffers_out.fetch_sub(1, Relaxed);
-    let is_tracing = hub.program_kinds().next().is_some();
+    let is_tracing = hub.program_is_tracing();
     if is_tracing {
         hub.relay.dropped.fetch_add(dropped, Relaxed);
     }

@@ -1,21 +1,22 @@
 //! Finds CUPTI at run time and wraps the calls that we make.
 //!
 //! CUPTI serves one tool per process. So [`hub`] is that tool, on behalf of both optrace and the
-//! program, whose own calls [`guest`] takes over.
+//! program, whose own calls [`stand_ins`] takes over.
+
+#![expect(unsafe_code, reason = "it wraps CUPTI, and stands in for it")]
 
 mod buffers;
 pub mod data;
-pub mod guest;
 pub mod hub;
-pub mod loader;
 mod relay;
+pub mod stand_ins;
 mod timestamps;
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::{env, ptr};
 
-use crate::sys::{self, Library};
-use data::Handle;
+use crate::sys::{self, Library, Text, loader};
+use data::{Handle, NodeHandle};
 
 /// Overrides the search for the library.
 pub const PATH_VARIABLE: &str = "OPTRACE_CUPTI";
@@ -66,17 +67,17 @@ pub struct Refusal {
 const CURE_LIBRARY: &str = "install the CUPTI that matches torch's CUDA, 12.0 or later (pip package \
     nvidia-cuda-cupti, or nvidia-cuda-cupti-cu12), or set OPTRACE_CUPTI to its libcupti.so";
 
-/// CUPTI's own functions, found before [`guest`] takes over their names.
+/// CUPTI's own functions, found before [`stand_ins`] takes over their names.
 pub struct Cupti {
     pub path: String,
     version: extern "C" fn(&mut u32) -> Status,
-    result_string: extern "C" fn(Status, &mut *const c_char) -> Status,
+    result_string: extern "C" fn(Status, &mut Option<Text<'static>>) -> Status,
     subscribe: extern "C" fn(&mut Subscriber, OnCall, usize) -> Status,
-    callback_name: extern "C" fn(u32, u32, &mut *const c_char) -> Status,
+    callback_name: extern "C" fn(u32, u32, &mut Option<Text<'static>>) -> Status,
     callback_state: extern "C" fn(&mut u32, Subscriber, u32, u32) -> Status,
     enable_callback: extern "C" fn(u32, Subscriber, u32, u32) -> Status,
     enable_domain: extern "C" fn(u32, Subscriber, u32) -> Status,
-    node_id: unsafe extern "C" fn(Handle, &mut u64) -> Status,
+    node_id: extern "C" fn(NodeHandle, &mut u64) -> Status,
     register_clock: extern "C" fn(Clock) -> Status,
     register_buffers: extern "C" fn(OnRequest, OnComplete) -> Status,
     enable_activity: extern "C" fn(u32) -> Status,
@@ -165,10 +166,9 @@ impl Cupti {
         if status == SUCCESS {
             return Ok(());
         }
-        let mut text = ptr::null();
+        let mut text = None;
         (self.result_string)(status, &mut text);
-        // SAFETY: CUPTI leaves the pointer null or sets it to a static string.
-        let text = String::from_utf8_lossy(unsafe { sys::bytes(text) });
+        let text = String::from_utf8_lossy(sys::bytes(text));
         Err(Refusal {
             cause: format!(
                 "CUPTI at {} refused {call}: {text} (status {status})",
@@ -194,20 +194,15 @@ impl Cupti {
     }
 
     pub fn function(&self, domain: u32, id: u32) -> Option<&'static CStr> {
-        let mut name = ptr::null();
-        let known = (self.callback_name)(domain, id, &mut name) == 0 && !name.is_null();
-        // SAFETY: on success the pointer is to a static string.
-        known.then(|| unsafe { CStr::from_ptr(name) })
+        let mut name = None;
+        let status = (self.callback_name)(domain, id, &mut name);
+        name.filter(|_| status == SUCCESS).map(Text::as_c_str)
     }
 
     /// The id under which a graph's node is reported.
-    ///
-    /// # Safety
-    /// `node` is 0, or the handle of a node that exists.
-    pub unsafe fn node_id(&self, node: Handle) -> Option<u64> {
+    pub fn node_id(&self, node: NodeHandle) -> Option<u64> {
         let mut id = 0;
-        // SAFETY: the caller's promise.
-        (node != 0 && unsafe { (self.node_id)(node, &mut id) } == SUCCESS).then_some(id)
+        (node != NodeHandle::default() && (self.node_id)(node, &mut id) == SUCCESS).then_some(id)
     }
 
     /// The records in a buffer that CUPTI filled. Each reaches to the start of the next.

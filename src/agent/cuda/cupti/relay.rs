@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{mem, ptr};
 
 use super::timestamps::{Line, Reading, wall_clock};
-use super::{Clock, OnComplete, OnRequest, loader};
+use super::{Clock, OnComplete, OnRequest};
 use crate::cuda::activity;
-use crate::locks::lock;
 use crate::protocol::nesting::hash::Map;
-use crate::sys;
+use crate::sys::sync::lock;
+use crate::sys::{self, loader};
 
 /// Of one kind. The records of older ones have long since come.
 const MOST_SPANS: usize = 1024;

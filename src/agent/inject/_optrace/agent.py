@@ -1,4 +1,4 @@
-"""The Rust agent's C interface; see src/agent/lib.rs."""
+"""The Rust agent's C interface; see src/agent/ffi."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ recording = memoryview(library.optrace_recording_flag().contents).cast("B").tore
 
 
 class _Scope(ctypes.Structure):
-    """See src/agent/python.rs."""
+    """See src/agent/python/scope.rs."""
 
     _fields_ = (
         *((name, ctypes.c_char_p) for name in ("name", "file", "backend", "layer")),
@@ -47,8 +47,8 @@ class Sink:
         self.pop = pop
         self._push = push
 
-    def mark(self, function: object, label: Label | Labeller, **more: Any) -> None:
-        hooks.hook(function, label=label, sink=(self._push, self.pop), **more)
+    def mark(self, owner: object, name: str, label: Label | Labeller, **more: Any) -> None:
+        hooks.hook(owner, name, label=label, sink=(self._push, self.pop), **more)
 
     def push(self, name: str, call: int, file: str, line: int, backend: str) -> bool:
         if not recording[0]:
@@ -58,8 +58,8 @@ class Sink:
         return True
 
     def add_shortcut(self, function: object, known: object) -> None:
-        """See src/agent/shortcut.rs, which needs the GIL."""
-        if _HAS_GIL:
+        """See src/agent/python/shortcut.rs, which needs the GIL."""
+        if _HAS_GIL and hooks.MAY_PATCH:
             objects = map(ctypes.py_object, (function, known))
             library.optrace_add_shortcut(*objects, self._push, self.pop)
 

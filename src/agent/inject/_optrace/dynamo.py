@@ -12,24 +12,27 @@ if TYPE_CHECKING:
 
 _frames: Any = None
 # What was marked before torch was imported.
-_waiting: list[Callable[..., Any]] = []
+_waiting: list[tuple[Callable[..., Any], bool]] = []
+# True only in code that dynamo traces.
+is_tracing: Callable[[], bool] = bool
 
 
-def start(eval_frame: Any) -> None:
+def start(eval_frame: Any, is_compiling: Callable[[], bool]) -> None:
     """Takes dynamo's C module, which is loaded with torch. `torch._dynamo` takes over a second."""
-    global _frames
-    _frames = eval_frame
+    global _frames, is_tracing
+    _frames, is_tracing = eval_frame, is_compiling
     while _waiting:
-        hidden(_waiting.pop())
+        hidden(*_waiting.pop())
 
 
-def hidden(function: Function) -> Function:
-    """Marks a helper: it is never compiled, nor, after torch 2.6, anything that it calls."""
+def hidden(function: Function, callees: bool = True) -> Function:
+    """The function is never compiled, nor, with `callees` and after torch 2.6, what it calls."""
     if _frames is None:
-        _waiting.append(function)
+        _waiting.append((function, callees))
     elif hasattr(_frames, "set_code_exec_strategy"):
-        skip = _frames._FrameAction.SKIP
-        _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
+        skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
+        strategy = _frames._FrameExecStrategy(skip, skip if callees else default)
+        _frames.set_code_exec_strategy(function.__code__, strategy)
     else:  # torch 2.6
         _frames.skip_code(function.__code__)
     return function

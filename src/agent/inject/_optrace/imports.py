@@ -19,9 +19,9 @@ _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 def start() -> None:
     """Hooks the import system, and the usual loader too, which a lazy import calls by itself."""
-    hooks.hook(sys.modules["_frozen_importlib"]._load_unlocked, after=_loaded)
+    hooks.hook(sys.modules["_frozen_importlib"], "_load_unlocked", after=_loaded)
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
-    hooks.hook(loader.exec_module, after=_executed)
+    hooks.hook(loader, "exec_module", after=_executed)
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-# The agent reads this list; see src/agent/place.rs.
+# The agent reads this list; see src/agent/python/call_site.rs.
 roots = [os.fsencode(os.path.dirname(__file__) + os.sep)]
 
 

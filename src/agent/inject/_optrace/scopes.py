@@ -8,11 +8,22 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-# (name, backend, call numbers, key, flags, layer). A call inside one with the same nonzero key,
-# from the same line, is one call of the user's seen twice, and opens no second scope.
-Label = tuple[bytes, bytes, Iterator[int], int, int, bytes]
+
+class Label(NamedTuple):
+    """What a scope is called. src/agent/python/scope.rs reads the fields by position."""
+
+    name: bytes
+    backend: bytes
+    calls: Iterator[int]  # gives each call's number
+    # A call inside one with the same nonzero key, from the same line, is one call of the user's
+    # seen twice, and opens no second scope.
+    key: int = 0
+    flags: int = 0
+    layer: bytes = b""
+
+
 # Gives the label of a call with these arguments, or None for no scope.
 Labeller = Callable[..., Label | None]
 HANDS_OFF = 1  # the framework's worker threads inherit this scope
@@ -23,7 +34,7 @@ AUTOTUNING = 4  # all that runs in this scope is a trial
 class Sink(Protocol):
     pop: Callable[[], None]
 
-    def mark(self, function: object, label: Label | Labeller, **more: Any) -> None:
+    def mark(self, owner: object, name: str, label: Label | Labeller, **more: Any) -> None:
         """Puts the function's calls in scopes at the user's line; see `hooks.hook`."""
 
     def push(self, name: str, call: int, file: str, line: int, backend: str) -> bool:

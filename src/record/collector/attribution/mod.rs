@@ -11,7 +11,7 @@ use crate::protocol::nesting::Nesting;
 use crate::protocol::nesting::forward::MOST_NODES;
 use crate::protocol::nesting::limits::{MOST_FRAMES, MOST_NAME_BYTES, MOST_TEXT_BYTES, shorten};
 use crate::protocol::nesting::path::Table;
-use crate::protocol::records::{Entry, Execution, NameId, Record};
+use crate::protocol::records::{Event, Execution, NameId, Record};
 use crate::support::terminal::count;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct Attribution {
 
 impl Attribution {
     /// Takes the next record, and returns the row that it completes, if any.
-    pub fn apply(&mut self, entry: &Entry) -> Option<Row> {
+    pub fn apply(&mut self, entry: &Event) -> Option<Row> {
         let text = || String::from_utf8_lossy(&entry.text).into_owned();
         let stream = entry.stream;
         match entry.record {
@@ -178,7 +178,7 @@ impl Attribution {
         self.owners.unanswered()
     }
 
-    fn enter(&mut self, entry: &Entry, name: NameId) -> Option<Row> {
+    fn enter(&mut self, entry: &Event, name: NameId) -> Option<Row> {
         let call = ApiCall {
             id: self.nesting.ranges.next_id(),
             parent: self.nesting.ranges.innermost(entry.stream).unwrap_or(0),

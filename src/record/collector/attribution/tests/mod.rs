@@ -17,7 +17,7 @@ struct Script {
 impl Script {
     fn feed(&mut self, stream: u32, record: Record, text: &str) {
         self.time += 1;
-        let entry = Entry {
+        let entry = Event {
             stream,
             thread: stream.into(),
             time: self.time,

@@ -28,7 +28,7 @@ def _mark_methods() -> set[str]:
                     _RETURNS_WORK.search(method.__doc__ or "")
                     or torch._C._jit_get_schemas_for_operator(f"c10d::{name}_")
                 ):
-                    mark(method, named(f"ProcessGroup.{class_name}.{name}"))
+                    mark(kind, name, named(f"ProcessGroup.{class_name}.{name}"))
                     found.add(name)
     return found
 
@@ -65,20 +65,19 @@ def _mark_functional(module: ModuleType) -> None:
     namespaces = {"_c10d_functional", "_c10d_functional_autograd", "c10d_functional"}
     for name in _users(module, namespaces):
         if not name.startswith("_"):
-            mark(vars(module)[name], named(f"{module.__name__}.{name}"))
+            mark(module, name, named(f"{module.__name__}.{name}"))
 
 
 def collectives() -> None:
     distributed = torch.distributed
     if not distributed.is_available():
         return
-    exported = vars(distributed)
     native = [
         name
-        for name, value in exported.items()
+        for name, value in vars(distributed).items()
         if type(value) is BuiltinFunctionType
         and _TAKES_GROUP_AND_TENSORS.search(value.__doc__ or "")
     ]
     for name in (*_users(distributed.distributed_c10d, _mark_methods()), *native):
-        mark(exported.get(name), named(f"torch.distributed.{name}"))
+        mark(distributed, name, named(f"torch.distributed.{name}"))
     imports.after_import("torch.distributed._functional_collectives", _mark_functional)

@@ -16,7 +16,7 @@ def autotuning() -> None:
         for kind in list(vars(module).values()):
             if isinstance(kind, type) and kind.__module__ == module.__name__:
                 for name in vars(kind).keys() & methods.split():
-                    mark(vars(kind)[name], label)
+                    mark(kind, name, label)
 
     for module, methods in [
         ("benchmarking", "benchmark_cpu benchmark_gpu benchmark_gpu_with_cuda_graph"),

@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,22 +16,29 @@ from _optrace import agent, faults, scopes
 from _optrace.backends.torch import layers
 from _optrace.dynamo import hidden
 
-# By id: an instance's class, its label, and two references that remove the entry when it dies, here
-# and from the shortcut. At the recursion limit that fails, so a reader checks the first.
-_Known = dict[int, tuple[type | None, scopes.Label, weakref.ref[Any], object]]
-
 BACKEND = "torch"
 _BACKEND = BACKEND.encode()
 
 
-def mark(function: object, label: scopes.Label | scopes.Labeller, **more: Any) -> None:
-    scopes.sink_for(BACKEND).mark(function, label, **more)
+class _Instance(NamedTuple):
+    """src/agent/python/shortcut.rs reads the first three fields by position."""
+
+    kind: type | None  # None once the label is out of date
+    label: scopes.Label
+    # These remove the entry when the instance dies, here and from the shortcut. At the recursion
+    # limit that fails, so a reader checks the first.
+    reference: weakref.ref[Any]
+    shortcut_reference: weakref.ref[Any]
+
+
+def mark(owner: object, name: str, label: scopes.Label | scopes.Labeller, **more: Any) -> None:
+    scopes.sink_for(BACKEND).mark(owner, name, label, **more)
 
 
 def mark_each(owner: object, prefix: str, attributes: str, *, flags: int = 0) -> None:
     """Gives each of the space-separated attributes that exists the marker `prefix.attribute`."""
     for attribute in attributes.split():
-        mark(getattr(owner, attribute, None), named(f"{prefix}.{attribute}", flags=flags))
+        mark(owner, attribute, named(f"{prefix}.{attribute}", flags=flags))
 
 
 def named(name: str, *, counted: bool = True, flags: int = 0, same_as: str = "") -> scopes.Label:
@@ -41,19 +48,21 @@ def named(name: str, *, counted: bool = True, flags: int = 0, same_as: str = "")
     function that only forwards to `same_as`.
     """
     key = hash(same_as or name) if counted else 0
-    return scopes.encode(name), _BACKEND, itertools.count(1, 1 if counted else 0), key, flags, b""
+    calls = itertools.count(1, 1 if counted else 0)
+    return scopes.Label(scopes.encode(name), _BACKEND, calls, key, flags)
 
 
-def mark_module_call(function: Any, name_of: Callable[[Any], str]) -> None:
-    known: _Known = {}
-    mark(function, per_instance(name_of, known, module_call=function.__code__))
+def mark_module_call(name_of: Callable[[Any], str]) -> None:
+    known: dict[int, _Instance] = {}
+    function = torch.nn.Module.__call__
+    mark(torch.nn.Module, "__call__", per_instance(name_of, known, module_call=function.__code__))
     sink = scopes.sink_for(BACKEND)
     if isinstance(sink, agent.Sink):
         sink.add_shortcut(function, known)
 
 
 def per_instance(
-    name_of: Callable[[Any], str], known: _Known, module_call: CodeType | None = None
+    name_of: Callable[[Any], str], known: dict[int, _Instance], module_call: CodeType | None = None
 ) -> scopes.Labeller:
     """Scopes named after `self`, whose calls are counted per instance.
 
@@ -61,25 +70,25 @@ def per_instance(
     pickles, and a module need not be hashable. A module may call itself; an optimizer's `step`
     inside its own is a base class's.
     """
-    unknown: scopes.Label = (b"<unknown>", _BACKEND, itertools.count(1), 0, 0, b"")
+    unknown = scopes.Label(b"<unknown>", _BACKEND, itertools.count(1))
 
     def outdate(key: int) -> None:
         if entry := known.get(key):
-            known[key] = (None, *entry[1:])
+            known[key] = entry._replace(kind=None)
             agent.forget(key)
 
     def make(instance: Any) -> scopes.Label:
         key, layer = id(instance), ""
-        if (entry := known.get(key)) and entry[2]() is not instance:
+        if (entry := known.get(key)) and entry.reference() is not instance:
             del known[key]
         if module_call:
             callers = functools.partial(_calling_modules, instance, module_call)
             layer = faults.attempt(lambda: layers.path_of(instance, callers, known, outdate), "")
-        calls = known[key][1][2] if key in known else itertools.count(1)
+        calls = known[key].label.calls if key in known else itertools.count(1)
         name, repeat = scopes.encode(name_of(instance)), 0 if module_call else key
-        made = (name, _BACKEND, calls, repeat, scopes.ANY_LINE, scopes.encode(layer))
+        made = scopes.Label(name, _BACKEND, calls, repeat, scopes.ANY_LINE, scopes.encode(layer))
         # `pop` gets the dead reference as its default, and runs no Python frame.
-        known[key] = (
+        known[key] = _Instance(
             type(instance),
             made,
             weakref.ref(instance, functools.partial(known.pop, key)),
@@ -95,9 +104,9 @@ def per_instance(
             return None
         entry = known.get(id(instance))
         # Lazy modules change class.
-        if entry is None or entry[0] is not type(instance) or entry[2]() is not instance:
+        if entry is None or entry.kind is not type(instance) or entry.reference() is not instance:
             return faults.attempt(functools.partial(make, instance), unknown)
-        return entry[1]
+        return entry.label
 
     return label
 

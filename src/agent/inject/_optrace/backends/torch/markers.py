@@ -6,7 +6,7 @@ Tensor functions (`torch.sum`, `F.relu`) get none: the C++ tier sees their opera
 from __future__ import annotations
 
 import functools
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -26,7 +26,7 @@ def _module_marker(module: Any) -> str:
 
 
 def modules() -> None:
-    mark_module_call(torch.nn.Module.__call__, _module_marker)
+    mark_module_call(_module_marker)
 
 
 def optimizers() -> None:
@@ -36,25 +36,29 @@ def optimizers() -> None:
 
     @hidden
     def mark_step(_result: None, self: Any) -> None:
-        faults.attempt(lambda: mark(type(self).step, label, **counting), None)
+        faults.attempt(lambda: mark(type(self), "step", label, **counting), None)
 
-    hooks.hook(torch.optim.Optimizer._patch_step_function, after=mark_step)
+    hooks.hook(torch.optim.Optimizer, "_patch_step_function", after=mark_step)
 
 
 def autograd() -> None:
     autograd, flags = torch.autograd, scopes.HANDS_OFF
     backward = named("torch.Tensor.backward", flags=flags, same_as="torch.autograd.backward")
-    mark(torch.Tensor.backward, backward)
+    mark(torch.Tensor, "backward", backward)
     mark_each(autograd, "torch.autograd", "backward grad", flags=flags)
     mark_each(autograd.functional, "torch.autograd.functional", "hessian jacobian jvp vjp hvp vhp")
-    mark(autograd.Function.apply, named("torch.autograd.Function.apply", counted=False))
+    mark(autograd.Function, "apply", named("torch.autograd.Function.apply", counted=False))
 
 
-def _mark_compiled(compiled: Any, model: Any) -> None:
-    """A module keeps its type, and is marked as modules are."""
-    if model is not None and compiled is not model and isinstance(compiled, FunctionType):
-        name = getattr(model, "__name__", type(model).__name__)
-        mark(compiled, named(f"torch.compile.{name}", counted=False))
+def _mark_compiled(compiled: Any, model: Any) -> Any:
+    """Gives the function to call. A module keeps its type, and is marked as modules are."""
+    if model is None or compiled is model or not isinstance(compiled, FunctionType):
+        return compiled
+    name, holder = getattr(model, "__name__", type(model).__name__), SimpleNamespace(call=compiled)
+    mark(holder, "call", named(f"torch.compile.{name}", counted=False))
+    if holder.call is not compiled and hasattr(compiled, "_torchdynamo_wrapper_id"):
+        holder.call._torchdynamo_wrapper_id = id(holder.call)  # dynamo unwraps it as its own
+    return holder.call
 
 
 def compilers() -> None:
@@ -66,27 +70,27 @@ def compilers() -> None:
         return None if (args[0] if args else kwargs.get("model")) is None else compiling
 
     @hidden
-    def after(compiled: Any, /, model: Any = None, *_args: Any, **_kwargs: Any) -> None:
-        faults.attempt(functools.partial(_mark_compiled, compiled, model), None)
+    def after(compiled: Any, /, model: Any = None, *_args: Any, **_kwargs: Any) -> Any:
+        return faults.attempt(functools.partial(_mark_compiled, compiled, model), None)
 
-    mark(torch.compile, label, after=after)
+    mark(torch, "compile", label, after=after)
     mark_each(torch.jit, "torch.jit", "script trace")
 
 
 def _follow_tracing(convert_frame: ModuleType) -> None:
     for name in ("_compile", "fullgraph_capture"):
-        hooks.hook(getattr(convert_frame, name, None), role=hooks.COMPILER)
+        hooks.hook(convert_frame, name, role=hooks.COMPILER)
 
 
 def _follow_guards(guards: ModuleType) -> None:
-    hooks.hook(guards.CheckFunctionManager.__init__, role=hooks.COMPILER)
-    hooks.hook(guards.GuardManagerWrapper.check, role=hooks.COMPILER)
+    hooks.hook(guards.CheckFunctionManager, "__init__", role=hooks.COMPILER)
+    hooks.hook(guards.GuardManagerWrapper, "check", role=hooks.COMPILER)
 
 
 def plain_functions_for_dynamo() -> None:
-    """Tells the agent when dynamo can look at a function; see src/agent/python/inlining.rs."""
+    """Tells the agent when dynamo can look at a function; see src/agent/cpython/inlining.rs."""
     if hooks.INLINES_CALLS:
-        hooks.hook(torch._C._dynamo.eval_frame.set_eval_frame, role=hooks.EVALUATOR_SWITCH)
+        hooks.hook(torch._C._dynamo.eval_frame, "set_eval_frame", role=hooks.EVALUATOR_SWITCH)
         imports.after_import("torch._dynamo.convert_frame", _follow_tracing)
         imports.after_import("torch._dynamo.guards", _follow_guards)
 
@@ -100,7 +104,8 @@ def cuda() -> None:
     )
     mark_each(torch.cuda.CUDAGraph, "torch.cuda.CUDAGraph", "capture_begin capture_end replay")
     for kind in (torch.cuda.Event, torch.cuda.Stream):  # both do their work in `__new__`
-        mark(vars(kind).get("__new__"), named(f"torch.cuda.{kind.__name__}"))
+        if "__new__" in vars(kind):
+            mark(kind, "__new__", named(f"torch.cuda.{kind.__name__}"))
 
 
 INSTALLERS = (

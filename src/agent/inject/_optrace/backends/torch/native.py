@@ -9,9 +9,9 @@ import subprocess
 
 import torch
 
-from _optrace import agent
+from _optrace import agent, hooks
 
-# What src/agent/fallback.rs takes for granted of ATen/record_function.h, without spaces.
+# What src/agent/torch/fallback.rs takes for granted of ATen/record_function.h, without spaces.
 _ASSUMED = (
     "RecordScope:uint8_t{FUNCTION=0,BACKWARD_FUNCTION,TORCHSCRIPT_FUNCTION,KERNEL_FUNCTION_DTYPE,"
     "CUSTOM_CLASS,BUILD_FEATURE,LITE_INTERPRETER,USER_SCOPE,",
@@ -34,13 +34,13 @@ def load() -> agent.Sink:
         raise UnavailableError(repr(error)) from error
     install = agent.library.optrace_install
     install.restype = ctypes.c_bool
-    if not install(shim.optrace_shim_install, shim.optrace_shim_switch):
+    if not install(shim.optrace_shim_install, shim.optrace_shim_switch, hooks.MAY_PATCH):
         raise UnavailableError("torch refused the RecordFunction callback")
     return agent.Sink(shim.optrace_shim_push, shim.optrace_shim_pop)
 
 
 def start_fallback() -> None:
-    """See src/agent/fallback.rs. Python's scopes then go straight to the agent."""
+    """See src/agent/torch/fallback.rs. Python's scopes then go straight to the agent."""
     folder = os.path.dirname(torch.__file__)
     _check_header(os.path.join(folder, "include/ATen/record_function.h"))
     start = agent.library.optrace_start_fallback

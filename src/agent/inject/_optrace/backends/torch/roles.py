@@ -30,7 +30,7 @@ def _became_worker(*_args: object) -> None:
 
 
 def roles() -> None:
-    hooks.hook(getattr(torch.distributed, "init_process_group", None), after=_joined_group)
+    hooks.hook(torch.distributed, "init_process_group", after=_joined_group)
     signals = torch.utils.data._utils.signal_handling
     # Each worker calls this as it starts, however it was started.
-    hooks.hook(signals._set_worker_signal_handlers, after=_became_worker)
+    hooks.hook(signals, "_set_worker_signal_handlers", after=_became_worker)

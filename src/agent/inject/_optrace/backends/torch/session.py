@@ -6,7 +6,7 @@ import os
 
 import torch
 
-from _optrace import agent, dynamo, location, scopes
+from _optrace import agent, dynamo, hooks, location, scopes
 from _optrace.backends.torch import futures, gpu, markers, operators, roles
 
 
@@ -14,10 +14,15 @@ def start() -> None:
     scopes.ensure_python_tier()
     agent.note("torch", torch.__version__)
     location.add_root(os.path.dirname(torch.__file__))
-    dynamo.start(torch._C._dynamo.eval_frame)
+    dynamo.start(torch._C._dynamo.eval_frame, torch.compiler.is_dynamo_compiling)
     operators.start()
     gpu.watch()
-    for install in (*markers.INSTALLERS, roles.roles, futures.futures):
+    installers = [*markers.INSTALLERS, roles.roles, futures.futures]
+    if not hooks.MAY_PATCH:
+        from _optrace.backends.torch import unpatched
+
+        installers = [unpatched.script_past_wrappers, *installers, unpatched.autograd_in_scripts]
+    for install in installers:
         try:
             install()
         except Exception as error:

@@ -41,7 +41,8 @@ def _label(kind: str, kernel: str) -> scopes.Label:
     labels: dict[str, scopes.Label] = vars(_thread)
     if name not in labels:
         key, flags = (0, scopes.AUTOTUNING) if kind == "Autotuner" else (1, scopes.ANY_LINE)
-        labels[name] = (scopes.encode(name), BACKEND.encode(), itertools.count(1), key, flags, b"")
+        calls = itertools.count(1)
+        labels[name] = scopes.Label(scopes.encode(name), BACKEND.encode(), calls, key, flags)
     return labels[name]
 
 
@@ -60,7 +61,7 @@ def _mark_launcher(launcher: Any, kernel: Any, loader: str) -> None:
     forget = functools.partial(_launchers.pop, id(launcher))
     _launchers[id(launcher)] = name, weakref.ref(launcher, forget)
     if name is not None:
-        scopes.sink_for(BACKEND).mark(type(launcher).__call__, _launcher_label)
+        scopes.sink_for(BACKEND).mark(type(launcher), "__call__", _launcher_label)
 
 
 @hidden
@@ -70,16 +71,17 @@ def _loaded(_result: object, self: Any, *_args: Any, **_kwargs: Any) -> None:
     entry = _launchers.get(id(launcher))
     is_known = entry is not None and entry[1]() is launcher
     if not is_known and isinstance(type(launcher).__call__, FunctionType):
-        caller = sys._getframe().f_back
+        caller = sys._getframe(0 if hooks.MAY_PATCH else 1).f_back  # past any wrapper
         loader = str(caller and caller.f_globals.get("__name__"))
         faults.attempt(functools.partial(_mark_launcher, launcher, self, loader), None)
 
 
-def _method(module: str, kind: str, *names: str) -> FunctionType | None:
-    """The first of these methods that the class has."""
-    attributes = getattr(getattr(sys.modules.get(module), kind, None), "__dict__", {})
-    methods = (attributes.get(name) for name in names)
-    return next((method for method in methods if isinstance(method, FunctionType)), None)
+def _method(module: str, kind: str, *names: str) -> tuple[object, str] | None:
+    """The class, and the first of these methods that it has."""
+    owner = getattr(sys.modules.get(module), kind, None)
+    attributes = getattr(owner, "__dict__", {})
+    found = (name for name in names if isinstance(attributes.get(name), FunctionType))
+    return next(((owner, name) for name in found), None)
 
 
 def _mark(module: str, kind: str, *names: str) -> bool:
@@ -91,7 +93,7 @@ def _mark(module: str, kind: str, *names: str) -> bool:
 
     method = _method(module, kind, *names)
     if method is not None:
-        scopes.sink_for(BACKEND).mark(method, label)
+        scopes.sink_for(BACKEND).mark(*method, label)
     return method is not None
 
 
@@ -101,7 +103,7 @@ def install() -> None:
         _mark("triton.compiler", "CompiledKernel", "run", "__call__"),
     ]
     if load := _method("triton.compiler", "CompiledKernel", "_init_handles"):
-        hooks.hook(load, after=_loaded)
+        hooks.hook(*load, after=_loaded)
     _mark("triton.runtime.autotuner", "Autotuner", "_bench")
     if not any(found) and not load:
         warn("Triton's launches get no marker: this version has no entry point that optrace knows")

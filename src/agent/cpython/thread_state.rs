@@ -6,15 +6,17 @@
 //! An address alone would pass from a dead task, which may have left a range open, to a new one. So
 //! a key also has a serial number, kept in bytes that CPython does not use.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
-use std::{iter, ptr};
+use std::{iter, mem, ptr};
 
-use super::interpreter::Object;
-use crate::spool;
-use crate::sys::{self, Library};
+use super::{Gil, Object, Owned, exported, with_gil};
+use crate::sys::Text;
+
+/// One of CPython's structures, which we read word by word.
+type Memory = *mut c_void;
 
 /// Places in CPython's structures, in words. Those in objects count from the end of the header.
 #[derive(Clone, Copy)]
@@ -70,57 +72,56 @@ impl Offsets {
     }
 }
 
+c_functions! {
+    struct Functions;
+    fn is_running() -> c_int = c"Py_IsInitialized";
+    fn own_state() -> Memory = c"PyGILState_GetThisThreadState";
+    fn holds_gil() -> c_int = c"PyGILState_Check";
+    fn version() -> Text<'static> = c"Py_GetVersion";
+    /// This and the rest need the GIL.
+    fn new_context() -> Option<Owned> = c"PyContext_New";
+    fn copy_context() -> Option<Owned> = c"PyContext_CopyCurrent";
+    fn enter(context: &Object) -> c_int = c"PyContext_Enter";
+    fn exit(context: &Object) -> c_int = c"PyContext_Exit";
+    fn disable_gc() -> c_int = c"PyGC_Disable";
+    fn enable_gc() -> c_int = c"PyGC_Enable";
+}
+
 struct Python {
     offsets: Offsets,
     /// The words of an object's header, whose last is its type. A build without a GIL has more.
     header: usize,
     coroutine_type: usize,
-    free_context: unsafe extern "C" fn(Object),
-    is_running: extern "C" fn() -> c_int,
-    own_state: extern "C" fn() -> Object,
-    holds_gil: extern "C" fn() -> c_int,
-    copy_context: unsafe extern "C" fn() -> Object,
-    release: unsafe extern "C" fn(Object),
-    disable_gc: unsafe extern "C" fn() -> c_int,
-    enable_gc: unsafe extern "C" fn() -> c_int,
-    clear_error: unsafe extern "C" fn(),
+    free_context: extern "C" fn(Memory),
+    functions: Functions,
 }
 
 static PYTHON: OnceLock<Option<Python>> = OnceLock::new();
 
 /// # Safety
 /// That many words after `start` is a pointer that no other thread changes.
-unsafe fn word(start: Object, index: usize) -> Object {
+unsafe fn word(start: Memory, index: usize) -> Memory {
     // SAFETY: the caller's promise.
-    unsafe { *start.cast::<Object>().add(index) }
+    unsafe { *start.cast::<Memory>().add(index) }
 }
 
 /// A list that ends in null.
 ///
 /// # Safety
 /// Each of its members is alive for as long as the result, and has the next at `next`.
-unsafe fn list(first: Object, next: usize) -> impl Iterator<Item = Object> {
-    let present = |link: Object| (!link.is_null()).then_some(link);
+unsafe fn list(first: Memory, next: usize) -> impl Iterator<Item = Memory> {
+    let present = |link: Memory| (!link.is_null()).then_some(link);
     // SAFETY: the caller's promise.
-    let follow = move |&link: &Object| present(unsafe { word(link, next) });
+    let follow = move |&link: &Memory| present(unsafe { word(link, next) });
     iter::successors(present(first), follow)
 }
 
 /// Finds out whether this Python is laid out as we know it. The Python tier calls it.
-pub fn start() {
+pub fn start(warn: fn(&str)) {
     PYTHON.get_or_init(|| {
-        // SAFETY: each type matches the declaration in Python.h, and the GIL is held meanwhile.
-        let python = unsafe {
-            let program = Library::program();
-            let take: extern "C" fn() -> c_int = program.function(c"PyGILState_Ensure").ok()?;
-            let give: extern "C" fn(c_int) = program.function(c"PyGILState_Release").ok()?;
-            let held = take();
-            let python = Python::find(&program);
-            give(held);
-            python
-        };
+        let python = with_gil(Python::find);
         if python.is_none() {
-            spool::warning(
+            warn(
                 "this Python is unknown to optrace, so the asyncio tasks and greenlets of a thread \
                  share one stack of ranges",
             );
@@ -135,58 +136,41 @@ pub fn has_started() -> bool {
 }
 
 impl Python {
-    /// # Safety
-    /// The caller holds the GIL.
-    unsafe fn find(program: &Library) -> Option<Self> {
-        type Change = unsafe extern "C" fn(Object) -> c_int;
-        // SAFETY: the caller's promise. Each type matches the declaration in Python.h, and a type
-        // object has the same beginning in every version.
+    fn find(gil: &Gil) -> Option<Self> {
+        let functions = Functions::find()?;
+        let offsets = Offsets::of(functions.version().as_c_str().to_str().ok()?)?;
+        let class = |name| Some(exported(name)?.header().cast::<c_void>());
+        let (context_type, type_type) = (class(c"PyContext_Type")?, class(c"PyType_Type")?);
+        // SAFETY: a type object has the same beginning in every version, and each offset lies inside
+        // the thread's state.
         unsafe {
-            let version: extern "C" fn() -> *const c_char =
-                program.function(c"Py_GetVersion").ok()?;
-            let offsets = Offsets::of(str::from_utf8(sys::bytes(version())).ok()?)?;
-            let context_type: Object = program.function(c"PyContext_Type").ok()?;
-            let type_type: Object = program.function(c"PyType_Type").ok()?;
             let header = (2..=4).find(|&words| word(context_type, words - 1) == type_type)?;
             let free = AtomicPtr::<c_void>::from_ptr(
-                context_type.cast::<Object>().add(header + TYPE_DEALLOC),
+                context_type.cast::<Memory>().add(header + TYPE_DEALLOC),
             );
             let python = Self {
                 offsets,
                 header,
-                coroutine_type: program.function(c"PyCoro_Type").ok()?,
-                free_context: std::mem::transmute::<Object, unsafe extern "C" fn(Object)>(
-                    free.load(Relaxed),
-                ),
-                is_running: program.function(c"Py_IsInitialized").ok()?,
-                own_state: program.function(c"PyGILState_GetThisThreadState").ok()?,
-                holds_gil: program.function(c"PyGILState_Check").ok()?,
-                copy_context: program.function(c"PyContext_CopyCurrent").ok()?,
-                release: program.function(c"Py_DecRef").ok()?,
-                disable_gc: program.function(c"PyGC_Disable").ok()?,
-                enable_gc: program.function(c"PyGC_Enable").ok()?,
-                clear_error: program.function(c"PyErr_Clear").ok()?,
+                coroutine_type: class(c"PyCoro_Type")?.addr(),
+                free_context: mem::transmute::<Memory, extern "C" fn(Memory)>(free.load(Relaxed)),
+                functions,
             };
-            let new: extern "C" fn() -> Object = program.function(c"PyContext_New").ok()?;
-            let enter: Change = program.function(c"PyContext_Enter").ok()?;
-            let exit: Change = program.function(c"PyContext_Exit").ok()?;
-
-            let (state, probe) = ((python.own_state)(), new());
+            let state = python.functions.own_state();
             let switches = || word(state, offsets.context + 1).addr();
-            let before = switches();
-            if probe.is_null() || enter(probe) != 0 {
-                (python.clear_error)();
+            let (probe, before) = (python.functions.new_context(), switches());
+            let Some(probe) = probe.filter(|probe| python.functions.enter(probe) == 0) else {
+                gil.clear_error();
                 return None;
-            }
+            };
             let fits = word(context_type, header + TYPE_SIZE).addr()
                 == 8 * (header + CONTEXT_WORDS)
-                && word(state, offsets.context) == probe
+                && word(state, offsets.context).addr() == probe.address()
                 && switches() == before + 1
-                && python.is_entered(probe);
-            exit(probe);
-            (python.release)(probe);
+                && python.is_entered(probe.header().cast());
+            python.functions.exit(&probe);
+            gil.release(probe);
             fits.then(|| {
-                free.store(free_context as Object, Relaxed);
+                free.store(free_context as Memory, Relaxed);
                 python
             })
         }
@@ -194,7 +178,7 @@ impl Python {
 
     /// # Safety
     /// The context is alive.
-    unsafe fn is_entered(&self, context: Object) -> bool {
+    unsafe fn is_entered(&self, context: Memory) -> bool {
         // SAFETY: the caller's promise.
         unsafe {
             *context
@@ -207,7 +191,7 @@ impl Python {
 
     /// # Safety
     /// The context outlives the result.
-    unsafe fn serial_of<'a>(&self, context: Object) -> &'a AtomicU32 {
+    unsafe fn serial_of<'a>(&self, context: Memory) -> &'a AtomicU32 {
         // SAFETY: the caller's promise.
         unsafe {
             let entered = context.cast::<usize>().add(self.header + CONTEXT_ENTERED);
@@ -220,7 +204,7 @@ impl Python {
 ///
 /// # Safety
 /// CPython calls this as the type's `tp_dealloc`.
-unsafe extern "C" fn free_context(context: Object) {
+unsafe extern "C" fn free_context(context: Memory) {
     if let Some(python) = PYTHON.wait() {
         // SAFETY: the caller's promise.
         unsafe {
@@ -239,12 +223,12 @@ fn new_serial() -> u32 {
     SIGNATURE << 24 | SERIALS.fetch_add(1, Relaxed) << 8 >> 8
 }
 
-fn join(address: Object, serial: u32) -> u64 {
+fn join(address: Memory, serial: u32) -> u64 {
     (address.addr() as u64 >> 3) ^ u64::from(serial) << 44
 }
 
 /// The key of the thing at `address`, which gets a serial number if it has none.
-fn key(address: Object, spare: &AtomicU32) -> u64 {
+fn key(address: Memory, spare: &AtomicU32) -> u64 {
     if !is_serial(spare) {
         spare.store(new_serial(), Relaxed);
     }
@@ -256,7 +240,7 @@ fn key(address: Object, spare: &AtomicU32) -> u64 {
 ///
 /// # Safety
 /// This thread is running the frame.
-unsafe fn frame_key(frame: Object, header: usize) -> u64 {
+unsafe fn frame_key(frame: Memory, header: usize) -> u64 {
     // SAFETY: the caller's promise.
     unsafe {
         let flags = frame.cast::<usize>().add(header + FRAME_FLAGS);
@@ -272,7 +256,7 @@ unsafe fn frame_key(frame: Object, header: usize) -> u64 {
 #[derive(Clone, Copy)]
 pub struct ThreadState {
     python: &'static Python,
-    state: Object,
+    state: Memory,
 }
 
 impl ThreadState {
@@ -280,10 +264,10 @@ impl ThreadState {
     #[inline(always)]
     pub fn own() -> Option<Self> {
         let python = PYTHON.get()?.as_ref()?;
-        let state = if (python.is_running)() == 0 {
+        let state = if python.functions.is_running() == 0 {
             ptr::null_mut()
         } else {
-            (python.own_state)()
+            python.functions.own_state()
         };
         (!state.is_null()).then_some(Self { python, state })
     }
@@ -346,11 +330,11 @@ impl ThreadState {
     /// that Python would make for it on demand, and is known by that from then on.
     pub fn greenlet(self, opens_scope: bool) -> Option<u64> {
         let python = self.python;
-        let is_named_now = opens_scope && !self.has_frame() && (python.holds_gil)() != 0;
+        let is_named_now = opens_scope && !self.has_frame() && python.functions.holds_gil() != 0;
         // SAFETY: the thread holds its contexts and its frames, and calls Python only with the GIL.
         unsafe {
             if is_named_now && self.contexts().next().is_none() {
-                self.make_context();
+                self.make_context(Gil::held());
             }
             let own = self.contexts().find(|&context| !python.is_entered(context));
             if let Some(context) =
@@ -372,32 +356,25 @@ impl ThreadState {
     }
 
     /// Runs no garbage collector, and so no Python code.
-    ///
-    /// # Safety
-    /// The caller holds the GIL.
-    unsafe fn make_context(self) {
-        let python = self.python;
-        // SAFETY: the caller's promise.
-        unsafe {
-            let was_enabled = (python.disable_gc)() != 0;
-            let copy = (python.copy_context)();
-            if copy.is_null() {
-                (python.clear_error)();
-            }
-            (python.release)(copy);
-            if was_enabled {
-                (python.enable_gc)();
-            }
+    fn make_context(self, gil: &Gil) {
+        let functions = &self.python.functions;
+        let was_enabled = functions.disable_gc() != 0;
+        match functions.copy_context() {
+            Some(copy) => gil.release(copy),
+            None => gil.clear_error(),
+        }
+        if was_enabled {
+            functions.enable_gc();
         }
     }
 
     /// The current one, and then the one from which each was entered.
-    fn contexts(self) -> impl Iterator<Item = Object> {
+    fn contexts(self) -> impl Iterator<Item = Memory> {
         // SAFETY: the thread holds the first, and each holds the next.
         unsafe { list(self.field(self.python.offsets.context), self.python.header) }
     }
 
-    fn field(self, index: usize) -> Object {
+    fn field(self, index: usize) -> Memory {
         // SAFETY: each of our offsets lies inside the state, which outlives `self`.
         unsafe { word(self.state, index) }
     }

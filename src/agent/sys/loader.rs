@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
+use super::Text;
+
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
 const PT_GNU_RELRO: u32 = 0x6474_e552;
@@ -77,7 +79,8 @@ struct Relocation {
 #[repr(C)]
 pub struct Object {
     base: usize,
-    path: *const c_char,
+    /// It is empty for the program itself.
+    path: Option<Text<'static>>,
     segments: *const Segment,
     segment_count: u16,
 }
@@ -116,8 +119,7 @@ pub fn path_at(address: usize) -> Option<String> {
 
 impl Object {
     fn path(&self) -> &CStr {
-        // SAFETY: the loader gives a C string, which is empty for the program itself.
-        unsafe { CStr::from_ptr(self.path) }
+        self.path.unwrap_or_default().as_c_str()
     }
 
     pub fn is_named(&self, start: &str) -> bool {

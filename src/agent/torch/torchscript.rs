@@ -5,10 +5,10 @@
 //! them up once it is found outside the interpreter.
 
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::RecordFunction;
 use crate::protocol::records::Record;
 use crate::spool;
 
@@ -54,7 +54,7 @@ impl Scripts {
 
 /// The next range to begin on this thread is a TorchScript function's.
 #[inline(never)]
-pub extern "C" fn announce(record: *const c_void, is_interpreting: IsInterpreting) {
+pub extern "C" fn announce(record: &RecordFunction, is_interpreting: IsInterpreting) {
     let depth = (&raw const record).addr();
     SCRIPTS.with(|scripts| {
         // The interpreter is running again, but a function that it calls is deeper in the stack.
@@ -64,7 +64,7 @@ pub extern "C" fn announce(record: *const c_void, is_interpreting: IsInterpretin
             scripts.is_interpreting.set(Some(is_interpreting));
         }
         if let Some(free) = scripts.tokens.get(scripts.count.get()) {
-            free.set(record.addr() as u64);
+            free.set(record.token());
             scripts.count.update(|count| count + 1);
             LISTED.fetch_add(1, Relaxed);
         }

@@ -1,13 +1,21 @@
 //! Safe wrappers for the few C library calls that the agent makes. 64-bit Linux only.
 
+#![expect(unsafe_code, reason = "it wraps the C library")]
+
+pub mod loader;
+pub mod sigterm;
+pub mod sync;
+mod text;
+
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::{self, File};
-use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::{io, ptr, slice, thread};
+
+pub use text::{Text, bytes};
 
 const CLOCK_BOOTTIME: c_int = 7;
 const PROT_READ_WRITE: c_int = 3;
@@ -32,7 +40,8 @@ unsafe extern "C" {
     ) -> c_int;
     safe fn pthread_sigmask(how: c_int, set: &Signals, before: &mut Signals) -> c_int;
     safe fn sigfillset(set: &mut Signals) -> c_int;
-    safe fn dlerror() -> *const c_char;
+    /// The message lasts until this thread's next call into the loader.
+    safe fn dlerror() -> Option<Text<'static>>;
     fn syscall(number: i64, ...) -> i64;
     fn mmap(
         at: *mut c_void,
@@ -44,10 +53,9 @@ unsafe extern "C" {
     ) -> *mut c_void;
     fn munmap(at: *mut c_void, length: usize) -> c_int;
     fn madvise(at: *mut c_void, length: usize, advice: c_int) -> c_int;
-    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
-    fn strcmp(left: *const c_char, right: *const c_char) -> c_int;
-    fn free(pointer: *mut c_void);
+    fn free(text: Option<Text>);
 }
 
 /// Nanoseconds on `CLOCK_BOOTTIME`, rocpd's clock. Served by the vDSO, without a system call.
@@ -116,49 +124,6 @@ pub fn at_exit(handler: extern "C" fn()) {
 
 pub fn in_forked_child(handler: extern "C" fn()) {
     pthread_atfork(None, None, Some(handler));
-}
-
-/// The bytes of a C string; none for a null pointer.
-///
-/// # Safety
-/// `text` is null, or a NUL-terminated string that outlives `'a`.
-pub unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
-    if text.is_null() {
-        return b"";
-    }
-    // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(text) }.to_bytes()
-}
-
-/// A C string whose length has not been measured.
-#[derive(Clone, Copy)]
-pub struct Text<'a>(*const c_char, PhantomData<&'a CStr>);
-
-impl<'a> Text<'a> {
-    /// # Safety
-    /// As for [`bytes`].
-    #[inline(always)]
-    pub unsafe fn new(text: *const c_char) -> Self {
-        Self(
-            if text.is_null() { c"".as_ptr() } else { text },
-            PhantomData,
-        )
-    }
-
-    pub fn address(self) -> usize {
-        self.0.addr()
-    }
-
-    pub fn as_c_str(self) -> &'a CStr {
-        // SAFETY: the promise made to `new`.
-        unsafe { CStr::from_ptr(self.0) }
-    }
-
-    #[inline(always)]
-    pub fn equals(self, other: &CStr) -> bool {
-        // SAFETY: both are C strings.
-        unsafe { strcmp(self.0, other.as_ptr()) == 0 }
-    }
 }
 
 /// A new file of words, mapped into this process. A forked child does not get the mapping, and
@@ -252,15 +217,6 @@ pub fn map_for_life(path: &Path, words: usize) -> io::Result<&'static [AtomicU64
     Ok(unsafe { slice::from_raw_parts(start.cast(), words) })
 }
 
-/// The path of a library in this process whose file name starts so.
-pub fn mapped_library(name: &str) -> Option<String> {
-    let maps = fs::read("/proc/self/maps").ok()?;
-    String::from_utf8_lossy(&maps).lines().find_map(|line| {
-        let path = &line[line.find('/')?..];
-        (path.rsplit('/').next()?.starts_with(name)).then(|| path.to_owned())
-    })
-}
-
 /// A shared library that stays loaded.
 pub struct Library(*mut c_void);
 
@@ -275,8 +231,7 @@ impl Library {
         // SAFETY: `name` is a C string. We load only the GPU vendors' libraries and the C++ runtime.
         let handle = unsafe { dlopen(name.as_ptr(), RTLD_LAZY) };
         if handle.is_null() {
-            // SAFETY: the message lasts until this thread's next call into the loader.
-            return Err(String::from_utf8_lossy(unsafe { bytes(dlerror()) }).into_owned());
+            return Err(String::from_utf8_lossy(bytes(dlerror())).into_owned());
         }
         Ok(Self(handle))
     }
@@ -292,12 +247,21 @@ impl Library {
         // SAFETY: the caller's promise.
         Ok(unsafe { std::mem::transmute_copy(&address) })
     }
+
+    /// The first of these that it has.
+    ///
+    /// # Safety
+    /// As for [`Self::function`].
+    pub unsafe fn either<F: Copy>(&self, names: [&CStr; 2]) -> Option<F> {
+        // SAFETY: the caller's promise.
+        (names.into_iter()).find_map(|name| unsafe { self.function(name).ok() })
+    }
 }
 
 /// Demangles with the C++ runtime, so that names are spelled as torch.profiler spells them.
 pub fn demangle(symbol: &[u8]) -> Option<Vec<u8>> {
     type Demangle =
-        unsafe extern "C" fn(*const c_char, *mut c_char, *mut usize, &mut c_int) -> *mut c_char;
+        extern "C" fn(Text, *mut c_char, *mut usize, &mut c_int) -> Option<Text<'static>>;
     // The runtime also reads types, and would turn a kernel named `f` into `float`.
     if !symbol.starts_with(b"_Z") {
         return None;
@@ -307,9 +271,14 @@ pub fn demangle(symbol: &[u8]) -> Option<Vec<u8>> {
     // SAFETY: the type is the Itanium ABI's. The result is null or a C string from malloc.
     unsafe {
         let demangle: Demangle = runtime.function(c"__cxa_demangle").ok()?;
-        let text = demangle(symbol.as_ptr(), ptr::null_mut(), ptr::null_mut(), &mut 0);
-        let name = (!text.is_null()).then(|| bytes(text).to_vec());
-        free(text.cast());
+        let text = demangle(
+            Text::from(&*symbol),
+            ptr::null_mut(),
+            ptr::null_mut(),
+            &mut 0,
+        );
+        let name = text.map(|text| text.bytes().to_vec());
+        free(text);
         name
     }
 }

@@ -13,19 +13,16 @@ use super::data::Handle;
 use super::hub::{Client, DOMAINS, Hub};
 use super::{
     Clock, FILE, INVALID_OPERATION, INVALID_PARAMETER, OnCall, OnComplete, OnRequest,
-    PATH_VARIABLE, Refusal, SUCCESS, Status, Subscriber, loader,
+    PATH_VARIABLE, Refusal, SUCCESS, Status, Subscriber,
 };
 use crate::protocol::nesting::hash::Map;
+use crate::sys::{dlopen, loader};
 
 /// Proton opens a CUPTI of its own when it starts.
 const PROTON: &str = "libproton";
 
 /// CUPTI's functions, at the addresses that they had.
 static ORIGINALS: OnceLock<Map<Box<[u8]>, usize>> = OnceLock::new();
-
-unsafe extern "C" {
-    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
-}
 
 /// Loads CUPTI if need be, and takes over the calls of all the libraries that are loaded by now.
 pub fn take_over() -> Result<&'static Hub, Refusal> {
@@ -76,17 +73,6 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int) -> *mut c_void {
     library
 }
 
-/// Proton gives NVTX the path of whichever library holds `cuptiUnsubscribe`, which is now ours.
-///
-/// # Safety
-/// NVTX calls this, with its table of functions.
-#[unsafe(no_mangle)]
-#[allow(non_snake_case)]
-pub unsafe extern "C" fn InitializeInjectionNvtx2(table: usize) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe { original("InitializeInjectionNvtx2", [table, 0, 0, 0, 0, 0]) }
-}
-
 fn hub() -> &'static Hub {
     Hub::get().expect("stand-ins are put in place after the hub is loaded")
 }
@@ -96,7 +82,7 @@ type Arguments = [usize; 6];
 
 /// # Safety
 /// The arguments are the program's for that function, which CUPTI has.
-unsafe fn original(name: &str, [a, b, c, d, e, f]: Arguments) -> Status {
+pub unsafe fn original(name: &str, [a, b, c, d, e, f]: Arguments) -> Status {
     type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> Status;
     let Some(&address) = ORIGINALS.get().and_then(|all| all.get(name.as_bytes())) else {
         return INVALID_OPERATION;
@@ -242,8 +228,7 @@ unsafe fn register_buffers(hub: &Hub, [request, complete, ..]: Arguments, pass: 
         (hub.relay).set_buffers(request, mem::transmute::<usize, OnComplete>(complete));
     }
     // Proton turns its kinds on first.
-    hub.relay
-        .deliver(false, hub.program_kinds().next().is_some());
+    hub.relay.deliver(false, hub.program_is_tracing());
     hub.supply_buffers()
 }
 
@@ -277,8 +262,7 @@ fn flush(hub: &Hub, pass: Pass) -> Status {
         return INVALID_OPERATION;
     }
     let status = pass();
-    hub.relay
-        .deliver(true, hub.program_kinds().next().is_some());
+    hub.relay.deliver(true, hub.program_is_tracing());
     status
 }
 

@@ -1,0 +1,95 @@
+//! The agent's C interface, called by the C++ tier, the Python tier, the CUDA driver and NVTX.
+
+#![expect(unsafe_code, reason = "it exports functions by name")]
+
+mod python;
+mod torch;
+
+use std::ffi::c_int;
+
+use crate::cpython::thread_state;
+use crate::cuda::cupti::stand_ins;
+use crate::protocol::records::{SPOOL_VARIABLE, control};
+use crate::protocol::settings::{Detail, Window};
+use crate::sys::{self, Text};
+use crate::{cuda, emit, spool, termination, window};
+
+/// Starts the live ranges, and follows the run's window. A forked child must call it again.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_start() {
+    thread_state::start(spool::warning);
+    emit::start(spool::warning);
+    cuda::prepare();
+    window::follow();
+}
+
+/// Stores a `key=value` fact about the process.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_note(text: Option<Text>) {
+    spool::note(sys::bytes(text));
+}
+
+/// Counts a fault in our hooks that was kept from the program.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_fault() {
+    spool::count_fault();
+}
+
+/// One byte that says whether the window is open, for Python to read without a call.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_recording_flag() -> *const bool {
+    spool::RECORDING.as_ptr()
+}
+
+/// Whether the window needs [`optrace_steps_finished`].
+#[unsafe(no_mangle)]
+extern "C" fn optrace_wants_steps() -> bool {
+    matches!(Window::wanted(), Some(Window::Steps { .. }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn optrace_steps_finished(steps: u64) {
+    window::steps_finished(steps);
+}
+
+/// Says that this process works for a parent, which may end it with SIGTERM once it is idle.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_become_worker() {
+    termination::become_worker();
+}
+
+/// Whether the CUDA driver has called [`InitializeInjection`], or another tool records the GPU.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_has_tracer() -> bool {
+    cuda::driver_called() || Detail::OutsideTracer.is_wanted()
+}
+
+/// The program has loaded a library that will use CUPTI.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_share_cupti() {
+    cuda::prepare();
+}
+
+/// Collects outstanding GPU records and marks an orderly exit. It may be called more than once.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_finish() {
+    cuda::finish();
+    spool::set_fact(control::FINISHED, sys::now());
+}
+
+/// The CUDA driver calls this as it initialises, because `CUDA_INJECTION64_PATH` names us.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjection() -> c_int {
+    if std::env::var_os(SPOOL_VARIABLE).is_some() && !Detail::OutsideTracer.is_wanted() {
+        window::join(cuda::start);
+        sys::at_exit(optrace_finish);
+    }
+    1
+}
+
+/// Proton gives NVTX the path of whichever library holds `cuptiUnsubscribe`, which is now ours.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjectionNvtx2(table: usize) -> c_int {
+    // SAFETY: NVTX calls this, with its table of functions.
+    unsafe { stand_ins::original("InitializeInjectionNvtx2", [table, 0, 0, 0, 0, 0]) }
+}

@@ -1,0 +1,89 @@
+//! What the tiers that see operators call, and the two ends of a scope.
+
+use std::ffi::{CString, c_char};
+use std::ptr;
+
+use crate::protocol::records::Record;
+use crate::protocol::settings::Detail;
+use crate::python::scope::{Pop, Push, Scope};
+use crate::spool::{self, tasks};
+use crate::sys::{self, Text};
+use crate::torch::ranges::{self, Range};
+use crate::torch::{RecordFunction, fallback, torchscript};
+use crate::window;
+
+/// The functions that the C++ tier calls; see `Agent` in `shim.cpp`.
+#[repr(C)]
+struct Interface {
+    begin: extern "C" fn(&Range),
+    end: extern "C" fn(&RecordFunction, bool),
+    push: Push,
+    pop: Pop,
+    shapes: Option<extern "C" fn(Option<Text>, Option<Text>)>,
+    source: Option<extern "C" fn()>,
+    fault: extern "C" fn(),
+    announce_script: extern "C" fn(&RecordFunction, torchscript::IsInterpreting),
+    check_scripts: extern "C" fn(),
+    task: extern "C" fn() -> u64,
+    may_patch: bool,
+}
+
+/// Starts the C++ tier, given its two entry points. Returns whether torch took the callback.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_install(
+    install: extern "C" fn(&Interface) -> bool,
+    switch: extern "C" fn(bool),
+    may_patch: bool,
+) -> bool {
+    let installed = install(&Interface {
+        begin: ranges::begin,
+        end: ranges::end,
+        push: optrace_push,
+        pop: optrace_pop,
+        shapes: Detail::Shapes.is_wanted().then_some(ranges::shapes),
+        source: Detail::Lines.is_wanted().then_some(ranges::source),
+        fault: super::optrace_fault,
+        announce_script: torchscript::announce,
+        check_scripts: torchscript::check,
+        task: tasks::identity,
+        may_patch,
+    });
+    if installed {
+        window::control_operators(switch);
+    }
+    installed
+}
+
+/// Returns null, or else the reason why it cannot; see [`fallback::start`].
+#[unsafe(no_mangle)]
+extern "C" fn optrace_start_fallback(
+    path: Option<Text>,
+    exercise: extern "C" fn(),
+) -> *const c_char {
+    match fallback::start(&String::from_utf8_lossy(sys::bytes(path)), exercise) {
+        Ok(()) => ptr::null(),
+        Err(reason) => CString::new(reason).unwrap_or_default().into_raw(),
+    }
+}
+
+/// A future will end this task's innermost `record_function` range with that name.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_hand_over(name: Option<Text>) {
+    spool::record_name(sys::bytes(name), Record::HandOver);
+}
+
+/// A Python-tier scope opens.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_push(scope: &Scope, hand_off: u32) {
+    torchscript::check();
+    scope.record(hand_off);
+}
+
+/// This task's innermost Python-tier scope closes.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_pop() {
+    spool::record(
+        #[inline(always)]
+        |stream| stream.write(Record::Pop),
+    );
+}
