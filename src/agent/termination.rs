@@ -5,8 +5,8 @@
 
 use std::process;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -18,20 +18,28 @@ use crate::sys::{self, loader, sigterm};
 const PATIENCE: u64 = 2_000_000_000;
 
 static IS_WORKER: AtomicBool = AtomicBool::new(false);
-/// The thread that collects GPU records, and its process.
-static COLLECTOR: OnceLock<(u32, Thread)> = OnceLock::new();
+/// The process that has GPU records, and the thread that collects them, once that runs.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static COLLECTOR: OnceLock<Thread> = OnceLock::new();
 static ASKED: AtomicBool = AtomicBool::new(false);
 static COLLECTED: AtomicBool = AtomicBool::new(false);
 
 pub fn become_worker() {
+    // A spawned worker says this before its first record.
     spool::set_fact(control::WORKER, 1);
     IS_WORKER.store(true, Relaxed);
     watch();
 }
 
+/// Says that this process has GPU records, and that a thread of it will call [`sleep`].
+pub fn expect_collector() {
+    OWNER.store(process::id(), Release);
+    watch();
+}
+
 /// Takes SIGTERM in a worker, unless the program handles or ignores it. A DataLoader's handler is
 /// no such case: it ends the process at once.
-pub fn watch() {
+fn watch() {
     let is_torchs = |address| loader::path_at(address).is_some_and(|it| it.contains("/libtorch_"));
     if IS_WORKER.load(Relaxed) {
         sigterm::precede(on_signal, is_torchs);
@@ -40,7 +48,7 @@ pub fn watch() {
 
 /// Waits for that long. If SIGTERM comes meanwhile, runs `collect` before the process ends.
 pub fn sleep(period: Duration, collect: impl FnOnce()) {
-    COLLECTOR.get_or_init(|| (process::id(), thread::current()));
+    COLLECTOR.get_or_init(thread::current);
     thread::park_timeout(period);
     if ASKED.load(Acquire) {
         collect();
@@ -50,13 +58,13 @@ pub fn sleep(period: Duration, collect: impl FnOnce()) {
 
 /// Returns whether all GPU records are in the spool.
 fn collect() -> bool {
-    let Some((_, collector)) = COLLECTOR.get().filter(|(pid, _)| *pid == process::id()) else {
+    if OWNER.load(Acquire) != process::id() {
         return true;
-    };
+    }
     ASKED.store(true, Release);
-    collector.unpark();
     let deadline = sys::now() + PATIENCE;
     while !COLLECTED.load(Acquire) && sys::now() < deadline {
+        COLLECTOR.get().inspect(|collector| collector.unpark());
         thread::sleep(Duration::from_millis(1));
     }
     COLLECTED.load(Acquire)
@@ -64,6 +72,6 @@ fn collect() -> bool {
 
 fn on_signal() {
     if collect() {
-        spool::set_fact(control::TERMINATED, sys::now());
+        spool::mark_time(control::TERMINATED);
     }
 }

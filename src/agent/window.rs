@@ -134,7 +134,7 @@ impl Follower {
     fn stop(&self) {
         self.switch(Some(false));
         allowance::stop_outside_tool();
-        spool::set_fact(control::STOPPED, sys::now());
+        spool::mark_time(control::STOPPED);
     }
 
     fn switch(&self, open: Option<bool>) {
@@ -156,5 +156,5 @@ fn apply(wanted: bool) {
         operators();
         cuda::switch(false);
     }
-    spool::mark_window(open);
+    spool::set_fact(control::WINDOW_OPEN, open.into());
 }

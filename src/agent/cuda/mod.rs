@@ -82,7 +82,7 @@ fn subscribe() -> Result<(), Refusal> {
     spool::note(format!("tracer={}", hub.cupti.path).as_bytes());
     // Without this thread, records still arrive as buffers fill, and at the exit.
     let _ = sys::spawn("optrace-flush", || flush_periodically(tracer));
-    termination::watch();
+    termination::expect_collector();
     if Window::wanted().is_none() {
         switch(true);
     }

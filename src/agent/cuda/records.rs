@@ -7,7 +7,7 @@ use super::activity::{self, Activity, Work};
 use super::bodies::Launch;
 use super::symbols::Symbol;
 use super::tracer::Tracer;
-use crate::protocol::records::{Execution, Record};
+use crate::protocol::records::{Execution, Record, control};
 use crate::spool;
 use crate::sys::sync::lock;
 use crate::sys::{self, Text};
@@ -48,7 +48,7 @@ pub fn take(tracer: &Tracer, records: &[&[u8]], dropped: usize) {
         }
     }
     if lost > 0 {
-        spool::count_dropped(lost);
+        spool::count(control::DROPPED, lost);
     }
     decide(tracer, false);
 }

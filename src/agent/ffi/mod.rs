@@ -32,7 +32,7 @@ extern "C" fn optrace_note(text: Option<Text>) {
 /// Counts a fault in our hooks that was kept from the program.
 #[unsafe(no_mangle)]
 extern "C" fn optrace_fault() {
-    spool::count_fault();
+    spool::count(control::FAULTS, 1);
 }
 
 /// One byte that says whether the window is open, for Python to read without a call.
@@ -74,7 +74,7 @@ extern "C" fn optrace_share_cupti() {
 #[unsafe(no_mangle)]
 extern "C" fn optrace_finish() {
     cuda::finish();
-    spool::set_fact(control::FINISHED, sys::now());
+    spool::mark_time(control::FINISHED);
 }
 
 /// The CUDA driver calls this as it initialises, because `CUDA_INJECTION64_PATH` names us.

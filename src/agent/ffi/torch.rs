@@ -1,13 +1,14 @@
 //! What the tiers that see operators call, and the two ends of a scope.
 
 use std::ffi::{CString, c_char};
-use std::ptr;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicUsize;
 
 use crate::protocol::records::Record;
 use crate::protocol::settings::Detail;
 use crate::python::scope::{Pop, Push, Scope};
 use crate::spool::{self, tasks};
-use crate::sys::{self, Text};
+use crate::sys::{self, Text, loader};
 use crate::torch::ranges::{self, Range};
 use crate::torch::{RecordFunction, fallback, torchscript};
 use crate::window;
@@ -25,7 +26,7 @@ struct Interface {
     announce_script: extern "C" fn(&RecordFunction, torchscript::IsInterpreting),
     check_scripts: extern "C" fn(),
     task: extern "C" fn() -> u64,
-    may_patch: bool,
+    own_import: Option<extern "C" fn(usize) -> Option<NonNull<AtomicUsize>>>,
 }
 
 /// Starts the C++ tier, given its two entry points. Returns whether torch took the callback.
@@ -46,7 +47,7 @@ extern "C" fn optrace_install(
         announce_script: torchscript::announce,
         check_scripts: torchscript::check,
         task: tasks::identity,
-        may_patch,
+        own_import: may_patch.then_some(loader::own_import),
     });
     if installed {
         window::control_operators(switch);

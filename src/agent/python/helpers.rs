@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use crate::cpython::calls::Arguments;
 use crate::cpython::{Gil, Object, Owned};
+use crate::protocol::records::control;
 use crate::spool;
 
 /// How many frames a helper may use beyond the program's recursion limit.
@@ -38,7 +39,7 @@ pub fn call(
             gil.set_recursion_limit(limit);
         }
         if result.is_none() && gil.clear_recursion_error() {
-            spool::count_fault();
+            spool::count(control::FAULTS, 1);
             return Outcome::Skipped;
         }
     }

@@ -87,17 +87,14 @@ impl Process {
         let command = String::from_utf8_lossy(&arguments);
         let command = command.trim_end_matches('\0');
         let rank = settings::rank().map(|rank| format!("rank={rank}"));
-        Ok(process.with_notes(rank.into_iter().chain([format!("command={command}")])))
-    }
-
-    /// Writes notes through a stream of their own, as `self` has no lasting address yet.
-    fn with_notes(self, mut notes: impl Iterator<Item = String>) -> Self {
-        if let Err(error) = self.new_stream().and_then(|mut stream| {
+        let mut notes = rank.into_iter().chain([format!("command={command}")]);
+        // They get a stream of their own, as the process has no lasting address yet.
+        if let Err(error) = process.new_stream().and_then(|mut stream| {
             notes.try_for_each(|text| stream.write_with_text(Record::Note, text.as_bytes()))
         }) {
-            self.lose(Some(error));
+            process.lose(Some(error));
         }
-        self
+        Ok(process)
     }
 
     fn new_stream(&self) -> io::Result<Stream> {
@@ -265,28 +262,23 @@ pub fn warning(text: &str) {
     note(format!("warning={text}").as_bytes());
 }
 
-pub fn count_dropped(records: u64) {
+/// Adds to a word of the control file. Like the next, it makes the process's folder if need be.
+pub fn count(word: usize, more: u64) {
     if let Some(process) = Process::current() {
-        process.control.words()[control::DROPPED].fetch_add(records, Relaxed);
+        process.control.words()[word].fetch_add(more, Relaxed);
     }
 }
 
-pub fn count_fault() {
-    if let Some(process) = Process::current() {
-        process.control.words()[control::FAULTS].fetch_add(1, Relaxed);
-    }
-}
-
-pub fn mark_window(open: bool) {
-    if let Some(process) = Process::current() {
-        process.control.words()[control::WINDOW_OPEN].store(open.into(), Release);
-    }
-}
-
-/// Sets a word of the control file, if the process has one. A signal handler may call this.
 pub fn set_fact(word: usize, value: u64) {
-    if let Some(process) = CURRENT.get().and_then(|cell| cell.get()?.as_ref()) {
+    if let Some(process) = Process::current() {
         process.control.words()[word].store(value, Release);
+    }
+}
+
+/// Puts the time in a word of the control file, if there is one. A signal handler may call this.
+pub fn mark_time(word: usize) {
+    if let Some(process) = CURRENT.get().and_then(|cell| cell.get()?.as_ref()) {
+        process.control.words()[word].store(sys::now(), Release);
     }
 }
 

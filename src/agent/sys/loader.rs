@@ -2,6 +2,7 @@
 //! 64-bit ELF only.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
@@ -117,6 +118,21 @@ pub fn path_at(address: usize) -> Option<String> {
     find(|object| object.holds(address))
 }
 
+/// The writable entry through which the library that defines a function calls it.
+pub extern "C" fn own_import(function: usize) -> Option<NonNull<AtomicUsize>> {
+    let mut found = None;
+    each(|object| {
+        if object.holds(function) {
+            let is_sealed = |address| object.segment_at(PT_GNU_RELRO, address).is_some();
+            found = (object.relocations(DT_JMPREL, DT_PLTRELSZ).iter())
+                .map(|relocation| object.slot(relocation))
+                .find(|slot| !is_sealed(slot.as_ptr().addr()) && slot.load(Relaxed) == function)
+                .map(NonNull::from);
+        }
+    });
+    found
+}
+
 impl Object {
     fn path(&self) -> &CStr {
         self.path.unwrap_or_default().as_c_str()
@@ -175,11 +191,14 @@ impl Object {
                 && symbol.section == 0
                 && let Some(address) = target(text(symbol.name))
             {
-                // SAFETY: a slot is an aligned word in the object.
-                let slot = unsafe { &*((self.base + relocation.offset) as *const AtomicUsize) };
-                self.overwrite(slot, address);
+                self.overwrite(self.slot(relocation), address);
             }
         }
+    }
+
+    fn slot(&self, relocation: &Relocation) -> &AtomicUsize {
+        // SAFETY: a slot is an aligned word in the object.
+        unsafe { &*((self.base + relocation.offset) as *const AtomicUsize) }
     }
 
     /// Does nothing if the system will not make the word's page writable.

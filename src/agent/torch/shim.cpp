@@ -39,7 +39,7 @@ struct Agent {
   void (*announce_script)(const at::RecordFunction*, bool (*is_interpreting)());
   void (*check_scripts)();
   uint64_t (*task)();
-  bool may_patch;
+  restore::Search own_import;  // null if torch must not be patched
 };
 
 // Torch exports this, but has it in none of its headers.
@@ -208,7 +208,7 @@ bool add_callback() noexcept {
                      at::RecordScope::BACKWARD_FUNCTION,
                      at::RecordScope::TORCHSCRIPT_FUNCTION,
                      at::RecordScope::USER_SCOPE}));
-    restore::switch_check(agent.may_patch);
+    restore::switch_check(true, agent.own_import);
     return true;
   } catch (...) {
     return false;
@@ -232,7 +232,7 @@ OPTRACE_EXPORT bool optrace_shim_install(const Agent* functions) noexcept {
 OPTRACE_EXPORT void optrace_shim_switch(bool on) noexcept {
   if (!on && callback) {
     at::removeCallback(std::exchange(callback, 0));
-    restore::switch_check(false);
+    restore::switch_check(false, agent.own_import);
   } else if (on && !callback && !add_callback()) {
     agent.fault();
   }

@@ -4,14 +4,14 @@
 // check that leaves out those which would change nothing.
 
 #include <ATen/record_function.h>
-#include <link.h>
 
-#include <cstdint>
 #include <type_traits>
 
 namespace restore {
 
 using Function = void (*)(const at::RecordFunctionTLS&);
+// `own_import` in src/agent/sys/loader.rs.
+using Search = Function* (*)(Function);
 
 // Whether a torch has added to the two members that we compare.
 template <typename State, typename = void>
@@ -31,58 +31,11 @@ inline void if_changed(const at::RecordFunctionTLS& state) {
   }
 }
 
-struct Span {
-  uintptr_t start = 0, size = 0;
-  bool holds(uintptr_t address) const { return address - start < size; }
-};
-
-// If this library defines the function, finds the writable entry through which it calls it.
-inline int search(dl_phdr_info* library, size_t, void* result) {
-  const auto function = reinterpret_cast<uintptr_t>(&at::set_record_function_tls_);
-  const uintptr_t base = library->dlpi_addr;
-  const ElfW(Dyn)* tags = nullptr;
-  Span read_only;
-  bool defines = false;
-  for (int index = 0; index < library->dlpi_phnum; ++index) {
-    const auto& header = library->dlpi_phdr[index];
-    const Span span{base + header.p_vaddr, header.p_memsz};
-    if (header.p_type == PT_LOAD) {
-      defines |= span.holds(function);
-    } else if (header.p_type == PT_GNU_RELRO) {
-      read_only = span;
-    } else if (header.p_type == PT_DYNAMIC) {
-      tags = reinterpret_cast<const ElfW(Dyn)*>(span.start);
-    }
-  }
-  if (!defines || !tags) {
-    return 0;
-  }
-  Span imports;
-  for (; tags->d_tag != DT_NULL; ++tags) {
-    const uintptr_t value = tags->d_un.d_val;
-    if (tags->d_tag == DT_JMPREL) {
-      imports.start = value < base ? base + value : value;  // only some loaders add the base
-    } else if (tags->d_tag == DT_PLTRELSZ) {
-      imports.size = value;
-    } else if (tags->d_tag == DT_PLTREL && value != DT_RELA) {
-      return 1;
-    }
-  }
-  for (auto at = imports.start; imports.holds(at); at += sizeof(ElfW(Rela))) {
-    const uintptr_t entry = base + reinterpret_cast<const ElfW(Rela)*>(at)->r_offset;
-    if (!read_only.holds(entry) && *reinterpret_cast<const uintptr_t*>(entry) == function) {
-      *static_cast<Function**>(result) = reinterpret_cast<Function*>(entry);
-      break;
-    }
-  }
-  return 1;
-}
-
 // A torch that is linked without such an entry stays as it is, and only runs a little slower.
-inline void switch_check(bool on) {
+inline void switch_check(bool on, Search search) {
   static Function* entry;
-  if (on && !entry && !kHasMore<at::RecordFunctionTLS>) {
-    dl_iterate_phdr(search, &entry);
+  if (on && !entry && search && !kHasMore<at::RecordFunctionTLS>) {
+    entry = search(&at::set_record_function_tls_);
   }
   if (entry) {
     __atomic_store_n(entry, on ? &if_changed : &at::set_record_function_tls_, __ATOMIC_RELAXED);

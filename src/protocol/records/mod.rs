@@ -257,8 +257,13 @@ impl Record {
                 )
             }};
         }
+        macro_rules! emit_work {
+            ($kind:expr, $run:ident, $($more:expr),+) => {{
+                let place = pair($run.device, $run.stream);
+                emit!($kind, $run.correlation, &[place, $run.start, $run.end, $run.node, $($more),+])
+            }};
+        }
         let text = [text_bytes as u64];
-        let place = |run: Execution| pair(run.device, run.stream);
         match self {
             Self::Name(id) => emit!(Kind::Name, id, &text),
             Self::Demangled(id) => emit!(Kind::Demangled, id, &text),
@@ -319,44 +324,15 @@ impl Record {
                 let [x, y, z] = [0, 1, 2].map(|i| pair(shape.blocks[i], shape.threads[i]));
                 let symbol = pair(name, shape.registers);
                 let memory = pair(shape.shared_bytes, shape.local_bytes);
-                emit!(
-                    Kind::Kernel,
-                    run.correlation,
-                    &[
-                        place(run),
-                        run.start,
-                        run.end,
-                        run.node,
-                        symbol,
-                        memory,
-                        x,
-                        y,
-                        z,
-                    ],
-                )
+                emit_work!(Kind::Kernel, run, symbol, memory, x, y, z)
             }
             Self::Copy {
                 run,
                 bytes,
                 from,
                 to,
-            } => emit!(
-                Kind::Copy,
-                run.correlation,
-                &[
-                    place(run),
-                    run.start,
-                    run.end,
-                    run.node,
-                    bytes,
-                    pair(from, to),
-                ],
-            ),
-            Self::Fill { run, bytes } => emit!(
-                Kind::Fill,
-                run.correlation,
-                &[place(run), run.start, run.end, run.node, bytes],
-            ),
+            } => emit_work!(Kind::Copy, run, bytes, pair(from, to)),
+            Self::Fill { run, bytes } => emit_work!(Kind::Fill, run, bytes),
         }
     }
 

@@ -207,10 +207,11 @@ impl Hub {
         (self.domain(domain).get(id as usize)).is_some_and(|wish| wish.has(client))
     }
 
-    /// CUPTI takes the id 0 for all of the domain, and Proton gives it that.
+    /// No callback has the id 0, but Proton's lists are padded with it. Passed on, it would switch
+    /// off the other client's callbacks too.
     pub fn switch_callback(&self, client: Client, domain: u32, id: u32, on: bool) -> Status {
         if id == 0 {
-            return self.switch_domain(client, domain, on);
+            return SUCCESS;
         }
         let (Some(wish), Ok(subscriber)) =
             (self.domain(domain).get(id as usize), self.subscriber())

@@ -91,170 +91,142 @@ pub unsafe fn original(name: &str, [a, b, c, d, e, f]: Arguments) -> Status {
     unsafe { mem::transmute::<usize, Function>(address)(a, b, c, d, e, f) }
 }
 
-/// Makes `stand_in`. Each handler gets the program's arguments, and a closure that passes the call on.
+type Pass<'a> = &'a dyn Fn() -> Status;
+
+/// Makes `stand_in`. Each handler names the leading arguments of its functions, with their types in
+/// cupti.h. It also gets the hub, and a closure that passes the call on.
 macro_rules! stand_ins {
-    ($($($name:literal)|+ => $handler:expr,)+) => {
+    (|$hub:ident, $pass:ident| $($($name:literal)|+: $typed:tt => $handler:expr,)+) => {
         fn stand_in(name: &[u8]) -> Option<usize> {
             $($(if name == $name.as_bytes() {
-                unsafe extern "C" fn call(
+                extern "C" fn call(
                     a: usize, b: usize, c: usize, d: usize, e: usize, f: usize,
                 ) -> Status {
                     // SAFETY: the program calls this as it would CUPTI's function.
-                    let pass = || unsafe { original($name, [a, b, c, d, e, f]) };
+                    let $pass: Pass = &|| unsafe { original($name, [a, b, c, d, e, f]) };
+                    let ($hub, _) = (hub(), $pass);
                     // Without us, CUPTI would not have started in the parent.
-                    if hub().is_inherited() {
+                    if $hub.is_inherited() {
                         return SUCCESS;
                     }
-                    let handler: Handler = $handler;
-                    // SAFETY: as above.
-                    unsafe { handler(hub(), [a, b, c, d, e, f], &pass) }
+                    stand_ins!([a, b, c, d] as $typed);
+                    $handler
                 }
                 return Some(call as *const () as usize);
             })+)+
             None
         }
     };
+    ([$($word:ident),*] as ()) => {};
+    ([$word:ident $(, $words:ident)*] as ($argument:tt: $type:ty $(, $($rest:tt)*)?)) => {
+        // SAFETY: the argument has this type, which is the word's low end.
+        let $argument: $type = unsafe { mem::transmute_copy(&$word) };
+        stand_ins!([$($words),*] as ($($($rest)*)?));
+    };
 }
 
-/// The arguments must be those of the function that it is listed for.
-type Handler = unsafe fn(&Hub, Arguments, Pass) -> Status;
-type Pass<'a> = &'a dyn Fn() -> Status;
-
 stand_ins! {
-    "cuptiSubscribe" | "cuptiSubscribe_v2" => subscribe,
-    "cuptiUnsubscribe" => |hub, [subscriber, ..], _| as_subscriber(hub, subscriber, || {
+    |hub, pass|
+    "cuptiSubscribe" | "cuptiSubscribe_v2":
+    (place: Option<&mut Subscriber>, call: Option<OnCall>, data: usize) =>
+        subscribe(hub, place, call, data),
+    "cuptiUnsubscribe": (who: Subscriber) => as_subscriber(hub, who, || {
         hub.unsubscribe_program();
         SUCCESS
     }),
-    "cuptiEnableCallback" => |hub, [on, subscriber, domain, id, ..], _| {
-        let switch = || hub.switch_callback(Client::Program, domain as u32, id as u32, on as u32 != 0);
-        as_subscriber(hub, subscriber, switch)
-    },
-    "cuptiEnableDomain" => |hub, [on, subscriber, domain, ..], _| {
-        let switch = || hub.switch_domain(Client::Program, domain as u32, on as u32 != 0);
-        as_subscriber(hub, subscriber, switch)
-    },
-    "cuptiEnableAllDomains" => |hub, [on, subscriber, ..], _| as_subscriber(hub, subscriber, || {
+    "cuptiEnableCallback": (on: u32, who: Subscriber, domain: u32, id: u32) =>
+        as_subscriber(hub, who, || hub.switch_callback(Client::Program, domain, id, on != 0)),
+    "cuptiEnableDomain": (on: u32, who: Subscriber, domain: u32) =>
+        as_subscriber(hub, who, || hub.switch_domain(Client::Program, domain, on != 0)),
+    "cuptiEnableAllDomains": (on: u32, who: Subscriber) => as_subscriber(hub, who, || {
         for domain in 1..DOMAINS {
-            hub.switch_domain(Client::Program, domain, on as u32 != 0);
+            hub.switch_domain(Client::Program, domain, on != 0);
         }
         SUCCESS
     }),
-    "cuptiGetCallbackState" => callback_state,
-    "cuptiActivityRegisterCallbacks" => register_buffers,
-    "cuptiActivityRegisterTimestampCallback" => register_clock,
-    "cuptiGetTimestamp" => timestamp,
-    "cuptiActivityEnable" | "cuptiActivityEnableAndDump" =>
-        |hub, [kind, ..], pass| hub.switch_program_kind(kind as u32, true, pass),
-    "cuptiActivityDisable" =>
-        |hub, [kind, ..], pass| hub.switch_program_kind(kind as u32, false, pass),
-    "cuptiActivityEnableContext" =>
-        |hub, [_, kind, ..], pass| hub.switch_program_kind(kind as u32, true, pass),
-    "cuptiActivityDisableContext" =>
-        |hub, [_, kind, ..], pass| hub.switch_program_kind(kind as u32, false, pass),
-    "cuptiActivityFlushAll" | "cuptiActivityFlush" => |hub, _, pass| flush(hub, pass),
-    "cuptiActivityFlushPeriod" => |hub, [period, ..], pass| {
-        hub.relay.periodic.store(period as u32 != 0, Relaxed);
+    "cuptiGetCallbackState": (place: Option<&mut u32>, who: Subscriber, domain: u32, id: u32) => {
+        let is_on = hub.wants_callback(Client::Program, domain, id);
+        as_subscriber(hub, who, || answer(place, is_on.into()))
+    },
+    "cuptiActivityRegisterCallbacks": (request: Option<OnRequest>, complete: Option<OnComplete>) =>
+        register_buffers(hub, request.zip(complete), pass),
+    "cuptiActivityRegisterTimestampCallback": (clock: Option<Clock>) => {
+        let clock = clock.filter(|_| !hub.has_retreated());
+        clock.map(|clock| hub.relay.set_clock(clock)).map_or_else(pass, |()| SUCCESS)
+    },
+    "cuptiGetTimestamp": (place: Option<&mut u64>) => match hub.has_retreated() {
+        true => pass(),
+        false => answer(place, hub.relay.clock()()),
+    },
+    "cuptiActivityEnable" | "cuptiActivityEnableAndDump": (kind: u32) =>
+        hub.switch_program_kind(kind, true, pass),
+    "cuptiActivityDisable": (kind: u32) => hub.switch_program_kind(kind, false, pass),
+    "cuptiActivityEnableContext": (_: Handle, kind: u32) =>
+        hub.switch_program_kind(kind, true, pass),
+    "cuptiActivityDisableContext": (_: Handle, kind: u32) =>
+        hub.switch_program_kind(kind, false, pass),
+    "cuptiActivityFlushAll" | "cuptiActivityFlush": () => flush(hub, pass),
+    "cuptiActivityFlushPeriod": (period: u32) => {
+        hub.relay.periodic.store(period != 0, Relaxed);
         pass()
     },
-    "cuptiActivityGetNumDroppedRecords" => dropped_records,
-    "cuptiFinalize" => |hub, _, _| finalize(hub),
-    "cuptiPCSamplingEnable" | "cuptiProfilerBeginSession" | "cuptiRangeProfilerEnable" =>
-        |hub, _, pass| start_conflict(hub, pass),
-    "cuptiPCSamplingDisable" | "cuptiProfilerEndSession" | "cuptiRangeProfilerDisable" =>
-        |hub, _, pass| {
-            let status = pass();
-            hub.count_conflict(false);
-            status
+    "cuptiActivityGetNumDroppedRecords": (_: Handle, _: u32, place: Option<&mut usize>) =>
+        match hub.has_retreated() {
+            true => pass(),
+            false => answer(place, hub.relay.dropped.swap(0, Relaxed)),
         },
-    "cuptiActivityRegisterCallbacks_v2" | "cuptiActivitySetAttribute_v2" | "cuptiActivityEnable_v2" =>
-        |hub, _, pass| {
-            hub.retreat();
-            pass()
-        },
+    "cuptiFinalize": () => finalize(hub),
+    "cuptiPCSamplingEnable" | "cuptiProfilerBeginSession" | "cuptiRangeProfilerEnable": () =>
+        start_conflict(hub, pass),
+    "cuptiPCSamplingDisable" | "cuptiProfilerEndSession" | "cuptiRangeProfilerDisable": () => {
+        let status = pass();
+        hub.count_conflict(false);
+        status
+    },
+    "cuptiActivityRegisterCallbacks_v2" | "cuptiActivitySetAttribute_v2" | "cuptiActivityEnable_v2":
+    () => {
+        hub.retreat();
+        pass()
+    },
 }
 
 /// Writes an answer where the program asked for it.
-///
-/// # Safety
-/// `place` is 0, or the address of a `T`.
-unsafe fn answer<T>(place: usize, value: T) -> Status {
-    // SAFETY: the caller's promise.
-    let place = unsafe { (place as *mut T).as_mut() };
+fn answer<T>(place: Option<&mut T>, value: T) -> Status {
     place.map_or(INVALID_PARAMETER, |place| {
         *place = value;
         SUCCESS
     })
 }
 
-fn as_subscriber(hub: &Hub, subscriber: Handle, act: impl FnOnce() -> Status) -> Status {
-    match hub.is_programs(Subscriber(subscriber)) {
+fn as_subscriber(hub: &Hub, who: Subscriber, act: impl FnOnce() -> Status) -> Status {
+    match hub.is_programs(who) {
         true => act(),
         false => INVALID_PARAMETER,
     }
 }
 
-unsafe fn subscribe(hub: &Hub, [place, call, data, ..]: Arguments, _: Pass) -> Status {
-    unsafe extern "C" fn ignore(_: usize, _: u32, _: u32, _: *const c_void) {}
-    if place == 0 {
+fn subscribe(
+    hub: &Hub,
+    place: Option<&mut Subscriber>,
+    call: Option<OnCall>,
+    data: usize,
+) -> Status {
+    extern "C" fn ignore(_: usize, _: u32, _: u32, _: *const c_void) {}
+    if place.is_none() {
         return INVALID_PARAMETER;
     }
-    // SAFETY: see `Handler`.
-    unsafe {
-        let call = mem::transmute::<usize, Option<OnCall>>(call).unwrap_or(ignore);
-        (hub.subscribe_program(call, data)).map_or_else(|status| status, |it| answer(place, it))
-    }
+    let subscribed = hub.subscribe_program(call.unwrap_or(ignore), data);
+    subscribed.map_or_else(|status| status, |subscriber| answer(place, subscriber))
 }
 
-unsafe fn callback_state(
-    hub: &Hub,
-    [place, subscriber, domain, id, ..]: Arguments,
-    _: Pass,
-) -> Status {
-    let is_on = hub.wants_callback(Client::Program, domain as u32, id as u32);
-    // SAFETY: see `Handler`.
-    as_subscriber(hub, subscriber, || unsafe {
-        answer(place, u32::from(is_on))
-    })
-}
-
-unsafe fn register_buffers(hub: &Hub, [request, complete, ..]: Arguments, pass: Pass) -> Status {
-    if hub.has_retreated() || request == 0 || complete == 0 {
+fn register_buffers(hub: &Hub, given: Option<(OnRequest, OnComplete)>, pass: Pass) -> Status {
+    let Some((request, complete)) = given.filter(|_| !hub.has_retreated()) else {
         return pass();
-    }
-    // SAFETY: see `Handler`.
-    unsafe {
-        let request = mem::transmute::<usize, OnRequest>(request);
-        (hub.relay).set_buffers(request, mem::transmute::<usize, OnComplete>(complete));
-    }
+    };
+    hub.relay.set_buffers(request, complete);
     // Proton turns its kinds on first.
     hub.relay.deliver(false, hub.program_is_tracing());
     hub.supply_buffers()
-}
-
-unsafe fn register_clock(hub: &Hub, [clock, ..]: Arguments, pass: Pass) -> Status {
-    if hub.has_retreated() || clock == 0 {
-        return pass();
-    }
-    // SAFETY: see `Handler`.
-    (hub.relay).set_clock(unsafe { mem::transmute::<usize, Clock>(clock) });
-    SUCCESS
-}
-
-unsafe fn timestamp(hub: &Hub, [place, ..]: Arguments, pass: Pass) -> Status {
-    if hub.has_retreated() {
-        return pass();
-    }
-    // SAFETY: see `Handler`.
-    unsafe { answer(place, hub.relay.clock()()) }
-}
-
-unsafe fn dropped_records(hub: &Hub, [_, _, place, ..]: Arguments, pass: Pass) -> Status {
-    if hub.has_retreated() {
-        return pass();
-    }
-    // SAFETY: see `Handler`.
-    unsafe { answer(place, hub.relay.dropped.swap(0, Relaxed)) }
 }
 
 fn flush(hub: &Hub, pass: Pass) -> Status {

@@ -11,9 +11,10 @@ from _optrace import hooks, location
 from _optrace.messages import warn
 from _optrace.scopes import Label, Labeller, encode
 
+PATH = hooks.AGENT
 # Calls through PyDLL keep the GIL: they are far shorter than handing it over would be.
-library = ctypes.PyDLL(hooks.AGENT)
-_waiting_library = ctypes.CDLL(hooks.AGENT)
+library = ctypes.PyDLL(PATH)
+_waiting_library = ctypes.CDLL(PATH)
 _notes: list[bytes] = []
 _HAS_GIL = "t" not in sys.abiflags
 
@@ -48,9 +49,11 @@ class Sink:
         self._push = push
 
     def mark(self, owner: object, name: str, label: Label | Labeller, **more: Any) -> None:
+        """Puts the function's calls in scopes at the user's line; see `hooks.hook`."""
         hooks.hook(owner, name, label=label, sink=(self._push, self.pop), **more)
 
     def push(self, name: str, call: int, file: str, line: int, backend: str) -> bool:
+        """Returns false, and opens nothing, outside the run's window."""
         if not recording[0]:
             return False
         scope = _Scope(encode(name), encode(file), encode(backend), None, call, line, False)

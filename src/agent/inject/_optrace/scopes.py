@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from _optrace.agent import Sink
 
 
 class Label(NamedTuple):
@@ -29,17 +32,6 @@ Labeller = Callable[..., Label | None]
 HANDS_OFF = 1  # the framework's worker threads inherit this scope
 ANY_LINE = 2  # the key alone decides whether a call is a repeat
 AUTOTUNING = 4  # all that runs in this scope is a trial
-
-
-class Sink(Protocol):
-    pop: Callable[[], None]
-
-    def mark(self, owner: object, name: str, label: Label | Labeller, **more: Any) -> None:
-        """Puts the function's calls in scopes at the user's line; see `hooks.hook`."""
-
-    def push(self, name: str, call: int, file: str, line: int, backend: str) -> bool:
-        """Returns false, and opens nothing, outside the run's window."""
-
 
 python_tier: Sink | None = None
 # The C++ tiers by backend. Only they can pass a scope on to the framework's worker threads.

@@ -56,9 +56,7 @@ def mark_module_call(name_of: Callable[[Any], str]) -> None:
     known: dict[int, _Instance] = {}
     function = torch.nn.Module.__call__
     mark(torch.nn.Module, "__call__", per_instance(name_of, known, module_call=function.__code__))
-    sink = scopes.sink_for(BACKEND)
-    if isinstance(sink, agent.Sink):
-        sink.add_shortcut(function, known)
+    scopes.sink_for(BACKEND).add_shortcut(function, known)
 
 
 def per_instance(
