@@ -137,7 +137,11 @@ def profilers():
     while pending:
         event = pending.pop()
         # torch reads the name of code that has died from freed memory.
-        name = event.name.partition(":")[0] if "colorsys" in event.name else event.name
+        try:
+            name = event.name
+        except UnicodeDecodeError as error:
+            name = error.object.decode(errors="replace")
+        name = name.partition(":")[0] if "colorsys" in name else name
         show("torch.profiler", name, len(event.children))
         pending += event.children[::-1]
 
