@@ -42,7 +42,7 @@ def first_library(candidates: list[str | None], function: str) -> str | None:
 
 
 def libraries() -> dict[str, str | None]:
-    """Searches in the agent's order; see src/agent/cupti.rs and src/agent/annotator.rs."""
+    """Searches in the order of src/agent/cuda/cupti and src/agent/emit/annotator.rs."""
     cuda = os.environ.get("CUDA_HOME", "/usr/local/cuda")
     rocm = os.environ.get("ROCM_PATH", "/opt/rocm")
 
