@@ -74,12 +74,8 @@ def hook(owner: object, name: str, **how: Any) -> None:
 
     A function keeps its first hook. What is absent, or no function, is passed over.
     """
-    if isinstance(owner, type):
-        owner = next((base for base in owner.__mro__ if name in vars(base)), owner)
-        declared = vars(owner).get(name)
-    else:
-        declared = getattr(owner, name, None)
-    function = getattr(declared, "__func__", declared)
+    function = getattr(owner, name, None)
+    function = getattr(function, "__func__", function)
     if not issubclass(type(function), (_FUNCTION, type(len))):
         return
     if MAY_PATCH:
@@ -87,7 +83,7 @@ def hook(owner: object, name: str, **how: Any) -> None:
     else:
         from _optrace import wrappers
 
-        wrappers.replace(owner, name, declared, lambda inner: _attach(inner, **how), _run_hook)
+        wrappers.replace(owner, name, lambda inner: _attach(inner, **how), _run_hook)
 
 
 def _attach(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import ClassMethodDescriptorType, FunctionType, ModuleType
 from typing import Any
 
 from _optrace import dynamo
@@ -23,10 +23,14 @@ class _Hooked(functools.partial[Any]):
         return type(None), ()
 
 
-def replace(
-    owner: object, name: str, declared: Any, attach: Callable[[Any], None], run_hook: Function
-) -> None:
-    """Wraps what `owner` has `declared`. `attach` gives a Python function its hook."""
+def replace(owner: object, name: str, attach: Callable[[Any], None], run_hook: Function) -> None:
+    """Wraps a function where it is declared. `attach` gives a Python function its hook."""
+    declared = getattr(owner, name)
+    if isinstance(owner, type):
+        owner = next(base for base in owner.__mro__ if name in vars(base))
+        declared = vars(owner)[name]
+    if isinstance(declared, ClassMethodDescriptorType):  # `Function.apply`, in torch 2.16
+        declared = classmethod(declared)
     original = inner = getattr(declared, "__func__", declared)
     if not isinstance(original, FunctionType):
         takes_self = isinstance(owner, type)
@@ -41,7 +45,7 @@ def replace(
     is_decorated = isinstance(declared, staticmethod | classmethod)
     setattr(owner, name, type(declared)(wrapper) if is_decorated else wrapper)
     # Pickle, and the function's neighbours, find it in the module that defines it.
-    home = sys.modules.get(original.__module__)
+    home = sys.modules.get(getattr(original, "__module__", ""))
     if isinstance(owner, ModuleType) and getattr(home, name, None) is original:
         setattr(home, name, wrapper)
 
