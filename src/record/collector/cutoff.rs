@@ -4,7 +4,7 @@
 use foldhash::HashSet;
 
 use crate::formats::rocpd::writer::Row;
-use crate::protocol::records::{Entry, Record};
+use crate::protocol::records::{Event, Record};
 
 #[derive(Default)]
 pub struct Cutoff {
@@ -21,7 +21,7 @@ impl Cutoff {
     }
 
     /// A later launch needs no answer, as its work is not kept.
-    pub fn see(&mut self, entry: &mut Entry) {
+    pub fn see(&mut self, entry: &mut Event) {
         if self.is_late(entry.time)
             && let Record::Launch {
                 correlation, due, ..
