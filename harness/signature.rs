@@ -5,7 +5,8 @@ use std::{fmt, iter};
 use serde::{Deserialize, Serialize};
 
 use crate::recorded::Range;
-use optrace::protocol::marker::{Marker, Sentinel};
+use optrace::protocol::marker::Sentinel;
+use optrace::trace::marker::Marker;
 
 /// How often each of [`Sentinel::ALL`] occurs in some markers, ancestor frames included.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

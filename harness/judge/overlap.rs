@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Seen, Verdict};
 use crate::plan::{self, Case, Kind, SkipCategory};
 use crate::recorded::{Owner, Process, WorkKind};
-use optrace::protocol::marker::Marker;
+use optrace::trace::marker::Marker;
 
 const KERNEL_FREE: [&str; 4] = ["view", "view_as_real", "view_as_complex", "unfold"];
 

@@ -7,7 +7,8 @@ use super::profiled::{Profiled, Scope, Source};
 use super::python_tier::TRITON;
 use super::reference::Reference;
 use super::tree::Role;
-use optrace::protocol::marker::{Frame, Sentinel};
+use optrace::protocol::marker::Sentinel;
+use optrace::trace::marker::Frame;
 
 const ENGINE_RECORD: &str = "autograd::engine::evaluate_function";
 

@@ -11,7 +11,8 @@ use super::tree::{self, Node, Observation, Role, Span, Work};
 use super::{CASE_PREFIX, WORKLOAD_PREFIX};
 use crate::method::Promises;
 use crate::recorded::{self, Owner, Process, Range, WorkKind};
-use optrace::protocol::marker::{Marker, Sentinel};
+use optrace::protocol::marker::Sentinel;
+use optrace::trace::marker::Marker;
 
 /// How far a GPU's time, converted to the host's, may be off.
 const CLOCK_SLACK_NS: u64 = 20_000_000;

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use super::Process;
 use optrace::formats::csv::read;
 use optrace::formats::load;
-use optrace::protocol::marker;
 use optrace::support::files::files_under;
+use optrace::trace::marker;
 
 const TAGS: [&str; 3] = ["ml_api_trace_", "api_trace_", "torch_trace_"];
 const MARKERS: &str = "_marker_api_trace.csv";

@@ -6,7 +6,8 @@ use super::Names;
 use crate::evidence::{Evidence, ExpectedMarker};
 use crate::judge::CASE_PREFIX;
 use crate::recorded::{Owner, Process, Range, WorkKind};
-use optrace::protocol::marker::{self, Frame, Marker};
+use optrace::protocol::marker;
+use optrace::trace::marker::{Frame, Marker};
 
 pub struct Recording<'a> {
     pub processes: &'a mut [Process],
@@ -128,6 +129,7 @@ pub fn edit_frames(range: &mut Range, change: impl Fn(&mut Vec<Frame>)) {
     let Marker {
         mut frames,
         backend,
+        ..
     } = Marker::parse(&range.message);
     change(&mut frames);
     let names: Vec<_> = frames

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::counters::Counters;
 use crate::trace::Time;
@@ -98,11 +98,11 @@ impl Clock {
 }
 
 /// By kernel name.
-pub type Kernels = BTreeMap<Rc<str>, Tally>;
+pub type Kernels = BTreeMap<Arc<str>, Tally>;
 
 pub fn merge<T: AddAssign + Default + Copy>(
-    into: &mut BTreeMap<Rc<str>, T>,
-    from: &BTreeMap<Rc<str>, T>,
+    into: &mut BTreeMap<Arc<str>, T>,
+    from: &BTreeMap<Arc<str>, T>,
 ) {
     for (name, &value) in from {
         *into.entry(name.clone()).or_default() += value;

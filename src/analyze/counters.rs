@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::trace::counter::is_summable;
 
 /// By counter name.
-pub type Counters = BTreeMap<Rc<str>, Readings>;
+pub type Counters = BTreeMap<Arc<str>, Readings>;
 
 /// Values of one counter.
 #[derive(Debug, Clone, Copy, Default)]

@@ -1,7 +1,7 @@
 //! One pass over a process's records, which sums them by place.
 
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -11,17 +11,18 @@ use super::filter::Filter;
 use super::ledger::{Ledger, busy_ns};
 use super::multiplexed;
 use super::places::{Home, Place, Places};
-use super::ranges::{self, RangeSums};
 use crate::support::terminal::count;
 use crate::trace::counter::without_instance;
-use crate::trace::parts::{self, Task};
 use crate::trace::{Id, Process, Tables, Text, WorkKind};
 
+/// Of the ranges at one place.
 #[derive(Default)]
-struct PlaceSums {
-    own: Own,
-    ranges: RangeSums,
-    is_selected: bool,
+pub struct PlaceSums {
+    pub own: Own,
+    /// The time in the ranges directly inside them, on their threads.
+    inner_ns: u64,
+    /// They pass the filter.
+    pub is_selected: bool,
 }
 
 pub struct Gatherer<'a> {
@@ -31,7 +32,7 @@ pub struct Gatherer<'a> {
     /// By place.
     sums: Vec<PlaceSums>,
     /// For work outside any range, and for work with no launch record.
-    strays: [Own; 2],
+    unattributed: [Own; 2],
     kernels: HashMap<(Home, Text), Tally>,
     /// By kernel name and counter name too.
     counters: HashMap<(Home, Text, Text), Readings>,
@@ -41,11 +42,11 @@ pub struct Gatherer<'a> {
 /// What the views are made of.
 pub struct Gathered {
     pub places: Places,
-    /// By place: the sums, and whether they pass the filter.
-    pub sums: Vec<(Own, bool)>,
-    pub strays: [Own; 2],
+    /// By place.
+    pub sums: Vec<PlaceSums>,
+    pub unattributed: [Own; 2],
     /// By kernel name.
-    pub kernel_counters: HashMap<Rc<str>, Counters>,
+    pub kernel_counters: HashMap<Arc<str>, Counters>,
 }
 
 impl<'a> Gatherer<'a> {
@@ -55,7 +56,7 @@ impl<'a> Gatherer<'a> {
             filter,
             places: Places::default(),
             sums: Vec::new(),
-            strays: Default::default(),
+            unattributed: Default::default(),
             kernels: HashMap::default(),
             counters: HashMap::default(),
             taken_kernels: HashMap::default(),
@@ -73,6 +74,7 @@ impl<'a> Gatherer<'a> {
         };
         let mut ledger = Ledger {
             processes: 1,
+            busy_ns: busy_ns(process, tables, window),
             dropped: process.about.dropped,
             unread: process.about.unread.clone(),
             problems: named(&process.about.problems),
@@ -81,36 +83,40 @@ impl<'a> Gatherer<'a> {
         };
         let place_of = &self.places.of(process, tables);
         self.select_new_places();
-        let (labels, activities, places) = (&tables.labels, &tables.activities, self.sums.len());
-        let of_part = |part| ranges::sum(process, labels, (part, window), (places, place_of));
-        let of_kernels = || {
-            let work = process
-                .work
-                .iter()
-                .map(|work| (&activities[work.activity], work.time));
-            let running = work.filter(|(activity, time)| {
-                activity.kind == WorkKind::Kernel && window.contains(&time.start)
-            });
-            busy_ns(
-                running
-                    .map(|(activity, time)| (activity.agent, time))
-                    .collect(),
-            )
-        };
-        std::thread::scope(|scope| {
-            let regions = process.regions.len();
-            let of_parts = Task::over(regions, scope, move || parts::map(regions, of_part));
-            let busy = Task::over(process.work.len(), scope, of_kernels);
-            self.add_work(process, window, place_of, &mut ledger);
-            ledger.busy_ns = busy.join();
-            for (account, sums) in of_parts.join() {
-                ledger += &account;
-                for (all, part) in self.sums.iter_mut().zip(sums) {
-                    all.ranges += part;
-                }
-            }
-        });
+        self.add_regions(process, window, place_of, &mut ledger);
+        self.add_work(process, window, place_of, &mut ledger);
         ledger
+    }
+
+    fn add_regions(
+        &mut self,
+        process: &Process,
+        window: &Range<u64>,
+        place_of: impl Fn(usize) -> Option<Id<Place>>,
+        ledger: &mut Ledger,
+    ) {
+        let regions = process.regions.iter().enumerate();
+        for (index, region) in regions.filter(|(_, region)| window.contains(&region.time.start)) {
+            let label = self.tables.label(region);
+            ledger.add_region(label.kind, region.time);
+            let Some(place) = place_of(index).filter(|_| label.kind.is_range()) else {
+                continue;
+            };
+            let (own, call) = (&mut self.sums[place.index()].own, Tally::of(region.time));
+            own.calls += call;
+            own.unfinished += u64::from(label.details.unfinished);
+            let outer = region.parent.filter(|&outer| {
+                let outer = process.region(outer);
+                // An asynchronous range outlasts the one that started it.
+                let holds_it = outer.thread == region.thread && region.time.end <= outer.time.end;
+                holds_it && window.contains(&outer.time.start)
+            });
+            let sum = match outer.and_then(|outer| place_of(outer.index())) {
+                Some(outer) => &mut self.sums[outer.index()].inner_ns,
+                None => &mut ledger.host_ns,
+            };
+            *sum = sum.saturating_add(call.ns);
+        }
     }
 
     fn add_work(
@@ -121,15 +127,9 @@ impl<'a> Gatherer<'a> {
         ledger: &mut Ledger,
     ) {
         let tables = self.tables;
-        // Of each piece of work, if it is a kernel that the views show.
-        let mut homes = vec![
-            None;
-            if process.counters.is_empty() {
-                0
-            } else {
-                process.work.len()
-            }
-        ];
+        // Of each piece of work, if it is a kernel that the views show and there are counters.
+        let has_counters = !process.counters.is_empty();
+        let mut homes = vec![None; if has_counters { process.work.len() } else { 0 }];
         for (index, work) in process
             .work
             .iter()
@@ -203,9 +203,9 @@ impl<'a> Gatherer<'a> {
         // In a fixed order, as sums of floats depend on it.
         let mut counters: Vec<_> = std::mem::take(&mut self.counters).into_iter().collect();
         counters.sort_by(|a, b| a.1.order(b.1));
-        let mut kernel_counters: HashMap<Rc<str>, Counters> = HashMap::default();
+        let mut kernel_counters: HashMap<Arc<str>, Counters> = HashMap::default();
         for ((home, kernel, counter), value) in counters {
-            let counter: Rc<str> = without_instance(&texts[counter]).into();
+            let counter: Arc<str> = without_instance(&texts[counter]).into();
             *self.own(home).counters.entry(counter.clone()).or_default() += value;
             *kernel_counters
                 .entry(texts[kernel].clone())
@@ -213,30 +213,17 @@ impl<'a> Gatherer<'a> {
                 .entry(counter)
                 .or_default() += value;
         }
-        let sums = self.sums.into_iter().map(
-            |PlaceSums {
-                 mut own,
-                 ranges,
-                 is_selected,
-             }| {
-                (own.calls, own.unfinished) = (ranges.calls, ranges.unfinished);
-                own.cost.host_ns = own.calls.ns.saturating_sub(ranges.inner_ns);
-                let has_work = own.cost.kernels.count > 0;
-                let has_any =
-                    has_work || own.calls.count + own.cost.copies.count + own.cost.fills.count > 0;
-                let is_selected = is_selected
-                    && if self.filter.kernels.is_set() {
-                        has_work
-                    } else {
-                        has_any
-                    };
-                (own, is_selected)
-            },
-        );
+        for sums in &mut self.sums {
+            let Own { calls, cost, .. } = &mut sums.own;
+            cost.host_ns = calls.ns.saturating_sub(sums.inner_ns);
+            let has_others = calls.count + cost.copies.count + cost.fills.count > 0;
+            sums.is_selected &=
+                cost.kernels.count > 0 || (has_others && !self.filter.kernels.is_set());
+        }
         Gathered {
-            sums: sums.collect(),
+            sums: self.sums,
             places: self.places,
-            strays: self.strays,
+            unattributed: self.unattributed,
             kernel_counters,
         }
     }
@@ -280,8 +267,8 @@ impl<'a> Gatherer<'a> {
     fn own(&mut self, home: Home) -> &mut Own {
         match home {
             Home::Place(place) => &mut self.sums[place.index()].own,
-            Home::OutsideAnyRange => &mut self.strays[0],
-            Home::NoLaunchRecord => &mut self.strays[1],
+            Home::OutsideAnyRange => &mut self.unattributed[0],
+            Home::NoLaunchRecord => &mut self.unattributed[1],
         }
     }
 }

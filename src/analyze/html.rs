@@ -1,6 +1,6 @@
 //! The analysis as one self-contained page.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use askama::Template;
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ struct Page<'a> {
 struct Rows {
     texts: Texts,
     rows: Vec<Value>,
-    counters: Vec<Rc<str>>,
+    counters: Vec<Arc<str>>,
 }
 
 impl Rows {

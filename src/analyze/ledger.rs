@@ -1,12 +1,12 @@
 //! The account of all that a trace holds.
 
 use std::collections::BTreeMap;
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 
 use super::cost::Tally;
 use super::places::Home;
 use crate::support::terminal::{count, share};
-use crate::trace::{RegionKind, Time, WorkKind};
+use crate::trace::{Process, RegionKind, Tables, Time, Work, WorkKind};
 
 /// Accounts for every kernel: `kernels` is `attributed` plus the two kinds of unattributed.
 #[derive(Debug, Clone, Default)]
@@ -114,8 +114,14 @@ impl Ledger {
     }
 }
 
-/// For [`Ledger::busy_ns`]. `kernels` holds each kernel's GPU and time.
-pub(super) fn busy_ns(mut kernels: Vec<(u32, Time)>) -> u64 {
+/// For [`Ledger::busy_ns`], of the kernels that start within `window`.
+pub(super) fn busy_ns(process: &Process, tables: &Tables, window: &Range<u64>) -> u64 {
+    let gpu_and_time = |work: &Work| {
+        let activity = tables.activity(work);
+        let is_taken = activity.kind == WorkKind::Kernel && window.contains(&work.time.start);
+        is_taken.then_some((activity.agent, work.time))
+    };
+    let mut kernels: Vec<_> = process.work.iter().filter_map(gpu_and_time).collect();
     kernels.sort_unstable_by_key(|&(gpu, time)| (gpu, time.start));
     let mut busy = 0_u64;
     for one_gpu in kernels.chunk_by(|a, b| a.0 == b.0) {

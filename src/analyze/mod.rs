@@ -11,14 +11,13 @@ pub mod launches;
 mod ledger;
 mod multiplexed;
 mod places;
-mod ranges;
 pub mod summary;
 pub mod text;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -33,7 +32,7 @@ use cost::merge;
 use counters::Counters;
 use gather::{Gathered, Gatherer};
 use places::Operator;
-use tree::{Entry, Tree};
+use tree::{Share, Tree};
 
 /// Stands for the work of ranges outside any module.
 pub const NO_LAYER: &str = "(no layer)";
@@ -63,9 +62,9 @@ pub struct Analysis {
     pub operators: BTreeMap<Operator, Own>,
     pub kernels: Kernels,
     /// By kernel name.
-    pub kernel_counters: HashMap<Rc<str>, Counters>,
+    pub kernel_counters: HashMap<Arc<str>, Counters>,
     /// By counter name, where the trace has one.
-    pub units: HashMap<Rc<str>, Rc<str>>,
+    pub units: HashMap<Arc<str>, Arc<str>>,
     /// By [`REASONS`].
     pub unattributed: [Own; 2],
     pub ranks: Vec<Rank>,
@@ -124,8 +123,8 @@ impl Analysis {
 
     /// All that the views show, attributed or not.
     pub fn total_ns(&self, clock: Clock) -> u64 {
-        let strays = self.unattributed.iter().map(|own| own.cost.ns(clock));
-        strays.fold(self.paths.root().total.ns(clock), u64::saturating_add)
+        let unattributed = self.unattributed.iter().map(|own| own.cost.ns(clock));
+        unattributed.fold(self.paths.root().total.ns(clock), u64::saturating_add)
     }
 
     pub fn unattributed_kernels(&self) -> Kernels {
@@ -193,22 +192,23 @@ impl Analysis {
     }
 
     fn fill_views(&mut self, gathered: Gathered) {
-        for ((_, place), (own, is_selected)) in gathered.places.all.iter().zip(&gathered.sums) {
-            let entry = Entry {
+        for ((_, place), sums) in gathered.places.all.iter().zip(&gathered.sums) {
+            let own = &sums.own;
+            let share = Share {
                 own,
                 is_backward: place.backward,
-                is_selected: *is_selected,
+                is_selected: sums.is_selected,
             };
             let steps = gathered.places.path(place);
             let path = steps
                 .iter()
                 .map(|step| (step.name.clone(), step.location.clone()));
-            self.paths.add(path.clone(), entry);
+            self.paths.add(path.clone(), share);
             self.sources.add(
                 [(place.source.clone(), None)].into_iter().chain(path),
-                entry,
+                share,
             );
-            if *is_selected {
+            if sums.is_selected {
                 // A layer's ranges nest, so their durations cannot be added up.
                 let uncalled = Own {
                     calls: Tally::default(),
@@ -221,16 +221,16 @@ impl Analysis {
                     .unwrap_or(NO_LAYER);
                 self.layers.add(
                     layer.split('.').map(|piece| (piece.into(), None)),
-                    Entry {
+                    Share {
                         own: &uncalled,
-                        ..entry
+                        ..share
                     },
                 );
                 *self.operators.entry(place.operator.clone()).or_default() += own;
                 merge(&mut self.kernels, &own.kernels);
             }
         }
-        self.unattributed = gathered.strays;
+        self.unattributed = gathered.unattributed;
         self.kernel_counters = gathered.kernel_counters;
         let unattributed = self.unattributed_kernels();
         merge(&mut self.kernels, &unattributed);
@@ -249,11 +249,7 @@ impl Analysis {
                 runs.len()
             ));
         }
-        let counter_names = |process: &Process| -> BTreeSet<_> {
-            let counters = process.counters.iter();
-            counters.map(|counter| counter.name.index()).collect()
-        };
-        let sets = trace.processes.iter().map(counter_names);
+        let sets = trace.processes.iter().map(Process::counter_names);
         let sets: BTreeSet<_> = sets.filter(|names| !names.is_empty()).collect();
         if sets.len() > 1 {
             warnings.push(format!(

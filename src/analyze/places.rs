@@ -2,14 +2,13 @@
 //!
 //! That follows from its label and its parent's place, so it is worked out once for each such pair.
 
-use std::num::NonZeroU32;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::protocol::marker::{Frame, Sentinel};
-use crate::trace::dialects::{Form, Marker, is_engine_step};
-use crate::trace::{Id, Interner, Label, Process, Tables, Text, Texts, descend_part, parts};
+use crate::protocol::marker::Sentinel;
+use crate::trace::marker::{Form, Frame, Marker, is_engine_step};
+use crate::trace::{Id, Interner, Label, Process, Tables, Text, Texts, descend};
 
 /// The source line of a tree whose outermost range has none.
 const NO_SOURCE: &str = "unknown:0";
@@ -23,18 +22,18 @@ const BACKWARD_CALLS: [&str; 3] = [
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Step {
     outer: Option<Id<Step>>,
-    pub name: Rc<str>,
+    pub name: Arc<str>,
     /// `file:line`; no sentinel.
-    pub location: Option<Rc<str>>,
+    pub location: Option<Arc<str>>,
 }
 
 /// What tells one row of the table by operator and shape from another.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Operator {
-    pub name: Rc<str>,
-    pub overload: Option<Rc<str>>,
-    pub shapes: Option<Rc<str>>,
-    pub dtypes: Option<Rc<str>>,
+    pub name: Arc<str>,
+    pub overload: Option<Arc<str>>,
+    pub shapes: Option<Arc<str>>,
+    pub dtypes: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -44,13 +43,13 @@ pub struct Place {
     base: Option<Id<Step>>,
     in_stack: bool,
     /// The location of the outermost frame.
-    pub source: Rc<str>,
-    pub layer: Option<Rc<str>>,
+    pub source: Arc<str>,
+    pub layer: Option<Arc<str>>,
     /// The layer was recorded, and is not made of class names.
     layer_is_named: bool,
     pub backward: bool,
     pub autotuning: bool,
-    pub backend: Rc<str>,
+    pub backend: Arc<str>,
     pub operator: Operator,
 }
 
@@ -64,20 +63,6 @@ pub enum Home {
 
 /// A range's outer place, and its label.
 type Origin = (Option<Id<Place>>, Id<Label>);
-
-/// The same within one part of a process, whose threads cannot share the places: the outer range
-/// is known by its own pair.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Pair(Option<Id<Pair>>, Id<Label>);
-
-/// One past the id, so that "none" takes no more room than "not known yet".
-fn pack<T>(id: Option<Id<T>>) -> NonZeroU32 {
-    NonZeroU32::MIN.saturating_add(id.map_or(0, |id| id.index() as u32 + 1))
-}
-
-fn unpack<T>(packed: Option<NonZeroU32>) -> Option<Id<T>> {
-    (packed?.get() as usize).checked_sub(2).map(Id::new)
-}
 
 #[derive(Default)]
 pub struct Places {
@@ -94,48 +79,22 @@ impl Places {
         process: &Process,
         tables: &Tables,
     ) -> impl Fn(usize) -> Option<Id<Place>> + use<> {
-        let (regions, labels) = (&process.regions, &tables.labels);
-        let mut packed = vec![None; regions.len()];
-        let pairs = parts::map_mut(&mut packed, |first, packed| {
-            let mut pairs = Interner::default();
-            let done = descend_part(regions, first, packed, |outer, index| {
-                let (outer, label) = (unpack(outer), regions[index].label);
-                let is_range = labels[label].kind.is_range();
-                pack(is_range.then(|| pairs.add(Pair(outer, label))).or(outer))
-            });
-            done.expect("reading has checked the depth");
-            (first, pairs)
-        });
-        // In order, so that places are numbered alike with any number of parts.
-        let places: HashMap<_, _> = (pairs.iter())
-            .map(|(first, pairs)| (*first, self.of_pairs(pairs, tables)))
-            .collect();
-        parts::map_mut(&mut packed, |first, packed| {
-            let places = &places[&first];
-            for packed in packed {
-                *packed = Some(pack(
-                    unpack::<Pair>(*packed).map(|pair| places[pair.index()]),
-                ));
+        let places = descend(&process.regions, |outer: Option<Option<_>>, index| {
+            let (outer, label) = (outer.flatten(), process.regions[index].label);
+            if !tables.labels[label].kind.is_range() {
+                return outer;
             }
-        });
-        move |index| unpack(packed[index])
-    }
-
-    /// The place of each pair.
-    fn of_pairs(&mut self, pairs: &Interner<Pair>, tables: &Tables) -> Vec<Id<Place>> {
-        let mut places: Vec<Id<Place>> = Vec::new();
-        for (_, &Pair(outer, label)) in pairs.iter() {
-            let outer = outer.map(|pair| places[pair.index()]);
             let known = self.known.get(&(outer, label)).copied();
-            places.push(known.unwrap_or_else(|| {
+            known.or_else(|| {
                 let around = outer.map(|id| self.all[id].clone());
                 let place = self.place(around, &tables.labels[label], tables);
                 let place = self.all.add(place);
                 self.known.insert((outer, label), place);
-                place
-            }));
-        }
-        places
+                Some(place)
+            })
+        });
+        let places = places.expect("reading has checked the depth");
+        move |index| places[index].flatten()
     }
 
     /// Outermost first.
@@ -148,7 +107,7 @@ impl Places {
         path
     }
 
-    fn shared(&mut self, text: &str) -> Rc<str> {
+    fn shared(&mut self, text: &str) -> Arc<str> {
         let id = self.texts.text(text);
         self.texts[id].clone()
     }
@@ -207,7 +166,7 @@ impl Places {
             operator: Operator {
                 name: self.steps[step].name.clone(),
                 overload: detail(label.details.overload).filter(|overload| !overload.is_empty()),
-                shapes: detail(label.details.shapes).or_else(|| marker.arguments().map(Rc::from)),
+                shapes: detail(label.details.shapes).or_else(|| marker.arguments().map(Arc::from)),
                 dtypes: detail(label.details.dtypes),
             },
         };

@@ -21,7 +21,7 @@ pub enum Unit {
 
 impl Unit {
     /// Its name, and its number of decimals down to a nanosecond.
-    pub fn parts(self) -> (&'static str, usize) {
+    pub fn name_and_decimals(self) -> (&'static str, usize) {
         match self {
             Self::Sec => ("sec", 9),
             Self::Msec => ("msec", 6),
@@ -201,7 +201,7 @@ impl Summary {
             .map(|(_, (_, statistics))| statistics.sum as f64)
             .sum();
 
-        let (unit, decimals) = unit.parts();
+        let (unit, decimals) = unit.name_and_decimals();
         let scale = 10_f64.powi(decimals as i32);
         let time = |ns: u64| {
             if decimals == 0 {

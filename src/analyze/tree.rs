@@ -1,7 +1,7 @@
 //! Ranges merged by path.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::cost::{Clock, Cost, Own, merge};
 use super::counters::Counters;
@@ -9,10 +9,10 @@ use super::counters::Counters;
 /// All ranges with one path.
 #[derive(Debug, Default)]
 pub struct Node {
-    pub name: Rc<str>,
-    children: BTreeMap<Rc<str>, usize>,
+    pub name: Arc<str>,
+    children: BTreeMap<Arc<str>, usize>,
     /// The source lines that it was called from.
-    pub locations: BTreeSet<Rc<str>>,
+    pub locations: BTreeSet<Arc<str>>,
     pub own: Own,
     /// Its own and that of all below it.
     pub total: Cost,
@@ -61,9 +61,9 @@ impl Default for Tree {
     }
 }
 
-/// What to add to a tree.
+/// What the ranges at one place add to a tree.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct Share<'a> {
     pub own: &'a Own,
     pub is_backward: bool,
     /// If not, only its calls count, and only if it is the way to something that is selected.
@@ -78,11 +78,11 @@ impl Tree {
     /// `path` holds each frame's name and location.
     pub fn add(
         &mut self,
-        path: impl IntoIterator<Item = (Rc<str>, Option<Rc<str>>)>,
-        entry: Entry,
+        path: impl IntoIterator<Item = (Arc<str>, Option<Arc<str>>)>,
+        share: Share,
     ) {
         let mut index = 0;
-        self.pass(index, entry);
+        self.pass(index, share);
         for (name, location) in path {
             let next = self.nodes.len();
             index = *self.nodes[index]
@@ -96,26 +96,26 @@ impl Tree {
                 });
             }
             self.nodes[index].locations.extend(location);
-            self.pass(index, entry);
+            self.pass(index, share);
         }
         let own = &mut self.nodes[index].own;
-        if entry.is_selected {
-            *own += entry.own;
+        if share.is_selected {
+            *own += share.own;
         } else {
-            own.calls += entry.own.calls;
-            own.unfinished += entry.own.unfinished;
+            own.calls += share.own.calls;
+            own.unfinished += share.own.unfinished;
         }
     }
 
-    fn pass(&mut self, index: usize, entry: Entry) {
-        if entry.is_selected {
+    fn pass(&mut self, index: usize, share: Share) {
+        if share.is_selected {
             let node = &mut self.nodes[index];
             node.is_selected = true;
-            node.total += entry.own.cost;
-            if entry.is_backward {
-                node.backward += entry.own.cost;
+            node.total += share.own.cost;
+            if share.is_backward {
+                node.backward += share.own.cost;
             }
-            merge(&mut node.counters, &entry.own.counters);
+            merge(&mut node.counters, &share.own.counters);
         }
     }
 

@@ -5,6 +5,7 @@ use std::{fmt, fs};
 
 /// The longest name, marker, CSV row or JSON string that is read.
 pub const MOST_FIELD_BYTES: usize = 4 << 20;
+pub const NO_THREAD: &str = "cannot start a thread (check the limits on processes and memory)";
 
 /// Says that a file is sound, but holds no trace. In a folder, such a file is passed over.
 #[derive(Debug)]

@@ -4,12 +4,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::input::MOST_FIELD_BYTES;
+use crate::support::text;
 
 /// Add `--log-file`, and `--metrics` with at least [`DURATION`].
 pub const FLAGS: [&str; 12] = [
@@ -85,21 +86,21 @@ pub fn brings(wanted: &str, name: &str) -> bool {
 
 /// Keeps only the `wanted` counters: ncu adds hundreds to each row.
 pub fn read(path: &Path, wanted: &[String]) -> Result<Report> {
-    let report = || parse(BufReader::new(File::open(path)?), wanted);
+    let report = || parse(File::open(path)?, wanted);
     report().with_context(|| super::input::cannot_read(path))
 }
 
-pub fn parse(mut input: impl BufRead, wanted: &[String]) -> Result<Report> {
+pub fn parse(bytes: impl Read, wanted: &[String]) -> Result<Report> {
     let (mut report, mut header) = (Report::default(), None::<Header>);
-    let (mut bytes, mut row, mut lines, mut first_line) = (Vec::new(), String::new(), 0, 0);
-    while input.read_until(b'\n', &mut bytes)? > 0 {
-        lines += 1;
+    let (mut input, mut row, mut first_line) = (text::reader(bytes), String::new(), 0);
+    for line in 1.. {
         if row.is_empty() {
-            first_line = lines;
+            first_line = line;
         }
-        row += &String::from_utf8_lossy(&bytes);
-        bytes.clear();
-        let text = row.trim_start_matches('\u{feff}').trim_end();
+        if input.read_line(&mut row)? == 0 {
+            break;
+        }
+        let text = row.trim_end();
         let at_line = || format!("line {first_line}");
         if let Some(error) = text.strip_prefix("==ERROR==").map(str::trim) {
             if !error.starts_with("The application returned an error code") {

@@ -5,11 +5,11 @@ use std::io::{self, Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use encoding_rs::Encoding;
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
 use super::input::NotATrace;
+use crate::support::text;
 
 const HEAD_BYTES: u64 = 64 << 10;
 const MOST_UNPACKED_BYTES: u64 = 256 << 30;
@@ -67,8 +67,7 @@ impl Source {
         if let Some((_, what)) = UNREAD.iter().find(|(magic, _)| head.starts_with(magic)) {
             bail!(NotATrace::Unread(format!("it is {what}")));
         }
-        let encoding = Encoding::for_bom(&head).map_or(encoding_rs::UTF_8, |(found, _)| found);
-        let text = encoding.decode(&head).0.into_owned();
+        let text = text::decode(&head).into_owned();
         let content = if head.starts_with(b"SQLite format 3\0") {
             Content::Sqlite
         } else if text.trim().is_empty() {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use foldhash::HashMap;
 
-use crate::trace::dialects::Form;
+use crate::trace::marker::Form;
 use crate::trace::{Domain, Process, RegionKind, Tables, Time, WorkKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

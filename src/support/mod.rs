@@ -6,3 +6,4 @@ pub mod glob;
 pub mod programs;
 pub mod secrets;
 pub mod terminal;
+pub mod text;

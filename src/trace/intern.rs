@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
 use std::ops::Index;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 
@@ -87,8 +87,8 @@ impl<T> Index<Id<T>> for Interner<T> {
     }
 }
 
-pub type Text = Id<Rc<str>>;
-pub type Texts = Interner<Rc<str>>;
+pub type Text = Id<Arc<str>>;
+pub type Texts = Interner<Arc<str>>;
 
 impl Texts {
     /// Allocates only for a text that is new.

@@ -2,15 +2,14 @@
 
 use std::cmp::Reverse;
 use std::num::NonZeroU16;
-use std::ops::Range;
 
 use anyhow::{Result, anyhow, ensure};
 use foldhash::{HashMap, HashMapExt};
 
-use super::dialects::is_engine_step;
-use super::order::{sort_in_parts, sort_nearly_sorted};
+use super::marker::is_engine_step;
+use super::order::sort_nearly_sorted;
 use super::workers::hang_workers;
-use super::{Agent, Domain, Id, Label, Process, Region, RegionKind, Tables, WorkKind, parts};
+use super::{Agent, Domain, Id, Label, Process, Region, RegionKind, Tables, WorkKind};
 
 /// The deepest nesting that is read. Python's own stack ends sooner.
 pub const MOST_DEPTH: usize = 1024;
@@ -45,7 +44,7 @@ impl Draft {
         let mut process = self.process;
         let order = by_id(&process.regions);
         if let Nesting::ById(parents) = self.nesting {
-            find_parents(&mut process, parents, &order);
+            find_parents(&mut process, &parents, &order);
         }
         find_launches(&mut process, &order);
         drop(order);
@@ -64,39 +63,25 @@ impl Draft {
 }
 
 /// `parents` holds each region's parent id, or 0.
-fn find_parents(process: &mut Process, mut parents: Vec<u64>, order: &[Id<Region>]) {
-    // No region can change while others are searched, so each id first gives way to its index plus 1.
-    let regions = &process.regions;
-    let lost = parts::map_mut(&mut parents, |first, parents| {
-        let (mut ids, mut lost) = (Ids::new(order), Vec::new());
-        for (index, id) in (first..).zip(parents).filter(|(_, id)| **id != 0) {
-            let parent = ids.find(regions, *id, regions[index].time.start);
-            if parent.is_none() {
-                lost.push((index, *id));
-            }
-            *id = parent.map_or(0, |parent| parent.index() as u64 + 1);
+fn find_parents(process: &mut Process, parents: &[u64], order: &[Id<Region>]) {
+    let (regions, mut ids) = (&mut process.regions, Ids::new(order));
+    for (index, &id) in parents.iter().enumerate().filter(|(_, id)| **id != 0) {
+        let parent = ids.find(regions, id, regions[index].time.start);
+        regions[index].parent = parent;
+        if parent.is_none() {
+            process.lost_parents.insert(index, id);
         }
-        lost
-    });
-    process.lost_parents.extend(lost.into_iter().flatten());
-    parts::map_mut(&mut process.regions, |first, regions| {
-        for (region, &parent) in regions.iter_mut().zip(parents.iter().skip(first)) {
-            region.parent = (parent as usize).checked_sub(1).map(Id::new);
-        }
-    });
+    }
 }
 
 fn find_launches(process: &mut Process, order: &[Id<Region>]) {
-    let regions = &process.regions;
-    parts::map_mut(&mut process.work, |_, work| {
-        let mut ids = Ids::new(order);
-        for work in work.iter_mut().filter(|work| work.id != 0) {
-            work.launch = ids.find(regions, work.id, work.time.start);
-            if let (0, Some(launch)) = (work.thread, work.launch) {
-                work.thread = regions[launch.index()].thread;
-            }
+    let mut ids = Ids::new(order);
+    for work in process.work.iter_mut().filter(|work| work.id != 0) {
+        work.launch = ids.find(&process.regions, work.id, work.time.start);
+        if let (0, Some(launch)) = (work.thread, work.launch) {
+            work.thread = process.regions[launch.index()].thread;
         }
-    });
+    }
 }
 
 /// Gives each region the innermost one around it on its thread.
@@ -134,7 +119,7 @@ pub fn nest_by_time(regions: &mut [Region], tables: &Tables) {
 fn by_id(regions: &[Region]) -> Vec<Id<Region>> {
     let mut order: Vec<Id<Region>> = (0..regions.len()).map(Id::new).collect();
     let key = |id: &Id<Region>| (regions[id.index()].id, regions[id.index()].time.start);
-    sort_in_parts(&mut order, key);
+    sort_nearly_sorted(&mut order, key);
     order
 }
 
@@ -201,48 +186,25 @@ impl<'a> Ids<'a> {
 /// does not have.
 pub fn descend<T: Copy>(
     regions: &[Region],
-    value: impl FnMut(Option<T>, usize) -> T,
-) -> Result<Vec<Option<T>>, usize> {
-    let mut values = vec![None; regions.len()];
-    descend_part(regions, 0, &mut values, value)?;
-    Ok(values)
-}
-
-/// As [`descend`], for the regions from `first` on that `values` has room for, which is empty.
-/// `value` is also asked for their ancestors in other parts.
-pub fn descend_part<T: Copy>(
-    regions: &[Region],
-    first: usize,
-    values: &mut [Option<T>],
     mut value: impl FnMut(Option<T>, usize) -> T,
-) -> Result<(), usize> {
-    let (mut elsewhere, mut chain) = (HashMap::new(), Vec::new());
-    for innermost in first..first + values.len() {
-        let (mut next, mut outer) = (Some(innermost), None);
-        while let Some(index) = next {
-            outer = match values.get(index.wrapping_sub(first)) {
-                Some(&known) => known,
-                None => elsewhere.get(&index).copied(),
-            };
-            if outer.is_some() {
-                break;
-            }
+) -> Result<Vec<Option<T>>, usize> {
+    let (mut values, mut chain) = (vec![None; regions.len()], Vec::new());
+    for innermost in 0..regions.len() {
+        let mut next = Some(innermost);
+        while let Some(index) = next.filter(|&index| values[index].is_none()) {
             if chain.len() == MOST_DEPTH {
                 return Err(innermost);
             }
             chain.push(index);
             next = regions[index].parent.map(Id::index);
         }
+        let mut outer = next.and_then(|index| values[index]);
         while let Some(index) = chain.pop() {
-            let found = value(outer, index);
-            outer = Some(found);
-            match values.get_mut(index.wrapping_sub(first)) {
-                Some(known) => *known = outer,
-                None => drop(elsewhere.insert(index, found)),
-            }
+            outer = Some(value(outer, index));
+            values[index] = outer;
         }
     }
-    Ok(())
+    Ok(values)
 }
 
 fn check_depth(regions: &[Region]) -> Result<()> {
@@ -252,17 +214,7 @@ fn check_depth(regions: &[Region]) -> Result<()> {
     let too_deep = |depth: &Option<NonZeroU16>| {
         depth.is_some_and(|depth| usize::from(depth.get()) > MOST_DEPTH)
     };
-    let culprit = |part: Range<usize>| {
-        let mut depths = vec![None; part.len()];
-        let endless = descend_part(regions, part.start, &mut depths, deeper).err();
-        endless.or_else(|| Some(part.start + depths.iter().position(too_deep)?))
-    };
-    let any = parts::map(regions.len(), culprit)
-        .into_iter()
-        .flatten()
-        .next();
-    // Which one is named must not depend on the number of parts.
-    match any.and_then(|_| culprit(0..regions.len())) {
+    match descend(regions, deeper).map_or_else(Some, |depths| depths.iter().position(too_deep)) {
         None => Ok(()),
         Some(index) => Err(anyhow!(
             "the range with id {} is its own ancestor, or nested more than {MOST_DEPTH} deep",
@@ -345,28 +297,24 @@ mod tests {
     }
 
     #[test]
-    fn a_part_gets_the_values_that_it_has_in_the_whole() {
+    fn each_value_is_worked_out_once_from_the_parents() {
         // Parents stand before and after their children, near and far.
         let regions = regions(101, |index| {
             (index != 0).then(|| index * 30 % 101 / 2 * 64 % 101)
         });
-        let path = |outer: Option<usize>, index| outer.unwrap_or(0) * 101 + index;
-        let whole = descend(&regions, path).unwrap();
-        for part in [0..1, 0..50, 33..67, 100..101] {
-            let (mut values, mut asked) = (vec![None; part.len()], foldhash::HashSet::default());
-            let once = |outer, index| {
-                assert!(asked.insert(index));
-                path(outer, index)
-            };
-            descend_part(&regions, part.start, &mut values, once).unwrap();
-            assert_eq!(values, whole[part]);
+        let mut asked = foldhash::HashSet::default();
+        let outers = descend(&regions, |outer: Option<(usize, _)>, index| {
+            assert!(asked.insert(index));
+            (index, outer.map(|outer| Id::new(outer.0)))
+        });
+        for (region, found) in regions.iter().zip(outers.unwrap()) {
+            assert_eq!(found.unwrap().1, region.parent);
         }
     }
 
     #[test]
-    fn depth_is_counted_across_parts() {
+    fn a_chain_that_is_too_long_and_a_ring_are_named() {
         const COUNT: usize = 50_000;
-        // One chain, whose links are spread over all parts.
         let chain = |links: usize| {
             regions(COUNT, |index| {
                 (index % 48 == 0 && (1..links).contains(&(index / 48))).then(|| index - 48)

@@ -5,23 +5,15 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
-use std::ops::Range;
 
 use prost::encoding::{decode_varint, encode_varint};
 
-use super::dialects::{Form, Marker};
 use super::intern::{Text, Texts};
-use super::scan::each_place;
+use super::marker::{Form, Marker, each_number};
 
 /// A text that parses like the message, but for its numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Pattern(Text);
-
-impl Pattern {
-    pub(super) fn index(self) -> usize {
-        self.0.index()
-    }
-}
 
 /// Where a message's numbers are stored. The default means that the pattern is the message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -41,35 +33,28 @@ pub struct Messages {
     forms: Vec<Form>,
     /// Of any pattern.
     pub most_frames: usize,
-    /// Lists of varints, each after its length.
+    /// The lists of [`take_numbers`], each ended by a 0.
     lists: Vec<u8>,
     /// The list stored last, which the next message often shares.
     last: Numbers,
-    scratch: (String, Vec<u64>, Vec<u8>),
+    scratch: [Vec<u8>; 2],
 }
 
 impl Messages {
     pub fn add(&mut self, message: &str) -> Message {
-        let (mut text, mut numbers, mut list) = std::mem::take(&mut self.scratch);
+        let [mut text, mut list] = std::mem::take(&mut self.scratch);
         text.clear();
-        let mut copied = 0;
-        let form = take_numbers(message.as_bytes(), &mut numbers, |place| {
-            text.push_str(&message[copied..place.start]);
-            text.push('1');
-            copied = place.end;
-        });
+        list.clear();
+        let form = take_numbers(message.as_bytes(), &mut text, &mut list);
         let mut split = None;
-        if !numbers.is_empty() {
-            text.push_str(&message[copied..]);
-            let pattern = self.literal(&text);
+        if !list.is_empty() {
+            let pattern = self.literal(str::from_utf8(&text).expect("only digits have changed"));
             // In a text of another form, the numbers are part of a name.
             if self.form(pattern) == form {
-                list.clear();
-                encode(&numbers, &mut list);
                 split = (self.store(&list)).map(|numbers| Message { pattern, numbers });
             }
         }
-        self.scratch = (text, numbers, list);
+        self.scratch = [text, list];
         split.unwrap_or_else(|| Message {
             pattern: self.literal(message),
             numbers: Numbers::default(),
@@ -94,7 +79,7 @@ impl Messages {
     }
 
     pub fn form(&self, pattern: Pattern) -> Form {
-        self.forms[pattern.index()]
+        self.forms[pattern.0.index()]
     }
 
     pub(super) fn literal(&mut self, text: &str) -> Pattern {
@@ -107,105 +92,52 @@ impl Messages {
         Pattern(id)
     }
 
-    /// Takes what [`encode`] wrote. `None` once the lists have outgrown their offsets.
-    #[inline]
+    /// `None` once the lists have outgrown their offsets.
     pub(super) fn store(&mut self, list: &[u8]) -> Option<Numbers> {
-        if self.from(self.last) != Some(list) {
+        if self.from(self.last).and_then(<[u8]>::split_last) != Some((&0, list)) {
             self.last = Numbers(u32::try_from(self.lists.len() + 1).ok()?);
             self.lists.extend_from_slice(list);
+            self.lists.push(0);
         }
         Some(self.last)
     }
 }
 
-/// Appends numbers to `list` as they are stored.
-#[inline]
-pub(super) fn encode(numbers: &[u64], list: &mut Vec<u8>) {
-    for &number in [numbers.len() as u64].iter().chain(numbers) {
-        match u8::try_from(number) {
-            // Nearly all are that small, and are their own varint.
-            Ok(small @ ..0x80) => list.push(small),
-            _ => encode_varint(number, list),
+/// Appends `text` to `pattern` with each of its numbers as 1, and appends those numbers to `list`, up
+/// to the last that is not 1. They are varints, so no byte of the list is 0.
+///
+/// It gives the form that it took the text for.
+pub fn take_numbers(text: &[u8], pattern: &mut Vec<u8>, list: &mut Vec<u8>) -> Form {
+    let (mut copied, mut ones) = (0, 0);
+    let form = each_number(text, |place, number| {
+        if number == 1 {
+            ones += 1;
+            return;
         }
-    }
+        list.resize(list.len() + std::mem::take(&mut ones), 1);
+        encode_varint(number, list);
+        pattern.extend_from_slice(&text[copied..place.start]);
+        pattern.push(b'1');
+        copied = place.end;
+    });
+    pattern.extend_from_slice(&text[copied..]);
+    form
 }
 
 /// `text` with the numbers that `list` begins with in place of its own, and 1 for any further ones.
 pub(super) fn spell(text: &str, mut list: &[u8]) -> String {
-    let mut next = || decode_varint(&mut list).expect("`encode` wrote it");
-    let (mut left, mut copied, mut spelled) = (next(), 0, String::new());
+    let (mut copied, mut spelled) = (0, String::new());
     each_number(text.as_bytes(), |place, own| {
-        if left > 0 || own != 1 {
-            let number = if left > 0 { next() } else { 1 };
+        let number = match list {
+            [] | [0, ..] => 1,
+            _ => decode_varint(&mut list).expect("`take_numbers` wrote it"),
+        };
+        if number != own {
             let _ = write!(spelled, "{}{number}", &text[copied..place.start]);
-            (left, copied) = (left.saturating_sub(1), place.end);
+            copied = place.end;
         }
     });
     spelled + &text[copied..]
-}
-
-/// Lists a text's numbers up to the last that is not 1, and tells `cut` where those stand that are not.
-#[inline]
-pub(super) fn take_numbers(
-    text: &[u8],
-    numbers: &mut Vec<u64>,
-    mut cut: impl FnMut(Range<usize>),
-) -> Form {
-    numbers.clear();
-    let mut seen = 0;
-    let mut keep = |place, number, before| {
-        numbers.resize(before, 1);
-        numbers.push(number);
-        cut(place);
-    };
-    each_number(text, |place, number| {
-        if number != 1 {
-            keep(place, number, seen);
-        }
-        seen += 1;
-    })
-}
-
-/// Finds the sequence number of a flat marker, or else the call counts of a stacked one. Gives the
-/// form that it took the text for.
-#[inline]
-fn each_number(bytes: &[u8], mut take: impl FnMut(Range<usize>, u64)) -> Form {
-    let mut opener = b':';
-    each_place(b'#', bytes, |at| {
-        if at > 0 && bytes[at - 1] == opener {
-            opener = b'/';
-            if bytes[at + 1..].starts_with(b"1@") {
-                take(at + 1..at + 2, 1);
-            } else if let Some((place, number)) = number_at(bytes, at + 1, b'@') {
-                take(place, number);
-            }
-        }
-    });
-    if opener == b'/' {
-        return Form::Stacked;
-    }
-    let sequence = memchr::memchr_iter(b'|', bytes)
-        .find(|&at| bytes[at..].starts_with(b"|seqNr="))
-        .and_then(|at| number_at(bytes, at + "|seqNr=".len(), b'|'));
-    if let Some((place, number)) = sequence {
-        take(place, number);
-    }
-    Form::Flat
-}
-
-/// The number from `start` up to `closer`, and its place.
-#[inline]
-pub(super) fn number_at(bytes: &[u8], start: usize, closer: u8) -> Option<(Range<usize>, u64)> {
-    let (mut end, mut number) = (start, 0_u64);
-    while let Some(digit @ b'0'..=b'9') = bytes.get(end) {
-        number = number
-            .checked_mul(10)?
-            .checked_add(u64::from(digit - b'0'))?;
-        end += 1;
-    }
-    // With a leading zero, it would not be written back as it stood.
-    (end > start && bytes.get(end) == Some(&closer) && bytes[start] != b'0')
-        .then_some((start..end, number))
 }
 
 #[cfg(test)]
@@ -214,6 +146,12 @@ mod tests {
 
     use super::*;
     use crate::trace::{Found, RegionKind, Tables};
+
+    fn list_of(text: &str) -> Vec<u8> {
+        let mut list = Vec::new();
+        take_numbers(text.as_bytes(), &mut Vec::new(), &mut list);
+        list
+    }
 
     #[test]
     fn calls_of_one_operator_share_a_pattern() {
@@ -228,10 +166,8 @@ mod tests {
 
     #[test]
     fn a_list_replaces_all_numbers_of_a_text() {
-        let mut list = Vec::new();
-        encode(&[1, 300], &mut list);
         assert_eq!(
-            spell("a/b/c:#7@x/#1@y/#9@z", &list),
+            spell("a/b/c:#7@x/#1@y/#9@z", &list_of(":#1@/#300@")),
             "a/b/c:#1@x/#300@y/#1@z"
         );
     }
@@ -248,11 +184,10 @@ mod tests {
             thread: 1,
             time: Default::default(),
         };
-        let (mut region, mut list) = (tables.region(found), Vec::new());
+        let mut region = tables.region(found);
         // Nothing touches these pages, so they take no memory.
         tables.messages.lists = vec![0; u32::MAX as usize];
-        encode(&[8, 300], &mut list);
-        tables.recount(&mut region, &list);
+        tables.recount(&mut region, &list_of(":#8@/#300@"));
         assert!(region.numbers == Numbers::default());
         assert_eq!(tables.message(&region), "a/b:#8@x:1/#300@y:2");
         let added = tables.messages.add("a:#9@x:1");

@@ -3,31 +3,27 @@
 //! A record is a few numbers. All that repeats, such as names and launch shapes, is in [`Tables`].
 
 pub mod counter;
-mod counts;
-pub mod dialects;
 mod intern;
 pub mod kernel_name;
 mod link;
+pub mod marker;
 mod messages;
 mod order;
-pub mod parts;
 mod records;
 pub mod rename;
-mod scan;
 mod workers;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use counts::{Counts, Gap};
-use dialects::{Form, Marker};
 pub use intern::{Id, Interner, Text, Texts};
-pub use link::{Draft, MOST_DEPTH, Nesting, descend, descend_part, nest_by_time};
-pub use messages::Message;
+pub use link::{Draft, MOST_DEPTH, Nesting, descend, nest_by_time};
+use marker::{Form, Marker};
 use messages::Messages;
+pub use messages::{Message, take_numbers};
 pub use order::sort_nearly_sorted;
 pub use records::*;
 pub use workers::hang;
@@ -50,8 +46,6 @@ pub struct Tables {
     pub activities: Interner<Activity>,
     /// By counter name, where the input has one.
     pub units: foldhash::HashMap<Text, Text>,
-    /// By pattern: the label that it had last, which spares hashing the next.
-    last_labels: Vec<Option<Id<Label>>>,
 }
 
 /// One recorded process. Ids and thread numbers mean something only within it.
@@ -153,7 +147,7 @@ impl Tables {
             time: found.time,
             id: found.id,
             thread: found.thread,
-            label: self.add_label(Label {
+            label: self.labels.add(Label {
                 kind,
                 category: found.category,
                 pattern,
@@ -164,8 +158,7 @@ impl Tables {
         }
     }
 
-    /// Gives a region's marker other numbers, as [`Counts::write`] lists them.
-    #[inline]
+    /// Gives a region's marker other numbers, as [`take_numbers`] lists them.
     pub fn recount(&mut self, region: &mut Region, list: &[u8]) {
         if let Some(numbers) = self.messages.store(list) {
             region.numbers = numbers;
@@ -174,19 +167,7 @@ impl Tables {
         let mut label = *self.label(region);
         let text = messages::spell(self.messages.text(label.pattern), list);
         label.pattern = self.messages.literal(&text);
-        (region.label, region.numbers) = (self.add_label(label), Default::default());
-    }
-
-    fn add_label(&mut self, label: Label) -> Id<Label> {
-        let index = label.pattern.index();
-        if index >= self.last_labels.len() {
-            self.last_labels.resize(index + 1, None);
-        }
-        let last = &mut self.last_labels[index];
-        match *last {
-            Some(id) if self.labels[id] == label => id,
-            _ => *last.insert(self.labels.add(label)),
-        }
+        (region.label, region.numbers) = (self.labels.add(label), Default::default());
     }
 
     pub fn label(&self, region: &Region) -> &Label {
@@ -213,7 +194,7 @@ impl Tables {
     /// A stacked marker without a suffix is from a time when torch was the only backend.
     pub fn backend(&self, label: &Label) -> &str {
         let marker = self.marker(label);
-        match marker.suffix {
+        match marker.backend {
             Some(backend) => backend,
             None if marker.form != Form::Stacked => "user",
             None if label.details.unknown_backend => "unknown",
@@ -224,7 +205,7 @@ impl Tables {
     pub fn edit_details(&mut self, region: &mut Region, edit: impl FnOnce(&mut Details)) {
         let mut label = *self.label(region);
         edit(&mut label.details);
-        region.label = self.add_label(label);
+        region.label = self.labels.add(label);
     }
 }
 
@@ -272,11 +253,21 @@ impl Process {
             .map_or(Owner::OutsideAnyRange, Owner::Range)
     }
 
+    /// The counters that it has, by the indices of their names.
+    pub fn counter_names(&self) -> BTreeSet<usize> {
+        let counters = self.counters.iter();
+        counters.map(|counter| counter.name.index()).collect()
+    }
+
+    /// The time of each record.
+    pub fn times(&self) -> impl Iterator<Item = Time> + Clone {
+        let regions = self.regions.iter().map(|region| region.time);
+        regions.chain(self.work.iter().map(|work| work.time))
+    }
+
     /// From its first record to its last.
     pub fn span(&self) -> Option<Time> {
-        let regions = self.regions.iter().map(|region| region.time);
-        regions
-            .chain(self.work.iter().map(|work| work.time))
+        self.times()
             .filter(|time| time.ns().is_some() && time.end > 0)
             .reduce(|all, time| Time {
                 start: all.start.min(time.start),

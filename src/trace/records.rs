@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::messages::{Numbers, Pattern};
 use super::{Id, Text, Texts};
 
+/// AMD's formats have no records for fills, so a fill is a copy with this name.
+pub const FILL_NAME: &str = "MEMORY_FILL";
+
 /// Nanoseconds, as the input gave them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Time {
@@ -267,7 +270,7 @@ pub enum WorkKind {
 
 impl WorkKind {
     pub fn of_copy(name: &str) -> Self {
-        if name == crate::formats::rocpd::FILL_NAME {
+        if name == FILL_NAME {
             Self::Fill
         } else {
             Self::Copy

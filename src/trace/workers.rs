@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::dialects::Form;
+use super::marker::Form;
 use super::{Id, MOST_DEPTH, Region, Tables};
 
 /// Flat markers do not repeat the caller's path on autograd's threads. So a worker's tree goes under

@@ -166,7 +166,7 @@ impl Diff {
 
 fn operators(analysis: &Analysis) -> BTreeMap<String, Own> {
     let mut by_name: BTreeMap<String, Own> = BTreeMap::new();
-    let strays = analysis
+    let unattributed = analysis
         .unattributed
         .iter()
         .filter(|own| own.cost != Default::default())
@@ -175,7 +175,7 @@ fn operators(analysis: &Analysis) -> BTreeMap<String, Own> {
         .operators
         .iter()
         .map(|(operator, own)| (&*operator.name, own))
-        .chain(strays)
+        .chain(unattributed)
     {
         *by_name.entry(name.to_owned()).or_default() += own;
     }

@@ -1,7 +1,7 @@
 //! The views that are flat tables. `most` is a number of rows; the largest number also lifts the
 //! limits on names and counters.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::analyze::cost::ranked;
 use crate::analyze::counters::{self, Counters};
@@ -98,7 +98,7 @@ pub fn shapes(analysis: &Analysis, most: usize) -> String {
             own.cost.kernels.count.to_string(),
         ];
         cells.extend(counters.cells(Some(&own.counters)));
-        let joined = |parts: [Option<&Rc<str>>; 2], between| {
+        let joined = |parts: [Option<&Arc<str>>; 2], between| {
             parts
                 .into_iter()
                 .flatten()
@@ -208,7 +208,7 @@ pub fn ranks(analysis: &Analysis, most: usize) -> String {
 
 #[derive(Default)]
 pub struct CounterColumns {
-    shown: Vec<Rc<str>>,
+    shown: Vec<Arc<str>>,
     hidden: usize,
 }
 
@@ -244,7 +244,7 @@ impl CounterColumns {
     }
 
     pub fn cells(&self, all: Option<&Counters>) -> Vec<String> {
-        let cell = |name: &Rc<str>| counters::text(all, name).unwrap_or_else(|| optional(None));
+        let cell = |name: &Arc<str>| counters::text(all, name).unwrap_or_else(|| optional(None));
         self.shown.iter().map(cell).collect()
     }
 }

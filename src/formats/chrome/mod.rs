@@ -14,8 +14,8 @@ use serde_json::Value;
 
 use super::json::too_large;
 use crate::trace::{
-    About, Activity, Counter, Details, Domain, Draft, Found, Id, Nesting, Process, Region,
-    RegionKind, Tables, Text, Time, Work, WorkKind, nest_by_time,
+    About, Activity, Counter, Details, Domain, Draft, FILL_NAME, Found, Id, Nesting, Process,
+    Region, RegionKind, Tables, Text, Time, Work, WorkKind, nest_by_time,
 };
 use copy::End;
 use event::{Event, listed, number};
@@ -211,7 +211,7 @@ impl Events {
                 ),
                 None => ("MEMORY_COPY_NONE".into(), [gpu; 2]),
             },
-            WorkKind::Fill => (super::rocpd::FILL_NAME.into(), [gpu; 2]),
+            WorkKind::Fill => (FILL_NAME.into(), [gpu; 2]),
             _ => ((&event.name).into(), [End::Host, gpu]),
         };
         let stream = number(&event.args.stream).unwrap_or(event.thread().into());

@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{MODULE_PREFIX, Point};
 use crate::protocol::marker::{self, Sentinel};
-use crate::trace::dialects::is_engine_step;
+use crate::trace::marker::is_engine_step;
 use crate::trace::{Details, Found, Id, MOST_DEPTH, Region, Tables, Text, descend, hang};
 
 /// A frame with all those around it.

@@ -2,43 +2,51 @@
 //!
 //! serde_json parses each piece from a window of the text: from a reader, it is several times slower.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use anyhow::{Result, anyhow, bail};
-use encoding_rs::UTF_8;
+use anyhow::{Context, Result, anyhow, bail};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::guard::Guard;
-use crate::formats::relay::{Inlet, Outlet, relay};
+use crate::formats::input::NO_THREAD;
 use crate::formats::source::Bytes;
+use crate::support::text;
 
-const CHUNK_BYTES: u64 = 64 << 10;
+const WAITING_CHUNKS: usize = 6;
 
-/// Walks a whole document with `walk`, and gives any error its place.
+/// Walks a whole document with `walk`, and gives any error its place. A second thread reads, unpacks
+/// and checks the text meanwhile.
 ///
 /// The outer error says nothing about the document: the walk could not begin.
 pub fn document(
     input: Bytes,
     walk: impl FnOnce(&mut Stream) -> Result<()>,
 ) -> Result<Result<(), Fault>> {
-    relay(
-        |outlet| decode(input, outlet),
-        |chunks| {
-            let mut stream = Stream {
-                chunks,
-                has_more: true,
-                window: String::new(),
-                at: 0,
-                origin: (1, 0),
-                is_cut_short: false,
-            };
-            let walked = walk(&mut stream).and_then(|()| match stream.next()? {
-                Some(_) => bail!("trailing characters"),
-                None => Ok(()),
-            });
-            walked.map_err(|error| stream.fault(error))
-        },
-    )
+    let (sender, chunks) = sync_channel(WAITING_CHUNKS);
+    let read = move || {
+        if let Err(error) = send_chunks(input, &sender) {
+            // A walk that has stopped has an error of its own.
+            let _ = sender.send(Err(error));
+        }
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, read);
+        thread.context(NO_THREAD)?;
+        let mut stream = Stream {
+            chunks,
+            has_more: true,
+            window: String::new(),
+            at: 0,
+            origin: (1, 0),
+            is_cut_short: false,
+        };
+        let walked = walk(&mut stream).and_then(|()| match stream.next()? {
+            Some(_) => bail!("trailing characters"),
+            None => Ok(()),
+        });
+        Ok(walked.map_err(|error| stream.fault(error)))
+    })
 }
 
 #[derive(Debug)]
@@ -47,30 +55,19 @@ pub struct Fault {
     pub is_cut_short: bool,
 }
 
-/// Profilers copy names as they are, so invalid UTF-8 is replaced.
-fn decode(mut input: Bytes, outlet: &Outlet<String>) -> Result<()> {
-    let (mut decoder, mut guard) = (UTF_8.new_decoder(), Guard::default());
-    let (mut bytes, mut text) = (Vec::new(), String::new());
-    loop {
-        bytes.clear();
-        text.clear();
-        let length = input.by_ref().take(CHUNK_BYTES).read_to_end(&mut bytes)?;
-        text.reserve(
-            decoder
-                .max_utf8_buffer_length(length)
-                .expect("a chunk is small"),
-        );
-        let _ = decoder.decode_to_string(&bytes, &mut text, length == 0);
-        guard.check(text.as_bytes())?;
-        outlet.pass(&mut text)?;
-        if length == 0 {
-            return Ok(());
-        }
+fn send_chunks(input: Bytes, sender: &SyncSender<Result<String>>) -> Result<()> {
+    let (mut input, mut guard) = (text::reader(input), Guard::default());
+    while let chunk @ [_, ..] = input.fill_buf()? {
+        guard.check(chunk)?;
+        let chunk = str::from_utf8(chunk)?.to_owned();
+        input.consume(chunk.len());
+        sender.send(Ok(chunk))?;
     }
+    Ok(())
 }
 
 pub struct Stream {
-    chunks: Inlet<String>,
+    chunks: Receiver<Result<String>>,
     has_more: bool,
     window: String,
     /// How much of the window has been taken.
@@ -221,9 +218,9 @@ impl Stream {
         self.window.drain(..std::mem::take(&mut self.at));
         let wanted = 2 * self.window.len();
         while self.has_more && self.window.len() <= wanted {
-            match self.chunks.next()? {
-                Some(chunk) => self.window.push_str(chunk),
-                None => self.has_more = false,
+            match self.chunks.recv() {
+                Ok(chunk) => self.window.push_str(&chunk?),
+                Err(_) => self.has_more = false,
             }
         }
         Ok(())
@@ -256,17 +253,21 @@ impl Stream {
 
 #[cfg(test)]
 mod tests {
+    use std::io::{Cursor, Read};
+
     use serde_json::{Value, json};
 
     use super::*;
 
+    const BLANK_LINES: usize = 100;
     const DOCUMENT: &str = "{\"skipped\": [{\"a\": [-1.5e3, \"é\\\"]\"]}, true], \"n\": 12345,\n \"kept\": [1234, {\"é\": null}, []]}";
 
-    /// `text` comes after so many line ends that the first window ends `within` it.
+    /// The first read ends `within` the text, which follows some line ends.
     fn read(text: &[u8], within: usize) -> Result<Vec<Value>, Fault> {
-        let bytes = [&vec![b'\n'; CHUNK_BYTES as usize - within], text].concat();
+        let first = [&[b'\n'; BLANK_LINES], &text[..within]].concat();
+        let bytes = Cursor::new(first).chain(Cursor::new(text[within..].to_vec()));
         let mut kept = Vec::new();
-        let walked = document(Box::new(io::Cursor::new(bytes)), |stream| {
+        let walked = document(Box::new(bytes), |stream| {
             stream.fields(|key, stream| match key {
                 "kept" => stream.elements(|stream| stream.value().map(|value| kept.push(value))),
                 _ => stream.skip(),
@@ -308,7 +309,7 @@ mod tests {
                     error,
                     is_cut_short,
                 } = read(text.as_bytes(), within).unwrap_err();
-                let line = CHUNK_BYTES as usize - within + expected.line();
+                let line = BLANK_LINES + expected.line();
                 let place = format!(" at line {line} column {}", expected.column());
                 let error = error.to_string();
                 assert!(

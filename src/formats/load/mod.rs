@@ -1,13 +1,13 @@
 //! Reads files and folders, in any format that we know, into one trace. It never changes them.
 
 mod duplicates;
+mod implausible;
 mod json;
 mod passes;
 mod replays;
-mod sanity;
 #[cfg(test)]
 mod tests;
-mod vain_passes;
+mod unmatched_passes;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,11 +16,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::csv::read::{self as table, CsvFile, Group};
+use super::csv::read::{self as table, CsvFile, Run};
 use super::input::{NotATrace, cannot_read, size};
 use super::rocpd;
+use super::rocpd::read::database::Database;
 use super::source::{Content, Source};
-use super::sqlite;
 use crate::support::files::{files_under, is_gone};
 use crate::support::secrets;
 use crate::trace::{About, Draft, Process, Tables, Trace};
@@ -101,7 +101,7 @@ pub fn read_databases(folder: &Path) -> Result<Trace> {
     let mut reader = Reader::new(ProgressBar::hidden());
     for file in files {
         let mut read = || {
-            let database = sqlite::Database::open(&file, None)?;
+            let database = Database::open(&file, None)?;
             database.require_rocpd()?;
             reader.database(&file, database)
         };
@@ -214,15 +214,14 @@ impl Reader {
             }
         }
         for files in table::runs(tables) {
-            let mut group = Group::default();
+            let mut run = Run::default();
             let first = files[0].path.clone();
             for file in files {
                 let path = file.path.clone();
-                group
-                    .read(file, &mut self.tables)
+                run.read(file, &mut self.tables)
                     .with_context(|| cannot_read(&path))?;
             }
-            let drafts = group.finish(&first, &self.tables);
+            let drafts = run.finish(&first, &self.tables);
             self.add(Format::Table, drafts)
                 .with_context(|| cannot_read(&first))?;
         }
@@ -239,9 +238,9 @@ impl Reader {
                 self.add(Format::Json, drafts)?;
             }
             Content::Sqlite => {
-                let database = sqlite::Database::open(path, source.into_stream())?;
+                let database = Database::open(path, source.into_stream())?;
                 if database.has_plain_tables() {
-                    let drafts = table::plain::read(path, &database, &mut self.tables)?;
+                    let drafts = table::sqlite::read(path, &database, &mut self.tables)?;
                     self.add(Format::Table, drafts)?;
                 } else {
                     database.require_rocpd()?;
@@ -252,7 +251,7 @@ impl Reader {
         Ok(None)
     }
 
-    fn database(&mut self, path: &Path, database: sqlite::Database) -> Result<()> {
+    fn database(&mut self, path: &Path, database: Database) -> Result<()> {
         let drafts = rocpd::read::read(path, database, &mut self.tables, &self.bar)?;
         self.add(Format::Rocpd, drafts)
     }
@@ -291,9 +290,9 @@ impl Reader {
         duplicates::flag_halves(&mut processes);
         processes
             .iter_mut()
-            .for_each(|process| sanity::flag(process, &self.tables));
+            .for_each(|process| implausible::flag(process, &self.tables));
         let mut processes = passes::merge(processes, &self.tables, &mut self.skipped);
-        vain_passes::remove(&mut processes, &self.tables, &mut self.skipped);
+        unmatched_passes::remove(&mut processes, &self.tables, &mut self.skipped);
         Ok(Trace {
             tables: self.tables,
             processes,

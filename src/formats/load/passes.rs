@@ -23,11 +23,7 @@ struct Pass {
 
 /// Leaves out each process that is a later pass of another, and notes it in `skipped`.
 pub fn merge(processes: Vec<Process>, tables: &Tables, skipped: &mut Vec<String>) -> Vec<Process> {
-    let names = |process: &Process| -> BTreeSet<usize> {
-        let counters = process.counters.iter();
-        counters.map(|counter| counter.name.index()).collect()
-    };
-    let sets: Vec<_> = processes.iter().map(names).collect();
+    let sets: Vec<_> = processes.iter().map(Process::counter_names).collect();
     if sets
         .iter()
         .filter(|set| !set.is_empty())

@@ -1,15 +1,14 @@
-//! A process that is large enough to be linked, checked and summed in parts.
+//! Links, checks and sums a process that holds two runs with the same ids.
 
 use super::*;
-use crate::analyze::{Analysis, Filter, json};
-use crate::trace::{Activity, Found, Id, Nesting, RegionKind, Time, Work, WorkKind, parts};
+use crate::analyze::{Analysis, Filter};
+use crate::trace::{Activity, Found, Id, Nesting, RegionKind, Time, Work, WorkKind};
 
-/// Of each run. Together they fill eight parts.
+/// Of each run.
 const STEPS: u64 = 5003;
 const RUN_NS: u64 = 10_000_000_000;
-const CORES: [usize; 3] = [1, 3, 8];
 
-/// By the index of a kernel. Each of eight parts has some.
+/// By the index of a kernel.
 fn is_early(index: usize) -> bool {
     index % 1000 == 999
 }
@@ -68,47 +67,28 @@ fn joined_runs() -> Trace {
 }
 
 #[test]
-fn records_are_linked_within_their_run_in_every_part() {
-    for cores in CORES {
-        let trace = parts::with_cores(cores, joined_runs);
-        let process = &trace.processes[0];
-        assert_eq!(process.work.len() as u64, 4 * STEPS);
-        for (index, (region, work)) in process.regions.iter().zip(&process.work).enumerate() {
-            let place = format!("record {index} on {cores} cores");
-            let parent = index.is_multiple_of(2).then(|| Id::new(index + 1));
-            assert_eq!(region.parent, parent, "{place}");
-            if is_early(index) {
-                assert_eq!((work.id, work.launch), (0, None), "{place}");
-            } else {
-                let launch = (Some(Id::new(index)), region.thread);
-                assert_eq!((work.launch, work.thread), launch, "{place}");
-            }
+fn records_are_linked_within_their_run() {
+    let trace = joined_runs();
+    let process = &trace.processes[0];
+    assert_eq!(process.work.len() as u64, 4 * STEPS);
+    for (index, (region, work)) in process.regions.iter().zip(&process.work).enumerate() {
+        let parent = index.is_multiple_of(2).then(|| Id::new(index + 1));
+        assert_eq!(region.parent, parent, "record {index}");
+        if is_early(index) {
+            assert_eq!((work.id, work.launch), (0, None), "record {index}");
+        } else {
+            let launch = (Some(Id::new(index)), region.thread);
+            assert_eq!((work.launch, work.thread), launch, "record {index}");
         }
-        let warnings = &process.about.warnings;
-        assert!(
-            matches!(&warnings[..], [only] if only.ends_with("unattributed: 20 records")),
-            "{warnings:?} on {cores} cores"
-        );
     }
-}
-
-#[test]
-fn the_number_of_parts_makes_no_difference_to_an_analysis() {
-    let [one, three, eight] = CORES.map(|cores| {
-        let analysis =
-            parts::with_cores(cores, || Analysis::of(&joined_runs(), &Filter::default()));
-        let ledger = &analysis.ledger;
-        assert_eq!(
-            [
-                ledger.ranges,
-                ledger.attributed.count,
-                ledger.host_ns,
-                ledger.busy_ns
-            ],
-            [4 * STEPS, 4 * STEPS - 20, 2 * STEPS * 50, 4 * STEPS * 5],
-            "on {cores} cores"
-        );
-        json::render(&analysis)
-    });
-    assert!(one == three && one == eight);
+    let warnings = &process.about.warnings;
+    assert!(
+        matches!(&warnings[..], [only] if only.ends_with("unattributed: 20 records")),
+        "{warnings:?}"
+    );
+    let ledger = Analysis::of(&trace, &Filter::default()).ledger;
+    let counts = [ledger.ranges, ledger.attributed.count];
+    assert_eq!(counts, [4 * STEPS, 4 * STEPS - 20]);
+    let times = [ledger.host_ns, ledger.busy_ns];
+    assert_eq!(times, [2 * STEPS * 50, 4 * STEPS * 5]);
 }

@@ -85,10 +85,7 @@ pub fn write(trace: &Trace, kernel_rename: bool, anchor: &Path) -> Result<()> {
 
 /// Every event must lie within it.
 fn span(trace: &Trace) -> Time {
-    let times = trace.processes.iter().flat_map(|process| {
-        let regions = process.regions.iter().map(|region| region.time);
-        regions.chain(process.work.iter().map(|work| work.time))
-    });
+    let times = trace.processes.iter().flat_map(Process::times);
     let start = times.clone().map(|time| time.start).min().unwrap_or(0);
     Time {
         start,

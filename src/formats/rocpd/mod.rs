@@ -14,8 +14,6 @@ use std::path::{Path, PathBuf};
 pub const TAG_PREFIX: &str = "optrace.";
 /// The version of those rows and of our `extdata` keys.
 pub const FORMAT_VERSION: u32 = 1;
-/// rocpd has no table for fills, so they are copies under this name.
-pub const FILL_NAME: &str = "MEMORY_FILL";
 
 /// Refuses a database or an export whose `version` of our own facts is not one that we read.
 pub fn check_format(version: &str) -> anyhow::Result<()> {

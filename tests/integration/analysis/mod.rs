@@ -12,8 +12,8 @@ mod fixtures;
 mod html;
 mod json;
 mod leaks;
-mod live;
 mod rocpd;
+mod running_job;
 mod samples;
 mod summary;
 mod support;
@@ -33,7 +33,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         html::all,
         json::all,
         leaks::all,
-        live::all,
+        running_job::all,
         rocpd::all,
         samples::all,
         summary::all,

@@ -212,17 +212,7 @@ impl<'a> Row<'a> {
         Ok(self.text(column))
     }
 
-    #[inline]
     pub fn optional(self, column: Column) -> Result<Option<u64>> {
-        match self.text(column) {
-            "" => Ok(None),
-            text => {
-                numbers::plain(text).map_or_else(|| self.spelled(column), |number| Ok(Some(number)))
-            }
-        }
-    }
-
-    fn spelled(self, column: Column) -> Result<Option<u64>> {
         let text = self.text(column).trim();
         if text.is_empty() {
             return Ok(None);

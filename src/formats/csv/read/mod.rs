@@ -1,11 +1,11 @@
 //! Reads tables of records: the CSV files of rocprofv3 and rocprof-compute, and their like in SQLite.
 
 mod columns;
-pub mod csv;
-mod group;
 mod numbers;
-mod part;
-pub mod plain;
+mod process;
+pub mod rows;
+mod run;
+pub mod sqlite;
 mod work;
 
 use std::path::{Path, PathBuf};
@@ -13,12 +13,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
-pub use group::{Group, PLACEHOLDER_COUNTER};
+pub use run::{PLACEHOLDER_COUNTER, Run};
 
 use crate::formats::input::NotATrace;
 use crate::formats::source::Source;
 use columns::{Columns, Kind};
-use csv::Records;
+use rows::Rows;
 
 /// How AMD's tools end the names of one run's files, and our own file beside them.
 const ENDINGS: [&str; 15] = [
@@ -96,7 +96,7 @@ pub fn runs(mut files: Vec<CsvFile>) -> Vec<Vec<CsvFile>> {
 pub struct CsvFile {
     pub path: PathBuf,
     columns: Columns,
-    records: Records,
+    rows: Rows,
 }
 
 impl CsvFile {
@@ -118,7 +118,7 @@ impl CsvFile {
         };
         let columns =
             Columns::new(&names, delimiter).with_context(|| format!("line {}", line + 1))?;
-        let records = Records::new(
+        let rows = Rows::new(
             source.bytes,
             &source.head,
             line,
@@ -129,13 +129,13 @@ impl CsvFile {
         Ok(Self {
             path: path.to_owned(),
             columns,
-            records,
+            rows,
         })
     }
 }
 
 /// The rows of any CSV file, and the place of its `Function` column. `None` if it has no such column.
-pub fn marker_rows(path: &Path) -> Result<Option<(Records, usize)>> {
+pub fn marker_rows(path: &Path) -> Result<Option<(Rows, usize)>> {
     let source = Source::open(path, &ProgressBar::hidden())?;
     let place = |names: &[String]| {
         names
@@ -147,8 +147,8 @@ pub fn marker_rows(path: &Path) -> Result<Option<(Records, usize)>> {
         return Ok(None);
     };
     let function = place(&names);
-    let records = Records::new(source.bytes, &source.head, line, delimiter, names, function)?;
-    Ok(function.map(|function| (records, function)))
+    let rows = Rows::new(source.bytes, &source.head, line, delimiter, names, function)?;
+    Ok(function.map(|function| (rows, function)))
 }
 
 /// The index of the first line that looks like a header, its delimiter and its names.
@@ -157,11 +157,11 @@ fn find_header(
     is_header: impl Fn(&[String]) -> bool,
 ) -> Option<(usize, u8, Vec<String>)> {
     let lines = head
-        .split(char::from(csv::line_end(head)))
+        .split(char::from(rows::line_end(head)))
         .take(MOST_TITLE_LINES);
     lines.enumerate().find_map(|(index, line)| {
         [b',', b';', b'\t', b'|'].into_iter().find_map(|delimiter| {
-            let names = csv::header(line, delimiter)?;
+            let names = rows::header(line, delimiter)?;
             is_header(&names).then_some((index, delimiter, names))
         })
     })

@@ -4,16 +4,6 @@ use anyhow::{Result, anyhow, bail};
 
 const SPACES: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
-/// Nothing but digits, and too few to overflow, as in all of a profiler's own files.
-#[inline]
-pub fn plain(text: &str) -> Option<u64> {
-    (1..20).contains(&text.len()).then_some(())?;
-    text.bytes().try_fold(0, |number, byte| {
-        byte.is_ascii_digit()
-            .then(|| number * 10 + u64::from(byte - b'0'))
-    })
-}
-
 /// An id, a size or a timestamp. `delimiter` is the file's: with commas, no comma is a decimal mark.
 pub fn whole(text: &str, delimiter: u8) -> Result<u64> {
     if let Ok(number) = text.parse() {

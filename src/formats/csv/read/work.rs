@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::columns::{Column, Kind, Row};
-use super::csv::without_apostrophe;
+use super::rows::without_apostrophe;
 use crate::trace::{Activity, Registers, Shape, Tables, WorkKind};
 
 pub fn activity(row: Row, tables: &mut Tables) -> Result<Activity> {

@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::text;
-use crate::formats::csv::read::csv::without_apostrophe;
 use crate::formats::csv::read::marker_rows;
-use crate::protocol::marker::split_backend;
+use crate::formats::csv::read::rows::without_apostrophe;
 use crate::support::terminal::{count, printable, warn};
+use crate::trace::marker::split_backend;
 
 const MOST_SAMPLES: usize = 3;
 

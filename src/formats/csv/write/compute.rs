@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::{Sheet, product, resources, text};
 use crate::formats::csv::read::PLACEHOLDER_COUNTER;
 use crate::formats::identity::{Symbols, counters_by_work, guid};
-use crate::protocol::marker;
-use crate::trace::dialects::{Form, Marker};
+use crate::protocol::marker::encode;
+use crate::trace::marker::{self, Form, Marker};
 use crate::trace::{Id, Owner, Process, Region, Tables, Text, Texts, Time, Trace, Work, WorkKind};
 
 const MARKERS: &str = "Domain,Function,Process_Id,Thread_Id,Correlation_Id,GUID,Start_Timestamp,End_Timestamp,Backend";
@@ -168,7 +168,7 @@ fn stacked(process: &Process, range: Id<Region>, tables: &Tables) -> (String, St
         let message = tables.message(range);
         let marker = Marker::parse(&message);
         for frame in marker.frames.iter().rev() {
-            names.push(marker::encode(&frame.name));
+            names.push(encode(&frame.name));
             let location = if frame.location.is_empty() {
                 "unknown:0"
             } else {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use csv::{QuoteStyle, Writer, WriterBuilder};
 
-use super::read::csv::needs_apostrophe;
+use super::read::rows::needs_apostrophe;
 use crate::trace::{Shape, Trace};
 
 pub fn write(trace: &Trace, kernel_rename: bool, folder: &Path) -> Result<()> {

@@ -1,13 +1,12 @@
 //! The tables of a rocpd database that records refer to.
 
-use std::cell::Cell;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
-use super::batch::{Cells, missing};
-use super::rows::TableSet;
+use super::cells::{Cells, missing};
+use super::table_set::TableSet;
 use crate::formats::rocpd::{TAG_PREFIX, check_format};
 use crate::protocol::settings::RANK_VARIABLES;
 use crate::support::secrets::mask;
@@ -24,45 +23,33 @@ pub struct Symbol {
 pub struct Referents<T> {
     what: &'static str,
     rows: HashMap<i64, T>,
-    /// The row that was found last, which the next record mostly names too.
-    last: Cell<Option<(i64, T)>>,
 }
 
 impl<T: Copy> Referents<T> {
     fn read(
-        set: &mut TableSet,
+        set: &TableSet,
         table: &'static str,
         columns: &str,
         mut value: impl FnMut(Cells) -> Result<T>,
     ) -> Result<Self> {
         let mut rows = HashMap::default();
-        set.each(table, columns, "", |row| {
+        set.each(table, columns, |row| {
             rows.insert(row.id(0)?.unwrap_or(0), value(row)?);
             Ok(())
         })?;
-        Ok(Self {
-            what: table,
-            rows,
-            last: Cell::new(None),
-        })
+        Ok(Self { what: table, rows })
     }
 
-    #[inline]
     pub fn optional(&self, row: Cells, column: usize) -> Result<Option<T>> {
-        match (row.id(column)?, self.last.get()) {
-            (None, _) => Ok(None),
-            (Some(id), Some((last, value))) if id == last => Ok(Some(value)),
-            (Some(id), _) => self.find(id).map(Some),
-        }
+        let find = |id| {
+            self.rows
+                .get(&id)
+                .copied()
+                .ok_or_else(|| missing(self.what, id))
+        };
+        row.id(column)?.map(find).transpose()
     }
 
-    fn find(&self, id: i64) -> Result<T> {
-        let value = *self.rows.get(&id).ok_or_else(|| missing(self.what, id))?;
-        self.last.set(Some((id, value)));
-        Ok(value)
-    }
-
-    #[inline]
     pub fn get(&self, row: Cells, column: usize) -> Result<T> {
         self.optional(row, column)?
             .ok_or_else(|| row.fault(column, "empty"))
@@ -70,8 +57,7 @@ impl<T: Copy> Referents<T> {
 }
 
 pub struct Info {
-    pub drafts: Vec<Draft>,
-    /// Indices into `drafts`.
+    /// Indices into the drafts.
     pub processes: Referents<usize>,
     pub threads: Referents<u32>,
     /// Absolute indices.
@@ -81,10 +67,11 @@ pub struct Info {
 }
 
 impl Info {
-    pub fn read(set: &mut TableSet, path: &Path, tables: &mut Tables) -> Result<Self> {
+    /// Also gives a draft of each process, without any records.
+    pub fn read(set: &TableSet, path: &Path, tables: &mut Tables) -> Result<(Self, Vec<Draft>)> {
         let mut about = metadata(set)?;
         let mut hosts = HashMap::default();
-        set.each("rocpd_info_node", "hostname", "", |row| {
+        set.each("rocpd_info_node", "hostname", |row| {
             hosts.insert(row.id(0)?, row.text(1)?.into_owned());
             Ok(())
         })?;
@@ -158,8 +145,7 @@ impl Info {
                 },
             })
         })?;
-        Ok(Self {
-            drafts,
+        let info = Self {
             processes,
             threads: Referents::read(set, "rocpd_info_thread", "tid", |row| row.small(1))?,
             agents,
@@ -171,14 +157,15 @@ impl Info {
                 }
                 Ok(name)
             })?,
-        })
+        };
+        Ok((info, drafts))
     }
 }
 
-fn metadata(set: &mut TableSet) -> Result<About> {
+fn metadata(set: &TableSet) -> Result<About> {
     let mut about = About::default();
     let (mut ours, mut finished) = (false, false);
-    set.each("rocpd_metadata", "tag, value", "", |row| {
+    set.each("rocpd_metadata", "tag, value", |row| {
         let (tag, value) = (row.text(1)?, row.text(2)?.into_owned());
         match tag.strip_prefix(TAG_PREFIX) {
             None if tag == "schema_version" => ensure!(

@@ -2,23 +2,23 @@
 //!
 //! It reads the tables and not the views, which silently drop a row that refers to something missing.
 
-mod batch;
+pub mod cells;
 mod counters;
-mod fetch;
+pub mod database;
 mod info;
 mod records;
 mod repeats;
-mod rows;
-mod stretches;
+mod table_set;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 
-use crate::formats::sqlite::Database;
+use crate::formats::input::{NO_THREAD, size};
 use crate::trace::{Draft, Tables};
-use rows::TableSet;
+use database::Database;
+use table_set::TableSet;
 
 pub fn read(
     path: &Path,
@@ -27,24 +27,27 @@ pub fn read(
     bar: &ProgressBar,
 ) -> Result<Vec<Draft>> {
     let suffixes: Vec<String> = database.suffixes().into_iter().map(String::from).collect();
-    let mut drafts = Vec::new();
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(database.fetchers.len());
+    let (pool, mut all) = (&threads.build().context(NO_THREAD)?, Vec::new());
     for suffix in &suffixes {
         let unknown = database.unknown_tables(suffix)?;
         let mut set = TableSet {
             connection: &mut database.connection,
             fetchers: &mut database.fetchers,
+            pool,
             suffix,
             bar,
             bytes_per_id: 0.0,
         };
-        let mut info = info::Info::read(&mut set, path, tables)?;
+        let (info, mut drafts) = info::Info::read(&set, path, tables)?;
         for (table, rows) in unknown {
-            info.drafts[0].process.about.add_unread(&table, rows);
+            drafts[0].process.about.add_unread(&table, rows);
         }
         let ids = records::LARGE_TABLES.map(|table| set.last_id(table).unwrap_or(0) as f64);
-        let bytes = crate::formats::input::size(path) / suffixes.len() as u64;
+        let bytes = size(path) / suffixes.len() as u64;
         set.bytes_per_id = bytes as f64 / ids.iter().sum::<f64>().max(1.0);
-        drafts.extend(records::read(&mut set, info, tables)?);
+        records::read(&mut set, &info, &mut drafts, tables)?;
+        all.extend(drafts);
     }
-    Ok(drafts)
+    Ok(all)
 }

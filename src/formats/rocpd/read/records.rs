@@ -1,211 +1,250 @@
 //! The tables of a rocpd database that hold records.
 
-use anyhow::{Context, Result};
-use foldhash::HashMap;
+use std::sync::Mutex;
 
-use super::batch::{Cells, Repeat, missing};
+use anyhow::{Context, Result};
+
+use super::cells::{Cells, missing};
 use super::counters::{self, Dispatches};
 use super::info::Info;
-use super::repeats::{END, EVENT_ID, NUMBER, Records, STACK_ID, START};
-use super::rows::{EVENT, Record, TableSet};
+use super::repeats::Repeats;
+use super::table_set::{Strings, TableSet, lock};
 use crate::trace::{
-    ALLOCATIONS, Activity, Details, Draft, Extdata, Found, Id, Message, Nesting, Region,
-    RegionKind, Shape, Tables, Text, Time, Work, WorkKind,
+    ALLOCATIONS, Activity, Draft, Extdata, Found, Id, Nesting, Region, RegionKind, Shape, Tables,
+    Time, Work, WorkKind,
 };
 
 /// Those whose rows take nearly all the time.
 pub const LARGE_TABLES: [&str; 3] = ["rocpd_region", "rocpd_kernel_dispatch", "rocpd_pmc_event"];
-/// Columns 1 to 4 of each query. Then come a number of the record's own, its process and its thread.
-const OWN: &str = "x.event_id, e.stack_id, x.start, x.end";
+const EVENT: &str = "LEFT JOIN `rocpd_event$` e ON e.id = x.event_id";
 
-pub fn read(set: &mut TableSet, info: Info, tables: &mut Tables) -> Result<Vec<Draft>> {
-    let mut reader = Reader {
-        info,
-        tables,
-        last_names: None,
-        dispatches: (set.last_id("rocpd_pmc_event")? > 0).then(HashMap::default),
-    };
-    let (regions, work) = (Some(Records::Regions), Some(Records::Work));
-    let region = |of: &str| {
-        format!(
-            "e.parent_stack_id, {of}.pid, {of}.tid, e.category_id AS string, {of}.name_id AS string, e.extdata"
-        )
-    };
-    let columns = format!("{OWN}, {}", region("x"));
-    set.each_of(regions, "rocpd_region", &columns, EVENT, |record| {
-        reader.region(record, false)
-    })?;
-    let columns = format!(
-        "x.event_id, e.stack_id, x.timestamp, x.timestamp, {}",
-        region("t")
-    );
-    let joins = format!("{EVENT} LEFT JOIN `rocpd_track$` t ON t.id = x.track_id");
-    set.each_of(regions, "rocpd_sample", &columns, &joins, |record| {
-        reader.region(record, true)
-    })?;
+// Each query begins with the columns that are a record's own.
+const EVENT_ID: usize = 1;
+const STACK_ID: usize = 2;
+const START: usize = 3;
+const END: usize = 4;
+/// A region's parent, a kernel's dispatch id, or an allocation's address.
+const NUMBER: usize = 5;
+/// From here on, the columns are the same in many records.
+const PROCESS: usize = 6;
+const THREAD: usize = 7;
+/// The last column of a region.
+const EXTDATA: usize = 10;
 
-    let of_work = |number: &str| format!("{OWN}, {number}, x.pid, x.tid, x.queue_id, x.stream_id");
-    let columns = format!(
-        "{}, x.agent_id, x.kernel_id, x.region_name_id AS string, x.group_segment_size, \
-         x.private_segment_size, x.grid_size_x, x.grid_size_y, x.grid_size_z, x.workgroup_size_x, \
-         x.workgroup_size_y, x.workgroup_size_z",
-        of_work("x.dispatch_id")
-    );
-    set.each_of(work, "rocpd_kernel_dispatch", &columns, EVENT, |record| {
-        reader.kernel(record)
-    })?;
-    let columns = of_work("0") + ", x.dst_agent_id, x.src_agent_id, x.name_id AS string, x.size";
-    set.each_of(work, "rocpd_memory_copy", &columns, EVENT, |record| {
-        reader.copy(record)
-    })?;
-    let columns = of_work("x.address") + ", x.agent_id, x.type, x.level, x.size";
-    set.each("rocpd_memory_allocate", &columns, EVENT, |row| {
-        reader.allocation(row)
-    })?;
-    if let Some(dispatches) = &reader.dispatches {
-        counters::read(set, dispatches, &mut reader.info, reader.tables)?;
-    }
-    Ok(reader.info.drafts)
+#[derive(Clone, Copy, PartialEq)]
+enum Table {
+    Regions,
+    Samples,
+    Kernels,
+    Copies,
+    Allocations,
 }
 
-/// A record, and the index of its process.
-type Placed<T> = (usize, T);
-
-fn time_of(repeat: &Repeat) -> Time {
-    Time {
-        start: repeat.start,
-        end: repeat.end,
+impl Table {
+    /// Its name, its columns and their joins.
+    fn query(self) -> (&'static str, String, String) {
+        let region = |times: &str, of: &str| {
+            format!(
+                "x.event_id, e.stack_id, {times}, e.parent_stack_id, {of}.pid, {of}.tid, e.category_id, {of}.name_id, e.extdata"
+            )
+        };
+        let work = |number: &str, rest: &str| {
+            format!(
+                "x.event_id, e.stack_id, x.start, x.end, {number}, x.pid, x.tid, x.queue_id, x.stream_id, {rest}"
+            )
+        };
+        let (name, columns) = match self {
+            Self::Regions => ("rocpd_region", region("x.start, x.end", "x")),
+            Self::Samples => {
+                let joins = format!("{EVENT} LEFT JOIN `rocpd_track$` t ON t.id = x.track_id");
+                return (
+                    "rocpd_sample",
+                    region("x.timestamp, x.timestamp", "t"),
+                    joins,
+                );
+            }
+            Self::Kernels => {
+                let rest = "x.agent_id, x.kernel_id, x.region_name_id, x.group_segment_size, \
+                    x.private_segment_size, x.grid_size_x, x.grid_size_y, x.grid_size_z, \
+                    x.workgroup_size_x, x.workgroup_size_y, x.workgroup_size_z";
+                ("rocpd_kernel_dispatch", work("x.dispatch_id", rest))
+            }
+            Self::Copies => {
+                let rest = "x.dst_agent_id, x.src_agent_id, x.name_id, x.size";
+                ("rocpd_memory_copy", work("0", rest))
+            }
+            Self::Allocations => {
+                let rest = "x.agent_id, x.type, x.level, x.size";
+                ("rocpd_memory_allocate", work("x.address", rest))
+            }
+        };
+        (name, columns, EVENT.to_owned())
     }
 }
 
-/// What follows from a region's category and name.
-struct Names {
-    kind: RegionKind,
-    category: Text,
-    name: String,
+/// The records of one stretch, each after the index of its process.
+#[derive(Default)]
+struct Batch {
+    /// With the ids of their parents.
+    regions: Vec<(usize, Region, u64)>,
+    /// For each region, the numbers that its marker is still to get, and a 0.
+    numbers: Vec<u8>,
+    /// With their events.
+    work: Vec<(usize, Work, Option<i64>)>,
+}
+
+pub fn read(
+    set: &mut TableSet,
+    info: &Info,
+    drafts: &mut [Draft],
+    tables: &mut Tables,
+) -> Result<()> {
+    use Table::*;
+    let has_counters = set.last_id("rocpd_pmc_event")? > 0;
+    let mut dispatches = Dispatches::default();
+    for table in [Regions, Samples, Kernels, Copies, Allocations] {
+        let (name, columns, joins) = table.query();
+        let query = (name, &*columns, &*joins);
+        let tables = Mutex::new(&mut *tables);
+        let reader = Reader {
+            table,
+            info,
+            tables,
+        };
+        let take = |batch: Batch| {
+            let numbers = batch.numbers.split(|&byte| byte == 0);
+            let mut tables = lock(&reader.tables);
+            for ((process, mut region, parent), list) in batch.regions.into_iter().zip(numbers) {
+                // A call's text is its name, whatever its `extdata` holds.
+                if !list.is_empty() && !matches!(tables.label(&region).kind, RegionKind::Call(_)) {
+                    tables.recount(&mut region, list);
+                }
+                drafts[process].process.regions.push(region);
+                if let Nesting::ById(parents) = &mut drafts[process].nesting {
+                    parents.push(parent);
+                }
+            }
+            for (process, work, event) in batch.work {
+                let all = &mut drafts[process].process.work;
+                if let Some(event) = event.filter(|_| has_counters && table == Kernels) {
+                    dispatches.insert(event, (process, Id::new(all.len())));
+                }
+                all.push(work);
+            }
+        };
+        if matches!(table, Regions | Samples) {
+            set.in_stretches(
+                query,
+                |row, strings, repeats, batch| reader.region(row, strings, repeats, batch),
+                take,
+            )?;
+        } else {
+            set.in_stretches(
+                query,
+                |row, strings, repeats, batch| reader.work(row, strings, repeats, batch),
+                take,
+            )?;
+        }
+    }
+    if has_counters {
+        counters::read(set, &dispatches, info, drafts, tables)?;
+    }
+    Ok(())
+}
+
+/// A record's event, its id and its time.
+fn own_columns(row: Cells) -> Result<(Option<i64>, u64, Time)> {
+    let event = row.id(EVENT_ID)?;
+    let id = match (row.id(STACK_ID)?, event) {
+        (None, Some(event)) => return Err(missing("rocpd_event", event)),
+        (id, _) => id.unwrap_or(0).cast_unsigned(),
+    };
+    let (start, end) = (row.number(START)?, row.number(END)?);
+    Ok((event, id, Time { start, end }))
 }
 
 struct Reader<'a> {
-    info: Info,
-    tables: &'a mut Tables,
-    last_names: Option<Names>,
-    /// If there are counters.
-    dispatches: Option<Dispatches>,
+    table: Table,
+    info: &'a Info,
+    /// Threads need them only for a row that is no repeat.
+    tables: Mutex<&'a mut Tables>,
 }
 
 impl Reader<'_> {
-    /// The process, the thread, the time and the id.
-    #[inline]
-    fn common(&self, row: Cells) -> Result<(usize, u32, Time, u64)> {
-        let id = match row.id(STACK_ID)? {
-            Some(id) => id.cast_unsigned(),
-            None => match row.id(EVENT_ID)? {
-                Some(event) => return Err(missing("rocpd_event", event)),
-                None => 0,
-            },
-        };
+    fn process_and_thread(&self, row: Cells) -> Result<(usize, u32)> {
+        let process = self.info.processes.get(row, PROCESS)?;
         Ok((
-            self.info.processes.get(row, 6)?,
-            self.info.threads.optional(row, 7)?.unwrap_or(0),
-            Time {
-                start: row.number(START)?,
-                end: row.number(END)?,
-            },
-            id,
+            process,
+            self.info.threads.optional(row, THREAD)?.unwrap_or(0),
         ))
     }
 
-    #[inline(always)]
     fn region(
-        &mut self,
-        record: Record<Placed<Region>>,
-        is_sample: bool,
-    ) -> Result<Placed<Region>> {
-        let ((process, region), parent) = match record {
-            Record::Whole(row) => (self.whole_region(row, is_sample)?, row.bits(NUMBER)?),
-            Record::Repeat(repeat, counts, &(process, model)) => {
-                let mut region = model;
-                // A call's text is its name, whatever its `extdata` holds.
-                if !counts.is_empty()
-                    && !matches!(self.tables.label(&model).kind, RegionKind::Call(_))
-                {
-                    self.tables.recount(&mut region, counts);
-                }
-                (region.id, region.time) = (repeat.id, time_of(repeat));
-                ((process, region), repeat.number)
-            }
-        };
-        let draft = &mut self.info.drafts[process];
-        draft.process.regions.push(region);
-        if let Nesting::ById(parents) = &mut draft.nesting {
-            parents.push(parent);
-        }
-        Ok((process, region))
+        &self,
+        row: Cells,
+        strings: &Strings,
+        repeats: &mut Repeats<(usize, Region)>,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let (_, id, time) = own_columns(row)?;
+        let shared = (PROCESS..EXTDATA).map(|column| row.value(column));
+        let (process, mut region) =
+            repeats.with_marker(shared, row.value(EXTDATA), &mut batch.numbers, || {
+                self.new_region(row, strings)
+            })?;
+        (region.id, region.time) = (id, time);
+        batch.regions.push((process, region, row.bits(NUMBER)?));
+        batch.numbers.push(0);
+        Ok(())
     }
 
-    fn whole_region(&mut self, row: Cells, is_sample: bool) -> Result<Placed<Region>> {
-        let (process, thread, time, id) = self.common(row)?;
-        let names = match self.last_names.take() {
-            Some(names)
-                if row.bytes(8) == Some(self.tables.texts[names.category].as_bytes())
-                    && row.bytes(9) == Some(names.name.as_bytes()) =>
-            {
-                names
-            }
-            _ => {
-                let (category, name) = (row.text(8)?, row.text(9)?.into_owned());
-                Names {
-                    kind: RegionKind::of(&category, &name),
-                    category: self.tables.texts.text(&category),
-                    name,
-                }
-            }
+    /// It has no id and no time yet.
+    fn new_region(&self, row: Cells, strings: &Strings) -> Result<(usize, Region)> {
+        let (process, thread) = self.process_and_thread(row)?;
+        let (category, name) = (strings.get(row, 8)?, strings.get(row, 9)?);
+        let kind = match RegionKind::of(&category, &name) {
+            kind if kind.is_range() && self.table == Table::Samples => RegionKind::Mark,
+            kind => kind,
         };
-        let (message, details) = self.message(row, &names)?;
-        let region = self.tables.region(Found {
-            kind: if is_sample && names.kind.is_range() {
-                RegionKind::Mark
-            } else {
-                names.kind
-            },
-            category: names.category,
-            message,
-            details,
-            id,
-            thread,
-            time,
-        });
-        self.last_names = Some(names);
-        Ok((process, region))
-    }
-
-    fn message(&mut self, row: Cells, names: &Names) -> Result<(Message, Details)> {
-        let is_call = matches!(names.kind, RegionKind::Call(_));
-        let stored = row.text(10)?;
-        let extdata = if is_call || stored.is_empty() {
+        let stored = row.text(EXTDATA)?;
+        let extdata = if matches!(kind, RegionKind::Call(_)) || stored.is_empty() {
             Extdata::default()
         } else {
             serde_json::from_str(&stored).context("its extdata is not valid")?
         };
-        let text = extdata
-            .message
-            .as_ref()
-            .map_or(&*names.name, |text| &text.0);
-        Ok((
-            self.tables.messages.add(text),
-            extdata.details(&mut self.tables.texts),
-        ))
+        let text = extdata.message.as_ref().map_or(&*name, |text| &text.0);
+        let mut tables = lock(&self.tables);
+        let found = Found {
+            kind,
+            category: tables.texts.text(&category),
+            message: tables.messages.add(text),
+            details: extdata.details(&mut tables.texts),
+            id: 0,
+            thread,
+            time: Time::default(),
+        };
+        Ok((process, tables.region(found)))
     }
 
-    /// Adds what columns 1 to 10 say.
-    fn work(&mut self, row: Cells, activity: Activity, number: u64) -> Result<Placed<Work>> {
-        let (process, thread, time, id) = self.common(row)?;
-        let activity = self.tables.activities.add(Activity {
-            queue: row.bits(8)?,
-            stream: row.bits(9)?,
-            agent: self.info.agents.optional(row, 10)?.unwrap_or(0),
-            ..activity
-        });
+    fn work(
+        &self,
+        row: Cells,
+        strings: &Strings,
+        repeats: &mut Repeats<((usize, u32), Id<Activity>)>,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let (event, id, time) = own_columns(row)?;
+        let shared = (PROCESS..row.0.as_ref().column_count()).map(|column| row.value(column));
+        let ((process, thread), activity) = repeats.without_marker(shared, || {
+            Ok((
+                self.process_and_thread(row)?,
+                self.new_activity(row, strings)?,
+            ))
+        })?;
+        let number = match self.table {
+            Table::Kernels => row.number(NUMBER)?,
+            _ => row.bits(NUMBER)?,
+        };
         let work = Work {
             time,
             id,
@@ -214,96 +253,61 @@ impl Reader<'_> {
             activity,
             launch: None,
         };
-        self.info.drafts[process].process.work.push(work);
-        Ok((process, work))
+        batch.work.push((process, work, event));
+        Ok(())
     }
 
-    fn repeated_work(&mut self, repeat: &Repeat, (process, model): Placed<Work>) -> Placed<Work> {
-        let work = Work {
-            time: time_of(repeat),
-            id: repeat.id,
-            number: repeat.number,
-            ..model
-        };
-        self.info.drafts[process].process.work.push(work);
-        (process, work)
-    }
-
-    #[inline(always)]
-    fn kernel(&mut self, record: Record<Placed<Work>>) -> Result<Placed<Work>> {
-        let (placed @ (process, _), event) = match record {
-            Record::Whole(row) => (self.whole_kernel(row)?, row.id(EVENT_ID)?),
-            Record::Repeat(repeat, _, &model) => {
-                (self.repeated_work(repeat, model), Some(repeat.event))
+    fn new_activity(&self, row: Cells, strings: &Strings) -> Result<Id<Activity>> {
+        let text = |text: &str| lock(&self.tables).texts.text(text);
+        let agent = |column| anyhow::Ok(self.info.agents.optional(row, column)?.unwrap_or(0));
+        let three = |x| anyhow::Ok([row.number(x)?, row.number(x + 1)?, row.number(x + 2)?]);
+        let mut activity = match self.table {
+            Table::Kernels => {
+                let (symbol, rename) = (self.info.symbols.get(row, 11)?, strings.get(row, 12)?);
+                Activity {
+                    symbol: symbol.symbol,
+                    rename: (!rename.is_empty()).then(|| text(&rename)),
+                    shape: Shape {
+                        grid: three(15)?,
+                        workgroup: three(18)?,
+                        lds: row.number(13)?,
+                        scratch: row.number(14)?,
+                        registers: symbol.registers,
+                    },
+                    ..Activity::new(WorkKind::Kernel, symbol.name)
+                }
+            }
+            Table::Copies => {
+                let name = strings.get(row, 12)?;
+                Activity {
+                    source: agent(11)?,
+                    bytes: row.bits(13)?,
+                    ..Activity::new(WorkKind::of_copy(&name), text(&name))
+                }
+            }
+            _ => {
+                let (kind, name) = allocation(&row.text(11)?, &row.text(12)?);
+                Activity {
+                    bytes: row.bits(13)?,
+                    ..Activity::new(kind, text(&name))
+                }
             }
         };
-        if let (Some(dispatches), Some(event)) = (&mut self.dispatches, event) {
-            let index = self.info.drafts[process].process.work.len() - 1;
-            dispatches.insert(event, (process, Id::new(index)));
-        }
-        Ok(placed)
+        (activity.queue, activity.stream, activity.agent) =
+            (row.bits(8)?, row.bits(9)?, agent(10)?);
+        Ok(lock(&self.tables).activities.add(activity))
     }
+}
 
-    fn whole_kernel(&mut self, row: Cells) -> Result<Placed<Work>> {
-        let symbol = self.info.symbols.get(row, 11)?;
-        let rename = row.text(12)?;
-        let three = |first: usize| {
-            Ok::<_, anyhow::Error>([
-                row.number(first)?,
-                row.number(first + 1)?,
-                row.number(first + 2)?,
-            ])
-        };
-        let activity = Activity {
-            symbol: symbol.symbol,
-            rename: (!rename.is_empty()).then(|| self.tables.texts.text(&rename)),
-            shape: Shape {
-                grid: three(15)?,
-                workgroup: three(18)?,
-                lds: row.number(13)?,
-                scratch: row.number(14)?,
-                registers: symbol.registers,
-            },
-            ..Activity::new(WorkKind::Kernel, symbol.name)
-        };
-        self.work(row, activity, row.number(NUMBER)?)
-    }
-
-    fn copy(&mut self, record: Record<Placed<Work>>) -> Result<Placed<Work>> {
-        let row = match record {
-            Record::Whole(row) => row,
-            Record::Repeat(repeat, _, &model) => return Ok(self.repeated_work(repeat, model)),
-        };
-        let name = row.text(12)?;
-        let activity = Activity {
-            source: self.info.agents.optional(row, 11)?.unwrap_or(0),
-            bytes: row.bits(13)?,
-            ..Activity::new(WorkKind::of_copy(&name), self.tables.texts.text(&name))
-        };
-        self.work(row, activity, 0)
-    }
-
-    fn allocation(&mut self, row: Cells) -> Result<()> {
-        let (action, level) = (row.text(11)?, row.text(12)?);
-        let kind = if level == "SCRATCH" {
-            WorkKind::Scratch
-        } else {
-            WorkKind::Allocation
-        };
-        let name = match ALLOCATIONS
-            .iter()
-            .find(|known| known.1 == action && known.2 == level)
-        {
-            Some(known) => self.tables.texts.text(known.0),
-            None => self
-                .tables
-                .texts
-                .text(&format!("{}_{action}", kind.domain().name())),
-        };
-        let activity = Activity {
-            bytes: row.bits(13)?,
-            ..Activity::new(kind, name)
-        };
-        self.work(row, activity, row.bits(NUMBER)?).map(drop)
+/// The kind and the name of an allocation with this `type` and `level`.
+fn allocation(action: &str, level: &str) -> (WorkKind, String) {
+    let kind = match level {
+        "SCRATCH" => WorkKind::Scratch,
+        _ => WorkKind::Allocation,
+    };
+    let mut known = ALLOCATIONS.iter();
+    match known.find(|known| (known.1, known.2) == (action, level)) {
+        Some(known) => (kind, known.0.to_owned()),
+        None => (kind, format!("{}_{action}", kind.domain().name())),
     }
 }

@@ -4,10 +4,10 @@ use anyhow::Result;
 use rusqlite::params;
 
 use super::{Activity, Dispatch, Large, Writer};
-use crate::formats::rocpd::FILL_NAME;
 use crate::protocol::nesting::Range;
 use crate::protocol::nesting::names::KernelName;
 use crate::protocol::records::{Allocation, Geometry, HOST, Place};
+use crate::trace::FILL_NAME;
 
 impl Writer {
     pub(super) fn event(

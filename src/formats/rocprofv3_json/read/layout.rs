@@ -58,9 +58,9 @@ pub struct Kind {
     pub operations: Vec<String>,
 }
 
-/// An entry of a map.
+/// A marker's text or a kernel's new name, with the id by which records refer to it.
 #[derive(Deserialize)]
-pub struct Entry {
+pub struct NumberedText {
     pub key: u64,
     pub value: String,
 }
@@ -68,7 +68,7 @@ pub struct Entry {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Renames {
-    pub external: Vec<Entry>,
+    pub external: Vec<NumberedText>,
 }
 
 #[derive(Default, Deserialize)]

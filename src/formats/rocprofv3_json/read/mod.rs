@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::formats::json::stream::Stream;
 use crate::trace::{Details, Draft, Extdata, Id, Interner, Message, Shape, Tables, Time, WorkKind};
-use layout::{Correlation, Counted, Dispatch, Entry, Handle, Record, Renames};
+use layout::{Correlation, Counted, Dispatch, Handle, NumberedText, Record, Renames};
 
 /// A record's `kind` and `operation`: indices into `strings.buffer_records`.
 type Operation = (u32, u32);
@@ -96,7 +96,7 @@ impl Raw {
                 return stream.value().map(|renames| self.renames = renames);
             }
             ["strings", "marker_api"] => {
-                return stream.each(|entry: Entry| {
+                return stream.each(|entry: NumberedText| {
                     self.messages
                         .push((entry.key, tables.messages.add(&entry.value)));
                     Ok(())

@@ -19,7 +19,7 @@ pub fn metadata(process: &Process, settings: &Settings) -> Value {
             "summary": settings.total,
             "summary_per_domain": settings.per_domain,
             "summary_groups": settings.groups,
-            "summary_unit": settings.unit.parts().0,
+            "summary_unit": settings.unit.name_and_decimals().0,
             "summary_file": settings.file.as_deref().unwrap_or("stderr"),
             "summary_output": settings.asks_for_tables(),
             "kernel_rename": settings.kernel_rename,

@@ -5,7 +5,7 @@ use crate::formats::ncu::Kernel;
 use crate::protocol::settings::CLOSED_RANGE;
 use crate::record::tracers::collectives;
 use crate::support::terminal::count;
-use crate::trace::dialects::{Form, Marker};
+use crate::trace::marker::{Form, Marker};
 use crate::trace::{
     Activity, Agent, Counter, Id, Process, Registers, Shape, Tables, Time, Work, WorkKind,
     kernel_name,

@@ -8,7 +8,7 @@ use super::{Ours, Place};
 use crate::analyze::launches;
 use crate::record::tracers::{Request, collectives};
 use crate::support::terminal::count;
-use crate::trace::dialects::Form;
+use crate::trace::marker::Form;
 use crate::trace::{
     Counter, Domain, Id, Process, Region, RegionKind, Tables, Work, WorkKind, nest_by_time,
 };

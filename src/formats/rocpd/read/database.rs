@@ -10,12 +10,12 @@ use anyhow::{Context, Result, bail};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tempfile::TempDir;
 
-use super::input::NotATrace;
-use super::rocpd::file::{READER_PATIENCE, beside, copy_with_logs};
-use super::rocpd::schema;
-use super::source::Bytes;
+use crate::formats::input::{NotATrace, size};
+use crate::formats::rocpd::file::{READER_PATIENCE, beside, copy_with_logs};
+use crate::formats::rocpd::schema;
+use crate::formats::source::Bytes;
 
-/// The one thread that takes the rows in keeps up with no more.
+/// More would only wait for each other, as one at a time adds its rows to the trace.
 const MOST_FETCHERS: usize = 8;
 
 /// The start of a table's name, whose it is, and what to record with instead.
@@ -64,7 +64,7 @@ impl Database {
         let mut header = Vec::new();
         File::open(path)?.take(20).read_to_end(&mut header)?;
         let has_log = header.get(18) == Some(&2);
-        if has_log && super::input::size(&beside(path, "-wal")) > 0 {
+        if has_log && size(&beside(path, "-wal")) > 0 {
             return Self::open_copy(with_logs);
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY
@@ -102,7 +102,7 @@ impl Database {
         // A scan reads each page once, so few pages are kept: they then stay in the processor's cache.
         let start = "BEGIN; PRAGMA cache_size = 24";
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let fetchers = (0..cores.clamp(2, MOST_FETCHERS))
+        let fetchers = (0..cores.min(MOST_FETCHERS))
             .map(|_| open().and_then(|new| new.execute_batch(start).map(|()| new)))
             .collect::<Result<_, _>>()?;
         Ok(Self {

@@ -1,7 +1,7 @@
 //! Warns of records that cannot be right.
 
 use crate::support::terminal::count;
-use crate::trace::{Process, Region, Tables, parts};
+use crate::trace::{Process, Region, RegionKind, Tables};
 
 /// More than the clocks of a host and its GPU ever differ.
 const MOST_SKEW_NS: u64 = 1_000_000_000;
@@ -12,26 +12,21 @@ pub fn flag(process: &mut Process, tables: &Tables) {
         early(process),
         on_other_threads(process, tables),
     ];
-    for Oddity { phrase, warning } in found.into_iter().flatten() {
+    for Finding { phrase, warning } in found.into_iter().flatten() {
         // An export has brought its own warning along.
         process.about.warnings.retain(|old| !old.contains(phrase));
         process.about.warnings.push(warning);
     }
 }
 
-struct Oddity {
+struct Finding {
     /// The words by which any warning of this kind is known.
     phrase: &'static str,
     warning: String,
 }
 
-fn reversed(process: &Process) -> Option<Oddity> {
-    let is_reversed = |region: &&Region| region.time.ns().is_none();
-    let suspects = parts::map(process.regions.len(), |part| {
-        let part = &process.regions[part];
-        part.iter().find(is_reversed).map(|_| part)
-    });
-    let regions = (suspects.into_iter().flatten().flatten()).map(|region| (region.id, region.time));
+fn reversed(process: &Process) -> Option<Finding> {
+    let regions = (process.regions.iter()).map(|region| (region.id, region.time));
     let work = process.work.iter().map(|work| (work.id, work.time));
     let mut reversed = regions.chain(work).filter(|(_, time)| time.ns().is_none());
     let (id, time) = reversed.next()?;
@@ -40,41 +35,36 @@ fn reversed(process: &Process) -> Option<Oddity> {
     let warning = format!(
         "{records} {phrase}, counted without any time; the first has id {id}, start {start} and end {end}"
     );
-    Some(Oddity { phrase, warning })
+    Some(Finding { phrase, warning })
 }
 
 /// Work cannot run before its launch, so that id is of another run. The work loses it.
-fn early(process: &mut Process) -> Option<Oddity> {
-    let regions = &process.regions;
-    let found = parts::map_mut(&mut process.work, |_, work| {
-        let mut found = 0_u64;
-        for work in work.iter_mut().filter(|work| work.time.ns() > Some(0)) {
-            let launched = (work.launch).map_or(0, |launch| regions[launch.index()].time.start);
-            if work.time.start < launched.saturating_sub(MOST_SKEW_NS) {
-                (work.id, work.launch) = (0, None);
-                found += 1;
-            }
+fn early(process: &mut Process) -> Option<Finding> {
+    let mut found = 0_u64;
+    for work in (process.work.iter_mut()).filter(|work| work.time.ns() > Some(0)) {
+        let launched = (work.launch).map_or(0, |id| process.regions[id.index()].time.start);
+        if work.time.start < launched.saturating_sub(MOST_SKEW_NS) {
+            (work.id, work.launch) = (0, None);
+            found += 1;
         }
-        found
-    });
-    let found: u64 = found.into_iter().sum();
+    }
     let phrase = "ran before the range or call with its id began";
     let warning = format!(
         "GPU work that {phrase} is left unattributed: {}",
         count(found, "record")
     );
-    (found > 0).then_some(Oddity { phrase, warning })
+    (found > 0).then_some(Finding { phrase, warning })
 }
 
 /// Only in our own traces can that be right: a graph may be replayed on another thread than its capture.
-fn on_other_threads(process: &Process, tables: &Tables) -> Option<Oddity> {
+fn on_other_threads(process: &Process, tables: &Tables) -> Option<Finding> {
     if !process.about.notes.is_empty() {
         return None;
     }
     let is_foreign = |launch: &Region, thread| {
         launch.thread != thread
             && launch.thread != 0
-            && tables.label(launch).kind != crate::trace::RegionKind::ProcessRange
+            && tables.label(launch).kind != RegionKind::ProcessRange
     };
     let foreign = process.work.iter().filter(|work| {
         work.launch
@@ -86,5 +76,5 @@ fn on_other_threads(process: &Process, tables: &Tables) -> Option<Oddity> {
         "{} of GPU work {phrase}, and may have the wrong owner",
         count(found, "record")
     );
-    (found > 0).then_some(Oddity { phrase, warning })
+    (found > 0).then_some(Finding { phrase, warning })
 }

@@ -8,12 +8,12 @@ use foldhash::{HashMap, HashSet};
 
 use super::CsvFile;
 use super::columns::{Column, Kind, Row};
-use super::csv::without_apostrophe;
 use super::numbers::Rounding;
-use super::part::Part;
+use super::process::ProcessRows;
+use super::rows::without_apostrophe;
 use super::work::activity;
 use crate::formats::rocpd::check_format;
-use crate::protocol::marker;
+use crate::trace::marker;
 use crate::trace::{
     About, Counter, Details, Domain, Draft, Extdata, Found, Nesting, Process, RegionKind, Tables,
     Text, Time, Work, WorkKind, nest_by_time,
@@ -24,8 +24,8 @@ use crate::trace::{
 pub const PLACEHOLDER_COUNTER: &str = "OPTRACE_DURATION_NS";
 
 #[derive(Default)]
-pub struct Group {
-    parts: Vec<Part>,
+pub struct Run {
+    processes: Vec<ProcessRows>,
     /// Our notes describe the run, which is then one process.
     is_noted: bool,
     details: HashMap<u64, Details>,
@@ -41,27 +41,27 @@ pub struct Group {
     warnings: Vec<String>,
 }
 
-impl Group {
+impl Run {
     pub(in crate::formats) fn read(
         &mut self,
         mut file: CsvFile,
         tables: &mut Tables,
     ) -> Result<()> {
         let mut step = |file: &mut CsvFile| {
-            if !file.records.advance()? {
+            if !file.rows.advance()? {
                 return Ok(false);
             }
             let row = Row {
                 columns: &file.columns,
-                cells: &file.records.cells,
+                cells: &file.rows.cells,
             };
-            if !file.records.is_ended && time(row)?.ns().is_none() {
+            if !file.rows.is_ended && time(row)?.ns().is_none() {
                 bail!("the file ends inside a timestamp, so it is cut short");
             }
             self.add(&file.path, row, tables).map(|()| true)
         };
         let mut is_empty = true;
-        while step(&mut file).with_context(|| format!("line {}", file.records.line))? {
+        while step(&mut file).with_context(|| format!("line {}", file.rows.line))? {
             is_empty = false;
         }
 
@@ -103,9 +103,9 @@ impl Group {
         self.rounding.see(time.start);
         self.rounding.see(time.end);
         let id = row.required(Column::Correlation)?;
-        let part = self.part(path, row, thread)?;
+        let process = self.process(path, row, thread)?;
         if row.columns.kind == Kind::Regions {
-            self.region(part, row, (id, thread, time), tables);
+            self.region(process, row, (id, thread, time), tables);
             return Ok(());
         }
         let activity = activity(row, tables)?;
@@ -122,7 +122,7 @@ impl Group {
             activity: tables.activities.add(activity),
             launch: None,
         };
-        let part = &mut self.parts[part];
+        let process = &mut self.processes[process];
         let key = (
             number,
             id,
@@ -131,70 +131,72 @@ impl Group {
         );
         match row.columns.kind {
             Kind::Counters => {
-                let work = part.counted_kernel(work, key, tables);
+                let work = process.counted_kernel(work, key, tables);
                 let (name, value) = (
                     row.required_text(Column::CounterName)?,
                     row.real(Column::CounterValue)?,
                 );
                 if name != PLACEHOLDER_COUNTER {
                     let name = tables.texts.text(without_apostrophe(name));
-                    part.draft
+                    process
+                        .draft
                         .process
                         .counters
                         .push(Counter { work, name, value });
                 }
             }
-            _ => part.add_once(work, key),
+            _ => process.add_once(work, key),
         }
         Ok(())
     }
 
     /// `path` stands for a run without any row.
     pub(in crate::formats) fn finish(mut self, path: &Path, tables: &Tables) -> Vec<Draft> {
-        if self.parts.is_empty() {
-            self.new_part(path, About::default());
+        if self.processes.is_empty() {
+            self.new_process(path, About::default());
         }
-        let first = &mut self.parts[0].draft.process.about;
+        let first = &mut self.processes[0].draft.process.about;
         first.problems.append(&mut self.problems);
         first.warnings.append(&mut self.warnings);
         for (kind, &rows) in &self.unread {
             first.add_unread(kind, rows);
         }
         let mut drafts = Vec::new();
-        for mut part in self.parts {
-            part.warn_of_repeats();
+        for mut process in self.processes {
+            process.warn_of_repeats();
             if !self.is_noted {
-                part.disown_strangers();
+                process.disown_strangers();
             }
             if !self.parents.is_empty() {
-                let regions = &mut part.draft.process.regions;
+                let regions = &mut process.draft.process.regions;
                 nest_by_time(regions, tables);
                 let parents = regions.iter().map(|region| {
                     let by_time = region.parent.map_or(0, |parent| regions[parent.index()].id);
                     self.parents.get(&region.id).copied().unwrap_or(by_time)
                 });
-                part.draft.nesting = Nesting::ById(parents.collect());
+                process.draft.nesting = Nesting::ById(parents.collect());
                 regions.iter_mut().for_each(|region| region.parent = None);
             }
-            drafts.push(part.draft);
+            drafts.push(process.draft);
         }
         drafts
     }
 
-    fn new_part(&mut self, path: &Path, about: About) -> usize {
-        self.parts.push(Part::new(Process::new(path, about)));
-        self.parts.len() - 1
+    fn new_process(&mut self, path: &Path, about: About) -> usize {
+        self.processes
+            .push(ProcessRows::new(Process::new(path, about)));
+        self.processes.len() - 1
     }
 
     /// Finds a row's process by its GUID, its pid or its thread: few tables have all three.
-    fn part(&mut self, path: &Path, row: Row, thread: u32) -> Result<usize> {
+    fn process(&mut self, path: &Path, row: Row, thread: u32) -> Result<usize> {
         if self.is_noted {
             return Ok(0);
         }
         let guid = Some(row.text(Column::Guid).trim()).filter(|guid| !guid.is_empty());
         let pid = row.optional(Column::Pid)?;
-        let agreement = |part: &Part| {
-            let about = &part.draft.process.about;
+        let agreement = |process: &ProcessRows| {
+            let about = &process.draft.process.about;
             let guids = guid
                 .zip(about.guid.as_deref())
                 .map(|(a, b)| a.eq_ignore_ascii_case(b));
@@ -203,22 +205,24 @@ impl Group {
                 .flatten()
                 .reduce(|a, b| a && b)
         };
-        let search = |test: &dyn Fn(&Part) -> bool| self.parts.iter().rposition(test);
-        let found = search(&|part| agreement(part) == Some(true))
+        let search = |test: &dyn Fn(&ProcessRows) -> bool| self.processes.iter().rposition(test);
+        let found = search(&|process| agreement(process) == Some(true))
             .or_else(|| {
-                search(&|part| {
-                    agreement(part).is_none() && thread != 0 && part.threads.contains(&thread)
+                search(&|process| {
+                    agreement(process).is_none() && thread != 0 && process.threads.contains(&thread)
                 })
             })
-            .or_else(|| search(&|part| agreement(part).is_none() && self.parts.len() == 1))
             .or_else(|| {
-                search(&|part| {
-                    part.draft.process.about.guid.is_none()
-                        && part.draft.process.about.pid.is_none()
+                search(&|process| agreement(process).is_none() && self.processes.len() == 1)
+            })
+            .or_else(|| {
+                search(&|process| {
+                    process.draft.process.about.guid.is_none()
+                        && process.draft.process.about.pid.is_none()
                 })
             });
-        let index = found.unwrap_or_else(|| self.new_part(path, About::default()));
-        let about = &mut self.parts[index].draft.process.about;
+        let index = found.unwrap_or_else(|| self.new_process(path, About::default()));
+        let about = &mut self.processes[index].draft.process.about;
         about.pid = about.pid.or(pid);
         if about.guid.is_none() {
             about.guid = guid.map(str::to_ascii_lowercase);
@@ -231,7 +235,7 @@ impl Group {
         match row.text(Column::Tag) {
             "format" => check_format(value)?,
             "process" => {
-                self.new_part(path, serde_json::from_str(value)?);
+                self.new_process(path, serde_json::from_str(value)?);
                 self.is_noted = true;
             }
             "extdata" => {
@@ -274,7 +278,7 @@ impl Group {
 
     fn region(
         &mut self,
-        part: usize,
+        process: usize,
         row: Row,
         (id, thread, time): (u64, u32, Time),
         tables: &mut Tables,
@@ -311,8 +315,8 @@ impl Group {
             thread,
             time,
         });
-        self.parts[part].threads.insert(thread);
-        self.parts[part].draft.process.regions.push(region);
+        self.processes[process].threads.insert(thread);
+        self.processes[process].draft.process.regions.push(region);
     }
 }
 

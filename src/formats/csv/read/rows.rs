@@ -4,13 +4,13 @@
 //! just one column of free text, though. So where a row breaks the standard, the cells before that
 //! column are counted from the left, those after it from the right, and the rest is the text.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 
 use anyhow::{Result, bail, ensure};
 use csv::StringRecord;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::formats::input::MOST_FIELD_BYTES;
+use crate::support::text;
 
 const MOST_LINES_IN_A_ROW: usize = 1000;
 /// A spreadsheet runs a cell that starts with one of these.
@@ -45,7 +45,7 @@ pub fn header(line: &str, delimiter: u8) -> Option<Vec<String>> {
 }
 
 /// The rows below a header.
-pub struct Records {
+pub struct Rows {
     pub names: Vec<String>,
     /// The row that was read last.
     pub cells: StringRecord,
@@ -62,7 +62,7 @@ pub struct Records {
     text: String,
 }
 
-impl Records {
+impl Rows {
     /// `header_line` counts from 0, and `free_text` is the place of the column that may hold anything.
     pub fn new(
         bytes: Box<dyn Read>,
@@ -72,16 +72,12 @@ impl Records {
         names: Vec<String>,
         free_text: Option<usize>,
     ) -> Result<Self> {
-        let decoded = DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(bytes);
         let mut records = Self {
             names,
             cells: StringRecord::new(),
             line: 0,
             is_ended: true,
-            input: Box::new(BufReader::with_capacity(1 << 16, decoded)),
+            input: Box::new(text::spreadsheet_reader(bytes)),
             lines_read: 0,
             line_end: line_end(head),
             delimiter,
@@ -124,18 +120,8 @@ impl Records {
     fn add_line(&mut self) -> Result<bool> {
         self.bytes.clear();
         let room = (MOST_FIELD_BYTES + 1).saturating_sub(self.text.len());
-        // As `read_until` does, but with a faster search.
-        while self.bytes.len() < room && self.bytes.last() != Some(&self.line_end) {
-            let waiting = self.input.fill_buf()?;
-            let length =
-                memchr::memchr(self.line_end, waiting).map_or(waiting.len(), |end| end + 1);
-            if length == 0 {
-                break;
-            }
-            self.bytes.extend_from_slice(&waiting[..length]);
-            self.input.consume(length);
-        }
-        let length = self.bytes.len();
+        let mut input = self.input.by_ref().take(room as u64);
+        let length = input.read_until(self.line_end, &mut self.bytes)?;
         ensure!(
             length < room,
             "it is longer than {} MiB",
@@ -143,13 +129,7 @@ impl Records {
         );
         self.is_ended = self.bytes.last() == Some(&self.line_end);
         self.lines_read += 1;
-        match str::from_utf8(&self.bytes) {
-            Ok(line) => self.text.push_str(line),
-            // What Excel saves on a western Windows.
-            Err(_) => self
-                .text
-                .push_str(&encoding_rs::WINDOWS_1252.decode(&self.bytes).0),
-        }
+        self.text.push_str(&text::spreadsheet_line(&self.bytes));
         Ok(length > 0)
     }
 
@@ -282,7 +262,7 @@ mod tests {
             Box::new(std::io::Cursor::new(text.to_vec())),
             HEADER.map(String::from),
         );
-        let mut records = Records::new(bytes, "\n", 0, delimiter, names.to_vec(), Some(1))?;
+        let mut records = Rows::new(bytes, "\n", 0, delimiter, names.to_vec(), Some(1))?;
         let mut rows = Vec::new();
         while records.advance()? {
             rows.push(records.cells.iter().map(String::from).collect());

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use csv::StringRecord;
-use rusqlite::types::ValueRef;
 
-use super::Group;
+use super::Run;
 use super::columns::{Columns, Row};
-use crate::formats::sqlite::Database;
+use crate::formats::rocpd::read::cells::Cells;
+use crate::formats::rocpd::read::database::Database;
 use crate::trace::{Draft, Tables};
 
 /// The link between the two is `stack_id`. Their own correlation id is the external one.
@@ -31,7 +31,7 @@ pub(in crate::formats) fn read(
     database: &Database,
     tables: &mut Tables,
 ) -> Result<Vec<Draft>> {
-    let mut group = Group::default();
+    let mut run = Run::default();
     for (table, selection) in QUERIES
         .into_iter()
         .filter(|(table, _)| database.has_table(table))
@@ -50,26 +50,18 @@ pub(in crate::formats) fn read(
             };
             cells.clear();
             for column in 0..names.len() {
-                cells.push_field(&match row.get_ref(column)? {
-                    ValueRef::Null => String::new(),
-                    ValueRef::Integer(number) => number.to_string(),
-                    ValueRef::Real(number) => number.to_string(),
-                    ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
-                        String::from_utf8_lossy(bytes).into_owned()
-                    }
-                });
+                cells.push_field(&Cells(row).text(column).with_context(place)?);
             }
-            group
-                .add(
-                    path,
-                    Row {
-                        columns: &columns,
-                        cells: &cells,
-                    },
-                    tables,
-                )
-                .with_context(place)?;
+            run.add(
+                path,
+                Row {
+                    columns: &columns,
+                    cells: &cells,
+                },
+                tables,
+            )
+            .with_context(place)?;
         }
     }
-    Ok(group.finish(path, tables))
+    Ok(run.finish(path, tables))
 }

@@ -11,7 +11,7 @@ pub type Dispatch = (u64, u64, Time, Option<Text>);
 type Queues = HashMap<(u64, u64), Vec<Id<Work>>>;
 
 #[derive(Default)]
-pub struct Part {
+pub struct ProcessRows {
     pub draft: Draft,
     /// Those that have regions.
     pub threads: HashSet<u32>,
@@ -21,7 +21,7 @@ pub struct Part {
     repeated: usize,
 }
 
-impl Part {
+impl ProcessRows {
     pub fn new(process: Process) -> Self {
         Self {
             draft: Draft {
