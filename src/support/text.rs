@@ -40,6 +40,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_line_is_the_same_in_utf8_and_in_excels_code_page() {
+        for line in ["12 µs", "naïve", "«step» ±1°", "€ – größe"] {
+            assert_eq!(spreadsheet_line(line.as_bytes()), line);
+            assert_eq!(spreadsheet_line(&WINDOWS_1252.encode(line).0), line);
+        }
+    }
+
+    #[test]
     fn a_stream_comes_in_whole_characters_in_any_encoding() {
         let text = "aé€😀".repeat(BUFFER_BYTES / 3);
         let marked = format!("\u{feff}{text}");

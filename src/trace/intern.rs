@@ -68,7 +68,7 @@ impl<T: Hash + Eq> Interner<T> {
         Id::new(self.0.insert_full(value).0)
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 

@@ -15,16 +15,13 @@ use super::{Agent, Domain, Id, Label, Process, Region, RegionKind, Tables, WorkK
 pub const MOST_DEPTH: usize = 1024;
 
 /// A process whose records are still coming, in any order.
-#[derive(Default)]
 pub struct Draft {
     pub process: Process,
     pub nesting: Nesting,
 }
 
-#[derive(Default)]
 pub enum Nesting {
     /// The input names no parents.
-    #[default]
     ByTime,
     /// Each region's parent id, or 0.
     ById(Vec<u64>),

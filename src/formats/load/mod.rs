@@ -200,18 +200,15 @@ impl Reader {
                 Err(error) if input.has_vanished(&error) => continue,
                 Err(error) => error,
             };
-            match error.downcast_ref() {
-                Some(NotATrace::LookAlike(why)) if !input.named => {
-                    self.skipped
-                        .push(format!("{}: {why}", input.path.display()));
-                }
-                Some(NotATrace::Unread(why)) if !input.named && !input.is_promising() => {
-                    self.skipped
-                        .push(format!("{}: {why}", input.path.display()));
-                }
-                Some(NotATrace::Other(_)) if !input.named && !input.is_promising() => {}
+            let may_be_other = !input.named && !input.is_promising();
+            let why = match error.downcast_ref() {
+                Some(NotATrace::LookAlike(why)) if !input.named => why,
+                Some(NotATrace::Unread(why)) if may_be_other => why,
+                Some(NotATrace::Other(_)) if may_be_other => continue,
                 _ => return Err(error.context(cannot_read(&input.path))),
-            }
+            };
+            self.skipped
+                .push(format!("{}: {why}", input.path.display()));
         }
         for files in table::runs(tables) {
             let mut run = Run::default();

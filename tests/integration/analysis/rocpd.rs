@@ -6,7 +6,7 @@ use std::ops::Range;
 use rusqlite::Connection;
 use serde_json::json;
 
-use super::support::{Folder, essence, gzip, pick};
+use super::support::{Folder, essence, gzip, pick, table_suffix};
 use crate::coverage::recording::Recording;
 use crate::support::{Analysis, OPTRACE, assert_has, rows, run, shared_data};
 use crate::tests;
@@ -92,7 +92,7 @@ fn the_way_rows_are_stored_makes_no_difference() {
         // Only the first rows have the new column, and an index offers another order.
         "ALTER TABLE rocpd_region$ ADD more; CREATE INDEX by_end ON rocpd_region$ (end);
          UPDATE rocpd_region$ SET more = 1 WHERE id IN (SELECT id FROM rocpd_region$ ORDER BY id LIMIT 2000)",
-        // Ids that end at the largest there is, and ids too far apart to be read in stretches.
+        // Ids that end at the largest there is, and ids that are far apart.
         "UPDATE rocpd_region$ SET id = id - (SELECT max(id) FROM rocpd_region$) + 9223372036854775807",
         "UPDATE rocpd_region$ SET id = id << 32",
         // The ids are a column like any other.
@@ -263,11 +263,7 @@ fn inputs_are_never_changed() {
 
     // Its writer died in a transaction that had reached the file.
     let database = recording.database();
-    let suffix = rows(
-        &database,
-        "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'",
-    )
-    .remove(0);
+    let suffix = table_suffix(&database);
     database
         .execute_batch(&format!(
             "PRAGMA cache_size = 1; BEGIN; UPDATE rocpd_event{suffix} SET extdata = '{{}}'"
@@ -363,11 +359,7 @@ fn amds(sql: &str) -> (Folder, Connection) {
         &shared_data().join("rocpd/gfx1250_pytorch_results.db"),
     );
     let database = Connection::open(folder.path("a.db")).unwrap();
-    let suffix = rows(
-        &database,
-        "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'",
-    )
-    .remove(0);
+    let suffix = table_suffix(&database);
     database
         .execute_batch(&format!(
             "PRAGMA foreign_keys = OFF; {}",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::fixtures::{Recorder, transpose};
-use super::support::{Folder, pick, tables};
+use super::support::{Folder, pick, table_suffix, tables};
 use crate::coverage::recording::Recording;
 use crate::support::{assert_has, rows};
 use crate::tests;
@@ -394,11 +394,7 @@ fn a_stored_rename_survives() {
         ),
         ["transpose(int const*, int*, int, int)|1000"]
     );
-    let suffix = rows(
-        &database,
-        "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'",
-    )
-    .remove(0);
+    let suffix = table_suffix(&database);
     database
         .execute_batch(&format!(
             "DELETE FROM rocpd_region{suffix}; DELETE FROM rocpd_sample{suffix}"

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Analysis, OPTRACE, Ran, assert_has, run};
+use crate::support::{Analysis, OPTRACE, Ran, assert_has, rows, run};
 
 pub struct Folder(TempDir);
 
@@ -98,6 +98,12 @@ impl Folder {
             .map(|row| row[column].clone())
             .collect()
     }
+}
+
+/// The ending of the names of a database's tables.
+pub fn table_suffix(database: &rusqlite::Connection) -> String {
+    let sql = "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'";
+    rows(database, sql).remove(0)
 }
 
 pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {

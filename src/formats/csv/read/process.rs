@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use crate::support::terminal::count;
-use crate::trace::{Draft, Id, Process, Tables, Text, Time, Work, sort_nearly_sorted};
+use crate::trace::{Id, Process, Tables, Text, Time, Work, sort_nearly_sorted};
 
 /// The dispatch id, the correlation id and the time; and the name, if the table has no dispatch ids.
 pub type Dispatch = (u64, u64, Time, Option<Text>);
@@ -12,7 +12,7 @@ type Queues = HashMap<(u64, u64), Vec<Id<Work>>>;
 
 #[derive(Default)]
 pub struct ProcessRows {
-    pub draft: Draft,
+    pub process: Process,
     /// Those that have regions.
     pub threads: HashSet<u32>,
     dispatches: HashMap<Dispatch, Id<Work>>,
@@ -24,24 +24,21 @@ pub struct ProcessRows {
 impl ProcessRows {
     pub fn new(process: Process) -> Self {
         Self {
-            draft: Draft {
-                process,
-                ..Draft::default()
-            },
+            process,
             ..Self::default()
         }
     }
 
     fn push(&mut self, work: Work) -> Id<Work> {
-        self.draft.process.work.push(work);
-        Id::new(self.draft.process.work.len() - 1)
+        self.process.work.push(work);
+        Id::new(self.process.work.len() - 1)
     }
 
     pub fn add_once(&mut self, work: Work, key: Dispatch) {
         let first = self
             .dispatches
             .get(&key)
-            .map(|first| self.draft.process.work[first.index()]);
+            .map(|first| self.process.work[first.index()]);
         if first.is_some_and(|first| (first.activity, first.thread) == (work.activity, work.thread))
         {
             self.repeated += 1;
@@ -54,7 +51,7 @@ impl ProcessRows {
     /// The kernel that a counter's row describes: one of an earlier row, one of the kernel table, or a
     /// new one. ROCm 6.2 has no dispatch ids in the kernel table, and no times in the counter table.
     pub fn counted_kernel(&mut self, work: Work, key: Dispatch, tables: &Tables) -> Id<Work> {
-        let all = &self.draft.process.work;
+        let all = &self.process.work;
         let unclaimed = self.unclaimed.get_or_insert_with(|| {
             let mut queues = Queues::default();
             for (index, work) in all.iter().enumerate() {
@@ -89,7 +86,7 @@ impl ProcessRows {
     pub fn warn_of_repeats(&mut self) {
         // No more rows come, and memory peaks from here on.
         (self.dispatches, self.unclaimed) = Default::default();
-        let process = &mut self.draft.process;
+        let process = &mut self.process;
         let listed = process.regions.len();
         sort_nearly_sorted(&mut process.regions, |region| {
             (region.id, region.time.start, region.thread)
@@ -120,7 +117,7 @@ impl ProcessRows {
     /// Work borrows an id from its own thread. So if a thread without regions has a region's id, the
     /// files are of different runs, and their ids must not be joined.
     pub fn disown_strangers(&mut self) {
-        let process = &mut self.draft.process;
+        let process = &mut self.process;
         let is_stranger = |work: &Work| work.thread != 0 && !self.threads.contains(&work.thread);
         let ids: HashSet<u64> = process
             .work

@@ -199,15 +199,9 @@ fn take_cell<'a>(
     cells: &mut StringRecord,
 ) -> Option<Option<&'a str>> {
     let Some(quoted) = text.trim_start_matches(' ').strip_prefix('"') else {
-        // Such cells are short, and a plain loop beats a search.
         let end = text.bytes().position(|byte| byte == delimiter);
         let (cell, after) = end.map_or((text, None), |end| (&text[..end], Some(&text[end + 1..])));
-        let is_tight = |end: Option<&u8>| end.is_some_and(u8::is_ascii_graphic);
-        if is_tight(cell.as_bytes().first()) && is_tight(cell.as_bytes().last()) {
-            cells.push_field(cell);
-        } else {
-            cells.push_field(cell.trim_matches([' ', '\u{a0}']));
-        }
+        cells.push_field(cell.trim_matches([' ', '\u{a0}']));
         return Some(after);
     };
     let mut end = memchr::memchr(b'"', quoted.as_bytes())?;

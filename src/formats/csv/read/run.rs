@@ -103,9 +103,9 @@ impl Run {
         self.rounding.see(time.start);
         self.rounding.see(time.end);
         let id = row.required(Column::Correlation)?;
-        let process = self.process(path, row, thread)?;
+        let index = self.process_of(path, row, thread)?;
         if row.columns.kind == Kind::Regions {
-            self.region(process, row, (id, thread, time), tables);
+            self.region(index, row, (id, thread, time), tables);
             return Ok(());
         }
         let activity = activity(row, tables)?;
@@ -122,7 +122,7 @@ impl Run {
             activity: tables.activities.add(activity),
             launch: None,
         };
-        let process = &mut self.processes[process];
+        let rows = &mut self.processes[index];
         let key = (
             number,
             id,
@@ -131,21 +131,17 @@ impl Run {
         );
         match row.columns.kind {
             Kind::Counters => {
-                let work = process.counted_kernel(work, key, tables);
+                let work = rows.counted_kernel(work, key, tables);
                 let (name, value) = (
                     row.required_text(Column::CounterName)?,
                     row.real(Column::CounterValue)?,
                 );
                 if name != PLACEHOLDER_COUNTER {
                     let name = tables.texts.text(without_apostrophe(name));
-                    process
-                        .draft
-                        .process
-                        .counters
-                        .push(Counter { work, name, value });
+                    rows.process.counters.push(Counter { work, name, value });
                 }
             }
-            _ => process.add_once(work, key),
+            _ => rows.add_once(work, key),
         }
         Ok(())
     }
@@ -155,29 +151,30 @@ impl Run {
         if self.processes.is_empty() {
             self.new_process(path, About::default());
         }
-        let first = &mut self.processes[0].draft.process.about;
+        let first = &mut self.processes[0].process.about;
         first.problems.append(&mut self.problems);
         first.warnings.append(&mut self.warnings);
         for (kind, &rows) in &self.unread {
             first.add_unread(kind, rows);
         }
         let mut drafts = Vec::new();
-        for mut process in self.processes {
-            process.warn_of_repeats();
+        for mut rows in self.processes {
+            rows.warn_of_repeats();
             if !self.is_noted {
-                process.disown_strangers();
+                rows.disown_strangers();
             }
+            let (mut process, mut nesting) = (rows.process, Nesting::ByTime);
             if !self.parents.is_empty() {
-                let regions = &mut process.draft.process.regions;
+                let regions = &mut process.regions;
                 nest_by_time(regions, tables);
                 let parents = regions.iter().map(|region| {
                     let by_time = region.parent.map_or(0, |parent| regions[parent.index()].id);
                     self.parents.get(&region.id).copied().unwrap_or(by_time)
                 });
-                process.draft.nesting = Nesting::ById(parents.collect());
+                nesting = Nesting::ById(parents.collect());
                 regions.iter_mut().for_each(|region| region.parent = None);
             }
-            drafts.push(process.draft);
+            drafts.push(Draft { process, nesting });
         }
         drafts
     }
@@ -189,14 +186,14 @@ impl Run {
     }
 
     /// Finds a row's process by its GUID, its pid or its thread: few tables have all three.
-    fn process(&mut self, path: &Path, row: Row, thread: u32) -> Result<usize> {
+    fn process_of(&mut self, path: &Path, row: Row, thread: u32) -> Result<usize> {
         if self.is_noted {
             return Ok(0);
         }
         let guid = Some(row.text(Column::Guid).trim()).filter(|guid| !guid.is_empty());
         let pid = row.optional(Column::Pid)?;
-        let agreement = |process: &ProcessRows| {
-            let about = &process.draft.process.about;
+        let agreement = |rows: &ProcessRows| {
+            let about = &rows.process.about;
             let guids = guid
                 .zip(about.guid.as_deref())
                 .map(|(a, b)| a.eq_ignore_ascii_case(b));
@@ -206,23 +203,20 @@ impl Run {
                 .reduce(|a, b| a && b)
         };
         let search = |test: &dyn Fn(&ProcessRows) -> bool| self.processes.iter().rposition(test);
-        let found = search(&|process| agreement(process) == Some(true))
+        let found = search(&|rows| agreement(rows) == Some(true))
             .or_else(|| {
-                search(&|process| {
-                    agreement(process).is_none() && thread != 0 && process.threads.contains(&thread)
+                search(&|rows| {
+                    agreement(rows).is_none() && thread != 0 && rows.threads.contains(&thread)
                 })
             })
+            .or_else(|| search(&|rows| agreement(rows).is_none() && self.processes.len() == 1))
             .or_else(|| {
-                search(&|process| agreement(process).is_none() && self.processes.len() == 1)
-            })
-            .or_else(|| {
-                search(&|process| {
-                    process.draft.process.about.guid.is_none()
-                        && process.draft.process.about.pid.is_none()
+                search(&|rows| {
+                    rows.process.about.guid.is_none() && rows.process.about.pid.is_none()
                 })
             });
         let index = found.unwrap_or_else(|| self.new_process(path, About::default()));
-        let about = &mut self.processes[index].draft.process.about;
+        let about = &mut self.processes[index].process.about;
         about.pid = about.pid.or(pid);
         if about.guid.is_none() {
             about.guid = guid.map(str::to_ascii_lowercase);
@@ -278,7 +272,7 @@ impl Run {
 
     fn region(
         &mut self,
-        process: usize,
+        index: usize,
         row: Row,
         (id, thread, time): (u64, u32, Time),
         tables: &mut Tables,
@@ -315,8 +309,8 @@ impl Run {
             thread,
             time,
         });
-        self.processes[process].threads.insert(thread);
-        self.processes[process].draft.process.regions.push(region);
+        self.processes[index].threads.insert(thread);
+        self.processes[index].process.regions.push(region);
     }
 }
 

@@ -9,14 +9,14 @@ use anyhow::{Context, Result};
 use super::text;
 use crate::formats::csv::read::marker_rows;
 use crate::formats::csv::read::rows::without_apostrophe;
+use crate::formats::input::cannot_read;
 use crate::support::terminal::{count, printable, warn};
 use crate::trace::marker::split_backend;
 
 const MOST_SAMPLES: usize = 3;
 
 pub fn copy(input: &Path, output: &Path) -> Result<()> {
-    let cannot_read = || format!("cannot read {}", input.display());
-    let found = marker_rows(input).with_context(cannot_read)?;
+    let found = marker_rows(input).with_context(|| cannot_read(input))?;
     let has_backend = |names: &[String]| {
         names
             .iter()
@@ -42,7 +42,7 @@ pub fn copy(input: &Path, output: &Path) -> Result<()> {
     let (mut unknown, mut samples) = (0_u64, Vec::new());
     while rows
         .advance()
-        .with_context(|| format!("{}: line {}", cannot_read(), rows.line))?
+        .with_context(|| format!("{}: line {}", cannot_read(input), rows.line))?
     {
         let (marker, backend) = split_backend(without_apostrophe(&rows.cells[function]));
         if backend.is_none() {

@@ -17,10 +17,12 @@ pub fn missing(table: &str, id: i64) -> anyhow::Error {
 pub struct Cells<'a>(pub &'a Row<'a>);
 
 impl<'a> Cells<'a> {
+    #[inline]
     pub fn value(self, column: usize) -> ValueRef<'a> {
         self.0.get_ref_unwrap(column)
     }
 
+    #[inline]
     pub fn id(self, column: usize) -> Result<Option<i64>> {
         match self.value(column) {
             ValueRef::Integer(value) => Ok(Some(value)),
@@ -30,11 +32,13 @@ impl<'a> Cells<'a> {
     }
 
     /// NULL is 0.
+    #[inline]
     pub fn number(self, column: usize) -> Result<u64> {
         u64::try_from(self.id(column)?.unwrap_or(0)).map_err(|_| self.fault(column, "negative"))
     }
 
     /// A handle or an address, whose top bit SQLite takes for a sign.
+    #[inline]
     pub fn bits(self, column: usize) -> Result<u64> {
         Ok(self.id(column)?.unwrap_or(0).cast_unsigned())
     }

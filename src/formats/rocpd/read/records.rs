@@ -152,15 +152,15 @@ pub fn read(
     Ok(())
 }
 
-/// A record's event, its id and its time.
-fn own_columns(row: Cells) -> Result<(Option<i64>, u64, Time)> {
-    let event = row.id(EVENT_ID)?;
-    let id = match (row.id(STACK_ID)?, event) {
-        (None, Some(event)) => return Err(missing("rocpd_event", event)),
-        (id, _) => id.unwrap_or(0).cast_unsigned(),
-    };
+fn id_and_time(row: Cells) -> Result<(u64, Time)> {
+    let id = row.id(STACK_ID)?;
+    if id.is_none()
+        && let Some(event) = row.id(EVENT_ID)?
+    {
+        return Err(missing("rocpd_event", event));
+    }
     let (start, end) = (row.number(START)?, row.number(END)?);
-    Ok((event, id, Time { start, end }))
+    Ok((id.unwrap_or(0).cast_unsigned(), Time { start, end }))
 }
 
 struct Reader<'a> {
@@ -186,7 +186,7 @@ impl Reader<'_> {
         repeats: &mut Repeats<(usize, Region)>,
         batch: &mut Batch,
     ) -> Result<()> {
-        let (_, id, time) = own_columns(row)?;
+        let (id, time) = id_and_time(row)?;
         let shared = (PROCESS..EXTDATA).map(|column| row.value(column));
         let (process, mut region) =
             repeats.with_marker(shared, row.value(EXTDATA), &mut batch.numbers, || {
@@ -233,7 +233,7 @@ impl Reader<'_> {
         repeats: &mut Repeats<((usize, u32), Id<Activity>)>,
         batch: &mut Batch,
     ) -> Result<()> {
-        let (event, id, time) = own_columns(row)?;
+        let (id, time) = id_and_time(row)?;
         let shared = (PROCESS..row.0.as_ref().column_count()).map(|column| row.value(column));
         let ((process, thread), activity) = repeats.without_marker(shared, || {
             Ok((
@@ -253,7 +253,7 @@ impl Reader<'_> {
             activity,
             launch: None,
         };
-        batch.work.push((process, work, event));
+        batch.work.push((process, work, row.id(EVENT_ID)?));
         Ok(())
     }
 

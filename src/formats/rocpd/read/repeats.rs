@@ -2,9 +2,12 @@
 //! only in their ids, times and call counts, and then nothing needs to be parsed or looked up.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
+use std::ops::Range;
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use rusqlite::types::ValueRef;
 
 use crate::formats::input::MOST_FIELD_BYTES;
@@ -14,11 +17,14 @@ use crate::trace::{Borrowed, Extdata, take_numbers};
 /// Beyond this, all is forgotten: a trace may never repeat itself.
 const MOST_BYTES: usize = 8 << 20;
 /// What a key takes besides its own bytes.
-const BYTES_PER_KEY: usize = 192;
+const BYTES_PER_KEY: usize = 128;
 
+/// Both lists are in the order of first sight. Programs loop, so rows then visit memory in order, which
+/// makes the reader much faster than a plain map of keys does.
 pub struct Repeats<T> {
-    known: HashMap<Box<[u8]>, T>,
-    bytes: usize,
+    /// By the hash of a key: its place in `keys`, and what was made of its row.
+    known: IndexMap<u64, (Range<usize>, T), RandomState>,
+    keys: Vec<u8>,
     /// Of the last row.
     key: Vec<u8>,
 }
@@ -26,8 +32,8 @@ pub struct Repeats<T> {
 impl<T> Default for Repeats<T> {
     fn default() -> Self {
         Self {
-            known: HashMap::default(),
-            bytes: 0,
+            known: IndexMap::default(),
+            keys: Vec::new(),
             key: Vec::new(),
         }
     }
@@ -41,8 +47,8 @@ impl<T: Copy> Repeats<T> {
         read: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         self.start_key(shared);
-        match self.known.get(&*self.key) {
-            Some(&known) => Ok(known),
+        match self.recall() {
+            Some(known) => Ok(known),
             None => read().inspect(|&new| self.remember(new)),
         }
     }
@@ -67,7 +73,7 @@ impl<T: Copy> Repeats<T> {
         let form = take_numbers(stored, &mut self.key, numbers);
         let (end, has_numbers) = (self.key.len(), numbers.len() > before);
         self.key.push(has_numbers.into());
-        if let Some(&known) = self.known.get(&*self.key) {
+        if let Some(known) = self.recall() {
             return Ok(known);
         }
         numbers.truncate(before);
@@ -81,25 +87,37 @@ impl<T: Copy> Repeats<T> {
     fn start_key<'a>(&mut self, cells: impl Iterator<Item = ValueRef<'a>>) {
         self.key.clear();
         for cell in cells {
-            let (tag, word, bytes) = match cell {
-                ValueRef::Null => (0, 0, &[][..]),
-                ValueRef::Integer(number) => (1, number.cast_unsigned(), &[][..]),
-                ValueRef::Real(number) => (2, number.to_bits(), &[][..]),
-                ValueRef::Text(bytes) | ValueRef::Blob(bytes) => (3, bytes.len() as u64, bytes),
+            let (tag, word) = match cell {
+                ValueRef::Null => (0, 0),
+                ValueRef::Integer(number) => (1, number.cast_unsigned()),
+                ValueRef::Real(number) => (2, number.to_bits()),
+                ValueRef::Text(bytes) | ValueRef::Blob(bytes) => (3, bytes.len() as u64),
             };
             self.key.push(tag);
             self.key.extend(word.to_ne_bytes());
-            self.key.extend_from_slice(bytes);
+            if let ValueRef::Text(bytes) | ValueRef::Blob(bytes) = cell {
+                self.key.extend_from_slice(bytes);
+            }
         }
     }
 
+    fn hash(&self) -> u64 {
+        self.known.hasher().hash_one(&self.key)
+    }
+
+    fn recall(&self) -> Option<T> {
+        let (place, known) = self.known.get(&self.hash())?;
+        (self.keys[place.clone()] == self.key).then_some(*known)
+    }
+
     fn remember(&mut self, new: T) {
-        if self.bytes > MOST_BYTES {
+        if self.keys.len() + self.known.len() * BYTES_PER_KEY > MOST_BYTES {
             self.known.clear();
-            self.bytes = 0;
+            self.keys.clear();
         }
-        self.bytes += self.key.len() + BYTES_PER_KEY;
-        self.known.insert(self.key.as_slice().into(), new);
+        let place = self.keys.len()..self.keys.len() + self.key.len();
+        self.keys.extend_from_slice(&self.key);
+        self.known.insert(self.hash(), (place, new));
     }
 }
 
