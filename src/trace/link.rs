@@ -61,9 +61,16 @@ impl Draft {
 
 /// `parents` holds each region's parent id, or 0.
 fn find_parents(process: &mut Process, parents: &[u64], order: &[Id<Region>]) {
+    const MOST_GUESSES: usize = 16;
     let (regions, mut ids) = (&mut process.regions, Ids::new(order));
-    for (index, &id) in parents.iter().enumerate().filter(|(_, id)| **id != 0) {
-        let parent = ids.find(regions, id, regions[index].time.start);
+    let are_unique = order.is_sorted_by(|a, b| regions[a.index()].id < regions[b.index()].id);
+    for (index, &id) in parents.iter().enumerate().rev().filter(|(_, id)| **id != 0) {
+        // Ranges are stored as they close, so the parent is mostly the next one or an ancestor of it.
+        let next = (are_unique && index + 1 < regions.len()).then(|| Id::new(index + 1));
+        let guesses = std::iter::successors(next, |it: &Id<Region>| regions[it.index()].parent);
+        let parent = (guesses.take(MOST_GUESSES))
+            .find(|guess| regions[guess.index()].id == id)
+            .or_else(|| ids.find(regions, id, regions[index].time.start));
         regions[index].parent = parent;
         if parent.is_none() {
             process.lost_parents.insert(index, id);
@@ -126,33 +133,16 @@ struct Ids<'a> {
     order: &'a [Id<Region>],
     /// Where the last search ended. The next mostly ends near it.
     cursor: usize,
-    /// The id that it was for.
-    last: u64,
 }
 
 impl<'a> Ids<'a> {
     fn new(order: &'a [Id<Region>]) -> Self {
-        Self {
-            order,
-            cursor: 0,
-            last: 0,
-        }
+        Self { order, cursor: 0 }
     }
 
     /// Runs that were joined into one file repeat their ids. Then the one that began last before
     /// `time` is meant.
     fn find(&mut self, regions: &[Region], id: u64, time: u64) -> Option<Id<Region>> {
-        // Ids mostly rise by one, so the distance between two tells that between their places.
-        let step = id.wrapping_sub(std::mem::replace(&mut self.last, id));
-        let guess = self.cursor.wrapping_add(step as usize);
-        let id_at = |place: usize| Some(regions[self.order.get(place)?.index()].id);
-        if id_at(guess.wrapping_sub(1)) == Some(id)
-            && id_at(guess) != Some(id)
-            && id_at(guess.wrapping_sub(2)) != Some(id)
-        {
-            self.cursor = guess;
-            return Some(self.order[guess - 1]);
-        }
         let is_before = |found: &Id<Region>| {
             let region = &regions[found.index()];
             (region.id, region.time.start) <= (id, time)

@@ -17,6 +17,8 @@ use crate::formats::source::Bytes;
 
 /// More would only wait for each other, as one at a time adds its rows to the trace.
 const MOST_FETCHERS: usize = 8;
+/// A scan reads each page once, so few pages are kept: they then stay in the processor's cache.
+const FEW_PAGES: &str = "PRAGMA cache_size = 24";
 
 /// The start of a table's name, whose it is, and what to record with instead.
 const LOOK_ALIKES: [(&str, &str, &str); 4] = [
@@ -99,8 +101,8 @@ impl Database {
             .prepare("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")?
             .query_map([], |row| row.get(0))?
             .collect::<Result<_, _>>()?;
-        // A scan reads each page once, so few pages are kept: they then stay in the processor's cache.
-        let start = "BEGIN; PRAGMA cache_size = 24";
+        connection.execute_batch(FEW_PAGES)?;
+        let start = &format!("BEGIN; {FEW_PAGES}");
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let fetchers = (0..cores.min(MOST_FETCHERS))
             .map(|_| open().and_then(|new| new.execute_batch(start).map(|()| new)))

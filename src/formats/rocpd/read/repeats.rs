@@ -19,12 +19,22 @@ const MOST_BYTES: usize = 8 << 20;
 /// What a key takes besides its own bytes.
 const BYTES_PER_KEY: usize = 128;
 
+struct Known<T> {
+    /// Of its key in `keys`.
+    place: Range<usize>,
+    /// The index of the one that followed it last time, which mostly follows again.
+    next: usize,
+    value: T,
+}
+
 /// Both lists are in the order of first sight. Programs loop, so rows then visit memory in order, which
 /// makes the reader much faster than a plain map of keys does.
 pub struct Repeats<T> {
-    /// By the hash of a key: its place in `keys`, and what was made of its row.
-    known: IndexMap<u64, (Range<usize>, T), RandomState>,
+    /// By the hash of the key.
+    known: IndexMap<u64, Known<T>, RandomState>,
     keys: Vec<u8>,
+    /// The index of the one that was recalled last.
+    last: usize,
     /// Of the last row.
     key: Vec<u8>,
 }
@@ -34,6 +44,7 @@ impl<T> Default for Repeats<T> {
         Self {
             known: IndexMap::default(),
             keys: Vec::new(),
+            last: 0,
             key: Vec::new(),
         }
     }
@@ -93,8 +104,9 @@ impl<T: Copy> Repeats<T> {
                 ValueRef::Real(number) => (2, number.to_bits()),
                 ValueRef::Text(bytes) | ValueRef::Blob(bytes) => (3, bytes.len() as u64),
             };
-            self.key.push(tag);
-            self.key.extend(word.to_ne_bytes());
+            let mut tagged = [tag; 9];
+            tagged[1..].copy_from_slice(&word.to_ne_bytes());
+            self.key.extend_from_slice(&tagged);
             if let ValueRef::Text(bytes) | ValueRef::Blob(bytes) = cell {
                 self.key.extend_from_slice(bytes);
             }
@@ -105,19 +117,26 @@ impl<T: Copy> Repeats<T> {
         self.known.hasher().hash_one(&self.key)
     }
 
-    fn recall(&self) -> Option<T> {
-        let (place, known) = self.known.get(&self.hash())?;
-        (self.keys[place.clone()] == self.key).then_some(*known)
+    fn recall(&mut self) -> Option<T> {
+        let has_key = |&index: &usize| self.keys[self.known[index].place.clone()] == self.key;
+        let expected = self.known.get_index(self.last)?.1.next;
+        let index = (Some(expected).filter(has_key))
+            .or_else(|| self.known.get_index_of(&self.hash()).filter(has_key))?;
+        self.known[self.last].next = index;
+        self.last = index;
+        Some(self.known[index].value)
     }
 
-    fn remember(&mut self, new: T) {
+    fn remember(&mut self, value: T) {
         if self.keys.len() + self.known.len() * BYTES_PER_KEY > MOST_BYTES {
             self.known.clear();
             self.keys.clear();
+            self.last = 0;
         }
         let place = self.keys.len()..self.keys.len() + self.key.len();
         self.keys.extend_from_slice(&self.key);
-        self.known.insert(self.hash(), (place, new));
+        let next = 0;
+        self.known.insert(self.hash(), Known { place, next, value });
     }
 }
 
