@@ -7,12 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::referents::Referent;
 use super::{Event, Placement, Writer};
-use crate::formats::rocpd::FILL_NAME;
 use crate::formats::rocpd::agent::AgentRecord;
 use crate::protocol::nesting::Range;
 use crate::protocol::nesting::names::KernelName;
 use crate::protocol::records::{Allocation, Execution, Geometry, HOST, Place};
-use crate::trace::{Borrowed, Extdata, Registers, Shape, Time};
+use crate::trace::{Borrowed, Extdata, FILL_NAME, Registers, Shape, Time};
 
 #[derive(Default)]
 pub struct Identity {

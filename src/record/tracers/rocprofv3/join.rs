@@ -9,7 +9,7 @@ use crate::protocol::settings::Detail;
 use crate::record::tracers::join::{Ours, Place};
 use crate::record::tracers::{Request, collectives};
 use crate::support::terminal::count;
-use crate::trace::dialects::Form;
+use crate::trace::marker::Form;
 use crate::trace::{
     Counter, Domain, Id, Process, Region, RegionKind, Tables, Work, WorkKind, nest_by_time,
 };
