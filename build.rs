@@ -12,6 +12,7 @@ fn main() {
         ("src/agent/inject", "py", "injected_files.rs"),
         ("workloads", "py", "workload_files.rs"),
         ("workloads/recipes", "toml", "recipe_files.rs"),
+        ("golden/cuda", "gz", "golden_files.rs"),
     ] {
         list_files(&root.join(folder), ending, &out.join(listing));
     }

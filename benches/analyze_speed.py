@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-RECORDING = ROOT / "golden/cuda/profile/results.db.gz"
+RECORDING = ROOT / "golden/database-0.1.0.db.gz"
 MOST_SECONDS = 10
 MOST_MEGABYTES = 500
 MOST_GROWTH = 12

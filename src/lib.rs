@@ -6,10 +6,12 @@
 mod analyze;
 mod cli;
 mod doctor;
-pub mod formats;
-pub mod protocol;
-pub mod record;
+pub mod foreign;
+mod formats;
+#[allow(dead_code, reason = "the agent compiles it too, and uses the rest")]
+mod protocol;
+mod record;
 pub mod support;
-pub mod trace;
+mod trace;
 
 pub use cli::main;

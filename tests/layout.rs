@@ -8,7 +8,7 @@ use std::path::Path;
 const CRATES: [(&str, &str); 3] = [
     (
         "src/lib.rs",
-        "cli doctor record formats analyze trace protocol support",
+        "cli foreign doctor record formats analyze trace protocol support",
     ),
     (
         "src/agent/lib.rs",
@@ -16,7 +16,7 @@ const CRATES: [(&str, &str); 3] = [
     ),
     (
         "harness/main.rs",
-        "cli sweep self_test report gate judge evidence run plan model",
+        "cli self_test sweep report gate judge evidence run plan model",
     ),
 ];
 /// All that the harness may use of the profiler.

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Seen, Verdict};
-use crate::plan::{self, Case, Kind, SkipCategory};
-use crate::recorded::{Owner, Process, WorkKind};
-use optrace::protocol::marker::Marker;
+use crate::evidence::Process;
+use crate::model::{
+    Case, Failure, Kind, Seen, SkipCategory, Verdict, WORKLOAD_PREFIX, operator_of,
+};
 
 const KERNEL_FREE: [&str; 4] = ["view", "view_as_real", "view_as_complex", "unfold"];
 
@@ -18,13 +18,11 @@ impl Pool {
     pub fn of(processes: &[Process], stacked: bool) -> Self {
         let mut pool: BTreeMap<String, BTreeSet<[String; 2]>> = BTreeMap::new();
         for range in processes.iter().flat_map(|process| &process.ranges) {
-            let marker = Marker::parse(&range.message);
-            pool.entry(marker.innermost().name.to_string()).or_default();
+            pool.entry(range.name().to_owned()).or_default();
         }
-        for Process { ranges, work, .. } in processes {
-            for work in work {
-                let (WorkKind::Kernel(kernel), Owner::Range(owner)) = (&work.kind, work.owner)
-                else {
+        for Process { ranges, activities } in processes {
+            for activity in activities {
+                let (Some(kernel), Some(owner)) = (activity.work.kernel(), activity.owner) else {
                     continue;
                 };
                 let owner = &ranges[owner];
@@ -32,23 +30,19 @@ impl Pool {
                     vec![owner]
                 } else {
                     let around = ranges.iter().filter(|outer| {
-                        outer.thread == owner.thread
-                            && (outer.start..outer.end).contains(&work.start)
+                        outer.thread == owner.thread && outer.holds(activity.start)
                     });
                     around.collect()
                 };
-                for frame in path
-                    .iter()
-                    .flat_map(|range| Marker::parse(&range.message).frames)
-                {
+                for frame in path.iter().flat_map(|range| &range.marker.frames) {
                     if let Some(kernels) = pool.get_mut(&*frame.name) {
-                        kernels.insert([kernel.display.clone(), kernel.symbol.clone()]);
+                        kernels.insert([kernel.to_owned(), activity.symbol.clone()]);
                     }
                 }
             }
         }
         // The workload's own ranges are named after the markers that it hopes for.
-        pool.retain(|name, _| !name.starts_with(super::WORKLOAD_PREFIX));
+        pool.retain(|name, _| !name.starts_with(WORKLOAD_PREFIX));
         Self(pool)
     }
 
@@ -61,23 +55,21 @@ impl Pool {
         let expected = &seen.reference_kernels;
         let skip =
             |category: SkipCategory| Err(Verdict::Skip(category.because("no marker has its name")));
-        let fail = |reason: &str| {
-            Err(Verdict::Fail(vec![format!(
-                "by the overlap rule, {reason}"
-            )]))
-        };
-        let is_kernel_free = plan::operator(&case.name).is_some_and(|it| KERNEL_FREE.contains(&it));
+        let is_kernel_free = operator_of(&case.name).is_some_and(|it| KERNEL_FREE.contains(&it));
         match (case.kind, !matching.is_empty()) {
             (Kind::Structural | Kind::Scenario, true) => Ok(()),
             (Kind::Structural | Kind::Scenario, false) => skip(SkipCategory::StructuralMarkerGap),
             (_, true) if expected.is_empty() => Ok(()),
             (_, false) if expected.is_empty() => skip(SkipCategory::NoKernelInGroundTruth),
-            (_, false) => fail("no marker has its name"),
+            (_, false) => Err(Failure::NoNamesake.into()),
             // torch.profiler leaves a very long symbol mangled.
             _ if (found.iter().copied().flatten()).any(|name| expected.contains(name)) => Ok(()),
-            _ if !found.is_empty() => fail("its markers have none of torch.profiler's kernels"),
-            _ if is_kernel_free => Ok(()),
-            _ => fail("its markers have no kernel"),
+            _ if found.is_empty() && is_kernel_free => Ok(()),
+            _ => Err(Failure::NoCommonKernel {
+                expected: expected.clone(),
+                got: seen.profiled_kernels.clone(),
+            }
+            .into()),
         }
     }
 }
@@ -91,7 +83,7 @@ fn matches(case: &str, marker: &str) -> bool {
     let between = |start, end| case.strip_prefix(start)?.strip_suffix(end);
     if case == marker {
         true
-    } else if let Some(operator) = plan::operator(case) {
+    } else if let Some(operator) = operator_of(case) {
         tail(marker) == operator
     } else if case == "nn.Module.__call__" {
         marker.starts_with("nn.Module.") && marker.ends_with(".forward")
@@ -107,7 +99,7 @@ fn matches(case: &str, marker: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::outcome::{AttemptResult, Status};
+    use crate::model::Skip;
 
     #[test]
     fn each_kind_of_case_matches_as_amds_does() {
@@ -138,13 +130,14 @@ mod tests {
 
     #[test]
     fn the_first_row_of_amds_table_that_applies_decides() {
-        use Status::*;
+        use crate::model::Status::*;
         let names = |names: &'static str| names.split_whitespace().map(str::to_owned);
         let with_symbol = |name: String| [name.clone(), format!("_Z{name}")];
         let pool = [
             ("aten::mm", "a b"),
             ("aten::t", ""),
             ("aten::view", ""),
+            ("aten::unfold", "a"),
             ("x.grad", ""),
         ];
         let pool = Pool(
@@ -164,23 +157,15 @@ mod tests {
             ("torch.ops.aten.mm", "z", Fail),
             ("torch.ops.aten.t", "z", Fail),
             ("torch.ops.aten.view", "z", Pass),
+            ("torch.ops.aten.unfold", "z", Fail),
         ] {
-            let case = Case {
-                name: name.to_owned(),
-                kind: plan::operator(name).map_or(Kind::Structural, |_| Kind::Aten),
-                own_kernel: false,
-                skip: None,
-            };
+            let case = Case::named(name);
             let mut seen = Seen {
                 reference_kernels: names(expected).collect(),
                 ..Seen::default()
             };
             let verdict = pool.judge(&case, &mut seen).err().unwrap_or(Verdict::Pass);
-            assert_eq!(
-                AttemptResult::from(&verdict).status,
-                status,
-                "{name} {expected}"
-            );
+            assert_eq!(verdict.status(), status, "{name} {expected}");
         }
     }
 }

@@ -7,11 +7,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::tree::{self, Node, Observation, Role, Span, Work};
-use super::{CASE_PREFIX, WORKLOAD_PREFIX};
-use crate::method::Promises;
-use crate::recorded::{self, Owner, Process, Range, WorkKind};
-use optrace::protocol::marker::{Marker, Sentinel};
+use super::tree::{self, Node, Observation, Role, Span};
+use crate::evidence::{Activity, Marker, Process, Range};
+use crate::model::{CASE_PREFIX, Failure, Promises, Sentinel, WORKLOAD_PREFIX, Work};
 
 /// How far a GPU's time, converted to the host's, may be off.
 const CLOCK_SLACK_NS: u64 = 20_000_000;
@@ -20,8 +18,8 @@ const CLOCK_SLACK_NS: u64 = 20_000_000;
 pub struct Trace<'a> {
     processes: Vec<Indexed<'a>>,
     promises: Promises,
-    /// The (process, range) of each case range, by its name.
-    cases: HashMap<String, Vec<(usize, usize)>>,
+    /// The (process, range) of each case's own range, by the case's name.
+    cases: HashMap<&'a str, Vec<(usize, usize)>>,
 }
 
 struct Indexed<'a> {
@@ -29,16 +27,16 @@ struct Indexed<'a> {
     /// By start, outer ranges first.
     order: Vec<usize>,
     last_end: u64,
-    owned: HashMap<usize, Vec<&'a recorded::Work>>,
-    unowned: Vec<&'a recorded::Work>,
+    owned: HashMap<usize, Vec<&'a Activity>>,
+    unowned: Vec<&'a Activity>,
     /// The owned work by start, each with its owner.
-    timeline: Vec<(&'a recorded::Work, &'a Range)>,
+    timeline: Vec<(&'a Activity, &'a Range)>,
 }
 
 /// A range inside a case.
 pub struct Scope<'a> {
     pub range: &'a Range,
-    pub marker: Marker<'a>,
+
     /// The scope around it on its thread, judged by time.
     pub parent: Option<usize>,
     pub owns_work: bool,
@@ -69,15 +67,10 @@ impl<'a> Trace<'a> {
             processes: Vec::new(),
             cases: HashMap::new(),
         };
-        for (number, Process { ranges, work, .. }) in processes.iter().enumerate() {
+        for (number, Process { ranges, activities }) in processes.iter().enumerate() {
             for (index, range) in ranges.iter().enumerate() {
-                let marker = Marker::parse(&range.message);
-                if marker.innermost().name.starts_with(CASE_PREFIX) {
-                    trace
-                        .cases
-                        .entry(marker.innermost().name.to_string())
-                        .or_default()
-                        .push((number, index));
+                if let Some(case) = range.name().strip_prefix(CASE_PREFIX) {
+                    trace.cases.entry(case).or_default().push((number, index));
                 }
             }
             let mut indexed = Indexed {
@@ -95,13 +88,13 @@ impl<'a> Trace<'a> {
                     ranges[index].id,
                 )
             });
-            for work in work {
+            for work in activities {
                 match work.owner {
-                    Owner::Range(range) => {
+                    Some(range) => {
                         indexed.owned.entry(range).or_default().push(work);
                         indexed.timeline.push((work, &ranges[range]));
                     }
-                    Owner::OutsideAnyRange | Owner::NoLaunchRecord => indexed.unowned.push(work),
+                    None => indexed.unowned.push(work),
                 }
             }
             indexed.timeline.sort_by_key(|(work, _)| work.start);
@@ -110,49 +103,45 @@ impl<'a> Trace<'a> {
         trace
     }
 
-    /// The ranges of all threads that start while one of this name is open, with their processes.
-    fn during(&self, range_name: &str) -> impl Iterator<Item = (&Indexed<'a>, usize)> {
-        let places = self.cases.get(range_name).into_iter().flatten();
+    /// The ranges of all threads that start while a case's range is open, with their processes.
+    fn during(&self, case: &str) -> impl Iterator<Item = (&Indexed<'a>, usize)> {
+        let places = self.cases.get(case).into_iter().flatten();
         places.flat_map(|&(process, own)| {
             let process = &self.processes[process];
             process.during(own).map(move |index| (process, index))
         })
     }
 
-    pub fn ranges(&self, range_name: &str) -> impl Iterator<Item = &'a Range> {
-        self.during(range_name)
+    pub fn ranges(&self, case: &str) -> impl Iterator<Item = &'a Range> {
+        self.during(case)
             .map(|(process, index)| &process.ranges[index])
     }
 
     /// How many kernels those ranges own; `None` if there is no such range.
-    pub fn kernels(&self, range_name: &str) -> Option<usize> {
+    pub fn kernels(&self, case: &str) -> Option<usize> {
         let kernels = self
-            .during(range_name)
+            .during(case)
             .filter_map(|(process, index)| process.owned.get(&index))
             .flatten()
-            .filter(|work| matches!(work.kind, WorkKind::Kernel(_)));
-        self.cases.contains_key(range_name).then(|| kernels.count())
+            .filter_map(|activity| activity.work.kernel());
+        self.cases.contains_key(case).then(|| kernels.count())
     }
 
-    /// The (process, range) of a case's own range. The error is a reason to fail the case.
-    pub fn own_range(&self, range_name: &str) -> Result<(usize, usize), String> {
-        match self.cases.get(range_name).map_or(&[][..], Vec::as_slice) {
-            [] => Err("the profiler did not record the case's range".to_owned()),
+    /// The (process, range) of a case's own range.
+    pub fn own_range(&self, case: &str) -> Result<(usize, usize), Failure> {
+        match self.cases.get(case).map_or(&[][..], Vec::as_slice) {
             &[place] => Ok(place),
-            all => Err(format!(
-                "the profiler recorded the case's range {} times",
-                all.len()
-            )),
+            all => Err(Failure::CaseRanges { got: all.len() }),
         }
     }
 
-    fn is_promised(&self, work: &recorded::Work) -> bool {
-        self.promises.copies || matches!(work.kind, WorkKind::Kernel(_))
+    fn is_promised(&self, activity: &Activity) -> bool {
+        self.promises.copies || activity.work.kernel().is_some()
     }
 
     fn source(&self, marker: &Marker) -> Source {
-        let own = marker.innermost();
-        let is_plain = own.location.is_empty() && own.name.starts_with(WORKLOAD_PREFIX);
+        let own = marker.own();
+        let is_plain = marker.is_plain() && own.name.starts_with(WORKLOAD_PREFIX);
         if !self.promises.sentinels || own.sentinel().is_some() {
             Source::Torch
         } else if is_plain && !self.promises.user_ranges {
@@ -163,14 +152,14 @@ impl<'a> Trace<'a> {
     }
 
     /// Cuts out one case. The reference says only which names are asynchronous, and which kernels
-    /// torch.profiler left mangled. The error is a reason to fail the case.
+    /// torch.profiler left mangled.
     pub fn case(
         &self,
-        range_name: &str,
+        case: &str,
         reference: &Observation,
         reference_kernels: &[&str],
-    ) -> Result<Profiled<'a>, String> {
-        let (process, own) = self.own_range(range_name)?;
+    ) -> Result<Profiled<'a>, Failure> {
+        let (process, own) = self.own_range(case)?;
         let process = &self.processes[process];
         let Range { start, end, .. } = process.ranges[own];
         let others = process.during(own).filter(|&index| index != own);
@@ -185,30 +174,19 @@ impl<'a> Trace<'a> {
             let range = &process.ranges[index];
             let work = process.owned.get(&index).into_iter().flatten().copied();
             let work: Vec<_> = work.filter(|work| self.is_promised(work)).collect();
-            let marker = Marker::parse(&range.message);
             let scope = Scope {
                 range,
-                source: self.source(&marker),
-                marker,
+                source: self.source(&range.marker),
                 parent: None,
                 owns_work: !work.is_empty(),
             };
-            let name = &scope.marker.innermost().name;
-            // The case ends by waiting for the GPU.
-            let possible =
-                range.start.saturating_sub(CLOCK_SLACK_NS)..end.saturating_add(CLOCK_SLACK_NS);
-            if let Some(work) = work
-                .iter()
-                .find(|work| !possible.contains(&work.start) || !possible.contains(&work.end))
-            {
-                return Err(format!(
-                    "the profiler has GPU work of {name} at {} ns, which is not between its launch and the case's end",
-                    work.start
-                ));
-            }
+            let name = range.name();
+            check_times(range, end, &work)?;
             if range.unfinished {
-                return Err(format!("the profiler never closed {name}"));
-            } else if !reference.asynchronous.contains_key(&**name) {
+                return Err(Failure::Unclosed {
+                    range: name.to_owned(),
+                });
+            } else if !reference.asynchronous.contains_key(name) {
                 profiled.scopes.push(scope);
                 owned.push(work);
             } else if work.is_empty() {
@@ -219,19 +197,16 @@ impl<'a> Trace<'a> {
                     .or_default() += 1;
                 profiled.asynchronous.push(scope);
             } else {
-                return Err(format!(
-                    "the profiler gives GPU work to the asynchronous record {name}"
-                ));
+                return Err(Failure::AsynchronousOwner {
+                    range: name.to_owned(),
+                });
             }
         }
         profiled.nest()?;
         profiled.build_nodes(&owned, reference_kernels)?;
-        if let Some((work, owner)) = process.intruder(own, &owned.concat()) {
-            return Err(format!(
-                "the profiler gives {:?}, which ran among the case's work, to {} outside the case",
-                comparable(work, &[]),
-                Marker::parse(&owner.message).innermost().name
-            ));
+        if let Some((activity, owner)) = process.intruder(own, &owned.concat()) {
+            let (work, got) = (activity.work.clone(), owner.name().to_owned());
+            return Err(Failure::OwnerOutsideCase { work, got });
         }
         // Work timed outside the whole run could be any case's.
         let run = process.ranges[process.order[0]]
@@ -244,29 +219,44 @@ impl<'a> Trace<'a> {
             .filter(|work| self.is_promised(work))
             .find(|work| (start..end).contains(&work.start) || !run.contains(&work.start))
         {
-            Some(work) => Err(format!(
-                "the profiler has GPU work without an owner during the case: {:?}",
-                comparable(work, &[])
-            )),
+            Some(activity) => Err(Failure::NoOwner {
+                work: activity.work.clone(),
+            }),
             None => Ok(profiled),
         }
+    }
+}
+
+/// Work runs after its launch, and the case ends by waiting for the GPU.
+fn check_times(owner: &Range, case_end: u64, work: &[&Activity]) -> Result<(), Failure> {
+    let possible =
+        owner.start.saturating_sub(CLOCK_SLACK_NS)..case_end.saturating_add(CLOCK_SLACK_NS);
+    match work
+        .iter()
+        .find(|work| !possible.contains(&work.start) || !possible.contains(&work.end))
+    {
+        Some(work) => Err(Failure::WorkTime {
+            range: owner.name().to_owned(),
+            expected: (owner.start, case_end),
+            got: (work.start, work.end),
+        }),
+        None => Ok(()),
     }
 }
 
 impl Indexed<'_> {
     /// A case waits for the GPU before and after, so no other work can run among its own. Only the
     /// GPU's times are compared, as they may be off the host's by more than a case lasts.
-    fn intruder(&self, own: usize, work: &[&recorded::Work]) -> Option<(&recorded::Work, &Range)> {
+    fn intruder(&self, own: usize, work: &[&Activity]) -> Option<(&Activity, &Range)> {
         let first = work.iter().map(|work| work.start).min()?;
         let last = work.iter().map(|work| work.end).max()?;
-        let Range { start, end, .. } = self.ranges[own];
         let from = self
             .timeline
             .partition_point(|(work, _)| work.start < first);
         let among = self.timeline[from..].iter().copied();
         among
             .take_while(|(work, _)| work.start < last)
-            .find(|(_, owner)| !(start..end).contains(&owner.start))
+            .find(|(_, owner)| !self.ranges[own].holds(owner.start))
     }
 
     fn during(&self, own: usize) -> impl Iterator<Item = usize> {
@@ -281,7 +271,11 @@ impl Indexed<'_> {
 
 impl Scope<'_> {
     pub fn name(&self) -> &str {
-        &self.marker.innermost().name
+        self.range.name()
+    }
+
+    pub fn marker(&self) -> &Marker {
+        &self.range.marker
     }
 
     pub fn is_python(&self) -> bool {
@@ -290,7 +284,7 @@ impl Scope<'_> {
 }
 
 impl Profiled<'_> {
-    fn nest(&mut self) -> Result<(), String> {
+    fn nest(&mut self) -> Result<(), Failure> {
         let span = |scope: &Scope| Span {
             thread: scope.range.thread,
             start: scope.range.start as i64,
@@ -298,11 +292,10 @@ impl Profiled<'_> {
         };
         let parents =
             tree::nest(&self.scopes.iter().map(span).collect::<Vec<_>>()).map_err(|(a, b)| {
-                format!(
-                    "the profiler's {} and {} overlap without nesting",
-                    self.scopes[a].name(),
-                    self.scopes[b].name()
-                )
+                Failure::Crossing {
+                    first: self.scopes[a].name().to_owned(),
+                    second: self.scopes[b].name().to_owned(),
+                }
             })?;
         for (scope, parent) in self.scopes.iter_mut().zip(parents) {
             scope.parent = parent;
@@ -312,9 +305,9 @@ impl Profiled<'_> {
 
     fn build_nodes(
         &mut self,
-        owned: &[Vec<&recorded::Work>],
+        owned: &[Vec<&Activity>],
         reference_kernels: &[&str],
-    ) -> Result<(), String> {
+    ) -> Result<(), Failure> {
         // Each scope's own node, or else the nearest one around it.
         let mut node_of: BTreeMap<usize, usize> = BTreeMap::new();
         for (source, scope) in self.scopes.iter().enumerate() {
@@ -324,7 +317,7 @@ impl Profiled<'_> {
             let node = if source > 0 && scope.is_python() {
                 parent
             } else {
-                let role = match scope.marker.innermost().sentinel() {
+                let role = match scope.marker().own().sentinel() {
                     Some(Sentinel::Backward) => Role::Backward,
                     Some(Sentinel::Engine) => Role::Engine,
                     _ => Role::Operator,
@@ -341,11 +334,8 @@ impl Profiled<'_> {
             };
             node_of.extend(node.map(|node| (source, node)));
             for work in &owned[source] {
-                let node = node.ok_or_else(|| {
-                    format!(
-                        "the profiler gives GPU work to {}, outside any operator",
-                        scope.name()
-                    )
+                let node = node.ok_or_else(|| Failure::OwnerOutsideOperators {
+                    got: scope.name().to_owned(),
                 })?;
                 self.seen.nodes[node]
                     .work
@@ -357,15 +347,11 @@ impl Profiled<'_> {
 }
 
 /// torch.profiler leaves very long symbols mangled; those are compared as symbols.
-fn comparable(work: &recorded::Work, reference_kernels: &[&str]) -> Work {
-    match &work.kind {
-        WorkKind::Kernel(name)
-            if name.symbol.starts_with("_Z") && reference_kernels.contains(&&*name.symbol) =>
-        {
-            Work::Kernel(name.symbol.clone())
+fn comparable(Activity { work, symbol, .. }: &Activity, reference_kernels: &[&str]) -> Work {
+    match work {
+        Work::Kernel(_) if symbol.starts_with("_Z") && reference_kernels.contains(&&**symbol) => {
+            Work::Kernel(symbol.clone())
         }
-        WorkKind::Kernel(name) => Work::Kernel(name.display.clone()),
-        WorkKind::Copy => Work::Copy,
-        WorkKind::Fill => Work::Fill,
+        _ => work.clone(),
     }
 }

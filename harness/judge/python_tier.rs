@@ -2,10 +2,9 @@
 //! they belong, with ranges of its own that both sides record.
 
 use super::profiled::{Profiled, Scope};
-use super::{CALL_PREFIX, MARKED_RANGE, MODULE_PREFIX};
-use crate::evidence::ExpectedMarker;
-use crate::method::Markers;
-use crate::plan::Kind;
+use crate::model::{
+    CALL_PREFIX, ExpectedMarker, Failure, Kind, MARKED_RANGE, MODULE_PREFIX, Markers,
+};
 
 pub const TRITON: &str = "triton.";
 /// torch calls these by itself, in any case. They hold no operators.
@@ -35,7 +34,7 @@ pub fn check(
     kind: Kind,
     expected: Option<&ExpectedMarker>,
     promised: Markers,
-) -> Result<(), String> {
+) -> Result<(), Failure> {
     let scopes = &profiled.scopes[..];
     // The markers that the workload asked for, by index.
     let mut asked_for = Vec::new();
@@ -45,7 +44,7 @@ pub fn check(
         let marked = scopes
             .iter()
             .position(|scope| scope.name() == MARKED_RANGE)
-            .ok_or("the profiler did not record the range around the call")?;
+            .ok_or(Failure::NoCallRange)?;
         asked_for.push(check_call(scopes, marked, name, location)?);
     }
     for (index, scope) in scopes.iter().enumerate() {
@@ -77,9 +76,9 @@ pub fn check(
             || asked_for.contains(&index)
             || !is_doubled && (may_be_nested || is_a_leaf);
         if !is_accounted_for {
-            return Err(format!(
-                "{name} has no C++ sentinel, and is no marker that this case can have"
-            ));
+            return Err(Failure::UnexpectedMarker {
+                got: name.to_owned(),
+            });
         }
     }
     Ok(())
@@ -95,7 +94,7 @@ fn check_call(
     around: usize,
     name: &str,
     location: &str,
-) -> Result<usize, String> {
+) -> Result<usize, Failure> {
     let own = children(scopes, around).find(|&child| is_marker(&scopes[child], name));
     check_marker(scopes, own, around, name, location)
 }
@@ -106,7 +105,7 @@ fn check_module(
     hooked: usize,
     name: &str,
     location: &str,
-) -> Result<usize, String> {
+) -> Result<usize, Failure> {
     let marker = scopes[hooked]
         .parent
         .filter(|&parent| is_marker(&scopes[parent], name));
@@ -124,15 +123,24 @@ fn check_marker(
     outer: usize,
     name: &str,
     location: &str,
-) -> Result<usize, String> {
-    let marker = marker.ok_or_else(|| format!("the marker {name} is missing"))?;
+) -> Result<usize, Failure> {
+    let index = marker.ok_or_else(|| Failure::MissingMarker {
+        expected: name.to_owned(),
+    })?;
+    let (marker, got) = (
+        name.to_owned(),
+        scopes[index].marker().own().location.clone(),
+    );
     if children(scopes, outer).count() != 1 || scopes[outer].owns_work {
-        return Err(format!("the marker {name} does not hold exactly its call"));
+        return Err(Failure::MarkerExtent { marker });
     }
-    match scopes[marker].marker.innermost().location {
-        found if found == location => Ok(marker),
-        found => Err(format!(
-            "the marker {name} is at {found}, but the call is at {location}"
-        )),
+    if got != location {
+        let expected = location.to_owned();
+        return Err(Failure::MarkerLine {
+            marker,
+            expected,
+            got,
+        });
     }
+    Ok(index)
 }

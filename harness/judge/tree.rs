@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use similar::TextDiff;
-
-const MOST_DIFF_LINES: usize = 60;
+use crate::model::{Failure, Work};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -15,13 +13,6 @@ pub enum Role {
     Backward,
     /// An autograd node without one.
     Engine,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Work {
-    Kernel(String),
-    Copy,
-    Fill,
 }
 
 #[derive(Debug, Clone)]
@@ -130,36 +121,30 @@ impl Observation {
         self.retain(|index, _| is_busy[index]);
     }
 
-    pub fn kernels(&self) -> Vec<&str> {
-        let work = self.nodes.iter().flat_map(|node| &node.work);
-        work.filter_map(|work| {
-            if let Work::Kernel(name) = work {
-                Some(&**name)
-            } else {
-                None
-            }
-        })
-        .collect()
+    pub fn work(&self) -> impl Iterator<Item = &Work> {
+        self.nodes.iter().flat_map(|node| &node.work)
     }
 
-    /// `None` if the two agree exactly. Otherwise a diff from this one, the reference, to `profiled`.
-    pub fn difference(&self, profiled: &Self, with_work: bool) -> Option<String> {
-        if self.shape(with_work) == profiled.shape(with_work)
-            && self.asynchronous == profiled.asynchronous
+    pub fn kernels(&self) -> Vec<String> {
+        self.work()
+            .filter_map(Work::kernel)
+            .map(str::to_owned)
+            .collect()
+    }
+
+    /// This one is the reference's, and the two must agree exactly.
+    pub fn compare(&self, profiled: &Self) -> Result<(), Failure> {
+        let both = |with_work| (self.render(with_work), profiled.render(with_work));
+        if self.shape(false) != profiled.shape(false) || self.asynchronous != profiled.asynchronous
         {
-            return None;
+            let (expected, got) = both(false);
+            return Err(Failure::Operators { expected, got });
         }
-        let (expected, found) = (self.render(with_work), profiled.render(with_work));
-        let diff = TextDiff::from_lines(&expected, &found)
-            .unified_diff()
-            .header("torch.profiler", "profiler")
-            .to_string();
-        let mut lines: Vec<_> = diff.lines().map(str::to_owned).collect();
-        if lines.len() > MOST_DIFF_LINES {
-            let more = lines.split_off(MOST_DIFF_LINES).len();
-            lines.push(format!("... and {more} more lines"));
+        if self.shape(true) != profiled.shape(true) {
+            let (expected, got) = both(true);
+            return Err(Failure::GpuWork { expected, got });
         }
-        Some(lines.join("\n"))
+        Ok(())
     }
 
     pub fn render(&self, with_work: bool) -> String {
@@ -177,11 +162,7 @@ impl Observation {
                 };
                 let _ = writeln!(text, "{indent}{name}{role}");
                 for work in work {
-                    let _ = match work {
-                        Work::Kernel(name) => writeln!(text, "{indent}  * kernel {name}"),
-                        Work::Copy => writeln!(text, "{indent}  * copy"),
-                        Work::Fill => writeln!(text, "{indent}  * fill"),
-                    };
+                    let _ = writeln!(text, "{indent}  * {work}");
                 }
             }
         }

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Report;
-use crate::outcome::{CaseResult, Status};
-use crate::plan::{Kind, SkipCategory};
+use crate::model::{CaseResult, Kind, SkipCategory, Verdict};
 
 #[derive(Default, Serialize)]
 pub struct Account {
@@ -34,10 +33,10 @@ impl Account {
         let mut account = Self::default();
         for case in report.outcome.cases.iter().filter(|case| is_wanted(case)) {
             account.discovered += 1;
-            *match (case.status, case.skip_category) {
-                (_, Some(category)) => account.skipped.entry(category).or_default(),
-                (Status::Pass, _) if case.kernels > 0 => &mut account.verified_with_kernels,
-                (Status::Pass, _) => &mut account.verified_without_kernels,
+            *match &case.verdict {
+                Verdict::Skip(skip) => account.skipped.entry(skip.category).or_default(),
+                Verdict::Pass if case.kernels > 0 => &mut account.verified_with_kernels,
+                Verdict::Pass => &mut account.verified_without_kernels,
                 _ if report.waiver(case).is_some() => &mut account.waived,
                 _ => &mut account.failed,
             } += 1;

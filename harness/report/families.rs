@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use regex::RegexSet;
 
-use crate::outcome::CaseResult;
-use crate::plan::{self, Kind};
+use crate::model::{CaseResult, Kind, operator_of};
 
 #[derive(Clone, Copy)]
 pub struct Family {
@@ -45,7 +44,7 @@ static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
 
 pub fn of(case: &CaseResult) -> Family {
     match case.kind {
-        Kind::Aten => of_operator(plan::operator(&case.name).unwrap_or_default()),
+        Kind::Aten => of_operator(operator_of(&case.name).unwrap_or_default()),
         Kind::Structural => Family {
             name: "structural",
             hint: "",

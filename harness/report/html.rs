@@ -7,7 +7,7 @@ use askama::Template;
 
 use super::account::Account;
 use super::{Report, families};
-use crate::outcome::{CaseResult, Status};
+use crate::model::{CaseResult, Tone};
 
 #[derive(Template)]
 #[template(path = "coverage_report.html")]
@@ -52,7 +52,7 @@ pub fn render(report: &Report) -> String {
     rows.sort_by_key(|row| (row.status != "FAIL", row.status != "WAIVED"));
     let categories = cases
         .iter()
-        .filter_map(|case| Some(case.skip_category?.name()))
+        .filter_map(|case| Some(case.skip_category()?.name()))
         .collect();
     let page = Page {
         report,
@@ -65,29 +65,22 @@ pub fn render(report: &Report) -> String {
 }
 
 fn row<'a>(report: &Report, case: &'a CaseResult, family: &'static str) -> Row<'a> {
-    let styled = |line: &str| {
-        let style = match line.chars().next() {
-            Some('-') => "lacking",
-            Some('+') => "extra",
-            _ => "",
-        };
-        (style, line.to_owned())
+    let style = |tone| match tone {
+        Tone::Plain => "",
+        Tone::Expected => "lacking",
+        Tone::Got => "extra",
     };
-    let text = (case.status == Status::Fail).then(|| report.failure_text(case));
+    let details = report.failure_lines(case).into_iter().skip(1);
     Row {
         case,
         status: report
             .waiver(case)
-            .map_or(case.status.name(), |_| "WAIVED".to_owned()),
+            .map_or(case.status().name(), |_| "WAIVED".to_owned()),
         family,
         category: case
-            .skip_category
+            .skip_category()
             .map(|category| category.name())
             .unwrap_or_default(),
-        lines: text
-            .iter()
-            .flat_map(|text| text.lines().skip(1))
-            .map(styled)
-            .collect(),
+        lines: details.map(|(tone, line)| (style(tone), line)).collect(),
     }
 }

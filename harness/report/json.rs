@@ -8,14 +8,11 @@ use serde_json::{Map, json};
 
 use super::Report;
 use super::account::Account;
-use crate::files;
-use crate::gates::{self, Breach};
-use crate::method::Method;
-use crate::outcome::{CaseResult, Outcome, Status};
-use crate::plan::{Device, Kind, ProfilerIdentity, Selection, Setup};
-use crate::self_test::Planting;
-use crate::shard::Shard;
-use crate::signature::{Sentinels, Signature};
+use crate::gate;
+use crate::model::{
+    Breach, CaseResult, Device, Kind, Method, Outcome, Planting, ProfilerIdentity, Selection,
+    Sentinels, Setup, Shard, Signature, Status, files,
+};
 
 const SCHEMA: u32 = 1;
 
@@ -102,7 +99,7 @@ pub fn render(report: &Report) -> String {
         shard: setup.shard,
         signature,
         probe_sentinels: probe,
-        faults: gates::distinct(faults),
+        faults: gate::distinct(faults),
         totals: Totals::of(outcome),
         self_test,
         cases,
@@ -167,13 +164,6 @@ pub fn read(path: &Path) -> Result<(Outcome, Option<String>)> {
         self_test: stored.self_test,
     };
     let file = path.display();
-    for case in &outcome.cases {
-        ensure!(
-            (case.status == Status::Skip) == case.skip_category.is_some(),
-            "{file} is damaged: the status and the skip category of {} disagree",
-            case.name
-        );
-    }
     ensure!(
         Totals::of(&outcome) == stored.totals,
         "{file} is damaged: `totals` does not match its cases, which are {}",

@@ -3,10 +3,7 @@
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::Report;
-use crate::exit::Exit;
-use crate::gates::{Breach, Gate};
-use crate::outcome::{CaseResult, Status};
-use crate::plan::word;
+use crate::model::{Breach, CaseResult, Exit, Gate, Status, word};
 
 pub fn render(report: &Report) -> String {
     let mut cases = TestSuite::new("cases");
@@ -39,7 +36,7 @@ pub fn render(report: &Report) -> String {
 
 fn test_case(report: &Report, case: &CaseResult) -> TestCase {
     let waiver = report.waiver(case);
-    let mut status = match (case.status, waiver) {
+    let mut status = match (case.status(), waiver) {
         (Status::Pass, _) => TestCaseStatus::success(),
         (Status::Fail, None) => TestCaseStatus::non_success(NonSuccessKind::Failure),
         (Status::Fail, Some(_)) | (Status::Skip, _) => TestCaseStatus::skipped(),

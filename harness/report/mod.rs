@@ -7,14 +7,13 @@ pub mod json;
 pub mod junit;
 pub mod text;
 
-use crate::baseline::{Baseline, Comparison, Waiver};
-use crate::exit::Exit;
-use crate::gates::{self, Breach, Gate};
-use crate::method::{Rule, Tool};
-use crate::outcome::{CaseResult, Outcome, Status};
-use crate::plan::{Device, Kind};
-use crate::release::{self, Release};
 use optrace::support::terminal::count;
+
+use crate::gate;
+use crate::gate::{Baseline, Comparison, Decision, Release, Waiver};
+use crate::model::{
+    Breach, CaseResult, Device, Exit, Failure, Kind, Outcome, Rule, Side, Status, Tone, Tool,
+};
 
 pub struct Report {
     pub outcome: Outcome,
@@ -28,12 +27,11 @@ impl Report {
         let today = jiff::tz::Offset::UTC
             .to_datetime(jiff::Timestamp::now())
             .date();
-        let comparison = Comparison::of(&outcome, baseline, today);
-        let mut breaches = gates::check(&outcome, &comparison);
-        let release = release::decide(&outcome, &comparison, &breaches);
-        if require_ship && breaches.is_empty() && release.verdict != release::Verdict::Ship {
-            breaches.push(Gate::Ship.breach(&release.reason));
-        }
+        let Decision {
+            comparison,
+            breaches,
+            release,
+        } = gate::decide(&outcome, baseline, today, require_ship);
         Self {
             outcome,
             comparison,
@@ -43,7 +41,7 @@ impl Report {
     }
 
     pub fn exit(&self) -> Exit {
-        gates::exit(&self.breaches)
+        gate::exit(&self.breaches)
     }
 
     pub fn waiver(&self, case: &CaseResult) -> Option<&Waiver> {
@@ -170,12 +168,26 @@ impl Report {
     }
 
     /// All that there is to say of a failure but how to rerun it.
-    fn failure_text(&self, case: &CaseResult) -> String {
-        let waiver = self.waiver(case).map(Waiver::to_string);
-        let lines: Vec<_> = [case.reason.clone(), case.flakiness(), waiver]
+    fn failure_lines(&self, case: &CaseResult) -> Vec<(Tone, String)> {
+        let flaky = case.flaky.map(|side| {
+            let side = match side {
+                Side::Reference => "torch.profiler's record",
+                Side::Profiler => "the profiler's record",
+                Side::Both => "both records",
+            };
+            format!("flaky: it passed in a fresh process, and {side} varied")
+        });
+        let notes = flaky
             .into_iter()
-            .flatten()
-            .collect();
-        lines.join("\n")
+            .chain(self.waiver(case).map(Waiver::to_string));
+        let failures = case.verdict.failures().iter().flat_map(Failure::lines);
+        failures
+            .chain(notes.map(|note| (Tone::Plain, note)))
+            .collect()
+    }
+
+    fn failure_text(&self, case: &CaseResult) -> String {
+        let lines = self.failure_lines(case).into_iter().map(|(_, line)| line);
+        lines.collect::<Vec<_>>().join("\n")
     }
 }

@@ -7,11 +7,8 @@ use std::iter;
 
 use super::account::Account;
 use super::{Report, families};
-use crate::exit::Exit;
-use crate::judge::{Seen, in_both};
-use crate::method::Tool;
-use crate::outcome::{CaseResult, Outcome, Status};
-use crate::plan::{Device, SkipCategory};
+use crate::judge::in_both;
+use crate::model::{CaseResult, Device, Exit, Outcome, Seen, SkipCategory, Status, Tool};
 
 const MATCH_ITEMS: usize = 8;
 const SKIP_NAMES: usize = 12;
@@ -126,7 +123,7 @@ pub fn case_lines(
     let notes = notes(report, case, verbose, red)
         .into_iter()
         .map(|note| format!("    {note}"));
-    iter::once(format!("{}  {}", case.status.name(), case.name))
+    iter::once(format!("{}  {}", case.status().name(), case.name))
         .chain(notes)
         .collect()
 }
@@ -137,7 +134,7 @@ fn notes(
     verbose: bool,
     red: impl Fn(&str) -> String,
 ) -> Vec<String> {
-    let mut notes = match case.status {
+    let mut notes = match case.status() {
         Status::Pass => Vec::new(),
         Status::Skip => vec![case.headline()],
         Status::Fail => report.failure_text(case).lines().map(red).collect(),
@@ -146,7 +143,7 @@ fn notes(
     if let Some(seen) = case
         .seen
         .as_ref()
-        .filter(|_| verbose && case.status != Status::Skip)
+        .filter(|_| verbose && case.status() != Status::Skip)
     {
         let Seen {
             operators,
@@ -206,7 +203,7 @@ fn skip_breakdown(outcome: &Outcome) -> Vec<String> {
         outcome
             .cases
             .iter()
-            .filter_map(|case| Some((case.skip_category?, &*case.name))),
+            .filter_map(|case| Some((case.skip_category()?, &*case.name))),
     );
     if groups.is_empty() {
         return Vec::new();

@@ -9,13 +9,12 @@ use std::{env, fs};
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 
+use super::Profiler;
+use super::folder::ProcessFailures;
+use super::folder::{self, Attempt};
 use super::process::{self, Job};
 use super::{Session, WORKLOAD, with_strict_heap};
-use crate::evidence::{self, Attempt, Failures, Log};
-use crate::files;
-use crate::method::Tool;
-use crate::plan::{Case, FIRST_PROBE, PROBE, SkipCategory};
-use crate::profiler::Profiler;
+use crate::model::{Case, FIRST_PROBE, Log, PROBE, PROBES, SkipCategory, Tool, files, interrupted};
 
 const REFERENCE: &str = "coverage_reference.py";
 
@@ -27,28 +26,28 @@ pub struct Runner<'a> {
     pub bar: &'a ProgressBar,
 }
 
-/// How many lines the three processes write between them.
-pub fn lines(cases: usize) -> usize {
-    3 * 2 * (cases + 2)
-}
-
 impl Runner<'_> {
+    /// How many lines the three processes write between them.
+    pub fn lines(cases: usize) -> usize {
+        3 * 2 * (cases + 2)
+    }
+
     /// Leaves the evidence in `folder`. An error means that this machine cannot run anything, or
     /// that the run was interrupted.
     pub fn run(&self, folder: &Path, mut cases: Vec<Case>) -> Result<()> {
-        let out = folder.join(evidence::PROFILE_FOLDER);
+        let out = folder.join(folder::PROFILE);
         fs::create_dir_all(&out)?;
-        let mut failures = Failures {
+        let mut failures = ProcessFailures {
             alone: self.rehearse(folder, &mut cases)?,
-            ..Failures::default()
+            ..ProcessFailures::default()
         };
         if failures.alone.is_none() {
             let observe = |job: Job| -> Result<_> {
                 let failure = process::run(&job, self.bar)?;
-                let log = || evidence::read_log(&job.results).unwrap_or_default();
+                let log = || folder::read_log(&job.results).unwrap_or_default();
                 Ok(failure.map(|failure| format!("it {}", describe(&failure, &log(), &job))))
             };
-            let log = folder.join(evidence::REFERENCE_LOG);
+            let log = folder.join(folder::REFERENCE_LOG);
             failures.reference = observe(self.job(None, &[REFERENCE], &log, &cases)?)?;
             let crash = self.crash_in.iter().flat_map(|&case| ["--crash-in", case]);
             let mut script: Vec<_> = std::iter::once(WORKLOAD).chain(crash).collect();
@@ -57,11 +56,11 @@ impl Runner<'_> {
             if tool != Tool::Optrace {
                 script.extend(["--profiler", &name]);
             }
-            let log = folder.join(evidence::PROFILED_LOG);
+            let log = folder.join(folder::PROFILED_LOG);
             failures.profiler = observe(self.job(Some(&out), &script, &log, &cases)?)?;
         }
         let attempt = serde_json::to_string_pretty(&Attempt { cases, failures })?;
-        files::replace(&folder.join(evidence::ATTEMPT), &attempt)
+        files::write_text(&folder.join(folder::ATTEMPT), &attempt)
     }
 
     fn under_profiler(&self, out: &Path, workload: Vec<OsString>) -> Result<duct::Expression> {
@@ -89,12 +88,12 @@ impl Runner<'_> {
     /// What fails here is no profiler's fault. This also fills the compilers' caches, so that both
     /// observed runs get the same code.
     fn rehearse(&self, folder: &Path, cases: &mut [Case]) -> Result<Option<String>> {
-        let job = self.job(None, &[WORKLOAD], &folder.join(evidence::ALONE_LOG), cases)?;
+        let job = self.job(None, &[WORKLOAD], &folder.join(folder::ALONE_LOG), cases)?;
         let job = with_strict_heap(job);
         let failure = process::run(&job, self.bar)?;
-        let log = evidence::read_log(&job.results)?;
+        let log = folder::read_log(&job.results)?;
         let error_of = |case: &str| log.get(case).and_then(|entry| entry.error.as_ref());
-        let probe_error = [FIRST_PROBE, PROBE].into_iter().find_map(error_of);
+        let probe_error = PROBES.into_iter().find_map(error_of);
         let failure = failure
             .map(|failure| format!("the process {}", describe(&failure, &log, &job)))
             .or(probe_error.map(|error| format!("a small backward pass raised {error}")));
@@ -140,13 +139,13 @@ impl Runner<'_> {
             output: log.with_extension("log"),
             results: log.to_owned(),
             limit: session.limit(cases.len()),
-            case_limit: Some(Duration::from_secs(session.case_timeout.into())),
+            case_limit: Some(Duration::from_secs(session.limits.case_timeout.into())),
         })
     }
 }
 
 fn describe(failure: &str, log: &Log, job: &Job) -> String {
-    let place = evidence::interrupted(log)
+    let place = interrupted(log)
         .map(|case| format!(" in {case}"))
         .unwrap_or_default();
     format!("{failure}{place}{}", process::tail(&job.output))

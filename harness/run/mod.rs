@@ -1,10 +1,12 @@
 //! The working folder of a run, and the processes that fill it.
 
 mod attempt;
+pub mod folder;
 pub mod interrupt;
-mod process;
+pub mod process;
+mod profiler;
+pub mod python;
 mod search;
-mod sweep;
 
 use std::env;
 use std::ffi::OsString;
@@ -16,22 +18,39 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use tempfile::TempDir;
 
-use crate::discovery::Discovery;
-use crate::evidence;
-use crate::exit::{Exit, OrStop, Stop};
-use crate::files;
-use crate::options::{DeviceChoice, Options};
-use crate::plan::Plan;
-use crate::recipes::Table;
+pub use attempt::Runner;
 use optrace::support::cache::{self, Files};
 use process::Job;
-pub use sweep::Sweep;
+pub use profiler::Profiler;
+
+use crate::model::{Exit, OrStop, Plan, Stop, files};
+use crate::plan::Discovery;
+use crate::plan::recipes::Table;
 
 const SCRIPTS: &Files = include!(concat!(env!("OUT_DIR"), "/workload_files.rs"));
 const WORKLOAD: &str = "coverage_workload.py";
 /// Makes glibc overwrite freed memory at once. An operator that uses it (`cudnn_batch_norm.out` in
 /// torch 2.11) then crashes by itself, instead of passing by luck and killing a later case.
 const STRICT_HEAP: &str = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place<'a> {
+    Temporary,
+    /// A new or empty folder, which stays.
+    Kept(&'a Path),
+    /// The folder of a run that was cut short.
+    Resumed(&'a Path),
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Seconds for each process; `None` to go by the number of its cases.
+    pub timeout: Option<u32>,
+    pub case_timeout: u32,
+    /// How many processes run side by side.
+    pub jobs: usize,
+    pub hide_gpus: bool,
+}
 
 pub struct Session {
     pub python: PathBuf,
@@ -40,10 +59,7 @@ pub struct Session {
     cleanup: Option<TempDir>,
     /// Keeps a second harness out of the folder.
     _lock: File,
-    timeout: Option<u32>,
-    case_timeout: u32,
-    jobs: usize,
-    hide_gpus: bool,
+    pub limits: Limits,
 }
 
 /// Tells whether two runs had the same scripts and recipes.
@@ -53,11 +69,11 @@ pub fn workload_hash(recipes: &Table) -> String {
 }
 
 impl Session {
-    pub fn start(python: PathBuf, options: &Options) -> Result<Self, Stop> {
-        let (folder, cleanup) = match (&options.resume, &options.keep) {
-            (Some(folder), _) => (std::path::absolute(folder).or_stop(Exit::Usage)?, None),
-            (_, Some(folder)) => (empty_folder(folder).or_stop(Exit::Usage)?, None),
-            _ => {
+    pub fn start(python: PathBuf, place: Place, limits: Limits) -> Result<Self, Stop> {
+        let (folder, cleanup) = match place {
+            Place::Resumed(folder) => (std::path::absolute(folder).or_stop(Exit::Usage)?, None),
+            Place::Kept(folder) => (empty_folder(folder).or_stop(Exit::Usage)?, None),
+            Place::Temporary => {
                 let temporary = TempDir::with_prefix("optrace-coverage-")
                     .context("cannot make a working folder")
                     .or_stop(Exit::Environment)?;
@@ -65,7 +81,7 @@ impl Session {
             }
         };
         let lock = lock(&folder).or_stop(Exit::Usage)?;
-        if options.resume.is_none() {
+        if !matches!(place, Place::Resumed(_)) {
             cache::unpack(SCRIPTS, &folder).or_stop(Exit::Environment)?;
         }
         fs::create_dir_all(folder.join("tmp")).or_stop(Exit::Environment)?;
@@ -74,10 +90,7 @@ impl Session {
             folder,
             cleanup,
             _lock: lock,
-            timeout: options.timeout,
-            case_timeout: options.case_timeout,
-            jobs: options.jobs(),
-            hide_gpus: options.device == DeviceChoice::Cpu,
+            limits,
         })
     }
 
@@ -103,8 +116,8 @@ impl Session {
     }
 
     pub fn save(&self, plan: &Plan) -> Result<()> {
-        files::replace(
-            &self.path(evidence::PLAN),
+        files::write_text(
+            &self.path(folder::PLAN),
             &serde_json::to_string_pretty(plan)?,
         )
     }
@@ -114,7 +127,7 @@ impl Session {
     }
 
     fn limit(&self, cases: usize) -> Duration {
-        Duration::from_secs(self.timeout.map_or(600 + cases as u64, u64::from))
+        Duration::from_secs(self.limits.timeout.map_or(600 + cases as u64, u64::from))
     }
 
     /// The module's last argument is the file for its results.
@@ -144,7 +157,7 @@ impl Session {
             .env_remove("PYTHONSAFEPATH")
             .env("PYTHONHASHSEED", "0")
             .env("TMPDIR", temporary);
-        if self.hide_gpus {
+        if self.limits.hide_gpus {
             command = command.env("CUDA_VISIBLE_DEVICES", "");
         }
         // Inductor's cache would follow TMPDIR, and be cold in every run.

@@ -28,9 +28,6 @@ pub struct Job {
     pub case_limit: Option<Duration>,
 }
 
-/// How a job went wrong; `None` if it exited with 0.
-pub type Failure = Option<String>;
-
 pub fn progress_bar(stage: &'static str, lines: usize) -> ProgressBar {
     let style =
         ProgressStyle::with_template("{spinner} {msg:24} {wide_bar} {percent:>3}% {elapsed}");
@@ -39,9 +36,9 @@ pub fn progress_bar(stage: &'static str, lines: usize) -> ProgressBar {
         .with_style(style.expect("the template is valid"))
 }
 
-/// `bar` moves with each line of results. An error means that the job could not be started, or
-/// that the run was interrupted.
-pub fn run(job: &Job, bar: &ProgressBar) -> Result<Failure> {
+/// Returns how the job went wrong, unless it exited with 0. `bar` moves with each line of results.
+/// An error means that the job could not be started, or that the run was interrupted.
+pub fn run(job: &Job, bar: &ProgressBar) -> Result<Option<String>> {
     interrupt::check()?;
     let command = job
         .command
@@ -76,14 +73,14 @@ pub fn run(job: &Job, bar: &ProgressBar) -> Result<Failure> {
         if began.elapsed() > job.limit {
             return Ok(Some(format!(
                 "was stopped at its time limit of {} s",
-                job.limit.as_secs()
+                job.limit.as_secs_f64()
             )));
         }
         if let Some(limit) = job
             .case_limit
             .filter(|&limit| lines % 2 == 1 && last_line.elapsed() > limit)
         {
-            return Ok(Some(format!("hung for {} s", limit.as_secs())));
+            return Ok(Some(format!("hung for {} s", limit.as_secs_f64())));
         }
     }
 }
@@ -131,17 +128,11 @@ fn kill_trees(generation: Vec<i32>) {
         }
     };
     send(Signal::STOP);
-    let children = fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| {
-            let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
-            let parent: i32 = stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
-            generation
-                .contains(&parent)
-                .then(|| entry.file_name().to_str()?.parse().ok())?
-        });
+    let all = procfs::process::all_processes().into_iter().flatten();
+    let stats = all.filter_map(|process| process.ok()?.stat().ok());
+    let children = stats
+        .filter(|stat| generation.contains(&stat.ppid))
+        .map(|stat| stat.pid);
     kill_trees(children.collect());
     send(Signal::KILL);
 }
@@ -150,15 +141,15 @@ fn kill_trees(generation: Vec<i32>) {
 mod tests {
     use super::*;
 
-    /// How the script ended, and its output.
-    fn shell(script: &str, limit: u64, case_limit: u64) -> (Failure, String) {
+    /// How the script ended, and its output. The limits are in milliseconds.
+    fn shell(script: &str, limit: u64, case_limit: u64) -> (Option<String>, String) {
         let folder = tempfile::tempdir().unwrap();
         let job = Job {
             command: duct::cmd!("sh", "-c", script).dir(folder.path()),
             output: folder.path().join("output"),
             results: folder.path().join("results"),
-            limit: Duration::from_secs(limit),
-            case_limit: Some(Duration::from_secs(case_limit)),
+            limit: Duration::from_millis(limit),
+            case_limit: Some(Duration::from_millis(case_limit)),
         };
         (
             run(&job, &ProgressBar::hidden()).unwrap(),
@@ -168,25 +159,29 @@ mod tests {
 
     #[test]
     fn a_job_past_its_limit_is_killed_with_its_children() {
-        let (failure, output) = shell("sleep 60 & echo $!; wait", 1, 60);
-        assert_eq!(failure.unwrap(), "was stopped at its time limit of 1 s");
-        thread::sleep(Duration::from_millis(200));
-        let stat = fs::read_to_string(format!("/proc/{}/stat", output.trim()));
-        assert!(
-            stat.is_err() || stat.unwrap().contains(") Z "),
-            "the grandchild still runs"
-        );
+        let (failure, output) = shell("sleep 60 & echo $!; wait", 300, 60_000);
+        assert_eq!(failure.unwrap(), "was stopped at its time limit of 0.3 s");
+        let runs = || {
+            let stat = procfs::process::Process::new(output.trim().parse().unwrap())
+                .and_then(|it| it.stat());
+            thread::sleep(POLL_PERIOD);
+            stat.is_ok_and(|stat| stat.state != 'Z')
+        };
+        assert!((0..500).any(|_| !runs()), "the grandchild still runs");
     }
 
     #[test]
     fn the_limit_on_a_case_counts_only_inside_one() {
         assert_eq!(
-            shell("echo >results; sleep 60", 60, 1).0.unwrap(),
-            "hung for 1 s"
+            shell("echo >results; sleep 60", 60_000, 100).0.unwrap(),
+            "hung for 0.1 s"
         );
-        assert_eq!(shell("(echo; echo) >results; sleep 2", 60, 1).0, None);
         assert_eq!(
-            shell("exit 3", 60, 1).0.unwrap(),
+            shell(r"printf '\n\n' >results; sleep 0.3", 60_000, 100).0,
+            None
+        );
+        assert_eq!(
+            shell("exit 3", 60_000, 100).0.unwrap(),
             "ended with exit status: 3"
         );
     }

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use super::{Session, WORKLOAD, process, run_to_success, with_strict_heap};
-use crate::plan::{Kind, Plan, Setup};
-use crate::recipes::{Entry, Recipe, Table};
-use crate::{files, generate};
+use crate::model::{Kind, Plan, Setup, files};
+use crate::plan::recipes::{Overload, Recipe, Table};
+use crate::plan::workload;
 
 /// Importing torch costs about as much as searching for this many overloads' arguments.
 const OVERLOADS_PER_SEARCHER: usize = 15;
@@ -32,15 +32,15 @@ impl Session {
         let mut recipes = HashMap::new();
         for case in &mut plan.cases {
             match found.get(&case.name).or(table.checked(setup, &case.name)) {
-                Some(Entry::Recipe(recipe)) => {
+                Some(Overload::Recipe(recipe)) => {
                     drop(recipes.insert(case.name.clone(), recipe.clone()))
                 }
-                Some(Entry::Gap(skip)) => case.skip = Some(skip.clone()),
+                Some(Overload::Gap(skip)) => case.skip = Some(skip.clone()),
                 None => {}
             }
         }
         self.save(plan)?;
-        files::replace(&self.path(WORKLOAD), &generate::workload(plan, &recipes))
+        files::write_text(&self.path(WORKLOAD), &workload::render(plan, &recipes))
     }
 
     /// An entry for each case. A hint is kept if it proves valid here.
@@ -48,13 +48,16 @@ impl Session {
         &self,
         setup: &Setup,
         hints: &[(&str, Option<&Recipe>)],
-    ) -> Result<BTreeMap<String, Entry>> {
+    ) -> Result<BTreeMap<String, Overload>> {
         #[derive(Deserialize)]
         struct Found {
             case: String,
-            entry: Entry,
+            entry: Overload,
         }
-        let searchers = hints.len().div_ceil(OVERLOADS_PER_SEARCHER).min(self.jobs);
+        let searchers = hints
+            .len()
+            .div_ceil(OVERLOADS_PER_SEARCHER)
+            .min(self.limits.jobs);
         let bar = process::progress_bar("Finding arguments", hints.len());
         let search_share = |index: usize| -> Result<Vec<Found>> {
             let share: BTreeMap<_, _> = hints

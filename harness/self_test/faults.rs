@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::mem;
 
 use super::Names;
-use super::recording::{Recording, Site, edit_frames, is_marker, lose};
-use crate::gates::Gate;
-use crate::recorded::{Process, Range, WorkKind};
+use super::edits::{Site, Sites, is_marker, lose};
+use crate::evidence::{Process, Range};
+use crate::model::Gate;
 
 #[derive(Clone, Copy)]
 pub struct Fault {
@@ -15,10 +15,10 @@ pub struct Fault {
     /// A gate that it must breach too.
     pub gate: Option<Gate>,
     /// Returns the cases that must now fail.
-    pub plant: fn(&mut Recording) -> Names,
+    pub plant: fn(&mut Sites) -> Names,
 }
 
-const fn fault(name: &'static str, plant: fn(&mut Recording) -> Names) -> Fault {
+const fn fault(name: &'static str, plant: fn(&mut Sites) -> Names) -> Fault {
     Fault {
         name,
         needs_kernels: false,
@@ -27,7 +27,7 @@ const fn fault(name: &'static str, plant: fn(&mut Recording) -> Names) -> Fault 
     }
 }
 
-const fn kernel_fault(name: &'static str, plant: fn(&mut Recording) -> Names) -> Fault {
+const fn kernel_fault(name: &'static str, plant: fn(&mut Sites) -> Names) -> Fault {
     Fault {
         needs_kernels: true,
         ..fault(name, plant)
@@ -79,10 +79,7 @@ fn double_operator(process: &mut Process, site: &Site) -> Option<()> {
 
 fn rename_operator(process: &mut Process, site: &Site) -> Option<()> {
     let (leaf, _) = site.idle_leaf(process)?;
-    edit_frames(&mut process.ranges[leaf], |frames| {
-        let own = frames.len() - 1;
-        frames[own].name += "_";
-    });
+    process.ranges[leaf].marker.frames.last_mut()?.name += "_";
     Some(())
 }
 
@@ -98,31 +95,29 @@ fn reparent_operator(process: &mut Process, site: &Site) -> Option<()> {
     (is_last && parent != site.ranges[0] && ranges[parent].parent != 0).then_some(())?;
     ranges[parent].end = start;
     ranges[leaf].parent = ranges[parent].parent;
-    edit_frames(&mut ranges[leaf], |frames| {
-        drop(frames.remove(frames.len() - 2))
-    });
+    let frames = &mut ranges[leaf].marker.frames;
+    frames.remove(frames.len() - 2);
     Some(())
 }
 
 fn drop_kernel(process: &mut Process, site: &Site) -> Option<()> {
-    process.work.remove(site.kernels(process).pop()?);
+    process.activities.remove(site.kernels(process).pop()?);
     Some(())
 }
 
 fn add_kernel(process: &mut Process, site: &Site) -> Option<()> {
-    let twin = process.work[site.kernels(process).pop()?].clone();
-    process.work.push(twin);
+    let twin = process.activities[site.kernels(process).pop()?].clone();
+    process.activities.push(twin);
     Some(())
 }
 
 /// Two operators of a case get each other's kernels.
 fn swap_kernels(process: &mut Process, site: &Site) -> Option<()> {
     let kernels = site.kernels(process);
-    let work = &mut process.work;
+    let work = &mut process.activities;
     let first = *kernels.first()?;
     let differs = |&&other: &&usize| {
-        work[other].owner != work[first].owner
-            && kernel_name(&work[other].kind) != kernel_name(&work[first].kind)
+        work[other].owner != work[first].owner && work[other].work != work[first].work
     };
     let second = *kernels.iter().find(differs)?;
     let owner = work[first].owner;
@@ -130,21 +125,14 @@ fn swap_kernels(process: &mut Process, site: &Site) -> Option<()> {
     Some(())
 }
 
-fn kernel_name(kind: &WorkKind) -> Option<String> {
-    match kind {
-        WorkKind::Kernel(name) => Some(name.display.clone()),
-        _ => None,
-    }
-}
-
 /// A test that pools names over the run, or only asks that they overlap, cannot see this.
-fn lose_launches(recording: &mut Recording) -> Names {
+fn lose_launches(sites: &mut Sites) -> Names {
     let mut launches = Vec::new();
     let mut left: HashMap<_, usize> = HashMap::new();
-    for site in &recording.cases {
-        let process = &recording.processes[site.process];
+    for site in &sites.cases {
+        let process = &sites.processes[site.process];
         for kernel in site.kernels(process) {
-            let name = kernel_name(&process.work[kernel].kind);
+            let name = process.activities[kernel].work.clone();
             *left.entry(name.clone()).or_default() += 1;
             launches.push((site, kernel, name));
         }
@@ -159,7 +147,7 @@ fn lose_launches(recording: &mut Recording) -> Names {
     }
     lost.sort_by_key(|&(kernel, _)| kernel);
     for &(kernel, site) in lost.iter().rev() {
-        recording.processes[site.process].work.remove(kernel);
+        sites.processes[site.process].activities.remove(kernel);
     }
     lost.iter().map(|(_, site)| site.name.clone()).collect()
 }
@@ -177,27 +165,17 @@ fn misplace_marker(process: &mut Process, site: &Site) -> Option<()> {
     let expected = site.marker.as_ref()?;
     site.edit_frames(process, |frames| {
         for frame in frames.iter_mut().filter(|frame| is_marker(frame, expected)) {
-            frame.location = "structural.py:1";
+            frame.location = "structural.py:1".to_owned();
         }
     });
     Some(())
 }
 
-fn remove_sentinels(recording: &mut Recording) -> Names {
-    for range in recording
-        .processes
-        .iter_mut()
-        .flat_map(|process| &mut process.ranges)
-    {
-        edit_frames(range, |frames| {
-            for frame in frames.iter_mut().filter(|frame| frame.sentinel().is_some()) {
-                frame.location = "workload.py:1";
-            }
-        });
+fn remove_sentinels(sites: &mut Sites) -> Names {
+    let ranges = sites.processes.iter_mut().flat_map(|it| &mut it.ranges);
+    let frames = ranges.flat_map(|range| &mut range.marker.frames);
+    for frame in frames.filter(|frame| frame.sentinel().is_some()) {
+        frame.location = "workload.py:1".to_owned();
     }
-    recording
-        .cases
-        .iter()
-        .map(|site| site.name.clone())
-        .collect()
+    sites.cases.iter().map(|site| site.name.clone()).collect()
 }

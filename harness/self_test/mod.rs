@@ -1,78 +1,48 @@
 //! Proof that the harness can fail: faults planted in what the real profiler recorded.
 
+mod edits;
 mod faults;
-mod recording;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use crate::evidence::Evidence;
+use crate::judge::{Findings, History};
+use crate::model::{CaseResult, Catch, Device, Gate, Outcome, Plan, Planting, Status};
+use crate::run::folder;
+use crate::run::interrupt;
+use crate::sweep::Attempts;
+use crate::{evidence, gate};
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 
-use crate::evidence::{self, Evidence};
-use crate::findings::Findings;
-use crate::gates::Gate;
-use crate::history::History;
-use crate::judge::Verdict;
-use crate::outcome::{Outcome, Status};
-use crate::plan::{Device, Plan};
-use crate::run::{Sweep, interrupt};
+use edits::Sites;
 use faults::{FAULTS, Fault};
 use optrace::support::cache::Files;
-use optrace::support::terminal::count;
-use recording::Recording;
-
-macro_rules! golden {
-    ($($name:literal),+) => {
-        &[$(($name, include_bytes!(concat!("../../golden/cuda/", $name, ".gz")))),+]
-    };
-}
+use optrace::support::terminal::{count, say};
 
 /// Both sides of a run on a real GPU, for machines that have none.
-const GOLDEN: &Files = golden![
-    "plan.json",
-    "failures.json",
-    "reference.jsonl",
-    "profiled.jsonl",
-    "profile/results.db"
-];
-
-/// What became of one kind of fault.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Planting {
-    pub fault: String,
-    pub result: Catch,
-    pub detail: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Catch {
-    Caught,
-    Missed,
-    /// A case without the fault did not pass either.
-    Collateral,
-    /// No case had a place for it.
-    NotPlanted,
-}
-
-impl Catch {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Caught => "caught",
-            Self::Missed => "MISSED",
-            Self::Collateral => "COLLATERAL",
-            Self::NotPlanted => "NOT PLANTED",
-        }
-    }
-}
+const GOLDEN: &Files = include!(concat!(env!("OUT_DIR"), "/golden_files.rs"));
 
 type Names = BTreeSet<String>;
 
-/// `sweep` has run, and `clean` is its outcome.
-pub fn run(sweep: &Sweep, clean: &Outcome) -> Result<Vec<Planting>> {
+/// The attempts of `sweep` have run, and `outcome` is theirs.
+pub fn add_to(outcome: &mut Outcome, sweep: &Attempts) {
+    if !gate::is_clean(outcome) {
+        return say(
+            "optrace-coverage: the self-test needs a clean run first, so it planted nothing",
+        );
+    }
+    match run(sweep, outcome).context("the self-test stopped") {
+        Ok(plantings) => outcome.self_test = plantings,
+        Err(error) => outcome
+            .faults
+            .push(Gate::Complete.breach(format!("{error:#}"))),
+    }
+}
+
+fn run(sweep: &Attempts, clean: &Outcome) -> Result<Vec<Planting>> {
     let own = attempts(sweep.folder, sweep.plan)?;
     let golden = match sweep.plan.setup.device {
         Device::Cpu => Some(golden(&sweep.session.path("tmp/golden"))?),
@@ -93,10 +63,8 @@ pub fn run(sweep: &Sweep, clean: &Outcome) -> Result<Vec<Planting>> {
 /// Each attempt that ran to its end, with the cases that passed in it.
 fn attempts(folder: &Path, plan: &Plan) -> Result<Vec<(Evidence, Names)>> {
     let mut all = Vec::new();
-    evidence::read_each(folder, plan, |_, evidence| {
-        let passed = names(&Findings::of(&evidence), |verdict| {
-            *verdict == Verdict::Pass
-        });
+    evidence::read_each(folder, &plan.setup, |_, evidence| {
+        let passed = names(&Findings::of(&evidence).judged, Status::Pass);
         if !passed.is_empty() {
             all.push((evidence, passed));
         }
@@ -104,31 +72,31 @@ fn attempts(folder: &Path, plan: &Plan) -> Result<Vec<(Evidence, Names)>> {
     Ok(all)
 }
 
-fn golden(folder: &Path) -> Result<Vec<(Evidence, Names)>> {
-    fs::create_dir_all(folder.join(evidence::PROFILE_FOLDER))?;
+fn golden(run: &Path) -> Result<Vec<(Evidence, Names)>> {
     for (name, packed) in GOLDEN {
-        let mut file = File::create(folder.join(name))?;
-        io::copy(&mut flate2::read::GzDecoder::new(*packed), &mut file)
-            .context("cannot unpack the golden recording")?;
+        let file = run.join(name).with_extension("");
+        fs::create_dir_all(file.with_file_name(""))?;
+        io::copy(
+            &mut flate2::read::GzDecoder::new(*packed),
+            &mut File::create(file)?,
+        )
+        .context("cannot unpack the golden recording")?;
     }
-    attempts(folder, &evidence::read_plan(folder)?)
+    attempts(run, &folder::read_plan(run)?)
 }
 
-fn names(findings: &Findings, is_wanted: impl Fn(&Verdict) -> bool) -> Names {
-    let wanted = findings
-        .judged
-        .iter()
-        .filter(|(_, judgement)| is_wanted(&judgement.verdict));
-    wanted.map(|(name, _)| name.clone()).collect()
+fn names(cases: &[CaseResult], status: Status) -> Names {
+    let wanted = cases.iter().filter(|case| case.status() == status);
+    wanted.map(|case| case.name.clone()).collect()
 }
 
 fn plant(fault: &Fault, attempts: &[(Evidence, Names)], place: &str) -> Planting {
     let mut tally = Tally::default();
     for (clean, passed) in attempts {
         let mut evidence = clean.clone();
-        let victims = (fault.plant)(&mut Recording::new(&mut evidence, passed));
+        let victims = (fault.plant)(&mut Sites::new(&mut evidence, passed));
         let findings = Findings::of(&evidence);
-        let mut failed = names(&findings, |verdict| matches!(verdict, Verdict::Fail(_)));
+        let mut failed = names(&findings.judged, Status::Fail);
         let breached = |gate: Gate| findings.faults.iter().any(|breach| breach.gate == gate);
         if !fault.gate.is_none_or(breached) {
             failed.clear();
@@ -137,14 +105,14 @@ fn plant(fault: &Fault, attempts: &[(Evidence, Names)], place: &str) -> Planting
             victims,
             passed,
             &failed,
-            &names(&findings, |verdict| *verdict == Verdict::Pass),
+            &names(&findings.judged, Status::Pass),
         );
     }
     tally.planting(fault.name, place)
 }
 
 /// A real segfault under the profiler, with a case before it and one after that must still pass.
-fn crash(sweep: &Sweep, clean: &Outcome) -> Result<Planting> {
+fn crash(sweep: &Attempts, clean: &Outcome) -> Result<Planting> {
     let passed: Names = clean
         .with_status(Status::Pass)
         .take(3)
@@ -157,7 +125,7 @@ fn crash(sweep: &Sweep, clean: &Outcome) -> Result<Planting> {
         .get(plan.cases.len() / 2)
         .map(|case| case.name.clone());
     let mut history = History::default();
-    let crashing = Sweep {
+    let crashing = Attempts {
         plan: &plan,
         folder: &sweep.session.path("self-test"),
         crash_in: victim.as_deref(),
@@ -166,13 +134,8 @@ fn crash(sweep: &Sweep, clean: &Outcome) -> Result<Planting> {
     if let Some(breach) = crashing.run(&mut history) {
         anyhow::bail!(breach.message);
     }
-    let outcome = history.outcome(&plan, |_| String::new());
-    let with = |status| {
-        outcome
-            .with_status(status)
-            .map(|case| case.name.clone())
-            .collect()
-    };
+    let outcome = history.outcome(&plan);
+    let with = |status| names(&outcome.cases, status);
     let mut tally = Tally::default();
     tally.add(
         victim.into_iter().collect(),
@@ -231,14 +194,21 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::LazyLock;
+
     use super::*;
 
+    /// The attempt with the modules has places for all faults.
+    static ONE_ATTEMPT: LazyLock<Vec<(Evidence, Names)>> = LazyLock::new(|| {
+        let mut golden = golden(tempfile::tempdir().unwrap().path()).unwrap();
+        golden.retain(|(_, passed)| passed.contains("nn.Module.Sequential.__call__"));
+        golden
+    });
+
     fn results(faults: &[Fault]) -> Vec<Planting> {
-        let folder = tempfile::tempdir().unwrap();
-        let golden = golden(folder.path()).unwrap();
         faults
             .iter()
-            .map(|fault| plant(fault, &golden, ""))
+            .map(|fault| plant(fault, &ONE_ATTEMPT, ""))
             .collect()
     }
 
@@ -253,8 +223,8 @@ mod tests {
     fn the_self_test_can_fail_in_each_way() {
         let fault = |plant| Fault { plant, ..FAULTS[0] };
         let plantings = results(&[
-            fault(|recording| recording.in_some_cases(|_, _| Some(()))),
-            fault(|recording| (FAULTS[0].plant)(recording).into_iter().skip(1).collect()),
+            fault(|sites| sites.in_some_cases(|_, _| Some(()))),
+            fault(|sites| (FAULTS[0].plant)(sites).into_iter().skip(1).collect()),
             fault(|_| Names::new()),
         ]);
         let results: Vec<_> = plantings.iter().map(|planting| planting.result).collect();

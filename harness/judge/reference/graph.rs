@@ -5,7 +5,7 @@
 
 use std::iter;
 
-use super::Event;
+use crate::model::Event;
 
 pub fn is_replay(call: &Event) -> bool {
     call.name.contains("GraphLaunch")

@@ -4,12 +4,8 @@ mod graph;
 
 use std::cmp::Reverse;
 
-use serde::Deserialize;
-
-use super::tree::{self, Node, Observation, Role, Span, Work, only_in};
-use crate::method::Promises;
-use crate::recorded::WorkKind;
-use crate::{rocm, spelling};
+use super::tree::{self, Node, Observation, Role, Span, only_in};
+use crate::model::{Event, EventKind, Failure, Promises, WORKLOAD_PREFIX, Work};
 
 /// Values of `at::RecordScope`.
 const FUNCTION_SCOPE: u8 = 0;
@@ -17,62 +13,6 @@ const BACKWARD_SCOPE: u8 = 1;
 const USER_SCOPE: u8 = 7;
 /// Autograd's node above several roots. It takes a number that the last operator only showed.
 const GRAPH_ROOT: &str = "torch::autograd::GraphRoot";
-
-/// As `workloads/optrace_coverage/reference.py` writes it.
-#[derive(Debug, Clone, Deserialize)]
-pub struct Event {
-    kind: EventKind,
-    name: String,
-    start: i64,
-    end: i64,
-    /// An operator's own id; for a CUDA call and its GPU work, CUPTI's correlation id.
-    id: u64,
-    /// The id of the operator that a CUDA call or GPU work belongs to, or 0.
-    linked: u64,
-    /// PyTorch's id, which `forward_thread` refers to.
-    thread: u64,
-    os_thread: i64,
-    scope: u8,
-    sequence: i64,
-    forward_thread: u64,
-    asynchronous: bool,
-}
-
-impl Event {
-    pub fn respell(&mut self) {
-        if self.kind == EventKind::Gpu {
-            self.name = spelling::normal(&self.name);
-        }
-    }
-
-    fn as_work(&self) -> Work {
-        match rocm::transfer(&self.name) {
-            Some(WorkKind::Copy) => Work::Copy,
-            Some(WorkKind::Fill) => Work::Fill,
-            _ if self.name.starts_with("Memcpy ") => Work::Copy,
-            _ if self.name.starts_with("Memset ") => Work::Fill,
-            _ => Work::Kernel(self.name.clone()),
-        }
-    }
-
-    /// Other events on the host, such as the tracer's own overhead, can have a call's id.
-    fn is_a_call(&self) -> bool {
-        self.name.starts_with("cu") || self.name.starts_with("hip")
-    }
-
-    fn launches_a_kernel(&self) -> bool {
-        self.name.contains("Launch") && self.name.contains("Kernel")
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum EventKind {
-    Operator,
-    Runtime,
-    Gpu,
-    GpuAnnotation,
-}
 
 pub struct Reference<'a> {
     events: &'a [Event],
@@ -158,7 +98,7 @@ impl<'a> Reference<'a> {
     pub fn keep_promised(&mut self, promises: Promises) {
         let (events, seen) = (self.events, &mut self.seen);
         if !promises.copies {
-            let is_kernel = |work: &Work| matches!(work, Work::Kernel(_));
+            let is_kernel = |work: &Work| work.kernel().is_some();
             seen.nodes
                 .iter_mut()
                 .for_each(|node| node.work.retain(is_kernel));
@@ -167,7 +107,7 @@ impl<'a> Reference<'a> {
         if !promises.user_ranges {
             let is_heard = |event: &Event| {
                 [FUNCTION_SCOPE, BACKWARD_SCOPE].contains(&event.scope)
-                    || event.name.starts_with(super::WORKLOAD_PREFIX)
+                    || event.name.starts_with(WORKLOAD_PREFIX)
             };
             seen.retain(|_, node| is_heard(&events[node.source]));
             seen.asynchronous.retain(|name, _| {
@@ -189,35 +129,28 @@ impl<'a> Reference<'a> {
 
     /// Orphans included.
     pub fn kernel_names(&self) -> Vec<&str> {
-        let orphans = self.orphans.iter().filter_map(|work| match work {
-            Work::Kernel(name) => Some(&**name),
-            _ => None,
-        });
-        self.seen.kernels().into_iter().chain(orphans).collect()
+        self.seen
+            .work()
+            .chain(&self.orphans)
+            .filter_map(Work::kernel)
+            .collect()
     }
 
     /// Nothing says whose an orphan is, but the profiler must have it. `left_over` is the
     /// profiler's work that no operator of the reference accounts for.
-    pub fn check_orphans(&self, left_over: &[Work]) -> Result<(), String> {
-        match only_in(&self.orphans, left_over).first() {
-            Some(work) => Err(format!(
-                "the profiler lacks {work:?}, which torch.profiler saw without a launch record"
-            )),
+    pub fn check_orphans(&self, left_over: &[Work]) -> Result<(), Failure> {
+        match only_in(&self.orphans, left_over).into_iter().next() {
+            Some(expected) => Err(Failure::MissingOrphan { expected }),
             None => Ok(()),
         }
     }
 
     /// The profiler's kernels, whoever owns them, must include all of these.
-    pub fn check_kernels(&self, profiled: &[String]) -> Result<(), String> {
-        let profiled: Vec<_> = profiled.iter().cloned().map(Work::Kernel).collect();
-        let placed: Vec<_> = self
-            .seen
-            .nodes
-            .iter()
-            .flat_map(|node| node.work.clone())
-            .collect();
-        match only_in(&placed, &profiled).first() {
-            Some(work) => Err(format!("the profiler lacks {work:?}")),
+    pub fn check_kernels(&self, profiled: &Observation) -> Result<(), Failure> {
+        let [placed, profiled]: [Vec<_>; 2] =
+            [&self.seen, profiled].map(|side| side.work().cloned().collect());
+        match only_in(&placed, &profiled).into_iter().next() {
+            Some(expected) => Err(Failure::MissingWork { expected }),
             None => self.check_orphans(&only_in(&profiled, &placed)),
         }
     }

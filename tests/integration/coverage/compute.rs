@@ -1,6 +1,7 @@
 //! `--profiler rocprof-compute`, with a stand-in: live on the CPU, and on the GPU recording.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::symlink;
 
 use serde_json::json;
@@ -13,11 +14,12 @@ use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
-        h13_it_is_invoked_as_amds_test_invokes_it,
-        h14_a_missing_program_or_library_is_status_3,
+        it_is_invoked_as_amds_test_invokes_it,
+        a_missing_program_or_library_is_status_3,
         both_layouts_pass_and_never_ship,
         a_broken_promise_fails,
         tables_that_are_missing_or_doubled_fail,
+        tables_may_be_gzipped_but_not_damaged,
     ]
 }
 
@@ -35,7 +37,7 @@ fn rocm() -> Out {
     root
 }
 
-fn h13_it_is_invoked_as_amds_test_invokes_it() {
+fn it_is_invoked_as_amds_test_invokes_it() {
     let root = rocm();
     let judged = Judged::of(|report| {
         let flags = "--profiler rocprof-compute -j 1 --skip compile --skip torch.ops --skip torch.cuda --report-json";
@@ -58,7 +60,7 @@ fn h13_it_is_invoked_as_amds_test_invokes_it() {
     );
 }
 
-fn h14_a_missing_program_or_library_is_status_3() {
+fn a_missing_program_or_library_is_status_3() {
     let root = rocm();
     let lacks = |what: &str| {
         let command = harness(&["--profiler", "rocprof-compute"]).env("PATH", "");
@@ -73,17 +75,18 @@ fn h14_a_missing_program_or_library_is_status_3() {
     lacks("there is no `rocprof-compute` on PATH");
 }
 
-fn recording(layout: &str) -> Recording {
-    let recording = Recording::as_a_full_sweep();
+fn recast(recording: Recording, layout: &str) -> Recording {
     let script = project(STAND_IN).join("tables.py");
-    let ran = run(&duct::cmd!(
-        &*PYTHON,
-        script,
-        recording.file(),
-        recording.profile(),
-        layout
-    ));
-    assert_eq!(ran.status, 0, "{ran:#?}");
+    for attempt in recording.attempts() {
+        let ran = run(&duct::cmd!(
+            &*PYTHON,
+            &script,
+            attempt.file(),
+            attempt.profile(),
+            layout
+        ));
+        assert_eq!(ran.status, 0, "{ran:#?}");
+    }
     recording.edit_plan(|plan| {
         (plan["device"], plan["profiler_name"]) = (json!("rocm"), json!("rocprof-compute"));
     });
@@ -91,9 +94,10 @@ fn recording(layout: &str) -> Recording {
 }
 
 fn both_layouts_pass_and_never_ship() {
-    let ours = Recording::unpack().judge(&[]);
+    let ours = Recording::whole().judge(&[]);
     for layout in ["rocpd", "csv"] {
-        let judged = recording(layout).judge(&["--require-ship"]);
+        let judged =
+            recast(Recording::whole().into_a_full_sweep(), layout).judge(&["--require-ship"]);
         assert_eq!(judged.gates(), ["ship"], "{}", judged.text);
         assert_eq!(judged.names("PASS"), ours.names("PASS"));
         assert_eq!(
@@ -111,7 +115,7 @@ fn both_layouts_pass_and_never_ship() {
 fn a_broken_promise_fails() {
     let case = "nn.Module.Sequential.__call__";
     let fails = |file: &str, part: &str, change: fn(&str) -> String, reason: &str| {
-        let recording = recording("rocpd");
+        let recording = recast(Recording::around(case), "rocpd");
         let owner = format!(",{},", recording.range(case, "aten::clamp_min").id);
         let part = if part.is_empty() { &owner } else { part };
         recording.edit_rows(file, |row| match row.contains(part) {
@@ -149,7 +153,7 @@ fn a_broken_promise_fails() {
 }
 
 fn tables_that_are_missing_or_doubled_fail() {
-    let recording = recording("rocpd");
+    let recording = recast(Recording::around(LINEAR), "rocpd");
     let profile = recording.profile();
     let second = profile.join(MARKERS.replace("perf_0", "perf_1"));
     let another_pass = fs::read_to_string(profile.join(MARKERS))
@@ -167,4 +171,34 @@ fn tables_that_are_missing_or_doubled_fail() {
     let judged = recording.judge(&[]);
     assert_eq!((judged.status, judged.gates()[0]), (1, "trace_readable"));
     assert_has(&judged.text, "holds no marker table");
+}
+
+fn tables_may_be_gzipped_but_not_damaged() {
+    let recording = recast(Recording::around(LINEAR), "rocpd");
+    let file = recording.profile().join(MARKERS);
+    let text = fs::read_to_string(&file).unwrap();
+    let last_row = text.lines().last().unwrap();
+    for (damaged, cause) in [
+        (text[..text.len() - 3].to_owned(), "it is cut short"),
+        (
+            format!("{text}{last_row}\n"),
+            "2 ranges or calls share the id",
+        ),
+        (format!("{text}a,b\n"), "found record with 2 fields"),
+        (
+            text.replace("Thread_Id", "Other"),
+            "missing field `thread_id`",
+        ),
+    ] {
+        fs::write(&file, damaged).unwrap();
+        let judged = recording.judge(&[]);
+        assert_eq!((judged.status, judged.gates()[0]), (1, "trace_readable"));
+        assert_has(&judged.text, cause);
+    }
+    fs::remove_file(&file).unwrap();
+    let packed = fs::File::create(file.with_extension("csv.gz")).unwrap();
+    let mut packed = flate2::write::GzEncoder::new(packed, flate2::Compression::fast());
+    packed.write_all(text.as_bytes()).unwrap();
+    packed.finish().unwrap();
+    assert_eq!(recording.judge(&[]).status, 0);
 }

@@ -39,10 +39,10 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
 pub const LINEAR: &str = "nn.Module.Linear.__call__";
 pub const BACKWARD: &str = "torch.Tensor.backward";
 
-/// The damage must fail this case, no other, and no gate but the one on failures (H7).
+/// The damage must fail this case, no other, and no gate but the one on failures .
 #[track_caller]
 pub fn assert_fails(case: &str, reason: &[&str], damage: impl FnOnce(&Recording)) {
-    let recording = Recording::unpack();
+    let recording = Recording::around(case);
     damage(&recording);
     let judged = recording.judge(&[]);
     assert_eq!(
@@ -69,7 +69,7 @@ pub fn kernel_events(range: &Range) -> String {
 }
 
 fn the_undamaged_recording_passes() {
-    let judged = Recording::unpack().judge(&[]);
+    let judged = Recording::whole().judge(&[]);
     assert_eq!((judged.status, judged.gates()), (0, vec![]));
     let line = |case: &serde_json::Value| {
         format!(
@@ -92,7 +92,7 @@ fn the_undamaged_recording_passes() {
     assert_has(&judged.text, "C++ tier signature: FULL");
     assert_has(&judged.text, "Argument gaps by family:");
 
-    let one = Recording::unpack().judge(&["--exact", LINEAR, "--verbose"]);
+    let one = Recording::around(LINEAR).judge(&["--exact", LINEAR, "--verbose"]);
     assert_has(&one.text, "Summary: 1 ops — 1 PASS, 0 FAIL, 0 SKIP");
     assert_has(&one.text, "[match] kernels in both (1): ");
     assert!(!one.text.contains("Argument gaps") && !judged.text.contains("[match]"));
@@ -247,7 +247,7 @@ fn a_kernel_lost_doubled_or_renamed() {
         LINEAR,
         &["-          * kernel ", "+          * kernel "],
         |recording| {
-            let other = "(SELECT max(id) FROM rocpd_info_kernel_symbol)";
+            let other = "(SELECT min(id) FROM rocpd_info_kernel_symbol)";
             recording.execute(&format!(
                 "UPDATE rocpd_kernel_dispatch$ SET kernel_id = {other} WHERE event_id IN {}",
                 kernel_events(&owner(recording))

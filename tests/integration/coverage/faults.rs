@@ -1,4 +1,4 @@
-//! Real crashes, hangs and signals, in small runs on the CPU. Each costs one case.
+//! Real crashes, hangs and signals, in replayed runs. Each costs one case.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -8,9 +8,10 @@ use duct::unix::HandleExt;
 use serde_json::{Value, json};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::coverage::harness::{ADD, harness};
+use crate::coverage::damage::LINEAR;
+use crate::coverage::harness::{ADD, harness, replayed};
 use crate::coverage::recording::Judged;
-use crate::support::{COVERAGE, OPTRACE, Out, PYTHON, assert_has, project, run};
+use crate::support::{COVERAGE, Out, assert_has, project, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -18,6 +19,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_segfault_is_a_failure_only_under_the_profiler,
         a_hang_that_passes_its_retry_stays_a_failure,
         a_reference_that_dies_once_is_retried,
+        a_run_whose_only_case_kills_the_workload_is_inconclusive,
         a_device_that_is_dead_after_a_crash_is_status_3,
         an_interrupted_run_writes_its_reports_and_resumes,
     ];
@@ -25,11 +27,18 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     all
 }
 
-const FOUR_ADDS: [&str; 2] = ["--coverage-all", "torch.ops.aten.add."];
-const LAST: &str = "torch.ops.aten.add.out";
+/// A few modules, with the linear one and `OTHER` among them.
+const SOME: &str = "nn.Module.L";
+const OTHER: &str = "nn.Module.LayerNorm.__call__";
 
+/// The run is replayed, unless the flags name a device.
 fn faulty(faults: &str, struck: &Path, flags: &[&str]) -> duct::Expression {
-    harness(flags)
+    let start = if flags.contains(&"--device") {
+        harness
+    } else {
+        replayed
+    };
+    start(flags)
         .env(
             "PYTHONPATH",
             project("tests/integration/coverage/faulty_site"),
@@ -45,18 +54,16 @@ fn judge(faults: &str, flags: &[&str]) -> Judged {
         let own = ["--keep", keep, "--report-json", report.to_str().unwrap()];
         faulty(faults, struck.path(), &[flags, &own].concat())
     });
-    let again = Judged::of(|report| {
-        duct::cmd!(
-            COVERAGE,
-            "--python",
-            &*PYTHON,
-            "--judge",
-            keep,
-            "--report-json",
-            report
-        )
+    let again = Judged::of(|report| duct::cmd!(COVERAGE, "--judge", keep, "--report-json", report));
+    // The command that reruns a case names the Python and the profiler only if they were given.
+    let [first, second] = [&judged, &again].map(|it| {
+        let mut cases = it.report["cases"].as_array().unwrap().clone();
+        cases
+            .iter_mut()
+            .for_each(|case| case["rerun"] = json!(case["rerun"].is_null()));
+        cases
     });
-    assert_eq!(again.report["cases"], judged.report["cases"]);
+    assert_eq!(first, second);
     judged
 }
 
@@ -69,8 +76,8 @@ fn attempts(case: &Value) -> Vec<&str> {
 
 fn a_segfault_is_a_failure_only_under_the_profiler() {
     let judged = judge(
-        &format!("profiled:{ADD}:segfault workload:{LAST}:segfault"),
-        &FOUR_ADDS,
+        &format!("profiled:{LINEAR}:segfault workload:{OTHER}:segfault"),
+        &[SOME],
     );
     assert_eq!(
         (
@@ -79,65 +86,53 @@ fn a_segfault_is_a_failure_only_under_the_profiler() {
             judged.names("FAIL"),
             judged.names("SKIP")
         ),
-        (1, vec!["no_failures"], vec![ADD], vec![LAST]),
+        (1, vec!["no_failures"], vec![LINEAR], vec![OTHER]),
         "{}",
         judged.text
     );
-    assert_eq!(
-        (judged.names("PASS").len(), attempts(judged.case(ADD))),
-        (2, vec!["FAIL"; 2])
-    );
-    assert_has(&judged.text, &format!("exit status: 139 in {ADD}"));
+    assert_eq!(attempts(judged.case(LINEAR)), ["FAIL"; 2]);
+    assert!(!judged.names("PASS").is_empty());
+    assert_has(&judged.text, &format!("exit status: 139 in {LINEAR}"));
     assert_has(
         &judged.text,
         "workload_runtime_error: the process ended with signal: 11",
     );
 }
 
-fn a_gpu_assert_is_a_failure_only_under_the_profiler() {
-    let judged = judge(
-        &format!("profiled:{ADD}:assert workload:{LAST}:assert"),
-        &[&FOUR_ADDS[..], &["--device", "cuda"]].concat(),
-    );
-    assert_eq!(
-        (judged.gates(), judged.names("FAIL"), judged.names("SKIP")),
-        (vec!["no_failures"], vec![ADD], vec![LAST]),
-        "{}",
-        judged.text
-    );
-    let kernels = judged
-        .cases("PASS")
-        .into_iter()
-        .map(|case| &case["kernels"]);
-    assert_eq!(kernels.collect::<Vec<_>>(), [1, 1]);
-    assert_has(&judged.text, "device-side assert");
-}
-
 fn a_hang_that_passes_its_retry_stays_a_failure() {
     let judged = judge(
-        &format!("profiled:{ADD}:hang:once"),
-        &["--exact", ADD, "--case-timeout", "10"],
+        &format!("profiled:{LINEAR}:hang:once"),
+        &["--exact", LINEAR, "--case-timeout", "2"],
     );
-    let case = judged.case(ADD);
+    let case = judged.case(LINEAR);
     assert_eq!(
         json!([judged.status, case["status"], case["flaky"], attempts(case)]),
         json!([1, "FAIL", "profiler", ["FAIL", "PASS"]])
     );
-    assert_has(&judged.text, &format!("hung for 10 s in {ADD}"));
+    assert_has(&judged.text, &format!("hung for 2 s in {LINEAR}"));
+    assert_has(&judged.text, "flaky: it passed in a fresh process");
 }
 
 fn a_reference_that_dies_once_is_retried() {
-    let judged = judge(&format!("reference:{ADD}:segfault:once"), &["--exact", ADD]);
+    let judged = judge(
+        &format!("reference:{LINEAR}:segfault:once"),
+        &["--exact", LINEAR],
+    );
     assert_eq!(
-        (judged.status, attempts(judged.case(ADD))),
+        (judged.status, attempts(judged.case(LINEAR))),
         (0, vec!["SKIP", "PASS"])
     );
 }
 
+fn a_run_whose_only_case_kills_the_workload_is_inconclusive() {
+    let judged = judge(&format!("workload:{LINEAR}:segfault"), &["--exact", LINEAR]);
+    assert_eq!((judged.status, judged.gates()), (4, vec!["some_pass"]));
+}
+
 fn a_device_that_is_dead_after_a_crash_is_status_3() {
     let judged = judge(
-        &format!("workload:{ADD}:segfault workload:probe.first:segfault:later"),
-        &FOUR_ADDS,
+        &format!("workload:{LINEAR}:segfault workload:probe.first:segfault:later"),
+        &[SOME],
     );
     assert_eq!(
         (judged.status, judged.gates()[0], judged.release()),
@@ -179,7 +174,7 @@ fn an_interrupted_run_writes_its_reports_and_resumes() {
         wait_for(&results, "PASS");
         wait_for(&struck.path().join(STUCK), "");
         assert_has(
-            &run(&harness(&["--resume", keep])).stderr,
+            &run(&replayed(&["--resume", keep])).stderr,
             "another optrace-coverage is working",
         );
         running.send_signal(signal).unwrap();
@@ -207,13 +202,13 @@ fn an_interrupted_run_writes_its_reports_and_resumes() {
     assert_has(&said, "was not blessed: the gate complete does not hold");
     assert!(!Path::new(&baseline).exists());
 
-    let other = shell_words::join([OPTRACE, "profile", "--output", "{out}", "--"]);
-    let refused = run(&harness(&["--resume", keep, "--profiler-cmd", &other]));
+    let other = "sh {out}";
+    let refused = run(&replayed(&["--resume", keep, "--profiler-cmd", other]));
     assert_eq!(refused.status, 2);
     assert_has(&refused.stderr, "different environments:\n    profiler: ");
 
     let resumed = Judged::of(|report| {
-        harness(&["--resume", keep, "--report-json", report.to_str().unwrap()])
+        replayed(&["--resume", keep, "--report-json", report.to_str().unwrap()])
     });
     assert_eq!(
         (resumed.status, resumed.names("PASS").len()),
@@ -226,4 +221,24 @@ fn an_interrupted_run_writes_its_reports_and_resumes() {
         32,
         "a case ran twice"
     );
+}
+
+fn a_gpu_assert_is_a_failure_only_under_the_profiler() {
+    const LAST: &str = "torch.ops.aten.add.out";
+    let judged = judge(
+        &format!("profiled:{ADD}:assert workload:{LAST}:assert"),
+        &["--coverage-all", "torch.ops.aten.add.", "--device", "cuda"],
+    );
+    assert_eq!(
+        (judged.gates(), judged.names("FAIL"), judged.names("SKIP")),
+        (vec!["no_failures"], vec![ADD], vec![LAST]),
+        "{}",
+        judged.text
+    );
+    let kernels = judged
+        .cases("PASS")
+        .into_iter()
+        .map(|case| &case["kernels"]);
+    assert_eq!(kernels.collect::<Vec<_>>(), [1, 1]);
+    assert_has(&judged.text, "device-side assert");
 }

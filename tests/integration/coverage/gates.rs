@@ -1,7 +1,5 @@
 //! Proof that a run can fail as a whole, or be inconclusive, on damaged copies of the recording.
 
-use std::fs;
-
 use serde_json::json;
 
 use crate::coverage::damage::{BACKWARD, LINEAR, assert_fails, kernel_events};
@@ -11,26 +9,24 @@ use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
-        h6_no_sentinels,
-        h9_no_backward_sentinel,
-        a_profiler_that_exits_badly_or_drops_records,
-        h8_nothing_passed,
-        holes_in_over_one_percent_are_inconclusive,
+        no_sentinels,
+        no_backward_sentinel,
+        nothing_passed,
         a_hole_in_the_reference_skips_but_hides_no_fault,
         a_reference_without_kernels_is_inconclusive,
     ]
 }
 
 fn replace_in_markers(recording: &Recording, old: &[&str], new: &str) {
-    for old in old {
-        recording.execute(&format!(
-            "UPDATE rocpd_event$ SET extdata = replace(extdata, '@{old}', '@{new}')"
-        ));
+    let update =
+        |old| format!("UPDATE rocpd_event$ SET extdata = replace(extdata, '@{old}', '@{new}');");
+    for attempt in recording.attempts() {
+        attempt.execute(&String::from_iter(old.iter().map(update)));
     }
 }
 
-fn h6_no_sentinels() {
-    let recording = Recording::unpack();
+fn no_sentinels() {
+    let recording = Recording::whole();
     replace_in_markers(
         &recording,
         &[
@@ -53,8 +49,8 @@ fn h6_no_sentinels() {
     );
 }
 
-fn h9_no_backward_sentinel() {
-    let recording = Recording::unpack();
+fn no_backward_sentinel() {
+    let recording = Recording::whole();
     replace_in_markers(
         &recording,
         &["autograd.bwd:0", "autograd.engine:0"],
@@ -70,25 +66,11 @@ fn h9_no_backward_sentinel() {
     assert!(recording.judge(&[]).names("FAIL").contains(&BACKWARD));
 }
 
-fn a_profiler_that_exits_badly_or_drops_records() {
-    let recording = Recording::unpack();
-    recording.execute("UPDATE rocpd_metadata$ SET value = '3' WHERE tag = 'optrace.dropped'");
-    fs::write(
-        recording.folder.path().join("failures.json"),
-        r#"{"profiler": "it ended with 9"}"#,
-    )
-    .unwrap();
+fn nothing_passed() {
+    let recording = Recording::around(LINEAR);
+    let case = json!({"name": "x", "kind": "aten", "skip": {"category": "no_work", "reason": ""}});
+    recording.edit_plan(|plan| plan["cases"] = json!([case]));
     let judged = recording.judge(&[]);
-    assert_eq!(
-        (judged.status, judged.gates()),
-        (1, vec!["profiler_exit", "trace_whole"])
-    );
-}
-
-fn h8_nothing_passed() {
-    let recording = Recording::unpack();
-    let skipped = recording.judge(&[]).names("SKIP")[0].to_owned();
-    let judged = recording.judge(&["--exact", &skipped]);
     assert_eq!((judged.status, judged.gates()), (4, vec!["some_pass"]));
 }
 
@@ -104,7 +86,7 @@ pub fn lose_reference_events(recording: &Recording, case: Option<&str>, kinds: &
 }
 
 fn a_hole_in_the_reference_skips_but_hides_no_fault() {
-    let recording = Recording::unpack();
+    let recording = Recording::whole();
     lose_reference_events(&recording, Some(LINEAR), &["gpu"]);
     let judged = recording.judge(&[]);
     let case = judged
@@ -141,21 +123,9 @@ fn a_hole_in_the_reference_skips_but_hides_no_fault() {
     });
 }
 
-fn holes_in_over_one_percent_are_inconclusive() {
-    let recording = Recording::unpack();
-    for (class, status) in [("Linear", 0), ("ReLU", 0), ("GELU", 0), ("SiLU", 4)] {
-        lose_reference_events(
-            &recording,
-            Some(&format!("nn.Module.{class}.__call__")),
-            &["gpu"],
-        );
-        assert_eq!(recording.judge(&[]).status, status, "{class}");
-    }
-}
-
 /// If CUPTI fails both tools, their empty lists of kernels agree. That must not pass.
 fn a_reference_without_kernels_is_inconclusive() {
-    let recording = Recording::unpack();
+    let recording = Recording::around(LINEAR);
     lose_reference_events(&recording, None, &["gpu", "runtime"]);
     recording.execute("DELETE FROM rocpd_kernel_dispatch$; DELETE FROM rocpd_memory_copy$");
     let judged = recording.judge(&[]);

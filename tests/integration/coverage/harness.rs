@@ -1,12 +1,13 @@
-//! `optrace-coverage` from end to end, on the CPU.
+//! `optrace-coverage` from end to end: on the CPU, or with a replayed GPU.
 
 use std::fs;
 use std::path::Path;
 
 use serde_json::json;
 
+use crate::coverage::damage::LINEAR;
 use crate::coverage::recording::Judged;
-use crate::support::{COVERAGE, OPTRACE, Out, PYTHON, assert_has, run};
+use crate::support::{COVERAGE, Out, PYTHON, assert_has, project, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -14,10 +15,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         listing_follows_the_seed_the_budget_and_the_filter,
         a_python_is_found_by_its_name_on_path,
         a_passing_run_cleans_up,
-        kept_scripts_run_by_hand,
         a_profiler_that_exits_badly_fails_and_the_evidence_is_kept,
         a_profiler_that_hangs_is_stopped,
-        a_case_that_kills_the_workload_alone_is_skipped,
         the_fallback_tier_fails_the_sentinel_gate,
         a_missing_torch_or_gpu_is_status_3,
         a_filter_that_selects_nothing_is_inconclusive,
@@ -36,6 +35,28 @@ pub fn harness(flags: &[&str]) -> duct::Expression {
     duct::cmd(COVERAGE, [&words, flags].concat())
 }
 
+/// A run that imports no torch: `replay.py` stands in for the Python and the profiler.
+pub fn replayed(flags: &[&str]) -> duct::Expression {
+    let (replay, profiler) = (replay(), shell_words::join([&replay(), "profile", "{out}"]));
+    let mut words = vec!["--coverage-seed", "7", "--python", &replay];
+    if !flags.contains(&"--profiler-cmd") {
+        words.extend(["--profiler-cmd", &profiler]);
+    }
+    duct::cmd(COVERAGE, [&words, flags].concat())
+}
+
+fn replay() -> String {
+    let script = project("tests/integration/coverage/replay.py");
+    script.to_str().unwrap().to_owned()
+}
+
+pub fn judge_replayed(temporary: &Path, flags: &[&str]) -> Judged {
+    Judged::of(|report| {
+        replayed(&[flags, &["--report-json", report.to_str().unwrap()]].concat())
+            .env("TMPDIR", temporary)
+    })
+}
+
 pub fn judge(temporary: &Path, flags: &[&str]) -> Judged {
     Judged::of(|report| {
         harness(&[flags, &["--report-json", report.to_str().unwrap()]].concat())
@@ -44,13 +65,23 @@ pub fn judge(temporary: &Path, flags: &[&str]) -> Judged {
 }
 
 fn listing_follows_the_seed_the_budget_and_the_filter() {
-    let list = |flags: &[&str]| run(&harness(&[&["--list"], flags].concat())).stdout;
+    let list = |flags: &[&str]| run(&replayed(&[&["--list"], flags].concat())).stdout;
     let all = list(&[]);
     let (aten, structural) = all.split_at(all.find("Optimizer.").unwrap());
     assert_eq!((aten.lines().count(), structural.lines().count()), (30, 70));
     assert!(all.lines().all(|line| line.ends_with(": test")));
     assert_eq!(list(&["--coverage-n", "0"]), structural);
     assert_eq!(list(&["torch.ops"]), aten);
+
+    let real = run(&harness(&[
+        "--list",
+        "--coverage-all",
+        "--skip",
+        "torch.ops",
+    ]))
+    .stdout;
+    let scenarios = real.strip_prefix(structural).unwrap();
+    assert_eq!(scenarios.matches("scenario.").count(), 12);
 }
 
 fn a_python_is_found_by_its_name_on_path() {
@@ -100,37 +131,6 @@ fn a_passing_run_cleans_up() {
     );
 }
 
-fn kept_scripts_run_by_hand() {
-    let (temporary, kept) = (Out::new(), Out::new());
-    let judged = judge(
-        temporary.path(),
-        &["--exact", ADD, "--keep", kept.path().to_str().unwrap()],
-    );
-    assert_eq!(
-        (judged.status, judged.names("PASS")),
-        (0, vec![ADD]),
-        "{}",
-        judged.text
-    );
-    assert_has(
-        &fs::read_to_string(kept.path().join("coverage_workload.py")).unwrap(),
-        "torch.ops.aten.add.Tensor(self, other)",
-    );
-    assert_has(
-        &run(&duct::cmd!(
-            &*PYTHON,
-            kept.path().join("coverage_reference.py"),
-            ADD
-        ))
-        .stdout,
-        r#""name": "aten::add""#,
-    );
-    assert_eq!(
-        run(&harness(&["--keep", kept.path().to_str().unwrap()])).status,
-        2
-    );
-}
-
 fn a_profiler_that_exits_badly_fails_and_the_evidence_is_kept() {
     let temporary = Out::new();
     let command = shell_words::join([
@@ -138,19 +138,17 @@ fn a_profiler_that_exits_badly_fails_and_the_evidence_is_kept() {
         "-c",
         r#""$@"; exit 5"#,
         "sh",
-        OPTRACE,
+        &replay(),
         "profile",
-        "-o",
         "{out}",
-        "--",
     ]);
-    let judged = judge(
+    let judged = judge_replayed(
         temporary.path(),
-        &["--exact", ADD, "--profiler-cmd", &command],
+        &["--exact", LINEAR, "--profiler-cmd", &command],
     );
     assert_eq!(
         (judged.status, judged.gates(), judged.names("PASS")),
-        (1, vec!["profiler_exit"], vec![ADD])
+        (1, vec!["profiler_exit"], vec![LINEAR])
     );
     let kept = temporary.files().remove(0);
     assert_has(&judged.text, &format!("are kept in {}", kept.display()));
@@ -158,34 +156,19 @@ fn a_profiler_that_exits_badly_fails_and_the_evidence_is_kept() {
 }
 
 fn a_profiler_that_hangs_is_stopped() {
-    let judged = judge(
+    let judged = judge_replayed(
         Out::new().path(),
         &[
             "--exact",
             "nn.Module.ReLU.__call__",
             "--timeout",
-            "30",
+            "3",
             "--profiler-cmd",
             "sh -c 'sleep 600' {out}",
         ],
     );
     assert_eq!((judged.status, judged.names("FAIL").len()), (1, 1));
-    assert_has(&judged.text, "was stopped at its time limit of 30 s");
-}
-
-fn a_case_that_kills_the_workload_alone_is_skipped() {
-    let temporary = Out::new();
-    let judged = Judged::of(|report| {
-        let command = harness(&["--exact", ADD, "--report-json", report.to_str().unwrap()]);
-        command
-            .env("TMPDIR", temporary.path())
-            .env("PYTHONPATH", crate::support::script("crashing_site"))
-    });
-    assert_eq!((judged.status, judged.gates()), (4, vec!["some_pass"]));
-    assert_has(
-        &judged.text,
-        "workload_runtime_error: the process ended with signal: 9",
-    );
+    assert_has(&judged.text, "was stopped at its time limit of 3 s");
 }
 
 fn the_fallback_tier_fails_the_sentinel_gate() {
@@ -254,13 +237,10 @@ fn a_missing_torch_or_gpu_is_status_3() {
             "cannot import torch: it was stopped at its time limit of 2 s",
         ),
         (
-            harness(&["--profiler-cmd", "no-such-profiler {out}"]),
+            replayed(&["--profiler-cmd", "no-such-profiler {out}"]),
             "there is no program no-such-profiler",
         ),
-        (
-            duct::cmd!(COVERAGE, "--python", &*PYTHON, "--device", "rocm"),
-            "sees no AMD GPU",
-        ),
+        (replayed(&["--device", "rocm"]), "sees no AMD GPU"),
     ] {
         let ran = run(&command);
         assert_eq!(ran.status, 3, "{ran:#?}");
@@ -269,13 +249,20 @@ fn a_missing_torch_or_gpu_is_status_3() {
 }
 
 fn a_filter_that_selects_nothing_is_inconclusive() {
-    let ran = run(&harness(&["no such case"]));
+    let ran = run(&replayed(&["no such case"]));
     assert_eq!(ran.status, 4);
     assert_has(&ran.stderr, "none of the 100 cases");
 }
 
 fn the_self_test_catches_every_fault() {
-    let judged = judge(Out::new().path(), &["--self-test", "nn.Module.Conv"]);
+    let kept = Out::new();
+    let flags = [
+        "--self-test",
+        "--keep",
+        kept.path().to_str().unwrap(),
+        "nn.Module.Conv",
+    ];
+    let judged = judge(Out::new().path(), &flags);
     let plantings = judged.report["self_test"].as_array().unwrap();
     let results: Vec<_> = plantings
         .iter()
@@ -292,4 +279,6 @@ fn the_self_test_catches_every_fault() {
         "caught      a crash under the profiler: planted in 1 case",
     );
     assert_has(&judged.text, "of the golden GPU recording");
+    let crashed = fs::read_to_string(kept.path().join("self-test/attempts/0001/attempt.json"));
+    assert_has(&crashed.unwrap(), "exit status: 139 in nn.Module.Conv");
 }

@@ -17,6 +17,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_stored_run_keeps_its_profiler_and_rule,
         shards_of_two_methods_do_not_merge,
         a_baseline_is_of_one_method,
+        a_folder_of_another_format_or_none_is_refused,
     ]
 }
 
@@ -28,7 +29,7 @@ fn assert_refused(flags: &[&str], cause: &str) {
 }
 
 fn overlap_is_labelled_and_never_ships() {
-    let recording = Recording::as_a_full_sweep();
+    let recording = Recording::around(LINEAR).into_a_full_sweep();
     assert_eq!(recording.judge(&[]).release(), "ship");
     let (html, junit) = (recording.path("r.html"), recording.path("r.xml"));
     let judged = recording.judge(&[
@@ -64,7 +65,7 @@ fn overlap_is_labelled_and_never_ships() {
 }
 
 fn overlap_misses_what_exact_catches_but_can_fail() {
-    let recording = Recording::unpack();
+    let recording = Recording::whole();
     let overlap = || recording.judge(&["--verdict", "overlap"]);
     let owner = kernel_events(&recording.range(LINEAR, "aten::addmm"));
     recording.execute(&format!(
@@ -77,7 +78,10 @@ fn overlap_misses_what_exact_catches_but_can_fail() {
         (0, &json!("PASS"))
     );
 
-    recording.execute("UPDATE rocpd_info_kernel_symbol$ SET kernel_name = 'k', display_name = 'k'");
+    for attempt in recording.attempts() {
+        attempt
+            .execute("UPDATE rocpd_info_kernel_symbol$ SET kernel_name = 'k', display_name = 'k'");
+    }
     let mut with_kernels = before.cases("PASS");
     with_kernels.retain(|case| case["kind"] == "aten" && case["kernels"] != 0);
     let after = overlap();
@@ -115,7 +119,7 @@ fn a_stored_run_keeps_its_profiler_and_rule() {
 }
 
 fn shards_of_two_methods_do_not_merge() {
-    let recording = Recording::unpack();
+    let recording = Recording::around(LINEAR);
     let shard = |index: u8, rule: &str| {
         let file = recording.path(&format!("{index}-{rule}.json"));
         let judged = recording.judge(&["--shard", &format!("{index}/2"), "--verdict", rule]);
@@ -143,7 +147,7 @@ fn shards_of_two_methods_do_not_merge() {
 }
 
 fn a_baseline_is_of_one_method() {
-    let (ours, theirs) = (Recording::unpack(), nvtx::recording());
+    let (ours, theirs) = (Recording::around(LINEAR), nvtx::recording());
     let (shipped, new) = (ours.path("shipped.toml"), ours.path("new.toml"));
     let text = fs::read_to_string(project("golden/baseline-cuda.toml")).unwrap();
     fs::write(&shipped, &text).unwrap();
@@ -181,4 +185,21 @@ fn a_baseline_is_of_one_method() {
         &["--judge", &ours.path(""), "--baseline", &new],
         "is a baseline for --profiler emit-nvtx",
     );
+}
+
+fn a_folder_of_another_format_or_none_is_refused() {
+    let recording = Recording::around(LINEAR);
+    assert_refused(
+        &["--resume", &recording.path("attempts")],
+        "there is no run to resume",
+    );
+    for (schema, cause) in [
+        (1, "format 1; optrace no longer reads"),
+        (3, "format 3; upgrade"),
+    ] {
+        recording.edit_plan(|plan| plan["schema"] = json!(schema));
+        for mode in ["--judge", "--resume"] {
+            assert_refused(&[mode, &recording.path("")], cause);
+        }
+    }
 }

@@ -1,9 +1,9 @@
 //! Tests of `optrace-coverage`.
 
-mod attempts;
 mod baseline;
 mod compute;
 mod damage;
+mod database;
 mod faults;
 mod gates;
 mod harness;
@@ -19,10 +19,10 @@ mod shards;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     [
-        attempts::all,
         baseline::all,
         compute::all,
         damage::all,
+        database::all,
         faults::all,
         gates::all,
         harness::all,

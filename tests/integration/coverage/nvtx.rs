@@ -34,7 +34,7 @@ const SEQUENTIAL: &str = "nn.Module.Sequential.__call__";
 
 /// Edits go to the attempt that has the linear module.
 pub fn recording() -> Recording {
-    Recording::of("golden/emit-nvtx", "attempts/0002")
+    Recording::of("golden/emit-nvtx", LINEAR)
 }
 
 fn the_recording_passes_for_what_is_promised() {
@@ -67,7 +67,7 @@ fn the_recording_passes_for_what_is_promised() {
 }
 
 fn it_does_not_follow_python_threads() {
-    let judged = Recording::of("golden/emit-nvtx-scenarios", "attempts/0001").judge(&[]);
+    let judged = Recording::of("golden/emit-nvtx-scenarios", "scenario.triton.kernel").judge(&[]);
     judged.assert_fails_only("scenario.threads.two_models", "GPU work without an owner");
     assert_eq!(judged.names("PASS").len(), 11);
     assert_has(
@@ -131,7 +131,7 @@ fn a_hole_in_the_reference_hides_no_lost_kernel() {
     edit(&recording, &[SEQUENTIAL, "aten::relu"], |_| String::new());
     recording
         .judge(&[])
-        .assert_fails_only(SEQUENTIAL, "the profiler lacks Kernel(");
+        .assert_fails_only(SEQUENTIAL, "the profiler lacks a kernel ");
 }
 
 fn an_error_of_ncus_fails_a_gate() {

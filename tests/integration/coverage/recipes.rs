@@ -134,6 +134,11 @@ fn another_torchs_recipes_are_checked_and_replaced_on_the_spot() {
     assert_has(&workload, "SIDE, REAL = 5, torch.float64");
     assert_has(&workload, &format!("{ADD}(kept, kept)"));
     assert!(!workload.contains("fatal"));
+
+    // The kept scripts run by hand, and no other run may take their folder.
+    let by_hand = duct::cmd!(&*PYTHON, kept.path().join("coverage_reference.py"), ADD);
+    assert_has(&run(&by_hand).stdout, r#""name": "aten::add""#);
+    assert_eq!(run(&harness(&flags)).status, 2);
 }
 
 fn a_damaged_recipe_file_names_the_file_the_line_and_the_cause() {

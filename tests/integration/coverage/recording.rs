@@ -1,17 +1,19 @@
 //! A scratch copy of a GPU recording in `golden/`, and ways to edit it.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::{fs, io};
 
 use rusqlite::Connection;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::coverage::damage::LINEAR;
 use crate::support::{COVERAGE, assert_has, project, rows, run};
 
 pub struct Recording {
-    pub folder: TempDir,
-    /// Where its logs and the profiler's folder are.
+    pub folder: Rc<TempDir>,
+    /// The attempt that edits go to.
     attempt: PathBuf,
 }
 
@@ -104,37 +106,91 @@ pub fn edit_json(path: &Path, change: impl FnOnce(&mut Value)) {
     fs::write(path, format!("{value:#}")).unwrap();
 }
 
-fn unpack(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for path in fs::read_dir(from)
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-    {
-        let target = to.join(path.file_stem().unwrap());
-        if path.is_dir() {
-            unpack(&path, &target);
-        } else if path.extension().is_some_and(|ending| ending == "gz") {
-            let mut packed = flate2::read::GzDecoder::new(fs::File::open(path).unwrap());
-            io::copy(&mut packed, &mut fs::File::create(target).unwrap()).unwrap();
-        }
-    }
+pub fn gunzip(packed: &Path) -> Vec<u8> {
+    let (mut file, mut bytes) = (fs::File::open(packed).unwrap(), Vec::new());
+    io::copy(&mut flate2::read::GzDecoder::new(&mut file), &mut bytes).unwrap();
+    bytes
+}
+
+/// The names of an attempt's cases.
+fn names_in(attempt: &[u8]) -> Vec<Value> {
+    let attempt: Value = serde_json::from_slice(attempt).unwrap();
+    let cases = attempt["cases"].as_array().unwrap().iter();
+    cases.map(|case| case["name"].clone()).collect()
+}
+
+fn attempts_in(run: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(run.join("attempts")).unwrap();
+    let mut attempts: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    attempts.sort();
+    attempts
 }
 
 impl Recording {
-    /// The 300 cases, in format 1.
+    /// The database of 300 cases that release 0.1.0 wrote, and nothing else.
     pub fn unpack() -> Self {
-        Self::of("golden/cuda", "")
+        let folder = Rc::new(TempDir::new().unwrap());
+        let attempt = folder.path().to_owned();
+        let recording = Self { folder, attempt };
+        fs::create_dir(recording.profile()).unwrap();
+        fs::write(
+            recording.file(),
+            gunzip(&project("golden/database-0.1.0.db.gz")),
+        )
+        .unwrap();
+        recording
+    }
+
+    /// All 300 cases. Edits go to the attempt that has the linear module.
+    pub fn whole() -> Self {
+        Self::of("golden/cuda", LINEAR)
+    }
+
+    /// A run of only the attempt that has this case, which is quicker to judge.
+    pub fn around(case: &str) -> Self {
+        let recording = Self::copy("golden/cuda", case, false);
+        let names = names_in(&fs::read(recording.attempt.join("attempt.json")).unwrap());
+        recording.edit_plan(|plan| {
+            let cases = plan["cases"].as_array_mut().unwrap();
+            cases.retain(|case| names.contains(&case["name"]));
+        });
+        recording
     }
 
     pub fn of_scenarios() -> Self {
-        Self::of("golden/scenarios", "attempts/0001")
+        Self::of("golden/scenarios", "scenario.triton.kernel")
     }
 
-    pub fn of(recording: &str, attempt: &str) -> Self {
-        let folder = TempDir::new().unwrap();
-        unpack(&project(recording), folder.path());
-        let attempt = folder.path().join(attempt);
+    /// Edits go to the first attempt that has `case`.
+    pub fn of(recording: &str, case: &str) -> Self {
+        Self::copy(recording, case, true)
+    }
+
+    fn copy(recording: &str, case: &str, with_other_attempts: bool) -> Self {
+        let (source, folder) = (project(recording), Rc::new(TempDir::new().unwrap()));
+        let place = |path: &Path| folder.path().join(path.strip_prefix(&source).unwrap());
+        let has_it =
+            |it: &PathBuf| names_in(&gunzip(&it.join("attempt.json.gz"))).contains(&json!(case));
+        let attempt = attempts_in(&source).into_iter().find(has_it).unwrap();
+        for file in optrace::support::files::files_under(&source).unwrap() {
+            let is_wanted =
+                with_other_attempts || file.starts_with(&attempt) || file.ends_with("plan.json.gz");
+            if is_wanted && file.extension().is_some_and(|ending| ending == "gz") {
+                fs::create_dir_all(place(file.parent().unwrap())).unwrap();
+                fs::write(place(&file).with_extension(""), gunzip(&file)).unwrap();
+            }
+        }
+        let attempt = place(&attempt);
         Self { folder, attempt }
+    }
+
+    /// The same copy once for each of its attempts, to which edits then go.
+    pub fn attempts(&self) -> impl Iterator<Item = Self> {
+        let attempts = attempts_in(self.folder.path()).into_iter();
+        attempts.map(|attempt| Self {
+            folder: self.folder.clone(),
+            attempt,
+        })
     }
 
     pub fn judge(&self, flags: &[&str]) -> Judged {
@@ -149,11 +205,42 @@ impl Recording {
         })
     }
 
-    /// A copy whose plan says that its overloads are all that there are.
-    pub fn as_a_full_sweep() -> Self {
-        let recording = Self::unpack();
-        recording.edit_plan(|plan| (plan["budget"], plan["pool"]) = (Value::Null, json!(230)));
-        recording
+    /// Makes the plan say that its overloads are all that there are.
+    pub fn into_a_full_sweep(self) -> Self {
+        self.edit_plan(|plan| {
+            let cases = plan["cases"].as_array().unwrap().iter();
+            let overloads = cases.filter(|case| case["kind"] == "aten").count();
+            (plan["budget"], plan["pool"]) = (Value::Null, json!(overloads));
+        });
+        self
+    }
+
+    pub fn edit_attempt(&self, change: impl FnOnce(&mut Value)) {
+        edit_json(&self.attempt.join("attempt.json"), change);
+    }
+
+    /// Adds a case to the plan, to the attempt, and to the log of the profiled run.
+    pub fn add_case(&self, kind: &str, logged: &Value) {
+        let add = |file: &mut Value| {
+            let cases = file["cases"].as_array_mut().unwrap();
+            cases.insert(0, json!({"name": logged["case"], "kind": kind}));
+        };
+        self.edit_plan(add);
+        self.edit_attempt(add);
+        self.append("profiled.jsonl", logged);
+    }
+
+    pub fn append(&self, log: &str, line: &Value) {
+        let log = self.attempt.join(log);
+        fs::write(
+            &log,
+            format!("{}{line}\n", fs::read_to_string(&log).unwrap()),
+        )
+        .unwrap();
+    }
+
+    pub fn end_the_profiler_badly(&self) {
+        self.edit_attempt(|it| it["failures"]["profiler"] = json!("it ended with 9"));
     }
 
     pub fn edit_plan(&self, change: impl FnOnce(&mut Value)) {

@@ -24,16 +24,10 @@ const HOSTILE: &str = "</script><img src=x onerror=injected=1>&amp;\"']]><b>é";
 
 /// One case fails, and another with a hostile name fails with that name in its reason.
 fn failing() -> Recording {
-    let recording = Recording::unpack();
+    let recording = Recording::whole();
     recording.remove(LINEAR, "aten::transpose");
-    recording.edit_plan(|plan| plan["cases"][0]["name"] = json!(HOSTILE));
-    let entry = json!({"case": HOSTILE, "done": true, "error": format!("{HOSTILE}\u{1}\u{ffff}")});
-    let log = recording.path("profiled.jsonl");
-    fs::write(
-        &log,
-        format!("{}{entry}\n", fs::read_to_string(&log).unwrap()),
-    )
-    .unwrap();
+    let logged = json!({"case": HOSTILE, "done": true, "error": format!("{HOSTILE}\u{1}\u{ffff}")});
+    recording.add_case("aten", &logged);
     recording
 }
 
@@ -49,7 +43,7 @@ fn junit(recording: &Recording) -> Vec<Value> {
 }
 
 fn every_overload_is_counted_once() {
-    let judged = Recording::unpack().judge(&[]);
+    let judged = Recording::whole().judge(&[]);
     let lines = fs::read_to_string(project("golden/cuda/verdicts.txt")).unwrap();
     let passes: Vec<_> = lines
         .lines()
@@ -93,7 +87,7 @@ fn junit_has_a_test_per_case_and_names_stay_text() {
     };
     assert_eq!(
         ["pass", "failure", "skipped"].map(|result| with(result).len()),
-        [270, 2, 28]
+        [271, 2, 28]
     );
     let failures = with("failure");
     assert_eq!(
@@ -108,12 +102,8 @@ fn junit_has_a_test_per_case_and_names_stay_text() {
 }
 
 fn a_failed_gate_shows_in_junit() {
-    let recording = Recording::unpack();
-    fs::write(
-        recording.path("failures.json"),
-        r#"{"profiler": "it ended with 9"}"#,
-    )
-    .unwrap();
+    let recording = Recording::whole();
+    recording.end_the_profiler_badly();
     assert_eq!(
         junit(&recording)[300..],
         [json!([
@@ -127,7 +117,7 @@ fn a_failed_gate_shows_in_junit() {
 }
 
 fn one_report_that_cannot_be_written_costs_no_other() {
-    let recording = Recording::unpack();
+    let recording = Recording::whole();
     let (junit, html) = (recording.path("plan.json/r.xml"), recording.path("r.html"));
     let judged = recording.judge(&["--junit", &junit, "--report-html", &html]);
     assert_eq!((judged.status, judged.names("PASS").len()), (3, 272));
@@ -187,7 +177,7 @@ fn the_page_searches_filters_and_keeps_names_as_text() {
     ];
     let expected = json!({
         "verdict": "Release: block",
-        "all": 300,
+        "all": 301,
         "failed": [HOSTILE, LINEAR],
         "searched": ["nn.Module.Conv2d.__call__"],
         "combined": [],

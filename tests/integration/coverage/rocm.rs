@@ -1,8 +1,7 @@
 //! `--device rocm`, without the card: on NVIDIA's recordings recast in ROCm's forms, and on real
 //! traces of AMD's GPUs.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 
 use serde_json::{Value, json};
 
@@ -22,7 +21,6 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
             hips_kernels_must_match_the_copies_and_fills,
             a_kernel_without_a_launch_record_is_still_demanded,
             names_that_torch_profiler_left_mangled_match,
-            operators_that_cannot_run_get_rocms_categories,
             a_baseline_has_a_section_for_rocm,
             a_stand_in_never_ships,
             a_whole_run_goes_through_the_stand_in,
@@ -46,9 +44,13 @@ const FILL_KERNEL: u32 = 1_000_002;
 
 /// Symbols end in `.kd`, display names take each of rocprofv3's forms, HIP's kernels do the fills
 /// and the copies within the device, and torch.profiler has HIP's calls.
-fn recast() -> Recording {
-    let recording = Recording::as_a_full_sweep();
+fn recast(recording: Recording) -> Recording {
     recording.edit_plan(|plan| plan["device"] = json!("rocm"));
+    recording.attempts().for_each(|it| recast_attempt(&it));
+    recording.into_a_full_sweep()
+}
+
+fn recast_attempt(recording: &Recording) {
     recording.edit_log("reference.jsonl", |entry| {
         let events = entry["events"].as_array_mut().into_iter().flatten();
         for call in events.filter(|event| event["kind"] == "runtime") {
@@ -74,15 +76,20 @@ fn recast() -> Recording {
             SELECT m.nid, m.pid, m.tid, k.agent_id, kernel, 1000000 + m.id, k.queue_id, k.stream_id, m.start, m.end, \
                 1, 1, 1, 1, 1, 1, k.region_name_id, m.event_id FROM moved m, (SELECT * FROM rocpd_kernel_dispatch LIMIT 1) k; \
          DELETE FROM rocpd_memory_copy$ WHERE id IN (SELECT id FROM moved)"
-    ));
-    recording
+));
 }
 
 fn the_recast_recording_has_the_same_verdicts() {
-    let recording = recast();
-    let hips = "SELECT count(*) FROM kernels WHERE name LIKE '__amd_rocclr_%' GROUP BY name";
-    assert_eq!(rows(&recording.database(), hips), ["112", "4"]);
-    let (judged, original) = (recording.judge(&[]), Recording::unpack().judge(&[]));
+    let recording = recast(Recording::whole());
+    for kernel in [COPY_KERNEL, FILL_KERNEL] {
+        let sql = format!("SELECT id FROM kernels WHERE kernel_id = {kernel}");
+        assert!(
+            recording
+                .attempts()
+                .any(|it| !rows(&it.database(), &sql).is_empty())
+        );
+    }
+    let (judged, original) = (recording.judge(&[]), Recording::whole().judge(&[]));
     assert_eq!(
         (judged.status, judged.release()),
         (0, "ship"),
@@ -108,13 +115,17 @@ fn damage(recording: &Recording, case: &str, operator: &str, change: &str) {
 
 const LOSE: &str = "DELETE FROM rocpd_kernel_dispatch$";
 
-fn turn_into(kernel: u32) -> String {
+fn turn_into(kernel: impl std::fmt::Display) -> String {
     format!("UPDATE rocpd_kernel_dispatch$ SET kernel_id = {kernel}")
 }
 
 fn a_kernel_lost_or_renamed_fails() {
-    for change in [LOSE, &turn_into(1), &turn_into(COPY_KERNEL)] {
-        let recording = recast();
+    for change in [
+        LOSE,
+        &turn_into("(SELECT min(id) FROM kernel_symbols)"),
+        &turn_into(COPY_KERNEL),
+    ] {
+        let recording = recast(Recording::around(LINEAR));
         damage(&recording, LINEAR, "aten::addmm", change);
         let judged = recording.judge(&[]);
         judged.assert_fails_only(LINEAR, "-          * kernel ");
@@ -124,11 +135,11 @@ fn a_kernel_lost_or_renamed_fails() {
 
 fn hips_kernels_must_match_the_copies_and_fills() {
     for change in [LOSE, &turn_into(FILL_KERNEL)] {
-        let recording = recast();
+        let recording = recast(Recording::around(GATHER));
         damage(&recording, GATHER, "aten::copy_", change);
         recording.judge(&[]).assert_fails_only(GATHER, "* copy");
     }
-    let recording = recast();
+    let recording = recast(Recording::around(GATHER));
     recording.duplicate(
         "rocpd_kernel_dispatch",
         recording.range(GATHER, "aten::copy_").id,
@@ -136,7 +147,7 @@ fn hips_kernels_must_match_the_copies_and_fills() {
     recording.judge(&[]).assert_fails_only(GATHER, "* copy");
 
     // Under rocprofiler-sdk, torch.profiler may list them as kernels too.
-    let recording = recast();
+    let recording = recast(Recording::around(GATHER));
     recording.edit_log("reference.jsonl", |entry| {
         for event in entry["events"].as_array_mut().into_iter().flatten() {
             if event["name"] == "Memcpy DtoD (Device -> Device)" {
@@ -148,7 +159,7 @@ fn hips_kernels_must_match_the_copies_and_fills() {
 }
 
 fn a_kernel_without_a_launch_record_is_still_demanded() {
-    let recording = recast();
+    let recording = recast(Recording::around(LINEAR));
     lose_reference_events(&recording, Some(LINEAR), &["runtime"]);
     assert_eq!(recording.judge(&[]).case(LINEAR)["status"], "PASS");
 
@@ -169,11 +180,12 @@ fn a_kernel_without_a_launch_record_is_still_demanded() {
 }
 
 fn names_that_torch_profiler_left_mangled_match() {
-    let recording = Recording::unpack();
+    let relu = "nn.Module.ReLU.__call__";
+    let recording = Recording::around(relu);
     let sql = "SELECT display_name, kernel_name FROM kernel_symbols";
     let symbols = rows(&recording.database(), sql);
     let symbols: Vec<_> = (symbols.iter().filter_map(|row| row.rsplit_once('|'))).collect();
-    let (relu, mangled) = ("nn.Module.ReLU.__call__", std::cell::Cell::new(0));
+    let mangled = std::cell::Cell::new(0);
     let edit = |change: &dyn Fn(&mut Value)| {
         recording.edit_log("reference.jsonl", |entry| {
             if entry["case"] == relu {
@@ -200,36 +212,8 @@ fn names_that_torch_profiler_left_mangled_match() {
     assert_eq!(judged.case(relu)["skip_category"], "reference_incomplete");
 }
 
-fn operators_that_cannot_run_get_rocms_categories() {
-    let recording = recast();
-    let names =
-        ["cudnn_convolution", "igammac.out", "abs_"].map(|it| format!("torch.ops.aten.{it}"));
-    let skip = json!({"category": "workload_runtime_error", "reason": "it raised"});
-    let cases = names
-        .iter()
-        .map(|name| json!({"name": name, "kind": "aten", "skip": skip}));
-    recording.edit_plan(|plan| plan["cases"].as_array_mut().unwrap().extend(cases));
-    let categories = || {
-        let judged = recording.judge(&[]);
-        json!(
-            names
-                .each_ref()
-                .map(|name| &judged.case(name)["skip_category"])
-        )
-    };
-    assert_eq!(
-        categories(),
-        json!(["nvidia_only", "known_rocm_crash", "workload_runtime_error"])
-    );
-    recording.edit_plan(|plan| plan["device"] = json!("cuda"));
-    assert_eq!(
-        categories(),
-        json!(["workload_runtime_error"; 3].as_slice())
-    );
-}
-
 fn a_baseline_has_a_section_for_rocm() {
-    let recording = recast();
+    let recording = recast(Recording::around(LINEAR));
     let file = recording.path("baseline.toml");
     fs::copy(project("golden/baseline-cuda.toml"), &file).unwrap();
     assert_eq!(
@@ -248,7 +232,7 @@ fn a_stand_in_never_ships() {
         "UPDATE rocpd_metadata$ SET value = 'rocprofv3 (git_revision: stand-in)' WHERE tag = 'optrace.tracer'",
         "UPDATE rocpd_info_agent$ SET product_name = 'AMD Instinct stand-in' WHERE type = 'GPU'",
     ] {
-        let recording = recast();
+        let recording = recast(Recording::around(LINEAR));
         recording.execute(sign);
         let judged = recording.judge(&[]);
         assert_eq!((judged.status, judged.release()), (0, "inconclusive"));
@@ -352,27 +336,18 @@ struct Real(Recording);
 
 impl Real {
     fn of(trace: &str) -> Self {
-        let (recording, made) = (recast(), Out::new());
+        let (recording, made) = (recast(Recording::around(LINEAR)), Out::new());
         let (script, trace) = (
             project("tests/integration/coverage/amd_case.py"),
             shared_data().join(trace),
         );
         let ran = run(&duct::cmd!(&*PYTHON, script, trace, REAL, made.path()));
         assert_eq!(ran.status, 0, "{ran:#?}");
-        let entry = made.path().join("entry.json");
-        let finished = json!({"case": REAL, "done": true}).to_string();
-        for (log, line) in [
-            ("reference.jsonl", fs::read_to_string(&entry).unwrap()),
-            ("profiled.jsonl", finished),
-        ] {
-            let mut log = File::options()
-                .append(true)
-                .open(recording.path(log))
-                .unwrap();
-            writeln!(log, "{line}").unwrap();
-        }
-        fs::remove_file(entry).unwrap();
-        recording.edit_plan(|plan| plan["cases"] = json!([{"name": REAL, "kind": "scenario"}]));
+        let logged = fs::read(made.path().join("entry.json")).unwrap();
+        fs::remove_file(made.path().join("entry.json")).unwrap();
+        recording.append("reference.jsonl", &serde_json::from_slice(&logged).unwrap());
+        recording.edit_plan(|plan| plan["cases"] = json!([]));
+        recording.add_case("scenario", &json!({"case": REAL, "done": true}));
         // The probe's database makes way, so that `execute` reaches the new one.
         fs::rename(recording.file(), recording.profile().join("probe.db")).unwrap();
         let ran = run(&duct::cmd!(

@@ -1,15 +1,14 @@
 //! The scenarios: run on the CPU, and judged again from a GPU's recording, whole and damaged.
 
 use crate::coverage::damage::kernel_events;
-use crate::coverage::harness::{harness, judge};
+use crate::coverage::harness::judge;
 use crate::coverage::recording::{Range, Recording};
-use crate::support::{assert_has, run};
+use crate::support::assert_has;
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         those_for_a_cpu_pass,
-        they_are_in_a_full_sweep_and_outside_the_budget,
         the_gpus_recording_passes,
         replayed_kernels_left_under_the_replay,
         replayed_kernels_under_the_wrong_captor,
@@ -58,15 +57,6 @@ fn those_for_a_cpu_pass() {
             .all(|case| case["kind"] == "scenario")
     );
     assert_has(&judged.text, "4  needs_gpu");
-}
-
-fn they_are_in_a_full_sweep_and_outside_the_budget() {
-    let listed = |flags: &[&str]| {
-        let ran = run(&harness(&[flags, &["--list"]].concat()));
-        ran.stdout.matches("scenario.").count()
-    };
-    let flags: [&[&str]; 3] = [&[], &["--coverage-all"], &["--exact", THREADS]];
-    assert_eq!(flags.map(listed), [0, 12, 1]);
 }
 
 fn the_gpus_recording_passes() {

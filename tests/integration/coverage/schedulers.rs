@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::{env, fs};
 
+use crate::coverage::damage::LINEAR;
 use crate::coverage::recording::Recording;
 use crate::support::{COVERAGE, Out, assert_has, project, run};
 use crate::tests;
@@ -23,7 +24,11 @@ fn the_workflows_pass_actionlint() {
 
 /// A stand-in for `optrace-coverage` judges the golden recording where the real one would run.
 fn the_slurm_script_shards_and_merges() {
-    let (recording, tools, out) = (Recording::as_a_full_sweep(), Out::new(), Out::new());
+    let (recording, tools, out) = (
+        Recording::around(LINEAR).into_a_full_sweep(),
+        Out::new(),
+        Out::new(),
+    );
     let stand_in = tools.path().join("optrace-coverage");
     let script = "#!/bin/sh\ncase \"$*\" in *--shard*) set -- --judge \"$RECORDING\" \"$@\";; esac\nexec \"$REAL\" \"$@\"\n";
     fs::write(&stand_in, script).unwrap();

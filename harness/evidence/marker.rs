@@ -1,0 +1,126 @@
+//! A range's text, which spells out its path: `outer/inner:#2@train.py:3/#1@aten.nested:0|torch`.
+
+use crate::model::Sentinel;
+
+/// Outermost frame first, and never without one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Marker {
+    pub frames: Vec<Frame>,
+    pub backend: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Frame {
+    pub name: String,
+    /// Which call of this name it is; 0 in a plain text.
+    pub call: u64,
+    /// `file:line` or a sentinel; empty in a plain text.
+    pub location: String,
+}
+
+impl Frame {
+    pub fn sentinel(&self) -> Option<Sentinel> {
+        let mut all = Sentinel::ALL.into_iter();
+        all.find(|sentinel| sentinel.location() == self.location)
+    }
+}
+
+impl Marker {
+    /// A text in any other form is the name of a single frame.
+    pub fn parse(text: &str) -> Self {
+        let ends_in = |backend| Some((text.strip_suffix(backend)?.strip_suffix('|')?, backend));
+        let suffixed = ["torch", "triton", "jax"].into_iter().find_map(ends_in);
+        let body = suffixed.map_or(text, |(body, _)| body);
+        let plain = || Frame {
+            name: body.to_owned(),
+            call: 0,
+            location: String::new(),
+        };
+        Self {
+            frames: frames(body).unwrap_or_else(|| vec![plain()]),
+            backend: suffixed.map(|(_, backend)| backend),
+        }
+    }
+
+    /// The frame that the marker's own range stands for.
+    pub fn own(&self) -> &Frame {
+        self.frames.last().expect("a marker has a frame")
+    }
+
+    /// The frames around its own.
+    pub fn around(&self) -> &[Frame] {
+        &self.frames[..self.frames.len() - 1]
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.own().location.is_empty()
+    }
+}
+
+fn frames(body: &str) -> Option<Vec<Frame>> {
+    let (names, contexts) = body.split_once(":#")?;
+    let names: Vec<_> = names.split('/').collect();
+    let contexts: Vec<_> = contexts.split("/#").collect();
+    let frame = |(name, context): (&&str, &&str)| {
+        let (call, location) = context.split_once('@').filter(|_| !context.contains('/'))?;
+        Some(Frame {
+            name: unescape(name),
+            call: call.parse().ok()?,
+            location: location.to_owned(),
+        })
+    };
+    (names.len() == contexts.len()).then(|| names.iter().zip(&contexts).map(frame).collect())?
+}
+
+fn unescape(name: &str) -> String {
+    if !name.contains('%') {
+        return name.to_owned();
+    }
+    let unescaped = name.replace(":%23", ":#").replace("%2F", "/");
+    unescaped.replace("%25", "%")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stacked_marker_has_a_frame_for_each_name() {
+        let marker = Marker::parse("a%2Fb%252F:%23/aten::mm:#2@x@y.py:42/#1@aten.nested:0|triton");
+        let frames = marker.frames.iter();
+        let frames: Vec<_> = frames
+            .map(|it| (&*it.name, it.call, &*it.location))
+            .collect();
+        assert_eq!(
+            frames,
+            [
+                ("a/b%2F:#", 2, "x@y.py:42"),
+                ("aten::mm", 1, "aten.nested:0")
+            ]
+        );
+        assert_eq!(marker.backend, Some("triton"));
+    }
+
+    #[test]
+    fn only_the_four_literal_sentinels_count() {
+        let sentinel = |location| Marker::parse(&format!("a:#1@{location}")).own().sentinel();
+        let known = [
+            "aten:0",
+            "aten.nested:0",
+            "autograd.bwd:0",
+            "autograd.engine:0",
+        ];
+        assert_eq!(known.map(sentinel), Sentinel::ALL.map(Some));
+        assert_eq!(["aten:1", "aten", "xaten:0"].map(sentinel), [None; 3]);
+    }
+
+    #[test]
+    fn any_other_text_is_one_plain_frame() {
+        let counts = ["a/b:#1@x:1", "a:#1@x:1/#1@x:2", "a:#one@x:1", "a:#1@x/y:1"];
+        for text in counts.into_iter().chain(["a/b", "a|Torch", "torch", ""]) {
+            let marker = Marker::parse(text);
+            assert!(marker.is_plain() && marker.around().is_empty(), "{text}");
+            assert_eq!((&*marker.own().name, marker.backend), (text, None));
+        }
+    }
+}

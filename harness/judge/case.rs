@@ -1,0 +1,202 @@
+//! The verdict on one case of an attempt.
+
+use super::overlap::Pool;
+use super::profiled::Trace;
+use super::reference::Reference;
+use super::{paths, python_tier};
+use crate::evidence::{Evidence, Frame, Range};
+use crate::model::{
+    CALL_PREFIX, CASE_PREFIX, Case, CaseLog, CaseResult, Failure, Kind, MARKED_RANGE,
+    MODULE_PREFIX, Promises, Rule, Seen, Sentinels, SkipCategory, Verdict, files, operator_of,
+};
+
+pub struct Judge<'a> {
+    evidence: &'a Evidence,
+    promises: Promises,
+    trace: Trace<'a>,
+    /// Only under the overlap rule.
+    pool: Option<Pool>,
+}
+
+/// How often each sentinel occurs in the markers of some ranges.
+pub fn sentinels<'a>(ranges: impl Iterator<Item = &'a Range>) -> Sentinels {
+    let frames = ranges.flat_map(|range| &range.marker.frames);
+    Sentinels::count(frames.filter_map(Frame::sentinel))
+}
+
+fn incomplete(reason: impl Into<String>) -> Verdict {
+    SkipCategory::ReferenceIncomplete.because(reason).into()
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(evidence: &'a Evidence) -> Self {
+        let (processes, promises) = (&evidence.recording.processes, evidence.promises());
+        Self {
+            evidence,
+            promises,
+            trace: Trace::new(processes, promises),
+            pool: (evidence.method.rule == Rule::Overlap)
+                .then(|| Pool::of(processes, promises.sentinels)),
+        }
+    }
+
+    pub fn case(&self, case: &Case) -> CaseResult {
+        let mut seen = Seen::default();
+        let verdict = self.compare(case, &mut seen).err().unwrap_or(Verdict::Pass);
+        CaseResult {
+            operators: seen.operators.len(),
+            kernels: seen.reference_kernels.len(),
+            copies: seen.copies,
+            sentinels: self.sentinels(&case.name),
+            seen: Some(seen),
+            ..CaseResult::new(case, verdict)
+        }
+    }
+
+    /// How many kernels torch.profiler saw in a probe; `None` if it did not see the probe.
+    pub fn reference_kernels(&self, probe: &str) -> Option<usize> {
+        let (_, reference) = self.reference(probe).ok()?;
+        Some(reference.seen.kernels().len())
+    }
+
+    /// The same for the profiler.
+    pub fn profiled_kernels(&self, probe: &str) -> Option<usize> {
+        self.trace.kernels(probe)
+    }
+
+    pub fn sentinels(&self, case: &str) -> Sentinels {
+        sentinels(self.trace.ranges(case))
+    }
+
+    /// The error says why the reference has nothing to compare with.
+    fn reference(&self, case: &str) -> Result<(&'a CaseLog, Reference<'a>), String> {
+        let logged = self.evidence.reference.get(case).filter(|it| it.done);
+        let logged = logged.ok_or("the reference run did not complete this case")?;
+        if let Some(error) = &logged.error {
+            return Err(format!("under torch.profiler it raised {error}"));
+        }
+        let range = format!("{CASE_PREFIX}{case}");
+        Ok((
+            logged,
+            Reference::build(&logged.events, &range, self.promises.graphs)?,
+        ))
+    }
+
+    /// Whatever can fail the case is checked before whatever can only skip it.
+    fn compare(&self, case: &Case, seen: &mut Seen) -> Result<(), Verdict> {
+        if let Some(skip) = &case.skip {
+            return Err(skip.clone().into());
+        }
+        let reference = self.reference(&case.name);
+        if let Ok((_, reference)) = &reference {
+            seen.reference_shape = Some(files::stable_hash(&reference.seen.render(true)));
+        }
+        self.check_that_it_ran(&case.name)?;
+        let (logged, mut reference) = reference.map_err(incomplete)?;
+        let mut unreported = operator_of(&case.name).map(|operator| format!("aten::{operator}"));
+        unreported.take_if(|name| reference.seen.nodes.iter().any(|node| node.name == *name));
+        if self.pool.is_none() {
+            reference.keep_promised(self.promises);
+        }
+        describe(&reference, seen);
+        if self.pool.is_none() {
+            self.compare_exactly(case, logged, &reference, seen)?;
+        }
+        // Under the overlap rule, a hole may have taken the one kernel that the two have in common.
+        if let Some(hole) = reference.hole {
+            return Err(incomplete(hole));
+        }
+        if let Some(pool) = &self.pool {
+            return pool.judge(case, seen);
+        }
+        if case.kind == Kind::Structural && logged.marker.is_none() {
+            return Err(incomplete(
+                "the reference run does not say which marker to expect",
+            ));
+        }
+        unreported.map_or(Ok(()), |name| {
+            let reason = format!("PyTorch reports no {name} to any profiler");
+            Err(SkipCategory::NoReferenceEvent.because(reason).into())
+        })
+    }
+
+    fn check_that_it_ran(&self, case: &str) -> Result<(), Failure> {
+        let logged = self
+            .evidence
+            .profiled
+            .get(case)
+            .ok_or(Failure::NeverReached)?;
+        if !logged.done {
+            let how = self.evidence.failures.profiler.clone();
+            return Err(Failure::Ended { how });
+        }
+        if let Some(error) = logged.error.clone() {
+            return Err(Failure::Raised { error });
+        }
+        if self.promises.idle_operators && self.pool.is_none() {
+            self.trace.own_range(case)?;
+        }
+        Ok(())
+    }
+
+    /// With a hole in the reference, what it does have must still match.
+    fn compare_exactly(
+        &self,
+        case: &Case,
+        logged: &CaseLog,
+        reference: &Reference,
+        seen: &mut Seen,
+    ) -> Result<(), Verdict> {
+        let (promises, kernels) = (self.promises, reference.kernel_names());
+        let has_a_hole = reference.hole.is_some();
+        // Such a profiler sees a case only through its kernels.
+        if !promises.idle_operators && self.trace.kernels(&case.name).is_none() {
+            let idle = "it launches no kernel, and this profiler records nothing else";
+            return match kernels.len() {
+                0 if has_a_hole => Ok(()),
+                0 => Err(SkipCategory::NothingPromised.because(idle).into()),
+                expected => Err(Failure::NoKernels { expected }.into()),
+            };
+        }
+        let mut profiled = self.trace.case(&case.name, &reference.seen, &kernels)?;
+        seen.profiled_kernels = profiled.seen.kernels();
+        seen.profiled_shape = Some(files::stable_hash(&profiled.seen.render(true)));
+        let trees = if has_a_hole && !promises.idle_operators {
+            // Each missing kernel takes its operators with it, so the trees cannot be lined up.
+            reference.check_kernels(&profiled.seen)
+        } else {
+            let left_over = match has_a_hole {
+                true => profiled.seen.keep_only_work_of(&reference.seen),
+                false => Vec::new(),
+            };
+            (reference.seen.compare(&profiled.seen))
+                .and_then(|()| paths::check(&profiled, reference, promises))
+                .and_then(|()| reference.check_orphans(&left_over))
+        };
+        let markers = python_tier::check(
+            &profiled,
+            case.kind,
+            logged.marker.as_ref(),
+            promises.markers,
+        );
+        let failures: Vec<_> = trees.err().into_iter().chain(markers.err()).collect();
+        match failures.is_empty() {
+            true => Ok(()),
+            false => Err(Verdict::Fail(failures)),
+        }
+    }
+}
+
+/// Notes what torch.profiler saw, less the workload's own ranges.
+fn describe(reference: &Reference, seen: &mut Seen) {
+    let is_the_workloads = |name: &str| {
+        name == MARKED_RANGE || name.starts_with(MODULE_PREFIX) || name.starts_with(CALL_PREFIX)
+    };
+    let names = reference.seen.nodes.iter().skip(1).map(|node| &node.name);
+    seen.operators = names
+        .filter(|name| !is_the_workloads(name))
+        .cloned()
+        .collect();
+    seen.reference_kernels = reference.seen.kernels();
+    seen.copies = reference.seen.work().count() - seen.reference_kernels.len();
+}

@@ -1,0 +1,36 @@
+//! The words that all other folders share, and the forms in which files hold them.
+
+mod device;
+mod exit;
+mod failure;
+pub mod files;
+mod gates;
+mod log;
+mod method;
+mod outcome;
+mod plan;
+mod shard;
+mod signature;
+mod verdict;
+mod work;
+
+pub use device::Device;
+pub use exit::{Exit, OrStop, Stop};
+pub use failure::{Failure, Tone};
+pub use gates::{Breach, Gate};
+pub use log::*;
+pub use method::{Markers, Method, Promises, Rule, Tool};
+pub use outcome::{Catch, Outcome, Planting};
+pub use plan::*;
+pub use shard::Shard;
+pub use signature::{Sentinel, Sentinels, Signature};
+pub use verdict::{CaseResult, Seen, Side, Status, Verdict};
+pub use work::Work;
+
+/// What the files call a variant without fields.
+pub fn word(variant: impl serde::Serialize) -> String {
+    serde_json::json!(variant)
+        .as_str()
+        .expect("a unit variant is a string")
+        .to_owned()
+}

@@ -1,0 +1,69 @@
+//! The files of a run's folder.
+//!
+//! A run is a series of attempts. Each takes some cases through three fresh processes: alone,
+//! under torch.profiler, and under the profiler.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Case, CaseLog, Log, Plan, files};
+
+pub const PLAN: &str = "plan.json";
+const ATTEMPTS: &str = "attempts";
+/// Written last, so an attempt without it was cut short.
+pub const ATTEMPT: &str = "attempt.json";
+pub const ALONE_LOG: &str = "workload.jsonl";
+pub const REFERENCE_LOG: &str = "reference.jsonl";
+pub const PROFILED_LOG: &str = "profiled.jsonl";
+pub const PROFILE: &str = "profile";
+/// What ncu leaves in [`PROFILE`].
+pub const NCU_LOG: &str = "ncu.csv";
+
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    /// Those that raised alone have a skip.
+    pub cases: Vec<Case>,
+    pub failures: ProcessFailures,
+}
+
+/// How each of the three processes went wrong, if it did.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ProcessFailures {
+    /// If this one did, the others never started.
+    pub alone: Option<String>,
+    pub reference: Option<String>,
+    pub profiler: Option<String>,
+}
+
+pub fn read_plan(run: &Path) -> Result<Plan> {
+    files::read_versioned_json(&run.join(PLAN), Plan::SCHEMA)
+}
+
+pub fn read_log(path: &Path) -> Result<Log> {
+    let lines = files::read_lines::<CaseLog>(path)?.into_iter();
+    Ok(lines.map(|line| (line.case.clone(), line)).collect())
+}
+
+pub fn of_attempt(run: &Path, number: u32) -> PathBuf {
+    run.join(ATTEMPTS).join(format!("{number:04}"))
+}
+
+/// The numbers of all attempts that were begun, in order.
+pub fn attempt_numbers(run: &Path) -> Result<Vec<u32>> {
+    let folder = run.join(ATTEMPTS);
+    let entries = match fs::read_dir(&folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
+    };
+    let mut numbers: Vec<u32> = entries
+        .with_context(|| format!("cannot read {}", folder.display()))?
+        .iter()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}

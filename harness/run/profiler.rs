@@ -1,0 +1,184 @@
+//! The profiler under test: a command that records a workload into a folder.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use optrace::foreign::ncu::{self, DURATION, FLAGS, Ncu};
+use optrace::foreign::rocprofv3::{self, Rocprofv3, Torch};
+use optrace::support::programs;
+
+use super::folder::NCU_LOG;
+use crate::model::files::sha256;
+use crate::model::{ProfilerIdentity, Tool};
+
+/// ncu stops at every kernel, so it profiles only while the workload asks for it, and leaves the
+/// caches as they are.
+const NCU_FLAGS: &str = "--profile-from-start off --cache-control none";
+/// Multiplexing collects all counters in one pass, so that the workload runs once.
+const COMPUTE_FLAGS: &str = "profile -VVV -n optrace_coverage --no-roof \
+    --experimental --torch-trace --iteration-multiplexing";
+
+pub struct Profiler {
+    pub tool: Tool,
+    program: PathBuf,
+    arguments: Vec<String>,
+    /// The programs and scripts among its arguments: the first word may be a mere wrapper.
+    wrapped: Vec<PathBuf>,
+}
+
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(str::to_owned).collect()
+}
+
+fn ncu() -> Result<(PathBuf, Vec<String>)> {
+    let found = Ncu::find().context(ncu::MISSING)?;
+    found.check(&[])?;
+    let own = format!("{NCU_FLAGS} --metrics {DURATION} --log-file {{out}}/{NCU_LOG}");
+    Ok((
+        found.path,
+        [FLAGS.map(str::to_owned).into(), words(&own)].concat(),
+    ))
+}
+
+fn rocprof_compute() -> Result<(PathBuf, Vec<String>)> {
+    let root = env::var_os("ROCM_PATH").filter(|root| !root.is_empty());
+    let root = root.map_or("/opt/rocm".into(), PathBuf::from);
+
+    let program = programs::find("rocprof-compute")
+        .or_else(|| programs::find(root.join("bin/rocprof-compute")))
+        .with_context(|| {
+            format!(
+                "there is no `rocprof-compute` on PATH or in {}/bin. Install rocprofiler-compute, or set ROCM_PATH",
+                root.display()
+            )
+        })?;
+    let library = root.join("lib/rocprofiler-sdk/librocprofiler-sdk-tool.so");
+    ensure!(
+        library.is_file(),
+        "there is no {}. Install rocprofiler-sdk, or set ROCM_PATH",
+        library.display()
+    );
+    let mut arguments = words(COMPUTE_FLAGS);
+    arguments.extend([
+        "--rocprofiler-sdk-tool-path".to_owned(),
+        library.display().to_string(),
+    ]);
+    arguments.extend(words("--output-directory {out} --"));
+    Ok((program, arguments))
+}
+
+impl Profiler {
+    pub fn installed(tool: Tool, on_rocm: Option<&Path>) -> Result<Self> {
+        let found = match tool {
+            Tool::Optrace => return Self::optrace(on_rocm),
+            Tool::RocprofCompute => rocprof_compute(),
+            Tool::EmitNvtx => ncu(),
+        };
+        let (program, arguments) =
+            found.with_context(|| format!("cannot run the profiler {}", tool.name()))?;
+        Ok(Self {
+            tool,
+            program,
+            arguments,
+            wrapped: Vec::new(),
+        })
+    }
+
+    fn optrace(on_rocm: Option<&Path>) -> Result<Self> {
+        if let Some(python) = on_rocm {
+            Rocprofv3::find(Torch::of(python).as_ref()).context(rocprofv3::MISSING)?;
+        }
+        let gpu = if on_rocm.is_some() { "--gpu rocm" } else { "" };
+        let beside = env::current_exe()
+            .ok()
+            .and_then(|own| programs::find(own.with_file_name("optrace")));
+        Ok(Self {
+            tool: Tool::Optrace,
+            program: beside
+                .or_else(|| programs::find("optrace"))
+                .context("`optrace` is neither beside this program nor on PATH")?,
+            arguments: words(&format!("profile {gpu} -o {{out}} --")),
+            wrapped: Vec::new(),
+        })
+    }
+
+    pub fn from_words(tool: Tool, words: &[String]) -> Result<Self> {
+        let (name, arguments) = words
+            .split_first()
+            .context("the profiler's command is empty")?;
+        let program = programs::find(name);
+        let code = |word: &String| {
+            let is_script = word.ends_with(".py") || word.ends_with(".sh");
+            let script = PathBuf::from(word);
+            programs::find(word).or((is_script && script.is_file()).then_some(script))
+        };
+        Ok(Self {
+            tool,
+            program: program.with_context(|| {
+                format!("cannot start the profiler: there is no program {name}")
+            })?,
+            arguments: arguments.to_vec(),
+            wrapped: arguments.iter().filter_map(code).collect(),
+        })
+    }
+
+    pub fn command(&self, out: &Path) -> Vec<OsString> {
+        let fill = |word: &String| {
+            let pieces: Vec<_> = word.split("{out}").map(OsString::from).collect();
+            pieces.join(out.as_os_str())
+        };
+        let arguments = self.arguments.iter().map(fill);
+        std::iter::once(self.program.clone().into())
+            .chain(arguments)
+            .collect()
+    }
+
+    pub fn identity(&self) -> Result<ProfilerIdentity> {
+        let mut bytes = Vec::new();
+        for file in std::iter::once(&self.program).chain(&self.wrapped) {
+            bytes
+                .extend(fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
+        }
+        let name = self.program.file_name().unwrap_or_default().display();
+        let arguments = optrace::support::secrets::mask_words(&self.arguments);
+        Ok(ProfilerIdentity {
+            command: format!("{name} {}", shell_words::join(arguments)),
+            sha256: sha256(bytes),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn profiler(command: &str) -> Profiler {
+        Profiler::from_words(Tool::Optrace, &words(command)).unwrap()
+    }
+
+    #[test]
+    fn its_hash_covers_what_its_wrapper_runs() {
+        let script = tempfile::NamedTempFile::with_suffix(".sh").unwrap();
+        let command = format!("sh {} {{out}}", script.path().display());
+        let [old, new] = ["old", "new"].map(|text| {
+            fs::write(&script, text).unwrap();
+            profiler(&command).identity().unwrap().sha256
+        });
+        assert_ne!(old, new);
+    }
+
+    #[test]
+    fn secrets_stay_out_of_its_identity() {
+        let identity = profiler("sh --api-key hunter2 {out}").identity().unwrap();
+        assert_eq!(identity.command, "sh --api-key '***' {out}");
+    }
+
+    #[test]
+    fn its_command_gets_its_folder() {
+        let command = profiler("sh --to={out}/x --").command("/o ut".as_ref());
+        assert_eq!(command[1..], ["--to=/o ut/x", "--"]);
+    }
+}

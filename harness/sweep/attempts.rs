@@ -1,0 +1,182 @@
+//! Runs attempts side by side until every case has its verdict.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::mpsc;
+use std::{panic, thread};
+
+use anyhow::{Context, Result};
+
+use crate::evidence::Evidence;
+use crate::judge::{Findings, History};
+use crate::model::{Breach, Case, Gate, Plan};
+use crate::run::{Profiler, Runner, Session, folder};
+use crate::run::{interrupt, process};
+use optrace::support::terminal::say;
+
+/// An interrupted run loses at most this many cases per job.
+const MOST_PER_ATTEMPT: usize = 250;
+/// Fewer are not worth starting three more processes for.
+const LEAST_PER_ATTEMPT: usize = 25;
+/// Beyond this something is wrong with more than a few cases, and each costs many processes.
+const MOST_CRASHES: usize = 60;
+const RESULTS: &str = "results.jsonl";
+
+pub struct Attempts<'a> {
+    pub session: &'a Session,
+    pub profiler: &'a Profiler,
+    pub plan: &'a Plan,
+    /// Gets the attempts and the results.
+    pub folder: &'a Path,
+    /// The self-test's crash.
+    pub crash_in: Option<&'a str>,
+}
+
+impl Attempts<'_> {
+    /// Adds to `history` as attempts end. Returns why it stopped early, if it did.
+    pub fn run(&self, history: &mut History) -> Option<Breach> {
+        match self.run_attempts(history) {
+            Ok(breach) => breach,
+            Err(_) if interrupt::has_come() => {
+                Some(Gate::Complete.breach("the run was interrupted"))
+            }
+            Err(error) => Some(Gate::Environment.breach(format!("{error:#}"))),
+        }
+    }
+
+    fn run_attempts(&self, history: &mut History) -> Result<Option<Breach>> {
+        let cases = &self.plan.cases;
+        let by_name: HashMap<_, _> = cases.iter().map(|case| (&case.name, case)).collect();
+        let pending: Vec<_> = cases
+            .iter()
+            .filter(|case| history.needs_an_attempt(case))
+            .cloned()
+            .collect();
+        let mut queue = batches(&pending, self.session.limits.jobs);
+        let bar = process::progress_bar(
+            "Running the cases",
+            queue.iter().map(|batch| Runner::lines(batch.len())).sum(),
+        );
+        let runner = Runner {
+            session: self.session,
+            profiler: self.profiler,
+            crash_in: self.crash_in,
+            bar: &bar,
+        };
+        let mut number = folder::attempt_numbers(self.folder)?
+            .last()
+            .copied()
+            .unwrap_or(0);
+        let (mut running, mut crashes, mut last_crashed) = (0, 0, false);
+        let mut error = None;
+        let (sender, receiver) = mpsc::channel();
+
+        thread::scope(|scope| {
+            loop {
+                if running == 0 && queue.is_empty() && (last_crashed || !history.is_closed()) {
+                    // Only the probes: after a crash, both sides must still see the device.
+                    queue.push_back(Vec::new());
+                }
+                while running < self.session.limits.jobs
+                    && error.is_none()
+                    && crashes < MOST_CRASHES
+                {
+                    let Some(batch) = queue.pop_front() else {
+                        break;
+                    };
+                    (number, running) = (number + 1, running + 1);
+                    let (sender, runner) = (sender.clone(), &runner);
+                    scope.spawn(move || {
+                        let attempt =
+                            panic::AssertUnwindSafe(|| self.attempt(runner, number, batch));
+                        let _ = sender.send((number, panic::catch_unwind(attempt)));
+                    });
+                }
+                if running == 0 {
+                    break;
+                }
+                let (number, result) = receiver.recv().expect("this thread has a sender");
+                running -= 1;
+                let recorded = result
+                    .unwrap_or_else(|cause| panic::resume_unwind(cause))
+                    .and_then(|findings| {
+                        self.record(number, &findings)?;
+                        Ok(findings)
+                    });
+                let findings = match recorded {
+                    Ok(findings) => findings,
+                    Err(cause) => {
+                        error.get_or_insert(cause);
+                        continue;
+                    }
+                };
+                last_crashed = findings.crashed;
+                crashes += usize::from(findings.crashed);
+                if let ([case, ..], true) = (&findings.judged[..], findings.crashed) {
+                    bar.suspend(|| {
+                        say(&format!(
+                            "optrace-coverage: a process died or hung in {}; going on",
+                            case.name
+                        ))
+                    });
+                }
+                for group in history.add(number, findings) {
+                    bar.inc_length(Runner::lines(group.len()) as u64);
+                    queue.push_back(group.iter().map(|name| by_name[name].clone()).collect());
+                }
+            }
+        });
+        let gave_up = || Gate::Complete.breach(format!("the run gave up after {crashes} crashes"));
+        error.map_or(Ok((!queue.is_empty()).then(gave_up)), Err)
+    }
+
+    fn attempt(&self, runner: &Runner, number: u32, batch: Vec<Case>) -> Result<Findings> {
+        let folder = folder::of_attempt(self.folder, number);
+        runner.run(&folder, batch)?;
+        Ok(Findings::of(&Evidence::read(&folder, &self.plan.setup)?))
+    }
+
+    /// For whoever watches the run. Verdicts are always worked out again from the attempts.
+    fn record(&self, number: u32, findings: &Findings) -> Result<()> {
+        let mut lines = String::new();
+        for case in &findings.judged {
+            let mut line = serde_json::to_value(&case.verdict)?;
+            line["case"] = case.name.as_str().into();
+            line["attempt"] = number.into();
+            lines += &format!("{line}\n");
+        }
+        let path = self.folder.join(RESULTS);
+        let file = File::options().create(true).append(true).open(&path);
+        file.and_then(|mut file| file.write_all(lines.as_bytes()))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// Even batches that keep all jobs busy. The last go first: structural cases are the slowest.
+fn batches<T: Clone>(cases: &[T], jobs: usize) -> VecDeque<Vec<T>> {
+    let count = cases
+        .len()
+        .div_ceil(MOST_PER_ATTEMPT)
+        .next_multiple_of(jobs);
+    let size = cases.len().div_ceil(count.max(1)).max(LEAST_PER_ATTEMPT);
+    cases.chunks(size).rev().map(<[T]>::to_vec).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn batches_hold_every_case_once(count in 0_usize..4000, jobs in 1_usize..40) {
+            let cases: Vec<_> = (0..count).collect();
+            let batches = batches(&cases, jobs);
+            prop_assert!(batches.iter().all(|batch| (1..=MOST_PER_ATTEMPT).contains(&batch.len())));
+            prop_assert_eq!(batches.into_iter().rev().flatten().collect::<Vec<_>>(), cases);
+        }
+    }
+}

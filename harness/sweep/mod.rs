@@ -1,0 +1,208 @@
+//! A run on this machine: from finding a Python to the outcome.
+
+mod attempts;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use optrace::support::terminal::{count, say};
+
+use crate::evidence;
+use crate::judge::{Findings, History};
+use crate::model::{Device, Exit, Gate, Kind, OrStop, Outcome, Plan, Setup, Stop, Tool, files};
+use crate::plan::recipes::{Overload, Table};
+use crate::plan::{Choice, recipes};
+use crate::run::{self, interrupt, python};
+use crate::run::{Limits, Place, Profiler, Session, folder};
+pub use attempts::Attempts;
+
+/// What the user asked of a run.
+pub struct Request<'a> {
+    pub choice: Choice,
+    pub place: Place<'a>,
+    pub limits: Limits,
+    pub python: Option<&'a Path>,
+    pub may_download: bool,
+    pub recipes: Option<&'a Path>,
+    /// In place of the profiler's own.
+    pub profiler_command: Option<&'a [String]>,
+    /// The cases are only to be listed, for which no profiler is needed.
+    pub is_listing: bool,
+}
+
+pub struct Sweep<'a> {
+    request: Request<'a>,
+    pub session: Session,
+    table: Table,
+    /// Another's profiler, which is looked for first. optrace's flags depend on the device.
+    foreign: Option<Profiler>,
+    pub plan: Plan,
+}
+
+/// What the finished attempts in a folder say.
+pub fn history(folder: &Path, setup: &Setup) -> Result<History, Stop> {
+    let mut history = History::default();
+    evidence::read_each(folder, setup, |number, evidence| {
+        history.add(number, Findings::of(&evidence));
+    })
+    .or_stop(Exit::Usage)?;
+    Ok(history)
+}
+
+impl Request<'_> {
+    /// `on_rocm` is the Python of a run on an AMD GPU.
+    fn profiler(&self, on_rocm: Option<&Path>) -> Result<Profiler, Stop> {
+        let tool = self.choice.method.tool;
+        let found = match self.profiler_command {
+            Some(words) => Profiler::from_words(tool, words),
+            None => Profiler::installed(tool, on_rocm),
+        };
+        found.or_stop(Exit::Environment)
+    }
+}
+
+impl<'a> Sweep<'a> {
+    /// Asks torch what it has, and plans the run.
+    pub fn start(request: Request<'a>) -> Result<Self, Stop> {
+        let own_table = request
+            .recipes
+            .map(Table::read)
+            .transpose()
+            .or_stop(Exit::Usage)?;
+        // A missing profiler is told before torch is looked for, let alone downloaded.
+        let is_needed = request.choice.method.tool != Tool::Optrace && !request.is_listing;
+        let foreign = is_needed.then(|| request.profiler(None)).transpose()?;
+        let python =
+            python::find(request.python, request.may_download).or_stop(Exit::Environment)?;
+        interrupt::install().or_stop(Exit::Environment)?;
+        let session = Session::start(python, request.place, request.limits)?;
+        let mut plan = session
+            .discover()?
+            .plan(&request.choice)
+            .or_stop(Exit::Environment)?;
+        let table = match own_table {
+            Some(table) => session.check_syntax(&plan, &table).map(|()| table),
+            None => Table::shipped(&plan.setup),
+        };
+        let table = table.or_stop(Exit::Usage)?;
+        plan.setup.workload = Some(run::workload_hash(&table));
+        for case in &mut plan.cases {
+            if let Some(Overload::Gap(skip)) = table.checked(&plan.setup, &case.name) {
+                case.skip = Some(skip.clone());
+            }
+        }
+        Ok(Self {
+            request,
+            session,
+            table,
+            foreign,
+            plan,
+        })
+    }
+
+    pub fn write_recipes(&self, file: &Path) -> Result<Exit, Stop> {
+        let overloads = self
+            .plan
+            .cases
+            .iter()
+            .filter(|case| case.kind == Kind::Aten);
+        let no_hints: Vec<_> = overloads.map(|case| (&*case.name, None)).collect();
+        if no_hints.is_empty() {
+            return Err(anyhow!("no overload is selected")).or_stop(Exit::Inconclusive);
+        }
+        let setup = &self.plan.setup;
+        let mut entries = BTreeMap::new();
+        if no_hints.len() < setup.pool && file.metadata().is_ok_and(|file| file.len() > 0) {
+            let others = Table::read(file).and_then(|table| table.into_entries(setup));
+            entries = others.or_stop(Exit::Usage)?;
+        }
+        let searched = self.session.search(setup, &no_hints);
+        entries.extend(searched.or_stop(Exit::Inconclusive)?);
+        files::write_text(file, &recipes::render(&self.plan.setup, &entries))
+            .or_stop(Exit::Environment)?;
+        let found = entries
+            .values()
+            .filter(|entry| matches!(entry, Overload::Recipe(_)))
+            .count();
+        let all = count(entries.len(), "overload");
+        say(&format!(
+            "optrace-coverage: {} has recipes for {found} of {all}",
+            file.display()
+        ));
+        Ok(Exit::Passed)
+    }
+
+    /// Finds the profiler, and stores the plan or takes up the stored one.
+    pub fn begin(&mut self) -> Result<Profiler, Stop> {
+        let (session, plan) = (&self.session, &mut self.plan);
+        let on_rocm = (plan.setup.device == Device::Rocm).then_some(&*session.python);
+        let profiler = self
+            .foreign
+            .take()
+            .map_or_else(|| self.request.profiler(on_rocm), Ok)?;
+        plan.setup.profiler = Some(profiler.identity().or_stop(Exit::Environment)?);
+        match self.request.place {
+            Place::Resumed(_) => *plan = resumed(&session.folder, plan).or_stop(Exit::Usage)?,
+            _ => session.save(plan).or_stop(Exit::Environment)?,
+        }
+        Ok(profiler)
+    }
+
+    /// Once a case may have run, there is an outcome, however the run ends. The flag says that it
+    /// was cut short.
+    pub fn run(&mut self, profiler: &Profiler) -> Result<(Outcome, bool), Stop> {
+        let mut history = history(&self.session.folder, &self.plan.setup)?;
+        let stop = match self.session.prepare(&mut self.plan, &self.table) {
+            Ok(()) => self.attempts(profiler).run(&mut history),
+            Err(error) => Some(Gate::Complete.breach(format!("{error:#}"))),
+        };
+        let (mut outcome, is_cut_short) = (history.outcome(&self.plan), stop.is_some());
+        outcome.faults.splice(..0, stop);
+        Ok((outcome, is_cut_short))
+    }
+
+    pub fn attempts<'b>(&'b self, profiler: &'b Profiler) -> Attempts<'b> {
+        Attempts {
+            session: &self.session,
+            profiler,
+            plan: &self.plan,
+            folder: &self.session.folder,
+            crash_in: None,
+        }
+    }
+
+    /// A run that did not pass keeps its folder, if there is anything in it.
+    pub fn close(self, passed: bool) {
+        let keep = !passed && self.session.path(folder::PLAN).exists();
+        if let Some(folder) = self.session.close(keep) {
+            say(&format!(
+                "optrace-coverage: the scripts, logs and traces are kept in {}",
+                folder.display()
+            ));
+        }
+    }
+}
+
+pub fn plan_to_resume(run: &Path) -> anyhow::Result<Plan> {
+    folder::read_plan(run).context("there is no run to resume")
+}
+
+/// The kept plan, if this machine can go on with it. `fresh` is what a new run would do here.
+fn resumed(folder: &Path, fresh: &Plan) -> anyhow::Result<Plan> {
+    let kept = plan_to_resume(folder)?;
+    let here = Setup {
+        seed: kept.setup.seed,
+        budget: kept.setup.budget,
+        selection: kept.setup.selection.clone(),
+        ..fresh.setup.clone()
+    };
+    let differences = kept.setup.differences(&here);
+    anyhow::ensure!(
+        differences.is_empty(),
+        "the run in {} and this one are of different environments:\n    {}",
+        folder.display(),
+        differences.join("\n    ")
+    );
+    Ok(kept)
+}
