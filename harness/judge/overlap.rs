@@ -99,7 +99,6 @@ fn matches(case: &str, marker: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Skip;
 
     #[test]
     fn each_kind_of_case_matches_as_amds_does() {

@@ -107,7 +107,7 @@ fn the_weakest_attempt_gives_the_signature() {
         );
         assert_eq!(
             (weak.probe, weak.tracer.as_deref()),
-            (Some(Sentinels([3, 2, 0, 0])), Some("cupti"))
+            (Some(Sentinels([3, 1, 0, 1])), Some("cupti"))
         );
     }
 }

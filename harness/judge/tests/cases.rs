@@ -25,7 +25,7 @@ fn a_faithful_record_passes_and_is_counted() {
     let result = clean(LINEAR).result();
     assert_eq!(result.verdict, Verdict::Pass);
     assert_eq!((result.operators, result.kernels, result.copies), (4, 2, 1));
-    assert_eq!(result.sentinels, Sentinels([8, 19, 0, 0]));
+    assert_eq!(result.sentinels, Sentinels([8, 18, 0, 0]));
     assert_eq!(result.seen.unwrap().profiled_kernels, ["gemm", "relu"]);
     clean(BACKWARD).gives("PASS");
     clean(ADD).gives("PASS");

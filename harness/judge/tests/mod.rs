@@ -12,10 +12,7 @@ use std::collections::HashMap;
 
 use super::Findings;
 use crate::evidence::{Activity, Evidence, Frame, Marker, Process, Range, Recording};
-use crate::model::{
-    CASE_PREFIX, Case, CaseLog, CaseResult, Device, Event, EventKind, ExpectedMarker, Log,
-    MARKED_RANGE, Method, PROBES,
-};
+use crate::model::*;
 use crate::run::folder::ProcessFailures;
 
 const PROBE_BODY: &str = "\n aten::mul\n  * mul\n AccumulateGrad; engine";
@@ -49,9 +46,9 @@ impl Writer {
         for line in outline.lines() {
             self.close(line.len() - line.trim_start().len());
             self.now += STEP;
-            match line.trim_start().split_at(2) {
-                ("* ", kernel) => self.call(&format!("cudaLaunchKernel {kernel}")),
-                ("> ", call) => self.call(call),
+            match line.trim_start().split_once(' ') {
+                Some(("*", kernel)) => self.call(&format!("cudaLaunchKernel {kernel}")),
+                Some((">", call)) => self.call(call),
                 _ => self.range(line.trim_start()),
             }
         }

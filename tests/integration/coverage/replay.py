@@ -7,6 +7,7 @@ It starts in milliseconds, so tests of what the harness does with its processes 
 
 import gzip
 import json
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -47,10 +48,20 @@ def run(log: Path, cases: list[str]) -> None:
             print(last_lines[case], file=file, flush=True)
 
 
+def hide_probes(file: Path) -> None:
+    with sqlite3.connect(file) as database:
+        (suffix,) = database.execute("SELECT value FROM rocpd_metadata WHERE tag = 'uuid'")
+        change = "extdata = replace(extdata, 'optrace.case probe', 'hidden')"
+        database.execute(f"UPDATE rocpd_event{suffix[0]} SET {change}")
+
+
 def profile(out: Path, command: list[str]) -> None:
     status = subprocess.call(command)
-    for attempt in attempts_with(command):
-        (out / f"{attempt.name}.db").write_bytes(read(attempt / "profile/results.db.gz"))
+    for index, attempt in enumerate(attempts_with(command)):
+        file = out / f"{index}.db"
+        file.write_bytes(read(attempt / "profile/results.db.gz"))
+        if index > 0:
+            hide_probes(file)
     sys.exit(status if status >= 0 else 128 - status)
 
 

@@ -31,6 +31,15 @@ fn failing() -> Recording {
     recording
 }
 
+/// How many of the undamaged recording's cases have this status.
+fn count(status: &str) -> usize {
+    let lines = fs::read_to_string(project("golden/cuda/verdicts.txt")).unwrap();
+    lines
+        .lines()
+        .filter(|line| line.starts_with(status))
+        .count()
+}
+
 fn junit(recording: &Recording) -> Vec<Value> {
     let file = recording.path("new/folder/r.xml");
     recording.judge(&["--junit", &file]);
@@ -65,12 +74,12 @@ fn every_overload_is_counted_once() {
             skipped,
             account["not_selected"]
         ]),
-        json!([with, without, 28, 3065 - 230])
+        json!([with, without, count("SKIP"), 3065 - 230])
     );
     assert_has(
         &judged.text,
         &format!(
-            "ATen overloads: 3065 = {with} verified with kernels + {without} verified without kernels + 28 skipped + 2835 not selected"
+            "ATen overloads: 3065 = {with} verified with kernels + {without} verified without kernels + {skipped} skipped + 2835 not selected"
         ),
     );
 }
@@ -87,7 +96,7 @@ fn junit_has_a_test_per_case_and_names_stay_text() {
     };
     assert_eq!(
         ["pass", "failure", "skipped"].map(|result| with(result).len()),
-        [271, 2, 28]
+        [count("PASS") - 1, 2, count("SKIP")]
     );
     let failures = with("failure");
     assert_eq!(
@@ -120,9 +129,15 @@ fn one_report_that_cannot_be_written_costs_no_other() {
     let recording = Recording::whole();
     let (junit, html) = (recording.path("plan.json/r.xml"), recording.path("r.html"));
     let judged = recording.judge(&["--junit", &junit, "--report-html", &html]);
-    assert_eq!((judged.status, judged.names("PASS").len()), (3, 272));
+    assert_eq!(
+        (judged.status, judged.names("PASS").len()),
+        (3, count("PASS"))
+    );
     assert_has(&judged.text, &format!("cannot write {junit}"));
-    assert_has(&fs::read_to_string(html).unwrap(), "272 PASS");
+    assert_has(
+        &fs::read_to_string(html).unwrap(),
+        &format!("{} PASS", count("PASS")),
+    );
 }
 
 fn the_page_searches_filters_and_keeps_names_as_text() {
