@@ -5,17 +5,15 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, anyhow};
-use serde::{Deserialize, Serialize};
-
 use optrace::support::cache;
 use optrace::support::terminal::print;
+use serde::{Deserialize, Serialize};
 
 use super::options::Options;
 use crate::gate;
 use crate::model::files::stable_hash;
 use crate::model::{Breach, Exit, Gate, OrStop, Outcome, Status, Stop, files};
-use crate::report::Report;
-use crate::report::{json, text};
+use crate::report::{Report, json, text};
 
 const KEPT_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-
 use optrace::support::terminal::{count, print_coloured, say};
 
 use super::options::Options;
@@ -12,8 +11,7 @@ use super::trials;
 use crate::gate;
 use crate::gate::Baseline;
 use crate::model::{Exit, Outcome};
-use crate::report::Report;
-use crate::report::{html, json, junit, text};
+use crate::report::{Report, html, json, junit, text};
 
 /// Empties the reports of an earlier run, so that one which stops early leaves no old verdict.
 pub fn clear_reports(options: &Options) -> anyhow::Result<()> {

@@ -13,12 +13,11 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use marker::{Frame, Marker};
-pub use recording::{Activity, Process, Range, Recording};
-
 use crate::model::{Case, Device, EventKind, Log, Method, Promises, Setup, Tool, Work, files};
 use crate::run::folder;
 use crate::run::folder::ProcessFailures;
+pub use marker::{Frame, Marker};
+pub use recording::{Activity, Process, Range, Recording};
 
 /// What one attempt left.
 #[derive(Clone)]

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use anyhow::Result;
-
 use optrace::foreign::ncu;
 
 use super::{Activity, Marker, Process, Range, Recording};

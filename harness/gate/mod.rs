@@ -7,14 +7,13 @@ mod release;
 mod tests;
 
 use jiff::civil::Date;
-
-pub use baseline::{Baseline, Comparison, Waiver, bless};
-pub use merge::merge;
 use optrace::support::terminal::count;
-use release::Advice;
-pub use release::Release;
 
 use crate::model::{Breach, Catch, Exit, Gate, Outcome, Signature, SkipCategory, Status};
+pub use baseline::{Baseline, Comparison, Waiver, bless};
+pub use merge::merge;
+use release::Advice;
+pub use release::Release;
 
 const NAMED: usize = 5;
 

@@ -5,10 +5,9 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use optrace::support::cache::Files;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
-
-use optrace::support::cache::Files;
 
 use crate::model::files::stable_hash;
 use crate::model::{ATEN_PREFIX, Device, Setup, Skip, SkipCategory, files};

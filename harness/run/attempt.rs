@@ -9,11 +9,9 @@ use std::{env, fs};
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 
-use super::Profiler;
-use super::folder::ProcessFailures;
-use super::folder::{self, Attempt};
+use super::folder::{self, Attempt, ProcessFailures};
 use super::process::{self, Job};
-use super::{Session, WORKLOAD, with_strict_heap};
+use super::{Profiler, Session, WORKLOAD, with_strict_heap};
 use crate::model::{Case, FIRST_PROBE, Log, PROBE, PROBES, SkipCategory, Tool, files, interrupted};
 
 const REFERENCE: &str = "coverage_reference.py";

@@ -16,16 +16,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
-use tempfile::TempDir;
-
-pub use attempt::Runner;
 use optrace::support::cache::{self, Files};
-use process::Job;
-pub use profiler::Profiler;
+use tempfile::TempDir;
 
 use crate::model::{Exit, OrStop, Plan, Stop, files};
 use crate::plan::Discovery;
 use crate::plan::recipes::Table;
+pub use attempt::Runner;
+use process::Job;
+pub use profiler::Profiler;
 
 const SCRIPTS: &Files = include!(concat!(env!("OUT_DIR"), "/workload_files.rs"));
 const WORKLOAD: &str = "coverage_workload.py";

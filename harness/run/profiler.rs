@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-
 use optrace::foreign::ncu::{self, DURATION, FLAGS, Ncu};
 use optrace::foreign::rocprofv3::{self, Rocprofv3, Torch};
 use optrace::support::programs;

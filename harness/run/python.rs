@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-
 use optrace::support::terminal::say;
 use optrace::support::{cache, programs};
 

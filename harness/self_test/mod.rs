@@ -8,19 +8,18 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use anyhow::{Context, Result};
+use optrace::support::cache::Files;
+use optrace::support::terminal::{count, say};
+
 use crate::evidence::Evidence;
 use crate::judge::{Findings, History};
 use crate::model::{CaseResult, Catch, Device, Gate, Outcome, Plan, Planting, Status};
-use crate::run::folder;
-use crate::run::interrupt;
+use crate::run::{folder, interrupt};
 use crate::sweep::Attempts;
 use crate::{evidence, gate};
-use anyhow::{Context, Result};
-
 use edits::Sites;
 use faults::{FAULTS, Fault};
-use optrace::support::cache::Files;
-use optrace::support::terminal::{count, say};
 
 /// Both sides of a run on a real GPU, for machines that have none.
 const GOLDEN: &Files = include!(concat!(env!("OUT_DIR"), "/golden_files.rs"));

@@ -8,13 +8,12 @@ use std::sync::mpsc;
 use std::{panic, thread};
 
 use anyhow::{Context, Result};
+use optrace::support::terminal::say;
 
 use crate::evidence::Evidence;
 use crate::judge::{Findings, History};
 use crate::model::{Breach, Case, Gate, Plan};
-use crate::run::{Profiler, Runner, Session, folder};
-use crate::run::{interrupt, process};
-use optrace::support::terminal::say;
+use crate::run::{Profiler, Runner, Session, folder, interrupt, process};
 
 /// An interrupted run loses at most this many cases per job.
 const MOST_PER_ATTEMPT: usize = 250;

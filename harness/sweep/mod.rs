@@ -13,8 +13,7 @@ use crate::judge::{Findings, History};
 use crate::model::{Device, Exit, Gate, Kind, OrStop, Outcome, Plan, Setup, Stop, Tool, files};
 use crate::plan::recipes::{Overload, Table};
 use crate::plan::{Choice, recipes};
-use crate::run::{self, interrupt, python};
-use crate::run::{Limits, Place, Profiler, Session, folder};
+use crate::run::{self, Limits, Place, Profiler, Session, folder, interrupt, python};
 pub use attempts::Attempts;
 
 /// What the user asked of a run.

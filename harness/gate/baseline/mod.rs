@@ -10,17 +10,15 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-
 use jiff::civil::Date;
 use optrace::support::glob::Patterns;
 use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+use crate::model::{CaseResult, Device, Method, Rule, Setup, SkipCategory, Tool, Verdict, files};
 pub use bless::bless;
 pub use compare::Comparison;
-
-use crate::model::{CaseResult, Device, Method, Rule, Setup, SkipCategory, Tool, Verdict, files};
 
 const SCHEMA: u32 = 1;
 

@@ -1,0 +1,221 @@
+//! Gates, baselines, waivers, the release verdict and merging, on made-up outcomes.
+
+mod baselines;
+mod merging;
+
+use jiff::civil::date;
+
+use super::{Baseline, Decision, decide, exit, is_clean};
+use crate::model::*;
+
+const TODAY: jiff::civil::Date = date(2030, 1, 31);
+const GAP: &str = "torch.ops.aten.gap";
+const MODULE: &str = "nn.Module.Linear.__call__";
+
+type Change = fn(&mut Outcome);
+
+/// A clean full sweep of 100 cases, one of which is skipped.
+fn sweep() -> Outcome {
+    let overloads: Vec<_> = (0..97).map(|n| format!("torch.ops.aten.op{n}")).collect();
+    let mut names: Vec<_> = overloads.iter().map(String::as_str).collect();
+    names.push(GAP);
+    names.sort_unstable();
+    names.extend([MODULE, "scenario.a"]);
+    let Plan { setup, cases, .. } = Plan::of_names(&names);
+    let passed = |case| CaseResult {
+        kernels: 1,
+        ..CaseResult::new(case, Verdict::Pass)
+    };
+    let mut outcome = Outcome {
+        setup,
+        tracer: Some("cupti".to_owned()),
+        stand_in: false,
+        signature: Some(Signature::Full),
+        probe: Some(Sentinels([2; 4])),
+        faults: Vec::new(),
+        cases: cases.iter().map(passed).collect(),
+        self_test: Vec::new(),
+    };
+    skip(&mut outcome, GAP, SkipCategory::NoWork);
+    outcome
+}
+
+fn changed(change: impl FnOnce(&mut Outcome)) -> Outcome {
+    let mut outcome = sweep();
+    change(&mut outcome);
+    outcome
+}
+
+fn case<'a>(outcome: &'a mut Outcome, name: &str) -> &'a mut CaseResult {
+    outcome.cases.iter_mut().find(|it| it.name == name).unwrap()
+}
+
+fn skip(outcome: &mut Outcome, name: &str, category: SkipCategory) {
+    case(outcome, name).verdict = category.because("why").into();
+}
+
+fn skip_more(outcome: &mut Outcome, more: usize, category: SkipCategory) {
+    (0..more).for_each(|n| skip(outcome, &format!("torch.ops.aten.op{n}"), category));
+}
+
+fn fail(outcome: &mut Outcome) {
+    case(outcome, MODULE).verdict = Failure::NeverReached.into();
+}
+
+fn planted(result: Catch) -> Planting {
+    Planting {
+        fault: "a fault".to_owned(),
+        result,
+        detail: String::new(),
+    }
+}
+
+fn against(outcome: &Outcome, baseline: Option<&str>) -> Decision {
+    let parse = |text: &str| Baseline::parse(text.to_owned(), "b.toml".as_ref()).unwrap();
+    decide(outcome, baseline.map(parse).as_ref(), TODAY, false)
+}
+
+/// The exit status, the release verdict, and the gates that do not hold.
+fn summary(
+    Decision {
+        breaches, release, ..
+    }: &Decision,
+) -> String {
+    let gates = breaches.iter().map(|it| format!(" {}", it.gate.name()));
+    format!(
+        "{} {}{}",
+        exit(breaches) as u8,
+        release.verdict.name(),
+        String::from_iter(gates)
+    )
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "expected `{part}` in:\n{text}");
+}
+
+#[test]
+fn the_first_gate_that_does_not_hold_decides_the_status() {
+    use SkipCategory::*;
+    let table: [(Change, &str); 13] = [
+        (|_| {}, "0 ship"),
+        (fail, "1 block no_failures"),
+        (
+            |it| it.signature = Some(Signature::ForwardOnly),
+            "1 block backward_sentinel",
+        ),
+        (|it| it.self_test.push(planted(Catch::Caught)), "0 ship"),
+        (
+            |it| it.self_test.push(planted(Catch::NotPlanted)),
+            "1 block self_test",
+        ),
+        (|it| skip_more(it, 1, ReferenceIncomplete), "0 ship"),
+        (
+            |it| skip_more(it, 2, ReferenceIncomplete),
+            "4 inconclusive reference",
+        ),
+        (|it| skip_more(it, 1, NotRun), "4 inconclusive complete"),
+        (|it| it.cases.truncate(1), "4 inconclusive some_pass"),
+        (
+            |it| {
+                fail(it);
+                it.cases.retain(|case| case.name == MODULE)
+            },
+            "1 block no_failures",
+        ),
+        (
+            |it| it.faults.push(Gate::Environment.breach("")),
+            "3 inconclusive environment",
+        ),
+        (
+            |it| {
+                fail(it);
+                it.faults.push(Gate::Complete.breach(""))
+            },
+            "1 block no_failures complete",
+        ),
+        (
+            |it| {
+                it.faults = [Gate::Probe, Gate::TraceWhole, Gate::Probe]
+                    .map(|it| it.breach(""))
+                    .into()
+            },
+            "1 block trace_whole probe",
+        ),
+    ];
+    for (change, expected) in table {
+        let outcome = changed(change);
+        assert_eq!(summary(&against(&outcome, None)), expected);
+        assert_eq!(is_clean(&outcome), expected.starts_with('0'));
+    }
+}
+
+#[test]
+fn a_breach_names_its_cause() {
+    let message = |change: Change| against(&changed(change), None).breaches.remove(0).message;
+    assert_eq!(
+        message(fail),
+        format!("1 case failed (seed 1, budget all; 98 PASS, 1 FAIL, 1 SKIP). First: {MODULE}")
+    );
+    let distrusted = |it: &mut Outcome| {
+        skip_more(it, 2, SkipCategory::ReferenceIncomplete);
+        it.faults.push(Gate::Reference.breach("it died"));
+    };
+    assert_eq!(message(distrusted), "it died");
+}
+
+#[test]
+fn only_a_whole_clean_sweep_of_optrace_ships() {
+    use SkipCategory::*;
+    let ships = "a full sweep on the C++ tier passed, with no baseline to compare";
+    let table: [(Change, &str); 15] = [
+        (|_| {}, ships),
+        (
+            |it| it.setup.device = Device::Cpu,
+            "passed, for operators only, with no",
+        ),
+        (|it| skip(it, MODULE, NeedsGpu), ships),
+        (|it| skip_more(it, 19, NoWork), ships),
+        (|it| skip_more(it, 20, NoWork), "fewer than 80%"),
+        (
+            |it| skip(it, MODULE, WorkloadRuntimeError),
+            "Linear.__call__ was not checked",
+        ),
+        (
+            |it| skip(it, "scenario.a", NoReferenceEvent),
+            "scenario.a was not checked",
+        ),
+        (
+            |it| it.setup.method.rule = Rule::Overlap,
+            "the overlap rule is for comparison",
+        ),
+        (
+            |it| it.setup.method.tool = Tool::EmitNvtx,
+            "only optrace's can say ship",
+        ),
+        (|it| it.stand_in = true, "was a stand-in"),
+        (|it| it.setup.budget = Some(100), "only a full sweep"),
+        (|it| it.setup.selection.filtered = true, "only a full sweep"),
+        (
+            |it| it.setup.shard = Some(Shard::WHOLE),
+            "only a full sweep",
+        ),
+        (|it| it.setup.pool += 1, "only a full sweep"),
+        (|it| it.signature = None, "only the C++ tier"),
+    ];
+    for (change, reason) in table {
+        let outcome = changed(change);
+        let (plain, strict) = (against(&outcome, None), decide(&outcome, None, TODAY, true));
+        assert_has(&plain.release.reason, reason);
+        let expected = match reason.contains("passed") {
+            true => ["0 ship"; 2],
+            false => ["0 inconclusive", "4 inconclusive ship"],
+        };
+        assert_eq!([summary(&plain), summary(&strict)], expected, "{reason}");
+    }
+    assert_eq!(
+        summary(&decide(&changed(fail), None, TODAY, true)),
+        "1 block no_failures"
+    );
+}
