@@ -98,37 +98,15 @@ fn a_python_is_found_by_its_name_on_path() {
 
 fn a_passing_run_cleans_up() {
     let temporary = Out::new();
-    let judged = judge(temporary.path(), &["torch.cuda."]);
+    let judged = judge_replayed(temporary.path(), &["--exact", LINEAR]);
     assert_eq!(
         (judged.status, temporary.files()),
         (0, vec![]),
         "{}",
         judged.text
     );
-    for part in [
-        "Summary: 10 ops — 4 PASS, 0 FAIL, 6 SKIP",
-        "ignored (needs_gpu: ",
-        "90 filtered out",
-        "only operators were checked",
-    ] {
-        assert_has(&judged.text, part);
-    }
-    let report = &judged.report;
-    assert_eq!(
-        json!([report["schema"], report["seed"], report["device"]]),
-        json!([1, 7, "cpu"])
-    );
-    let case = &report["cases"][0];
-    assert_eq!(
-        json!([
-            case["name"],
-            case["kind"],
-            case["status"],
-            case["skip_category"],
-            case["kernels"]
-        ]),
-        json!(["torch.cuda.Event", "structural", "SKIP", "needs_gpu", 0])
-    );
+    assert_has(&judged.text, "Summary: 1 ops — 1 PASS, 0 FAIL, 0 SKIP");
+    assert_has(&judged.text, "99 filtered out");
 }
 
 fn a_profiler_that_exits_badly_fails_and_the_evidence_is_kept() {

@@ -1,5 +1,7 @@
 //! The scenarios: run on the CPU, and judged again from a GPU's recording, whole and damaged.
 
+use serde_json::json;
+
 use crate::coverage::damage::kernel_events;
 use crate::coverage::harness::judge;
 use crate::coverage::recording::{Range, Recording};
@@ -56,7 +58,24 @@ fn those_for_a_cpu_pass() {
             .iter()
             .all(|case| case["kind"] == "scenario")
     );
-    assert_has(&judged.text, "4  needs_gpu");
+    for part in [
+        "4  needs_gpu",
+        "ignored (needs_gpu: ",
+        "only operators were checked",
+    ] {
+        assert_has(&judged.text, part);
+    }
+    let (report, case) = (&judged.report, judged.case(TRITON));
+    assert_eq!(
+        json!([
+            report["schema"],
+            report["seed"],
+            report["device"],
+            case["skip_category"],
+            case["kernels"]
+        ]),
+        json!([1, 7, "cpu", "needs_gpu", 0])
+    );
 }
 
 fn the_gpus_recording_passes() {
