@@ -43,7 +43,6 @@ pub fn check(
     for (index, scope) in profiled.scopes.iter().enumerate() {
         let mut expected = match scope.parent {
             Some(parent) => profiled.scopes[parent].marker().frames.clone(),
-            None if index == 0 => Vec::new(),
             None => inherited(profiled, scope)?,
         };
         if let Some(&forward) = forward_scope.get(&index) {
