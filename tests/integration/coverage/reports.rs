@@ -24,17 +24,20 @@ const HOSTILE: &str = "</script><img src=x onerror=injected=1>&amp;\"']]><b>é";
 
 /// One case fails, and another with a hostile name fails with that name in its reason.
 fn failing() -> Recording {
-    let recording = Recording::unpack();
+    let recording = Recording::whole();
     recording.remove(LINEAR, "aten::transpose");
-    recording.edit_plan(|plan| plan["cases"][0]["name"] = json!(HOSTILE));
-    let entry = json!({"case": HOSTILE, "done": true, "error": format!("{HOSTILE}\u{1}\u{ffff}")});
-    let log = recording.path("profiled.jsonl");
-    fs::write(
-        &log,
-        format!("{}{entry}\n", fs::read_to_string(&log).unwrap()),
-    )
-    .unwrap();
+    let logged = json!({"case": HOSTILE, "done": true, "error": format!("{HOSTILE}\u{1}\u{ffff}")});
+    recording.add_case("aten", &logged);
     recording
+}
+
+/// How many of the undamaged recording's cases have this status.
+fn count(status: &str) -> usize {
+    let lines = fs::read_to_string(project("golden/cuda/verdicts.txt")).unwrap();
+    lines
+        .lines()
+        .filter(|line| line.starts_with(status))
+        .count()
 }
 
 fn junit(recording: &Recording) -> Vec<Value> {
@@ -49,7 +52,7 @@ fn junit(recording: &Recording) -> Vec<Value> {
 }
 
 fn every_overload_is_counted_once() {
-    let judged = Recording::unpack().judge(&[]);
+    let judged = Recording::whole().judge(&[]);
     let lines = fs::read_to_string(project("golden/cuda/verdicts.txt")).unwrap();
     let passes: Vec<_> = lines
         .lines()
@@ -71,12 +74,12 @@ fn every_overload_is_counted_once() {
             skipped,
             account["not_selected"]
         ]),
-        json!([with, without, 28, 3065 - 230])
+        json!([with, without, count("SKIP"), 3065 - 230])
     );
     assert_has(
         &judged.text,
         &format!(
-            "ATen overloads: 3065 = {with} verified with kernels + {without} verified without kernels + 28 skipped + 2835 not selected"
+            "ATen overloads: 3065 = {with} verified with kernels + {without} verified without kernels + {skipped} skipped + 2835 not selected"
         ),
     );
 }
@@ -93,7 +96,7 @@ fn junit_has_a_test_per_case_and_names_stay_text() {
     };
     assert_eq!(
         ["pass", "failure", "skipped"].map(|result| with(result).len()),
-        [270, 2, 28]
+        [count("PASS") - 1, 2, count("SKIP")]
     );
     let failures = with("failure");
     assert_eq!(
@@ -108,12 +111,8 @@ fn junit_has_a_test_per_case_and_names_stay_text() {
 }
 
 fn a_failed_gate_shows_in_junit() {
-    let recording = Recording::unpack();
-    fs::write(
-        recording.path("failures.json"),
-        r#"{"profiler": "it ended with 9"}"#,
-    )
-    .unwrap();
+    let recording = Recording::whole();
+    recording.end_the_profiler_badly();
     assert_eq!(
         junit(&recording)[300..],
         [json!([
@@ -127,12 +126,18 @@ fn a_failed_gate_shows_in_junit() {
 }
 
 fn one_report_that_cannot_be_written_costs_no_other() {
-    let recording = Recording::unpack();
+    let recording = Recording::whole();
     let (junit, html) = (recording.path("plan.json/r.xml"), recording.path("r.html"));
     let judged = recording.judge(&["--junit", &junit, "--report-html", &html]);
-    assert_eq!((judged.status, judged.names("PASS").len()), (3, 272));
+    assert_eq!(
+        (judged.status, judged.names("PASS").len()),
+        (3, count("PASS"))
+    );
     assert_has(&judged.text, &format!("cannot write {junit}"));
-    assert_has(&fs::read_to_string(html).unwrap(), "272 PASS");
+    assert_has(
+        &fs::read_to_string(html).unwrap(),
+        &format!("{} PASS", count("PASS")),
+    );
 }
 
 fn the_page_searches_filters_and_keeps_names_as_text() {
@@ -187,7 +192,7 @@ fn the_page_searches_filters_and_keeps_names_as_text() {
     ];
     let expected = json!({
         "verdict": "Release: block",
-        "all": 300,
+        "all": 301,
         "failed": [HOSTILE, LINEAR],
         "searched": ["nn.Module.Conv2d.__call__"],
         "combined": [],

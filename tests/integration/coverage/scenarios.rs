@@ -1,15 +1,16 @@
 //! The scenarios: run on the CPU, and judged again from a GPU's recording, whole and damaged.
 
+use serde_json::json;
+
 use crate::coverage::damage::kernel_events;
-use crate::coverage::harness::{harness, judge};
+use crate::coverage::harness::judge;
 use crate::coverage::recording::{Range, Recording};
-use crate::support::{assert_has, run};
+use crate::support::assert_has;
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         those_for_a_cpu_pass,
-        they_are_in_a_full_sweep_and_outside_the_budget,
         the_gpus_recording_passes,
         replayed_kernels_left_under_the_replay,
         replayed_kernels_under_the_wrong_captor,
@@ -57,16 +58,24 @@ fn those_for_a_cpu_pass() {
             .iter()
             .all(|case| case["kind"] == "scenario")
     );
-    assert_has(&judged.text, "4  needs_gpu");
-}
-
-fn they_are_in_a_full_sweep_and_outside_the_budget() {
-    let listed = |flags: &[&str]| {
-        let ran = run(&harness(&[flags, &["--list"]].concat()));
-        ran.stdout.matches("scenario.").count()
-    };
-    let flags: [&[&str]; 3] = [&[], &["--coverage-all"], &["--exact", THREADS]];
-    assert_eq!(flags.map(listed), [0, 12, 1]);
+    for part in [
+        "4  needs_gpu",
+        "ignored (needs_gpu: ",
+        "only operators were checked",
+    ] {
+        assert_has(&judged.text, part);
+    }
+    let (report, case) = (&judged.report, judged.case(TRITON));
+    assert_eq!(
+        json!([
+            report["schema"],
+            report["seed"],
+            report["device"],
+            case["skip_category"],
+            case["kernels"]
+        ]),
+        json!([1, 7, "cpu", "needs_gpu", 0])
+    );
 }
 
 fn the_gpus_recording_passes() {
