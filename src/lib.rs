@@ -3,6 +3,8 @@
 //! The product is two programs, `optrace` and `optrace-coverage`. This library is the first of
 //! them, and the little that the second shares with it. It is no interface for other programs.
 
+#![deny(unsafe_code)]
+
 mod analyze;
 mod cli;
 mod doctor;

@@ -153,7 +153,9 @@ fn judge(
     kept: &Path,
     baseline: Option<Baseline>,
 ) -> Result<Exit, Stop> {
-    let mut plan = folder::read_plan(kept).or_stop(Exit::Usage)?;
+    let unpacked = folder::unpack(kept).or_stop(Exit::Usage)?;
+    let run = unpacked.as_ref().map_or(kept, |copy| copy.path());
+    let mut plan = folder::read_plan(run).or_stop(Exit::Usage)?;
     options.check_against(&plan.setup).or_stop(Exit::Usage)?;
     // The evidence is the same under either rule.
     plan.setup.method.rule = options.verdict.unwrap_or(plan.setup.method.rule);
@@ -166,7 +168,7 @@ fn judge(
         return Ok(trials::list(&options.libtest, options.shard, &plan, false));
     }
     let filtered_out = trials::select(&options.libtest, options.shard, &mut plan);
-    let mut outcome = sweep::history(kept, &plan.setup)?.outcome(&plan);
+    let mut outcome = sweep::history(run, &plan.setup)?.outcome(&plan);
     options.add_reruns(program, &mut outcome);
     Ok(publish(options, outcome, baseline, &filtered_out))
 }

@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
+use optrace::support::cache;
 
 use super::folder::{self, Attempt, ProcessFailures};
 use super::process::{self, Job};
@@ -34,7 +35,9 @@ impl Runner<'_> {
     /// that the run was interrupted.
     pub fn run(&self, folder: &Path, mut cases: Vec<Case>) -> Result<()> {
         let out = folder.join(folder::PROFILE);
-        fs::create_dir_all(&out)?;
+        fs::create_dir_all(folder)?;
+        // AMD's tools store the whole environment.
+        cache::create_private(&out)?;
         let mut failures = ProcessFailures {
             alone: self.rehearse(folder, &mut cases)?,
             ..ProcessFailures::default()

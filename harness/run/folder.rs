@@ -3,12 +3,15 @@
 //! A run is a series of attempts. Each takes some cases through three fresh processes: alone,
 //! under torch.profiler, and under the profiler.
 
-use std::fs;
-use std::io::ErrorKind;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use flate2::read::MultiGzDecoder;
+use optrace::support::files::files_under;
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use crate::model::{Case, CaseLog, Log, Plan, files};
 
@@ -37,6 +40,24 @@ pub struct ProcessFailures {
     pub alone: Option<String>,
     pub reference: Option<String>,
     pub profiler: Option<String>,
+}
+
+/// Unpacks a run whose files are each gzipped, as those in `golden/` are. `None` for any other.
+pub fn unpack(run: &Path) -> Result<Option<TempDir>> {
+    if run.join(PLAN).exists() || !run.join(PLAN).with_extension("json.gz").exists() {
+        return Ok(None);
+    }
+    let copy = TempDir::new()?;
+    for file in files_under(run)? {
+        if file.extension().is_some_and(|ending| ending == "gz") {
+            let target = copy.path().join(file.strip_prefix(run)?).with_extension("");
+            fs::create_dir_all(target.parent().unwrap_or(copy.path()))?;
+            let mut packed = MultiGzDecoder::new(File::open(&file)?);
+            io::copy(&mut packed, &mut File::create(target)?)
+                .with_context(|| format!("cannot unpack {}", file.display()))?;
+        }
+    }
+    Ok(Some(copy))
 }
 
 pub fn read_plan(run: &Path) -> Result<Plan> {

@@ -9,8 +9,9 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{fs, process, thread};
 
+use crate::protocol::note::Topic;
 use crate::protocol::records::control;
-use crate::protocol::settings::{ATTACHED_UNTIL, CLOSED_NOTE, Window};
+use crate::protocol::settings::{ATTACHED_UNTIL, Window};
 use crate::spool::{self, RECORDING, allowance, is_recording};
 use crate::sys::sync::{Leaked, lock};
 use crate::{cuda, emit, sys};
@@ -93,7 +94,7 @@ impl Follower {
             return self.stop();
         }
         let Some(window) = self.window else { return };
-        spool::note(format!("window={window}").as_bytes());
+        spool::note(Topic::Window, &window.to_string());
         match window {
             Window::Steps { from, .. } => self.switch((!forked).then_some(from == 0)),
             Window::Time { from, to } => self.watch(move || (from..to).contains(&sys::now())),
@@ -124,7 +125,7 @@ impl Follower {
         } else if open != is_recording() {
             if !open && self.window != Some(Window::Standby) && emit::is_live() {
                 // The live ranges that are still open would otherwise own all later work.
-                spool::note(format!("{CLOSED_NOTE}={}", sys::now()).as_bytes());
+                spool::note(Topic::WindowClosed, &sys::now().to_string());
                 emit::end_window();
             }
             self.switch(Some(open));

@@ -11,6 +11,7 @@ use super::diagnose::{HIDING_VARIABLES, TOOL_VARIABLES};
 use super::facts::{Device, Facts, Found, Python, Tool, Trial};
 use super::runner::Runner;
 use crate::formats::load;
+use crate::protocol::note::Topic;
 use crate::record::cpp_tier;
 use crate::record::tracers::ncu::Ncu;
 use crate::record::tracers::rocprofv3::Rocprofv3;
@@ -149,10 +150,10 @@ fn note_records(trace: &Trace, trial: &mut Trial) {
     for process in &trace.processes {
         let about = &process.about;
         trial.partial |= about.dropped > 0 || !about.problems.is_empty();
-        for (tag, value) in &about.notes {
-            match tag.as_str() {
-                "tier" => trial.tier = Some(value.clone()),
-                "tracer" => trial.tracer = Some(value.clone()),
+        for (topic, value) in &about.notes {
+            match topic {
+                Topic::Tier => trial.tier = Some(value.clone()),
+                Topic::Tracer => trial.tracer = Some(value.clone()),
                 _ => {}
             }
         }

@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 use sha2::{Digest, Sha256};
 
+use crate::protocol::note::Topic;
 use crate::trace::{Activity, Interner, Process, Registers, Tables, Text, Trace, Work, WorkKind};
 
 /// AMD's formats key a process by its GUID and a kernel by its dispatch id, which some inputs lack or
@@ -23,10 +24,10 @@ pub fn identify(trace: &mut Trace) {
             .chain((0..).map(|attempt| derived_guid(process, attempt)));
         process.about.guid = candidates.find(|guid| guids.insert(guid.to_ascii_lowercase()));
         let about = &mut process.about;
-        if about.notes.iter().all(|(key, _)| key != "version") {
+        if about.note(Topic::Version).is_none() {
             about
                 .notes
-                .push(("version".to_owned(), env!("CARGO_PKG_VERSION").to_owned()));
+                .push((Topic::Version, env!("CARGO_PKG_VERSION").to_owned()));
         }
         let is_kernel = |work: &Work| trace.tables.activity(work).kind == WorkKind::Kernel;
         let mut numbers = HashSet::default();

@@ -2,5 +2,6 @@
 
 pub mod marker;
 pub mod nesting;
+pub mod note;
 pub mod records;
 pub mod settings;

@@ -10,8 +10,6 @@ pub const WINDOW_VARIABLE: &str = "OPTRACE_WINDOW";
 pub const SELECTION_VARIABLE: &str = "OPTRACE_SELECTION";
 /// With a selection, this NVTX range is open around the live range of each selected one.
 pub const SELECTED_RANGE: &str = "optrace.selected";
-/// A live range can outlast the window. This note gives the time at which the window closed.
-pub const CLOSED_NOTE: &str = "window_closed";
 /// ncu gives no times, so with a selection this NVTX start/stop range is open from then on.
 pub const CLOSED_RANGE: &str = "optrace.closed";
 /// A symbolic link in the run's spool, whose target is the time until which a job in standby

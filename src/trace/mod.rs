@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::note::Topic;
 pub use intern::{Id, Interner, Text, Texts};
 pub use link::{Draft, MOST_DEPTH, Nesting, descend, nest_by_time};
 use marker::{Form, Marker};
@@ -80,11 +81,18 @@ pub struct About {
     /// Why the trace is partial; empty if it is whole.
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
-    /// Our other metadata rows, without their prefix.
-    pub notes: Vec<(String, String)>,
+    /// Those that have no field of their own.
+    pub notes: Vec<(Topic, String)>,
     /// How many records the input has of each kind that we cannot read.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unread: BTreeMap<String, u64>,
+}
+
+impl About {
+    pub fn note(&self, topic: Topic) -> Option<&str> {
+        let found = self.notes.iter().find(|note| note.0 == topic);
+        found.map(|note| &*note.1)
+    }
 }
 
 impl About {

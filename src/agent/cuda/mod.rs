@@ -22,6 +22,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::cuda::cupti::{Refusal, stand_ins};
+use crate::protocol::note::Topic;
 use crate::protocol::records::Record;
 use crate::protocol::settings::{Detail, Window};
 use crate::sys::sync::lock;
@@ -79,7 +80,7 @@ fn subscribe() -> Result<(), Refusal> {
     hub.start(tracer)?;
     tracer.watch_lasting()?;
     let _ = TRACER.set(tracer);
-    spool::note(format!("tracer={}", hub.cupti.path).as_bytes());
+    spool::note(Topic::Tracer, &hub.cupti.path);
     // Without this thread, records still arrive as buffers fill, and at the exit.
     let _ = sys::spawn("optrace-flush", || flush_periodically(tracer));
     termination::expect_collector();

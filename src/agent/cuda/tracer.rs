@@ -13,6 +13,7 @@ use super::graphs::Graphs;
 use super::symbols::{Launched, Symbol};
 use crate::protocol::nesting::hash::Map;
 use crate::protocol::nesting::recent::Recent;
+use crate::protocol::note::Topic;
 use crate::protocol::records::Execution;
 use crate::protocol::settings::Detail;
 use crate::spool;
@@ -135,7 +136,8 @@ impl Tracer {
         ];
         if let Err(Refusal { cause, .. }) = resources.into_iter().try_for_each(watch) {
             spool::note(
-                format!("warning=a graph's kernels stay under its replay: {cause}").as_bytes(),
+                Topic::Warning,
+                &format!("a graph's kernels stay under its replay: {cause}"),
             );
         }
         // Before CUDA 12.4, only `check_health` notices.

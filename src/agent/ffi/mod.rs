@@ -23,10 +23,11 @@ extern "C" fn optrace_start() {
     window::follow();
 }
 
-/// Stores a `key=value` fact about the process.
+/// Stores a fact about the process.
 #[unsafe(no_mangle)]
-extern "C" fn optrace_note(text: Option<Text>) {
-    spool::note(sys::bytes(text));
+extern "C" fn optrace_note(topic: Option<Text>, value: Option<Text>) {
+    let [topic, value] = [topic, value].map(|text| String::from_utf8_lossy(sys::bytes(text)));
+    spool::note(topic.into_owned().into(), &value);
 }
 
 /// Counts a fault in our hooks that was kept from the program.

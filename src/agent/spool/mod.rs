@@ -17,6 +17,7 @@ use std::sync::{Mutex, OnceLock};
 use std::{env, mem, process};
 
 use crate::emit;
+use crate::protocol::note::{self, Topic};
 use crate::protocol::records::{MAGIC, NameId, Record, SPOOL_VARIABLE, control};
 use crate::protocol::settings;
 use crate::spool::stream::Stream;
@@ -86,8 +87,10 @@ impl Process {
         // NULs stay between the words, so that the collector can tell a flag's value.
         let command = String::from_utf8_lossy(&arguments);
         let command = command.trim_end_matches('\0');
-        let rank = settings::rank().map(|rank| format!("rank={rank}"));
-        let mut notes = rank.into_iter().chain([format!("command={command}")]);
+        let rank = settings::rank().map(|rank| note::encode(Topic::Rank, &rank.to_string()));
+        let mut notes = rank
+            .into_iter()
+            .chain([note::encode(Topic::Command, command)]);
         // They get a stream of their own, as the process has no lasting address yet.
         if let Err(error) = process.new_stream().and_then(|mut stream| {
             notes.try_for_each(|text| stream.write_with_text(Record::Note, text.as_bytes()))
@@ -246,20 +249,21 @@ pub fn record_shared(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
     }
 }
 
-pub fn note(text: &[u8]) {
-    record_shared(|stream| stream.write_with_text(Record::Note, text));
+pub fn note(topic: Topic, value: &str) {
+    let text = note::encode(topic, value);
+    record_shared(|stream| stream.write_with_text(Record::Note, text.as_bytes()));
 }
 
 /// Tells the user, and the trace, that data is being lost.
 pub fn problem(text: &str) {
     warn(text);
-    note(format!("problem={text}").as_bytes());
+    note(Topic::Problem, text);
 }
 
 /// Like [`problem`], for what costs the trace nothing.
 pub fn warning(text: &str) {
     warn(text);
-    note(format!("warning={text}").as_bytes());
+    note(Topic::Warning, text);
 }
 
 /// Adds to a word of the control file. Like the next, it makes the process's folder if need be.

@@ -15,13 +15,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use walkdir::DirEntry;
 
 use super::csv::read::{self as table, CsvFile, Run};
 use super::input::{NotATrace, cannot_read, size};
 use super::rocpd;
 use super::rocpd::read::database::Database;
 use super::source::{Content, Source};
-use crate::support::files::{files_under, is_gone};
+use crate::support::files::{files_under, is_gone, search};
 use crate::support::secrets;
 use crate::trace::{About, Draft, Process, Tables, Trace};
 use duplicates::Format;
@@ -39,7 +40,7 @@ pub fn read_live(
     is_live: fn(&Path) -> bool,
 ) -> Result<Trace> {
     let live = paths.iter().find(|path| is_live(path));
-    let mut inputs = Vec::new();
+    let (mut inputs, mut links) = (Vec::new(), Vec::new());
     for path in paths {
         if fs::metadata(path)
             .with_context(|| cannot_read(path))?
@@ -47,6 +48,8 @@ pub fn read_live(
         {
             let found = files_under(path).with_context(|| cannot_read(path))?;
             inputs.extend(found.into_iter().map(|path| Input { path, named: false }));
+            let is_link = |it: &DirEntry| it.path_is_symlink() && it.path().is_dir();
+            links.extend(search(path, usize::MAX, is_link).with_context(|| cannot_read(path))?);
         } else {
             inputs.push(Input {
                 path: path.clone(),
@@ -59,6 +62,14 @@ pub fn read_live(
     let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?;
     let bar = ProgressBar::new(inputs.iter().map(|input| size(&input.path)).sum());
     let mut reader = Reader::new(bar.with_style(style).with_finish(ProgressFinish::AndClear));
+    let not_followed = |link: PathBuf| {
+        format!(
+            "{}: it is a link to a folder; name it to read it",
+            link.display()
+        )
+    };
+    links.retain(|link| !paths.contains(link));
+    reader.skipped.extend(links.into_iter().map(not_followed));
     let mut families: BTreeMap<_, Vec<Input>> = BTreeMap::new();
     for input in inputs {
         families

@@ -3,14 +3,14 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::protocol::note::Topic;
 use crate::trace::{Process, Tables, WorkKind};
 
 /// The folder that holds all passes, this one's number, and the counters that it was to collect.
 fn pass(process: &Process) -> Option<(&Path, u32, &str)> {
     let folder = process.file.parent()?;
     let number = folder.file_name()?.to_str()?.strip_prefix("pass_")?;
-    let mut notes = process.about.notes.iter();
-    let (_, counters) = notes.find(|(key, _)| key == "counters")?;
+    let counters = process.about.note(Topic::Counters)?;
     Some((folder.parent()?, number.parse().ok()?, counters))
 }
 

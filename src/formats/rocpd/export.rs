@@ -12,6 +12,7 @@ use super::agent::agents;
 use super::schema;
 use super::writer::{Event, Identity, Node, Placement, Writer};
 use crate::formats::identity::{counters_by_work, guid};
+use crate::protocol::note::Topic;
 use crate::trace::rename::Renames;
 use crate::trace::{ALLOCATIONS, Borrowed, Extdata, Process, RegionKind, Tables, Trace, WorkKind};
 
@@ -37,12 +38,12 @@ pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
         };
         let mut writer = Writer::begin(path.to_owned(), connection, guid, node, &identity)?;
         let unread =
-            (about.unread.iter()).map(|(kind, number)| ("unread", format!("{number} {kind}")));
-        (about.run.iter().map(|run| ("run", run.clone())))
-            .chain(about.rank.map(|rank| ("rank", rank.to_string())))
+            (about.unread.iter()).map(|(kind, number)| (Topic::Unread, format!("{number} {kind}")));
+        (about.run.iter().map(|run| (Topic::Run, run.clone())))
+            .chain(about.rank.map(|rank| (Topic::Rank, rank.to_string())))
             .chain(unread)
-            .chain([("command", about.command.join("\0"))])
-            .try_for_each(|(key, value)| writer.note(key, &value))?;
+            .chain([(Topic::Command, about.command.join("\0"))])
+            .try_for_each(|(topic, value)| writer.note(topic, &value))?;
         contents(&mut writer, process, &trace.tables, kernel_rename)?;
         connection = writer.hand_on(span.end, about.dropped)?;
     }
@@ -73,10 +74,13 @@ fn contents(
         bail!("rocpd cannot hold the time {time}");
     }
     let about = &process.about;
-    (about.notes.iter().map(|(key, value)| (&**key, value)))
-        .chain(about.problems.iter().map(|text| ("problem", text)))
-        .chain(about.warnings.iter().map(|text| ("warning", text)))
-        .try_for_each(|(key, value)| writer.note(key, value))?;
+    (about
+        .notes
+        .iter()
+        .map(|(topic, value)| (topic.clone(), value)))
+    .chain(about.problems.iter().map(|text| (Topic::Problem, text)))
+    .chain(about.warnings.iter().map(|text| (Topic::Warning, text)))
+    .try_for_each(|(topic, value)| writer.note(topic, value))?;
     agents(process).try_for_each(|agent| writer.agent(&agent))?;
     regions(writer, process, tables)?;
     work(writer, process, tables, kernel_rename)

@@ -148,7 +148,7 @@ pub enum Record {
     Demangled(NameId),
     /// The product name of the GPU with this index.
     Device(u32),
-    /// A fact about the process, as `key=value`.
+    /// Its text is a [`super::note`].
     Note,
     /// Describes the stream's next [`Record::Begin`].
     Attribute(Attribute, NameId),

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 
 use super::now;
 use crate::formats::rocpd::writer::{Identity, Mark, Row, Totals, Writer};
+use crate::protocol::note::Topic;
 
 /// Holds the name of the process's database, from before that file exists.
 const NOTE: &str = "database";
@@ -30,8 +31,7 @@ pub fn write_problem(folder: &Path, run: &str, pid: u32, problem: String) -> Res
         run: run.to_owned(),
     };
     let mut writer = Writer::create(folder, &identity)?;
-    let (key, value) = ("problem".to_owned(), problem);
-    writer.write(Row::Note { key, value })?;
+    writer.write(Row::Note(Topic::Problem, problem))?;
     writer.finish(identity.start, 0)
 }
 
@@ -88,7 +88,7 @@ impl Database {
     pub fn begins_with(&self, row: &Row) -> bool {
         self.file.is_none()
             && match row {
-                Row::Note { key, .. } => key == "problem",
+                Row::Note(topic, _) => *topic == Topic::Problem,
                 Row::Device { .. } => false,
                 _ => true,
             }

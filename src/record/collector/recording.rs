@@ -14,8 +14,8 @@ use super::ending::Ending;
 use super::quota::Quota;
 use super::spool::Spool;
 use crate::formats::rocpd::writer::{Identity, Row, Totals};
+use crate::protocol::note::Topic;
 use crate::protocol::records::control;
-use crate::protocol::settings::CLOSED_NOTE;
 
 /// Records per transaction, so that one busy process cannot starve the launcher's other duties.
 const BATCH: usize = 100_000;
@@ -71,15 +71,14 @@ impl Recording {
                 recording.database.resume(file, checkpoint.database)?;
             } else {
                 let problem = "the database that holds its earlier records has gone";
-                recording.note("problem", problem.to_owned())?;
+                recording.note(Topic::Problem, problem.to_owned())?;
             }
         }
         Ok(recording)
     }
 
-    pub fn note(&mut self, key: &str, value: String) -> Result<()> {
-        let key = key.to_owned();
-        self.database.write(Row::Note { key, value })
+    pub fn note(&mut self, topic: Topic, value: String) -> Result<()> {
+        self.database.write(Row::Note(topic, value))
     }
 
     pub fn folder(&self) -> &Path {
@@ -169,8 +168,8 @@ impl Recording {
         }
         // A recovery starts from before the cut, and makes it again.
         self.checkpoint_at = u64::MAX;
-        let (key, value) = ("problem".to_owned(), quota.problem());
-        self.database.write_if_kept(Row::Note { key, value })
+        self.database
+            .write_if_kept(Row::Note(Topic::Problem, quota.problem()))
     }
 
     /// Stores all that is left. `None` if the process recorded nothing.
@@ -182,7 +181,8 @@ impl Recording {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(error) if self.recovering => {
-                    break self.note("problem", format!("not all was recovered: {error:#}"))?;
+                    break self
+                        .note(Topic::Problem, format!("not all was recovered: {error:#}"))?;
                 }
                 Err(error) => return Err(error),
             }
@@ -194,8 +194,8 @@ impl Recording {
         for row in unfinished.into_iter().filter(|row| self.cutoff.keeps(row)) {
             self.database.write(row)?;
         }
-        for (key, text) in self.attribution.cuts() {
-            self.note(key, text)?;
+        for (topic, text) in self.attribution.cuts() {
+            self.note(topic, text)?;
         }
         let ending = Ending {
             is_live: live,
@@ -214,10 +214,10 @@ impl Recording {
             return Ok(None);
         }
         for problem in ending.problems() {
-            self.note("problem", problem)?;
+            self.note(Topic::Problem, problem)?;
         }
         if let Some(time) = self.cutoff.time {
-            self.note(CLOSED_NOTE, time.to_string())?;
+            self.note(Topic::WindowClosed, time.to_string())?;
         }
         self.database.finish(end, dropped).map(Some)
     }

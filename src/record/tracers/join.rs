@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::collectives;
-use crate::protocol::settings::CLOSED_NOTE;
+use crate::protocol::note::Topic;
 use crate::support::glob::Patterns;
 use crate::trace::{Id, Process, Region, Tables, Time};
 
@@ -51,14 +51,12 @@ impl<'a> Ours<'a> {
     }
 
     pub fn is_dataloader_worker(&self) -> bool {
-        let mut notes = self.process.about.notes.iter();
-        notes.any(|(key, _)| key == "worker")
+        self.process.about.note(Topic::Worker).is_some()
     }
 
     /// When the window closed, if it did.
     pub fn closing(&self) -> Option<u64> {
-        let mut notes = self.process.about.notes.iter();
-        notes.find(|(key, _)| key == CLOSED_NOTE)?.1.parse().ok()
+        self.process.about.note(Topic::WindowClosed)?.parse().ok()
     }
 
     /// Whether there is a selection, and no range matches it.

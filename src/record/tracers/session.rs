@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use super::appender::{Appender, Stored};
 use super::{Properties, Request, Tracer};
 use crate::formats::ncu::brings;
+use crate::protocol::note::Topic;
 use crate::protocol::settings::Detail;
 use crate::record::collector::Outcome;
 use crate::support::files::listing;
@@ -24,7 +25,6 @@ use crate::trace::{About, Trace};
 pub const GRACE: Duration = Duration::from_secs(2);
 /// The run's id follows. While such a folder is there, that run's kernels may not have been added.
 const FOLDER_PREFIX: &str = ".optrace-tracer-";
-const TRACER_NOTE: &str = "tracer";
 const KEPT: &str = "any files of rocprofv3 there hold the whole environment, so delete the folder when you are done";
 
 /// How the command ended.
@@ -156,13 +156,13 @@ impl<'a> Session<'a> {
             self.request.counters.join(","),
             self.request.selection.join(","),
         );
-        for (key, value) in [
-            (TRACER_NOTE, tracer),
-            ("counters", &counters),
-            ("selection", &globs),
+        for (topic, value) in [
+            (Topic::Tracer, tracer),
+            (Topic::Counters, &counters),
+            (Topic::Selection, &globs),
         ] {
             if !value.is_empty() {
-                about.notes.push((key.to_owned(), value.to_owned()));
+                about.notes.push((topic, value.to_owned()));
             }
         }
         if !globs.is_empty() {
@@ -216,7 +216,7 @@ pub fn flag_unjoined(trace: &mut Trace, folders: BTreeSet<PathBuf>) {
             about.run.as_deref().unwrap_or_default()
         );
         let own = left.iter().find(|entry| starts(entry, &start));
-        if let Some(own) = own.filter(|_| about.notes.iter().all(|(key, _)| key != TRACER_NOTE)) {
+        if let Some(own) = own.filter(|_| about.note(Topic::Tracer).is_none()) {
             about.problems.push(format!(
                 "its GPU work was not added: optrace is still running, or was stopped. What the tracer wrote is in {}; {KEPT}",
                 own.path().display()

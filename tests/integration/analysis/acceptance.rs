@@ -1,4 +1,4 @@
-//! What rocprof-compute's own tests assert of its analysis: rows A1 to A14.
+//! What rocprof-compute's own tests assert of its analysis.
 
 use rusqlite::Connection;
 use serde_json::json;
@@ -9,14 +9,14 @@ use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
-        a1_a2_plain_tables_join_on_the_stack_id,
-        a3_both_layouts_consolidate_alike,
-        a4_both_layouts_give_the_same_trees,
-        a5_to_a9_only_a_known_suffix_is_split_off,
-        a10_an_unknown_backend_is_warned_of,
-        a11_other_columns_survive,
-        a12_a_file_without_markers_is_copied,
-        a13_a14_the_backend_is_consolidated,
+        plain_tables_join_on_the_stack_id,
+        both_layouts_consolidate_alike,
+        both_layouts_give_the_same_trees,
+        only_a_known_suffix_is_split_off,
+        an_unknown_backend_is_warned_of,
+        other_columns_survive,
+        a_file_without_markers_is_copied,
+        the_backend_is_consolidated,
     ]
 }
 
@@ -87,7 +87,7 @@ fn csv_layout() -> Folder {
     folder
 }
 
-fn a1_a2_plain_tables_join_on_the_stack_id() {
+fn plain_tables_join_on_the_stack_id() {
     let folder = Folder::new();
     let database = Connection::open(folder.path("f.db")).unwrap();
     let mut sql = "CREATE TABLE regions (category, extdata, pid, tid, stack_id, guid, start, end);
@@ -121,7 +121,7 @@ fn a1_a2_plain_tables_join_on_the_stack_id() {
     }
 }
 
-fn a3_both_layouts_consolidate_alike() {
+fn both_layouts_consolidate_alike() {
     let [one, other] = [rocpd_layout(None), csv_layout()].map(|folder| {
         folder.output("export in --format csv -o out");
         (folder.list("out/ml_api_trace"), folder.read(CONSOLIDATED))
@@ -137,7 +137,7 @@ fn a3_both_layouts_consolidate_alike() {
     );
 }
 
-fn a4_both_layouts_give_the_same_trees() {
+fn both_layouts_give_the_same_trees() {
     for folder in [rocpd_layout(None), csv_layout()] {
         let fields = [
             "location",
@@ -166,7 +166,7 @@ fn save(content: &str) -> (Folder, String) {
     (folder, ran.stderr)
 }
 
-fn a5_to_a9_only_a_known_suffix_is_split_off() {
+fn only_a_known_suffix_is_split_off() {
     let cases = [
         ("torch.empty:#1@linear.py:109", "", "unknown"),
         (
@@ -203,7 +203,7 @@ fn a5_to_a9_only_a_known_suffix_is_split_off() {
     );
 }
 
-fn a10_an_unknown_backend_is_warned_of() {
+fn an_unknown_backend_is_warned_of() {
     let (folder, messages) = save("Function\naten::sum\n");
     assert_eq!(
         folder.read("saved.csv"),
@@ -215,7 +215,7 @@ fn a10_an_unknown_backend_is_warned_of() {
     );
 }
 
-fn a11_other_columns_survive() {
+fn other_columns_survive() {
     let (folder, _) = save(
         "Domain,Function,Correlation_Id,Start_Timestamp,End_Timestamp\n\
          d,nn.Module.X.forward:#1@a.py:1|torch,1,10,11\nd,triton.CompiledKernel.k:#1@b.py:2|triton,2,20,21\nd,torch.empty:#1@c.py:3,3,30,31\n",
@@ -238,13 +238,13 @@ fn a11_other_columns_survive() {
     );
 }
 
-fn a12_a_file_without_markers_is_copied() {
+fn a_file_without_markers_is_copied() {
     let (folder, messages) = save("Foo,Bar\n1,2\n3,4\n");
     assert_eq!(folder.read("saved.csv"), folder.read("raw.csv"));
     assert_has(&messages, "no column Function");
 }
 
-fn a13_a14_the_backend_is_consolidated() {
+fn the_backend_is_consolidated() {
     for backends in [None, Some(["torch", "torch", "triton"])] {
         let folder = rocpd_layout(backends);
         folder.output("export in --format csv -o out");

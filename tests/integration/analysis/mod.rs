@@ -12,6 +12,7 @@ mod fixtures;
 mod html;
 mod json;
 mod leaks;
+mod passed_over;
 mod rocpd;
 mod running_job;
 mod samples;
@@ -33,6 +34,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         html::all,
         json::all,
         leaks::all,
+        passed_over::all,
         running_job::all,
         rocpd::all,
         samples::all,

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::coverage::damage::kernel_events;
 use crate::coverage::harness::judge;
 use crate::coverage::recording::{Range, Recording};
-use crate::support::assert_has;
+use crate::support::{COVERAGE, assert_has, project, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -82,6 +82,14 @@ fn the_gpus_recording_passes() {
     let judged = Recording::of_scenarios().judge(&[]);
     assert_eq!((judged.status, judged.names("PASS").len()), (0, 12));
     assert!(judged.cases("PASS").iter().all(|case| case["kernels"] != 0));
+
+    let packed = run(&duct::cmd!(
+        COVERAGE,
+        "--judge",
+        project("golden/scenarios")
+    ));
+    assert_eq!(packed.status, 0, "{}", packed.stderr);
+    assert_has(&packed.stdout, "12 PASS, 0 FAIL");
 }
 
 fn replayed_kernels_left_under_the_replay() {

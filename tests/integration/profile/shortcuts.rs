@@ -30,11 +30,14 @@ fn markers_follow_new_modules_code_threads_and_roots() {
 
 fn other_threads_still_get_the_callers_profiler_and_switch() {
     let out = Out::new();
-    let ran = quietly(&out.profile_script("restored.py", &[]));
+    let ran = crate::support::run(&out.profile_script("restored.py", &[]));
     assert_eq!(ran.stdout, "['aten::sin'] [True, False] 1\n");
     let ranges = Ranges::of(&out);
     let calls = ["aten::sin", "aten::cos", "aten::tan", "aten::exp"];
     assert_eq!(calls.map(|name| ranges.named(name).count()), [1, 1, 0, 1]);
+    let problems = out.analysis().ledger(&["problems"])[0].clone();
+    assert_eq!(problems.as_array().unwrap().len(), 1, "{problems}");
+    crate::support::assert_has(&problems.to_string(), "has RecordFunction off");
 }
 
 fn standby_leaves_the_imports_of_torch_alone() {

@@ -13,12 +13,12 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         a_training_step_gets_the_documented_markers,
         the_registry_and_scopes_pass_their_unit_tests,
-        i17_i19_scopes_reach_the_wire,
-        i11_to_i14_and_imports_are_hooked_once,
-        i20_and_other_hooks_mark_each_call_once,
+        scopes_reach_the_wire,
+        calls_and_imports_are_hooked_once,
+        hooks_mark_each_call_once,
         every_collective_has_its_marker,
         exceptions_from_signal_handlers_pass_and_leave_no_scope_open,
-        h18_nothing_foreign_is_imported,
+        nothing_foreign_is_imported,
         modules_run_without_our_frames_and_our_bytecode_is_kept,
         compilers_and_pickles_are_unchanged,
         a_fault_in_a_hook_is_counted_and_kept_from_the_program,
@@ -81,7 +81,7 @@ fn the_registry_and_scopes_pass_their_unit_tests() {
     }
 }
 
-fn i17_i19_scopes_reach_the_wire() {
+fn scopes_reach_the_wire() {
     let expected = [
         "op:#1@x:1|torch",
         "op:#1@x:1",
@@ -91,7 +91,7 @@ fn i17_i19_scopes_reach_the_wire() {
     assert_eq!(Out::of("scopes.py", &[]).messages(), expected);
 }
 
-fn i11_to_i14_and_imports_are_hooked_once() {
+fn calls_and_imports_are_hooked_once() {
     let marker = |name, text| format!("triton.{name}:#1@{}|triton", location("hooked.py", text));
     assert_eq!(
         Out::of("hooked.py", &[]).messages(),
@@ -125,7 +125,7 @@ fn every_collective_has_its_marker() {
     assert_eq!(set_up.count(), 0);
 }
 
-fn i20_and_other_hooks_mark_each_call_once() {
+fn hooks_mark_each_call_once() {
     let analysis = Out::of("marked.py", &[]).analysis();
     for (path, calls) in [
         (&["torch.autograd.Function.apply"][..], 1),
@@ -202,7 +202,7 @@ fn modules_run_without_our_frames_and_our_bytecode_is_kept() {
     assert_eq!(markers.len(), 4);
 }
 
-fn h18_nothing_foreign_is_imported() {
+fn nothing_foreign_is_imported() {
     let profiled = run(&Out::new().profile_script("modules.py", &[])).stdout;
     let alone = run(&duct::cmd!(&*PYTHON, script("modules.py"))).stdout;
     assert_eq!(profiled.lines().count(), 2);

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from typing import Any
+from typing import Any, Literal
 
 from _optrace import hooks, location
 from _optrace.messages import warn
@@ -15,7 +15,9 @@ PATH = hooks.AGENT
 # Calls through PyDLL keep the GIL: they are far shorter than handing it over would be.
 library = ctypes.PyDLL(PATH)
 _waiting_library = ctypes.CDLL(PATH)
-_notes: list[bytes] = []
+# Those of `Topic` in src/protocol/note.rs that Python has something to say on.
+Topic = Literal["problem", "rank", "tier", "torch", "warning", "worker"]
+_notes: list[tuple[bytes, bytes]] = []
 _HAS_GIL = "t" not in sys.abiflags
 
 # forget(id) must follow each change of an entry that a shortcut reads. It runs no Python
@@ -80,10 +82,10 @@ def start() -> Sink:
     return Sink(library.optrace_push, library.optrace_pop)
 
 
-def note(key: str, value: str) -> None:
+def note(topic: Topic, value: str) -> None:
     """Stores a fact in this process's database, and in those of the children that it forks."""
-    _notes.append(encode(f"{key}={value}"))
-    library.optrace_note(_notes[-1])
+    _notes.append((encode(topic), encode(value)))
+    library.optrace_note(*_notes[-1])
 
 
 def problem(text: str) -> None:
@@ -115,8 +117,8 @@ def finish() -> None:
 @hooks.unobserved
 def _start_in_child() -> None:
     library.optrace_start()
-    for text in _notes:
-        library.optrace_note(text)
+    for topic, value in _notes:
+        library.optrace_note(topic, value)
 
 
 @hooks.unobserved

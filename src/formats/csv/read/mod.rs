@@ -101,6 +101,11 @@ pub struct CsvFile {
 
 impl CsvFile {
     pub(in crate::formats) fn open(path: &Path, source: Source) -> Result<Self> {
+        if (source.head.lines()).any(|line| line.starts_with("==PROF== Connected")) {
+            bail!(NotATrace::LookAlike(
+                "it holds the log of Nsight Compute, and no trace".to_owned()
+            ));
+        }
         let Some((line, delimiter, names)) =
             find_header(&source.head, |names| Columns::count_known(names) >= 3)
         else {

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::cells::{Cells, missing};
 use super::table_set::TableSet;
 use crate::formats::rocpd::{TAG_PREFIX, check_format};
+use crate::protocol::note::Topic;
 use crate::protocol::settings::RANK_VARIABLES;
 use crate::support::secrets::mask;
 use crate::trace::{About, Agent, Draft, Nesting, Process, Registers, Tables, Text};
@@ -167,34 +168,34 @@ fn metadata(set: &TableSet) -> Result<About> {
     let (mut ours, mut finished) = (false, false);
     set.each("rocpd_metadata", "tag, value", |row| {
         let (tag, value) = (row.text(1)?, row.text(2)?.into_owned());
-        match tag.strip_prefix(TAG_PREFIX) {
+        match (tag.strip_prefix(TAG_PREFIX)).map(|name| Topic::from(name.to_owned())) {
             None if tag == "schema_version" => ensure!(
                 value.split('.').next() == Some("3"),
                 "its schema is version {value}, and this optrace reads version 3"
             ),
             None => {}
-            Some("format") => {
+            Some(Topic::Format) => {
                 check_format(&value)?;
                 ours = true;
             }
-            Some("run") => about.run = Some(value),
-            Some("rank") if value.parse::<u64>().is_ok() => about.rank = value.parse().ok(),
-            Some("problem") => about.problems.push(value),
-            Some("warning") => about.warnings.push(value),
-            Some("unread") => {
+            Some(Topic::Run) => about.run = Some(value),
+            Some(Topic::Rank) if value.parse::<u64>().is_ok() => about.rank = value.parse().ok(),
+            Some(Topic::Problem) => about.problems.push(value),
+            Some(Topic::Warning) => about.warnings.push(value),
+            Some(Topic::Unread) => {
                 let counted = value
                     .split_once(' ')
                     .and_then(|(number, kind)| Some((kind.to_owned(), number.parse().ok()?)));
                 about.unread.extend(counted);
             }
-            Some("dropped") => {
+            Some(Topic::Dropped) => {
                 let dropped = value
                     .parse()
                     .with_context(|| format!("{tag} is `{value}`, not a count"))?;
                 about.dropped = about.dropped.saturating_add(dropped);
                 finished = true;
             }
-            Some(key) => about.notes.push((key.to_owned(), value)),
+            Some(topic) => about.notes.push((topic, value)),
         }
         Ok(())
     })?;

@@ -20,6 +20,7 @@ pub use self::records::{Event, Placement};
 use self::referents::Referent;
 pub use self::rows::{Activity, ApiCall, Dispatch, Identity, Row};
 use super::{FORMAT_VERSION, TAG_PREFIX, file, schema};
+use crate::protocol::note::Topic;
 use crate::support::{cache, secrets};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -113,8 +114,8 @@ impl Writer {
         let connection = file::connect(&file)?;
         connection.execute_batch(&schema::statements(&[&guid]))?;
         let mut writer = Self::begin(file, connection, &guid, Node::this_one()?, identity)?;
-        writer.note("version", env!("CARGO_PKG_VERSION"))?;
-        writer.note("run", &identity.run)?;
+        writer.note(Topic::Version, env!("CARGO_PKG_VERSION"))?;
+        writer.note(Topic::Run, &identity.run)?;
         writer.write_host()?;
         Ok(writer)
     }
@@ -141,7 +142,7 @@ impl Writer {
         for (tag, value) in schema::tags(guid) {
             writer.tag(tag, &value)?;
         }
-        writer.note("format", &FORMAT_VERSION.to_string())?;
+        writer.note(Topic::Format, &FORMAT_VERSION.to_string())?;
         let [name, release, version, hardware, domain] = node.system;
         writer.execute(
             "INSERT INTO rocpd_info_node$ (id, hash, machine_id, system_name, hostname, release, version, \
@@ -258,7 +259,7 @@ impl Writer {
             params![dropped.cast_signed(), format!("{TAG_PREFIX}dropped")],
         )?;
         match self.connection.changes() {
-            0 => self.note("dropped", &dropped.to_string()),
+            0 => self.note(Topic::Dropped, &dropped.to_string()),
             _ => Ok(()),
         }
     }
@@ -295,20 +296,20 @@ impl Writer {
         .map(drop)
     }
 
-    pub(super) fn note(&mut self, key: &str, value: &str) -> Result<()> {
-        let value = match key {
-            "command" => {
+    pub(super) fn note(&mut self, topic: Topic, value: &str) -> Result<()> {
+        let value = match topic {
+            Topic::Command => {
                 let command = secrets::mask(value).replace('\0', " ");
                 return self
                     .execute("UPDATE rocpd_info_process$ SET command = ?", [command])
                     .map(drop);
             }
-            "problem" | "warning" => &secrets::mask(value),
+            Topic::Problem | Topic::Warning => &secrets::mask(value),
             _ => value,
         };
-        if key == "problem" {
+        if topic == Topic::Problem {
             self.known.totals.problems.push(value.to_owned());
         }
-        self.tag(&format!("{TAG_PREFIX}{key}"), value)
+        self.tag(&format!("{TAG_PREFIX}{}", String::from(topic)), value)
     }
 }

@@ -10,6 +10,7 @@ use super::{Event, Placement, Writer};
 use crate::formats::rocpd::agent::AgentRecord;
 use crate::protocol::nesting::Range;
 use crate::protocol::nesting::names::KernelName;
+use crate::protocol::note::Topic;
 use crate::protocol::records::{Allocation, Execution, Geometry, HOST, Place};
 use crate::trace::{Borrowed, Extdata, FILL_NAME, Registers, Shape, Time};
 
@@ -35,10 +36,7 @@ pub enum Row {
         index: u32,
         name: String,
     },
-    Note {
-        key: String,
-        value: String,
-    },
+    Note(Topic, String),
 }
 
 /// A call of the CUDA runtime. Its id comes from the same series as those of ranges.
@@ -107,7 +105,7 @@ impl Writer {
                 )
             }
             Row::Device { index, name } => self.agent(&described(index, &name)),
-            Row::Note { key, value } => self.note(&key, &value),
+            Row::Note(topic, value) => self.note(topic, &value),
         }
     }
 

@@ -11,6 +11,7 @@ use crate::protocol::nesting::Nesting;
 use crate::protocol::nesting::forward::MOST_NODES;
 use crate::protocol::nesting::limits::{MOST_FRAMES, MOST_NAME_BYTES, MOST_TEXT_BYTES, shorten};
 use crate::protocol::nesting::path::Table;
+use crate::protocol::note::{self, Topic};
 use crate::protocol::records::{Event, Execution, NameId, Record};
 use crate::support::terminal::count;
 
@@ -46,14 +47,14 @@ impl Attribution {
             }
             Record::Note => {
                 let text = text();
-                let (key, value) = text.split_once('=')?;
-                self.is_worker |= key == "worker";
-                self.uses_a_gpu |= key == "tracer";
+                let (topic, value) = note::decode(&text)?;
+                self.is_worker |= topic == Topic::Worker;
+                self.uses_a_gpu |= topic == Topic::Tracer;
                 self.nesting.ranges.cuts.texts += u64::from(value.len() > MOST_TEXT_BYTES);
-                return Some(Row::Note {
-                    key: key.to_owned(),
-                    value: shorten(value, MOST_TEXT_BYTES).into_owned(),
-                });
+                return Some(Row::Note(
+                    topic,
+                    shorten(value, MOST_TEXT_BYTES).into_owned(),
+                ));
             }
             // A window can close during an API call, whose end is then never seen.
             Record::Begin(_) | Record::Push(_) => {
@@ -128,7 +129,7 @@ impl Attribution {
     }
 
     /// The notes that tell what the limits of a recording have cost.
-    pub fn cuts(&self) -> Vec<(&'static str, String)> {
+    pub fn cuts(&self) -> Vec<(Topic, String)> {
         let cuts = self.nesting.ranges.cuts;
         let paths = format!(
             "cut the path of {}, nested more than {MOST_FRAMES} deep or in very long names \
@@ -147,12 +148,12 @@ impl Attribution {
             count(MOST_NODES as u64, "newer node")
         );
         let notes = [
-            (cuts.paths, "warning", paths),
-            (cuts.texts, "warning", texts),
-            (cuts.links, "problem", links),
+            (cuts.paths, Topic::Warning, paths),
+            (cuts.texts, Topic::Warning, texts),
+            (cuts.links, Topic::Problem, links),
         ];
         (notes.into_iter())
-            .filter_map(|(number, key, text)| (number > 0).then_some((key, text)))
+            .filter_map(|(number, topic, text)| (number > 0).then_some((topic, text)))
             .collect()
     }
 

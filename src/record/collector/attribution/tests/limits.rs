@@ -75,7 +75,7 @@ fn long_texts_are_cut_and_counted() {
     for row in &script.rows {
         let text = match row {
             Row::Range(range) => format!("{}{:?}", range.message, range.details),
-            Row::Note { value, .. } => value.clone(),
+            Row::Note(_, value) => value.clone(),
             Row::Dispatch(Dispatch {
                 activity: Activity::Kernel(name, _),
                 ..
@@ -114,7 +114,7 @@ fn a_node_whose_forward_operator_was_forgotten_is_a_problem() {
             .eq([true, false, true])
     );
     let notes = script.attribution.cuts();
-    assert!(matches!(&notes[..], [("problem", text)] if text.contains(" 1 backward node:")));
+    assert!(matches!(&notes[..], [(Topic::Problem, text)] if text.contains(" 1 backward node:")));
 }
 
 proptest! {

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from _optrace import agent, scopes
+import ctypes
+import os
+
+import torch
+
+from _optrace import agent, faults, hooks, scopes
 from _optrace.backends.torch import native
+from _optrace.dynamo import hidden
 from _optrace.messages import warn
 
 # The doctor and the harness know the fallback's warning by these words, and by " Cause: ".
@@ -36,3 +42,20 @@ def _fall_back(cause: str) -> None:
         )
         warn(text)
         agent.note("warning", text)
+
+
+def watch_switch() -> None:
+    """Makes the trace partial if the program turns RecordFunction off, which hides operators."""
+    path = os.path.join(os.path.dirname(torch.__file__), "lib/libtorch_cpu.so")
+    is_on = ctypes.PyDLL(path)["_ZN2at23isRecordFunctionEnabledEv"]
+    is_on.restype = ctypes.c_bool
+    reported = False
+
+    def check() -> None:
+        nonlocal reported
+        if not reported and agent.recording[0] and not is_on():
+            reported = True
+            agent.problem("operators are not recorded while the program has RecordFunction off")
+
+    after = hidden(lambda *_args, **_kwargs: faults.attempt(check, None))
+    hooks.hook(torch.autograd, "_enable_record_function", after=after)

@@ -17,7 +17,7 @@ def start() -> None:
     dynamo.start(torch._C._dynamo.eval_frame, torch.compiler.is_dynamo_compiling)
     operators.start()
     gpu.watch()
-    installers = [*markers.INSTALLERS, roles.roles, futures.futures]
+    installers = [*markers.INSTALLERS, roles.roles, futures.futures, operators.watch_switch]
     if not hooks.MAY_PATCH:
         from _optrace.backends.torch import unpatched
 

@@ -1,0 +1,94 @@
+//! A fact about a process. The spool holds it as `name=value`, and a database as a row of metadata.
+
+/// What a note tells. `docs/formats.md` describes the values.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(not(agent), serde(from = "String", into = "String"))]
+pub enum Topic {
+    Command,
+    Counters,
+    Dropped,
+    Format,
+    /// Why the trace is partial.
+    Problem,
+    Rank,
+    Run,
+    Selection,
+    Tier,
+    Torch,
+    Tracer,
+    Unread,
+    Version,
+    Warning,
+    Window,
+    /// The time at which the window closed. A live range can outlast it.
+    WindowClosed,
+    Worker,
+    /// One of a later release, which is passed on as it is.
+    Other(String),
+}
+
+const NAMES: [(Topic, &str); 17] = [
+    (Topic::Command, "command"),
+    (Topic::Counters, "counters"),
+    (Topic::Dropped, "dropped"),
+    (Topic::Format, "format"),
+    (Topic::Problem, "problem"),
+    (Topic::Rank, "rank"),
+    (Topic::Run, "run"),
+    (Topic::Selection, "selection"),
+    (Topic::Tier, "tier"),
+    (Topic::Torch, "torch"),
+    (Topic::Tracer, "tracer"),
+    (Topic::Unread, "unread"),
+    (Topic::Version, "version"),
+    (Topic::Warning, "warning"),
+    (Topic::Window, "window"),
+    (Topic::WindowClosed, "window_closed"),
+    (Topic::Worker, "worker"),
+];
+
+impl From<String> for Topic {
+    fn from(name: String) -> Self {
+        let known = NAMES.into_iter().find(|known| known.1 == name);
+        known.map_or(Self::Other(name), |known| known.0)
+    }
+}
+
+impl From<Topic> for String {
+    fn from(topic: Topic) -> Self {
+        match topic {
+            Topic::Other(name) => name,
+            _ => (NAMES.into_iter().filter(|known| known.0 == topic))
+                .map(|known| known.1)
+                .collect(),
+        }
+    }
+}
+
+/// The text of a [`super::records::Record::Note`].
+pub fn encode(topic: Topic, value: &str) -> String {
+    format!("{}={value}", String::from(topic))
+}
+
+pub fn decode(text: &str) -> Option<(Topic, &str)> {
+    let (name, value) = text.split_once('=')?;
+    Some((name.to_owned().into(), value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_comes_back_even_if_its_topic_is_unknown() {
+        assert_eq!(
+            decode("window_closed=a=b"),
+            Some((Topic::WindowClosed, "a=b"))
+        );
+        let topics = NAMES.into_iter().map(|known| known.0);
+        for topic in topics.chain([Topic::Other("later".to_owned())]) {
+            assert_eq!(decode(&encode(topic.clone(), "1")), Some((topic, "1")));
+        }
+    }
+}
