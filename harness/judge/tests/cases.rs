@@ -140,6 +140,8 @@ fn ranges_must_be_closed_nested_and_there_once() {
     damaged(|it| it.range("aten::addmm").end += STEP).gives("PASS");
     damaged(|it| it.range("optrace.case linear").marker = Marker::parse("x"))
         .gives("FAIL the profiler did not record the case's range");
+    damaged(|it| it.range("optrace.case linear").marker.frames[0].location = "x.py:1".into())
+        .gives("FAIL the marker of optrace.marked has the wrong frames");
     attempt(&[ADD], &[ADD, ADD]).gives("FAIL the profiler recorded the case's range 2 times");
     changed(ADD, "  * add", " torch.cuda.x@s.py:1; thread=2\n  * add")
         .gives("FAIL the profiler gives GPU work to torch.cuda.x, outside");
