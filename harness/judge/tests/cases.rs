@@ -378,3 +378,13 @@ fn a_replayed_kernel_belongs_to_the_operator_that_captured_it() {
         .with(|it| it.device = Device::Rocm)
         .gives("PASS");
 }
+
+#[test]
+fn an_operator_before_the_cases_range_is_not_the_cases() {
+    let early = |it: &mut Evidence| {
+        let mut event = it.event("aten::add").clone();
+        (event.start, event.end, event.id) = (0, 1, 1);
+        it.logged().events.insert(0, event);
+    };
+    clean(ADD).with(early).gives("PASS");
+}
