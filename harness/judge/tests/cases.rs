@@ -140,6 +140,8 @@ fn ranges_must_be_closed_nested_and_there_once() {
     damaged(|it| it.range("aten::addmm").end += STEP).gives("PASS");
     damaged(|it| it.range("optrace.case linear").marker = Marker::parse("x"))
         .gives("FAIL the profiler did not record the case's range");
+    damaged(|it| it.range("optrace.case linear").marker.frames[0].location = "x.py:1".into())
+        .gives("FAIL the marker of optrace.marked has the wrong frames");
     attempt(&[ADD], &[ADD, ADD]).gives("FAIL the profiler recorded the case's range 2 times");
     changed(ADD, "  * add", " torch.cuda.x@s.py:1; thread=2\n  * add")
         .gives("FAIL the profiler gives GPU work to torch.cuda.x, outside");
@@ -375,4 +377,14 @@ fn a_replayed_kernel_belongs_to_the_operator_that_captured_it() {
     clean(expected)
         .with(|it| it.device = Device::Rocm)
         .gives("PASS");
+}
+
+#[test]
+fn an_operator_before_the_cases_range_is_not_the_cases() {
+    let early = |it: &mut Evidence| {
+        let mut event = it.event("aten::add").clone();
+        (event.start, event.end, event.id) = (0, 1, 1);
+        it.logged().events.insert(0, event);
+    };
+    clean(ADD).with(early).gives("PASS");
 }
