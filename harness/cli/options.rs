@@ -324,10 +324,10 @@ mod tests {
 
     #[test]
     fn a_resumed_run_keeps_its_gate_and_its_limits() {
-        let flags = "--baseline b --bless --timeout 5 --case-timeout 6";
+        let flags = "--python p --resume dir --baseline b --bless --timeout 5 --case-timeout 6";
         let options = Options::parse_from(format!("x {flags}").split(' '));
         let command = options.resume_command("x", "dir".as_ref());
-        assert_eq!(command, format!("x --resume dir {flags}"));
+        assert_eq!(command, format!("x {flags}"));
     }
 
     #[test]
