@@ -1,12 +1,15 @@
 // A stand-in for the CUDA driver and CUPTI, so that the agent's GPU path runs without a GPU.
 // FAKE_CUPTI picks a fault: old, busy, forgetful (every second kernel is lost), overflowing,
 // graphless (no callbacks for graph nodes or modules), nameless (the driver cannot name a node's
-// kernel), or a driver function's name (no callback for that).
+// kernel), terminated (SIGTERM comes during the main thread's flush), or a driver function's name
+// (no callback for that).
 // As with CUPTI 13.0, it serves one subscriber and one pair of buffer callbacks. A kernel that is
 // launched after an unload has the unloaded one's name in its record, and its own in the callback.
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <time.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -234,6 +237,7 @@ int cuptiActivityRegisterCallbacks(decltype(tool.on_request) request, decltype(t
 }
 
 int cuptiActivityFlushAll(uint32_t) {
+  if (fault("terminated") && gettid() == getpid()) kill(getpid(), SIGTERM);
   std::lock_guard lock(mutex);
   return tool.on_complete ? (flush(), 0) : 7;
 }

@@ -1,7 +1,7 @@
 """Ends idle workers with SIGTERM right after their kernels, and prints how they exited.
 
 The first argument is `cuda`, or the stand-in driver's path. With `busy`, one worker is ended in the
-middle of its task.
+middle of its task. With `exiting`, one worker exits by itself.
 """
 
 import multiprocessing
@@ -68,6 +68,11 @@ if __name__ == "__main__":
     multiprocessing.set_start_method("fork")
     if sys.argv[2:] == ["busy"]:
         end_pool("fork", 1, is_busy=True)
+    elif sys.argv[2:] == ["exiting"]:
+        worker = multiprocessing.Process(target=task, args=(multiprocessing.Semaphore(0),))
+        worker.start()
+        worker.join()
+        print(worker.exitcode)
     else:
         torch.accelerator.is_available = lambda: False  # or the loader would start CUDA here
         print(end_pool("fork", 2), end_pool("spawn", 2), end_loader())

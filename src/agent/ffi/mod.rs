@@ -74,8 +74,11 @@ extern "C" fn optrace_share_cupti() {
 /// Collects outstanding GPU records and marks an orderly exit. It may be called more than once.
 #[unsafe(no_mangle)]
 extern "C" fn optrace_finish() {
-    cuda::finish();
-    spool::mark_time(control::FINISHED);
+    // A pool sends SIGTERM to workers that are already exiting. Here, its handler would wait for us.
+    sys::without_signals(|| {
+        cuda::finish();
+        spool::mark_time(control::FINISHED);
+    });
 }
 
 /// The CUDA driver calls this as it initialises, because `CUDA_INJECTION64_PATH` names us.

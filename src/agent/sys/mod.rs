@@ -109,13 +109,18 @@ pub fn prefetch(_word: &AtomicU64) {
 
 /// Starts a thread that takes no signal: Python can be slow to notice one that another thread took.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    without_signals(|| thread::Builder::new().name(name.into()).spawn(work)).map(drop)
+}
+
+/// A signal that comes meanwhile goes to another thread, or waits.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     const SIG_SETMASK: c_int = 2;
     let (mut all, mut before) = ([0; 16], [0; 16]);
     sigfillset(&mut all);
     pthread_sigmask(SIG_SETMASK, &all, &mut before);
-    let started = thread::Builder::new().name(name.into()).spawn(work);
+    let result = work();
     pthread_sigmask(SIG_SETMASK, &before, &mut all);
-    started.map(drop)
+    result
 }
 
 pub fn at_exit(handler: extern "C" fn()) {

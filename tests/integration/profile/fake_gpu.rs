@@ -385,6 +385,13 @@ fn idle_workers_lose_nothing_to_sigterm() {
     assert_workers_are_whole(&out, &command);
 
     let out = Out::new();
+    let exiting = on_fake_gpu(&out, &[], "ended_workers.py", &["exiting"]);
+    let ran = quietly(&exiting.env("FAKE_CUPTI", "terminated"));
+    assert_eq!(ran.stdout, "-15\n");
+    let ledger = out.analysis().ledger(&["kernels", "partial"]);
+    assert_eq!(ledger, json!([10, false]));
+
+    let out = Out::new();
     let ran = run(&on_fake_gpu(&out, &[], "ended_workers.py", &["busy"]));
     assert_has(&ran.stderr, "SIGTERM");
     let analysis = out.analysis();
