@@ -8,7 +8,7 @@ use libtest_mimic::Trial;
 use regex::Regex;
 use tempfile::TempDir;
 
-use crate::support::{OPTRACE, assert_has, project, run};
+use crate::support::{OPTRACE, PYTHON, assert_has, project, run};
 use crate::tests;
 
 /// The shell prints this line after each block of commands.
@@ -50,13 +50,15 @@ fn steps() -> Vec<Step> {
 fn follow(steps: &[Step], variables: &[(&str, &str)]) -> Vec<String> {
     let blocks: Vec<_> = steps.iter().map(|step| &*step.commands).collect();
     let script = blocks.join(&format!("echo '{END_OF_BLOCK}'\n"));
-    let programs = Path::new(OPTRACE).parent().unwrap().to_owned();
+    // The harness would print OPTRACE_PYTHON as a flag, so it finds that Python on PATH.
+    let programs = [OPTRACE, &PYTHON].map(|it| Path::new(it).parent().unwrap().to_owned());
     let path = env::var_os("PATH").unwrap();
-    let path = env::join_paths(iter::once(programs).chain(env::split_paths(&path))).unwrap();
+    let path = env::join_paths(programs.into_iter().chain(env::split_paths(&path))).unwrap();
     let scratch = TempDir::new().unwrap();
     let mut shell = duct::cmd!("bash", "-ec", script)
         .dir(project(""))
         .env("PATH", path)
+        .env_remove("OPTRACE_PYTHON")
         // torch's threads would spin while other tests hold the cores.
         .env("OMP_NUM_THREADS", "1")
         .env("TMPDIR", scratch.path());
