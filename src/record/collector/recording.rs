@@ -94,10 +94,8 @@ impl Recording {
         if self.recovering {
             return self.spool.is_locked() == Some(true);
         }
-        !self
-            .spool
-            .writer_is_gone()
-            .unwrap_or(self.spool.fact(control::FINISHED) != 0)
+        let is_over = || self.spool.fact(control::FINISHED) != 0 || self.spool.was_cut_short();
+        !self.spool.writer_is_gone().unwrap_or_else(is_over)
     }
 
     /// For how long it has had no record.

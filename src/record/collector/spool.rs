@@ -126,6 +126,13 @@ impl Spool {
         Some(!self.is_locked()? && !is_running(self.fact(control::PID)))
     }
 
+    /// Whether the process died while it set up its folder, where it takes its lock before it
+    /// makes its first stream.
+    pub fn was_cut_short(&self) -> bool {
+        let first = self.folder.join(segment::file_name(0, 0));
+        self.seen.is_empty() && !first.exists() && !is_running(self.fact(control::PID))
+    }
+
     pub fn is_locked(&self) -> Option<bool> {
         if self.fact(control::LOCKED) == 0 {
             return None;

@@ -23,6 +23,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         every_way_of_dying_keeps_the_finished_operators,
         kernels_are_at_most_a_second_behind,
         two_hundred_killed_programs_keep_every_operator,
+        a_process_that_died_before_its_lock_is_not_waited_for,
         analyze_recovers_all_that_a_killed_optrace_left,
         recovery_takes_a_live_program_and_a_damaged_spool,
         a_spool_is_freed_as_it_is_stored_and_the_rest_is_recovered,
@@ -68,6 +69,14 @@ fn kernels_are_at_most_a_second_behind() {
         out.analysis().ledger(&["attributed", "dropped", "partial"]),
         json!([1, 0, true])
     );
+}
+
+fn a_process_that_died_before_its_lock_is_not_waited_for() {
+    let out = Out::new();
+    let ran = run(&out.profile_script("dies_unlocked.py", &[]));
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    assert!(!ran.stderr.contains("outlived"), "{}", ran.stderr);
+    assert_eq!(out.files(), [] as [std::path::PathBuf; 0]);
 }
 
 fn two_hundred_killed_programs_keep_every_operator() {
