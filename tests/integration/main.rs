@@ -17,6 +17,8 @@ enum Needs {
     Nothing,
     Gpu,
     SharedData,
+    /// Patience: the test is slow and rarely breaks, so it runs in `.ci/release`.
+    Time,
     /// A program on `PATH`.
     Program(&'static str),
 }
@@ -27,6 +29,9 @@ impl Needs {
             Self::Gpu if !support::has_gpu() => Some("needs an NVIDIA GPU".to_owned()),
             Self::SharedData if !support::shared_data().is_dir() => {
                 Some("needs AMD's sample files in ../shared/data/rocm".to_owned())
+            }
+            Self::Time if env::var_os("OPTRACE_SLOW_TESTS").is_none() => {
+                Some("is slow: set OPTRACE_SLOW_TESTS=1".to_owned())
             }
             Self::Program(name)
                 if !env::split_paths(&env::var_os("PATH")?)
@@ -50,8 +55,8 @@ macro_rules! tests {
 
 fn trial(path: &str, needs: Needs, test: fn()) -> Trial {
     Trial::ignorable_test(path.trim_start_matches("integration::"), move || {
-        let required =
-            env::var_os("OPTRACE_REQUIRE_EXTRAS").is_some() && !matches!(needs, Needs::Gpu);
+        let required = env::var_os("OPTRACE_REQUIRE_EXTRAS").is_some()
+            && !matches!(needs, Needs::Gpu | Needs::Time);
         match needs.missing() {
             Some(reason) if required => Err(reason.into()),
             Some(reason) => Ok(Completion::ignored_with(reason)),
