@@ -9,6 +9,8 @@ pub enum Topic {
     Counters,
     Dropped,
     Format,
+    /// See [`Overhead`].
+    Overhead,
     /// Why the trace is partial.
     Problem,
     Rank,
@@ -28,11 +30,12 @@ pub enum Topic {
     Other(String),
 }
 
-const NAMES: [(Topic, &str); 17] = [
+const NAMES: [(Topic, &str); 18] = [
     (Topic::Command, "command"),
     (Topic::Counters, "counters"),
     (Topic::Dropped, "dropped"),
     (Topic::Format, "format"),
+    (Topic::Overhead, "overhead"),
     (Topic::Problem, "problem"),
     (Topic::Rank, "rank"),
     (Topic::Run, "run"),
@@ -76,9 +79,41 @@ pub fn decode(text: &str) -> Option<(Topic, &str)> {
     Some((name.to_owned().into(), value))
 }
 
+/// The nanoseconds that recording adds to each of these; 0 where that was not measured.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Overhead {
+    /// A range with a sentinel for its location.
+    pub operator: u64,
+    /// A range of the Python tier.
+    pub scope: u64,
+    /// The launch of a kernel, a copy or a fill.
+    pub launch: u64,
+}
+
+impl Overhead {
+    /// From a process's notes, each of which has some of the figures: `operator=210 scope=140`.
+    pub fn read<'a>(notes: impl Iterator<Item = &'a str> + Clone) -> Self {
+        let figure = |name| {
+            let mut words = notes.clone().flat_map(str::split_whitespace);
+            (words.find_map(|word| word.strip_prefix(name)?.parse().ok())).unwrap_or(0)
+        };
+        Self {
+            operator: figure("operator="),
+            scope: figure("scope="),
+            launch: figure("launch="),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_overhead_is_gathered_from_several_notes() {
+        let read = Overhead::read(["operator=210 later=1 scope=x", "launch=1500"].into_iter());
+        assert_eq!((read.operator, read.scope, read.launch), (210, 0, 1500));
+    }
 
     #[test]
     fn a_note_comes_back_even_if_its_topic_is_unknown() {

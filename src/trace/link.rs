@@ -86,6 +86,11 @@ fn find_launches(process: &mut Process, order: &[Id<Region>]) {
             work.thread = process.regions[launch.index()].thread;
         }
     }
+    for (stretch, id) in std::mem::take(&mut process.replays) {
+        for work in &mut process.work[stretch] {
+            work.replayed_in = ids.find(&process.regions, id, work.time.start);
+        }
+    }
 }
 
 /// Gives each region the innermost one around it on its thread.

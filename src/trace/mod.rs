@@ -3,6 +3,7 @@
 //! A record is a few numbers. All that repeats, such as names and launch shapes, is in [`Tables`].
 
 pub mod counter;
+mod details;
 mod intern;
 pub mod kernel_name;
 mod link;
@@ -15,11 +16,13 @@ mod workers;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::note::Topic;
+use crate::protocol::note::{Overhead, Topic};
+pub use details::{Borrowed, Details, Extdata, WorkExtdata};
 pub use intern::{Id, Interner, Text, Texts};
 pub use link::{Draft, MOST_DEPTH, Nesting, descend, nest_by_time};
 use marker::{Form, Marker};
@@ -61,6 +64,8 @@ pub struct Process {
     pub agents: BTreeMap<u32, Agent>,
     /// The parent ids that no region has, by the index of the region that names them.
     lost_parents: BTreeMap<usize, u64>,
+    /// Until it is finished: stretches of `work`, each with the id of the range that replayed it.
+    replays: Vec<(Range<usize>, u64)>,
     /// Whether launch calls were traced, so that all work should have one.
     has_launch_calls: bool,
 }
@@ -92,6 +97,12 @@ impl About {
     pub fn note(&self, topic: Topic) -> Option<&str> {
         let found = self.notes.iter().find(|note| note.0 == topic);
         found.map(|note| &*note.1)
+    }
+
+    /// All 0 if it was not measured, as in other tools' traces.
+    pub fn overhead(&self) -> Overhead {
+        let notes = self.notes.iter().filter(|note| note.0 == Topic::Overhead);
+        Overhead::read(notes.map(|note| &*note.1))
     }
 }
 
@@ -238,6 +249,26 @@ impl Process {
             parent: None,
             ..region
         });
+    }
+
+    /// Adds work. [`Draft::finish`] turns the id in `replayed_in` into [`Work::replayed_in`].
+    pub fn add_work(&mut self, work: Work, replayed_in: Option<u64>) {
+        let index = self.work.len();
+        self.work.push(work);
+        match (self.replays.last_mut(), replayed_in) {
+            (_, None) => {}
+            (Some((stretch, last)), Some(id)) if (stretch.end, *last) == (index, id) => {
+                stretch.end += 1;
+            }
+            (_, Some(id)) => self.replays.push((index..index + 1, id)),
+        }
+    }
+
+    pub fn work_extdata(&self, work: &Work, tables: &Tables) -> WorkExtdata {
+        WorkExtdata {
+            replayed_in: work.replayed_in.map(|range| self.region(range).id),
+            pageable: tables.activity(work).pageable,
+        }
     }
 
     /// The id of the region around the one at `index`, or 0.

@@ -1,11 +1,7 @@
 //! The records of a process, and what they share.
 
-use std::borrow::Cow;
-
-use serde::{Deserialize, Serialize};
-
 use super::messages::{Numbers, Pattern};
-use super::{Id, Text, Texts};
+use super::{Details, Id, Text};
 
 /// AMD's formats have no records for fills, so a fill is a copy with this name.
 pub const FILL_NAME: &str = "MEMORY_FILL";
@@ -163,87 +159,6 @@ impl Domain {
     }
 }
 
-/// What a range's `extdata` adds to its marker.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Details {
-    pub overload: Option<Text>,
-    pub layer: Option<Text>,
-    pub shapes: Option<Text>,
-    pub dtypes: Option<Text>,
-    /// `file:line`.
-    pub source: Option<Text>,
-    /// The process ended inside this range.
-    pub unfinished: bool,
-    /// A backward node whose forward operator is not known.
-    pub unpaired: bool,
-    pub autotuning: bool,
-    /// rocprof-compute's `Backend` column said so.
-    pub unknown_backend: bool,
-}
-
-/// A range's `extdata`, as it is stored.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Extdata<'a> {
-    #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    pub message: Option<Borrowed<'a>>,
-    #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    pub overload: Option<Borrowed<'a>>,
-    #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    pub layer: Option<Borrowed<'a>>,
-    #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    pub shapes: Option<Borrowed<'a>>,
-    #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    pub dtypes: Option<Borrowed<'a>>,
-    #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    pub source: Option<Borrowed<'a>>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub unfinished: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub unpaired: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub autotuning: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub unknown_backend: bool,
-}
-
-/// serde borrows a `Cow` only if it is a field itself, not inside an `Option`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Borrowed<'a>(#[serde(borrow)] pub Cow<'a, str>);
-
-impl<'a> Extdata<'a> {
-    pub fn new(details: &Details, texts: &'a Texts) -> Self {
-        let text = |text: Option<Text>| text.map(|text| Borrowed(Cow::Borrowed(&texts[text])));
-        Self {
-            message: None,
-            overload: text(details.overload),
-            layer: text(details.layer),
-            shapes: text(details.shapes),
-            dtypes: text(details.dtypes),
-            source: text(details.source),
-            unfinished: details.unfinished,
-            unpaired: details.unpaired,
-            autotuning: details.autotuning,
-            unknown_backend: details.unknown_backend,
-        }
-    }
-
-    pub fn details(&self, texts: &mut Texts) -> Details {
-        let mut text = |text: &Option<Borrowed>| text.as_ref().map(|text| texts.text(&text.0));
-        Details {
-            overload: text(&self.overload),
-            layer: text(&self.layer),
-            shapes: text(&self.shapes),
-            dtypes: text(&self.dtypes),
-            source: text(&self.source),
-            unfinished: self.unfinished,
-            unpaired: self.unpaired,
-            autotuning: self.autotuning,
-            unknown_backend: self.unknown_backend,
-        }
-    }
-}
-
 /// A kernel, copy, fill or allocation.
 #[derive(Debug, Clone, Copy)]
 pub struct Work {
@@ -257,6 +172,9 @@ pub struct Work {
     pub activity: Id<Activity>,
     /// The call or range that has its id.
     pub launch: Option<Id<Region>>,
+    /// For a graph's work whose `launch` is the range that captured it: the innermost range around
+    /// the graph's launch.
+    pub replayed_in: Option<Id<Region>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -304,6 +222,8 @@ pub struct Activity {
     pub queue: u64,
     pub stream: u64,
     pub bytes: u64,
+    /// A copy from or to host memory that is not pinned.
+    pub pageable: bool,
     pub shape: Shape,
 }
 
@@ -319,6 +239,7 @@ impl Activity {
             queue: 0,
             stream: 0,
             bytes: 0,
+            pageable: false,
             shape: Shape::default(),
         }
     }

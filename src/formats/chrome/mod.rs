@@ -231,6 +231,7 @@ impl Events {
             thread: 0,
             activity: tables.activities.add(activity),
             launch: None,
+            replayed_in: None,
         };
         Ok((work, links(event)))
     }

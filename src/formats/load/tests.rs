@@ -56,6 +56,7 @@ fn joined_runs() -> Trace {
                 thread: 0,
                 activity,
                 launch: None,
+                replayed_in: None,
             });
         }
     }

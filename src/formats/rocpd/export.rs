@@ -103,16 +103,17 @@ fn regions(writer: &mut Writer, process: &Process, tables: &Tables) -> Result<()
     for (index, region) in process.regions.iter().enumerate() {
         let (label, message) = (tables.label(region), tables.message(region));
         let (category, thread) = (&*tables.texts[label.category], u64::from(region.thread));
-        let event = writer.event(&Event {
+        let event = Event {
             category,
             id: region.id,
             parent: process.parent_id(index),
             external: 0,
-            extdata: Extdata {
-                message: label.kind.function().map(|_| Borrowed(message.clone())),
-                ..Extdata::new(&label.details, &tables.texts)
-            },
-        })?;
+        };
+        let extdata = Extdata {
+            message: label.kind.function().map(|_| Borrowed(message.clone())),
+            ..Extdata::new(&label.details, &tables.texts)
+        };
+        let event = writer.event(&event, &extdata)?;
         if label.kind == RegionKind::Mark {
             let track = once(&mut tracks, (category, thread), || {
                 writer.track(category, thread)
@@ -145,18 +146,18 @@ fn work(
         let (activity, (external, rename)) =
             (tables.activity(work), renames.of(index).unwrap_or_default());
         let (name, agent) = (&*tables.texts[activity.name], i64::from(activity.agent));
+        let event = Event {
+            category: activity.kind.domain().name(),
+            id: work.id,
+            parent: work.id,
+            external,
+        };
         let at = Placement {
             thread: work.thread.into(),
             time: work.time,
             queue: activity.queue,
             stream: activity.stream,
-            event: writer.event(&Event {
-                category: activity.kind.domain().name(),
-                id: work.id,
-                parent: work.id,
-                external,
-                ..Event::default()
-            })?,
+            event: writer.event(&event, &process.work_extdata(work, tables))?,
         };
         match activity.kind {
             WorkKind::Kernel => {

@@ -121,6 +121,7 @@ impl Run {
             thread,
             activity: tables.activities.add(activity),
             launch: None,
+            replayed_in: None,
         };
         let rows = &mut self.processes[index];
         let key = (

@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
+use rusqlite::types::ValueRef;
 
 use super::cells::{Cells, missing};
 use super::counters::{self, Dispatches};
@@ -11,7 +12,7 @@ use super::repeats::Repeats;
 use super::table_set::{Strings, TableSet, lock};
 use crate::trace::{
     ALLOCATIONS, Activity, Draft, Extdata, Found, Id, Nesting, Region, RegionKind, Shape, Tables,
-    Time, Work, WorkKind,
+    Time, Work, WorkExtdata, WorkKind,
 };
 
 /// Those whose rows take nearly all the time.
@@ -50,7 +51,7 @@ impl Table {
         };
         let work = |number: &str, rest: &str| {
             format!(
-                "x.event_id, e.stack_id, x.start, x.end, {number}, x.pid, x.tid, x.queue_id, x.stream_id, {rest}"
+                "x.event_id, e.stack_id, x.start, x.end, {number}, x.pid, x.tid, x.queue_id, x.stream_id, {rest}, e.extdata"
             )
         };
         let (name, columns) = match self {
@@ -89,8 +90,8 @@ struct Batch {
     regions: Vec<(usize, Region, u64)>,
     /// For each region, the numbers that its marker is still to get, and a 0.
     numbers: Vec<u8>,
-    /// With their events.
-    work: Vec<(usize, Work, Option<i64>)>,
+    /// With their events, and the ids of the ranges that replayed them.
+    work: Vec<(usize, Work, Option<i64>, Option<u64>)>,
 }
 
 pub fn read(
@@ -124,12 +125,12 @@ pub fn read(
                     parents.push(parent);
                 }
             }
-            for (process, work, event) in batch.work {
-                let all = &mut drafts[process].process.work;
+            for (process, work, event, replayed_in) in batch.work {
+                let owner = &mut drafts[process].process;
                 if let Some(event) = event.filter(|_| has_counters && table == Kernels) {
-                    dispatches.insert(event, (process, Id::new(all.len())));
+                    dispatches.insert(event, (process, Id::new(owner.work.len())));
                 }
-                all.push(work);
+                owner.add_work(work, replayed_in);
             }
         };
         if matches!(table, Regions | Samples) {
@@ -207,10 +208,14 @@ impl Reader<'_> {
             kind => kind,
         };
         let stored = row.text(EXTDATA)?;
-        let extdata = if matches!(kind, RegionKind::Call(_)) || stored.is_empty() {
-            Extdata::default()
-        } else {
-            serde_json::from_str(&stored).context("its extdata is not valid")?
+        let extdata = match kind {
+            _ if stored.is_empty() => Extdata::default(),
+            // Other tools keep what they like there.
+            RegionKind::Call(_) => Extdata {
+                message: None,
+                ..serde_json::from_str(&stored).unwrap_or_default()
+            },
+            _ => serde_json::from_str(&stored).context("its extdata is not valid")?,
         };
         let text = extdata.message.as_ref().map_or(&*name, |text| &text.0);
         let mut tables = lock(&self.tables);
@@ -234,11 +239,19 @@ impl Reader<'_> {
         batch: &mut Batch,
     ) -> Result<()> {
         let (id, time) = id_and_time(row)?;
-        let shared = (PROCESS..row.0.as_ref().column_count()).map(|column| row.value(column));
+        let last = row.0.as_ref().column_count() - 1;
+        let extdata: WorkExtdata = match row.value(last) {
+            ValueRef::Text(stored) if stored != b"{}" => {
+                serde_json::from_slice(stored).unwrap_or_default()
+            }
+            _ => WorkExtdata::default(),
+        };
+        let shared = (PROCESS..last).map(|column| row.value(column));
+        let shared = shared.chain([ValueRef::Integer(extdata.pageable.into())]);
         let ((process, thread), activity) = repeats.without_marker(shared, || {
             Ok((
                 self.process_and_thread(row)?,
-                self.new_activity(row, strings)?,
+                self.new_activity(row, strings, extdata.pageable)?,
             ))
         })?;
         let number = match self.table {
@@ -252,12 +265,15 @@ impl Reader<'_> {
             thread,
             activity,
             launch: None,
+            replayed_in: None,
         };
-        batch.work.push((process, work, row.id(EVENT_ID)?));
+        batch
+            .work
+            .push((process, work, row.id(EVENT_ID)?, extdata.replayed_in));
         Ok(())
     }
 
-    fn new_activity(&self, row: Cells, strings: &Strings) -> Result<Id<Activity>> {
+    fn new_activity(&self, row: Cells, strings: &Strings, pageable: bool) -> Result<Id<Activity>> {
         let text = |text: &str| lock(&self.tables).texts.text(text);
         let agent = |column| anyhow::Ok(self.info.agents.optional(row, column)?.unwrap_or(0));
         let three = |x| anyhow::Ok([row.number(x)?, row.number(x + 1)?, row.number(x + 2)?]);
@@ -281,6 +297,7 @@ impl Reader<'_> {
                 let name = strings.get(row, 12)?;
                 Activity {
                     source: agent(11)?,
+                    pageable,
                     bytes: row.bits(13)?,
                     ..Activity::new(WorkKind::of_copy(&name), text(&name))
                 }

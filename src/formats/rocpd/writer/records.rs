@@ -2,20 +2,19 @@
 
 use anyhow::{Context, Result};
 use rusqlite::params;
+use serde::Serialize;
 
 use super::batch::Batch;
 use super::{Known, Writer};
-use crate::trace::{Extdata, Shape, Time};
+use crate::trace::{Shape, Time};
 
 /// What ties a record to the others.
-#[derive(Default)]
 pub struct Event<'a> {
     pub category: &'a str,
     pub id: u64,
     pub parent: u64,
     /// The id that `rocprofv3 --kernel-rename` finds a kernel's name by.
     pub external: u64,
-    pub extdata: Extdata<'a>,
 }
 
 /// Who launched a piece of GPU work, and when and where it ran.
@@ -70,10 +69,10 @@ impl Writer {
     }
 
     /// Gives the row's id.
-    pub fn event(&mut self, event: &Event) -> Result<i64> {
+    pub fn event(&mut self, event: &Event, extdata: &impl Serialize) -> Result<i64> {
         let category = self.string(event.category)?;
         let [id, parent, external] = [event.id, event.parent, event.external].map(u64::cast_signed);
-        serde_json::to_writer(self.batches[Large::Event as usize].text(), &event.extdata)?;
+        serde_json::to_writer(self.batches[Large::Event as usize].text(), extdata)?;
         self.add(Large::Event, [category, id, parent, external])?;
         // SQLite numbers the rows from 1.
         self.known.events += 1;

@@ -78,12 +78,15 @@ impl Writer {
                 name,
             }) => {
                 let category = "CUDA_RUNTIME_API";
-                let event = self.event(&Event {
-                    category,
-                    id,
-                    parent,
-                    ..Event::default()
-                })?;
+                let event = self.event(
+                    &Event {
+                        category,
+                        id,
+                        parent,
+                        external: 0,
+                    },
+                    &Extdata::default(),
+                )?;
                 self.region(&name, thread, Time { start, end }, event)
             }
             Row::Allocation {
@@ -138,16 +141,18 @@ impl Writer {
             unfinished: range.unfinished,
             unpaired: details.unpaired,
             autotuning: details.autotuning,
-            unknown_backend: false,
+            ..Extdata::default()
         };
         let category = "MARKER_CORE_RANGE_API";
-        let event = self.event(&Event {
-            category,
-            id,
-            parent,
-            external: 0,
-            extdata,
-        })?;
+        let event = self.event(
+            &Event {
+                category,
+                id,
+                parent,
+                external: 0,
+            },
+            &extdata,
+        )?;
         self.known.totals.ranges += 1;
         self.region(
             "roctxThreadRangeA",
@@ -171,12 +176,15 @@ impl Writer {
             time: Time { start, end },
             queue: stream.into(),
             stream: stream.into(),
-            event: self.event(&Event {
-                category,
-                id,
-                parent: id,
-                ..Event::default()
-            })?,
+            event: self.event(
+                &Event {
+                    category,
+                    id,
+                    parent: id,
+                    external: 0,
+                },
+                &Extdata::default(),
+            )?,
         })
     }
 

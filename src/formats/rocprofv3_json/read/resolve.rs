@@ -126,6 +126,7 @@ impl Raw {
             thread: raw.thread,
             activity: activities[raw.activity.index()],
             launch: None,
+            replayed_in: None,
         };
         process.work.extend(self.work.iter().map(work));
         if self.counted.is_empty() {

@@ -59,6 +59,7 @@ pub fn join(ours: &Ours, kernels: &[&Kernel], tables: &mut Tables) -> Process {
             thread: kernel.thread.unwrap_or(kernel.pid as u32),
             activity: tables.activities.add(activity),
             launch: None,
+            replayed_in: None,
         });
     }
     if unknown > 0 {

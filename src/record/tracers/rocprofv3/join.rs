@@ -111,6 +111,7 @@ pub fn join(
                 work.thread
             },
             launch: None,
+            replayed_in: None,
             ..*work
         });
     }
