@@ -17,7 +17,7 @@ use crate::record::tracers::ncu::Ncu;
 use crate::record::tracers::rocprofv3::Rocprofv3;
 use crate::record::tracers::{Vendor, find};
 use crate::support::{cache, programs};
-use crate::trace::{Owner, Region, Trace, WorkKind};
+use crate::trace::{Owner, Region, Trace};
 
 const PROBE: &str = "probe.py";
 /// The operator that the probe calls.
@@ -137,7 +137,7 @@ fn try_profile(runner: &Runner, python: &Path, demanded: Option<Vendor>) -> Resu
         messages: messages.collect(),
         ..Trial::default()
     };
-    match load::read_databases(&out) {
+    match load::read(&[out], &[]) {
         Ok(trace) => note_records(&trace, &mut trial),
         Err(error) => _ = trial.failure.get_or_insert(format!("{error:#}")),
     }
@@ -150,25 +150,16 @@ fn note_records(trace: &Trace, trial: &mut Trial) {
     for process in &trace.processes {
         let about = &process.about;
         trial.partial |= about.dropped > 0 || !about.problems.is_empty();
-        for (topic, value) in &about.notes {
-            match topic {
-                Topic::Tier => trial.tier = Some(value.clone()),
-                Topic::Tracer => trial.tracer = Some(value.clone()),
-                _ => {}
-            }
-        }
-        trial.operators += process
-            .regions
-            .iter()
-            .filter(|region| is_ours(region))
-            .count();
-        for work in &process.work {
-            let activity = tables.activity(work);
-            if activity.kind == WorkKind::Kernel
-                && let Owner::Range(owner) = process.owner(work, tables)
+        let note = |topic| about.note(topic).map(str::to_owned);
+        trial.tier = note(Topic::Tier).or(trial.tier.take());
+        trial.tracer = note(Topic::Tracer).or(trial.tracer.take());
+        trial.operators += process.regions.iter().filter(|it| is_ours(it)).count();
+        for (_, kernel) in process.kernels(tables) {
+            if let Owner::Range(owner) = process.owner(kernel, tables)
                 && is_ours(process.region(owner))
             {
-                trial.kernels.push(tables.texts[activity.name].to_string());
+                let name = &tables.texts[tables.activity(kernel).name];
+                trial.kernels.push(name.to_string());
             }
         }
     }

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
 use crate::record::signals::Interruption;
+use crate::support::text;
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 
@@ -56,7 +57,7 @@ impl Runner {
             Err(error) => Some(format!("it cannot be run: {error}")),
         };
         ensure!(!self.interruption.has_come(), "interrupted");
-        let output = String::from_utf8_lossy(&fs::read(self.file("log"))?).into_owned();
+        let output = text::decode(&fs::read(self.file("log"))?).into_owned();
         let mut lines = output.lines().map(str::trim);
         let last = lines.rfind(|line| !line.is_empty() && !line.starts_with("optrace: "));
         let failure = ending.map(|ending| match last {

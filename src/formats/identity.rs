@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use sha2::{Digest, Sha256};
 
 use crate::protocol::note::Topic;
-use crate::trace::{Activity, Interner, Process, Registers, Tables, Text, Trace, Work, WorkKind};
+use crate::trace::{Activity, Interner, Process, Registers, Tables, Text, Time, Trace};
 
 /// AMD's formats key a process by its GUID and a kernel by its dispatch id, which some inputs lack or
 /// repeat.
@@ -29,44 +29,25 @@ pub fn identify(trace: &mut Trace) {
                 .notes
                 .push((Topic::Version, env!("CARGO_PKG_VERSION").to_owned()));
         }
-        let is_kernel = |work: &Work| trace.tables.activity(work).kind == WorkKind::Kernel;
-        let mut numbers = HashSet::default();
-        if !process
-            .work
-            .iter()
-            .filter(|work| is_kernel(work))
-            .all(|work| numbers.insert(work.number))
-        {
-            for (work, number) in process
-                .work
-                .iter_mut()
-                .filter(|work| is_kernel(work))
-                .zip(1..)
-            {
-                work.number = number;
-            }
+        let (tables, mut numbers) = (&trace.tables, HashSet::default());
+        if !(process.kernels(tables)).all(|(_, work)| numbers.insert(work.number)) {
+            let kernels = process.work.iter_mut().filter(|it| tables.is_kernel(it));
+            (kernels.zip(1..)).for_each(|(work, number)| work.number = number);
         }
     }
 }
 
 /// Not random, so that two exports of one process are known to be one.
 fn derived_guid(process: &Process, attempt: u32) -> String {
-    let (about, span) = (&process.about, process.span().unwrap_or_default());
+    let (about, Time { start, end }) = (&process.about, process.span().unwrap_or_default());
     let facts = format!(
         "{:?}",
-        (
-            about.pid,
-            about.rank,
-            &about.host,
-            span.start,
-            span.end,
-            attempt
-        )
+        (about.pid, about.rank, &about.host, start, end, attempt)
     );
     let random = Sha256::digest(facts)[..10]
         .try_into()
         .expect("it has 32 bytes");
-    uuid::Builder::from_unix_timestamp_millis(span.start / 1_000_000, &random)
+    uuid::Builder::from_unix_timestamp_millis(start / 1_000_000, &random)
         .into_uuid()
         .to_string()
 }
@@ -81,29 +62,15 @@ pub fn guid(process: &Process) -> &str {
 
 /// A number for each process: its pid, unless it has none or an earlier one has the same.
 pub fn process_numbers(trace: &Trace) -> Vec<u32> {
-    let pid = |process: &Process| {
-        process
-            .about
-            .pid
-            .and_then(|pid| i32::try_from(pid).ok())
-            .filter(|&pid| pid > 0)
-    };
+    let pid = |it: &Process| it.about.pid.filter(|&pid| (1..1 << 31).contains(&pid));
     let pids: HashSet<_> = trace.processes.iter().filter_map(pid).collect();
-    let (mut taken, mut spare) = (
-        HashSet::default(),
-        (1..).filter(|number| !pids.contains(number)),
-    );
+    let mut spare = (1..).filter(|number| !pids.contains(number));
+    let mut taken = HashSet::default();
     let number = |process| {
-        pid(process)
-            .filter(|&pid| taken.insert(pid))
-            .or_else(|| spare.next())
+        let own = pid(process).filter(|&pid| taken.insert(pid));
+        own.or_else(|| spare.next()).map(|number| number as u32)
     };
-    trace
-        .processes
-        .iter()
-        .filter_map(number)
-        .map(i32::cast_unsigned)
-        .collect()
+    trace.processes.iter().filter_map(number).collect()
 }
 
 /// How timelines name a process.
@@ -127,33 +94,34 @@ pub struct Symbols(pub Interner<(Text, Text, Registers)>);
 
 impl Symbols {
     pub fn of(process: &Process, tables: &Tables) -> Self {
-        let mut symbols = Self(Interner::default());
-        for activity in process.work.iter().map(|work| tables.activity(work)) {
-            if activity.kind == WorkKind::Kernel {
-                symbols.id(activity);
-            }
+        let mut symbols = Interner::default();
+        for (_, kernel) in process.kernels(tables) {
+            symbols.add(Self::key(tables.activity(kernel)));
         }
-        symbols
+        Self(symbols)
+    }
+
+    fn key(kernel: &Activity) -> (Text, Text, Registers) {
+        (kernel.name, kernel.symbol, kernel.shape.registers)
     }
 
     /// Its `kernel_id`, from 1.
-    pub fn id(&mut self, kernel: &Activity) -> u64 {
-        self.0
-            .add((kernel.name, kernel.symbol, kernel.shape.registers))
-            .index() as u64
-            + 1
+    pub fn id(&self, kernel: &Activity) -> u64 {
+        let found = self.0.find(&Self::key(kernel));
+        found.map_or(0, |id| id.index() as u64 + 1)
     }
 }
 
 /// The counters of each piece of work.
-pub fn counters_by_work(process: &Process) -> impl Fn(usize) -> Vec<(Text, f64)> + use<> {
+pub fn counters_by_work<'a>(
+    process: &Process,
+    tables: &'a Tables,
+) -> impl Fn(usize) -> Vec<(&'a str, f64)> + use<'a> {
     let mut sorted = process.counters.clone();
     sorted.sort_by_key(|counter| counter.work.index());
     move |work| {
         let from = &sorted[sorted.partition_point(|counter| counter.work.index() < work)..];
-        let own = from
-            .iter()
-            .take_while(|counter| counter.work.index() == work);
-        own.map(|counter| (counter.name, counter.value)).collect()
+        let own = from.iter().take_while(|it| it.work.index() == work);
+        own.map(|it| (&*tables.texts[it.name], it.value)).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fmt, fs};
 
-/// The longest name, marker, CSV row or JSON string that is read.
+/// The longest name, marker, CSV row or JSON record that is read.
 pub const MOST_FIELD_BYTES: usize = 4 << 20;
 pub const NO_THREAD: &str = "cannot start a thread (check the limits on processes and memory)";
 
@@ -15,6 +15,12 @@ pub enum NotATrace {
     /// It may hold a trace, in a wrapping or of a kind that we do not read.
     Unread(String),
     Other(String),
+}
+
+impl NotATrace {
+    pub fn look_alike(what: &str) -> Self {
+        Self::LookAlike(format!("it holds {what}, and no trace"))
+    }
 }
 
 impl fmt::Display for NotATrace {

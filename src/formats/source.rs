@@ -1,7 +1,7 @@
 //! Opens a file, unpacks it if it is gzipped, and tells from its first bytes what it is.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Take};
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -59,10 +59,17 @@ impl Source {
     pub fn open(path: &Path, bar: &ProgressBar) -> Result<Self> {
         let file = File::open(path)?;
         let is_file = file.metadata()?.is_file();
-        let (mut head, mut bytes) = peek(Box::new(bar.wrap_read(file)))?;
+        let mut source = Self::of(Box::new(bar.wrap_read(file)))?;
+        source.in_place &= is_file;
+        Ok(source)
+    }
+
+    pub fn of(bytes: Bytes) -> Result<Self> {
+        let (mut head, mut bytes) = peek(bytes)?;
         let is_packed = head.starts_with(b"\x1f\x8b");
         if is_packed {
-            (head, bytes) = peek(Box::new(Unpacker::new(bytes)))?;
+            let decoder = MultiGzDecoder::new(bytes.take(u64::MAX));
+            (head, bytes) = peek(Box::new(Unpacker(decoder.take(u64::MAX))))?;
         }
         if let Some((_, what)) = UNREAD.iter().find(|(magic, _)| head.starts_with(magic)) {
             bail!(NotATrace::Unread(format!("it is {what}")));
@@ -81,7 +88,7 @@ impl Source {
             content,
             head: text,
             bytes,
-            in_place: is_file && !is_packed,
+            in_place: !is_packed,
         })
     }
 
@@ -107,41 +114,20 @@ fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     Ok((head.clone(), Box::new(Cursor::new(head).chain(bytes))))
 }
 
-struct Counted(Bytes, u64);
-
-impl Read for Counted {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
-        self.1 += length as u64;
-        Ok(length)
-    }
-}
-
-struct Unpacker {
-    decoder: MultiGzDecoder<Counted>,
-    unpacked: u64,
-}
-
-impl Unpacker {
-    fn new(bytes: Bytes) -> Self {
-        Self {
-            decoder: MultiGzDecoder::new(Counted(bytes, 0)),
-            unpacked: 0,
-        }
-    }
-}
+/// Each `Take` is there to count the bytes that pass.
+struct Unpacker(Take<MultiGzDecoder<Take<Bytes>>>);
 
 impl Read for Unpacker {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.decoder.read(buffer);
-        let packed = self.decoder.get_ref().1;
+        let read = self.0.read(buffer);
+        let packed = u64::MAX - self.0.get_ref().get_ref().limit();
         let length = read.map_err(|error| {
             io::Error::other(format!(
                 "its gzip stream is cut short or damaged by byte {packed}: {error}"
             ))
         })?;
-        self.unpacked += length as u64;
-        if self.unpacked > (packed * MOST_RATIO).clamp(FREE_BYTES, MOST_UNPACKED_BYTES) {
+        if u64::MAX - self.0.limit() > (packed * MOST_RATIO).clamp(FREE_BYTES, MOST_UNPACKED_BYTES)
+        {
             return Err(io::Error::other(format!(
                 "it unpacks to more than {MOST_RATIO} times its size, or more than {} GiB; if you trust it, gunzip it first",
                 MOST_UNPACKED_BYTES >> 30

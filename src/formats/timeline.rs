@@ -83,11 +83,8 @@ impl Record {
     pub fn name<'a>(self, process: &Process, tables: &'a Tables) -> Cow<'a, str> {
         match self {
             Self::Region(index) => {
-                let innermost = tables
-                    .marker(tables.label(&process.regions[index]))
-                    .frames
-                    .pop();
-                innermost.expect("a marker has a frame").name
+                let mut marker = tables.marker(tables.label(&process.regions[index]));
+                marker.frames.pop().expect("a marker has a frame").name
             }
             Self::Work(index) => {
                 Cow::Borrowed(&tables.texts[tables.activity(&process.work[index]).name])
@@ -99,39 +96,24 @@ impl Record {
 /// A record that ends before it starts takes no time.
 pub fn lanes(process: &Process, tables: &Tables) -> Vec<Lane> {
     let mut tracks: BTreeMap<Track, Vec<(Time, u64, Record)>> = BTreeMap::new();
-    let mut add = |track, time: Time, id, record| {
-        tracks.entry(track).or_default().push((
-            Time {
-                end: time.end.max(time.start),
-                ..time
-            },
-            id,
-            record,
-        ));
+    let mut add = |track, mut time: Time, id, record| {
+        time.end = time.end.max(time.start);
+        tracks.entry(track).or_default().push((time, id, record));
     };
     for (index, region) in process.regions.iter().enumerate() {
-        add(
-            Track::Thread(region.thread),
-            region.time,
-            region.id,
-            Record::Region(index),
-        );
+        let track = Track::Thread(region.thread);
+        add(track, region.time, region.id, Record::Region(index));
     }
     for (index, work) in process.work.iter().enumerate() {
         let activity = tables.activity(work);
+        let (mut agent, stream) = (activity.agent, activity.stream);
+        // A copy to the host runs on its source.
+        if activity.kind == WorkKind::Copy && !process.agents[&agent].is_gpu {
+            agent = activity.source;
+        }
         let track = match activity.kind {
-            WorkKind::Allocation | WorkKind::Scratch => Track::Allocations {
-                agent: activity.agent,
-            },
-            // A copy to the host runs on its source.
-            WorkKind::Copy if !process.agents[&activity.agent].is_gpu => Track::Stream {
-                agent: activity.source,
-                stream: activity.stream,
-            },
-            _ => Track::Stream {
-                agent: activity.agent,
-                stream: activity.stream,
-            },
+            WorkKind::Allocation | WorkKind::Scratch => Track::Allocations { agent },
+            _ => Track::Stream { agent, stream },
         };
         add(track, work.time, work.id, Record::Work(index));
     }

@@ -35,14 +35,19 @@ pub fn search(
 
 /// Every file that [`search`] finds. `folder` itself must be there.
 pub fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    files_and_links_under(folder).map(|(files, _)| files)
+}
+
+/// As [`files_under`], and the links to folders that were not followed.
+pub fn files_and_links_under(folder: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     fs::read_dir(folder)?;
-    search(folder, usize::MAX, |entry| {
-        match fs::metadata(entry.path()) {
-            Ok(target) => target.is_file(),
-            // A broken link is kept, so that it is reported.
-            Err(error) => !is_gone(&error) || entry.path().is_symlink(),
-        }
-    })
+    let is_wanted = |entry: &DirEntry| match fs::metadata(entry.path()) {
+        Ok(target) => target.is_file() || target.is_dir() && entry.path_is_symlink(),
+        // A broken link is kept, so that it is reported.
+        Err(error) => !is_gone(&error) || entry.path().is_symlink(),
+    };
+    let found = search(folder, usize::MAX, is_wanted)?;
+    Ok(found.into_iter().partition(|path| !path.is_dir()))
 }
 
 /// As much of the folder's listing as can be read, in any order.

@@ -18,6 +18,5 @@ pub fn find(name: impl AsRef<OsStr>) -> Option<PathBuf> {
 pub fn ask(command: &duct::Expression) -> io::Result<(ExitStatus, String)> {
     let command = command.stdin_null().stderr_to_stdout().stdout_capture();
     let output = command.unchecked().run()?;
-    let text = String::from_utf8_lossy(&output.stdout).into_owned();
-    Ok((output.status, text))
+    Ok((output.status, super::text::decode(&output.stdout).into()))
 }

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::io::{BufRead, BufReader, Read};
 
-use encoding_rs::{UTF_8, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -18,15 +19,24 @@ pub fn reader(bytes: impl Read) -> impl BufRead {
     buffered(DecodeReaderBytesBuilder::new().encoding(Some(UTF_8)), bytes)
 }
 
-/// For what a spreadsheet may have saved. Each line must then go through [`spreadsheet_line`].
+/// For what a spreadsheet may have saved. Each line must then go through [`CodePage::decode`].
 pub fn spreadsheet_reader(bytes: impl Read) -> impl BufRead {
     buffered(DecodeReaderBytesBuilder::new().utf8_passthru(true), bytes)
 }
 
-/// A line that is not UTF-8 is in the code page that Excel uses on a western Windows. Libraries that
-/// guess among all code pages misread a file that has only a few such letters.
-pub fn spreadsheet_line(line: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(line).map_or_else(|_| WINDOWS_1252.decode(line).0, Cow::Borrowed)
+/// The encoding of one spreadsheet, which chardetng tells from its first line that is not ASCII.
+#[derive(Default)]
+pub struct CodePage(Option<&'static Encoding>);
+
+impl CodePage {
+    pub fn decode<'a>(&mut self, line: &'a [u8]) -> Cow<'a, str> {
+        self.0 = self.0.or_else(|| {
+            let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+            // Without a western country as its hint, it misreads a line with only a few accents.
+            (detector.feed(line, true)).then(|| detector.guess(Some(b"de"), Utf8Detection::Allow))
+        });
+        self.0.unwrap_or(UTF_8).decode(line).0
+    }
 }
 
 fn buffered<R: Read>(builder: &mut DecodeReaderBytesBuilder, bytes: R) -> impl BufRead + use<R> {
@@ -40,10 +50,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_line_is_the_same_in_utf8_and_in_excels_code_page() {
-        for line in ["12 µs", "naïve", "«step» ±1°", "€ – größe"] {
-            assert_eq!(spreadsheet_line(line.as_bytes()), line);
-            assert_eq!(spreadsheet_line(&WINDOWS_1252.encode(line).0), line);
+    fn a_spreadsheet_is_the_same_in_utf8_and_in_excels_code_page() {
+        use encoding_rs::{WINDOWS_1251, WINDOWS_1252};
+        let western = [
+            "12 µs",
+            "naïve",
+            "«step» ±1°",
+            "€ – größe",
+            "£5",
+            "œuvre",
+            "é",
+        ];
+        let western = western.map(|text| (text, WINDOWS_1252));
+        for (text, excels) in western.into_iter().chain([("прямой проход", WINDOWS_1251)])
+        {
+            for encoding in [UTF_8, excels] {
+                let mut page = CodePage::default();
+                for line in ["Domain,Function", &format!("MARKER,{text},1"), text] {
+                    assert_eq!(page.decode(&encoding.encode(line).0), line);
+                }
+            }
         }
     }
 

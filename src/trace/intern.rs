@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use std::ops::Index;
 use std::sync::Arc;
 
-use indexmap::IndexSet;
+use indexmap::{Equivalent, IndexSet};
 
 /// The position of a `T` in its list. An `Option` of one takes no more room.
 pub struct Id<T>(NonZeroU32, PhantomData<fn() -> T>);
@@ -68,6 +68,10 @@ impl<T: Hash + Eq> Interner<T> {
         Id::new(self.0.insert_full(value).0)
     }
 
+    pub fn find(&self, value: &(impl Hash + Equivalent<T> + ?Sized)) -> Option<Id<T>> {
+        self.0.get_index_of(value).map(Id::new)
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
@@ -94,9 +98,5 @@ impl Texts {
     /// Allocates only for a text that is new.
     pub fn text(&mut self, text: &str) -> Text {
         self.find(text).unwrap_or_else(|| self.add(text.into()))
-    }
-
-    pub fn find(&self, text: &str) -> Option<Text> {
-        self.0.get_index_of(text).map(Id::new)
     }
 }

@@ -104,9 +104,7 @@ impl About {
         let notes = self.notes.iter().filter(|note| note.0 == Topic::Overhead);
         Overhead::read(notes.map(|note| &*note.1))
     }
-}
 
-impl About {
     /// Counts records that we cannot read, and warns of them.
     pub fn add_unread(&mut self, kind: &str, number: u64) {
         let warning = self.count_unread(kind, number, "record");
@@ -197,6 +195,10 @@ impl Tables {
         &self.activities[work.activity]
     }
 
+    pub fn is_kernel(&self, work: &Work) -> bool {
+        self.activity(work).kind == WorkKind::Kernel
+    }
+
     /// A marker's whole text, or a call's function.
     pub fn message(&self, region: &Region) -> Cow<'_, str> {
         self.messages.get(Message {
@@ -241,6 +243,17 @@ impl Process {
         &self.regions[id.index()]
     }
 
+    /// That region, and then those around it.
+    pub fn outwards(&self, from: Option<Id<Region>>) -> impl Iterator<Item = Id<Region>> {
+        std::iter::successors(from, |&id| self.region(id).parent)
+    }
+
+    /// Each with its place among all work.
+    pub fn kernels(&self, tables: &Tables) -> impl Iterator<Item = (Id<Work>, &Work)> {
+        let all = (0..).map(Id::new).zip(&self.work);
+        all.filter(|(_, work)| tables.is_kernel(work))
+    }
+
     /// Adds a region whose parent, if it has one, is stored elsewhere under that id.
     pub fn add_region_under(&mut self, region: Region, parent: Option<u64>) {
         self.lost_parents
@@ -252,7 +265,7 @@ impl Process {
     }
 
     /// Adds work. [`Draft::finish`] turns the id in `replayed_in` into [`Work::replayed_in`].
-    pub fn add_work(&mut self, work: Work, replayed_in: Option<u64>) {
+    pub fn add_work(&mut self, work: Work, replayed_in: Option<u64>) -> Id<Work> {
         let index = self.work.len();
         self.work.push(work);
         match (self.replays.last_mut(), replayed_in) {
@@ -262,6 +275,7 @@ impl Process {
             }
             (_, Some(id)) => self.replays.push((index..index + 1, id)),
         }
+        Id::new(index)
     }
 
     pub fn work_extdata(&self, work: &Work, tables: &Tables) -> WorkExtdata {
@@ -287,7 +301,7 @@ impl Process {
         if self.lacks_launch_record(work) {
             return Owner::NoLaunchRecord;
         }
-        std::iter::successors(work.launch, |&id| self.region(id).parent)
+        self.outwards(work.launch)
             .find(|&id| tables.label(self.region(id)).kind.is_range())
             .map_or(Owner::OutsideAnyRange, Owner::Range)
     }

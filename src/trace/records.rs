@@ -256,6 +256,22 @@ pub struct Shape {
     pub registers: Registers,
 }
 
+impl Shape {
+    /// As NVIDIA's tools give it, with the grid counted in blocks.
+    pub fn of_blocks(grid: [u64; 3], block: [u64; 3], shared_bytes: u64, registers: u64) -> Self {
+        Self {
+            grid: [0, 1, 2].map(|axis| grid[axis].saturating_mul(block[axis])),
+            workgroup: block,
+            lds: shared_bytes,
+            scratch: 0,
+            registers: Registers {
+                vector: registers,
+                ..Registers::default()
+            },
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Registers {
     pub vector: u64,

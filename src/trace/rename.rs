@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 
-use super::{Id, Process, Region, RegionKind, Tables, Text, Texts, Work, WorkKind};
+use super::{Id, Process, Region, RegionKind, Tables, Text, Texts, Work};
 
 /// A thread's stack just after it changed.
 struct State {
@@ -33,15 +33,9 @@ pub struct Renamer<'a> {
 impl<'a> Renamer<'a> {
     pub fn new(process: &'a Process, tables: &'a Tables) -> Self {
         let kind = |region: &Region| tables.label(region).kind;
-        let mut markers: Vec<_> = (0..process.regions.len())
-            .map(Id::new)
-            .filter(|&id| {
-                matches!(
-                    kind(process.region(id)),
-                    RegionKind::Range | RegionKind::Mark
-                )
-            })
-            .collect();
+        let mut markers: Vec<_> = (0..process.regions.len()).map(Id::new).collect();
+        let stacked = [RegionKind::Range, RegionKind::Mark];
+        markers.retain(|&id| stacked.contains(&kind(process.region(id))));
         markers.sort_unstable_by_key(|&id| {
             let region = process.region(id);
             (region.thread, region.time.start, region.id)
@@ -84,11 +78,8 @@ impl<'a> Renamer<'a> {
 
     /// A kernel's new name, if it gets one. One that rocprofv3 stored comes first.
     pub fn name(&self, work: &Work) -> Option<Cow<'a, str>> {
-        let activity = self.tables.activity(work);
-        if activity.kind != WorkKind::Kernel {
-            return None;
-        }
-        match activity.rename {
+        match self.tables.activity(work).rename {
+            _ if !self.tables.is_kernel(work) => None,
             Some(name) => Some(Cow::Borrowed(&self.tables.texts[name])),
             None => Some(self.tables.message(self.process.region(self.marker(work)?))),
         }
@@ -96,31 +87,24 @@ impl<'a> Renamer<'a> {
 
     /// Without a launch call, the moment of the launch is known only by its range or its id.
     fn marker(&self, work: &Work) -> Option<Id<Region>> {
-        let last = |states: &[State], time, id| {
-            let count = states.partition_point(|state| state.time <= time && state.last_id < id);
-            states[..count].last()?.top
-        };
-        let Some(launch) = work.launch.map(|id| self.process.region(id)) else {
-            return last(&self.threads.get(&work.thread)?.outside, u64::MAX, work.id);
-        };
-        match self.tables.label(launch).kind {
-            RegionKind::Range | RegionKind::Mark => work.launch,
-            RegionKind::ProcessRange => last(
-                &self.threads.get(&work.thread)?.outside,
-                work.time.start,
+        let outside = || Some(&self.threads.get(&work.thread)?.outside);
+        let launch = work.launch.map(|id| self.process.region(id));
+        let (states, time, id) = match launch.map(|it| (it, self.tables.label(it).kind)) {
+            None => (outside()?, u64::MAX, work.id),
+            Some((_, RegionKind::Range | RegionKind::Mark)) => return work.launch,
+            Some((_, RegionKind::ProcessRange)) => (outside()?, work.time.start, u64::MAX),
+            Some((call, _)) => (
+                &self.threads.get(&call.thread)?.all,
+                call.time.start,
                 u64::MAX,
             ),
-            RegionKind::Call(_) => last(
-                &self.threads.get(&launch.thread)?.all,
-                launch.time.start,
-                u64::MAX,
-            ),
-        }
+        };
+        let count = states.partition_point(|state| state.time <= time && state.last_id < id);
+        states[..count].last()?.top
     }
 }
 
 /// The new name of each kernel of a process, with its id: that of the first marker with that text.
-#[derive(Default)]
 pub struct Renames {
     texts: Texts,
     /// Of each text.
@@ -132,43 +116,26 @@ pub struct Renames {
 impl Renames {
     /// Without `rename_all`, only the names that the input has stored.
     pub fn new(process: &Process, tables: &Tables, rename_all: bool) -> Self {
-        let mut renames = Self::default();
+        let mut texts = Texts::default();
         let renamer = rename_all.then(|| Renamer::new(process, tables));
-        for work in &process.work {
-            let name = match &renamer {
-                Some(renamer) => renamer.name(work),
-                None => tables
-                    .activity(work)
-                    .rename
-                    .map(|name| Cow::Borrowed(&*tables.texts[name])),
-            };
-            renames
-                .names
-                .push(name.map(|name| renames.texts.text(&name)));
-        }
+        let name = |work| match &renamer {
+            Some(renamer) => Some(texts.text(&renamer.name(work)?)),
+            None => Some(texts.text(&tables.texts[tables.activity(work).rename?])),
+        };
+        let names = process.work.iter().map(name).collect();
         // A stored name may have no marker left, and then takes an id that none has.
-        let unused = process
-            .regions
-            .iter()
-            .map(|region| region.id)
-            .max()
-            .unwrap_or(0);
-        renames.ids = (1..=renames.texts.len() as u64)
-            .map(|offset| unused.saturating_add(offset))
-            .collect();
-        for region in process
-            .regions
-            .iter()
-            .filter(|region| tables.label(region).kind.function().is_some())
-        {
-            if let Some(text) = (!renames.ids.is_empty())
-                .then(|| renames.texts.find(&tables.message(region)))
-                .flatten()
+        let last = process.regions.iter().map(|region| region.id).max();
+        let unused = |offset| last.unwrap_or(0).saturating_add(offset);
+        let mut ids: Vec<_> = (1..=texts.len() as u64).map(unused).collect();
+        for region in &process.regions {
+            if !ids.is_empty()
+                && tables.label(region).kind.function().is_some()
+                && let Some(text) = texts.find(&*tables.message(region))
             {
-                renames.ids[text.index()] = region.id.min(renames.ids[text.index()]);
+                ids[text.index()] = region.id.min(ids[text.index()]);
             }
         }
-        renames
+        Self { texts, ids, names }
     }
 
     pub fn of(&self, work: usize) -> Option<(u64, &str)> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::trace::{Borrowed, Registers, Shape, Time};
+use crate::trace::{Borrowed, Shape, Time};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -134,17 +134,9 @@ impl Event {
 
     pub fn shape(&self) -> Shape {
         let three = |sizes: &Value| [0, 1, 2].map(|axis| number(&sizes[axis]).unwrap_or(0));
-        let (blocks, workgroup) = (three(&self.args.grid), three(&self.args.block));
-        Shape {
-            grid: [0, 1, 2].map(|axis| blocks[axis].saturating_mul(workgroup[axis])),
-            workgroup,
-            lds: number(&self.args.shared).unwrap_or(0),
-            scratch: 0,
-            registers: Registers {
-                vector: number(&self.args.registers).unwrap_or(0),
-                ..Registers::default()
-            },
-        }
+        let args = &self.args;
+        let [shared, registers] = [&args.shared, &args.registers].map(|it| number(it).unwrap_or(0));
+        Shape::of_blocks(three(&args.grid), three(&args.block), shared, registers)
     }
 }
 

@@ -12,7 +12,6 @@ use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use serde_json::Value;
 
-use super::json::too_large;
 use crate::trace::{
     About, Activity, Counter, Details, Domain, Draft, FILL_NAME, Found, Id, Nesting, Process,
     Region, RegionKind, Tables, Text, Time, Work, WorkKind, nest_by_time,
@@ -200,7 +199,7 @@ impl Events {
         let agent = |end| match end {
             End::Host => Ok(0),
             End::Device(device) => u32::try_from(device.unwrap_or(own).saturating_add(1))
-                .map_err(|_| too_large("device")),
+                .context("its device is too large"),
         };
         let gpu = End::Device(None);
         let (name, [from, to]): (Cow<str>, _) = match kind {

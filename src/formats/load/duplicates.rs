@@ -21,10 +21,7 @@ pub enum Format {
 /// Two copies of a database may differ, if one was taken while it grew, so the user must choose.
 pub fn refuse_repeated_guids(processes: &[(Format, Process)]) -> Result<()> {
     let mut first = HashMap::new();
-    for (_, process) in processes
-        .iter()
-        .filter(|(format, _)| *format == Format::Rocpd)
-    {
+    for (_, process) in processes.iter().filter(|it| it.0 == Format::Rocpd) {
         if let Some(other) = first.insert((&process.about.guid, process.about.pid), process) {
             bail!(
                 "{} and {} hold the same process, which would count twice; remove one",
@@ -43,16 +40,8 @@ pub fn flag_halves(processes: &mut [Process]) {
         .filter(|process| process.work.is_empty() && !process.regions.is_empty())
         .filter_map(|process| Some((process.about.guid.clone()?, process.file.clone())))
         .collect();
-    for process in processes
-        .iter_mut()
-        .filter(|process| process.regions.is_empty())
-    {
-        if let Some(file) = process
-            .about
-            .guid
-            .as_ref()
-            .and_then(|guid| ranges.get(guid))
-        {
+    for process in processes.iter_mut().filter(|it| it.regions.is_empty()) {
+        if let Some(file) = (process.about.guid.as_ref()).and_then(|guid| ranges.get(guid)) {
             process.about.problems.push(format!(
                 "its ranges are in {}, which is joined to it only in the same folder and as PREFIX_marker_api_trace.csv, with this file's PREFIX",
                 file.display()
@@ -119,11 +108,8 @@ impl Candidate {
         }
         if !self.work.is_empty() && !fuller.work.is_empty() {
             let sample = &self.work[..self.work.len().min(SAMPLE)];
-            return 2 * sample
-                .iter()
-                .filter(|hash| fuller.work.binary_search(hash).is_ok())
-                .count()
-                > sample.len();
+            let shared = sample.iter().filter(|hash| fuller.has_work(hash));
+            return 2 * shared.count() > sample.len();
         }
         let regions = [0, 1].map(|kind| equal(&self.regions[kind], &fuller.regions[kind]));
         let has_as_much =
@@ -131,14 +117,15 @@ impl Candidate {
         regions.contains(&Some(true)) || (has_as_much && regions == [None; 2])
     }
 
+    fn has_work(&self, hash: &u64) -> bool {
+        self.work.binary_search(hash).is_ok()
+    }
+
     fn has_more_than(&self, fuller: &Self) -> bool {
         let (ours, theirs) = (&self.process, &fuller.process);
         ours.regions.len() > theirs.regions.len()
             || (!ours.counters.is_empty() && theirs.counters.is_empty())
-            || self
-                .work
-                .iter()
-                .any(|hash| fuller.work.binary_search(hash).is_err())
+            || !self.work.iter().all(|hash| fuller.has_work(hash))
     }
 }
 
@@ -156,23 +143,12 @@ pub fn remove(
         .enumerate()
         .map(|(place, each)| Candidate::new(place, each, tables))
         .collect();
-    all.sort_by_key(
-        |Candidate {
-             process, format, ..
-         }| {
-            let (has_counters, is_ours) = (
-                !process.counters.is_empty(),
-                !process.about.notes.is_empty(),
-            );
-            Reverse((
-                process.work.len(),
-                process.regions.len(),
-                has_counters,
-                *format,
-                is_ours,
-            ))
-        },
-    );
+    all.sort_by_key(|copy| {
+        let process = &copy.process;
+        let records = (process.work.len(), process.regions.len());
+        let is_ours = !process.about.notes.is_empty();
+        Reverse((records, !process.counters.is_empty(), copy.format, is_ours))
+    });
     let mut kept: Vec<Candidate> = Vec::new();
     for copy in all {
         let Some(fuller) = kept.iter_mut().find(|fuller| copy.is_copy_of(fuller)) else {

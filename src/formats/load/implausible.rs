@@ -12,18 +12,15 @@ pub fn flag(process: &mut Process, tables: &Tables) {
         early(process),
         on_other_threads(process, tables),
     ];
-    for Finding { phrase, warning } in found.into_iter().flatten() {
+    for (phrase, warning) in found.into_iter().flatten() {
         // An export has brought its own warning along.
         process.about.warnings.retain(|old| !old.contains(phrase));
         process.about.warnings.push(warning);
     }
 }
 
-struct Finding {
-    /// The words by which any warning of this kind is known.
-    phrase: &'static str,
-    warning: String,
-}
+/// The words by which any warning of a kind is known, and the warning.
+type Finding = (&'static str, String);
 
 fn reversed(process: &Process) -> Option<Finding> {
     let regions = (process.regions.iter()).map(|region| (region.id, region.time));
@@ -35,7 +32,7 @@ fn reversed(process: &Process) -> Option<Finding> {
     let warning = format!(
         "{records} {phrase}, counted without any time; the first has id {id}, start {start} and end {end}"
     );
-    Some(Finding { phrase, warning })
+    Some((phrase, warning))
 }
 
 /// Work cannot run before its launch, so that id is of another run. The work loses it.
@@ -53,7 +50,7 @@ fn early(process: &mut Process) -> Option<Finding> {
         "GPU work that {phrase} is left unattributed: {}",
         count(found, "record")
     );
-    (found > 0).then_some(Finding { phrase, warning })
+    (found > 0).then_some((phrase, warning))
 }
 
 /// Only in our own traces can that be right: a graph may be replayed on another thread than its capture.
@@ -76,5 +73,5 @@ fn on_other_threads(process: &Process, tables: &Tables) -> Option<Finding> {
         "{} of GPU work {phrase}, and may have the wrong owner",
         count(found, "record")
     );
-    (found > 0).then_some(Finding { phrase, warning })
+    (found > 0).then_some((phrase, warning))
 }

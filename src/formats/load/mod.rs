@@ -13,16 +13,15 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use walkdir::DirEntry;
 
 use super::csv::read::{self as table, CsvFile, Run};
 use super::input::{NotATrace, cannot_read, size};
 use super::rocpd;
 use super::rocpd::read::database::Database;
 use super::source::{Content, Source};
-use crate::support::files::{files_under, is_gone, search};
+use crate::support::files::{files_and_links_under, is_gone};
 use crate::support::secrets;
 use crate::trace::{About, Draft, Process, Tables, Trace};
 use duplicates::Format;
@@ -40,21 +39,17 @@ pub fn read_live(
     is_live: fn(&Path) -> bool,
 ) -> Result<Trace> {
     let live = paths.iter().find(|path| is_live(path));
-    let (mut inputs, mut links) = (Vec::new(), Vec::new());
+    let (mut inputs, mut skipped) = (Vec::new(), Vec::new());
     for path in paths {
-        if fs::metadata(path)
-            .with_context(|| cannot_read(path))?
-            .is_dir()
-        {
-            let found = files_under(path).with_context(|| cannot_read(path))?;
-            inputs.extend(found.into_iter().map(|path| Input { path, named: false }));
-            let is_link = |it: &DirEntry| it.path_is_symlink() && it.path().is_dir();
-            links.extend(search(path, usize::MAX, is_link).with_context(|| cannot_read(path))?);
-        } else {
-            inputs.push(Input {
-                path: path.clone(),
-                named: true,
-            });
+        let named = !(fs::metadata(path).with_context(|| cannot_read(path))?).is_dir();
+        let (files, links) = match named {
+            true => (vec![path.clone()], Vec::new()),
+            false => files_and_links_under(path).with_context(|| cannot_read(path))?,
+        };
+        inputs.extend(files.into_iter().map(|path| Input { path, named }));
+        for link in links.iter().filter(|link| !paths.contains(link)) {
+            let why = "it is a link to a folder; name it to read it";
+            skipped.push(format!("{}: {why}", link.display()));
         }
     }
     inputs.retain(|input| !left_out.contains(&input.path) && !input.is_log());
@@ -62,14 +57,7 @@ pub fn read_live(
     let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?;
     let bar = ProgressBar::new(inputs.iter().map(|input| size(&input.path)).sum());
     let mut reader = Reader::new(bar.with_style(style).with_finish(ProgressFinish::AndClear));
-    let not_followed = |link: PathBuf| {
-        format!(
-            "{}: it is a link to a folder; name it to read it",
-            link.display()
-        )
-    };
-    links.retain(|link| !paths.contains(link));
-    reader.skipped.extend(links.into_iter().map(not_followed));
+    reader.skipped = skipped;
     let mut families: BTreeMap<_, Vec<Input>> = BTreeMap::new();
     for input in inputs {
         families
@@ -84,47 +72,12 @@ pub fn read_live(
         reader.add_unborn(folder);
     }
     let trace = reader.finish()?;
-    let names: Vec<_> = paths
-        .iter()
-        .map(|path| path.display().to_string())
-        .collect();
-    let skipped: String = trace
-        .skipped
-        .iter()
-        .map(|note| format!("\n  {note}"))
-        .collect();
-    ensure!(
-        !trace.processes.is_empty(),
-        "{} holds no rocpd database, and no other trace{skipped}",
-        names.join(", ")
-    );
-    Ok(trace)
-}
-
-/// Reads the `*.db` under a folder, all of which must be whole rocpd databases.
-pub fn read_databases(folder: &Path) -> Result<Trace> {
-    let files = rocpd::find(folder).with_context(|| cannot_read(folder))?;
-    ensure!(
-        !files.is_empty(),
-        "{} holds no rocpd database (*.db)",
-        folder.display()
-    );
-    let mut reader = Reader::new(ProgressBar::hidden());
-    for file in files {
-        let mut read = || {
-            let database = Database::open(&file, None)?;
-            database.require_rocpd()?;
-            reader.database(&file, database)
-        };
-        read().with_context(|| cannot_read(&file))?;
+    if trace.processes.is_empty() {
+        let names = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(", ");
+        let first = format!("{names} holds no rocpd database, and no other trace");
+        bail!([vec![first], trace.skipped].concat().join("\n  "));
     }
-    duplicates::refuse_repeated_guids(&reader.processes)?;
-    let processes = reader.processes.into_iter().map(|(_, process)| process);
-    Ok(Trace {
-        tables: reader.tables,
-        processes: processes.collect(),
-        ..Trace::default()
-    })
+    Ok(trace)
 }
 
 struct Input {
@@ -238,30 +191,21 @@ impl Reader {
 
     /// A CSV file is only opened, as it needs its siblings.
     fn file(&mut self, path: &Path) -> Result<Option<CsvFile>> {
-        let source = Source::open(path, &self.bar)?;
-        match source.content {
+        let (source, tables) = (Source::open(path, &self.bar)?, &mut self.tables);
+        let (format, drafts) = match source.content {
             Content::Text => return CsvFile::open(path, source).map(Some),
-            Content::Json => {
-                let drafts = json::read(path, source, &mut self.tables)?;
-                self.add(Format::Json, drafts)?;
-            }
-            Content::Sqlite => {
-                let database = Database::open(path, source.into_stream())?;
-                if database.has_plain_tables() {
-                    let drafts = table::sqlite::read(path, &database, &mut self.tables)?;
-                    self.add(Format::Table, drafts)?;
-                } else {
-                    database.require_rocpd()?;
-                    self.database(path, database)?;
+            Content::Json => (Format::Json, json::read(path, source, tables)?),
+            Content::Sqlite => match Database::open(path, source.into_stream())? {
+                plain if plain.has_plain_tables() => {
+                    (Format::Table, table::sqlite::read(path, &plain, tables)?)
                 }
-            }
-        }
-        Ok(None)
-    }
-
-    fn database(&mut self, path: &Path, database: Database) -> Result<()> {
-        let drafts = rocpd::read::read(path, database, &mut self.tables, &self.bar)?;
-        self.add(Format::Rocpd, drafts)
+                database => (
+                    Format::Rocpd,
+                    rocpd::read::read(path, database, tables, &self.bar)?,
+                ),
+            },
+        };
+        self.add(format, drafts).map(|()| None)
     }
 
     fn add(&mut self, format: Format, drafts: Vec<Draft>) -> Result<()> {

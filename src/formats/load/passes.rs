@@ -8,37 +8,30 @@ use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
 
 use crate::support::terminal::count;
-use crate::trace::{Counter, Id, Owner, Process, Tables, Text, Work, WorkKind, descend};
+use crate::trace::{Counter, Id, Owner, Process, Tables, Work, descend};
 
 /// A process's kernels in the order of their launches, by all that a rerun leaves the same.
 type Kernels = HashMap<u64, Vec<Id<Work>>>;
 
 struct Pass {
     process: Process,
-    counters: BTreeSet<usize>,
     kernels: Kernels,
-    /// The counters of the passes that it stands for, its own too.
+    /// Its own counters, and then those of each pass that it stands for.
     taken: Vec<BTreeSet<usize>>,
 }
 
 /// Leaves out each process that is a later pass of another, and notes it in `skipped`.
 pub fn merge(processes: Vec<Process>, tables: &Tables, skipped: &mut Vec<String>) -> Vec<Process> {
     let sets: Vec<_> = processes.iter().map(Process::counter_names).collect();
-    if sets
-        .iter()
-        .filter(|set| !set.is_empty())
-        .collect::<HashSet<_>>()
-        .len()
-        < 2
-    {
+    let distinct: HashSet<_> = sets.iter().filter(|set| !set.is_empty()).collect();
+    if distinct.len() < 2 {
         return processes;
     }
     let (mut kept, mut later_folders) = (Vec::<Pass>::new(), BTreeSet::new());
     for (process, counters) in processes.into_iter().zip(sets) {
         let pass = Pass {
             kernels: kernels(&process, tables),
-            taken: vec![counters.clone()],
-            counters,
+            taken: vec![counters],
             process,
         };
         // Of equals, the last wins, so this is the first.
@@ -59,29 +52,20 @@ pub fn merge(processes: Vec<Process>, tables: &Tables, skipped: &mut Vec<String>
             None => kept.push(pass),
         }
     }
-    for pass in kept.iter().filter(|pass| !pass.counters.is_empty()) {
+    for pass in kept.iter().filter(|pass| !pass.taken[0].is_empty()) {
         later_folders.remove(&pass.process.file.with_file_name(""));
     }
     let mut kept: Vec<_> = kept.into_iter().map(|pass| pass.process).collect();
     // The command's other processes ran once in each pass too.
-    kept.retain(
-        |Process {
-             file, work, about, ..
-         }| {
-            let is_repeat = work
-                .iter()
-                .all(|work| tables.activity(work).kind != WorkKind::Kernel)
-                && about.problems.is_empty()
-                && later_folders.contains(&file.with_file_name(""));
-            if is_repeat {
-                skipped.push(format!(
-                    "{}: a process without kernels, in a later pass",
-                    file.display()
-                ));
-            }
-            !is_repeat
-        },
-    );
+    let is_repeat = |process: &mut Process| {
+        process.kernels(tables).next().is_none()
+            && process.about.problems.is_empty()
+            && later_folders.contains(&process.file.with_file_name(""))
+    };
+    for Process { file, .. } in kept.extract_if(.., is_repeat) {
+        let why = "a process without kernels, in a later pass";
+        skipped.push(format!("{}: {why}", file.display()));
+    }
     kept
 }
 
@@ -101,27 +85,17 @@ fn kernels(process: &Process, tables: &Tables) -> Kernels {
         FixedState::default().hash_one((outer, name))
     });
     let paths = paths.expect("a finished process is not nested too deep");
-    let mut order: Vec<_> = process.work.iter().enumerate().collect();
+    let mut order: Vec<_> = process.kernels(tables).collect();
     order.sort_by_key(|(_, work)| (work.number, work.time.start));
-    for (index, work) in order {
+    for (id, work) in order {
+        let path = match process.owner(work, tables) {
+            Owner::Range(range) => paths[range.index()],
+            _ => None,
+        };
         let activity = tables.activity(work);
-        if activity.kind == WorkKind::Kernel {
-            let path = match process.owner(work, tables) {
-                Owner::Range(range) => paths[range.index()],
-                _ => None,
-            };
-            let key = (
-                path,
-                activity.name,
-                activity.agent,
-                activity.shape.grid,
-                activity.shape.workgroup,
-            );
-            let same = kernels
-                .entry(FixedState::default().hash_one(key))
-                .or_default();
-            same.push(Id::new(index));
-        }
+        let shape = (activity.shape.grid, activity.shape.workgroup);
+        let key = FixedState::default().hash_one((path, activity.name, activity.agent, shape));
+        kernels.entry(key).or_default().push(id);
     }
     kernels
 }
@@ -137,7 +111,7 @@ impl Pass {
         let is_one_run = a.run.is_some()
             && a.run == b.run
             && self.process.file.parent() == later.process.file.parent();
-        if self.taken.contains(&later.counters) || a.rank != b.rank || is_one_run {
+        if self.taken.contains(&later.taken[0]) || a.rank != b.rank || is_one_run {
             return None;
         }
         let shared =
@@ -156,21 +130,13 @@ impl Pass {
             self.launches() - partners.len(),
             later.launches() - partners.len(),
         );
-        let is_new = |name: Text| {
-            self.taken
-                .iter()
-                .all(|names| !names.contains(&name.index()))
-        };
-        let new = later
-            .process
-            .counters
-            .iter()
-            .filter(|counter| is_new(counter.name));
+        let is_new = |it: &&Counter| !self.taken.iter().any(|set| set.contains(&it.name.index()));
+        let new = later.process.counters.iter().filter(is_new);
         self.process.counters.extend(new.filter_map(|counter| {
             let work = *partners.get(&counter.work)?;
             Some(Counter { work, ..*counter })
         }));
-        self.taken.push(later.counters);
+        self.taken.extend(later.taken);
 
         let (about, file) = (&mut self.process.about, later.process.file.display());
         if lacking + extra > 0 {
@@ -180,17 +146,18 @@ impl Pass {
                 count(extra, "kernel")
             ));
         }
-        for warning in &later.process.about.warnings {
-            if !about.warnings.contains(warning) {
-                about
-                    .warnings
-                    .push(format!("in the pass in {file}, {warning}"));
-            }
-        }
-        about.dropped = about.dropped.saturating_add(later.process.about.dropped);
-        let problems = later.process.about.problems.iter();
+        let told = &later.process.about;
+        let mut warnings = told.warnings.clone();
+        warnings.retain(|warning| !about.warnings.contains(warning));
+        about.warnings.extend(in_pass(&later.process, &warnings));
         about
             .problems
-            .extend(problems.map(|problem| format!("in the pass in {file}, {problem}")));
+            .extend(in_pass(&later.process, &told.problems));
+        about.dropped = about.dropped.saturating_add(told.dropped);
     }
+}
+
+/// What a later pass says, for the one that stands for it.
+pub fn in_pass(later: &Process, notes: &[String]) -> impl Iterator<Item = String> {
+    (notes.iter()).map(|note| format!("in the pass in {}, {note}", later.file.display()))
 }

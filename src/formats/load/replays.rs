@@ -5,7 +5,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::trace::{Id, Process, Tables, Work, WorkKind};
+use crate::trace::{Id, Process, Tables, Work};
 
 /// The first pass gives the time, and each counter comes from the first pass that has it.
 pub fn fold(process: &mut Process, tables: &Tables) {
@@ -13,18 +13,10 @@ pub fn fold(process: &mut Process, tables: &Tables) {
         return;
     }
     let mut dispatches: HashMap<_, Vec<usize>> = HashMap::default();
-    for (index, work) in process.work.iter().enumerate() {
-        let activity = tables.activity(work);
-        if activity.kind == WorkKind::Kernel {
-            let key = (
-                work.number,
-                work.id,
-                work.launch,
-                work.thread,
-                activity.name,
-            );
-            dispatches.entry(key).or_default().push(index);
-        }
+    for (id, work) in process.kernels(tables) {
+        let name = tables.activity(work).name;
+        let key = (work.number, work.id, work.launch, work.thread, name);
+        dispatches.entry(key).or_default().push(id.index());
     }
     dispatches.retain(|_, passes| passes.len() > 1);
     if dispatches.is_empty() {

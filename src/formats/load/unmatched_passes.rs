@@ -3,8 +3,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::passes::in_pass;
 use crate::protocol::note::Topic;
-use crate::trace::{Process, Tables, WorkKind};
+use crate::trace::{Process, Tables};
 
 /// The folder that holds all passes, this one's number, and the counters that it was to collect.
 fn pass(process: &Process) -> Option<(&Path, u32, &str)> {
@@ -24,26 +25,21 @@ pub fn remove(processes: &mut Vec<Process>, tables: &Tables, skipped: &mut Vec<S
         };
         let earlier = processes.iter().enumerate().filter_map(|(index, first)| {
             let (its_all, its_number, its_counters) = pass(first)?;
-            (its_all == all && its_number < number && its_counters != counters).then_some((
-                its_number,
-                first.about.rank != later.about.rank,
-                index,
-            ))
+            let is_earlier = its_all == all && its_number < number && its_counters != counters;
+            is_earlier.then_some((its_number, first.about.rank != later.about.rank, index))
         });
         let Some((.., first)) = earlier.min() else {
             continue;
         };
-        let mut kinds = later.work.iter().map(|work| tables.activity(work).kind);
-        let outcome = match kinds.any(|kind| kind == WorkKind::Kernel) {
-            true if !later.counters.is_empty() => "ran other kernels",
+        let outcome = match later.kernels(tables).next() {
+            Some(_) if !later.counters.is_empty() => "ran other kernels",
             _ => "gave no values",
         };
         let file = later.file.display();
         let mut problems = vec![format!(
             "the process in {file} was to collect {counters}, but {outcome}"
         )];
-        let own = later.about.problems.iter();
-        problems.extend(own.map(|problem| format!("in the pass in {file}, {problem}")));
+        problems.extend(in_pass(later, &later.about.problems));
         skipped.push(format!("{file}: a later pass that {outcome}"));
         removed.push(later.file.clone());
         processes[first].about.problems.extend(problems);

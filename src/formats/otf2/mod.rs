@@ -57,10 +57,9 @@ pub fn write(trace: &Trace, kernel_rename: bool, anchor: &Path) -> Result<()> {
             let events =
                 definitions.write_events(file, &lane, process, &trace.tables, renamer.as_ref())?;
             Chunks::create(&folder.join(format!("{id}.def")), DEFINITION_CHUNK)?.finish()?;
-            let (kind, group) = if matches!(lane.track, Track::Thread(_)) {
-                (ON_HOST, host)
-            } else {
-                (ON_ACCELERATOR, host + 1)
+            let (kind, group) = match lane.track {
+                Track::Thread(_) => (ON_HOST, host),
+                _ => (ON_ACCELERATOR, host + 1),
             };
             let named = Bytes::default().numbers(&[id as u64, definitions.string(&lane.name())]);
             definitions.locations.push(
@@ -86,14 +85,9 @@ pub fn write(trace: &Trace, kernel_rename: bool, anchor: &Path) -> Result<()> {
 /// Every event must lie within it.
 fn span(trace: &Trace) -> Time {
     let times = trace.processes.iter().flat_map(Process::times);
-    let start = times.clone().map(|time| time.start).min().unwrap_or(0);
-    Time {
-        start,
-        end: times
-            .map(|time| time.start.max(time.end))
-            .max()
-            .unwrap_or(0),
-    }
+    let ends = times.flat_map(|time| [time.start, time.start.max(time.end)]);
+    let [start, end] = [ends.clone().min(), ends.max()].map(Option::unwrap_or_default);
+    Time { start, end }
 }
 
 impl Definitions {

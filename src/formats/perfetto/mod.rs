@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::identity::{counters_by_work, process_numbers, process_title};
 use super::timeline::{Edge, Record, Track, lanes};
-use crate::trace::{Process, Tables, Text, Texts, Trace, WorkKind};
+use crate::trace::{Borrowed, Extdata, Process, Region, Tables, Texts, Trace, Work, WorkKind};
 use messages::*;
 
 pub fn write(trace: &Trace, out: &mut impl Write) -> Result<()> {
@@ -43,26 +43,18 @@ struct Writer<W> {
 }
 
 impl<W: Write> Writer<W> {
-    fn packet(&mut self, packet: TracePacket) -> Result<()> {
+    fn packet(&mut self, mut packet: TracePacket) -> Result<()> {
         self.buffer.clear();
-        prost::encoding::message::encode(
-            PACKET,
-            &TracePacket {
-                trusted_packet_sequence_id: 1,
-                ..packet
-            },
-            &mut self.buffer,
-        );
+        packet.trusted_packet_sequence_id = 1;
+        prost::encoding::message::encode(PACKET, &packet, &mut self.buffer);
         Ok(self.out.write_all(&self.buffer)?)
     }
 
-    fn track(&mut self, track: TrackDescriptor) -> Result<u64> {
+    fn track(&mut self, mut track: TrackDescriptor) -> Result<u64> {
         self.tracks += 1;
+        track.uuid = self.tracks;
         self.packet(TracePacket {
-            track_descriptor: Some(TrackDescriptor {
-                uuid: self.tracks,
-                ..track
-            }),
+            track_descriptor: Some(track),
             ..Default::default()
         })?;
         Ok(self.tracks)
@@ -86,22 +78,16 @@ impl<W: Write> Writer<W> {
                 launched.entry(launch.index()).or_default().push(flow);
             }
         }
-        let counters = counters_by_work(process);
+        let counters = counters_by_work(process, tables);
 
         for lane in lanes(process, tables) {
-            let track = match lane.track {
+            let mut track = TrackDescriptor::default();
+            match lane.track {
                 Track::Thread(tid) if tid.cast_signed() > 0 && self.threads.insert(tid) => {
-                    TrackDescriptor {
-                        thread: Some(ThreadDescriptor { pid, tid }),
-                        ..Default::default()
-                    }
+                    track.thread = Some(ThreadDescriptor { pid, tid });
                 }
-                _ => TrackDescriptor {
-                    name: lane.name(),
-                    parent_uuid,
-                    ..Default::default()
-                },
-            };
+                _ => (track.name, track.parent_uuid) = (lane.name(), parent_uuid),
+            }
             let track_uuid = self.track(track)?;
             for (time, edge) in lane.edges {
                 let mut event = TrackEvent {
@@ -111,10 +97,9 @@ impl<W: Write> Writer<W> {
                 };
                 let mut interned_data = None;
                 if let Edge::Begin(record) | Edge::Mark(record) = edge {
-                    event.kind = if edge == Edge::Mark(record) {
-                        INSTANT
-                    } else {
-                        SLICE_BEGIN
+                    event.kind = match edge {
+                        Edge::Mark(_) => INSTANT,
+                        _ => SLICE_BEGIN,
                     };
                     event.categories.push(record.domain(process, tables).key());
                     let (name, known) = (record.name(process, tables), self.names.len());
@@ -129,22 +114,15 @@ impl<W: Write> Writer<W> {
                     let notes = match record {
                         Record::Region(index) => {
                             event.flow_ids = launched.remove(&index).unwrap_or_default();
-                            region_notes(process, index, tables)
+                            region_notes(&process.regions[index], tables)
                         }
                         Record::Work(index) => {
-                            event.terminating_flow_ids.extend(
-                                process.work[index]
-                                    .launch
-                                    .map(|_| first_flow + index as u64),
-                            );
-                            work_notes(process, index, counters(index), tables)
+                            let (work, flow) = (&process.work[index], first_flow + index as u64);
+                            event.terminating_flow_ids.extend(work.launch.map(|_| flow));
+                            work_notes(work, counters(index), tables)
                         }
                     };
-                    event.debug_annotations.extend(
-                        notes
-                            .into_iter()
-                            .map(|(name, string_value)| DebugAnnotation { name, string_value }),
-                    );
+                    event.debug_annotations = notes;
                 }
                 self.packet(TracePacket {
                     timestamp: Some(time),
@@ -159,56 +137,36 @@ impl<W: Write> Writer<W> {
     }
 }
 
-fn region_notes(process: &Process, index: usize, tables: &Tables) -> Vec<(String, String)> {
-    let region = &process.regions[index];
-    let label = tables.label(region);
-    let details = label.details;
-    let texts = [
-        ("overload", details.overload),
-        ("layer", details.layer),
-        ("shapes", details.shapes),
-        ("dtypes", details.dtypes),
-        ("source", details.source),
-    ];
-    let mut notes: Vec<_> = texts
-        .into_iter()
-        .filter_map(|(key, text)| Some((key.to_owned(), tables.texts[text?].to_string())))
-        .collect();
-    notes.extend(
-        label
-            .kind
-            .is_range()
-            .then(|| ("message".to_owned(), tables.message(region).into_owned())),
-    );
-    notes.extend(
-        details
-            .unfinished
-            .then(|| ("unfinished".to_owned(), "true".to_owned())),
-    );
-    notes
+fn note(name: &str, value: impl ToString) -> DebugAnnotation {
+    DebugAnnotation {
+        name: name.to_owned(),
+        string_value: value.to_string(),
+    }
 }
 
-fn work_notes(
-    process: &Process,
-    index: usize,
-    counters: Vec<(Text, f64)>,
-    tables: &Tables,
-) -> Vec<(String, String)> {
-    let activity = tables.activity(&process.work[index]);
+/// A range's whole marker, and its `extdata`.
+fn region_notes(region: &Region, tables: &Tables) -> Vec<DebugAnnotation> {
+    let label = tables.label(region);
+    let mut extdata = Extdata::new(&label.details, &tables.texts);
+    extdata.message = (label.kind.is_range()).then(|| Borrowed(tables.message(region)));
+    let extdata = serde_json::json!(extdata);
+    let fields = extdata.as_object().into_iter().flatten();
+    let notes = fields.map(|(name, value)| match value.as_str() {
+        Some(text) => note(name, text),
+        None => note(name, value),
+    });
+    notes.collect()
+}
+
+fn work_notes(work: &Work, counters: Vec<(&str, f64)>, tables: &Tables) -> Vec<DebugAnnotation> {
+    let activity = tables.activity(work);
     let mut notes = match activity.kind {
         WorkKind::Kernel => vec![
-            ("grid".to_owned(), format!("{:?}", activity.shape.grid)),
-            (
-                "workgroup".to_owned(),
-                format!("{:?}", activity.shape.workgroup),
-            ),
+            note("grid", format!("{:?}", activity.shape.grid)),
+            note("workgroup", format!("{:?}", activity.shape.workgroup)),
         ],
-        _ => vec![("bytes".to_owned(), activity.bytes.to_string())],
+        _ => vec![note("bytes", activity.bytes)],
     };
-    notes.extend(
-        counters
-            .into_iter()
-            .map(|(name, value)| (tables.texts[name].to_string(), value.to_string())),
-    );
+    notes.extend((counters.iter()).map(|&(name, value)| note(name, value)));
     notes
 }

@@ -65,22 +65,14 @@ fn contents(
     tables: &Tables,
     kernel_rename: bool,
 ) -> Result<()> {
-    let times = (process.regions.iter().map(|region| region.time))
-        .chain(process.work.iter().map(|work| work.time));
-    if let Some(time) = times
-        .map(|time| time.start.max(time.end))
-        .find(|&time| i64::try_from(time).is_err())
-    {
+    let mut times = process.times().map(|time| time.start.max(time.end));
+    if let Some(time) = times.find(|&time| i64::try_from(time).is_err()) {
         bail!("rocpd cannot hold the time {time}");
     }
     let about = &process.about;
-    (about
-        .notes
-        .iter()
-        .map(|(topic, value)| (topic.clone(), value)))
-    .chain(about.problems.iter().map(|text| (Topic::Problem, text)))
-    .chain(about.warnings.iter().map(|text| (Topic::Warning, text)))
-    .try_for_each(|(topic, value)| writer.note(topic, value))?;
+    (about.notes.iter()).try_for_each(|(topic, value)| writer.note(topic.clone(), value))?;
+    (about.problems.iter()).try_for_each(|text| writer.note(Topic::Problem, text))?;
+    (about.warnings.iter()).try_for_each(|text| writer.note(Topic::Warning, text))?;
     agents(process).try_for_each(|agent| writer.agent(&agent))?;
     regions(writer, process, tables)?;
     work(writer, process, tables, kernel_rename)
@@ -138,10 +130,8 @@ fn work(
     kernel_rename: bool,
 ) -> Result<()> {
     let (mut symbols, mut counters) = (HashMap::default(), HashMap::default());
-    let (counters_of, renames) = (
-        counters_by_work(process),
-        Renames::new(process, tables, kernel_rename),
-    );
+    let counters_of = counters_by_work(process, tables);
+    let renames = Renames::new(process, tables, kernel_rename);
     for (index, work) in process.work.iter().enumerate() {
         let (activity, (external, rename)) =
             (tables.activity(work), renames.of(index).unwrap_or_default());
@@ -188,11 +178,8 @@ fn work(
         }
         for (name, value) in counters_of(index) {
             let counter = once(&mut counters, (name, agent), || {
-                let unit = tables
-                    .units
-                    .get(&name)
-                    .map_or("", |&unit| &tables.texts[unit]);
-                writer.counter(agent, &tables.texts[name], unit)
+                let unit = tables.texts.find(name).and_then(|it| tables.units.get(&it));
+                writer.counter(agent, name, unit.map_or("", |&unit| &tables.texts[unit]))
             })?;
             writer.counter_value(at.event, counter, value)?;
         }

@@ -15,7 +15,7 @@ use crate::formats::{load, rocpd};
 use crate::record::collector::Outcome;
 use crate::support::terminal::count;
 use crate::trace::counter::without_instance;
-use crate::trace::{About, Process, Tables, Trace, WorkKind};
+use crate::trace::{About, Id, Process, Tables, Trace};
 
 /// What has been stored of all processes together.
 #[derive(Default)]
@@ -118,15 +118,11 @@ impl Appender<'_> {
         about.problems.extend_from_slice(&self.common.problems);
         about.warnings.extend_from_slice(&self.common.warnings);
         let problems = about.problems.clone();
-        let kinds = added.work.iter().map(|work| tables.activity(work).kind);
-        let kernels = kinds.filter(|&kind| kind == WorkKind::Kernel).count() as u64;
+        let kernels = added.kernels(&tables).count() as u64;
         note_missing_values(&mut added, &tables, kernels, &self.request.counters);
-        let names: foldhash::HashSet<_> =
-            added.counters.iter().map(|counter| counter.name).collect();
         self.stored.kernels += kernels;
-        self.stored
-            .counters
-            .extend(names.into_iter().map(|name| tables.texts[name].to_string()));
+        let names = added.counter_names().into_iter();
+        (self.stored.counters).extend(names.map(|name| tables.texts[Id::new(name)].to_string()));
         self.stored.has_a_value_but_0 |= added.counters.iter().any(|counter| counter.value != 0.0);
 
         match (totals, recorded.about.guid) {

@@ -8,7 +8,7 @@ use std::{env, fs, iter};
 use rustix::fs::{Access, access};
 
 use crate::support::files::listing;
-use crate::support::programs;
+use crate::support::{programs, text};
 
 /// A torch, as its files describe it.
 pub struct Torch {
@@ -77,7 +77,7 @@ pub fn interpreter(program: &OsStr) -> Option<PathBuf> {
     let mut head = Vec::new();
     let opened = fs::File::open(&file).ok()?;
     opened.take(512).read_to_end(&mut head).ok()?;
-    let head = String::from_utf8_lossy(&head);
+    let head = text::decode(&head);
     let mut words = head.strip_prefix("#!")?.lines().next()?.split_whitespace();
     programs::find(words.find(|word| is_python(Path::new(word)))?)
 }

@@ -115,7 +115,8 @@ impl<'a> Ours<'a> {
             (region.thread, region.time.start) <= (thread, time)
         });
         let last = self.order[..after].last().copied();
-        std::iter::successors(last, |&id| self.process.region(id).parent)
+        self.process
+            .outwards(last)
             .map(|id| (id, self.process.region(id)))
             .take_while(move |(_, region)| region.thread == thread)
     }

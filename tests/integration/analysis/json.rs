@@ -157,7 +157,8 @@ fn damage_is_named_with_its_place() {
 fn limits_are_kept() {
     let holding =
         |value: String| Folder::with("in", format!("{{\"traceEvents\": [], \"other\": {value}}}"));
-    holding("[".repeat(1 << 20)).assert_refused("in", &["nested more than 100 deep at byte 128"]);
+    holding("[".repeat(1 << 20))
+        .assert_refused("in", &["nested more than 100 deep at line 1 column 129"]);
     holding(format!("\"{}\"", "a,".repeat(3 << 20)))
-        .assert_refused("in", &["at byte 30 is longer than 4 MiB"]);
+        .assert_refused("in", &["longer than 4 MiB at line 1 column 29"]);
 }

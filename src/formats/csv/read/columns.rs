@@ -118,18 +118,15 @@ impl Columns {
             }
         }
         let has = |column: Column| places[column as usize].is_some();
-        let look_alike =
-            |what: &str| NotATrace::LookAlike(format!("it holds {what}, and no trace"));
+        let look_alike = |what| Err(NotATrace::look_alike(what).into());
         let (kind, needed): (_, &[Column]) = if has(OperatorName) {
-            bail!(look_alike(
-                "rows joined from a marker file and a counter file"
-            ));
+            return look_alike("rows joined from a marker file and a counter file");
         } else if has(Statistic) {
-            bail!(look_alike("rocprofv3's statistics"));
+            return look_alike("rocprofv3's statistics");
         } else if !has(Correlation) && (has(Native) || (has(Gpu) && !has(Guid))) {
-            bail!(look_alike(
-                "one of the tables from which rocprof-compute makes its counter file"
-            ));
+            return look_alike(
+                "one of the tables from which rocprof-compute makes its counter file",
+            );
         } else if has(Tag) {
             (self::Kind::Notes, &[Correlation, Value])
         } else if has(CounterName) || has(CounterValue) {
@@ -138,9 +135,7 @@ impl Columns {
                 &[Correlation, KernelName, CounterName, CounterValue],
             )
         } else if has(Gpu) {
-            bail!(look_alike(
-                "a table that rocprof-compute made from its counter files"
-            ));
+            return look_alike("a table that rocprof-compute made from its counter files");
         } else if has(KernelName) || has(WorkgroupX) {
             (self::Kind::Kernels, &[Correlation, KernelName, Start, End])
         } else if has(Function) || has(Domain) {
@@ -149,20 +144,14 @@ impl Columns {
             (self::Kind::Copies, &[Correlation, Start, End])
         } else if has(Operation) && has(Kind) {
             (self::Kind::Allocations, &[Start, End])
-        } else if has(Start) && has(End) {
-            bail!(NotATrace::Unread(
-                "its records are of an unknown kind: it has no column Function, Kernel_Name, Direction or Operation".to_owned()
-            ));
         } else {
-            bail!(NotATrace::Other(
-                "it has no column Function, Kernel_Name, Direction or Operation".to_owned()
-            ));
+            let lack = "it has no column Function, Kernel_Name, Direction or Operation";
+            bail!(match has(Start) && has(End) {
+                true => NotATrace::Unread(format!("its records are of an unknown kind: {lack}")),
+                false => NotATrace::Other(lack.to_owned()),
+            });
         };
-        let times: &[Column] = if has(Start) || has(End) {
-            &[Start, End]
-        } else {
-            &[]
-        };
+        let times = [Start, End].iter().filter(|_| has(Start) || has(End));
         if let Some(&column) = needed.iter().chain(times).find(|&&column| !has(column)) {
             bail!("it has no column {}", name(column));
         }

@@ -11,7 +11,6 @@ mod work;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use indicatif::ProgressBar;
 
 pub use run::{PLACEHOLDER_COUNTER, Run};
 
@@ -38,16 +37,11 @@ const ENDINGS: [&str; 15] = [
     "scratch_memory_trace",
     "optrace_notes",
 ];
-/// The header must be among this many first lines.
-const MOST_TITLE_LINES: usize = 30;
 
 /// A file's name in lower case, without `.gz`.
 pub fn plain_name(path: &Path) -> String {
-    let name = path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase();
+    let name = path.file_name().unwrap_or_default();
+    let name = name.to_string_lossy().to_lowercase();
     name.strip_suffix(".gz").unwrap_or(&name).to_owned()
 }
 
@@ -101,73 +95,25 @@ pub struct CsvFile {
 
 impl CsvFile {
     pub(in crate::formats) fn open(path: &Path, source: Source) -> Result<Self> {
-        if (source.head.lines()).any(|line| line.starts_with("==PROF== Connected")) {
-            bail!(NotATrace::LookAlike(
-                "it holds the log of Nsight Compute, and no trace".to_owned()
-            ));
+        let (head, look_alike) = (&source.head, NotATrace::look_alike);
+        if (head.lines()).any(|line| line.starts_with("==PROF== Connected")) {
+            bail!(look_alike("the log of Nsight Compute"));
         }
-        let Some((line, delimiter, names)) =
-            find_header(&source.head, |names| Columns::count_known(names) >= 3)
-        else {
-            bail!(
-                if source.head.contains("ROCPROFV3") && source.head.contains("SUMMARY:") {
-                    NotATrace::LookAlike(
-                        "it holds rocprofv3's summary tables, and no trace".to_owned(),
-                    )
-                } else {
-                    NotATrace::Other(
-                    "it is not a database, JSON, or CSV with the columns of rocprofv3 or rocprof-compute".to_owned(),
-                )
-                }
-            );
+        let other = if head.contains("ROCPROFV3") && head.contains("SUMMARY:") {
+            look_alike("rocprofv3's summary tables")
+        } else {
+            let why = "it is not a database, JSON, or CSV with the columns of rocprofv3 or rocprof-compute";
+            NotATrace::Other(why.to_owned())
         };
-        let columns =
-            Columns::new(&names, delimiter).with_context(|| format!("line {}", line + 1))?;
-        let rows = Rows::new(
-            source.bytes,
-            &source.head,
-            line,
-            delimiter,
-            names,
-            columns.free_text(),
-        )?;
+        let mut rows =
+            Rows::open(source, |names| Columns::count_known(names) >= 3)?.ok_or(other)?;
+        let columns = Columns::new(&rows.names, rows.delimiter);
+        let columns = columns.with_context(|| format!("line {}", rows.line))?;
+        rows.free_text = columns.free_text();
         Ok(Self {
             path: path.to_owned(),
             columns,
             rows,
         })
     }
-}
-
-/// The rows of any CSV file, and the place of its `Function` column. `None` if it has no such column.
-pub fn marker_rows(path: &Path) -> Result<Option<(Rows, usize)>> {
-    let source = Source::open(path, &ProgressBar::hidden())?;
-    let place = |names: &[String]| {
-        names
-            .iter()
-            .position(|name| name.eq_ignore_ascii_case("function"))
-    };
-    let Some((line, delimiter, names)) = find_header(&source.head, |names| place(names).is_some())
-    else {
-        return Ok(None);
-    };
-    let function = place(&names);
-    let rows = Rows::new(source.bytes, &source.head, line, delimiter, names, function)?;
-    Ok(function.map(|function| (rows, function)))
-}
-
-/// The index of the first line that looks like a header, its delimiter and its names.
-fn find_header(
-    head: &str,
-    is_header: impl Fn(&[String]) -> bool,
-) -> Option<(usize, u8, Vec<String>)> {
-    let lines = head
-        .split(char::from(rows::line_end(head)))
-        .take(MOST_TITLE_LINES);
-    lines.enumerate().find_map(|(index, line)| {
-        [b',', b';', b'\t', b'|'].into_iter().find_map(|delimiter| {
-            let names = rows::header(line, delimiter)?;
-            is_header(&names).then_some((index, delimiter, names))
-        })
-    })
 }

@@ -22,28 +22,13 @@ pub struct ProcessRows {
 }
 
 impl ProcessRows {
-    pub fn new(process: Process) -> Self {
-        Self {
-            process,
-            ..Self::default()
-        }
-    }
-
-    fn push(&mut self, work: Work) -> Id<Work> {
-        self.process.work.push(work);
-        Id::new(self.process.work.len() - 1)
-    }
-
     pub fn add_once(&mut self, work: Work, key: Dispatch) {
-        let first = self
-            .dispatches
-            .get(&key)
-            .map(|first| self.process.work[first.index()]);
+        let first = (self.dispatches.get(&key)).map(|first| self.process.work[first.index()]);
         if first.is_some_and(|first| (first.activity, first.thread) == (work.activity, work.thread))
         {
             self.repeated += 1;
         } else {
-            let place = self.push(work);
+            let place = self.process.add_work(work, None);
             self.dispatches.insert(key, place);
         }
     }
@@ -77,7 +62,7 @@ impl ProcessRows {
             });
             Some(queue.remove(matching?))
         });
-        let place = traced.unwrap_or_else(|| self.push(work));
+        let place = traced.unwrap_or_else(|| self.process.add_work(work, None));
         self.dispatches.insert(key, place);
         place
     }
@@ -96,10 +81,8 @@ impl ProcessRows {
         });
         let repeated = self.repeated + listed - process.regions.len();
         if repeated > 0 {
-            process
-                .about
-                .warnings
-                .push(format!("{} left out", count(repeated, "repeated row")));
+            let rows = count(repeated, "repeated row");
+            process.about.warnings.push(format!("{rows} left out"));
         }
         let distinct: HashSet<_> = process
             .counters

@@ -10,8 +10,11 @@ use anyhow::{Result, bail, ensure};
 use csv::StringRecord;
 
 use crate::formats::input::MOST_FIELD_BYTES;
-use crate::support::text;
+use crate::formats::source::Source;
+use crate::support::text::{self, CodePage};
 
+/// The header must be among this many first lines.
+const MOST_TITLE_LINES: usize = 30;
 const MOST_LINES_IN_A_ROW: usize = 1000;
 /// A spreadsheet runs a cell that starts with one of these.
 const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
@@ -27,16 +30,8 @@ pub fn without_apostrophe(text: &str) -> &str {
         .unwrap_or(text)
 }
 
-pub fn line_end(head: &str) -> u8 {
-    if head.contains('\r') && !head.contains('\n') {
-        b'\r'
-    } else {
-        b'\n'
-    }
-}
-
 /// A header's names, less any empty ones at its end.
-pub fn header(line: &str, delimiter: u8) -> Option<Vec<String>> {
+fn header(line: &str, delimiter: u8) -> Option<Vec<String>> {
     let mut cells = StringRecord::new();
     split(line.trim_end_matches('\r'), delimiter, &mut cells).then_some(())?;
     let mut names: Vec<_> = cells.iter().map(|name| name.trim().to_owned()).collect();
@@ -49,46 +44,50 @@ pub struct Rows {
     pub names: Vec<String>,
     /// The row that was read last.
     pub cells: StringRecord,
-    /// Its first line, from 1.
+    /// Its first line, from 1. Before any row, that of the header.
     pub line: usize,
     /// Whether it has a line end, which a file that was cut short lacks.
     pub is_ended: bool,
     input: Box<dyn BufRead>,
     lines_read: usize,
     line_end: u8,
-    delimiter: u8,
-    free_text: Option<usize>,
+    pub delimiter: u8,
+    /// The place of the one column that may hold anything.
+    pub free_text: Option<usize>,
+    code_page: CodePage,
     bytes: Vec<u8>,
     text: String,
 }
 
 impl Rows {
-    /// `header_line` counts from 0, and `free_text` is the place of the column that may hold anything.
-    pub fn new(
-        bytes: Box<dyn Read>,
-        head: &str,
-        header_line: usize,
-        delimiter: u8,
-        names: Vec<String>,
-        free_text: Option<usize>,
-    ) -> Result<Self> {
-        let mut records = Self {
+    /// Reads up to the first line that `is_header`, if there is one.
+    pub fn open(source: Source, is_header: impl Fn(&[String]) -> bool) -> Result<Option<Self>> {
+        let is_old_mac = source.head.contains('\r') && !source.head.contains('\n');
+        let line_end = if is_old_mac { b'\r' } else { b'\n' };
+        let lines = (1..=MOST_TITLE_LINES).zip(source.head.split(char::from(line_end)));
+        let mut headers = lines.flat_map(|(line, text)| {
+            b",;\t|".map(|delimiter| Some((line, delimiter, header(text, delimiter)?)))
+        });
+        let found = headers.find_map(|found| found.filter(|(.., names)| is_header(names)));
+        let Some((line, delimiter, names)) = found else {
+            return Ok(None);
+        };
+        let mut rows = Self {
             names,
             cells: StringRecord::new(),
-            line: 0,
+            line,
             is_ended: true,
-            input: Box::new(text::spreadsheet_reader(bytes)),
+            input: Box::new(text::spreadsheet_reader(source.bytes)),
             lines_read: 0,
-            line_end: line_end(head),
+            line_end,
             delimiter,
-            free_text,
+            free_text: None,
+            code_page: CodePage::default(),
             bytes: Vec::new(),
             text: String::new(),
         };
-        for _ in 0..=header_line {
-            records.add_line()?;
-        }
-        Ok(records)
+        (0..line).try_for_each(|_| rows.add_line().map(drop))?;
+        Ok(Some(rows))
     }
 
     /// Moves to the next row, past blank rows and repeated headers. False at the end of the file.
@@ -129,7 +128,7 @@ impl Rows {
         );
         self.is_ended = self.bytes.last() == Some(&self.line_end);
         self.lines_read += 1;
-        self.text.push_str(&text::spreadsheet_line(&self.bytes));
+        self.text.push_str(&self.code_page.decode(&self.bytes));
         Ok(length > 0)
     }
 
@@ -251,12 +250,11 @@ mod tests {
 
     const HEADER: [&str; 5] = ["Domain", "Function", "Id", "Start", "End"];
 
-    fn read(text: &[u8], delimiter: u8) -> Result<Vec<Vec<String>>> {
-        let (bytes, names) = (
-            Box::new(std::io::Cursor::new(text.to_vec())),
-            HEADER.map(String::from),
-        );
-        let mut records = Rows::new(bytes, "\n", 0, delimiter, names.to_vec(), Some(1))?;
+    fn read(text: &[u8]) -> Result<Vec<Vec<String>>> {
+        let source = Source::of(Box::new(std::io::Cursor::new(text.to_vec())))?;
+        let found = Rows::open(source, |names| names == HEADER)?;
+        let mut records = found.ok_or_else(|| anyhow::anyhow!("it has no header"))?;
+        records.free_text = Some(1);
         let mut rows = Vec::new();
         while records.advance()? {
             rows.push(records.cells.iter().map(String::from).collect());
@@ -282,9 +280,10 @@ mod tests {
 
     #[test]
     fn a_damaged_row_does_not_swallow_the_next() {
-        let text = "h\n\"MARKER\",\"cut sho\n\"MARKER\",\"whole\",1,20,300\n";
+        let text =
+            "Domain,Function,Id,Start,End\n\"MARKER\",\"cut sho\n\"MARKER\",\"whole\",1,20,300\n";
         assert!(
-            read(text.as_bytes(), b',')
+            read(text.as_bytes())
                 .unwrap_err()
                 .to_string()
                 .contains("never closed")
@@ -310,12 +309,12 @@ mod tests {
                 .from_writer(Vec::new());
             writer.write_record(HEADER).unwrap();
             rows(&names).iter().for_each(|row| writer.write_record(row).unwrap());
-            prop_assert_eq!(read(&writer.into_inner().unwrap(), delimiter).unwrap(), rows(&names));
+            prop_assert_eq!(read(&writer.into_inner().unwrap()).unwrap(), rows(&names));
         }
 
         #[test]
         fn unescaped_quotes_come_back(names in prop::collection::vec("(a\"b|\"c|d,|, |=|\n){0,6}(e\")?", 1..5)) {
-            match read(as_rocprofv3(&names).as_bytes(), b',') {
+            match read(as_rocprofv3(&names).as_bytes()) {
                 Ok(read) => prop_assert_eq!(read, rows(&names)),
                 // The last line of a name can look like a row of its own.
                 Err(_) => prop_assert!(names.iter().any(|name| name.split_once('\n').is_some_and(|(_, rest)| rest.contains(',')))),
@@ -325,7 +324,7 @@ mod tests {
         #[test]
         fn a_cut_file_never_gives_a_wrong_name(names in prop::collection::vec("(a\"b|c,|d){1,4}", 1..4), cut in 0..90_usize) {
             let text = as_rocprofv3(&names);
-            if let Ok(read) = read(&text.as_bytes()[..cut.min(text.len())], b',') {
+            if let Ok(read) = read(&text.as_bytes()[..cut.min(text.len())]) {
                 prop_assert!(read.iter().zip(&names).all(|(row, name)| &row[1] == name));
             }
         }

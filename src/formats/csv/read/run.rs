@@ -15,8 +15,8 @@ use super::work::activity;
 use crate::formats::rocpd::check_format;
 use crate::trace::marker;
 use crate::trace::{
-    About, Counter, Details, Domain, Draft, Extdata, Found, Nesting, Process, RegionKind, Tables,
-    Text, Time, Work, WorkKind, nest_by_time,
+    About, Counter, Details, Domain, Draft, Extdata, Found, Nesting, Process, Region, RegionKind,
+    Tables, Text, Time, Work, WorkKind, nest_by_time,
 };
 
 /// rocprof-compute's files list a kernel only with a counter. Our export gives this one to a kernel
@@ -42,11 +42,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub(in crate::formats) fn read(
-        &mut self,
-        mut file: CsvFile,
-        tables: &mut Tables,
-    ) -> Result<()> {
+    pub fn read(&mut self, mut file: CsvFile, tables: &mut Tables) -> Result<()> {
         let mut step = |file: &mut CsvFile| {
             if !file.rows.advance()? {
                 return Ok(false);
@@ -105,7 +101,9 @@ impl Run {
         let id = row.required(Column::Correlation)?;
         let index = self.process_of(path, row, thread)?;
         if row.columns.kind == Kind::Regions {
-            self.region(index, row, (id, thread, time), tables);
+            let region = self.region(row, (id, thread, time), tables);
+            self.processes[index].threads.insert(thread);
+            self.processes[index].process.regions.push(region);
             return Ok(());
         }
         let activity = activity(row, tables)?;
@@ -148,7 +146,7 @@ impl Run {
     }
 
     /// `path` stands for a run without any row.
-    pub(in crate::formats) fn finish(mut self, path: &Path, tables: &Tables) -> Vec<Draft> {
+    pub fn finish(mut self, path: &Path, tables: &Tables) -> Vec<Draft> {
         if self.processes.is_empty() {
             self.new_process(path, About::default());
         }
@@ -181,8 +179,9 @@ impl Run {
     }
 
     fn new_process(&mut self, path: &Path, about: About) -> usize {
-        self.processes
-            .push(ProcessRows::new(Process::new(path, about)));
+        let mut rows = ProcessRows::default();
+        rows.process = Process::new(path, about);
+        self.processes.push(rows);
         self.processes.len() - 1
     }
 
@@ -204,18 +203,12 @@ impl Run {
                 .reduce(|a, b| a && b)
         };
         let search = |test: &dyn Fn(&ProcessRows) -> bool| self.processes.iter().rposition(test);
+        let is_open = |rows: &ProcessRows| agreement(rows).is_none();
+        let is_nameless = |about: &About| about.guid.is_none() && about.pid.is_none();
         let found = search(&|rows| agreement(rows) == Some(true))
-            .or_else(|| {
-                search(&|rows| {
-                    agreement(rows).is_none() && thread != 0 && rows.threads.contains(&thread)
-                })
-            })
-            .or_else(|| search(&|rows| agreement(rows).is_none() && self.processes.len() == 1))
-            .or_else(|| {
-                search(&|rows| {
-                    rows.process.about.guid.is_none() && rows.process.about.pid.is_none()
-                })
-            });
+            .or_else(|| search(&|it| is_open(it) && thread != 0 && it.threads.contains(&thread)))
+            .or_else(|| search(&|rows| is_open(rows) && self.processes.len() == 1))
+            .or_else(|| search(&|rows| is_nameless(&rows.process.about)));
         let index = found.unwrap_or_else(|| self.new_process(path, About::default()));
         let about = &mut self.processes[index].process.about;
         about.pid = about.pid.or(pid);
@@ -273,11 +266,10 @@ impl Run {
 
     fn region(
         &mut self,
-        index: usize,
         row: Row,
         (id, thread, time): (u64, u32, Time),
         tables: &mut Tables,
-    ) {
+    ) -> Region {
         let (category, kind) = self.category(row, tables);
         let kind = match kind {
             RegionKind::Range if self.start_stop.contains(&id) => RegionKind::ProcessRange,
@@ -301,7 +293,7 @@ impl Run {
             }
         }
         let message = tables.messages.add(&message);
-        let region = tables.region(Found {
+        tables.region(Found {
             kind,
             category,
             message,
@@ -309,9 +301,7 @@ impl Run {
             id,
             thread,
             time,
-        });
-        self.processes[index].threads.insert(thread);
-        self.processes[index].process.regions.push(region);
+        })
     }
 }
 

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use csv::StringRecord;
 
 use super::Run;
 use super::columns::{Columns, Row};
@@ -26,41 +25,23 @@ const QUERIES: [(&str, &str); 2] = [
     ),
 ];
 
-pub(in crate::formats) fn read(
-    path: &Path,
-    database: &Database,
-    tables: &mut Tables,
-) -> Result<Vec<Draft>> {
+pub fn read(path: &Path, database: &Database, tables: &mut Tables) -> Result<Vec<Draft>> {
     let mut run = Run::default();
-    for (table, selection) in QUERIES
-        .into_iter()
-        .filter(|(table, _)| database.has_table(table))
-    {
-        let mut statement = (database
-            .connection
-            .prepare(&format!("SELECT {selection} FROM {table}")))
-        .with_context(|| format!("its table {table} is not rocpd's"))?;
+    for (table, selection) in QUERIES.into_iter().filter(|it| database.has_table(it.0)) {
+        let statement = (database.connection).prepare(&format!("SELECT {selection} FROM {table}"));
+        let mut statement =
+            statement.with_context(|| format!("its table {table} is not rocpd's"))?;
         let names: Vec<String> = statement.column_names().map(String::from).collect();
-        let columns = Columns::new(&names, b',')?;
-        let (mut rows, mut cells) = (statement.query([])?, StringRecord::new());
-        for number in 1.. {
-            let place = || format!("row {number} of {table}");
-            let Some(row) = rows.next().with_context(place)? else {
-                break;
-            };
-            cells.clear();
-            for column in 0..names.len() {
-                cells.push_field(&Cells(row).text(column).with_context(place)?);
-            }
-            run.add(
-                path,
-                Row {
-                    columns: &columns,
-                    cells: &cells,
-                },
-                tables,
-            )
-            .with_context(place)?;
+        let columns = &Columns::new(&names, b',')?;
+        let added = statement.query_and_then([], |row| {
+            let cells = (0..names.len()).map(|column| Cells(row).text(column));
+            let cells = &cells
+                .map(|cell| Ok(cell?.into_owned()))
+                .collect::<Result<_>>()?;
+            run.add(path, Row { columns, cells }, tables)
+        })?;
+        for (result, number) in added.zip(1_u64..) {
+            result.with_context(|| format!("row {number} of {table}"))?;
         }
     }
     Ok(run.finish(path, tables))

@@ -1,5 +1,7 @@
 //! Reads what a row says of a kernel, a copy or an allocation.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 
 use super::columns::{Column, Kind, Row};
@@ -8,35 +10,19 @@ use crate::trace::{Activity, Registers, Shape, Tables, WorkKind};
 
 pub fn activity(row: Row, tables: &mut Tables) -> Result<Activity> {
     use Column::*;
-    let (kind, name) = match row.columns.kind {
-        self::Kind::Copies => {
-            let name = row.required_text(Direction)?.trim().to_ascii_uppercase();
+    let capitals = |column| anyhow::Ok(row.required_text(column)?.trim().to_ascii_uppercase());
+    let is_scratch = row.text(Kind).trim().eq_ignore_ascii_case("SCRATCH_MEMORY");
+    let (kind, name): (_, Cow<str>) = match row.columns.kind {
+        self::Kind::Copies => match capitals(Direction)? {
+            name if name.starts_with("MEMORY_") => (WorkKind::of_copy(&name), name.into()),
             // ROCm 6.2 leaves the prefix out.
-            let prefix = if name.starts_with("MEMORY_") {
-                ""
-            } else {
-                "MEMORY_COPY_"
-            };
-            (
-                WorkKind::of_copy(&name),
-                tables.texts.text(&format!("{prefix}{name}")),
-            )
-        }
-        self::Kind::Allocations => {
-            let is_scratch = row.text(Kind).trim().eq_ignore_ascii_case("SCRATCH_MEMORY");
-            let name = row.required_text(Operation)?.trim().to_ascii_uppercase();
-            (
-                if is_scratch {
-                    WorkKind::Scratch
-                } else {
-                    WorkKind::Allocation
-                },
-                tables.texts.text(&name),
-            )
-        }
+            name => (WorkKind::Copy, format!("MEMORY_COPY_{name}").into()),
+        },
+        self::Kind::Allocations if is_scratch => (WorkKind::Scratch, capitals(Operation)?.into()),
+        self::Kind::Allocations => (WorkKind::Allocation, capitals(Operation)?.into()),
         _ => (
             WorkKind::Kernel,
-            tables.texts.text(without_apostrophe(row.text(KernelName))),
+            without_apostrophe(row.text(KernelName)).into(),
         ),
     };
     let three = |[x, y, z]: [Column; 3]| {
@@ -63,6 +49,6 @@ pub fn activity(row: Row, tables: &mut Tables) -> Result<Activity> {
                 scalar: row.number(Sgpr)?,
             },
         },
-        ..Activity::new(kind, name)
+        ..Activity::new(kind, tables.texts.text(&name))
     })
 }

@@ -5,38 +5,35 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use indicatif::ProgressBar;
 
 use super::text;
-use crate::formats::csv::read::marker_rows;
-use crate::formats::csv::read::rows::without_apostrophe;
+use crate::formats::csv::read::rows::{Rows, without_apostrophe};
 use crate::formats::input::cannot_read;
+use crate::formats::source::Source;
 use crate::support::terminal::{count, printable, warn};
 use crate::trace::marker::split_backend;
 
 const MOST_SAMPLES: usize = 3;
 
 pub fn copy(input: &Path, output: &Path) -> Result<()> {
-    let found = marker_rows(input).with_context(|| cannot_read(input))?;
-    let has_backend = |names: &[String]| {
-        names
-            .iter()
-            .any(|name| name.eq_ignore_ascii_case("backend"))
+    let place = |names: &[String], name| names.iter().position(|it| it.eq_ignore_ascii_case(name));
+    let found = Source::open(input, &ProgressBar::hidden())
+        .and_then(|source| Rows::open(source, |names| place(names, "function").is_some()));
+    let unchanged = |why| {
+        let input_name = input.display();
+        warn(&format!("{input_name} has {why}, and is copied unchanged"));
+        Ok(io::copy(&mut File::open(input)?, &mut File::create(output)?).map(drop)?)
     };
-    let (mut rows, function) = match found {
-        Some((rows, function)) if !has_backend(&rows.names) => (rows, function),
-        _ => {
-            let why = if found.is_some() {
-                "a column Backend already"
-            } else {
-                "no column Function"
-            };
-            warn(&format!(
-                "{} has {why}, and is copied unchanged",
-                input.display()
-            ));
-            return Ok(io::copy(&mut File::open(input)?, &mut File::create(output)?).map(drop)?);
+    let mut rows = match found.with_context(|| cannot_read(input))? {
+        None => return unchanged("no column Function"),
+        Some(rows) if place(&rows.names, "backend").is_some() => {
+            return unchanged("a column Backend already");
         }
+        Some(rows) => rows,
     };
+    let function = place(&rows.names, "function").expect("the header was found by it");
+    rows.free_text = Some(function);
     let mut writer = csv::Writer::from_path(output)?;
     writer.write_record(rows.names.iter().map(String::as_str).chain(["Backend"]))?;
     let (mut unknown, mut samples) = (0_u64, Vec::new());

@@ -1,10 +1,10 @@
 //! CSV files, as rocprofv3 and rocprof-compute write them. Unlike rocprofv3, we escape quotes.
 
 pub mod backend;
+mod cells;
 mod compute;
 mod rocprofv3;
 
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -12,17 +12,14 @@ use anyhow::Result;
 use csv::{QuoteStyle, Writer, WriterBuilder};
 
 use super::read::rows::needs_apostrophe;
-use crate::trace::{Shape, Trace};
+use crate::formats::identity::process_numbers;
+use crate::trace::Trace;
 
 pub fn write(trace: &Trace, kernel_rename: bool, folder: &Path) -> Result<()> {
-    for (process, number) in trace
-        .processes
-        .iter()
-        .zip(crate::formats::identity::process_numbers(trace))
-    {
-        rocprofv3::write(process, &trace.tables, kernel_rename, &|kind| {
-            folder.join(format!("{number}_{kind}.csv"))
-        })?;
+    for (process, number) in trace.processes.iter().zip(process_numbers(trace)) {
+        let sheet = |kind: &str, header| Sheet::new(folder, &format!("{number}_{kind}"), header);
+        rocprofv3::write_regions(process, &trace.tables, &sheet)?;
+        rocprofv3::write_work(process, &trace.tables, kernel_rename, &sheet)?;
     }
     compute::write(trace, folder)
 }
@@ -31,21 +28,21 @@ pub fn write(trace: &Trace, kernel_rename: bool, folder: &Path) -> Result<()> {
 struct Sheet {
     path: PathBuf,
     /// The names, joined by commas.
-    header: String,
+    header: &'static str,
     writer: Option<Writer<File>>,
 }
 
 impl Sheet {
-    fn new(path: PathBuf, header: &str) -> Self {
+    fn new(folder: &Path, name: &str, header: &'static str) -> Self {
         Self {
-            path,
-            header: header.to_owned(),
+            path: folder.join(format!("{name}.csv")),
+            header,
             writer: None,
         }
     }
 
-    /// Writes the cells of all `parts` as one row.
-    fn row(&mut self, parts: &[&[&dyn Display]]) -> Result<()> {
+    /// `cell` is asked for each column by its name.
+    fn row(&mut self, cell: impl FnMut(&str) -> String) -> Result<()> {
         let writer = match &mut self.writer {
             Some(writer) => writer,
             unopened => {
@@ -57,7 +54,18 @@ impl Sheet {
                 unopened.insert(writer)
             }
         };
-        Ok(writer.write_record(parts.iter().copied().flatten().map(ToString::to_string))?)
+        Ok(writer.write_record(self.header.split(',').map(cell))?)
+    }
+
+    /// A row for each of a kernel's counters.
+    fn rows(&mut self, counters: &[(&str, f64)], cell: impl Fn(&str) -> String) -> Result<()> {
+        counters.iter().try_for_each(|(name, value)| {
+            self.row(|column| match column {
+                "Counter_Name" => text(name),
+                "Counter_Value" => value.to_string(),
+                _ => cell(column),
+            })
+        })
     }
 
     fn finish(self) -> Result<()> {
@@ -72,19 +80,4 @@ fn text(text: &str) -> String {
     } else {
         text.to_owned()
     }
-}
-
-fn resources(shape: &Shape) -> [&dyn Display; 5] {
-    let registers = &shape.registers;
-    [
-        &shape.lds,
-        &shape.scratch,
-        &registers.vector,
-        &registers.accumulator,
-        &registers.scalar,
-    ]
-}
-
-fn product(sizes: [u64; 3]) -> u64 {
-    sizes.into_iter().fold(1, u64::saturating_mul)
 }

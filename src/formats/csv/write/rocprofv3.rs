@@ -1,15 +1,15 @@
 //! One process in the CSV files of rocprofv3 7.x, and beside them what those have no column for.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Sheet, product, resources, text};
-use crate::formats::identity::{Symbols, counters_by_work};
+use super::cells::Cells;
+use super::{Sheet, text};
+use crate::formats::identity::counters_by_work;
 use crate::formats::rocpd::FORMAT_VERSION;
 use crate::trace::rename::Renamer;
-use crate::trace::{Details, Extdata, Process, RegionKind, Tables, Time, WorkKind, nest_by_time};
+use crate::trace::{Details, Extdata, Process, RegionKind, Tables, WorkKind, nest_by_time};
 
 const REGIONS: &str =
     "Domain,Function,Process_Id,Thread_Id,Correlation_Id,Start_Timestamp,End_Timestamp";
@@ -24,122 +24,60 @@ const ALLOCATIONS: &str =
     "Kind,Operation,Agent_Id,Allocation_Size,Address,Correlation_Id,Start_Timestamp,End_Timestamp";
 const NOTES: &str = "Optrace_Tag,Correlation_Id,Optrace_Value";
 
-/// `path` gives the file for a kind of record.
-pub fn write(
-    process: &Process,
-    tables: &Tables,
-    kernel_rename: bool,
-    path: &dyn Fn(&str) -> PathBuf,
-) -> Result<()> {
-    let pid = process.about.pid.unwrap_or(0);
-    let mut notes = Sheet::new(path("optrace_notes"), NOTES);
-    notes.row(&[&[&"format", &0, &FORMAT_VERSION]])?;
-    notes.row(&[&[&"process", &0, &serde_json::to_string(&process.about)?]])?;
-    let mut sheets = BTreeMap::new();
+/// Gives the file for a kind of record, with that header.
+type NewSheet<'a> = &'a dyn Fn(&str, &'static str) -> Sheet;
+
+pub fn write_regions(process: &Process, tables: &Tables, sheet: NewSheet) -> Result<()> {
+    let (cells, mut sheets) = (Cells::of(process, tables), BTreeMap::new());
+    let mut notes = sheet("optrace_notes", NOTES);
+    let mut note = |tag: &str, id: u64, value: String| {
+        let mut row = [tag.to_owned(), id.to_string(), value].into_iter();
+        notes.row(|_| row.next().unwrap_or_default())
+    };
+    note("format", 0, FORMAT_VERSION.to_string())?;
+    note("process", 0, serde_json::to_string(&process.about)?)?;
     let mut by_time = process.regions.clone();
     nest_by_time(&mut by_time, tables);
     for (index, region) in process.regions.iter().enumerate() {
-        let (label, Time { start, end }) = (tables.label(region), region.time);
-        let domain = label.kind.domain();
-        let sheet = sheets
-            .entry(domain)
-            .or_insert_with(|| Sheet::new(path(&format!("{}_trace", domain.key())), REGIONS));
-        sheet.row(&[&[
-            &text(&tables.texts[label.category]),
-            &text(&tables.message(region)),
-            &pid,
-            &region.thread,
-            &region.id,
-            &start,
-            &end,
-        ]])?;
+        let label = tables.label(region);
+        let own = sheets.entry(label.kind.domain());
+        own.or_insert_with_key(|domain| sheet(&format!("{}_trace", domain.key()), REGIONS))
+            .row(|column| cells.region(region, column))?;
         if label.details != Details::default() {
-            notes.row(&[&[
-                &"extdata",
-                &region.id,
-                &serde_json::to_string(&Extdata::new(&label.details, &tables.texts))?,
-            ]])?;
+            let extdata = Extdata::new(&label.details, &tables.texts);
+            note("extdata", region.id, serde_json::to_string(&extdata)?)?;
         }
         if region.parent != by_time[index].parent {
-            notes.row(&[&[&"parent", &region.id, &process.parent_id(index)]])?;
+            note("parent", region.id, process.parent_id(index).to_string())?;
         }
         if label.kind == RegionKind::ProcessRange {
-            notes.row(&[&[&"start_stop", &region.id, &""]])?;
+            note("start_stop", region.id, String::new())?;
         }
     }
-    sheets
-        .into_values()
-        .chain([notes])
-        .try_for_each(Sheet::finish)?;
+    (sheets.into_values().chain([notes])).try_for_each(Sheet::finish)
+}
 
-    let mut kernels = Sheet::new(path("kernel_trace"), KERNELS);
-    let mut counters = Sheet::new(path("counter_collection"), COUNTERS);
-    let mut copies = Sheet::new(path("memory_copy_trace"), COPIES);
-    let mut allocations = ["memory_allocation_trace", "scratch_memory_trace"]
-        .map(|kind| Sheet::new(path(kind), ALLOCATIONS));
-    let (mut symbols, counters_of) = (Symbols::of(process, tables), counters_by_work(process));
-    let renamer = kernel_rename.then(|| Renamer::new(process, tables));
+pub fn write_work(process: &Process, tables: &Tables, rename: bool, sheet: NewSheet) -> Result<()> {
+    let (mut sheets, mut counters) = (BTreeMap::new(), sheet("counter_collection", COUNTERS));
+    let (cells, counters_of) = (
+        Cells::of(process, tables),
+        counters_by_work(process, tables),
+    );
+    let renamer = rename.then(|| Renamer::new(process, tables));
     for (index, work) in process.work.iter().enumerate() {
-        let (activity, Time { start, end }) = (tables.activity(work), work.time);
         let renamed = renamer.as_ref().and_then(|renamer| renamer.name(work));
-        let (kind, name) = (
-            activity.kind.domain().name(),
-            text(renamed.as_deref().unwrap_or(&tables.texts[activity.name])),
-        );
-        let [agent, source] =
-            [activity.agent, activity.source].map(|index| format!("Agent {index}"));
-        let (id, number, thread, queue, stream) = (
-            work.id,
-            work.number,
-            work.thread,
-            activity.queue,
-            activity.stream,
-        );
-        match activity.kind {
-            WorkKind::Copy | WorkKind::Fill => {
-                copies.row(&[&[&kind, &name, &stream, &source, &agent, &id, &start, &end]])?
-            }
-            WorkKind::Allocation | WorkKind::Scratch => {
-                let sheet = &mut allocations[usize::from(activity.kind == WorkKind::Scratch)];
-                sheet.row(&[&[
-                    &kind,
-                    &name,
-                    &agent,
-                    &activity.bytes,
-                    &format!("{number:#018x}"),
-                    &id,
-                    &start,
-                    &end,
-                ]])?;
-            }
-            WorkKind::Kernel => {
-                let (symbol, shape) = (symbols.id(activity), activity.shape);
-                let ([wx, wy, wz], [gx, gy, gz]) = (shape.workgroup, shape.grid);
-                kernels.row(&[
-                    &[
-                        &kind, &agent, &queue, &stream, &thread, &number, &symbol, &name, &id,
-                        &start, &end,
-                    ],
-                    &resources(&shape),
-                    &[&wx, &wy, &wz, &gx, &gy, &gz],
-                ])?;
-                let (grid, workgroup) = (product(shape.grid), product(shape.workgroup));
-                for (counter, value) in counters_of(index) {
-                    let counter = text(&tables.texts[counter]);
-                    counters.row(&[
-                        &[
-                            &id, &number, &agent, &queue, &pid, &thread, &grid, &symbol, &name,
-                            &workgroup,
-                        ],
-                        &resources(&shape),
-                        &[&counter, &value, &start, &end],
-                    ])?;
-                }
-            }
-        }
+        let cell = |column: &str| match (column, &renamed) {
+            ("Kernel_Name", Some(name)) => text(name),
+            _ => cells.work(work, column),
+        };
+        let (kind, header) = match tables.activity(work).kind {
+            WorkKind::Kernel => ("kernel_trace", KERNELS),
+            WorkKind::Copy | WorkKind::Fill => ("memory_copy_trace", COPIES),
+            WorkKind::Allocation => ("memory_allocation_trace", ALLOCATIONS),
+            WorkKind::Scratch => ("scratch_memory_trace", ALLOCATIONS),
+        };
+        (sheets.entry(kind).or_insert_with(|| sheet(kind, header))).row(cell)?;
+        counters.rows(&counters_of(index), cell)?;
     }
-    allocations
-        .into_iter()
-        .chain([kernels, counters, copies])
-        .try_for_each(Sheet::finish)
+    (sheets.into_values().chain([counters])).try_for_each(Sheet::finish)
 }

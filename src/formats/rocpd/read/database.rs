@@ -1,12 +1,12 @@
 //! Opens a SQLite file without changing it or its folder, and tells rocpd from its look-alikes.
 
-use std::fmt::Write;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tempfile::TempDir;
 
@@ -72,7 +72,8 @@ impl Database {
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY
             | OpenFlags::SQLITE_OPEN_URI
             | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let address = uri(path) + if has_log { "?immutable=1" } else { "" };
+        let encoded = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+        let address = format!("file:{encoded}?immutable={has_log}");
         match Self::new(|| Connection::open_with_flags(&address, flags), None) {
             // Its writer died in a transaction, which must be rolled back.
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::ReadOnly) => {
@@ -143,9 +144,7 @@ impl Database {
     }
 
     pub fn has_table(&self, name: &str) -> bool {
-        self.tables
-            .binary_search_by(|table| table.as_str().cmp(name))
-            .is_ok()
+        self.tables.binary_search_by_key(&name, |it| it).is_ok()
     }
 
     /// The two views that rocprof-compute queries, stored as tables.
@@ -181,15 +180,4 @@ fn wait_for_writer(pauses: i32) -> bool {
     }
     std::thread::sleep(LOCK_PAUSE);
     LOCK_PAUSE * pauses.unsigned_abs() < READER_PATIENCE
-}
-
-fn uri(absolute: &Path) -> String {
-    let bytes = absolute.as_os_str().as_encoded_bytes().iter();
-    bytes.fold("file://".to_owned(), |mut uri, &byte| {
-        let _ = match byte {
-            b'/' | b'a'..=b'z' => write!(uri, "{}", char::from(byte)),
-            _ => write!(uri, "%{byte:02X}"),
-        };
-        uri
-    })
 }

@@ -42,12 +42,7 @@ impl<T: Copy> Referents<T> {
     }
 
     pub fn optional(&self, row: Cells, column: usize) -> Result<Option<T>> {
-        let find = |id| {
-            self.rows
-                .get(&id)
-                .copied()
-                .ok_or_else(|| missing(self.what, id))
-        };
+        let find = |id| (self.rows.get(&id).copied()).ok_or_else(|| missing(self.what, id));
         row.id(column)?.map(find).transpose()
     }
 
@@ -76,6 +71,7 @@ impl Info {
             hosts.insert(row.id(0)?, row.text(1)?.into_owned());
             Ok(())
         })?;
+        hosts.retain(|_, host| !host.is_empty());
         let mut known = std::collections::BTreeMap::new();
         let agents = Referents::read(
             set,
@@ -101,32 +97,21 @@ impl Info {
         );
         let mut drafts = Vec::new();
         let processes = Referents::read(set, "rocpd_info_process", &columns, |row| {
-            let process = Process::new(
-                path,
-                About {
-                    guid: Some(row.text(1)?.into_owned()),
-                    pid: Some(row.number(2)?),
-                    host: hosts
-                        .get(&row.id(3)?)
-                        .filter(|host| !host.is_empty())
-                        .cloned(),
-                    command: mask(&row.text(4)?)
-                        .split_whitespace()
-                        .map(str::to_owned)
-                        .collect(),
-                    rank: about.rank.or(row.text(5)?.parse().ok()),
-                    // The counts are the table set's, not each process's.
-                    dropped: std::mem::take(&mut about.dropped),
-                    unread: std::mem::take(&mut about.unread),
-                    ..about.clone()
-                },
-            );
-            let mut draft = Draft {
-                process,
-                nesting: Nesting::ById(Vec::new()),
+            let command = mask(&row.text(4)?);
+            let about = About {
+                guid: Some(row.text(1)?.into_owned()),
+                pid: Some(row.number(2)?),
+                host: hosts.get(&row.id(3)?).cloned(),
+                command: command.split_whitespace().map(str::to_owned).collect(),
+                rank: about.rank.or(row.text(5)?.parse().ok()),
+                // The counts are the table set's, not each process's.
+                dropped: std::mem::take(&mut about.dropped),
+                unread: std::mem::take(&mut about.unread),
+                ..about.clone()
             };
-            draft.process.agents = known.clone();
-            drafts.push(draft);
+            let (mut process, nesting) = (Process::new(path, about), Nesting::ById(Vec::new()));
+            process.agents = known.clone();
+            drafts.push(Draft { process, nesting });
             Ok(drafts.len() - 1)
         })?;
         ensure!(!drafts.is_empty(), "it is damaged: it names no process");

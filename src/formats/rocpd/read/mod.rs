@@ -26,6 +26,7 @@ pub fn read(
     tables: &mut Tables,
     bar: &ProgressBar,
 ) -> Result<Vec<Draft>> {
+    database.require_rocpd()?;
     let suffixes: Vec<String> = database.suffixes().into_iter().map(String::from).collect();
     let threads = rayon::ThreadPoolBuilder::new().num_threads(database.fetchers.len());
     let (pool, mut all) = (&threads.build().context(NO_THREAD)?, Vec::new());

@@ -126,11 +126,10 @@ pub fn read(
                 }
             }
             for (process, work, event, replayed_in) in batch.work {
-                let owner = &mut drafts[process].process;
+                let work = drafts[process].process.add_work(work, replayed_in);
                 if let Some(event) = event.filter(|_| has_counters && table == Kernels) {
-                    dispatches.insert(event, (process, Id::new(owner.work.len())));
+                    dispatches.insert(event, (process, work));
                 }
-                owner.add_work(work, replayed_in);
             }
         };
         if matches!(table, Regions | Samples) {

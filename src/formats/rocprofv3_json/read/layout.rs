@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::trace::About;
+use crate::trace::{About, Time};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 pub struct Handle {
@@ -67,12 +67,6 @@ pub struct NumberedText {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Renames {
-    pub external: Vec<NumberedText>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
 pub struct Symbol {
     pub kernel_name: String,
     pub formatted_kernel_name: Option<String>,
@@ -91,7 +85,7 @@ pub struct Correlation {
 }
 
 /// Any of `buffer_records`.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Record {
     pub kind: u32,
     pub operation: u32,
@@ -118,7 +112,14 @@ pub struct Record {
     pub optrace: Option<Box<RawValue>>,
 }
 
-#[derive(Default, Deserialize)]
+impl Record {
+    pub fn time(&self) -> Time {
+        let (start, end) = (self.start_timestamp, self.end_timestamp);
+        Time { start, end }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Size {
     pub x: u64,
@@ -126,7 +127,7 @@ pub struct Size {
     pub z: u64,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 pub struct Dispatch {
     pub agent_id: Handle,
     pub kernel_id: usize,

@@ -5,11 +5,11 @@ mod resolve;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use crate::formats::json::stream::Stream;
-use crate::trace::{Details, Draft, Extdata, Id, Interner, Message, Shape, Tables, Time, WorkKind};
-use layout::{Correlation, Counted, Dispatch, Handle, NumberedText, Record, Renames};
+use crate::formats::json::Stream;
+use crate::trace::{Details, Draft, Extdata, Id, Interner, Message, Tables, Time, Work, WorkKind};
+use layout::{Counted, Dispatch, Handle, NumberedText, Record};
 
 /// A record's `kind` and `operation`: indices into `strings.buffer_records`.
 type Operation = (u32, u32);
@@ -27,21 +27,13 @@ struct RawRegion {
 struct RawActivity {
     kind: WorkKind,
     operation: Operation,
-    kernel: usize,
+    /// Without its id.
+    dispatch: Dispatch,
     rename: u64,
     agents: [Handle; 2],
     queue: u64,
     stream: u64,
     bytes: u64,
-    shape: Shape,
-}
-
-struct RawWork {
-    activity: Id<RawActivity>,
-    time: Time,
-    id: u64,
-    number: u64,
-    thread: u32,
 }
 
 /// One process, before its numbers are looked up.
@@ -52,7 +44,7 @@ struct Raw {
     counter_names: Vec<layout::CounterName>,
     kinds: Vec<layout::Kind>,
     symbols: Vec<layout::Symbol>,
-    renames: Renames,
+    renames: Vec<NumberedText>,
     /// With the ids of their regions.
     messages: Vec<(u64, Message)>,
     details: Interner<Details>,
@@ -60,9 +52,10 @@ struct Raw {
     regions: Vec<RawRegion>,
     /// Of those regions that name one.
     parents: Vec<u64>,
-    work: Vec<RawWork>,
+    /// Its activities are still places in `activities`.
+    work: Vec<Work>,
     /// Each dispatch that has counters, with their values.
-    counted: Vec<(RawWork, Sums)>,
+    counted: Vec<(Work, Sums)>,
     /// The lists that we cannot read, and their lengths.
     unread: Vec<(String, u64)>,
 }
@@ -75,9 +68,9 @@ pub fn read_process(stream: &mut Stream, path: &Path, tables: &mut Tables) -> Re
     stream.fields(|key, stream| {
         match key {
             "metadata" => raw.metadata = stream.value()?,
-            "agents" => raw.agents = stream.value()?,
-            "counters" => raw.counter_names = stream.value()?,
-            "kernel_symbols" => raw.symbols = stream.value()?,
+            "agents" => raw.agents = stream.all()?,
+            "counters" => raw.counter_names = stream.all()?,
+            "kernel_symbols" => raw.symbols = stream.all()?,
             "strings" | "buffer_records" | "callback_records" => {
                 stream.fields(|inner, stream| raw.section([key, inner], stream, tables))?;
             }
@@ -91,9 +84,12 @@ pub fn read_process(stream: &mut Stream, path: &Path, tables: &mut Tables) -> Re
 impl Raw {
     fn section(&mut self, keys: [&str; 2], stream: &mut Stream, tables: &mut Tables) -> Result<()> {
         let kind = match keys {
-            ["strings", "buffer_records"] => return stream.value().map(|kinds| self.kinds = kinds),
+            ["strings", "buffer_records"] => return stream.all().map(|kinds| self.kinds = kinds),
             ["strings", "correlation_id"] => {
-                return stream.value().map(|renames| self.renames = renames);
+                return stream.fields(|key, stream| match key {
+                    "external" => stream.all().map(|renames| self.renames = renames),
+                    _ => stream.skip(),
+                });
             }
             ["strings", "marker_api"] => {
                 return stream.each(|entry: NumberedText| {
@@ -103,10 +99,7 @@ impl Raw {
                 });
             }
             ["callback_records", "counter_collection"] => {
-                return stream.each(|counted| {
-                    self.add_counted(counted);
-                    Ok(())
-                });
+                return stream.each(|counted| self.add_counted(counted));
             }
             ["buffer_records", "kernel_dispatch"] => WorkKind::Kernel,
             ["buffer_records", "memory_copy"] => WorkKind::Copy,
@@ -123,7 +116,7 @@ impl Raw {
                 return Ok(());
             }
         };
-        stream.each(|record| self.add_work(kind, record))
+        stream.each(|record| self.piece(kind, record).map(|work| self.work.push(work)))
     }
 
     fn add_region(&mut self, record: Record, tables: &mut Tables) -> Result<()> {
@@ -136,10 +129,7 @@ impl Raw {
         self.parents.extend(record.correlation_id.ancestor);
         self.regions.push(RawRegion {
             operation: (record.kind, record.operation),
-            time: Time {
-                start: record.start_timestamp,
-                end: record.end_timestamp,
-            },
+            time: record.time(),
             id: record.correlation_id.internal,
             thread: record.thread_id,
             details: self.details.add(details),
@@ -147,106 +137,61 @@ impl Raw {
         Ok(())
     }
 
-    fn add_work(&mut self, kind: WorkKind, record: Record) -> Result<()> {
-        let time = Time {
-            start: record.start_timestamp,
-            end: record.end_timestamp,
-        };
-        let work = if kind == WorkKind::Kernel {
-            let dispatch = record
-                .dispatch_info
-                .context("a dispatch has no `dispatch_info`")?;
-            self.kernel(
-                &dispatch,
-                &record.correlation_id,
-                record.stream_id,
-                record.thread_id,
-                time,
-            )
-        } else {
-            let address = record.address.get("handle").unwrap_or(&record.address);
-            let hex = || u64::from_str_radix(address.as_str()?.trim_start_matches("0x"), 16).ok();
-            RawWork {
-                activity: self.activities.add(RawActivity {
-                    kind,
-                    operation: (record.kind, record.operation),
-                    kernel: 0,
-                    rename: 0,
-                    agents: [record.agent_id, record.src_agent_id],
-                    queue: record.queue_id.handle,
-                    stream: record.stream_id.handle,
-                    bytes: record.bytes,
-                    shape: Shape::default(),
-                }),
-                time,
-                id: record.correlation_id.internal,
-                number: address.as_u64().or_else(hex).unwrap_or(0),
-                thread: record.thread_id,
-            }
-        };
-        self.work.push(work);
-        Ok(())
+    fn piece(&mut self, kind: WorkKind, record: Record) -> Result<Work> {
+        let is_kernel = kind == WorkKind::Kernel;
+        let stored = record.dispatch_info.filter(|_| is_kernel);
+        ensure!(
+            stored.is_some() == is_kernel,
+            "a dispatch has no `dispatch_info`"
+        );
+        let mut dispatch = stored.unwrap_or_default();
+        let address = record.address.get("handle").unwrap_or(&record.address);
+        let hex = || u64::from_str_radix(address.as_str()?.trim_start_matches("0x"), 16).ok();
+        let number =
+            (address.as_u64().or_else(hex)).unwrap_or(std::mem::take(&mut dispatch.dispatch_id));
+        let activity = self.activities.add(RawActivity {
+            kind,
+            operation: (record.kind, record.operation),
+            dispatch,
+            rename: stored.map_or(0, |_| record.correlation_id.external),
+            agents: [
+                stored.map_or(record.agent_id, |it| it.agent_id),
+                record.src_agent_id,
+            ],
+            queue: stored.map_or(record.queue_id, |it| it.queue_id).handle,
+            stream: record.stream_id.handle,
+            bytes: record.bytes,
+        });
+        Ok(Work {
+            time: record.time(),
+            id: record.correlation_id.internal,
+            number,
+            thread: record.thread_id,
+            activity: Id::new(activity.index()),
+            launch: None,
+            replayed_in: None,
+        })
     }
 
-    fn add_counted(&mut self, counted: Counted) {
+    fn add_counted(&mut self, counted: Counted) -> Result<()> {
         let data = counted.dispatch_data;
-        let time = Time {
-            start: data.start_timestamp,
-            end: data.end_timestamp,
+        let record = Record {
+            dispatch_info: Some(data.dispatch_info),
+            correlation_id: data.correlation_id,
+            start_timestamp: data.start_timestamp,
+            end_timestamp: data.end_timestamp,
+            thread_id: counted.thread_id,
+            ..Record::default()
         };
-        let work = self.kernel(
-            &data.dispatch_info,
-            &data.correlation_id,
-            Handle::default(),
-            counted.thread_id,
-            time,
-        );
+        let work = self.piece(WorkKind::Kernel, record)?;
         let mut sums: Sums = Vec::new();
         for instance in counted.records {
-            match sums
-                .iter_mut()
-                .rfind(|(counter, ..)| *counter == instance.counter_id)
-            {
+            match sums.iter_mut().rfind(|it| it.0 == instance.counter_id) {
                 Some((_, sum, count)) => (*sum, *count) = (*sum + instance.value, *count + 1),
                 None => sums.push((instance.counter_id, instance.value, 1)),
             }
         }
         self.counted.push((work, sums));
-    }
-
-    fn kernel(
-        &mut self,
-        dispatch: &Dispatch,
-        ids: &Correlation,
-        stream: Handle,
-        thread: u32,
-        time: Time,
-    ) -> RawWork {
-        let [grid, workgroup] =
-            [&dispatch.grid_size, &dispatch.workgroup_size].map(|size| [size.x, size.y, size.z]);
-        let activity = self.activities.add(RawActivity {
-            kind: WorkKind::Kernel,
-            operation: (0, 0),
-            kernel: dispatch.kernel_id,
-            rename: ids.external,
-            agents: [dispatch.agent_id, Handle::default()],
-            queue: dispatch.queue_id.handle,
-            stream: stream.handle,
-            bytes: 0,
-            shape: Shape {
-                grid,
-                workgroup,
-                lds: dispatch.group_segment_size,
-                scratch: dispatch.private_segment_size,
-                ..Shape::default()
-            },
-        });
-        RawWork {
-            activity,
-            time,
-            id: ids.internal,
-            number: dispatch.dispatch_id,
-            thread,
-        }
+        Ok(())
     }
 }

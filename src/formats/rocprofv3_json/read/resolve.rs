@@ -7,12 +7,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 
-use super::{Operation, Raw, RawActivity, RawWork};
+use super::layout::Size;
+use super::{Operation, Raw, RawActivity};
 use crate::formats::rocpd::check_format;
 use crate::trace::counter::of_instances;
 use crate::trace::{
-    About, Activity, Agent, Counter, Draft, Found, Id, Nesting, Process, Region, RegionKind,
-    Registers, Shape, Tables, Work, WorkKind, kernel_name, sort_nearly_sorted,
+    About, Activity, Agent, Counter, Draft, Found, Nesting, Process, Region, RegionKind, Registers,
+    Shape, Tables, WorkKind, kernel_name, sort_nearly_sorted,
 };
 
 pub fn resolve(mut raw: Raw, path: &Path, tables: &mut Tables) -> Result<Draft> {
@@ -103,32 +104,20 @@ impl Raw {
         })
     }
 
-    fn add_work_to(&self, process: &mut Process, tables: &mut Tables) -> Result<()> {
-        let renames: HashMap<u64, &str> = self
-            .renames
-            .external
-            .iter()
-            .map(|entry| (entry.key, &*entry.value))
-            .collect();
+    fn add_work_to(&mut self, process: &mut Process, tables: &mut Tables) -> Result<()> {
+        let renames = self.renames.iter().filter(|entry| entry.key != 0);
+        let renames: HashMap<_, _> = renames.map(|entry| (entry.key, &entry.value)).collect();
         let mut activities = Vec::new();
         for (_, raw) in self.activities.iter() {
             let mut activity = self.activity(raw, tables)?;
-            activity.rename = renames
-                .get(&raw.rename)
-                .filter(|_| raw.rename != 0)
-                .map(|name| tables.texts.text(name));
+            activity.rename = renames.get(&raw.rename).map(|name| tables.texts.text(name));
             activities.push(tables.activities.add(activity));
         }
-        let work = |raw: &RawWork| Work {
-            time: raw.time,
-            id: raw.id,
-            number: raw.number,
-            thread: raw.thread,
-            activity: activities[raw.activity.index()],
-            launch: None,
-            replayed_in: None,
-        };
-        process.work.extend(self.work.iter().map(work));
+        let counted = self.counted.iter_mut().map(|(work, _)| work);
+        for work in self.work.iter_mut().chain(counted) {
+            work.activity = activities[work.activity.index()];
+        }
+        process.work = std::mem::take(&mut self.work);
         if self.counted.is_empty() {
             return Ok(());
         }
@@ -138,21 +127,13 @@ impl Raw {
             .iter()
             .map(|counter| (counter.id, tables.texts.text(&counter.name)))
             .collect();
-        let kernels = process
-            .work
-            .iter()
-            .enumerate()
-            .filter(|(_, work)| tables.activity(work).kind == WorkKind::Kernel);
-        let mut dispatches: HashMap<_, _> = kernels
-            .map(|(index, work)| ((work.number, work.id), Id::new(index)))
-            .collect();
+        let kernels = process.kernels(tables);
+        let mut dispatches = HashMap::from_iter(kernels.map(|(id, it)| ((it.number, it.id), id)));
         // The passes of a replayed kernel are one dispatch, and may each have the same counter.
         let mut taken = HashSet::default();
         for (raw, sums) in &self.counted {
-            let work = *dispatches.entry((raw.number, raw.id)).or_insert_with(|| {
-                process.work.push(work(raw));
-                Id::new(process.work.len() - 1)
-            });
+            let known = dispatches.entry((raw.number, raw.id));
+            let work = *known.or_insert_with(|| process.add_work(*raw, None));
             for &(counter, sum, instances) in sums {
                 let name = *names
                     .get(&counter)
@@ -168,10 +149,9 @@ impl Raw {
 
     fn activity(&self, raw: &RawActivity, tables: &mut Tables) -> Result<Activity> {
         let mut activity = if raw.kind == WorkKind::Kernel {
-            let symbol = self
-                .symbols
-                .get(raw.kernel)
-                .with_context(|| format!("`kernel_symbols` has no entry {}", raw.kernel))?;
+            let (dispatch, size) = (&raw.dispatch, |size: Size| [size.x, size.y, size.z]);
+            let missing = || format!("`kernel_symbols` has no entry {}", dispatch.kernel_id);
+            let symbol = self.symbols.get(dispatch.kernel_id).with_context(missing)?;
             let name = match &symbol.formatted_kernel_name {
                 Some(name) => name.into(),
                 None => kernel_name::readable(&symbol.kernel_name),
@@ -184,33 +164,28 @@ impl Raw {
             Activity {
                 symbol: tables.texts.text(&symbol.kernel_name),
                 shape: Shape {
+                    grid: size(dispatch.grid_size),
+                    workgroup: size(dispatch.workgroup_size),
+                    lds: dispatch.group_segment_size,
+                    scratch: dispatch.private_segment_size,
                     registers,
-                    ..raw.shape
                 },
                 ..Activity::new(raw.kind, tables.texts.text(&name))
             }
         } else {
             let (_, name) = self.names(raw.operation)?;
-            let kind = if raw.kind == WorkKind::Copy {
-                WorkKind::of_copy(name)
-            } else {
-                raw.kind
+            let kind = match raw.kind {
+                WorkKind::Copy => WorkKind::of_copy(name),
+                kind => kind,
             };
             Activity::new(kind, tables.texts.text(name))
         };
         // A free has no agent.
-        let node = |handle| {
-            self.agents
-                .iter()
-                .find(|agent| agent.id == handle)
-                .map_or(0, |agent| agent.node_id)
-        };
-        [activity.agent, activity.source] = raw.agents.map(node);
-        Ok(Activity {
-            queue: raw.queue,
-            stream: raw.stream,
-            bytes: raw.bytes,
-            ..activity
-        })
+        let agents = raw
+            .agents
+            .map(|id| self.agents.iter().find(|it| it.id == id));
+        [activity.agent, activity.source] = agents.map(|it| it.map_or(0, |it| it.node_id));
+        (activity.queue, activity.stream, activity.bytes) = (raw.queue, raw.stream, raw.bytes);
+        Ok(activity)
     }
 }

@@ -33,12 +33,6 @@ pub fn metadata(process: &Process, settings: &Settings) -> Value {
     })
 }
 
-pub fn agents(process: &Process) -> Value {
-    crate::formats::rocpd::agent::agents(process)
-        .map(|agent| agent.json())
-        .collect()
-}
-
 /// Indexed by kernel id, so the first is a placeholder.
 pub fn symbols(symbols: &Symbols, tables: &Tables) -> Value {
     let all = symbols.0.iter().map(|(_, &(name, symbol, registers))| {

@@ -9,7 +9,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::analyze::summary::{Settings, Summary};
-use crate::trace::{Domain, Process, Tables, Trace};
+use crate::formats::rocpd::agent::agents;
+use crate::trace::{Domain, Process, Region, Tables, Trace};
 use records::Records;
 
 pub fn write(trace: &Trace, settings: &Settings, out: &mut impl Write) -> Result<()> {
@@ -27,43 +28,30 @@ fn write_process(
     settings: &Settings,
     out: &mut impl Write,
 ) -> Result<()> {
-    let mut records = Records::new(process, tables, settings.kernel_rename);
-    write!(
-        out,
-        r#"{{"metadata":{},"agents":{}"#,
-        header::metadata(process, settings),
-        header::agents(process)
-    )?;
-    write!(
-        out,
-        r#","counters":{},"code_objects":[],"host_functions":[]"#,
-        records.counter_names()
-    )?;
-    write!(
-        out,
-        r#","kernel_symbols":{}"#,
-        header::symbols(&records.symbols, tables)
-    )?;
-    write!(
-        out,
-        r#","summary":{}"#,
-        header::summary(&Summary::of([process], tables, settings.kernel_rename))
-    )?;
+    let records = Records::new(process, tables, settings.kernel_rename);
+    let summary = Summary::of([process], tables, settings.kernel_rename);
+    write!(out, "{{")?;
+    for (key, value) in [
+        ("metadata", header::metadata(process, settings)),
+        ("agents", agents(process).map(|it| it.json()).collect()),
+        ("counters", records.counter_names()),
+        ("code_objects", json!([])),
+        ("host_functions", json!([])),
+        ("kernel_symbols", header::symbols(&records.symbols, tables)),
+        ("summary", header::summary(&summary)),
+    ] {
+        write!(out, r#""{key}":{value},"#)?;
+    }
 
+    write!(out, r#""strings":{{"buffer_records":{}"#, records.kinds())?;
     write!(
         out,
-        r#","strings":{{"buffer_records":{},"correlation_id":{},"marker_api":"#,
-        records.kinds(),
+        r#","correlation_id":{},"marker_api":"#,
         records.renames()
     )?;
-    let markers = process
-        .regions
-        .iter()
-        .filter(|region| tables.label(region).kind.function().is_some());
-    array(
-        out,
-        markers.map(|region| json!({"key": region.id, "value": tables.message(region)})),
-    )?;
+    let markers = (process.regions.iter()).filter(|it| tables.label(it).kind.function().is_some());
+    let entry = |region: &Region| json!({"key": region.id, "value": tables.message(region)});
+    array(out, markers.map(entry))?;
 
     write!(out, r#"}},"callback_records":{{"counter_collection":"#)?;
     array(out, records.counted())?;

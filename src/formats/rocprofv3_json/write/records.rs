@@ -1,7 +1,5 @@
 //! The records of rocprofv3's JSON, and the tables of the numbers in them.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
 use super::handle;
@@ -9,7 +7,7 @@ use crate::formats::identity::{Symbols, counters_by_work};
 use crate::formats::rocpd::agent::handle as agent_handle;
 use crate::trace::rename::Renames;
 use crate::trace::{
-    Details, Domain, Extdata, Interner, Process, Region, Tables, Text, Texts, Time, Work, WorkKind,
+    Details, Domain, Extdata, Id, Process, Region, Tables, Texts, Time, Work, WorkKind,
 };
 
 /// The numbers of ROCm 7.1, for readers that do not look them up. Further kinds and operations follow.
@@ -33,41 +31,31 @@ const KINDS: [(usize, &str, &str); 5] = [
     ),
 ];
 
-#[derive(Default)]
-struct Kinds(BTreeMap<usize, (String, Texts)>);
+/// Each kind's name and operations, by its number.
+struct Kinds<'a>(Vec<(&'a str, Texts)>);
 
-impl Kinds {
-    fn new() -> Self {
-        let mut kinds = Self::default();
+impl<'a> Kinds<'a> {
+    fn new(names: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut all = Vec::new();
         for (number, kind, operations) in KINDS {
-            kinds.0.insert(number, (kind.to_owned(), Texts::default()));
+            all.resize_with(number + 1, || ("NONE", Texts::default()));
+            all[number].0 = kind;
             for operation in operations.split_whitespace() {
-                kinds.numbers((
-                    kind,
-                    &format!(
-                        "{}{operation}",
-                        if operation.starts_with('_') { kind } else { "" }
-                    ),
-                ));
+                let prefix = if operation.starts_with('_') { kind } else { "" };
+                all[number].1.text(&format!("{prefix}{operation}"));
             }
         }
-        kinds
+        for (kind, operation) in names {
+            let number = all.iter().position(|it| it.0 == kind).unwrap_or(all.len());
+            all.resize_with(all.len().max(number + 1), || (kind, Texts::default()));
+            all[number].1.text(operation);
+        }
+        Self(all)
     }
 
-    fn numbers(&mut self, (kind, operation): (&str, &str)) -> (usize, usize) {
-        let known = self
-            .0
-            .iter()
-            .find(|(_, (name, _))| name == kind)
-            .map(|(&number, _)| number);
-        let number = known
-            .or_else(|| Some(self.0.last_key_value()?.0 + 1))
-            .unwrap_or(0);
-        let (_, operations) = self
-            .0
-            .entry(number)
-            .or_insert_with(|| (kind.to_owned(), Texts::default()));
-        (number, operations.text(operation).index())
+    fn numbers(&self, (kind, operation): (&str, &str)) -> Option<(usize, usize)> {
+        let number = self.0.iter().position(|it| it.0 == kind)?;
+        Some((number, self.0[number].1.find(operation)?.index()))
     }
 }
 
@@ -75,50 +63,37 @@ pub struct Records<'a> {
     process: &'a Process,
     tables: &'a Tables,
     pub symbols: Symbols,
-    kinds: Kinds,
+    kinds: Kinds<'a>,
     renames: Renames,
-    counters: Interner<Text>,
+    counters: Texts,
     /// 1 if the process has a queue 0, as handles are above 0.
     queue_offset: u64,
 }
 
 impl<'a> Records<'a> {
     pub fn new(process: &'a Process, tables: &'a Tables, kernel_rename: bool) -> Self {
-        let on_queue_0 = |work: &Work| {
-            tables.activity(work).kind == WorkKind::Kernel && tables.activity(work).queue == 0
-        };
-        let mut records = Self {
+        let regions = process.regions.iter().map(|it| region_names(it, tables));
+        let work = process.work.iter().map(|work| work_names(work, tables));
+        let mut counters = Texts::default();
+        for counter in &process.counters {
+            counters.text(&tables.texts[counter.name]);
+        }
+        let mut kernels = process.kernels(tables).map(|it| tables.activity(it.1));
+        Self {
             process,
             tables,
             symbols: Symbols::of(process, tables),
-            kinds: Kinds::new(),
+            kinds: Kinds::new(regions.chain(work)),
             renames: Renames::new(process, tables, kernel_rename),
-            counters: Interner::default(),
-            queue_offset: process.work.iter().any(on_queue_0).into(),
-        };
-        let regions = process
-            .regions
-            .iter()
-            .map(|region| region_names(region, tables));
-        for names in regions.chain(process.work.iter().map(|work| work_names(work, tables))) {
-            records.kinds.numbers(names);
+            counters,
+            queue_offset: kernels.any(|kernel| kernel.queue == 0).into(),
         }
-        for counter in &process.counters {
-            records.counters.add(counter.name);
-        }
-        records
     }
 
     pub fn kinds(&self) -> Value {
-        let entry = |number| match self.kinds.0.get(&number) {
-            Some((kind, operations)) => {
-                json!({"kind": kind, "operations": operations.iter().map(|(_, name)| name).collect::<Vec<_>>()})
-            }
-            None => json!({"kind": "NONE", "operations": []}),
-        };
-        (0..=self.kinds.0.keys().copied().max().unwrap_or(0))
-            .map(entry)
-            .collect()
+        let names = |all: &Texts| Value::from_iter(all.iter().map(|(_, name)| &**name));
+        let entry = |(kind, all): &(_, _)| json!({"kind": kind, "operations": names(all)});
+        self.kinds.0.iter().map(entry).collect()
     }
 
     pub fn renames(&self) -> Value {
@@ -126,38 +101,39 @@ impl<'a> Records<'a> {
     }
 
     pub fn counter_names(&self) -> Value {
-        let entry = |(id, &name): (crate::trace::Id<Text>, _)| json!({"id": handle(id.index() as u64 + 1), "name": self.tables.texts[name]});
+        let entry =
+            |(id, name): (Id<_>, _)| json!({"id": handle(id.index() as u64 + 1), "name": name});
         self.counters.iter().map(entry).collect()
     }
 
     /// Each dispatch that has counters.
-    pub fn counted(&mut self) -> impl Iterator<Item = Value> {
-        let counters_of = counters_by_work(self.process);
-        (0..self.process.work.len()).filter_map(move |index| {
-            let value = |(name, value)| json!({"counter_id": handle(self.counters.add(name).index() as u64 + 1), "value": value});
+    pub fn counted(&self) -> impl Iterator<Item = Value> {
+        let counters_of = counters_by_work(self.process, self.tables);
+        let id = |name: &str| {
+            handle(
+                self.counters
+                    .find(name)
+                    .map_or(0, |id| id.index() as u64 + 1),
+            )
+        };
+        (self.process.work.iter().enumerate()).filter_map(move |(index, work)| {
+            let value = |(name, value)| json!({"counter_id": id(name), "value": value});
             let values: Vec<_> = counters_of(index).into_iter().map(value).collect();
-            let thread = self.process.work[index].thread;
-            (!values.is_empty()).then(|| json!({"dispatch_data": self.work(index), "thread_id": thread, "records": values}))
+            (!values.is_empty()).then(|| json!({"dispatch_data": self.work(index), "thread_id": work.thread, "records": values}))
         })
     }
 
-    pub fn of(&mut self, domain: Domain) -> impl Iterator<Item = Value> {
+    pub fn of(&self, domain: Domain) -> impl Iterator<Item = Value> {
         let (process, tables) = (self.process, self.tables);
         let regions = (0..process.regions.len())
             .filter(move |&index| tables.label(&process.regions[index]).kind.domain() == domain);
         let work = (0..process.work.len())
             .filter(move |&index| tables.activity(&process.work[index]).kind.domain() == domain);
-        regions
-            .map(Ok)
-            .chain(work.map(Err))
-            .map(|index| match index {
-                Ok(region) => self.region(region),
-                Err(work) => self.work(work),
-            })
+        (regions.map(|index| self.region(index))).chain(work.map(|index| self.work(index)))
     }
 
-    fn common(&mut self, names: (&str, &str), thread: u32, time: Time, ids: Value) -> Value {
-        let (kind, operation) = self.kinds.numbers(names);
+    fn common(&self, names: (&str, &str), thread: u32, time: Time, ids: Value) -> Value {
+        let (kind, operation) = self.kinds.numbers(names).expect("`new` saw all names");
         json!({
             // In rocprofv3, that of a C structure.
             "size": 0,
@@ -170,15 +146,11 @@ impl<'a> Records<'a> {
         })
     }
 
-    fn region(&mut self, index: usize) -> Value {
+    fn region(&self, index: usize) -> Value {
         let region = &self.process.regions[index];
         let ids = json!({"internal": region.id, "external": 0, "ancestor": self.process.parent_id(index)});
-        let mut record = self.common(
-            region_names(region, self.tables),
-            region.thread,
-            region.time,
-            ids,
-        );
+        let names = region_names(region, self.tables);
+        let mut record = self.common(names, region.thread, region.time, ids);
         let details = &self.tables.label(region).details;
         if *details != Details::default() {
             record["optrace"] = json!(Extdata::new(details, &self.tables.texts));
@@ -186,7 +158,7 @@ impl<'a> Records<'a> {
         record
     }
 
-    fn work(&mut self, index: usize) -> Value {
+    fn work(&self, index: usize) -> Value {
         let work = &self.process.work[index];
         let activity = self.tables.activity(work);
         let ids = json!({"internal": work.id, "external": self.renames.of(index).map_or(0, |(id, _)| id)});
@@ -226,24 +198,17 @@ impl<'a> Records<'a> {
 /// The kind and the operation.
 fn region_names<'a>(region: &Region, tables: &'a Tables) -> (&'a str, &'a str) {
     let label = tables.label(region);
+    let call = tables.messages.text(label.pattern);
     (
         &tables.texts[label.category],
-        label
-            .kind
-            .function()
-            .unwrap_or(tables.messages.text(label.pattern)),
+        label.kind.function().unwrap_or(call),
     )
 }
 
 fn work_names<'a>(work: &Work, tables: &'a Tables) -> (&'a str, &'a str) {
     let activity = tables.activity(work);
-    let is_kernel = activity.kind == WorkKind::Kernel;
-    (
-        activity.kind.domain().name(),
-        if is_kernel {
-            "KERNEL_DISPATCH_COMPLETE"
-        } else {
-            &tables.texts[activity.name]
-        },
-    )
+    match activity.kind {
+        WorkKind::Kernel => (Domain::Kernel.name(), "KERNEL_DISPATCH_COMPLETE"),
+        kind => (kind.domain().name(), &tables.texts[activity.name]),
+    }
 }

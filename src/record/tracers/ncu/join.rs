@@ -7,8 +7,7 @@ use crate::record::tracers::join::{Ours, Place};
 use crate::support::terminal::count;
 use crate::trace::marker::{Form, Marker};
 use crate::trace::{
-    Activity, Agent, Counter, Id, Process, Registers, Shape, Tables, Time, Work, WorkKind,
-    kernel_name,
+    Activity, Agent, Counter, Id, Process, Shape, Tables, Time, Work, WorkKind, kernel_name,
 };
 
 /// `kernels` are one process's, in order. Their names go into `tables`.
@@ -101,16 +100,12 @@ fn activity(kernel: &Kernel, named: Activity, tables: &mut Tables) -> Activity {
         agent: kernel.device.saturating_add(1),
         queue: kernel.stream,
         stream: kernel.stream,
-        shape: Shape {
-            grid: [0, 1, 2].map(|axis| kernel.grid[axis].saturating_mul(kernel.block[axis])),
-            workgroup: kernel.block,
-            lds: kernel.shared_bytes,
-            scratch: 0,
-            registers: Registers {
-                vector: kernel.registers,
-                ..Registers::default()
-            },
-        },
+        shape: Shape::of_blocks(
+            kernel.grid,
+            kernel.block,
+            kernel.shared_bytes,
+            kernel.registers,
+        ),
         ..named
     }
 }

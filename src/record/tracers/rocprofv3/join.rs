@@ -10,9 +10,7 @@ use crate::record::tracers::join::{Ours, Place};
 use crate::record::tracers::{Request, collectives};
 use crate::support::terminal::count;
 use crate::trace::marker::Form;
-use crate::trace::{
-    Counter, Domain, Id, Process, Region, RegionKind, Tables, Work, WorkKind, nest_by_time,
-};
+use crate::trace::{Counter, Domain, Id, Process, Region, RegionKind, Tables, Work, nest_by_time};
 
 /// Before ROCm 7, only a HIP call tells where work was launched.
 pub fn join(
@@ -87,7 +85,7 @@ pub fn join(
             continue;
         }
         unknown += u64::from(place == Place::Unknown);
-        let is_kernel = tables.activity(work).kind == WorkKind::Kernel;
+        let is_kernel = tables.is_kernel(work);
         kernels += u64::from(is_kernel);
         let name = &tables.texts[tables.activity(work).name];
         if !request.counters.is_empty() && collectives::is_kernel(name) {
@@ -96,24 +94,17 @@ pub fn join(
         }
         let call = call.filter(|_| api_calls && place != Place::Unknown);
         launch_calls.extend(call);
-        *kept = Some(Id::new(added.work.len()));
-        added.work.push(Work {
-            id: ours.id(call.map_or(place, |_| Place::OutsideAnyRange), work.id),
-            // ROCm 6.2 does not number its kernels.
-            number: if is_kernel && work.number == 0 {
-                kernels
-            } else {
-                work.number
-            },
-            thread: if work.thread == 0 {
-                main_thread
-            } else {
-                work.thread
-            },
-            launch: None,
-            replayed_in: None,
-            ..*work
-        });
+        let mut work = *work;
+        work.id = ours.id(call.map_or(place, |_| Place::OutsideAnyRange), work.id);
+        (work.launch, work.replayed_in) = (None, None);
+        // ROCm 6.2 does not number its kernels.
+        if is_kernel && work.number == 0 {
+            work.number = kernels;
+        }
+        if work.thread == 0 {
+            work.thread = main_thread;
+        }
+        *kept = Some(added.add_work(work, None));
     }
     added
         .counters
@@ -193,9 +184,7 @@ fn note_missing_ranges(
 
 /// The calls that launched a kernel or a graph, of which rocprofv3 has no work.
 fn fruitless_launches(theirs: &Process, tables: &Tables) -> Vec<Id<Region>> {
-    let starts: HashSet<u64> = launches::without_kernels(theirs, tables)
-        .into_iter()
-        .collect();
+    let starts = HashSet::from_iter(launches::without_kernels(theirs, tables));
     let fruitful: HashSet<_> = theirs.work.iter().filter_map(|work| work.launch).collect();
     let is_fruitless = |id: &Id<Region>| {
         let call = theirs.region(*id);
@@ -213,14 +202,8 @@ fn fruitless_launches(theirs: &Process, tables: &Tables) -> Vec<Id<Region>> {
 
 /// rocprofv3 numbers a process's kernels without a gap.
 fn skipped_numbers(theirs: &Process, tables: &Tables) -> u64 {
-    let kernels = theirs
-        .work
-        .iter()
-        .filter(|work| tables.activity(work).kind == WorkKind::Kernel);
-    let numbers: HashSet<u64> = kernels
-        .map(|work| work.number)
-        .filter(|&number| number > 0)
-        .collect();
+    let numbers = theirs.kernels(tables).map(|(_, work)| work.number);
+    let numbers: HashSet<u64> = numbers.filter(|&number| number > 0).collect();
     let span = numbers.iter().max().zip(numbers.iter().min());
     span.map_or(0, |(last, first)| last - first + 1 - numbers.len() as u64)
 }
@@ -267,7 +250,7 @@ impl<'a> Finder<'a> {
         let mut doubtful = HashSet::default();
         for inner in all() {
             let region = theirs.region(inner);
-            let outward = std::iter::successors(region.parent, |&id| theirs.region(id).parent);
+            let outward = theirs.outwards(region.parent);
             for outer in outward.take_while(|&id| theirs.region(id).time.end < region.time.end) {
                 let is_started =
                     |id| tables.label(theirs.region(id)).kind == RegionKind::ProcessRange;
@@ -295,7 +278,7 @@ impl<'a> Finder<'a> {
             _ if self.is_before_7 || work.id == 0 => Place::Unknown,
             Some(range) if self.doubtful.contains(&range) => Place::Unknown,
             launch => {
-                let mut outward = std::iter::successors(launch, |&id| theirs.region(id).parent);
+                let mut outward = theirs.outwards(launch);
                 let range = outward.find(|&id| is_live(theirs.region(id), self.tables));
                 self.place(range, work.thread, work.time.start)
             }

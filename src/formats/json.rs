@@ -5,18 +5,18 @@
 use std::io::{self, BufRead};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::guard::Guard;
-use crate::formats::input::NO_THREAD;
-use crate::formats::source::Bytes;
+use super::input::{MOST_FIELD_BYTES, NO_THREAD};
+use super::source::Bytes;
 use crate::support::text;
 
 const WAITING_CHUNKS: usize = 6;
+const MOST_NESTING: usize = 100;
 
-/// Walks a whole document with `walk`, and gives any error its place. A second thread reads, unpacks
-/// and checks the text meanwhile.
+/// Walks a whole document with `walk`, and gives any error its place. A second thread reads and
+/// unpacks the text meanwhile.
 ///
 /// The outer error says nothing about the document: the walk could not begin.
 pub fn document(
@@ -38,6 +38,7 @@ pub fn document(
             has_more: true,
             window: String::new(),
             at: 0,
+            depth: 0,
             origin: (1, 0),
             is_cut_short: false,
         };
@@ -56,9 +57,8 @@ pub struct Fault {
 }
 
 fn send_chunks(input: Bytes, sender: &SyncSender<Result<String>>) -> Result<()> {
-    let (mut input, mut guard) = (text::reader(input), Guard::default());
+    let mut input = text::reader(input);
     while let chunk @ [_, ..] = input.fill_buf()? {
-        guard.check(chunk)?;
         let chunk = str::from_utf8(chunk)?.to_owned();
         input.consume(chunk.len());
         sender.send(Ok(chunk))?;
@@ -72,6 +72,8 @@ pub struct Stream {
     window: String,
     /// How much of the window has been taken.
     at: usize,
+    /// The number of arrays and objects that are being walked.
+    depth: usize,
     /// The line and the column at which the window starts.
     origin: (usize, usize),
     /// An error was that the text ended too soon.
@@ -101,12 +103,22 @@ impl Stream {
         self.elements(|stream| take(stream.value()?))
     }
 
+    /// An array of any length.
+    pub fn all<T: DeserializeOwned>(&mut self) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.elements(|stream| stream.value().map(|element| all.push(element)))?;
+        Ok(all)
+    }
+
     pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.peek()?;
         loop {
-            match self.parse()? {
-                Some(value) => return Ok(value),
-                None => self.refill()?,
+            if let Some(value) = self.parse()? {
+                return Ok(value);
             }
+            let (length, most) = (self.window.len() - self.at, MOST_FIELD_BYTES);
+            ensure!(length <= most, "a value is longer than {} MiB", most >> 20);
+            self.refill()?;
         }
     }
 
@@ -122,14 +134,11 @@ impl Stream {
 
     /// Skips a value, and gives its length if it is an array, or else 0.
     pub fn count(&mut self) -> Result<u64> {
-        let mut length = 0;
-        match self.peek()? {
-            Some(b'[') => self.elements(|stream| {
-                length += 1;
-                stream.skip()
-            })?,
-            _ => self.skip()?,
+        if self.peek()? != Some(b'[') {
+            return self.skip().map(|()| 0);
         }
+        let mut length = 0;
+        self.elements(|stream| stream.skip().map(|()| length += 1))?;
         Ok(length)
     }
 
@@ -140,6 +149,11 @@ impl Stream {
         mut item: impl FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
         self.expect(opener, what)?;
+        self.depth += 1;
+        ensure!(
+            self.depth <= MOST_NESTING,
+            "it is nested more than {MOST_NESTING} deep"
+        );
         if self.peek()? != Some(closer) {
             item(self)?;
             while self.peek()? == Some(b',') {
@@ -147,6 +161,7 @@ impl Stream {
                 item(self)?;
             }
         }
+        self.depth -= 1;
         self.expect(closer, &format!("`,` or `{}`", char::from(closer)))
     }
 
@@ -216,7 +231,7 @@ impl Stream {
     fn refill(&mut self) -> Result<()> {
         self.origin = self.place();
         self.window.drain(..std::mem::take(&mut self.at));
-        let wanted = 2 * self.window.len();
+        let wanted = MOST_FIELD_BYTES.min(2 * self.window.len());
         while self.has_more && self.window.len() <= wanted {
             match self.chunks.recv() {
                 Ok(chunk) => self.window.push_str(&chunk?),
@@ -227,7 +242,7 @@ impl Stream {
     }
 
     fn fault(&self, mut error: anyhow::Error) -> Fault {
-        // Those of the input and the guard lie further on, and name their own place.
+        // Those of the input lie further on, and name their own place.
         if !error.is::<io::Error>() {
             let (line, column) = self.place();
             error = anyhow!("{error:#} at line {line} column {column}");
