@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::steps::Choice;
 use crate::support::glob::Patterns;
 
 use crate::protocol::marker;
@@ -15,6 +16,7 @@ pub struct Filter {
     /// From the first record.
     pub from: Option<Duration>,
     pub to: Option<Duration>,
+    pub steps: Choice,
     pub operators: Patterns,
     pub kernels: Patterns,
     pub backends: Vec<String>,

@@ -1,6 +1,5 @@
 //! One pass over a process's records, which sums them by place.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -11,6 +10,7 @@ use super::filter::Filter;
 use super::ledger::{Ledger, busy_ns};
 use super::multiplexed;
 use super::places::{Home, Place, Places};
+use super::steps::Window;
 use crate::support::terminal::count;
 use crate::trace::counter::without_instance;
 use crate::trace::{Id, Process, Tables, Text, WorkKind};
@@ -64,7 +64,7 @@ impl<'a> Gatherer<'a> {
     }
 
     /// Takes the records that start within `window`, and gives their account.
-    pub fn add(&mut self, process: &Process, window: &Range<u64>) -> Ledger {
+    pub fn add(&mut self, process: &Process, window: &Window) -> Ledger {
         let tables = self.tables;
         let named = |notes: &[String]| {
             notes
@@ -91,12 +91,12 @@ impl<'a> Gatherer<'a> {
     fn add_regions(
         &mut self,
         process: &Process,
-        window: &Range<u64>,
+        window: &Window,
         place_of: impl Fn(usize) -> Option<Id<Place>>,
         ledger: &mut Ledger,
     ) {
         let regions = process.regions.iter().enumerate();
-        for (index, region) in regions.filter(|(_, region)| window.contains(&region.time.start)) {
+        for (index, region) in regions.filter(|(_, region)| window.has(region.time.start)) {
             let label = self.tables.label(region);
             ledger.add_region(label.kind, region.time);
             let Some(place) = place_of(index).filter(|_| label.kind.is_range()) else {
@@ -109,7 +109,7 @@ impl<'a> Gatherer<'a> {
                 let outer = process.region(outer);
                 // An asynchronous range outlasts the one that started it.
                 let holds_it = outer.thread == region.thread && region.time.end <= outer.time.end;
-                holds_it && window.contains(&outer.time.start)
+                holds_it && window.has(outer.time.start)
             });
             let sum = match outer.and_then(|outer| place_of(outer.index())) {
                 Some(outer) => &mut self.sums[outer.index()].inner_ns,
@@ -122,7 +122,7 @@ impl<'a> Gatherer<'a> {
     fn add_work(
         &mut self,
         process: &Process,
-        window: &Range<u64>,
+        window: &Window,
         place_of: impl Fn(usize) -> Option<Id<Place>>,
         ledger: &mut Ledger,
     ) {
@@ -134,7 +134,7 @@ impl<'a> Gatherer<'a> {
             .work
             .iter()
             .enumerate()
-            .filter(|(_, work)| window.contains(&work.time.start))
+            .filter(|&(index, work)| window.has_work(index, work))
         {
             let (activity, tally) = (tables.activity(work), Tally::of(work.time));
             // A launch has the place of the work's owner, which spares a look at the regions.
@@ -171,7 +171,7 @@ impl<'a> Gatherer<'a> {
         if ledger.kernels.count > 0 {
             let starts = super::launches::without_kernels(process, tables);
             ledger.missing_kernels =
-                starts.iter().filter(|start| window.contains(start)).count() as u64;
+                starts.iter().filter(|&&start| window.has(start)).count() as u64;
         }
         for counter in &process.counters {
             if let Some((home, kernel)) = homes[counter.work.index()] {

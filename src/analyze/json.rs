@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use super::cost::{Cost, Kernels, Tally, ranked};
 use super::counters::{method, values};
+use super::findings::Finding;
+use super::steps::{Phase, Steps, Use};
 use super::{Analysis, Ledger, Node};
 
 const SCHEMA: u32 = 1;
@@ -93,10 +95,52 @@ pub fn render(analysis: &Analysis) -> String {
         ("layers", layers.collect()),
         ("shapes", shapes.collect()),
         ("ranks", ranks.collect()),
+        ("steps", steps(&analysis.steps)),
+        ("findings", analysis.findings.iter().map(finding).collect()),
     ] {
         report[key] = value;
     }
     format!("{report:#}\n")
+}
+
+fn steps(steps: &Steps) -> Value {
+    let named = |names: &[&str], times: &[u64]| -> Value {
+        names.iter().copied().zip(times.iter().copied()).collect()
+    };
+    let each = steps.tracks.iter().flat_map(|track| {
+        track.steps.iter().map(move |step| {
+            json!({
+                "index": step.index,
+                "rank": track.rank,
+                "pid": track.pid,
+                "warmup": step.warmup,
+                "start_ns": step.time.start,
+                "wall_ns": step.wall_ns(),
+                "phases": named(&Phase::ALL.map(Phase::name), &step.phases),
+                "gpu": step.gpu.map(|gpu| named(&Use::ALL.map(Use::name), &gpu)),
+                "overhead_ns": step.overhead_ns,
+            })
+        })
+    });
+    let track = steps.tracks.first().filter(|_| steps.are_found());
+    json!({
+        "found_by": track.map(|track| track.found_by.to_string()),
+        "median_ns": steps.median_ns(),
+        "each": each.collect::<Value>(),
+    })
+}
+
+fn finding(finding: &Finding) -> Value {
+    json!({
+        "cause": finding.cause.name(),
+        "rank": finding.rank,
+        "layer": finding.layer,
+        "location": finding.location,
+        "library_location": finding.library_location,
+        "gain_ns": finding.gain_ns,
+        "text": finding.text,
+        "advice": finding.advice,
+    })
 }
 
 fn ledger(ledger: &Ledger) -> Value {

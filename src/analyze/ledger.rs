@@ -1,10 +1,11 @@
 //! The account of all that a trace holds.
 
 use std::collections::BTreeMap;
-use std::ops::{AddAssign, Range};
+use std::ops::AddAssign;
 
 use super::cost::Tally;
 use super::places::Home;
+use super::steps::Window;
 use crate::support::terminal::{count, share};
 use crate::trace::{Process, RegionKind, Tables, Time, Work, WorkKind};
 
@@ -115,13 +116,18 @@ impl Ledger {
 }
 
 /// For [`Ledger::busy_ns`], of the kernels that start within `window`.
-pub(super) fn busy_ns(process: &Process, tables: &Tables, window: &Range<u64>) -> u64 {
-    let gpu_and_time = |work: &Work| {
+pub(super) fn busy_ns(process: &Process, tables: &Tables, window: &Window) -> u64 {
+    let gpu_and_time = |(index, work): (usize, &Work)| {
         let activity = tables.activity(work);
-        let is_taken = activity.kind == WorkKind::Kernel && window.contains(&work.time.start);
+        let is_taken = activity.kind == WorkKind::Kernel && window.has_work(index, work);
         is_taken.then_some((activity.agent, work.time))
     };
-    let mut kernels: Vec<_> = process.work.iter().filter_map(gpu_and_time).collect();
+    let mut kernels: Vec<_> = process
+        .work
+        .iter()
+        .enumerate()
+        .filter_map(gpu_and_time)
+        .collect();
     kernels.sort_unstable_by_key(|&(gpu, time)| (gpu, time.start));
     let mut busy = 0_u64;
     for one_gpu in kernels.chunk_by(|a, b| a.0 == b.0) {

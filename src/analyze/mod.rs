@@ -4,6 +4,7 @@ mod cost;
 mod counters;
 pub mod diff;
 mod filter;
+pub mod findings;
 mod gather;
 pub mod html;
 pub mod json;
@@ -11,27 +12,30 @@ pub mod launches;
 mod ledger;
 mod multiplexed;
 mod places;
+pub mod steps;
 pub mod summary;
 pub mod text;
 mod tree;
+mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 
-pub use cost::{Clock, Kernels, Own, Tally};
+pub use cost::{Clock, Cost, Kernels, Own, Tally};
 pub use filter::Filter;
 pub use ledger::Ledger;
 pub use tree::Node;
+pub use windows::{cut_to_steps, windows};
 
 use crate::trace::{Process, Trace};
 use cost::merge;
 use counters::Counters;
+use findings::Finding;
 use gather::{Gathered, Gatherer};
 use places::Operator;
+use steps::Steps;
 use tree::{Share, Tree};
 
 /// Stands for the work of ranges outside any module.
@@ -68,10 +72,29 @@ pub struct Analysis {
     /// By [`REASONS`].
     pub unattributed: [Own; 2],
     pub ranks: Vec<Rank>,
+    pub steps: Steps,
+    /// Largest first.
+    pub findings: Vec<Finding>,
 }
 
 impl Analysis {
     pub fn of(trace: &Trace, filter: &Filter) -> Self {
+        let steps = Steps::of(trace, &filter.steps, &windows::times(trace, filter));
+        let views = Self::views(trace, filter, &steps, false);
+        let findings = findings::of(trace, &steps, Vec::new());
+        Self {
+            steps,
+            findings,
+            ..views
+        }
+    }
+
+    /// The ledger and the views of the steady steps alone.
+    pub fn steady(&self, trace: &Trace, filter: &Filter) -> Self {
+        Self::views(trace, filter, &self.steps, true)
+    }
+
+    fn views(trace: &Trace, filter: &Filter, steps: &Steps, steady: bool) -> Self {
         let mut analysis = Self {
             skipped: trace.skipped.clone(),
             is_narrowed: filter.narrows(),
@@ -83,20 +106,11 @@ impl Analysis {
             .map(|(&name, &unit)| (texts[name].clone(), texts[unit].clone()))
             .collect();
         let mut gatherer = Gatherer::new(&trace.tables, filter);
-        let wanted = |process: &Process| {
-            filter.ranks.is_empty()
-                || process
-                    .about
-                    .rank
-                    .is_some_and(|rank| filter.ranks.contains(&rank))
-        };
-        for (process, window) in trace
-            .processes
-            .iter()
-            .zip(windows(trace, filter))
-            .filter(|(process, _)| wanted(process))
-        {
-            analysis.account(process, &gatherer.add(process, &window));
+        let windows = windows(trace, filter, steps, steady);
+        for (process, window) in trace.processes.iter().zip(windows) {
+            if let Some(window) = window {
+                analysis.account(process, &gatherer.add(process, &window));
+            }
         }
         analysis
             .ranks
@@ -276,32 +290,4 @@ impl Analysis {
             ));
         }
     }
-}
-
-/// The times that the filter keeps, for each process. The processes of one run on one host share a
-/// clock, and count from the same moment.
-fn windows(trace: &Trace, filter: &Filter) -> Vec<Range<u64>> {
-    if filter.from.is_none() && filter.to.is_none() {
-        return vec![0..u64::MAX; trace.processes.len()];
-    }
-    let starts: Vec<_> = trace
-        .processes
-        .iter()
-        .map(|process| (&process.about, process.span().map(|span| span.start)))
-        .collect();
-    let window = |&(about, start): &(&crate::trace::About, Option<u64>)| {
-        let peers = starts.iter().filter(|(other, _)| {
-            about.host.is_some() && (&other.host, &other.run) == (&about.host, &about.run)
-        });
-        let origin = peers
-            .filter_map(|(_, start)| *start)
-            .chain(start)
-            .min()
-            .unwrap_or(0);
-        let at = |offset: Duration| {
-            origin.saturating_add(offset.as_nanos().try_into().unwrap_or(u64::MAX))
-        };
-        filter.from.map_or(0, at)..filter.to.map_or(u64::MAX, at)
-    };
-    starts.iter().map(window).collect()
 }

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use super::CHECK_FAILED;
 use super::load::{Inputs, load};
 use super::values::{name_variants, percent};
-use crate::analyze::text::View;
+use crate::analyze::steps::{Choice, Selection};
+use crate::analyze::text::{View, overview};
 use crate::analyze::{self, Analysis, Filter};
 use crate::support::glob::Patterns;
 use crate::support::terminal;
@@ -18,7 +19,7 @@ pub struct Arguments {
     inputs: Inputs,
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
-    /// In text, the views to show [default: source,operator]
+    /// In text, the views to show in place of the overview
     #[arg(long, value_enum, value_delimiter = ',', value_name = "VIEW")]
     by: Vec<View>,
     /// In text, show every line, and names in full
@@ -39,6 +40,7 @@ enum Format {
 }
 
 name_variants! { View:
+    Step "step" "Each step, with the split of its time",
     Source "source" "Call trees, by the source line of their outermost frame",
     Operator "operator" "The operator table: one row for each source line and path",
     Layer "layer" "By layer path, with backward beside forward",
@@ -68,6 +70,27 @@ pub struct Filters {
     /// Only what starts before this time
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     to: Option<Duration>,
+    #[command(flatten)]
+    steps: StepFlags,
+}
+
+#[derive(clap::Args)]
+pub struct StepFlags {
+    /// A step ends where a range with this name does [default: found in the trace]
+    #[arg(long, value_name = "GLOB", value_parser = kernel_glob)]
+    step: Option<String>,
+    /// Only these steps, counted from 0: such as 3, 3-7 or 3-, or `steady` for all after the warm-up
+    #[arg(long, value_name = "STEPS")]
+    steps: Option<Selection>,
+}
+
+impl StepFlags {
+    pub fn build(self) -> Result<Choice> {
+        Ok(Choice {
+            marker: Patterns::new(self.step.as_slice())?,
+            selection: self.steps,
+        })
+    }
 }
 
 impl Filters {
@@ -76,6 +99,7 @@ impl Filters {
             ranks: self.rank,
             from: self.from,
             to: self.to,
+            steps: self.steps.build()?,
             operators: Patterns::of_operators(&self.operator)?,
             kernels: Patterns::new(&self.kernel)?,
             backends: self.backend,
@@ -86,8 +110,18 @@ impl Filters {
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         let paths = &self.inputs.paths;
-        let analysis = Analysis::of(&load(paths)?, &self.filters.build()?);
+        let (trace, filter) = (load(paths)?, self.filters.build()?);
+        let analysis = Analysis::of(&trace, &filter);
+        analysis.steps.check(&filter.steps)?;
         terminal::print(&match self.format {
+            // Collecting counters distorts the host's times, and they are what the user came for.
+            Format::Text if self.by.is_empty() && !analysis.counters().is_empty() => {
+                let views = [View::Source, View::Operator, View::Layer];
+                analyze::text::render(&analysis, &views, self.all)
+            }
+            Format::Text if self.by.is_empty() => {
+                overview::render(&analysis, &analysis.steady(&trace, &filter), self.all)
+            }
             Format::Text => analyze::text::render(&analysis, &self.by, self.all),
             Format::Json => analyze::json::render(&analysis),
             Format::Html => {

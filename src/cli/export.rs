@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
+use super::analyze::StepFlags;
 use super::load::{Inputs, load, warn_of_gaps};
 use super::summary::Flags;
 use super::values::name_variants;
+use crate::analyze::{Filter, cut_to_steps};
 use crate::formats::export::{Export, Format};
 use crate::support::terminal;
 
@@ -21,6 +23,8 @@ pub struct Arguments {
     output: PathBuf,
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    steps: StepFlags,
     /// Write the summary tables beside the export, as PREFIX_NAME.txt [default: stderr]
     #[arg(long, value_name = "NAME", value_parser = name)]
     summary_output_file: Option<String>,
@@ -40,14 +44,26 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         let paths = &self.inputs.paths;
         let export = Export::new(self.format, &self.output, paths)?;
+        let filter = Filter {
+            steps: self.steps.build()?,
+            ..Filter::default()
+        };
+        ensure!(
+            filter.steps.selection.is_some() || !filter.steps.marker.is_set(),
+            "--step only tells what --steps counts; give that too"
+        );
         let written = match (self.format, &paths[..]) {
+            (Format::MarkerCsv, _) if filter.steps.selection.is_some() => {
+                bail!("--format marker-csv copies a whole file, so it takes no --steps")
+            }
             (Format::MarkerCsv, [file]) if file.is_file() => export.copy_markers(file)?,
             (Format::MarkerCsv, _) => {
                 bail!("--format marker-csv copies one CSV file; name just that")
             }
             _ => {
-                let trace = load(paths)?;
+                let mut trace = load(paths)?;
                 warn_of_gaps(&trace);
+                cut_to_steps(&mut trace, &filter)?;
                 export.write(trace, &self.flags.settings(self.summary_output_file))?
             }
         };

@@ -3,6 +3,7 @@
 //! A record is a few numbers. All that repeats, such as names and launch shapes, is in [`Tables`].
 
 pub mod counter;
+mod cut;
 mod details;
 mod intern;
 pub mod kernel_name;

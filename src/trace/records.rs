@@ -14,6 +14,15 @@ pub struct Time {
 }
 
 impl Time {
+    pub fn between(start: u64, end: u64) -> Self {
+        Self { start, end }
+    }
+
+    /// The part of it that lies in `outer`. If there is none, it ends before it starts, or as it does.
+    pub fn within(self, outer: Self) -> Self {
+        Self::between(self.start.max(outer.start), self.end.min(outer.end))
+    }
+
     /// The duration; `None` if it ends before it starts.
     pub fn ns(self) -> Option<u64> {
         self.end.checked_sub(self.start)

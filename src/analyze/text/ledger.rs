@@ -1,9 +1,62 @@
 //! The ledger in words.
 
 use crate::analyze::{Analysis, Tally, counters};
-use crate::support::terminal::{count, duration, share};
+use crate::support::terminal::{count, duration, printable, share};
 
 const MOST_NOTES: usize = 5;
+
+/// The lines of the whole ledger that [`brief`] repeats.
+const TROUBLES: [&str; 6] = [
+    "unattributed",
+    "selected",
+    "missing",
+    "problem",
+    "warning",
+    "skipped",
+];
+/// Of those, after wrapping.
+const MOST_TROUBLE_LINES: usize = 14;
+
+/// One line, and below it whatever is wrong, wrapped at `columns`.
+pub fn brief(analysis: &Analysis, all: bool, columns: usize) -> String {
+    let ledger = &analysis.ledger;
+    let kernels = match ledger.kernels.count {
+        0 => "no kernels".to_owned(),
+        number => format!(
+            "{} of {} attributed ({} of GPU time)",
+            ledger.attributed.count,
+            count(number, "kernel"),
+            share(ledger.attributed.ns, ledger.kernels.ns)
+        ),
+    };
+    let state = match ledger.dropped {
+        0 if ledger.is_partial() => "the trace is PARTIAL".to_owned(),
+        0 => "none dropped".to_owned(),
+        dropped => format!("{dropped} dropped, so the trace is PARTIAL"),
+    };
+    let mut shown = vec![format!(
+        "Ledger: {kernels}, {}, {state}",
+        count(ledger.ranges, "range")
+    )];
+    for (label, text) in lines(analysis, all) {
+        if TROUBLES.contains(&label) {
+            let first = format!("  {label:<14}");
+            let layout = textwrap::Options::new(columns)
+                .initial_indent(&first)
+                .subsequent_indent("                ");
+            shown.extend(
+                textwrap::wrap(&printable(&text), layout)
+                    .into_iter()
+                    .map(String::from),
+            );
+        }
+    }
+    if !all && shown.len() > MOST_TROUBLE_LINES {
+        shown.truncate(MOST_TROUBLE_LINES - 1);
+        shown.push("  There is more; --all shows it.".to_owned());
+    }
+    shown.join("\n") + "\n"
+}
 
 /// Each line's label and text. Without `all`, long lists of notes are cut.
 pub fn lines(analysis: &Analysis, all: bool) -> Vec<(&'static str, String)> {

@@ -1,6 +1,7 @@
 //! The analysis as text.
 
 pub mod ledger;
+pub mod overview;
 mod tables;
 mod trees;
 
@@ -11,6 +12,7 @@ use crate::support::terminal::printable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum View {
+    Step,
     /// Call trees, by the source line of their outermost frame
     Source,
     /// The operator table: one row for each source line and path
@@ -23,31 +25,17 @@ pub enum View {
     Rank,
 }
 
-/// Without `all`, each view is cut to its largest lines. With no `views`, the usual ones are shown.
+/// Without `all`, each view is cut to its largest lines.
 pub fn render(analysis: &Analysis, views: &[View], all: bool) -> String {
     let mut text = String::from("Ledger\n");
     for (label, value) in ledger::lines(analysis, all) {
         let _ = writeln!(text, "  {label:<14}{}", printable(&value));
     }
     let most = |lines: usize| if all { usize::MAX } else { lines };
-    let (shown, rows) = match views {
-        [] if analysis
-            .ranks
-            .iter()
-            .filter(|rank| rank.rank.is_some())
-            .count()
-            > 1 =>
-        {
-            (&[View::Source, View::Operator, View::Rank][..], most(8))
-        }
-        [] if !analysis.layers.root().counters.is_empty() => {
-            (&[View::Source, View::Operator, View::Layer][..], most(10))
-        }
-        [] => (&[View::Source, View::Operator][..], most(10)),
-        _ => (views, most(40)),
-    };
-    for view in shown {
+    let rows = most(40);
+    for view in views {
         let section = match view {
+            View::Step => overview::each_step(&analysis.steps, rows),
             View::Source => {
                 trees::sources(analysis, most(45)) + &tables::unattributed(analysis, rows)
             }

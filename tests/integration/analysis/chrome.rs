@@ -55,7 +55,7 @@ fn a_real_trace_has_torchs_own_counts() {
             && layer["backward"]["host_ns"].as_u64() > Some(0),
         "{layer}"
     );
-    assert_has(&folder.output("analyze trace.json.gz"), "by host time");
+    assert_has(&folder.output("analyze trace.json.gz"), "own host time");
 }
 
 pub fn event(

@@ -36,7 +36,7 @@ fn files_saved_again_give_the_same_result() {
     }
     let (start, end) = clean.split_once('é').unwrap();
     let broken = Folder::with("in", [start.as_bytes(), b"\xe9", end.as_bytes()].concat());
-    assert_has(&broken.output("analyze in --all"), ">\u{fffd}");
+    assert_has(&broken.output("analyze in --by source --all"), ">\u{fffd}");
 }
 
 fn hip_calls_lead_to_their_ranges() {

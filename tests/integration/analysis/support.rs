@@ -149,6 +149,9 @@ pub fn essence(Analysis(mut report): Analysis) -> Value {
         rank["pids"].take();
     }
     ranks.sort_by_key(Value::to_string);
+    let steps = report["steps"]["each"].as_array_mut().unwrap();
+    steps.iter_mut().for_each(|step| drop(step["pid"].take()));
+    steps.sort_by_key(Value::to_string);
     report
 }
 

@@ -13,7 +13,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         text_shows_every_view,
         the_ledger_and_every_view_add_up,
         busy_time_counts_an_overlap_once,
-        the_default_view_fits_two_screens,
+        the_trees_fit_two_screens,
         filters_narrow_the_views,
         ranks_and_times_cut_the_trace,
         losses_and_mixed_runs_are_told,
@@ -148,13 +148,19 @@ fn busy_time_counts_an_overlap_once() {
     );
 }
 
-fn the_default_view_fits_two_screens() {
+fn the_trees_fit_two_screens() {
     let folder = Folder::new();
     folder.take("in", &Recording::unpack().file());
-    let text = folder.output("analyze in");
+    let text = folder.output("analyze in --by source");
     assert!((50..=90).contains(&text.lines().count()), "{text}");
     assert_has(&text, "more lines not shown; --all shows them");
-    assert!(folder.output("analyze in --all").lines().count() > 3000);
+    assert!(
+        folder
+            .output("analyze in --by source --all")
+            .lines()
+            .count()
+            > 2000
+    );
 }
 
 fn filters_narrow_the_views() {

@@ -105,7 +105,9 @@ fn what_passes_a_limit_is_cut_and_counted() {
 
     let sql = "SELECT count(*) FROM regions WHERE extdata LIKE '%/<cut>/%'";
     let cut = &rows(&out.database(), sql)[0];
-    let text = duct::cmd!(OPTRACE, "analyze", out.path()).read().unwrap();
+    let text = duct::cmd!(OPTRACE, "analyze", out.path(), "--by=step")
+        .read()
+        .unwrap();
     assert_has(&text, &format!("cut the path of {cut} ranges"));
     assert_has(&text, "cut 3 texts");
 }

@@ -1,0 +1,243 @@
+//! Says what makes a step slow, and what a fix could gain. `docs/slow-steps.md` gives the method.
+
+mod replay;
+mod suspects;
+mod words;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::steps::{Cause, FoundBy, Site, Split, Steps, Track};
+use crate::trace::{Time, Trace};
+use replay::Replay;
+use suspects::{Suspect, common_layer};
+
+/// A gain is worth a finding from this share of the step, and from this time.
+const LEAST_SHARE: f64 = 0.03;
+const LEAST_NS: f64 = 100_000.0;
+/// Each costs one replay.
+const MOST_SUSPECTS: usize = 12;
+
+#[derive(Debug, Clone)]
+pub struct Finding {
+    pub cause: Cause,
+    /// The rank at fault; `None` if all are.
+    pub rank: Option<u64>,
+    pub layer: Option<String>,
+    /// The user's own line, or else the library's.
+    pub location: Option<String>,
+    /// Only if it is another.
+    pub library_location: Option<String>,
+    /// The most that a fix could save in one step.
+    pub gain_ns: u64,
+    pub text: String,
+    pub advice: String,
+}
+
+/// Largest first. `others` are those that compare the ranks.
+pub fn of(trace: &Trace, steps: &Steps, others: Vec<Finding>) -> Vec<Finding> {
+    let of_track = |track| Trial::new(trace, steps, track).findings();
+    let all: Vec<Finding> = steps.tracks.iter().flat_map(of_track).collect();
+    let mut same: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
+    for finding in &all {
+        let what = finding
+            .location
+            .is_none()
+            .then(|| finding.text.split(' ').next());
+        let key = (
+            finding.cause,
+            &finding.location,
+            &finding.library_location,
+            what,
+        );
+        same.entry(key).or_default().push(finding);
+    }
+    let merged = same
+        .into_values()
+        .map(|group| merge(group, steps.tracks.len()));
+    let mut findings: Vec<_> = merged.collect();
+    // Mending one rank gains nothing beyond the time that the others wait for it.
+    for straggler in others.iter().filter(|it| it.cause == Cause::Straggler) {
+        for own in findings.iter_mut().filter(|it| it.rank == straggler.rank) {
+            own.gain_ns = own.gain_ns.min(straggler.gain_ns);
+        }
+    }
+    findings.extend(others);
+    findings.sort_by_key(|finding| (Reverse(finding.gain_ns), finding.cause));
+    findings
+}
+
+/// One finding out of those of several processes.
+fn merge(mut group: Vec<&Finding>, tracks: usize) -> Finding {
+    group.sort_by_key(|finding| Reverse(finding.gain_ns));
+    let (worst, middle) = (group[0], group[group.len() / 2]);
+    if tracks > 1 && group.len() >= tracks && middle.gain_ns >= worst.gain_ns / 2 {
+        return Finding {
+            rank: None,
+            ..middle.clone()
+        };
+    }
+    worst.clone()
+}
+
+struct Trial<'a> {
+    trace: &'a Trace,
+    steps: &'a Steps,
+    track: &'a Track,
+    replay: Replay,
+    /// The time of each step without the recording's overhead.
+    usual: Vec<f64>,
+    least_ns: f64,
+}
+
+impl<'a> Trial<'a> {
+    fn new(trace: &'a Trace, steps: &'a Steps, track: &'a Track) -> Self {
+        let replay = Replay::of(track);
+        let wall_ns = Split::of(track.steady()).map_or(0, |split| split.wall_ns);
+        Self {
+            trace,
+            steps,
+            track,
+            usual: replay.run(&[], replay.own_share),
+            replay,
+            least_ns: LEAST_NS.max(LEAST_SHARE * wall_ns as f64),
+        }
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        let all = suspects::of(self.trace, self.track);
+        let tried = all.iter().take(MOST_SUSPECTS);
+        let mut gains: Vec<_> = tried.map(|it| (it.clone(), self.gain(it))).collect();
+        self.join_waits(&all, &mut gains);
+        gains.retain(|(_, gain)| *gain >= self.least_ns);
+        let findings = gains.into_iter().map(|(suspect, gain)| {
+            let words = words::of_suspect(&suspect, self.count());
+            self.finding(suspect.cause, suspect.site, gain, words)
+        });
+        findings.chain(self.launch_bound(&all)).collect()
+    }
+
+    /// Of the steady steps, if there are steps.
+    fn count(&self) -> Option<u64> {
+        (self.track.found_by != FoundBy::Whole).then_some(self.usual.len() as u64)
+    }
+
+    fn without<'s>(&self, suspects: impl IntoIterator<Item = &'s Suspect>) -> Vec<bool> {
+        let mut gone = vec![false; self.track.sites.len()];
+        for &site in suspects.into_iter().flat_map(|suspect| &suspect.sites) {
+            gone[site] = true;
+        }
+        gone
+    }
+
+    fn gain(&self, suspect: &Suspect) -> f64 {
+        let times = self
+            .replay
+            .run(&self.without([suspect]), self.replay.own_share);
+        saving(&self.usual, &times, suspect.cause == Cause::Compile)
+    }
+
+    /// To remove one wait gains little if the next one follows. Then they are one finding.
+    fn join_waits(&self, all: &[Suspect], gains: &mut Vec<(Suspect, f64)>) {
+        let is_wait = |suspect: &Suspect| suspect.cause == Cause::HostSync;
+        let waits: Vec<_> = all.iter().filter(|it| is_wait(it)).collect();
+        let [first, rest @ ..] = &waits[..] else {
+            return;
+        };
+        let alone = gains.iter().filter(|it| is_wait(&it.0));
+        let best = alone.clone().max_by(|a, b| a.1.total_cmp(&b.1));
+        let best = best
+            .filter(|it| it.1 >= self.least_ns)
+            .map_or(*first, |it| &it.0);
+        let mut joint = best.clone();
+        joint.sites = waits.iter().flat_map(|it| it.sites.clone()).collect();
+        let gain = self.gain(&joint);
+        if !rest.is_empty() && gain > 2.0 * alone.map(|it| it.1).sum::<f64>() {
+            joint.site.what += &format!(" (one of {} lines that do)", waits.len());
+            gains.retain(|it| !is_wait(&it.0));
+            gains.push((joint, gain));
+        }
+    }
+
+    /// What is left to gain from dispatching, once the other causes are gone. A wait that comes only
+    /// once a step stays, as most loops need one.
+    fn launch_bound(&self, all: &[Suspect]) -> Option<Finding> {
+        let process = &self.trace.processes[self.track.process];
+        if self.track.device.jobs.is_empty() || process.regions.is_empty() {
+            return None;
+        }
+        let stays =
+            |it: &Suspect| it.cause == Cause::HostSync && it.sums.count <= self.usual.len() as u64;
+        let gone = self.without(all.iter().filter(|it| !stays(it)));
+        let [before, after] = [self.replay.own_share, 0.0].map(|pace| self.replay.run(&gone, pace));
+        let gain = Some(saving(&before, &after, false)).filter(|&gain| gain >= self.least_ns)?;
+        let (step, device) = (self.track.typical(), &self.track.device);
+        let (mut owners, mut gaps, mut reached, mut busy) =
+            (Vec::new(), Vec::new(), step.host.start, 0_u64);
+        let is_in_step = |job: &&_| (step.host.start..step.host.end).contains(&device.launch(job));
+        let jobs: Vec<_> = device.jobs.iter().filter(is_in_step).collect();
+        for job in &jobs {
+            let (work, gap) = (
+                &process.work[job.work.index()],
+                Time::between(reached, job.time.start),
+            );
+            if let Some((ns, owner)) = gap.ns().zip(work.replayed_in.or(work.launch)) {
+                let held = self.track.stretches_in(gap).iter();
+                gaps.push(ns - held.filter_map(|it| it.time.within(gap).ns()).sum::<u64>());
+                owners.push(owner);
+            }
+            busy = busy.saturating_add(job.time.end - job.time.start);
+            reached = reached.max(job.time.end);
+        }
+        let (sites, indices) = self.steps.locate(self.trace, self.track, &owners);
+        let site = idlest(
+            indices
+                .iter()
+                .map(|&index| &sites[index as usize])
+                .zip(gaps),
+        );
+        let words = words::of_launches(jobs.len(), busy.checked_div(jobs.len() as u64)?);
+        Some(self.finding(Cause::LaunchBound, site, gain, words))
+    }
+
+    fn finding(&self, cause: Cause, site: Site, gain: f64, words: (String, &str)) -> Finding {
+        Finding {
+            cause,
+            rank: self.track.rank,
+            layer: site.layer,
+            location: site.location,
+            library_location: site.library_location,
+            gain_ns: gain as u64,
+            text: words.0,
+            advice: words.1.to_owned(),
+        }
+    }
+}
+
+/// The line whose launches the GPU waited for longest.
+fn idlest<'a>(gaps: impl Iterator<Item = (&'a Site, u64)>) -> Site {
+    let mut lines = BTreeMap::new();
+    for (site, ns) in gaps {
+        let key = (&site.location, &site.library_location);
+        let (sum, known) = lines.entry(key).or_insert_with(|| (0, site.clone()));
+        *sum += ns;
+        known.layer = common_layer(known.layer.take(), site.layer.as_deref());
+    }
+    let most = lines
+        .into_values()
+        .max_by_key(|(ns, site)| (site.location.is_some(), *ns));
+    most.map(|(_, site)| site).unwrap_or_default()
+}
+
+/// The mean over the steps. Unless `takes_one_off`, no step counts for more than the second best, so
+/// that one checkpoint or hiccup is no finding.
+fn saving(before: &[f64], after: &[f64], takes_one_off: bool) -> f64 {
+    let mut savings: Vec<f64> = before.iter().zip(after).map(|(a, b)| a - b).collect();
+    savings.sort_by(f64::total_cmp);
+    if let [least, second_least, .., second, most] = &mut savings[..]
+        && !takes_one_off
+    {
+        (*least, *most) = (*second_least, *second);
+    }
+    savings.iter().sum::<f64>() / savings.len() as f64
+}

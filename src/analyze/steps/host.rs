@@ -1,0 +1,288 @@
+//! Follows the stepping thread through time: its phases, and all that is not plain dispatch.
+
+use foldhash::{HashMap, HashSet};
+
+use super::bounds::Search;
+use super::copies::{self, Copies};
+use super::device::Device;
+use super::kinds::{Cause, Phase};
+use super::outline::sort;
+use super::roles::Role;
+use super::sites::{Site, Sites};
+use crate::trace::{Id, Region, Time, Work};
+
+/// Python between two operators takes less than this, unless it does work of its own.
+const STALL_NS: u64 = 200_000;
+/// The same for an operator that launches next to nothing, and for torch's own Python.
+const LONG_STALL_NS: u64 = 1_000_000;
+/// Reading the value of a tensor that is on the host takes less.
+const READBACK_NS: u64 = 50_000;
+
+/// Time in which the host did something else than to dispatch operators.
+#[derive(Debug, Clone, Copy)]
+pub struct Stretch {
+    pub time: Time,
+    pub site: u32,
+    /// What recording added to it.
+    pub overhead_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Host {
+    /// When each phase began. The first begins at 0.
+    pub changes: Vec<(u64, Phase)>,
+    /// In order and apart.
+    pub stretches: Vec<Stretch>,
+    pub sites: Vec<Site>,
+    /// The site of each large copy.
+    pub copy_sites: HashMap<Id<Work>, u32>,
+}
+
+struct Open {
+    id: Id<Region>,
+    role: Role,
+    /// No later than that of the one around it.
+    end: u64,
+}
+
+struct Walk<'a> {
+    search: &'a Search<'a>,
+    sites: Sites<'a>,
+    copies: HashMap<Id<Region>, Copies>,
+    /// Sorted. Empty without a GPU.
+    launches: Vec<u64>,
+    /// The collectives on gloo's threads, by end.
+    exchanges: Vec<Id<Region>>,
+    open: Vec<Open>,
+    /// The range that has just ended.
+    before: Option<Id<Region>>,
+    now: u64,
+    host: Host,
+}
+
+impl Host {
+    pub fn of(search: &Search, thread: u32, device: &Device) -> Self {
+        let Search {
+            process,
+            tables,
+            classes,
+            ..
+        } = *search;
+        let mut walk = Walk {
+            search,
+            sites: Sites::new(process, tables, classes),
+            copies: copies::find(process, tables, classes, device),
+            launches: device.jobs.iter().map(|job| device.launch(job)).collect(),
+            exchanges: Vec::new(),
+            open: Vec::new(),
+            before: None,
+            now: 0,
+            host: Self::default(),
+        };
+        walk.launches.sort_unstable();
+        walk.host.changes.push((0, Phase::Other));
+        let order = walk.order(thread);
+        walk.now = order.first().map_or(0, |&id| walk.region(id).time.start);
+        for (index, &id) in order.iter().enumerate() {
+            walk.enter(id, order.get(index + 1).copied());
+        }
+        walk.leave_until(u64::MAX, None);
+        walk.note_phase(Phase::Other);
+        Self {
+            sites: walk.sites.all,
+            ..walk.host
+        }
+    }
+}
+
+impl<'a> Walk<'a> {
+    fn region(&self, id: Id<Region>) -> &'a Region {
+        self.search.process.region(id)
+    }
+
+    fn role(&self, id: Id<Region>) -> Role {
+        self.search.classes.role(self.region(id))
+    }
+
+    fn phase(&self, id: Id<Region>) -> Phase {
+        self.search.outline.phases[id.index()]
+    }
+
+    fn has_gpu(&self) -> bool {
+        !self.launches.is_empty()
+    }
+
+    /// The outline with all that holds up the host, on `thread` and on those that run its backward.
+    fn order(&mut self, thread: u32) -> Vec<Id<Region>> {
+        let mut order = self.search.outline.order.clone();
+        let nodes = order.iter().filter(|&&id| self.role(id) == Role::Node);
+        let mut threads: HashSet<u32> = nodes.map(|&id| self.region(id).thread).collect();
+        threads.insert(thread);
+        let seen: &[_] = &self.search.outline.order;
+        let mut is_seen = vec![false; self.search.process.regions.len()];
+        seen.iter().for_each(|id| is_seen[id.index()] = true);
+        for id in (0..is_seen.len()).map(Id::new) {
+            match self.role(id) {
+                Role::Exchange => self.exchanges.push(id),
+                Role::Sync | Role::Compile if !is_seen[id.index()] => order.push(id),
+                _ => continue,
+            }
+            is_seen[id.index()] = true;
+        }
+        order.extend(self.copies.keys().filter(|id| !is_seen[id.index()]));
+        let process = self.search.process;
+        self.exchanges
+            .sort_by_key(|&id| process.region(id).time.end);
+        if order.len() > seen.len() {
+            sort(&mut order, process, self.search.classes);
+        }
+        order.retain(|&id| {
+            let region = self.region(id);
+            let is_timed = region.time.ns().is_some();
+            is_timed && threads.contains(&region.thread) && self.role(id) != Role::Exchange
+        });
+        order
+    }
+
+    fn enter(&mut self, id: Id<Region>, next: Option<Id<Region>>) {
+        let (time, role) = (self.region(id).time, self.role(id));
+        self.leave_until(time.start, Some(id));
+        self.pass(time.start, Some(id), Some(id));
+        let end = (self.open.last()).map_or(time.end, |outer| outer.end.min(time.end));
+        self.open.push(Open { id, role, end });
+        self.before = None;
+        // The call inside an operator has the line.
+        let line =
+            next.filter(|&it| self.region(it).parent == Some(id) && self.role(it) == Role::Sync);
+        let line = line.unwrap_or(id);
+        let cause = match role {
+            _ if self.copies.contains_key(&id) => return self.enter_copy(id, line, end),
+            Role::Loader => Some(Cause::Input),
+            Role::Compile => Some(Cause::Compile),
+            Role::Sync if self.has_gpu() => Some(Cause::HostSync),
+            Role::Readback if self.has_gpu() && time.ns() >= Some(READBACK_NS) => {
+                // Where the call or the copy is recorded, that comes next.
+                if next.is_some_and(|it| self.region(it).time.start < end) {
+                    return;
+                }
+                Some(Cause::HostSync)
+            }
+            Role::Collective if !self.has_gpu() => None,
+            _ => return,
+        };
+        if self.covered() < end {
+            let site = self.sites.of_region(cause, id, line);
+            self.add(time.start, end, site);
+        }
+    }
+
+    fn enter_copy(&mut self, id: Id<Region>, line: Id<Region>, end: u64) {
+        let copies = &self.copies[&id];
+        let site = self.sites.of_region(Some(copies.cause()), id, line);
+        let large = copies.large.iter().map(|&work| (work, site));
+        self.host.copy_sites.extend(large);
+        if copies.blocks || line != id {
+            self.add(self.region(id).time.start, end, site);
+        }
+    }
+
+    fn leave_until(&mut self, time: u64, next: Option<Id<Region>>) {
+        while let Some(&Open { id, end, .. }) = self.open.last().filter(|open| open.end <= time) {
+            self.pass(end, None, next);
+            self.open.pop();
+            self.before = Some(id);
+        }
+    }
+
+    /// Goes on to `end`, where the range `after` starts or the innermost one ends.
+    fn pass(&mut self, end: u64, after: Option<Id<Region>>, next: Option<Id<Region>>) {
+        if end <= self.now {
+            return;
+        }
+        let around = self.open.last().map(|open| open.id);
+        let phase = around.map_or(Phase::Other, |id| self.phase(id));
+        self.note_phase(
+            self.bridge(after)
+                .filter(|_| phase > Phase::Backward)
+                .unwrap_or(phase),
+        );
+        let mut start = std::mem::replace(&mut self.now, end).max(self.covered());
+        if end.saturating_sub(start) < STALL_NS {
+            return;
+        }
+        if let Some(exchange) = self.exchange_in(start, end) {
+            let site = self
+                .sites
+                .of_region(None, exchange, around.unwrap_or(exchange));
+            self.add(start, self.region(exchange).time.end.min(end), site);
+            start = self.covered();
+        }
+        let ns = end.saturating_sub(start);
+        let site = match self.open.last().map(|open| (open.id, open.role)) {
+            Some((id, Role::Collective)) if ns >= LONG_STALL_NS => {
+                self.sites.of_region(None, id, id)
+            }
+            Some((id, role)) if !role.holds_python() => {
+                if ns < LONG_STALL_NS || !self.has_gpu() || self.launches_in(start, end) > 2 {
+                    return;
+                }
+                self.sites.of_region(Some(Cause::HostCode), id, id)
+            }
+            // On a CPU, compiled code computes without any operator.
+            Some((_, Role::Compiled)) if !self.has_gpu() => return,
+            Some((_, Role::Compiled | Role::Backward | Role::Optimizer | Role::ZeroGrad))
+                if ns < LONG_STALL_NS =>
+            {
+                return;
+            }
+            _ if ns < STALL_NS || self.launches_in(start, end) > 2 => return,
+            _ => self.sites.of_python([around, self.before, after, next]),
+        };
+        self.add(start, end, site);
+    }
+
+    /// The Python between two operators of one phase is of that phase too. That between two calls of
+    /// the model is not.
+    fn bridge(&self, after: Option<Id<Region>>) -> Option<Phase> {
+        let (before, after) = (self.before?, after?);
+        let are_calls = self.role(before).holds_python() && self.role(after).holds_python();
+        Some(self.phase(before)).filter(|&phase| !are_calls && phase == self.phase(after))
+    }
+
+    /// The last collective that ended in this time or just after it.
+    fn exchange_in(&self, start: u64, end: u64) -> Option<Id<Region>> {
+        let latest = end.saturating_add(STALL_NS);
+        let ended = (self.exchanges).partition_point(|&id| self.region(id).time.end <= latest);
+        let last = *self.exchanges[..ended].last()?;
+        let time = self.region(last).time;
+        (time.end > start && time.start < end).then_some(last)
+    }
+
+    fn launches_in(&self, start: u64, end: u64) -> usize {
+        let before = |time| self.launches.partition_point(|&launch| launch < time);
+        before(end) - before(start)
+    }
+
+    fn note_phase(&mut self, phase: Phase) {
+        let changes = &mut self.host.changes;
+        if changes.last().is_some_and(|last| last.1 != phase) {
+            changes.push((self.now, phase));
+        }
+    }
+
+    /// The end of the last stretch.
+    fn covered(&self) -> u64 {
+        self.host.stretches.last().map_or(0, |last| last.time.end)
+    }
+
+    fn add(&mut self, start: u64, end: u64, site: u32) {
+        let time = Time::between(start.max(self.covered()), end);
+        if time.ns() > Some(0) {
+            self.host.stretches.push(Stretch {
+                time,
+                site,
+                overhead_ns: 0,
+            });
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! The default screen: the steps, the findings, and where the time goes.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use super::{ledger, tables};
+use crate::analyze::findings::Finding;
+use crate::analyze::steps::{Phase, Split, Steps, Use};
+use crate::analyze::{Analysis, Clock, Cost};
+use crate::support::terminal::{Table, count, duration, printable};
+
+const LINES: usize = 50;
+const COLUMNS: usize = 120;
+const MOST_FINDINGS: usize = 4;
+const MOST_RANKS: usize = 4;
+/// Of layers, and of operators.
+const MOST_ROWS: usize = 10;
+/// A table's blank line, title and headings.
+const TABLE_LINES: usize = 3;
+const HINT: &str = "More: --by step,source,operator,layer,shape,kernel,rank, or --format html.\n";
+
+/// `steady` has the views of the steady steps. With `all`, nothing is cut.
+pub fn render(analysis: &Analysis, steady: &Analysis, all: bool) -> String {
+    let most = |rows: usize| if all { usize::MAX } else { rows };
+    let mut head = steps(&analysis.steps);
+    let mut tail = String::new();
+    if analysis.ranks.iter().filter(|it| it.rank.is_some()).count() > 1 {
+        tail += &tables::ranks(analysis, most(MOST_RANKS));
+    }
+    tail += &format!("\n{}{HINT}", ledger::brief(analysis, all, COLUMNS));
+    let left = |head: &str| LINES.saturating_sub(head.lines().count() + tail.lines().count());
+    // A finding has three lines, and each table keeps three rows.
+    let room = left(&head).saturating_sub(3 + 2 * (TABLE_LINES + 3)) / 3;
+    head += &findings(analysis, most(room.clamp(1, MOST_FINDINGS)));
+    let rows = most((left(&head) / 2).saturating_sub(TABLE_LINES).min(MOST_ROWS));
+    let per_step = PerStep::new(analysis, steady);
+    head += &per_step.table("Layers", layers(steady), rows);
+    head += &per_step.table("Operators", operators(steady), rows);
+    let text = head + &tail;
+    let lines = text.trim_start().lines();
+    lines.map(|line| cut(line, most(COLUMNS)) + "\n").collect()
+}
+
+fn cut(line: &str, columns: usize) -> String {
+    if line.chars().count() <= columns {
+        return line.to_owned();
+    }
+    line.chars().take(columns - 3).collect::<String>() + "..."
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+fn steps(steps: &Steps) -> String {
+    let (Some(median), Some(split)) = (steps.median_ns(), steps.split()) else {
+        return String::new();
+    };
+    let (track, walls) = (&steps.tracks[0], steps.walls());
+    let mut text = if steps.are_found() {
+        let warmup = match track.steps.len() - track.steady().count() {
+            0 => String::new(),
+            warmup => format!(" after {warmup} of warm-up"),
+        };
+        format!(
+            "Step: {} median, {} to {}, in {}{warmup}; found by {}\n",
+            duration(median),
+            duration(walls[0]),
+            duration(walls[walls.len() - 1]),
+            count(track.steady().count(), "step"),
+            printable(&track.found_by.to_string())
+        )
+    } else {
+        let whole = duration(median);
+        format!(
+            "No steps were found, so this is the whole trace, of {whole}. --step names the range that ends one.\n"
+        )
+    };
+    let parts = |names: &[&str], parts: &[u64]| {
+        let parts = names.iter().zip(parts).filter(|(_, ns)| **ns > 0);
+        let part = |(name, &ns)| format!("{name} {} {}", duration(ns), percent(ns, split.wall_ns));
+        parts.map(part).collect::<Vec<_>>().join(", ")
+    };
+    let phases = parts(&Phase::ALL.map(Phase::name), &split.phases);
+    let _ = writeln!(text, "  time  {phases}");
+    if let Some(gpu) = split.gpu {
+        let _ = writeln!(text, "  GPU   {}", parts(&Use::ALL.map(Use::name), &gpu));
+    }
+    text + &remarks(&split, median)
+}
+
+fn remarks(split: &Split, median: u64) -> String {
+    let mut remarks = Vec::new();
+    if split.wall_ns.abs_diff(median) > median / 20 {
+        remarks.push(format!(
+            "These add up to the mean, {}.",
+            duration(split.wall_ns)
+        ));
+    }
+    if split.overhead_ns > 0 {
+        remarks.push(format!(
+            "Recording cost the host at least {} a step ({}); the gains allow for that.",
+            duration(split.overhead_ns),
+            percent(split.overhead_ns, split.wall_ns)
+        ));
+    }
+    match remarks.join(" ") {
+        line if line.is_empty() => line,
+        line => format!("  {line}\n"),
+    }
+}
+
+fn findings(analysis: &Analysis, most: usize) -> String {
+    let Some(split) = analysis.steps.split() else {
+        return String::new();
+    };
+    if analysis.findings.is_empty() {
+        return "\nNo findings.\n".to_owned();
+    }
+    let unit = if analysis.steps.are_found() {
+        " in a step"
+    } else {
+        ""
+    };
+    let mut text = format!("\nFindings, by the most that a fix could gain{unit}\n");
+    for finding in analysis.findings.iter().take(most) {
+        let (gain, share) = (
+            duration(finding.gain_ns),
+            percent(finding.gain_ns, split.wall_ns),
+        );
+        let _ = writeln!(
+            text,
+            "  {gain} ({share})  {}",
+            printable(&heading(finding, analysis.steps.tracks.len() > 1))
+        );
+        let _ = writeln!(text, "      {}", printable(&finding.text));
+        let _ = writeln!(text, "      Try: {}", printable(&finding.advice));
+    }
+    if let Some(hidden @ 1..) = analysis.findings.len().checked_sub(most) {
+        let _ = writeln!(
+            text,
+            "  {} not shown; --all shows them.",
+            count(hidden, "smaller finding")
+        );
+    }
+    text
+}
+
+fn heading(finding: &Finding, names_rank: bool) -> String {
+    let parts = [
+        finding
+            .rank
+            .filter(|_| names_rank)
+            .map(|rank| format!(", rank {rank}")),
+        (finding.location.as_ref()).map(|line| format!(" at {line}")),
+        (finding.library_location.as_ref()).map(|line| format!(" (in {line})")),
+        (finding.layer.as_ref()).map(|layer| format!(", layer {layer}")),
+    ];
+    finding.cause.title().to_owned() + &String::from_iter(parts.into_iter().flatten())
+}
+
+/// Layers that differ only in a block's number share a row, except for one that stands out.
+fn layers(steady: &Analysis) -> Vec<(String, Cost)> {
+    let (clock, mut alike) = (steady.clock(), BTreeMap::<_, Vec<_>>::new());
+    for (path, node) in steady.layers.paths() {
+        let is_leaf = node.own.cost == node.total;
+        let pieces = path.iter().enumerate().map(|(index, &piece)| {
+            let is_block = piece.parse::<u64>().is_ok() && !(is_leaf && index + 1 == path.len());
+            if is_block { "*" } else { piece }
+        });
+        let pattern = pieces.collect::<Vec<_>>().join(".");
+        alike
+            .entry(pattern)
+            .or_default()
+            .push((path.join("."), node.own.cost));
+    }
+    let mut rows = Vec::new();
+    for (pattern, mut members) in alike {
+        members.sort_by_key(|(_, cost)| cost.ns(clock));
+        let usual = members[(members.len() - 1) / 2].1.ns(clock);
+        let plain = members.partition_point(|(_, cost)| cost.ns(clock) / 2 <= usual);
+        if plain > 1 {
+            let mut sum = Cost::default();
+            members.drain(..plain).for_each(|(_, cost)| sum += cost);
+            rows.push((format!("{pattern}  ({plain} layers)"), sum));
+        }
+        rows.extend(members);
+    }
+    // Without any module, the one row would say nothing.
+    if rows.len() > 1 { rows } else { Vec::new() }
+}
+
+fn operators(steady: &Analysis) -> Vec<(String, Cost)> {
+    let mut by_name = BTreeMap::<_, Cost>::new();
+    for (operator, own) in &steady.operators {
+        *by_name.entry(operator.name.to_string()).or_default() += own.cost;
+    }
+    // Where no operator owns them, kernels stand for themselves.
+    for (name, kernels) in steady.unattributed_kernels() {
+        let name = format!("* {}", crate::trace::kernel_name::brief(&name));
+        by_name.entry(name).or_default().kernels += kernels;
+    }
+    by_name.into_iter().collect()
+}
+
+struct PerStep {
+    clock: Clock,
+    steps: u64,
+    total_ns: u64,
+    unit: &'static str,
+}
+
+impl PerStep {
+    fn new(analysis: &Analysis, steady: &Analysis) -> Self {
+        let (steps, unit) = match analysis.steps.are_found() {
+            true => (analysis.steps.steady().count() as u64, " in a step"),
+            false => (1, ""),
+        };
+        let clock = steady.clock();
+        Self {
+            clock,
+            steps,
+            total_ns: steady.total_ns(clock),
+            unit,
+        }
+    }
+
+    fn table(&self, what: &str, mut rows: Vec<(String, Cost)>, most: usize) -> String {
+        let clock = self.clock;
+        rows.retain(|(_, cost)| cost.ns(clock) > 0 || cost.kernels.count > 0);
+        rows.sort_by_key(|(_, cost)| Reverse(cost.ns(clock)));
+        rows.truncate(most);
+        let headings: &[&str] = match clock {
+            Clock::Gpu => &["GPU time", "share", "kernels", "host time", "<"],
+            Clock::Host => &["host time", "share", "<"],
+        };
+        let title = format!("{what}, by their own {} time{}", clock.name(), self.unit);
+        let mut table = Table::new(&title, headings, rows.len());
+        for (name, cost) in rows {
+            let ns = cost.ns(clock);
+            let mut cells = vec![duration(ns / self.steps), percent(ns, self.total_ns)];
+            if clock == Clock::Gpu {
+                let kernels = cost.kernels.count.div_ceil(self.steps);
+                cells.extend([kernels.to_string(), duration(cost.host_ns / self.steps)]);
+            }
+            cells.push(name);
+            table.row(cells);
+        }
+        table.render()
+    }
+}
+
+/// One row for each step.
+pub fn each_step(steps: &Steps, most: usize) -> String {
+    let tracks = steps.tracks.iter().filter(|_| steps.are_found());
+    let rows: Vec<_> = tracks
+        .flat_map(|it| it.steps.iter().map(move |step| (it, step)))
+        .collect();
+    let has_gpu = rows.iter().all(|(_, step)| step.gpu.is_some());
+    let mut headings = vec!["step", "wall"];
+    headings.extend(Phase::ALL.map(Phase::name));
+    headings.extend(
+        ["compute", "comm.", "copy", "idle"]
+            .iter()
+            .filter(|_| has_gpu),
+    );
+    headings.push("<");
+    let mut table = Table::new("Steps", &headings, rows.len());
+    for (track, step) in rows.into_iter().take(most) {
+        let gpu = step.gpu.filter(|_| has_gpu).into_iter().flatten();
+        let times = [step.wall_ns()].into_iter().chain(step.phases).chain(gpu);
+        let notes = [
+            track.rank.map(|rank| format!("rank {rank}")),
+            step.warmup.then(|| "warm-up".to_owned()),
+        ];
+        let mut cells = vec![step.index.to_string()];
+        cells.extend(times.map(duration));
+        cells.push(Vec::from_iter(notes.into_iter().flatten()).join(", "));
+        table.row(cells);
+    }
+    table.render()
+}
