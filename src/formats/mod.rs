@@ -2,6 +2,7 @@
 
 mod chrome;
 pub mod csv;
+mod device;
 pub mod export;
 mod folded;
 mod identity;
@@ -9,6 +10,8 @@ mod input;
 mod json;
 pub mod load;
 pub mod ncu;
+mod nsys;
+mod operators;
 mod otf2;
 mod perfetto;
 pub mod rocpd;

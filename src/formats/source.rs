@@ -18,11 +18,9 @@ const MOST_RATIO: u64 = 500;
 /// Up to this size, any ratio is fine.
 const FREE_BYTES: u64 = 64 << 20;
 
+const NSYS_REPORT: &str = "a report of Nsight Systems; run `nsys export --type sqlite REPORT`, and read the file that it writes";
 const UNREAD: [(&[u8], &str); 6] = [
-    (
-        b"NVIDIA Tegra Profiler Report",
-        "a report of Nsight Systems; record with `optrace profile`",
-    ),
+    (b"NVIDIA Tegra Profiler Report", NSYS_REPORT),
     (
         b"PK\x03\x04",
         "a zip archive or a workbook; unpack it, or save it as CSV",
@@ -61,6 +59,9 @@ impl Source {
         let is_file = file.metadata()?.is_file();
         let mut source = Self::of(Box::new(bar.wrap_read(file)))?;
         source.in_place &= is_file;
+        if source.content == Content::Text && path.extension() == Some("nsys-rep".as_ref()) {
+            bail!(NotATrace::Unread(format!("it is {NSYS_REPORT}")));
+        }
         Ok(source)
     }
 

@@ -84,7 +84,7 @@ pub struct Extdata<'a> {
 }
 
 /// The `extdata` of a kernel or a copy, as it is stored.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorkExtdata {
     /// The id of the range in which its graph was launched.

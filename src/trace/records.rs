@@ -186,6 +186,21 @@ pub struct Work {
     pub replayed_in: Option<Id<Region>>,
 }
 
+impl Work {
+    /// Nothing is known yet of its launch.
+    pub fn new(activity: Id<Activity>, time: Time) -> Self {
+        Self {
+            time,
+            id: 0,
+            number: 0,
+            thread: 0,
+            activity,
+            launch: None,
+            replayed_in: None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum WorkKind {
     Kernel,

@@ -1,26 +1,19 @@
 //! Where a copy in torch.profiler's trace came from, and where it went.
 
 use super::event::{Event, number};
+use crate::formats::device::{End, Operation};
 
-/// One end of a copy.
-#[derive(Clone, Copy)]
-pub enum End {
-    Host,
-    /// With its number, unless it is the device that ran the copy.
-    Device(Option<u64>),
-}
-
-impl End {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Host => "HOST",
-            Self::Device(_) => "DEVICE",
-        }
+pub fn operation(event: &Event) -> Operation<'static> {
+    let kinds = [&event.args.source_kind, &event.args.destination_kind];
+    Operation::Copy {
+        ends: ends(event),
+        has_pageable_end: event.name.contains("Pageable")
+            || kinds.iter().any(|&it| it == "Pageable"),
     }
 }
 
 /// The source and the destination. Each version and back end of Kineto has its own way to tell them.
-pub fn ends(event: &Event) -> Option<[End; 2]> {
+fn ends(event: &Event) -> Option<[End; 2]> {
     let arguments = &event.args;
     let devices = [&arguments.from_device, &arguments.to_device].map(number);
     let direction = |text: &str| {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::trace::{Borrowed, Shape, Time};
+use crate::trace::{Borrowed, Details, Shape, Texts, Time};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -68,8 +68,14 @@ arguments! {
     block: "block",
     shared: "shared memory",
     registers: "registers per thread",
-    pub shapes: "Input Dims",
-    pub dtypes: "Input type",
+    shapes: "Input Dims",
+    dtypes: "Input type",
+    pub sequence: "Sequence number",
+    elements_in: "In msg nelems",
+    elements_out: "Out msg nelems",
+    element_type: "dtype",
+    group: "Process Group Name",
+    group_size: "Group size",
     pub copy_kind: "copy kind" | "kind",
     pub source_kind: "src kind",
     pub destination_kind: "dst kind",
@@ -97,7 +103,7 @@ pub fn number(value: &Value) -> Option<u64> {
 }
 
 /// Nested lists of sizes or types, as `[[2,3],[]]`.
-pub fn listed(value: &Value) -> String {
+fn listed(value: &Value) -> String {
     match (value, number(value)) {
         (Value::Array(items), _) => {
             format!("[{}]", Vec::from_iter(items.iter().map(listed)).join(","))
@@ -132,11 +138,46 @@ impl Event {
         number(&self.tid).unwrap_or(0) as u32
     }
 
+    pub fn details(&self, texts: &mut Texts) -> Details {
+        let args = &self.args;
+        let mut list = |value: &Value| {
+            let is_given = value.as_array().is_some_and(|items| !items.is_empty());
+            is_given.then(|| texts.text(&listed(value)))
+        };
+        let (shapes, dtypes) = (list(&args.shapes), list(&args.dtypes));
+        let elements = number(&args.elements_in).max(number(&args.elements_out));
+        let width = args.element_type.as_str().and_then(element_bytes);
+        let bytes = elements
+            .zip(width)
+            .and_then(|(count, width)| count.checked_mul(width));
+        let group = args.group.as_str().filter(|name| !name.is_empty());
+        Details {
+            shapes,
+            dtypes,
+            bytes: bytes.filter(|&bytes| bytes > 0),
+            group: group.map(|name| texts.text(name)),
+            group_size: number(&args.group_size).and_then(|size| size.try_into().ok()),
+            ..Details::default()
+        }
+    }
+
     pub fn shape(&self) -> Shape {
         let three = |sizes: &Value| [0, 1, 2].map(|axis| number(&sizes[axis]).unwrap_or(0));
         let args = &self.args;
         let [shared, registers] = [&args.shared, &args.registers].map(|it| number(it).unwrap_or(0));
         Shape::of_blocks(three(&args.grid), three(&args.block), shared, registers)
+    }
+}
+
+/// Of one of c10's scalar types.
+fn element_bytes(name: &str) -> Option<u64> {
+    match name {
+        "Bool" | "Byte" | "Char" => Some(1),
+        "Half" | "BFloat16" | "Short" | "UInt16" => Some(2),
+        "Float" | "Int" | "UInt32" => Some(4),
+        "Double" | "Long" | "UInt64" | "ComplexFloat" => Some(8),
+        "ComplexDouble" => Some(16),
+        _ => name.starts_with("Float8").then_some(1),
     }
 }
 

@@ -2,9 +2,8 @@
 
 mod copy;
 mod event;
-mod paths;
+mod python;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -12,19 +11,18 @@ use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use serde_json::Value;
 
+use super::device::Operation;
+use super::operators::{BackwardPath, Link, Operators, Order};
 use crate::trace::{
-    About, Activity, Counter, Details, Domain, Draft, FILL_NAME, Found, Id, Nesting, Process,
-    Region, RegionKind, Tables, Text, Time, Work, WorkKind, nest_by_time,
+    About, Activity, Counter, Domain, Draft, Found, Id, Nesting, Process, Region, RegionKind,
+    Tables, Text, Time, Work, nest_by_time,
 };
-use copy::End;
-use event::{Event, listed, number};
+use event::{Event, number};
+use python::Stacks;
 
-/// How `with_stack=True` names a module's call. Other Python frames are no operators.
-const MODULE_PREFIX: &str = "nn.Module: ";
 const PROFILER_RANGE: &str = "cuda_profiler_range";
 /// The categories that hold no work: waits, the profiler's own doings, and other views of the rest.
-const NO_WORK: [&str; 8] = [
-    "python_function",
+const NO_WORK: [&str; 7] = [
     "cpu_instant_event",
     "gpu_user_annotation",
     "external_correlation",
@@ -52,8 +50,10 @@ pub struct Events {
     /// The moment from which all times count.
     base_ns: u64,
     regions: Vec<Region>,
-    /// Of each region.
-    names: Vec<Text>,
+    noted: Operators,
+    stacks: Stacks,
+    /// The name and the size of the process group, if the job has only one.
+    only_group: Option<(String, u32)>,
     work: Vec<Piece>,
     /// The ranges of CUPTI's range profiler, with their counters.
     profiled: Vec<(Piece, Vec<(Text, f64)>)>,
@@ -79,7 +79,13 @@ impl Events {
     pub fn describe(&mut self, key: &str, value: &Value) -> Result<()> {
         let unsigned = |value| number(value).filter(|number| number.cast_signed() >= 0);
         match key {
-            "distributedInfo" => self.about.rank = unsigned(&value["rank"]),
+            "distributedInfo" => {
+                self.about.rank = unsigned(&value["rank"]);
+                if let Some([group]) = value["pg_config"].as_array().map(Vec::as_slice) {
+                    let size = unsigned(&group["pg_size"]).and_then(|it| it.try_into().ok());
+                    self.only_group = group["pg_name"].as_str().map(str::to_owned).zip(size);
+                }
+            }
             "host_name" => self.about.host = value.as_str().map(str::to_owned),
             _ if value.is_null() => {}
             _ => {
@@ -95,9 +101,13 @@ impl Events {
         let is_hip = event.name.trim_start_matches('_').starts_with("hip");
         match &*event.cat {
             "cpu_op" | "operator" | "user_annotation" => self.region(&event, None, tables),
-            "python_function" if event.name.starts_with(MODULE_PREFIX) => {
-                self.region(&event, None, tables)
-            }
+            "python_function" => match python::scope(&event.name).map(str::to_owned) {
+                Some(name) => {
+                    event.name = name;
+                    self.region(&event, None, tables)
+                }
+                None => self.stacks.add(event, tables),
+            },
             "cuda_runtime" | "runtime" if is_hip => {
                 self.region(&event, Some("HIP_RUNTIME_API"), tables)
             }
@@ -115,13 +125,15 @@ impl Events {
                 let values = values
                     .filter_map(|(name, value)| Some((tables.texts.text(name), value.as_f64()?)));
                 let values = values.collect();
-                self.profiled
-                    .push((Self::piece(&event, WorkKind::Kernel, tables)?, values));
+                self.profiled.push((
+                    piece(&event, Operation::Kernel(&event.name), tables)?,
+                    values,
+                ));
                 Ok(())
             }
-            "kernel" => self.work(&event, WorkKind::Kernel, tables),
-            "gpu_memcpy" | "memcpy" => self.work(&event, WorkKind::Copy, tables),
-            "gpu_memset" | "memset" => self.work(&event, WorkKind::Fill, tables),
+            "kernel" => self.work(&event, Operation::Kernel(&event.name), tables),
+            "gpu_memcpy" | "memcpy" => self.work(&event, copy::operation(&event), tables),
+            "gpu_memset" | "memset" => self.work(&event, Operation::Fill, tables),
             "fwdbwd" => {
                 let ends = self
                     .flows
@@ -163,76 +175,24 @@ impl Events {
         } else {
             self.operators.extend(links.external.map(|id| (id, place)));
         }
-        let mut list = |value: &Value| {
-            let is_given = value.as_array().is_some_and(|items| !items.is_empty());
-            is_given.then(|| tables.texts.text(&listed(value)))
-        };
-        let details = Details {
-            shapes: list(&event.args.shapes),
-            dtypes: list(&event.args.dtypes),
-            ..Details::default()
-        };
         let found = Found {
             kind,
             category: tables.texts.text(api.unwrap_or("MARKER_CORE_RANGE_API")),
             message: tables.messages.add(&event.name),
-            details,
+            details: event.details(&mut tables.texts),
             id: place.index() as u64 + 1,
             thread: event.thread(),
             time: event.time()?,
         };
         self.regions.push(tables.region(found));
-        self.names.push(tables.texts.text(&event.name));
+        let sequence = number(&event.args.sequence).filter(|it| it.cast_signed() >= 0);
+        self.noted.note(tables.texts.text(&event.name), sequence);
         Ok(())
     }
 
-    fn work(&mut self, event: &Event, kind: WorkKind, tables: &mut Tables) -> Result<()> {
-        self.work.push(Self::piece(event, kind, tables)?);
+    fn work(&mut self, event: &Event, operation: Operation, tables: &mut Tables) -> Result<()> {
+        self.work.push(piece(event, operation, tables)?);
         Ok(())
-    }
-
-    fn piece(event: &Event, kind: WorkKind, tables: &mut Tables) -> Result<Piece> {
-        let own = number(&event.args.device)
-            .or(number(&event.pid))
-            .unwrap_or(0);
-        // As in our databases, agent 0 is the host.
-        let agent = |end| match end {
-            End::Host => Ok(0),
-            End::Device(device) => u32::try_from(device.unwrap_or(own).saturating_add(1))
-                .context("its device is too large"),
-        };
-        let gpu = End::Device(None);
-        let (name, [from, to]): (Cow<str>, _) = match kind {
-            WorkKind::Copy => match copy::ends(event) {
-                Some(ends @ [from, to]) => (
-                    format!("MEMORY_COPY_{}_TO_{}", from.name(), to.name()).into(),
-                    ends,
-                ),
-                None => ("MEMORY_COPY_NONE".into(), [gpu; 2]),
-            },
-            WorkKind::Fill => (FILL_NAME.into(), [gpu; 2]),
-            _ => ((&event.name).into(), [End::Host, gpu]),
-        };
-        let stream = number(&event.args.stream).unwrap_or(event.thread().into());
-        let activity = Activity {
-            agent: agent(to)?,
-            source: agent(from)?,
-            queue: stream,
-            stream,
-            bytes: number(&event.args.bytes).unwrap_or(0),
-            shape: event.shape(),
-            ..Activity::new(kind, tables.texts.text(&name))
-        };
-        let work = Work {
-            time: event.time()?,
-            id: 0,
-            number: 0,
-            thread: 0,
-            activity: tables.activities.add(activity),
-            launch: None,
-            replayed_in: None,
-        };
-        Ok((work, links(event)))
     }
 
     /// Makes kernels of the ranges of CUPTI's range profiler, unless the trace has its kernels already.
@@ -244,12 +204,12 @@ impl Events {
         if profiled.is_empty() {
             return Vec::new();
         }
-        if (self.work.iter()).any(|(work, _)| tables.activity(work).kind == WorkKind::Kernel) {
+        if (self.work.iter()).any(|(work, _)| tables.is_kernel(work)) {
             self.about.add_unread(PROFILER_RANGE, profiled.len() as u64);
             return Vec::new();
         }
-        let launches = self.calls.iter().filter(|(_, call)| {
-            let name = &tables.texts[self.names[call.index()]];
+        let launches = self.calls.iter().filter(|&(_, &call)| {
+            let name = self.noted.name(call, tables);
             name.contains("Launch") && name.contains("Kernel")
         });
         let mut launches: Vec<_> = launches
@@ -318,7 +278,7 @@ impl Events {
         process.counters = counters;
         let mut kernels = 0;
         for (mut work, links) in self.work {
-            if tables.activity(&work).kind == WorkKind::Kernel {
+            if tables.is_kernel(&work) {
                 kernels += 1;
                 work.number = kernels;
             }
@@ -334,12 +294,23 @@ impl Events {
             process.work.push(Work { id, ..work });
         }
         nest_by_time(&mut process.regions, tables);
-        let flows = self.flows.into_values();
-        let flows: Vec<_> = flows
-            .filter_map(|[forward, backward]| forward.zip(backward))
-            .collect();
-        paths::hang_backward(&mut process.regions, &self.names, &flows, tables);
-        paths::stack(&mut process.regions, &self.names, flows.into_iter(), tables)?;
+        self.stacks.give_lines(&mut process, tables);
+        if let Some((name, size)) = self.only_group {
+            name_group(&mut process, &self.noted, (&name, size), tables);
+        }
+        // Flows tell the threads of a model apart, which sequence numbers do not. Old traces have none.
+        let mut links = links_by_flow(self.flows, &process, &self.noted, tables);
+        if links.is_empty() {
+            links = self.noted.links_by_sequence(&process, tables);
+        }
+        self.noted.hang_backward(&mut process, &links, tables);
+        (self.noted).stack(
+            &mut process,
+            &links,
+            BackwardPath::Plain,
+            python::is_scope,
+            tables,
+        )?;
         let regions = process.regions.iter_mut().map(|region| &mut region.time);
         let work = process.work.iter_mut().map(|work| &mut work.time);
         // Both are below 2^63. Work without times stays so.
@@ -353,6 +324,55 @@ impl Events {
             process,
             nesting: Nesting::Done,
         })
+    }
+}
+
+fn piece(event: &Event, operation: Operation, tables: &mut Tables) -> Result<Piece> {
+    let device = number(&event.args.device).or(number(&event.pid));
+    let stream = number(&event.args.stream).unwrap_or(event.thread().into());
+    let activity = Activity {
+        bytes: number(&event.args.bytes).unwrap_or(0),
+        shape: event.shape(),
+        ..operation.activity(device.unwrap_or(0), stream, tables)?
+    };
+    let work = Work::new(tables.activities.add(activity), event.time()?);
+    Ok((work, links(event)))
+}
+
+/// A flow leads from the start of a forward operator to that of its node.
+fn links_by_flow(
+    flows: HashMap<u64, [Option<Point>; 2]>,
+    process: &Process,
+    noted: &Operators,
+    tables: &Tables,
+) -> Vec<Link> {
+    let order = (!flows.is_empty()).then(|| Order::of(process));
+    // Old traces have whole microseconds, so several ranges may start at one moment.
+    let starting = |point: Point| {
+        let around = order
+            .iter()
+            .flat_map(move |it| it.around(process, tables, point));
+        around.take_while(move |&id| process.region(id).time.start == point.1)
+    };
+    let link = |[forward, node]: [Option<Point>; 2]| {
+        let inner = starting(node?).find(|&id| noted.is_node(id, process, tables));
+        Some(Link {
+            forward: starting(forward?).last()?,
+            node: inner.or(starting(node?).last())?,
+        })
+    };
+    flows.into_values().filter_map(link).collect()
+}
+
+/// gloo's collectives do not name their process group.
+fn name_group(process: &mut Process, noted: &Operators, group: (&str, u32), tables: &mut Tables) {
+    let name = tables.texts.text(group.0);
+    for (index, region) in process.regions.iter_mut().enumerate() {
+        if noted.name(Id::new(index), tables).starts_with("c10d::") {
+            tables.edit_details(region, |it| {
+                (it.group, it.group_size) = (Some(name), Some(group.1))
+            });
+        }
     }
 }
 

@@ -18,9 +18,10 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::csv::read::{self as table, CsvFile, Run};
 use super::input::{NotATrace, cannot_read, size};
-use super::rocpd;
+use super::operators::emitted;
 use super::rocpd::read::database::Database;
 use super::source::{Content, Source};
+use super::{nsys, rocpd};
 use crate::support::files::{files_and_links_under, is_gone};
 use crate::support::secrets;
 use crate::trace::{About, Draft, Process, Tables, Trace};
@@ -196,6 +197,9 @@ impl Reader {
             Content::Text => return CsvFile::open(path, source).map(Some),
             Content::Json => (Format::Json, json::read(path, source, tables)?),
             Content::Sqlite => match Database::open(path, source.into_stream())? {
+                export if nsys::is_export(&export) => {
+                    (Format::Table, nsys::read(path, &export, tables)?)
+                }
                 plain if plain.has_plain_tables() => {
                     (Format::Table, table::sqlite::read(path, &plain, tables)?)
                 }
@@ -211,6 +215,7 @@ impl Reader {
     fn add(&mut self, format: Format, drafts: Vec<Draft>) -> Result<()> {
         for draft in drafts {
             let mut process = draft.finish(&mut self.tables)?;
+            emitted::convert(&mut process, &mut self.tables)?;
             let about = &mut process.about;
             about.command = secrets::mask_words(&about.command);
             for text in about.problems.iter_mut().chain(&mut about.warnings) {

@@ -6,6 +6,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use serde_json::{Value, json};
 
 use super::identity::{counters_by_work, process_numbers, process_title};
 use super::timeline::{Edge, Record, Track, lanes};
@@ -119,7 +120,7 @@ impl<W: Write> Writer<W> {
                         Record::Work(index) => {
                             let (work, flow) = (&process.work[index], first_flow + index as u64);
                             event.terminating_flow_ids.extend(work.launch.map(|_| flow));
-                            work_notes(work, counters(index), tables)
+                            work_notes(process, work, counters(index), tables)
                         }
                     };
                     event.debug_annotations = notes;
@@ -149,7 +150,10 @@ fn region_notes(region: &Region, tables: &Tables) -> Vec<DebugAnnotation> {
     let label = tables.label(region);
     let mut extdata = Extdata::new(&label.details, &tables.texts);
     extdata.message = (label.kind.is_range()).then(|| Borrowed(tables.message(region)));
-    let extdata = serde_json::json!(extdata);
+    notes_of(json!(extdata))
+}
+
+fn notes_of(extdata: Value) -> Vec<DebugAnnotation> {
     let fields = extdata.as_object().into_iter().flatten();
     let notes = fields.map(|(name, value)| match value.as_str() {
         Some(text) => note(name, text),
@@ -158,7 +162,12 @@ fn region_notes(region: &Region, tables: &Tables) -> Vec<DebugAnnotation> {
     notes.collect()
 }
 
-fn work_notes(work: &Work, counters: Vec<(&str, f64)>, tables: &Tables) -> Vec<DebugAnnotation> {
+fn work_notes(
+    process: &Process,
+    work: &Work,
+    counters: Vec<(&str, f64)>,
+    tables: &Tables,
+) -> Vec<DebugAnnotation> {
     let activity = tables.activity(work);
     let mut notes = match activity.kind {
         WorkKind::Kernel => vec![
@@ -167,6 +176,12 @@ fn work_notes(work: &Work, counters: Vec<(&str, f64)>, tables: &Tables) -> Vec<D
         ],
         _ => vec![note("bytes", activity.bytes)],
     };
+    let mut extdata = json!(process.work_extdata(work, tables));
+    // A timeline shows no ids.
+    if let Some(range) = work.replayed_in {
+        extdata["replayed_in"] = tables.message(process.region(range)).into();
+    }
+    notes.extend(notes_of(extdata));
     notes.extend((counters.iter()).map(|&(name, value)| note(name, value)));
     notes
 }

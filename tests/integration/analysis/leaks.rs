@@ -37,6 +37,7 @@ fn stored_secrets_reach_no_output() {
         json!(["python", "--secret", "hush hush", "--tokenizer", "gpt2"]);
     let folder = Folder::with("in/1_results.json", document(&[process]));
     folder.take("in/a.db", &recording.file());
+    super::nsys::export(&folder, "in/report.sqlite", super::nsys::TRAINING);
 
     let mut said = String::new();
     let exports = ["csv", "json", "rocpd", "perfetto", "otf2", "folded"]

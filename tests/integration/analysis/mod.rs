@@ -12,6 +12,7 @@ mod fixtures;
 mod html;
 mod json;
 mod leaks;
+mod nsys;
 mod passed_over;
 mod rocpd;
 mod running_job;
@@ -34,6 +35,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         html::all,
         json::all,
         leaks::all,
+        nsys::all,
         passed_over::all,
         running_job::all,
         rocpd::all,

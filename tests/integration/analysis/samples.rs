@@ -277,9 +277,24 @@ fn other_peoples_traces_give_their_figures() {
         of("hta_mtia_inference").ledger(&["unread", "partial"]),
         json!([{"mtia_ccp_events": 1313}, true])
     );
-    let folder = Folder::new();
-    folder.take("in", &file("nsys_h100_2gpu.sqlite.gz"));
-    folder.assert_refused("in", &["an export of Nsight Systems"]);
+    let nsight = Analysis::of(&file("nsys_h100_2gpu.sqlite.gz"));
+    assert_eq!(
+        nsight.ledger(&[
+            "processes",
+            "kernels",
+            "kernel_ns",
+            "ranges",
+            "copies",
+            "fills"
+        ]),
+        json!([2, 3442, 44_829_522, 16_782, 904, 22])
+    );
+    // The file is one second of a longer recording, and the other kernels were launched before it.
+    let reasons = &nsight.0["ledger"]["unattributed_by_reason"];
+    assert_eq!(reasons["no_launch_record"], 1810);
+    let names = nsight.operators().iter().map(|row| row["path"].to_string());
+    assert!(names.clone().all(|path| !path.contains("op_id")));
+    assert!(names.clone().any(|path| path.contains("aten::mm")));
 }
 
 fn files_without_a_trace_are_refused_by_name() {

@@ -83,6 +83,25 @@ impl Folder {
             .for_each(|part| assert_has(&ran.stderr, part));
     }
 
+    /// Of each record of `list` in the JSON export of `name`, its marker if it has one, and our fields.
+    pub fn own_fields(&self, name: &str, list: &str) -> Vec<(String, Value)> {
+        let export = self.output(&format!("export {name} --format json -o -"));
+        let export: Value = serde_json::from_str(&export).unwrap();
+        let all = |list: &Value| list.as_array().unwrap().clone();
+        let mut found = Vec::new();
+        for process in all(&export["rocprofiler-sdk-tool"]) {
+            let texts = all(&process["strings"]["marker_api"]);
+            for record in all(&process["buffer_records"][list]) {
+                let text = texts
+                    .iter()
+                    .find(|it| it["key"] == record["correlation_id"]["internal"]);
+                let text = text.and_then(|it| it["value"].as_str()).unwrap_or_default();
+                found.push((text.to_owned(), record["optrace"].clone()));
+            }
+        }
+        found
+    }
+
     /// The rows of a CSV file, each by its column names.
     pub fn rows(&self, name: &str) -> Vec<BTreeMap<String, String>> {
         ::csv::Reader::from_path(self.path(name))

@@ -22,13 +22,13 @@ pub struct ProcessRows {
 }
 
 impl ProcessRows {
-    pub fn add_once(&mut self, work: Work, key: Dispatch) {
+    pub fn add_once(&mut self, work: Work, replayed_in: Option<u64>, key: Dispatch) {
         let first = (self.dispatches.get(&key)).map(|first| self.process.work[first.index()]);
         if first.is_some_and(|first| (first.activity, first.thread) == (work.activity, work.thread))
         {
             self.repeated += 1;
         } else {
-            let place = self.process.add_work(work, None);
+            let place = self.process.add_work(work, replayed_in);
             self.dispatches.insert(key, place);
         }
     }

@@ -12,6 +12,7 @@ use super::numbers::Rounding;
 use super::process::ProcessRows;
 use super::rows::without_apostrophe;
 use super::work::activity;
+use crate::formats::csv::WorkNote;
 use crate::formats::rocpd::check_format;
 use crate::trace::marker;
 use crate::trace::{
@@ -29,6 +30,7 @@ pub struct Run {
     /// Our notes describe the run, which is then one process.
     is_noted: bool,
     details: HashMap<u64, Details>,
+    work_notes: HashMap<(u64, Time), WorkNote>,
     start_stop: HashSet<u64>,
     /// Those that do not follow from the times, by id.
     parents: HashMap<u64, u64>,
@@ -106,20 +108,26 @@ impl Run {
             self.processes[index].process.regions.push(region);
             return Ok(());
         }
-        let activity = activity(row, tables)?;
+        let mut activity = activity(row, tables)?;
+        let note = self
+            .work_notes
+            .get(&(id, time))
+            .copied()
+            .unwrap_or_default();
+        if activity.kind.domain() == Domain::Copy {
+            (activity.bytes, activity.pageable) =
+                (note.bytes.unwrap_or(activity.bytes), note.extdata.pageable);
+        }
         let number = row.number(if activity.kind == WorkKind::Kernel {
             Column::Dispatch
         } else {
             Column::Address
         })?;
         let work = Work {
-            time,
             id,
             number,
             thread,
-            activity: tables.activities.add(activity),
-            launch: None,
-            replayed_in: None,
+            ..Work::new(tables.activities.add(activity), time)
         };
         let rows = &mut self.processes[index];
         let key = (
@@ -140,7 +148,7 @@ impl Run {
                     rows.process.counters.push(Counter { work, name, value });
                 }
             }
-            _ => rows.add_once(work, key),
+            _ => rows.add_once(work, note.extdata.replayed_in, key),
         }
         Ok(())
     }
@@ -231,6 +239,10 @@ impl Run {
                     id,
                     serde_json::from_str::<Extdata>(value)?.details(&mut tables.texts),
                 );
+            }
+            "work" => {
+                let note @ WorkNote { start, end, .. } = serde_json::from_str(value)?;
+                self.work_notes.insert((id, Time { start, end }), note);
             }
             "parent" => {
                 self.parents.insert(id, row.required(Column::Value)?);

@@ -6,10 +6,14 @@ use anyhow::Result;
 
 use super::cells::Cells;
 use super::{Sheet, text};
+use crate::formats::csv::WorkNote;
 use crate::formats::identity::counters_by_work;
 use crate::formats::rocpd::FORMAT_VERSION;
 use crate::trace::rename::Renamer;
-use crate::trace::{Details, Extdata, Process, RegionKind, Tables, WorkKind, nest_by_time};
+use crate::trace::{
+    Details, Domain, Extdata, Process, RegionKind, Tables, Time, WorkExtdata, WorkKind,
+    nest_by_time,
+};
 
 const REGIONS: &str =
     "Domain,Function,Process_Id,Thread_Id,Correlation_Id,Start_Timestamp,End_Timestamp";
@@ -52,6 +56,24 @@ pub fn write_regions(process: &Process, tables: &Tables, sheet: NewSheet) -> Res
         }
         if label.kind == RegionKind::ProcessRange {
             note("start_stop", region.id, String::new())?;
+        }
+    }
+    for work in &process.work {
+        let (activity, Time { start, end }) = (tables.activity(work), work.time);
+        let is_copy = activity.kind.domain() == Domain::Copy;
+        let bytes = Some(activity.bytes).filter(|&bytes| is_copy && bytes > 0);
+        let extdata = process.work_extdata(work, tables);
+        if bytes.is_some() || extdata != WorkExtdata::default() {
+            note(
+                "work",
+                work.id,
+                serde_json::to_string(&WorkNote {
+                    start,
+                    end,
+                    bytes,
+                    extdata,
+                })?,
+            )?;
         }
     }
     (sheets.into_values().chain([notes])).try_for_each(Sheet::finish)

@@ -20,24 +20,11 @@ const MOST_FETCHERS: usize = 8;
 /// A scan reads each page once, so few pages are kept: they then stay in the processor's cache.
 const FEW_PAGES: &str = "PRAGMA cache_size = 24";
 
-/// The start of a table's name, whose it is, and what to record with instead.
-const LOOK_ALIKES: [(&str, &str, &str); 4] = [
-    ("rocpd_op", "rocmProfileData's `.rpd` format", "rocprofv3"),
-    (
-        "KERN",
-        "the `results.db` of the first-generation rocprof",
-        "rocprofv3",
-    ),
-    (
-        "compute_",
-        "rocprof-compute's analysis database",
-        "rocprofv3",
-    ),
-    (
-        "StringIds",
-        "an export of Nsight Systems",
-        "`optrace profile`",
-    ),
+/// The start of a table's name, and whose it is.
+const LOOK_ALIKES: [(&str, &str); 3] = [
+    ("rocpd_op", "rocmProfileData's `.rpd` format"),
+    ("KERN", "the `results.db` of the first-generation rocprof"),
+    ("compute_", "rocprof-compute's analysis database"),
 ];
 /// A busy collector lets go of its lock only for moments, which a longer pause would miss.
 const LOCK_PAUSE: Duration = Duration::from_millis(1);
@@ -135,12 +122,17 @@ impl Database {
                 .strip_prefix("rocpd_")
                 .is_some_and(|name| !schema::has_table(name))
             {
-                let sql = format!("SELECT count(*) FROM `{}`", table.replace('`', "``"));
-                let rows: i64 = self.connection.query_row(&sql, [], |row| row.get(0))?;
-                found.extend((rows > 0).then(|| (name.to_owned(), rows.unsigned_abs())));
+                let rows = self.rows(table)?;
+                found.extend((rows > 0).then(|| (name.to_owned(), rows)));
             }
         }
         Ok(found)
+    }
+
+    pub fn rows(&self, table: &str) -> Result<u64> {
+        let sql = format!("SELECT count(*) FROM `{}`", table.replace('`', "``"));
+        let rows: i64 = self.connection.query_row(&sql, [], |row| row.get(0))?;
+        Ok(rows.unsigned_abs())
     }
 
     pub fn has_table(&self, name: &str) -> bool {
@@ -162,8 +154,8 @@ impl Database {
             bail!("it is damaged: it has no table `rocpd_region`");
         }
         bail!(match LOOK_ALIKES.iter().find(|(start, ..)| has(start)) {
-            Some((_, what, cure)) => NotATrace::LookAlike(format!(
-                "it is not a rocpd database, but {what}; record with {cure}"
+            Some((_, what)) => NotATrace::LookAlike(format!(
+                "it is not a rocpd database, but {what}; record with rocprofv3"
             )),
             None =>
                 NotATrace::Other("it is not a rocpd database: it has no `rocpd_event`".to_owned()),

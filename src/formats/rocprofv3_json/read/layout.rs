@@ -108,7 +108,7 @@ pub struct Record {
     /// A number, a handle or hexadecimal text.
     #[serde(default)]
     pub address: Value,
-    /// A range's `extdata`, in our exports.
+    /// Its `extdata`, in our exports.
     pub optrace: Option<Box<RawValue>>,
 }
 

@@ -6,9 +6,12 @@ mod resolve;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use foldhash::HashMap;
 
 use crate::formats::json::Stream;
-use crate::trace::{Details, Draft, Extdata, Id, Interner, Message, Tables, Time, Work, WorkKind};
+use crate::trace::{
+    Details, Draft, Extdata, Id, Interner, Message, Tables, Time, Work, WorkExtdata, WorkKind,
+};
 use layout::{Counted, Dispatch, Handle, NumberedText, Record};
 
 /// A record's `kind` and `operation`: indices into `strings.buffer_records`.
@@ -34,6 +37,7 @@ struct RawActivity {
     queue: u64,
     stream: u64,
     bytes: u64,
+    pageable: bool,
 }
 
 /// One process, before its numbers are looked up.
@@ -54,6 +58,8 @@ struct Raw {
     parents: Vec<u64>,
     /// Its activities are still places in `activities`.
     work: Vec<Work>,
+    /// The id of the range that replayed a piece of work, by its place.
+    replays: HashMap<usize, u64>,
     /// Each dispatch that has counters, with their values.
     counted: Vec<(Work, Sums)>,
     /// The lists that we cannot read, and their lengths.
@@ -144,6 +150,12 @@ impl Raw {
             stored.is_some() == is_kernel,
             "a dispatch has no `dispatch_info`"
         );
+        let extdata = record
+            .optrace
+            .as_ref()
+            .map(|it| serde_json::from_str(it.get()));
+        let extdata: WorkExtdata = extdata.transpose()?.unwrap_or_default();
+        (self.replays).extend(extdata.replayed_in.map(|range| (self.work.len(), range)));
         let mut dispatch = stored.unwrap_or_default();
         let address = record.address.get("handle").unwrap_or(&record.address);
         let hex = || u64::from_str_radix(address.as_str()?.trim_start_matches("0x"), 16).ok();
@@ -161,15 +173,13 @@ impl Raw {
             queue: stored.map_or(record.queue_id, |it| it.queue_id).handle,
             stream: record.stream_id.handle,
             bytes: record.bytes,
+            pageable: extdata.pageable,
         });
         Ok(Work {
-            time: record.time(),
             id: record.correlation_id.internal,
             number,
             thread: record.thread_id,
-            activity: Id::new(activity.index()),
-            launch: None,
-            replayed_in: None,
+            ..Work::new(Id::new(activity.index()), record.time())
         })
     }
 

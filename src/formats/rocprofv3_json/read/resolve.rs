@@ -117,7 +117,9 @@ impl Raw {
         for work in self.work.iter_mut().chain(counted) {
             work.activity = activities[work.activity.index()];
         }
-        process.work = std::mem::take(&mut self.work);
+        for (index, work) in std::mem::take(&mut self.work).into_iter().enumerate() {
+            process.add_work(work, self.replays.get(&index).copied());
+        }
         if self.counted.is_empty() {
             return Ok(());
         }
@@ -186,6 +188,7 @@ impl Raw {
             .map(|id| self.agents.iter().find(|it| it.id == id));
         [activity.agent, activity.source] = agents.map(|it| it.map_or(0, |it| it.node_id));
         (activity.queue, activity.stream, activity.bytes) = (raw.queue, raw.stream, raw.bytes);
+        activity.pageable = raw.pageable;
         Ok(activity)
     }
 }

@@ -7,7 +7,7 @@ use crate::formats::identity::{Symbols, counters_by_work};
 use crate::formats::rocpd::agent::handle as agent_handle;
 use crate::trace::rename::Renames;
 use crate::trace::{
-    Details, Domain, Extdata, Id, Process, Region, Tables, Texts, Time, Work, WorkKind,
+    Details, Domain, Extdata, Id, Process, Region, Tables, Texts, Time, Work, WorkExtdata, WorkKind,
 };
 
 /// The numbers of ROCm 7.1, for readers that do not look them up. Further kinds and operations follow.
@@ -164,6 +164,10 @@ impl<'a> Records<'a> {
         let ids = json!({"internal": work.id, "external": self.renames.of(index).map_or(0, |(id, _)| id)});
         let mut record = self.common(work_names(work, self.tables), work.thread, work.time, ids);
         record["stream_id"] = handle(activity.stream);
+        let extdata = self.process.work_extdata(work, self.tables);
+        if extdata != WorkExtdata::default() {
+            record["optrace"] = json!(extdata);
+        }
         let (agent, size) = (
             agent_handle(activity.agent),
             |[x, y, z]: [u64; 3]| json!({"x": x, "y": y, "z": z}),
