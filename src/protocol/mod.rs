@@ -5,3 +5,4 @@ pub mod nesting;
 pub mod note;
 pub mod records;
 pub mod settings;
+pub mod waits;

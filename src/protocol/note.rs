@@ -9,6 +9,8 @@ pub enum Topic {
     Counters,
     Dropped,
     Format,
+    /// A GPU's agent index and its UUID.
+    Gpu,
     /// See [`Overhead`].
     Overhead,
     /// Why the trace is partial.
@@ -30,11 +32,12 @@ pub enum Topic {
     Other(String),
 }
 
-const NAMES: [(Topic, &str); 18] = [
+const NAMES: [(Topic, &str); 19] = [
     (Topic::Command, "command"),
     (Topic::Counters, "counters"),
     (Topic::Dropped, "dropped"),
     (Topic::Format, "format"),
+    (Topic::Gpu, "gpu"),
     (Topic::Overhead, "overhead"),
     (Topic::Problem, "problem"),
     (Topic::Rank, "rank"),

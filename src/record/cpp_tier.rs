@@ -10,7 +10,16 @@ use anyhow::{Context, Result, bail};
 use crate::support::{cache, files, programs};
 
 const SOURCE: &str = include_str!("../agent/torch/shim.cpp");
-const HEADER: &str = include_str!("../agent/torch/shim_restore.h");
+const HEADERS: [(&str, &str); 2] = [
+    (
+        "shim_collectives.h",
+        include_str!("../agent/torch/shim_collectives.h"),
+    ),
+    (
+        "shim_restore.h",
+        include_str!("../agent/torch/shim_restore.h"),
+    ),
+];
 const FLAGS: &str = "-O2 -DNDEBUG -shared -fPIC -fno-plt -fvisibility=hidden";
 /// Names the folder for built tiers. The launcher sets it, having checked that it is private.
 pub const FOLDER_VARIABLE: &str = "OPTRACE_SHIM_DIR";
@@ -25,7 +34,7 @@ pub fn build(torch: &Path, version: &str, cxx11_abi: u8) -> Result<PathBuf> {
         .unwrap_or_default();
     let key = cache::key([
         SOURCE.as_bytes(),
-        HEADER.as_bytes(),
+        HEADERS.map(|header| header.1).concat().as_bytes(),
         torch.as_os_str().as_encoded_bytes(),
         version.as_bytes(),
         &[cxx11_abi],
@@ -49,7 +58,9 @@ fn compile(torch: &Path, cxx11_abi: u8, scratch: &Path) -> Result<Vec<u8>> {
     let name = &compiler[0];
     let (source, library) = (scratch.join("shim.cpp"), scratch.join("shim.so"));
     fs::write(&source, SOURCE)?;
-    fs::write(scratch.join("shim_restore.h"), HEADER)?;
+    for (name, text) in HEADERS {
+        fs::write(scratch.join(name), text)?;
+    }
     let mut first_complaint = None;
     // The newest torch headers need C++20; old compilers have only C++17.
     for standard in ["c++20", "c++17"] {

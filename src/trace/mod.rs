@@ -100,6 +100,13 @@ impl About {
         found.map(|note| &*note.1)
     }
 
+    /// It is the same in all processes that use that GPU, whatever index they give it.
+    pub fn gpu_uuid(&self, agent: u32) -> Option<&str> {
+        let notes = self.notes.iter().filter(|note| note.0 == Topic::Gpu);
+        let mut gpus = notes.filter_map(|note| note.1.split_once(' '));
+        gpus.find(|gpu| gpu.0.parse() == Ok(agent)).map(|gpu| gpu.1)
+    }
+
     /// All 0 if it was not measured, as in other tools' traces.
     pub fn overhead(&self) -> Overhead {
         let notes = self.notes.iter().filter(|note| note.0 == Topic::Overhead);

@@ -15,6 +15,7 @@
 #include <cstring>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "layouts.h"
@@ -24,16 +25,16 @@ namespace {
 enum Domain : uint32_t { kDriver = 1, kRuntime, kResource, kState = 6 };
 enum Function : uint32_t {
   kLaunch = 2, kCopy, kFill, kBeginCapture, kEndCapture, kReplay, kAllocate, kFree, kUpdate, kAddNode,
-  kInstantiate, kDecompress, kCount
+  kInstantiate, kDecompress, kSynchronize, kCount
 };
 const char* const kFunctions[] = {
     "", "cuInit", "cuLaunchKernel", "cuMemcpyHtoD_v2", "cuMemsetD8_v2", "cuStreamBeginCapture_v2",
     "cuStreamEndCapture", "cuGraphLaunch", "cuMemAlloc_v2", "cuMemFree_v2", "cuGraphExecUpdate_v2",
-    "cuGraphAddNode", "cuGraphInstantiateWithFlags", "cuMemBatchDecompressAsync"};
+    "cuGraphAddNode", "cuGraphInstantiateWithFlags", "cuMemBatchDecompressAsync", "cuStreamSynchronize"};
 const char* const kRuntimeFunctions[] = {
     "", "", "cudaLaunchKernel", "cudaMemcpyAsync", "cudaMemsetAsync", "cudaStreamBeginCapture",
     "cudaStreamEndCapture", "cudaGraphLaunch", "cudaMalloc", "cudaFree", "cudaGraphExecUpdate",
-    "cudaGraphAddNode", "cudaGraphInstantiate", "cudaMemBatchDecompressAsync"};
+    "cudaGraphAddNode", "cudaGraphInstantiate", "cudaMemBatchDecompressAsync", "cudaStreamSynchronize"};
 constexpr uint32_t kModuleUnloading = 7, kSerialKernel = 3, kConcurrentKernel = 10, kIds = 32;
 constexpr size_t kRecordBytes = 216;
 
@@ -52,6 +53,7 @@ const char *last_name, *unloaded_name;
 uint32_t last_correlation;
 uint64_t callbacks;
 thread_local uint32_t current_stream = 7;
+thread_local bool skips_runtime;
 std::recursive_mutex mutex;
 
 bool fault(const char* name) {
@@ -80,9 +82,11 @@ void call(Function id, Work work, std::vector<const void*> arguments = {}, int r
     CallbackData data{site, name, arguments.data(), &result, symbol, nullptr, 1, nullptr, correlation};
     notify(domain, id, &data);
   };
-  pass(kRuntime, 0), pass(kDriver, 0);
+  if (!skips_runtime) pass(kRuntime, 0);
+  pass(kDriver, 0);
   if (result == 0) work();
-  pass(kDriver, 1), pass(kRuntime, 1);
+  pass(kDriver, 1);
+  if (!std::exchange(skips_runtime, false)) pass(kRuntime, 1);
 }
 
 int enable_domain(bool on, uint32_t domain) {
@@ -154,7 +158,22 @@ void fake_unload() {
   unloaded_name = last_name;
 }
 
-void fake_copy() { call(kCopy, [] { submit({0, kCopyNode}); }); }
+void fake_copy() { call(kCopy, [] { submit({0, kCopyNode}); }, std::vector<const void*>(4)); }
+
+// `direction` is the same for the runtime and for CUPTI's first two. The record may come during the call.
+void fake_transfer(uint8_t direction, uint8_t source, uint8_t destination, int is_prompt) {
+  const auto work = [&] {
+    execute(Transfer{kCopyNode, direction == 3 ? uint8_t{8} : direction, source, destination});
+    if (is_prompt) flush();
+  };
+  call(kCopy, work, {nullptr, nullptr, nullptr, reinterpret_cast<void*>(direction)});
+}
+
+void fake_synchronize(int through_runtime) {
+  skips_runtime = !through_runtime;
+  call(kSynchronize, [] { usleep(2000); });
+}
+
 void fake_fill() { call(kFill, [] { submit({0, kFillNode}); }); }
 // Work from a function that optrace does not watch.
 void fake_decompress() { call(kDecompress, [] { submit({0, kKernelNode, "", "decompress"}); }); }
@@ -180,10 +199,19 @@ int fake_is_tracing() { return tool.enabled[kDriver][kLaunch] || tool.kinds[kCon
 int cudaGetDeviceCount(int* count) { return *count = 1, 0; }
 // A function that this library has when it is loaded as libcuda.so.1.
 int cuLaunchKernel() { return 1; }
+int cuDeviceGetName(char* name, int, int device) { return device ? 1 : (strcpy(name, "Fake GPU"), 0); }
+int cuDeviceGetUuid_v2(uint8_t* uuid, int) { return memset(uuid, 0x0a, 16), 0; }
+int cuStreamCreate(void**, unsigned) { return 0; }
+int cuMemAlloc_v2(uint64_t* address, size_t bytes) { return skips_runtime = true, memory(kAllocate, *address = 64, bytes), 0; }
+// Tracing makes it slower by 20 microseconds.
+int cuMemsetD8Async() {
+  for (const uint64_t start = now(); tool.kinds[kFillNode] && now() < start + 20'000;) {}
+  return skips_runtime = true, fake_fill(), 0;
+}
 
 int cuptiGetVersion(uint32_t* version) { return *version = fault("old") ? 17 : 130001, 0; }
 int cuptiGetResultString(int, const char** text) { return *text = "CUPTI_ERROR_FAKE", 0; }
-int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char** name) { return domain <= kRuntime && id < kCount ? (*name = kFunctions[id], 0) : 1; }
+int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char** name) { return domain <= kRuntime && id < kCount ? (*name = (domain == kDriver ? kFunctions : kRuntimeFunctions)[id], 0) : 1; }
 int cuptiGetGraphNodeId(const Node* node, uint64_t* id) { return *id = node->id, 0; }
 int cuptiGetTimestamp(uint64_t* time) { return *time = now(), 0; }
 int cuptiActivityRegisterTimestampCallback(decltype(tool.clock) clock) { return tool.clock = clock, 0; }

@@ -199,6 +199,10 @@ extern "C" int fake_hip_graph_launch(const char* symbol) {
     return hip_call("hipGraphLaunch", [&] { dispatch(symbol, 1000); });
 }
 
+extern "C" int fake_hip_synchronize() {
+    return hip_call("hipStreamSynchronize", [] {});
+}
+
 extern "C" int fake_hip_fill(unsigned) {
     return hip_call("hipMemsetAsync", [] { dispatch("__amd_rocclr_fillBufferAligned", COPY_NS); });
 }

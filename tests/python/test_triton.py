@@ -31,7 +31,7 @@ class Triton(unittest.TestCase):
         self.addCleanup(stack.close)
         stack.enter_context(mock.patch.dict(sys.modules, modules))
         stack.enter_context(mock.patch.object(scopes, "python_tier", self.sink))
-        stack.enter_context(mock.patch.object(location, "roots", []))
+        self.add_root = stack.enter_context(mock.patch.object(location, "add_root"))
         self.warnings = stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
 
     def test_absent(self):
@@ -53,7 +53,7 @@ class Triton(unittest.TestCase):
 
     def test_root(self):
         backend._instrument(TRITON)
-        self.assertEqual(location.roots, [b"/opt/fake/triton/"])
+        self.add_root.assert_called_once_with("/opt/fake/triton")
         self.assertEqual(self.sink.mark.call_args.args[:2], (self.jit, "run"))
 
     def test_names(self):

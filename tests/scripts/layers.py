@@ -31,7 +31,7 @@ class Model(nn.Module):
 
 
 model, x = Model(), torch.ones(1, 2, 4)
-model.early(x)  # before its model is known
+model.early(x)  # before its model is called
 model(x)
 model.heads["late"] = Probe("exp")
 model(x)

@@ -108,6 +108,15 @@ def outlasts():
         optimizer.step()
 
 
+def own():
+    """A torch for the CPU has no NVTX, so the recorder's ROCTX takes its place."""
+    roctx = ctypes.CDLL("librocprofiler-sdk-roctx.so.1")
+    torch.cuda.nvtx._nvtx.rangePushA = lambda text: roctx.roctxRangePushA(text.encode())
+    torch.cuda.nvtx._nvtx.rangePop = roctx.roctxRangePop
+    with torch.cuda.nvtx.range("own"):
+        nn.Identity()(1)
+
+
 def depths():
     """Prints the depth that AMD's library gives a range of the program's own."""
     roctx = ctypes.CDLL("libroctx64.so.4")

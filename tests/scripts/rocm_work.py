@@ -23,6 +23,7 @@ with record_function("outer"):
     launch("in_own_range")
     with record_function("inner"):
         hip.fake_hip_copy(1, ctypes.c_uint64(4096))
+        hip.fake_hip_synchronize()
     hip.roctxRangePop()
     launch("after_inner")
 with record_function("left"):

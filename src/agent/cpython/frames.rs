@@ -31,6 +31,12 @@ impl<'a> Frame<'a> {
     }
 }
 
+impl<'a> Code<'a> {
+    pub fn object(self) -> &'a Object {
+        self.0
+    }
+}
+
 impl Gil {
     /// Making a frame's object can run the garbage collector.
     #[inline(always)]

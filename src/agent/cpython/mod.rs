@@ -36,6 +36,7 @@ macro_rules! c_functions {
 pub mod calls;
 pub mod frames;
 pub mod inlining;
+pub mod stack;
 pub mod thread_state;
 
 use std::cell::UnsafeCell;
@@ -84,8 +85,6 @@ c_functions! {
         = c"PyTuple_GetItem";
     /// It sets no error.
     pub fn dict_item<'a>(dict: &'a Object, key: &Object) -> Option<&'a Object> = c"PyDict_GetItem";
-    pub fn list_length(list: &Object) -> isize = c"PyList_Size";
-    pub fn list_item<'a>(list: &'a Object, index: isize) -> Option<&'a Object> = c"PyList_GetItem";
     pub fn bytes<'a>(bytes: &'a Object) -> Option<Text<'a>> = c"PyBytes_AsString";
     pub fn integer(number: Option<&Object>) -> u64 = c"PyLong_AsUnsignedLongLongMask";
     pub fn id(object: &Object) -> Option<Owned> = c"PyLong_FromVoidPtr";

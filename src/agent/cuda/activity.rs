@@ -13,6 +13,9 @@ pub const MEMORY: u32 = 49;
 /// One record for a whole graph, in place of its nodes'.
 pub const WHOLE_GRAPH: u32 = 51;
 
+/// A `CUpti_ActivityMemoryKind`.
+const PAGEABLE: u8 = 1;
+
 #[derive(Clone, Copy)]
 pub enum Activity {
     Work(Execution, Work),
@@ -30,6 +33,7 @@ pub enum Work {
         bytes: u64,
         from: Place,
         to: Place,
+        pageable: bool,
     },
     Fill {
         bytes: u64,
@@ -97,7 +101,12 @@ pub fn origin(record: &[u8]) -> Option<(u32, u64)> {
 pub fn parse(record: &[u8]) -> Option<Activity> {
     let fields = Fields(record);
     let bytes = fields.u64(8)?;
-    let copy = |from, to| Work::Copy { bytes, from, to };
+    let copy = |from, to, pageable| Work::Copy {
+        bytes,
+        from,
+        to,
+        pageable,
+    };
     let (run, work) = match kind(record) {
         SERIAL_KERNEL | CONCURRENT_KERNEL => {
             let shape = Geometry {
@@ -116,16 +125,16 @@ pub fn parse(record: &[u8]) -> Option<Activity> {
         MEMSET => (fields.execution(32, 44, 64)?, Work::Fill { bytes }),
         PEER_MEMCPY => (
             fields.execution(32, 60, 72)?,
-            copy(fields.u32(44)?, fields.u32(52)?),
+            copy(fields.u32(44)?, fields.u32(52)?, false),
         ),
         MEMCPY => {
             let run = fields.execution(32, 44, 64)?;
-            // `CUpti_ActivityMemcpyKind`. CUDA arrays count as device memory.
+            // `CUpti_ActivityMemcpyKind`, and the kind of memory at each end. CUDA arrays count as device memory.
             let work = match fields.bytes(4)? {
-                [1 | 3] => copy(HOST, run.device),
-                [2 | 4] => copy(run.device, HOST),
-                [9] => copy(HOST, HOST),
-                _ => copy(run.device, run.device),
+                [1 | 3, from, _] => copy(HOST, run.device, from == PAGEABLE),
+                [2 | 4, _, to] => copy(run.device, HOST, to == PAGEABLE),
+                [9, ..] => copy(HOST, HOST, false),
+                _ => copy(run.device, run.device, false),
             };
             (run, work)
         }

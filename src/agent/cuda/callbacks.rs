@@ -15,7 +15,7 @@ use super::cupti::hub::{Client, Listener};
 use super::driver::{NewContent, NodeParameters};
 use super::executables::Change;
 use super::tracer::{Loss, Tracer};
-use super::{activity, cupti, records, symbols};
+use super::{activity, cupti, records, symbols, waits};
 use crate::protocol::records::Record;
 use crate::spool;
 
@@ -25,7 +25,10 @@ impl Listener for Tracer {
         unsafe {
             match (domain, id) {
                 (cupti::DRIVER_DOMAIN, _) => on_driver_call(self, id, &*data.cast()),
-                (cupti::RUNTIME_DOMAIN, _) => on_runtime_call(&*data.cast()),
+                (cupti::RUNTIME_DOMAIN, _) => {
+                    let wait = self.waits.get(id as usize).copied().flatten();
+                    waits::on_runtime_call(&*data.cast(), wait, self.api_calls);
+                }
                 (cupti::RESOURCE_DOMAIN, cupti::MODULE_UNLOADING) => drop(self.names.wake()),
                 (cupti::RESOURCE_DOMAIN, cupti::MODULE_LOADED) => on_module(self, &*data.cast()),
                 (cupti::RESOURCE_DOMAIN, _) => {
@@ -69,14 +72,6 @@ fn on_module(tracer: &Tracer, module: &Resource<ModuleData>) {
     }
 }
 
-fn on_runtime_call(data: &CallData) {
-    if data.outcome().is_some() {
-        spool::record(|stream| stream.write(Record::Leave));
-    } else if spool::is_recording() {
-        spool::record_name(data.function_name(), Record::Enter);
-    }
-}
-
 /// # Safety
 /// `data` is CUPTI's, for the driver's function with this id.
 unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
@@ -92,7 +87,7 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
                 // SAFETY: the caller's promise. The first argument is the executable.
                 on_replay(tracer, unsafe { data.argument(0) }, correlation);
             }
-            if !spool::is_recording() {
+            if !spool::is_recording() || spool::is_rehearsing() {
                 tracer.outside.wake().insert(correlation, ());
                 return;
             }
@@ -112,6 +107,7 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
             tracer.names.get().map(|mut names| names.take(correlation));
             spool::record(|stream| stream.write(Record::Cancel { correlation }));
         }
+        (Call::Wait, _) => waits::on_driver_wait(data),
         (Call::BeginCapture, Some(true)) => tracer.graphs.count_capture(true),
         (Call::EndCapture, Some(_)) => tracer.graphs.count_capture(false),
         // SAFETY: the caller's promise.

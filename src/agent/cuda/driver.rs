@@ -72,6 +72,7 @@ type Get<T> = extern "C" fn(NodeHandle, &mut T) -> c_int;
 /// A function is `None` in a driver that is too old for it.
 pub struct Driver {
     device_name: Option<extern "C" fn(*mut u8, c_int, c_int) -> c_int>,
+    device_uuid: Option<extern "C" fn(&mut [u8; 16], c_int) -> c_int>,
     function_name: Option<GetName>,
     kernel_name: Option<GetName>,
     nodes: Option<GetList<GraphHandle>>,
@@ -115,6 +116,7 @@ impl Driver {
         unsafe {
             Self {
                 device_name: function(c"cuDeviceGetName"),
+                device_uuid: function(c"cuDeviceGetUuid_v2"),
                 function_name: function(c"cuFuncGetName"),
                 kernel_name: function(c"cuKernelGetName"),
                 nodes: function(c"cuGraphGetNodes"),
@@ -135,6 +137,12 @@ impl Driver {
             (status == 0).then(|| name.into_iter().take_while(|&byte| byte != 0).collect())
         };
         (0..).map_while(name).collect()
+    }
+
+    /// Each slice of a partitioned GPU has its own.
+    pub fn device_uuid(&self, index: u32) -> Option<u128> {
+        let mut uuid = [0; 16];
+        (self.device_uuid?(&mut uuid, index as c_int) == 0).then(|| u128::from_be_bytes(uuid))
     }
 
     pub fn nodes(&self, graph: GraphHandle) -> Option<Vec<NodeHandle>> {
@@ -184,5 +192,38 @@ impl Driver {
         let mut name = None;
         (getters.into_iter().flatten()).find(|get| get(&mut name, handle) == 0)?;
         Some(symbols::keep(sys::bytes(name)))
+    }
+}
+
+/// A byte on the GPU, and a stream that waits for no other. Both stay, as freeing them could wait.
+pub struct Filler {
+    fill: extern "C" fn(u64, u8, usize, Handle) -> c_int,
+    address: u64,
+    stream: Handle,
+}
+
+impl Filler {
+    /// `None` if this thread has no context that works.
+    pub fn new() -> Option<Self> {
+        const NON_BLOCKING: u32 = 1;
+        let (mut address, mut stream) = (0, 0);
+        // SAFETY: each type matches the declaration in cuda.h.
+        unsafe {
+            let create: extern "C" fn(&mut Handle, u32) -> c_int = function(c"cuStreamCreate")?;
+            let allocate: extern "C" fn(&mut u64, usize) -> c_int = function(c"cuMemAlloc_v2")?;
+            let fill = function(c"cuMemsetD8Async")?;
+            (create(&mut stream, NON_BLOCKING) == 0 && allocate(&mut address, 1) == 0).then_some(
+                Self {
+                    fill,
+                    address,
+                    stream,
+                },
+            )
+        }
+    }
+
+    /// Returns whether the fill was launched.
+    pub fn fill(&self) -> bool {
+        (self.fill)(self.address, 0, 1, self.stream) == 0
     }
 }

@@ -11,9 +11,11 @@ pub mod cupti;
 mod driver;
 mod executables;
 mod graphs;
+mod overhead;
 mod records;
 mod symbols;
 mod tracer;
+mod waits;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -96,6 +98,18 @@ pub fn finish() {
     }
 }
 
+/// Only after [`finish`], and while the driver still works.
+pub fn measure_overhead() {
+    static MEASURED: Once = Once::new();
+    if let Some(tracer) = tracer() {
+        MEASURED.call_once(|| {
+            if let Some(ns) = overhead::of_a_launch(tracer) {
+                spool::note(Topic::Overhead, &format!("launch={ns}"));
+            }
+        });
+    }
+}
+
 fn collect_all(tracer: &Tracer, patience: Duration) {
     let (mut exiting, began) = (lock(&EXITING), Instant::now());
     tracer.hub.mark_exit();
@@ -132,6 +146,10 @@ fn flush(tracer: &Tracer, forced: bool) -> bool {
         NAMED_DEVICES.call_once(|| {
             for (index, name) in (0..).zip(tracer.graphs.driver.device_names()) {
                 spool::record_shared(|stream| stream.write_with_text(Record::Device(index), &name));
+                if let Some(uuid) = tracer.graphs.driver.device_uuid(index) {
+                    // The host is agent 0.
+                    spool::note(Topic::Gpu, &format!("{} {uuid:032x}", index + 1));
+                }
             }
         });
     }

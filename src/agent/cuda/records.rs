@@ -86,11 +86,17 @@ fn write(tracer: &Tracer, mut run: Execution, work: Work) {
         (run.node, known_name) = (content.source, content.symbol);
     }
     let record = match work {
-        Work::Copy { bytes, from, to } => Record::Copy {
+        Work::Copy {
+            bytes,
+            from,
+            to,
+            pageable,
+        } => Record::Copy {
             run,
             bytes,
             from,
             to,
+            pageable,
         },
         Work::Fill { bytes } => Record::Fill { run, bytes },
         Work::Kernel { symbol, shape } => {

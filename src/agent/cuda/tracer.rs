@@ -11,6 +11,7 @@ use super::cupti::{self, Refusal};
 use super::driver;
 use super::graphs::Graphs;
 use super::symbols::{Launched, Symbol};
+use super::waits::Wait;
 use crate::protocol::nesting::hash::Map;
 use crate::protocol::nesting::recent::Recent;
 use crate::protocol::note::Topic;
@@ -42,7 +43,9 @@ pub struct Tracer {
     pub hub: &'static Hub,
     /// Indexed by driver callback id.
     pub calls: Vec<Option<Call>>,
-    api_calls: bool,
+    /// Indexed by runtime callback id.
+    pub waits: Vec<Option<Wait>>,
+    pub api_calls: bool,
     pub allocations: bool,
     is_on: AtomicBool,
     pub has_been_on: AtomicBool,
@@ -71,14 +74,20 @@ impl Tracer {
     pub fn new(hub: &'static Hub) -> Self {
         let allocations = Detail::Allocations.is_wanted();
         let mut calls = Vec::new();
-        for (id, name) in hub.cupti.driver_functions() {
+        for (id, name) in hub.cupti.functions(cupti::DRIVER_DOMAIN) {
             calls.resize(id as usize, None);
             let call = Call::named(name.to_bytes());
             calls.push(call.filter(|&call| allocations || call != Call::Memory));
         }
+        let mut waits = Vec::new();
+        for (id, name) in hub.cupti.functions(cupti::RUNTIME_DOMAIN) {
+            waits.resize(id as usize, None);
+            waits.push(Wait::named(&name.to_string_lossy()));
+        }
         Self {
             hub,
             calls,
+            waits,
             api_calls: Detail::ApiCalls.is_wanted(),
             allocations,
             is_on: AtomicBool::new(false),
@@ -94,7 +103,7 @@ impl Tracer {
         }
     }
 
-    fn switch_callback(&self, domain: u32, id: u32, on: bool) -> Result<(), Refusal> {
+    pub fn switch_callback(&self, domain: u32, id: u32, on: bool) -> Result<(), Refusal> {
         let status = self.hub.switch_callback(Client::Optrace, domain, id, on);
         self.hub.cupti.check("cuptiEnableCallback", status)
     }
@@ -119,6 +128,13 @@ impl Tracer {
             }
         }
         Ok(())
+    }
+
+    /// CUPTI also lists functions that its runtime no longer has, so only a refusal of all is a loss.
+    fn switch_waits(&self, on: bool) -> Result<(), Refusal> {
+        let waits = (0..).zip(&self.waits).filter(|(_, wait)| wait.is_some());
+        let results = waits.map(|(id, _)| self.switch_callback(cupti::RUNTIME_DOMAIN, id, on));
+        results.reduce(Result::or).unwrap_or(Ok(()))
     }
 
     /// Turns on what tells of modules and graphs, which outlast any window.
@@ -200,6 +216,8 @@ impl Tracer {
                 "API calls",
                 self.hub.cupti.check("cuptiEnableDomain", status),
             );
+        } else {
+            report("synchronising calls", self.switch_waits(on));
         }
         if self.allocations {
             report("allocations", switch_kind(activity::MEMORY));

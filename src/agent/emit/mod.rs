@@ -119,7 +119,9 @@ impl LiveRanges {
         let Some((annotator, selection)) = chosen() else {
             return;
         };
-        let ours: Vec<_> = locked.nesting.ranges.around(self.stream).collect();
+        // The program has opened its own ranges itself.
+        let around = locked.nesting.ranges.around(self.stream);
+        let ours: Vec<_> = around.filter(|open| !open.is_annotation()).collect();
         let kept = iter::zip(&ours, &self.open)
             .take_while(|(ours, live)| ours.id == live.id)
             .count();

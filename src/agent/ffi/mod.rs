@@ -7,11 +7,13 @@ mod torch;
 
 use std::ffi::c_int;
 
-use crate::cpython::thread_state;
+use crate::cpython::{stack, thread_state};
 use crate::cuda::cupti::stand_ins;
 use crate::protocol::records::{SPOOL_VARIABLE, control};
 use crate::protocol::settings::{Detail, Window};
+use crate::python::stalls;
 use crate::sys::{self, Text};
+use crate::torch::collectives;
 use crate::{cuda, emit, spool, termination, window};
 
 /// Starts the live ranges, and follows the run's window. A forked child must call it again.
@@ -19,6 +21,8 @@ use crate::{cuda, emit, spool, termination, window};
 extern "C" fn optrace_start() {
     thread_state::start(spool::warning);
     emit::start(spool::warning);
+    collectives::start_anew();
+    stalls::start_anew();
     cuda::prepare();
     window::follow();
 }
@@ -40,6 +44,17 @@ extern "C" fn optrace_fault() {
 #[unsafe(no_mangle)]
 extern "C" fn optrace_recording_flag() -> *const bool {
     spool::RECORDING.as_ptr()
+}
+
+/// See [`spool::begin_rehearsal`].
+#[unsafe(no_mangle)]
+extern "C" fn optrace_begin_rehearsal() -> bool {
+    spool::begin_rehearsal()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn optrace_end_rehearsal() {
+    spool::end_rehearsal();
 }
 
 /// Whether the window needs [`optrace_steps_finished`].
@@ -69,6 +84,14 @@ extern "C" fn optrace_has_tracer() -> bool {
 #[unsafe(no_mangle)]
 extern "C" fn optrace_share_cupti() {
     cuda::prepare();
+}
+
+/// Like [`optrace_finish`], as Python exits. The CUDA driver still works then.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_finish_python() {
+    stack::stop();
+    optrace_finish();
+    sys::without_signals(cuda::measure_overhead);
 }
 
 /// Collects outstanding GPU records and marks an orderly exit. It may be called more than once.

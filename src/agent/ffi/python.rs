@@ -3,10 +3,14 @@
 use std::ffi::c_int;
 
 use crate::cpython::{Gil, Object, Owned, inlining};
+use crate::protocol::records::{Attribute, Record};
 use crate::python::call_site::Finder;
+use crate::python::files::{self, Author, Root};
 use crate::python::hook::{Hook, Role};
-use crate::python::scope::{Pop, Push, Sink};
+use crate::python::scope::{self, Pop, Push, Sink};
 use crate::python::{builtins, functions, shortcut};
+use crate::spool;
+use crate::sys::{self, Text};
 
 /// `None` if this Python lacks a function that we need.
 fn gil<'a>() -> Option<&'a Gil> {
@@ -14,12 +18,47 @@ fn gil<'a>() -> Option<&'a Gil> {
     unsafe { Gil::start() }
 }
 
-/// Says which folders hold no code of the user's; see [`Finder::start`].
+/// Says whose the files are whose paths start so; see [`Root`].
 #[unsafe(no_mangle)]
-extern "C" fn optrace_follow_roots(roots: &Object, has_gil: bool) {
+extern "C" fn optrace_add_root(prefix: Option<Text>, author: Author, hidden: u32) {
+    files::add_root(Root {
+        prefix: sys::bytes(prefix).to_vec(),
+        author,
+        hidden: hidden as usize,
+    });
+}
+
+/// See [`Finder::start`].
+#[unsafe(no_mangle)]
+extern "C" fn optrace_find_lines(has_gil: bool) {
     if let Some(gil) = gil() {
-        Finder::start(gil, roots, has_gil);
+        Finder::start(gil, has_gil);
     }
+}
+
+/// The program has pushed a range of NVTX or ROCTX.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_push_annotation(name: Option<Text>) {
+    if let Some(gil) = gil() {
+        scope::annotate(gil, name, super::torch::optrace_push);
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn optrace_pop_annotation() {
+    spool::record(|stream| stream.write(Record::PopAnnotation));
+}
+
+/// The next scope on this thread compiles this function.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_compiling(function: Option<Text>) {
+    spool::record_attribute(Attribute::Compiled, sys::bytes(function));
+}
+
+/// Says why the function that this thread is compiling is compiled again.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_recompiling(reason: Option<Text>) {
+    spool::record_attribute(Attribute::Reason, sys::bytes(reason));
 }
 
 /// Hooks a function, unless it has a hook. Returns 0 on failure. `method_offset` is 0 for a Python

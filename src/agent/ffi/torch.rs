@@ -10,7 +10,7 @@ use crate::python::scope::{Pop, Push, Scope};
 use crate::spool::{self, tasks};
 use crate::sys::{self, Text, loader};
 use crate::torch::ranges::{self, Range};
-use crate::torch::{RecordFunction, fallback, torchscript};
+use crate::torch::{RecordFunction, collectives, fallback, torchscript};
 use crate::window;
 
 /// The functions that the C++ tier calls; see `Agent` in `shim.cpp`.
@@ -22,6 +22,7 @@ struct Interface {
     pop: Pop,
     shapes: Option<extern "C" fn(Option<Text>, Option<Text>)>,
     source: Option<extern "C" fn()>,
+    collective: extern "C" fn(Option<Text>, i64),
     fault: extern "C" fn(),
     announce_script: extern "C" fn(&RecordFunction, torchscript::IsInterpreting),
     check_scripts: extern "C" fn(),
@@ -29,30 +30,35 @@ struct Interface {
     own_import: Option<extern "C" fn(usize) -> Option<NonNull<AtomicUsize>>>,
 }
 
-/// Starts the C++ tier, given its two entry points. Returns whether torch took the callback.
+/// Starts the C++ tier, given its entry point. Returns whether torch took the callback.
 #[unsafe(no_mangle)]
-extern "C" fn optrace_install(
-    install: extern "C" fn(&Interface) -> bool,
-    switch: extern "C" fn(bool),
-    may_patch: bool,
-) -> bool {
-    let installed = install(&Interface {
+extern "C" fn optrace_install(install: extern "C" fn(&Interface) -> bool, may_patch: bool) -> bool {
+    install(&Interface {
         begin: ranges::begin,
         end: ranges::end,
         push: optrace_push,
         pop: optrace_pop,
         shapes: Detail::Shapes.is_wanted().then_some(ranges::shapes),
         source: Detail::Lines.is_wanted().then_some(ranges::source),
+        collective: collectives::describe,
         fault: super::optrace_fault,
         announce_script: torchscript::announce,
         check_scripts: torchscript::check,
         task: tasks::identity,
         own_import: may_patch.then_some(loader::own_import),
-    });
-    if installed {
-        window::control_operators(switch);
-    }
-    installed
+    })
+}
+
+/// Has the window switch the tier that has started: the C++ tier, or without its switch the fallback.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_control_operators(switch: Option<extern "C" fn(bool)>) {
+    window::control_operators(switch.unwrap_or(fallback::switch));
+}
+
+/// The program has made a process group.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_add_group(name: Option<Text>, size: u32) {
+    collectives::add_group(sys::bytes(name), size);
 }
 
 /// Returns null, or else the reason why it cannot; see [`fallback::start`].
@@ -75,7 +81,7 @@ extern "C" fn optrace_hand_over(name: Option<Text>) {
 
 /// A Python-tier scope opens.
 #[unsafe(no_mangle)]
-extern "C" fn optrace_push(scope: &Scope, hand_off: u32) {
+pub extern "C" fn optrace_push(scope: &Scope, hand_off: u32) {
     torchscript::check();
     scope.record(hand_off);
 }

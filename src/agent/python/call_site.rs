@@ -5,40 +5,48 @@
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicIsize, AtomicU64};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use super::files::{self, Author};
 use crate::cpython::frames::{Code, Frame, Kept, Slot};
-use crate::cpython::{self, Gil, Object, Owned};
+use crate::cpython::{Gil, Object, Owned, stack};
 use crate::spool::names::Memo;
-use crate::sys::{self, Text};
+use crate::sys::Text;
 
 const LINE_SLOTS: usize = 32;
-const FOREIGN: isize = -1;
+/// No version of the roots.
+const FOREIGN: usize = usize::MAX;
 
 static FINDER: OnceLock<Finder> = OnceLock::new();
 
 /// Where a call came from.
 #[derive(Clone, Copy)]
 pub struct CallSite<'a> {
-    /// The file's base name.
+    /// As [`files::identify`] names it.
     pub file: Text<'a>,
     pub file_memo: Option<&'a Memo>,
     pub line: u32,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Sites<'a> {
+    /// Outside the frameworks.
+    pub innermost: Option<CallSite<'a>>,
+    /// In the user's own code.
+    pub user: Option<CallSite<'a>>,
+}
+
 pub struct Finder {
-    /// The list `roots` of `_optrace/location.py`, which holds bytes and only grows.
-    roots: Owned,
     slot: Option<Slot<KnownCode>>,
 }
 
 #[repr(C)]
 struct KnownCode {
-    /// Its file's base name.
     file: Text<'static>,
     file_memo: Memo,
-    /// How many roots it is known to lie outside of, or [`FOREIGN`].
-    outside: AtomicIsize,
+    /// The last version of the roots under which it was no framework's, or [`FOREIGN`].
+    checked: AtomicUsize,
+    is_users: bool,
     /// Each is 0, or an instruction's offset plus 1 in its high half, and its line in the low one.
     lines: [AtomicU64; LINE_SLOTS],
     /// The string that holds `file`: importlib can give the code another.
@@ -52,12 +60,14 @@ impl Kept for KnownCode {
 }
 
 impl Finder {
-    /// Only the first call does anything.
-    pub fn start(gil: &Gil, roots: &Object, has_gil: bool) {
+    /// Only the first call does anything. Only frameworks may get roots after it.
+    pub fn start(gil: &Gil, has_gil: bool) {
         FINDER.get_or_init(|| Self {
-            roots: gil.retain(roots),
             slot: has_gil.then(|| Slot::request(gil)).flatten(),
         });
+        if has_gil {
+            stack::start(gil);
+        }
     }
 
     #[inline(always)]
@@ -65,59 +75,46 @@ impl Finder {
         FINDER.get()
     }
 
-    /// The innermost frame of the user's, from `next` outward. `known` is some frame's address with
-    /// the answer for it. This runs no Python code, so no signal handler can raise in it.
+    /// Searches from `next` outward. `known` is some frame's address with the answer for it. This
+    /// runs no Python code, so no signal handler can raise in it.
     #[inline(always)]
-    pub fn user_site<'a>(
+    pub fn sites<'a>(
         &self,
         gil: &Gil,
         mut next: Option<Frame<'a>>,
-        known: (usize, Option<CallSite<'a>>),
-    ) -> Option<CallSite<'a>> {
+        known: (usize, Sites<'a>),
+    ) -> Sites<'a> {
+        let (mut innermost, mut user) = (None, None);
         while let Some(frame) = next {
             if Frame::address(next) == known.0 {
-                return known.1;
+                (innermost, user) = (innermost.or(known.1.innermost), known.1.user);
+                break;
             }
             let code = gil.code(frame);
-            let site = match self.known(gil, code) {
+            let found = match self.known(gil, code) {
+                Some(known) if innermost.is_some() && !known.is_users => None,
                 Some(known) => self.remembered_site(gil, frame, code, known),
-                None => self.fresh_site(gil, frame, code),
+                None => fresh_site(gil, frame, code),
             };
-            if site.is_some() {
-                return site;
+            if let Some((site, is_users)) = found {
+                innermost = innermost.or(Some(site));
+                if is_users {
+                    user = Some(site);
+                    break;
+                }
             }
             next = gil.caller(frame);
         }
-        None
+        Sites { innermost, user }
     }
 
     #[inline(always)]
     fn known<'a>(&self, gil: &Gil, code: Code<'a>) -> Option<&'a KnownCode> {
         let slot = self.slot.as_ref()?;
-        slot.get(code).or_else(|| self.learn(gil, slot, code))
+        slot.get(code).or_else(|| learn(gil, slot, code))
     }
 
-    #[cold]
-    fn learn<'a>(
-        &self,
-        gil: &Gil,
-        slot: &Slot<KnownCode>,
-        code: Code<'a>,
-    ) -> Option<&'a KnownCode> {
-        let path = gil.retain(gil.file_name(code)?);
-        // SAFETY: the name is kept with its string, and lent only for as long as the code lives.
-        #[expect(unsafe_code)]
-        let file = self.users_file(gil, Some(unsafe { path.lend() }));
-        let known = KnownCode {
-            file: file.unwrap_or_default(),
-            file_memo: Memo::default(),
-            outside: AtomicIsize::new(file.map_or(FOREIGN, |_| gil.list_length(&self.roots))),
-            lines: Default::default(),
-            path,
-        };
-        slot.fill(gil, code, known)
-    }
-
+    /// With whether the code is the user's.
     #[inline(always)]
     fn remembered_site<'a>(
         &self,
@@ -125,48 +122,65 @@ impl Finder {
         frame: Frame,
         code: Code,
         known: &'a KnownCode,
-    ) -> Option<CallSite<'a>> {
-        let outside = known.outside.load(Relaxed);
-        if outside == FOREIGN {
+    ) -> Option<(CallSite<'a>, bool)> {
+        let checked = known.checked.load(Relaxed);
+        if checked == FOREIGN {
             return None;
         }
-        let roots = gil.list_length(&self.roots);
-        if outside != roots {
-            let file = self.users_file(gil, gil.file_name(code));
-            (known.outside).store(file.map_or(FOREIGN, |_| roots), Relaxed);
+        let version = files::version();
+        if checked != version {
+            let file = identify(gil, gil.file_name(code));
+            (known.checked).store(file.map_or(FOREIGN, |_| version), Relaxed);
             file?;
         }
         let line = match self.slot.as_ref().and_then(|slot| slot.instruction) {
             Some(instruction) => known.line(instruction(frame), || gil.line(frame)),
             None => gil.line(frame),
         };
-        Some(CallSite {
+        let site = CallSite {
             file: known.file,
             file_memo: Some(&known.file_memo),
             line,
-        })
+        };
+        Some((site, known.is_users))
     }
+}
 
-    #[cold]
-    fn fresh_site<'a>(&self, gil: &Gil, frame: Frame, code: Code<'a>) -> Option<CallSite<'a>> {
-        Some(CallSite {
-            file: self.users_file(gil, gil.file_name(code))?,
-            file_memo: None,
-            line: gil.line(frame),
-        })
-    }
+#[cold]
+fn learn<'a>(gil: &Gil, slot: &Slot<KnownCode>, code: Code<'a>) -> Option<&'a KnownCode> {
+    let (path, version) = (gil.retain(gil.file_name(code)?), files::version());
+    // SAFETY: the name is kept with its string, and lent only for as long as the code lives.
+    #[expect(unsafe_code)]
+    let found = identify(gil, Some(unsafe { path.lend() }));
+    let (file, is_users) = found.unwrap_or_default();
+    let known = KnownCode {
+        file,
+        file_memo: Memo::default(),
+        checked: AtomicUsize::new(found.map_or(FOREIGN, |_| version)),
+        is_users,
+        lines: Default::default(),
+        path,
+    };
+    slot.fill(gil, code, known)
+}
 
-    /// The base name of a code's file, unless the file is ours or a framework's.
-    #[cold]
-    fn users_file<'a>(&self, gil: &Gil, file_name: Option<&'a Object>) -> Option<Text<'a>> {
-        let path = gil.path(file_name?)?;
-        let root = |index| gil.bytes(gil.list_item(&self.roots, index)?);
-        if (0..gil.list_length(&self.roots)).any(|at| path.starts_with(sys::bytes(root(at)))) {
-            return None;
-        }
-        let name = CStr::from_bytes_until_nul(path.rsplit(|&byte| byte == b'/').next()?).ok()?;
-        (!name.is_empty()).then(|| name.into())
-    }
+#[cold]
+fn fresh_site<'a>(gil: &Gil, frame: Frame, code: Code<'a>) -> Option<(CallSite<'a>, bool)> {
+    let (file, is_users) = identify(gil, gil.file_name(code))?;
+    let site = CallSite {
+        file,
+        file_memo: None,
+        line: gil.line(frame),
+    };
+    Some((site, is_users))
+}
+
+/// The name of a code's file, and whether it is the user's. `None` if it is a framework's.
+#[cold]
+fn identify<'a>(gil: &Gil, file_name: Option<&'a Object>) -> Option<(Text<'a>, bool)> {
+    let (author, name) = files::identify(gil.path(file_name?)?);
+    let name = CStr::from_bytes_until_nul(name).ok()?;
+    (author != Author::Framework && !name.is_empty()).then(|| (name.into(), author == Author::User))
 }
 
 impl KnownCode {
@@ -185,13 +199,4 @@ impl KnownCode {
         }
         entry as u32
     }
-}
-
-/// The user's `file:line` on this thread, which need not hold the GIL.
-pub fn user_line() -> Option<Vec<u8>> {
-    let finder = Finder::get()?;
-    cpython::with_gil(|gil| {
-        let site = finder.user_site(gil, gil.current_frame(), (0, None))?;
-        Some([site.file.bytes(), format!(":{}", site.line).as_bytes()].concat())
-    })
 }

@@ -68,7 +68,7 @@ impl Hook {
                 reentry::choose(gil, STEPS, gil.current_frame(), None, &followed, &marked)
             }
             Role::Unobserved => gil.unobserved(call),
-            Role::Compiler => inlining::with_plain_functions(gil, call),
+            Role::Compiler => inlining::with_plain_functions(gil, &marked),
             Role::EvaluatorSwitch => {
                 let result = call();
                 inlining::follow_evaluator(gil);
@@ -78,7 +78,10 @@ impl Hook {
     }
 
     fn marked(&self, gil: &Gil, arguments: Arguments, call: Call) -> Option<Owned> {
-        let Some(sink) = self.sink.filter(|_| spool::is_recording()) else {
+        let Some(sink) = self
+            .sink
+            .filter(|_| spool::is_recording() || spool::is_rehearsing())
+        else {
             return call();
         };
         if let Some(label) = &self.label {
@@ -120,6 +123,6 @@ fn in_scope(gil: &Gil, label: &Label, sink: Sink, call: Call) -> Option<Owned> {
     if label.key == 0 {
         return scope();
     }
-    let site = caller.site.filter(|_| !label.is_for_any_line());
+    let site = caller.sites.innermost.filter(|_| !label.is_for_any_line());
     reentry::choose(gil, label.key, caller.frame, site, &scope, call)
 }

@@ -7,9 +7,12 @@
 
 pub mod builtins;
 pub mod call_site;
+pub mod files;
 pub mod functions;
 mod helpers;
 pub mod hook;
+pub mod lines;
 mod reentry;
 pub mod scope;
 pub mod shortcut;
+pub mod stalls;

@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::mem;
 
-use super::call_site::{CallSite, Finder};
+use super::call_site::{CallSite, Finder, Sites};
+use super::stalls;
 use crate::cpython::frames::Frame;
 use crate::cpython::{Gil, Object, Owned};
 use crate::protocol::records::{PythonFrame, Record};
@@ -19,35 +20,78 @@ pub struct Scope<'a> {
     layer: Option<Text<'a>>,
     call: u32,
     line: u32,
-    autotuning: bool,
+    /// Those of a label.
+    flags: u64,
     /// Those of the name, the backend and the layer.
     memos: Option<&'a [Memo; 3]>,
     file_memo: Option<&'a Memo>,
+    user: Option<&'a CallSite<'a>>,
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    /// `texts` are its name, backend and layer.
+    #[inline(always)]
+    fn at(sites: &'a Sites, texts: [Option<Text<'a>>; 3], call: u32, flags: u64) -> Self {
+        let ([name, backend, layer], site) = (texts, sites.innermost);
+        Self {
+            name,
+            file: Some(site.map_or(c"python.dispatch".into(), |site| site.file)),
+            backend,
+            layer,
+            call,
+            line: site.map_or(0, |site| site.line),
+            flags,
+            memos: None,
+            file_memo: site.and_then(|site| site.file_memo),
+            user: sites.user.as_ref(),
+        }
+    }
+
     #[inline(always)]
     pub fn record(&self, hand_off: u32) {
-        let texts = [self.name, self.backend, self.layer, self.file].map(Option::unwrap_or_default);
+        // Without a line of the user's, any known name will do for its file.
+        let (user_file, user_memo, user_line) = (self.user)
+            .map_or((self.file, self.file_memo, 0), |site| {
+                (Some(site.file), site.file_memo, site.line)
+            });
+        let texts = [self.name, self.backend, self.layer, self.file, user_file]
+            .map(Option::unwrap_or_default);
         let memo = |index: usize| self.memos.map(|memos| &memos[index]);
-        let memos = [memo(0), memo(1), memo(2), self.file_memo];
+        let memos = [memo(0), memo(1), memo(2), self.file_memo, user_memo];
+        let mut paused_at = 0;
         spool::record(
             #[inline(always)]
             |stream| {
-                let [name, backend, layer, file] = stream.remembered_names(texts, memos)?;
+                let [name, backend, layer, file, user_file] =
+                    stream.remembered_names(texts, memos)?;
                 stream.write(Record::Push(PythonFrame {
                     name,
                     file,
                     line: self.line,
+                    user_file,
+                    user_line,
                     backend,
                     layer,
-                    autotuning: self.autotuning,
+                    autotuning: self.flags & AUTOTUNING != 0,
+                    annotation: self.flags & ANNOTATION != 0,
+                    is_loose: self.flags & LOOSE != 0,
                     call: self.call,
                     hand_off,
-                }))
+                }))?;
+                paused_at = stream.take_pause();
+                Ok(())
             },
         );
+        if paused_at != 0 {
+            stalls::note(paused_at, false);
+        }
     }
+}
+
+/// Opens a scope for a range that the program has pushed. It can end inside another call.
+pub fn annotate(gil: &Gil, name: Option<Text>, push: Push) {
+    let (sites, texts) = (Caller::find(gil).sites, [name, Some(c"torch".into()), None]);
+    push(&Scope::at(&sites, texts, 1, ANNOTATION | LOOSE), 0);
 }
 
 /// The second argument is nonzero if other threads can work for the scope.
@@ -65,6 +109,9 @@ pub struct Sink {
 const HANDS_OFF: u64 = 1;
 const ANY_LINE: u64 = 2;
 const AUTOTUNING: u64 = 4;
+const ANNOTATION: u64 = 8;
+/// No label has this one.
+const LOOSE: u64 = 16;
 
 /// A `Label` of `_optrace/scopes.py`. What every call reads comes first.
 #[repr(C)]
@@ -126,8 +173,8 @@ impl Label {
 struct Call {
     /// The frame that made the call. A search for the user's line that comes to it need go no further.
     frame: usize,
-    /// It lasts as long as that frame.
-    site: Option<CallSite<'static>>,
+    /// They last as long as that frame.
+    sites: Sites<'static>,
     /// Counts the calls on this thread that did not end innermost first, as greenlets' may.
     crossings: u32,
 }
@@ -136,7 +183,10 @@ impl Call {
     const fn none(crossings: u32) -> Self {
         Self {
             frame: 0,
-            site: None,
+            sites: Sites {
+                innermost: None,
+                user: None,
+            },
             crossings,
         }
     }
@@ -150,7 +200,7 @@ thread_local! {
 #[derive(Clone, Copy)]
 pub struct Caller<'a> {
     pub frame: Option<Frame<'a>>,
-    pub site: Option<CallSite<'a>>,
+    pub sites: Sites<'a>,
     outer: Call,
 }
 
@@ -165,10 +215,11 @@ impl<'a> Caller<'a> {
     #[inline(always)]
     pub fn find(gil: &'a Gil) -> Self {
         let (frame, outer) = (gil.current_frame(), INNERMOST.get());
-        let known = (outer.frame, outer.site);
+        let known = (outer.frame, outer.sites);
         Self {
             frame,
-            site: Finder::get().and_then(|finder| finder.user_site(gil, frame, known)),
+            sites: Finder::get()
+                .map_or_else(Sites::default, |finder| finder.sites(gil, frame, known)),
             outer,
         }
     }
@@ -176,26 +227,19 @@ impl<'a> Caller<'a> {
     /// This runs no Python code, and no garbage collector.
     #[inline(always)]
     pub fn open(self, gil: &Gil, label: &Label, push: Push) -> Opened {
-        let (frame, Self { site, outer, .. }) = (Frame::address(self.frame), self);
+        let (frame, Self { sites, outer, .. }) = (Frame::address(self.frame), self);
         INNERMOST.set(Call {
             frame,
             // SAFETY: it is read only while its frame is running, and `Opened::around` removes it.
             #[expect(unsafe_code)]
-            site: unsafe { mem::transmute::<Option<CallSite>, Option<CallSite<'static>>>(site) },
+            sites: unsafe { mem::transmute::<Sites, Sites<'static>>(sites) },
             ..outer
         });
-        let [name, backend, layer] = label.texts;
         let drawn = gil.next(label.calls);
+        let call = gil.integer(drawn.as_deref()) as u32;
         let scope = Scope {
-            name,
-            file: Some(site.map_or(c"python.dispatch".into(), |site| site.file)),
-            backend,
-            layer,
-            call: gil.integer(drawn.as_deref()) as u32,
-            line: site.map_or(0, |site| site.line),
-            autotuning: label.flags & AUTOTUNING != 0,
             memos: Some(&label.memos),
-            file_memo: site.and_then(|site| site.file_memo),
+            ..Scope::at(&sites, label.texts, call, label.flags)
         };
         gil.release(drawn);
         push(&scope, (label.flags & HANDS_OFF) as u32);

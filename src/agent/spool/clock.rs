@@ -5,8 +5,8 @@
 //! more than the rest of a record. Readings strictly increase, and stay within about a microsecond
 //! of the real clock.
 
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use crate::sys;
 
@@ -16,6 +16,11 @@ const SPAN: u64 = 1 << 20;
 const SLOWEST_READING: u64 = 2000;
 /// The counter's rate is measured over at least this many nanoseconds.
 const BASELINE: u64 = 10_000_000;
+
+/// So many nanoseconds between two readings are a pause. It is longer than [`SPAN`].
+pub const PAUSE: u64 = 1_000_000;
+
+static PULSE: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy, Default)]
 struct Reading {
@@ -31,25 +36,49 @@ pub struct Clock {
     /// Nanoseconds per 2^32 cycles.
     rate: u64,
     last: u64,
+    /// A reading that follows a pause sets it to the reading before; otherwise it is 0.
+    pub paused_at: u64,
+    has_pulse: bool,
     baseline: Reading,
     /// The last two measurements of the rate agreed. One that spans a suspend does not.
     steady: bool,
 }
 
+/// When the one clock that has a pulse was last read, to within [`SPAN`].
+pub fn pulse() -> u64 {
+    PULSE.load(Relaxed)
+}
+
 impl Clock {
+    pub fn start_pulse(&mut self) {
+        self.has_pulse = true;
+        PULSE.store(self.last, Relaxed);
+    }
+
     #[inline(always)]
     pub fn now(&mut self) -> u64 {
         let elapsed = sys::cycles().wrapping_sub(self.anchor.cycles);
         let time = if elapsed < self.span {
             self.anchor.time + ((elapsed * self.rate) >> 32)
         } else {
-            self.read()
+            self.read_and_notice_pause()
         };
         self.last = time.max(self.last + 1);
         self.last
     }
 
     #[inline(never)]
+    fn read_and_notice_pause(&mut self) -> u64 {
+        let time = self.read();
+        if time > self.last + PAUSE {
+            self.paused_at = self.last;
+        }
+        if self.has_pulse {
+            PULSE.store(time, Relaxed);
+        }
+        time
+    }
+
     fn read(&mut self) -> u64 {
         if !counter_is_sound() {
             return sys::now();

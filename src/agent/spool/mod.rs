@@ -1,12 +1,12 @@
 //! This process's spool folder, and which stream a record goes to.
 
 pub mod allowance;
-mod clock;
+pub mod clock;
 pub mod names;
 mod stream;
 pub mod tasks;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -18,7 +18,7 @@ use std::{env, mem, process};
 
 use crate::emit;
 use crate::protocol::note::{self, Topic};
-use crate::protocol::records::{MAGIC, NameId, Record, SPOOL_VARIABLE, control};
+use crate::protocol::records::{Attribute, MAGIC, NameId, Record, SPOOL_VARIABLE, control};
 use crate::protocol::settings;
 use crate::spool::stream::Stream;
 use crate::sys::sync::{Leaked, lock};
@@ -31,6 +31,9 @@ static CURRENT: Leaked<OnceLock<Option<Process>>> = Leaked::none();
 
 thread_local! {
     static WRITER: RefCell<Writer> = const { RefCell::new(Writer::NEW) };
+    /// The thread's own writer, during a rehearsal.
+    static SET_ASIDE: Cell<Option<Writer>> = const { Cell::new(None) };
+    static IS_REHEARSING: Cell<bool> = const { Cell::new(false) };
 }
 
 struct Process {
@@ -212,6 +215,31 @@ pub fn is_recording() -> bool {
     RECORDING.load(Relaxed)
 }
 
+/// Whether this thread is only measuring what recording costs.
+#[inline]
+pub fn is_rehearsing() -> bool {
+    IS_REHEARSING.get()
+}
+
+/// Until [`end_rehearsal`], this thread's records are thrown away. Returns false if they cannot be.
+pub fn begin_rehearsal() -> bool {
+    let stream = Process::current().and_then(|process| Stream::for_rehearsal(&process.folder).ok());
+    let is_ready = stream.is_some();
+    if is_ready {
+        let owner = CURRENT.address();
+        SET_ASIDE.set(Some(WRITER.replace(Writer { owner, stream })));
+        IS_REHEARSING.set(true);
+    }
+    is_ready
+}
+
+pub fn end_rehearsal() {
+    if let Some(own) = SET_ASIDE.take() {
+        WRITER.set(own);
+        IS_REHEARSING.set(false);
+    }
+}
+
 /// Writes to the calling thread's stream. This is the hot path: it takes no lock.
 #[inline(always)]
 pub fn record(write: impl FnOnce(&mut Stream) -> io::Result<()>) {
@@ -239,6 +267,10 @@ pub fn record_name(name: &[u8], make: impl FnOnce(NameId) -> Record) {
         let [name] = stream.names([name])?;
         stream.write(make(name))
     });
+}
+
+pub fn record_attribute(kind: Attribute, value: &[u8]) {
+    record(|stream| stream.write_attribute(kind, value));
 }
 
 /// Writes to the stream for records that belong to no thread.

@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::{io, iter, mem};
+use std::{fs, io, iter, mem};
 
 use super::allowance;
 use super::clock::Clock;
 use super::names::{Memo, Names};
 use super::tasks::Watch;
 use crate::emit::LiveRanges;
-use crate::protocol::records::{self, MAGIC, MAX_TEXT_BYTES, NameId, Record, segment};
+use crate::protocol::records::{self, Attribute, MAGIC, MAX_TEXT_BYTES, NameId, Record, segment};
 use crate::sys::{self, Mapping, Text};
 
 /// Segments start small, for threads that record little, and double up to the largest size.
@@ -31,7 +31,7 @@ pub struct Stream {
     /// Where the credit or the segment ends, whichever is first.
     bound: usize,
     task: Watch,
-    clock: Clock,
+    pub clock: Clock,
     live: Option<Box<LiveRanges>>,
     names: Names,
     folder: PathBuf,
@@ -67,21 +67,41 @@ impl SegmentMaker {
 impl Stream {
     pub fn create(folder: &Path, number: u32) -> io::Result<Self> {
         let (path, thread) = (folder.join(segment::file_name(number, 0)), sys::thread_id());
-        Ok(Self {
-            mapping: new_segment(&path, FIRST_SEGMENT_WORDS, thread)?,
+        let mapping = new_segment(&path, FIRST_SEGMENT_WORDS, thread)?;
+        Ok(Self::on(
+            mapping,
+            folder,
+            number,
+            LiveRanges::new(number, thread),
+        ))
+    }
+
+    /// One that nobody reads, and that costs the run's allowance nothing while its segment lasts.
+    pub fn for_rehearsal(folder: &Path) -> io::Result<Self> {
+        let path = folder.join("rehearsal");
+        let mapping = Mapping::create(&path, FIRST_SEGMENT_WORDS, |_| {})?;
+        fs::remove_file(&path)?;
+        let mut stream = Self::on(mapping, &path, 0, None);
+        stream.bound = FIRST_SEGMENT_WORDS;
+        Ok(stream)
+    }
+
+    fn on(mapping: Mapping, folder: &Path, number: u32, live: Option<Box<LiveRanges>>) -> Self {
+        Self {
+            mapping,
             position: segment::HEADER_WORDS,
             bound: 0,
             task: Watch::default(),
             clock: Clock::default(),
-            live: LiveRanges::new(number, thread),
+            live,
             names: Names::default(),
             folder: folder.to_owned(),
             number,
             segment: 0,
-            thread,
+            thread: sys::thread_id(),
             paid: segment::HEADER_WORDS,
             maker: None,
-        })
+        }
     }
 
     #[inline(always)]
@@ -89,7 +109,20 @@ impl Stream {
         if self.task.may_have_switched(&record) {
             self.follow_task(matches!(record, Record::Push(_)))?;
         }
-        self.write_with_text(record, b"")
+        let result = self.write_with_text(record, b"");
+        if !matches!(
+            record,
+            Record::Begin(_) | Record::Push(_) | Record::Attribute(..)
+        ) {
+            self.clock.paused_at = 0;
+        }
+        result
+    }
+
+    /// When the pause began that the range which has just begun has ended; 0 if there was none.
+    #[inline(always)]
+    pub fn take_pause(&mut self) -> u64 {
+        mem::take(&mut self.clock.paused_at)
     }
 
     #[inline(never)]
@@ -105,7 +138,10 @@ impl Stream {
         if let Some(live) = &mut self.live {
             live.follow(time, record, text);
             // A live range lies inside ours.
-            if matches!(record, Record::End { .. } | Record::Pop) {
+            if matches!(
+                record,
+                Record::End { .. } | Record::Pop | Record::PopAnnotation
+            ) {
                 time = self.clock.now();
             }
         }
@@ -149,6 +185,11 @@ impl Stream {
             };
         }
         Ok(ids)
+    }
+
+    pub fn write_attribute(&mut self, kind: Attribute, value: &[u8]) -> io::Result<()> {
+        let [value] = self.names([value])?;
+        self.write(Record::Attribute(kind, value))
     }
 
     /// Like [`Self::names`], but reads the texts only if their memos fail.

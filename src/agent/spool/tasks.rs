@@ -49,12 +49,16 @@ impl Watch {
     /// An operator's end is found by its token, wherever it comes.
     #[inline(always)]
     pub fn may_have_switched(&self, next: &Record) -> bool {
-        use Record::{Begin, Enter, HandOver, Launch, Node, Pop, Push, Suspend};
+        use Record::{
+            Begin, Enter, HandOver, Launch, Node, Pop, PopAnnotation, Push, Suspend, Wait,
+        };
         matches!(
             next,
             Begin(_)
                 | Push(_)
                 | Pop
+                | PopAnnotation
+                | Wait { .. }
                 | Suspend { .. }
                 | HandOver(_)
                 | Enter(_)

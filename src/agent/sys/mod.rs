@@ -51,6 +51,15 @@ unsafe extern "C" {
         fd: c_int,
         offset: i64,
     ) -> *mut c_void;
+    /// Each array is a `struct iovec`.
+    fn process_vm_readv(
+        pid: c_int,
+        to: &[usize; 2],
+        count: u64,
+        from: &[usize; 2],
+        from_count: u64,
+        flags: u64,
+    ) -> isize;
     fn munmap(at: *mut c_void, length: usize) -> c_int;
     fn madvise(at: *mut c_void, length: usize, advice: c_int) -> c_int;
     pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
@@ -95,6 +104,14 @@ pub fn lock_for_life(path: &Path) -> bool {
         .write(true)
         .open(path)
         .is_ok_and(|file| lockf(file.into_raw_fd(), F_TLOCK, 0) == 0)
+}
+
+/// The word at an address that need not be mapped. `None` if it is not, or if the kernel refuses.
+pub fn peek(address: usize) -> Option<usize> {
+    let (mut word, pid) = (0_usize, std::process::id() as c_int);
+    let to = [(&raw mut word).expose_provenance(), 8];
+    // SAFETY: the kernel writes only to `word`.
+    (unsafe { process_vm_readv(pid, &to, 1, &[address, 8], 1, 0) } == 8).then_some(word)
 }
 
 /// Starts fetching memory that is about to be written.

@@ -12,7 +12,6 @@ use std::{array, ptr};
 use super::RecordFunction;
 use super::ranges::{self, Range};
 use crate::sys::{self, Library, Text};
-use crate::window;
 
 /// Values of `at::RecordScope`.
 const FUNCTION: usize = 0;
@@ -26,8 +25,8 @@ const ACCUMULATOR: &[u8] = b"torch::autograd::AccumulateGrad";
 const UNKNOWN_SEQUENCE: i64 = 0;
 
 static TORCH: OnceLock<Torch> = OnceLock::new();
-/// Those of the two callbacks, or 0.
-static HANDLES: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+/// Those of the three callbacks, or 0.
+static HANDLES: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
 
 thread_local! {
     /// What the trial's callback has heard on this thread.
@@ -111,20 +110,17 @@ pub fn start(path: &str, exercise: extern "C" fn()) -> Result<(), String> {
     let torch = Torch::load(path)?;
     TORCH.get_or_init(|| torch).try_out(exercise)?;
     switch(true);
-    window::control_operators(switch);
     Ok(())
 }
 
 /// Only one call is made at a time.
-extern "C" fn switch(on: bool) {
+pub extern "C" fn switch(on: bool) {
     let Some(torch) = TORCH.get() else { return };
-    // A record does not tell its scope, so nodes have a callback of their own.
-    let callbacks: [(&[usize], Start); 2] = [
-        (
-            &[FUNCTION, TORCHSCRIPT_FUNCTION, USER_SCOPE],
-            on_start::<false>,
-        ),
-        (&[BACKWARD_FUNCTION], on_start::<true>),
+    // A record does not tell its scope, so each that matters has a callback of its own.
+    let callbacks: [(&[usize], Start); 3] = [
+        (&[FUNCTION, TORCHSCRIPT_FUNCTION], on_start::<FUNCTION>),
+        (&[BACKWARD_FUNCTION], on_start::<BACKWARD_FUNCTION>),
+        (&[USER_SCOPE], on_start::<USER_SCOPE>),
     ];
     for (handle, (scopes, start)) in HANDLES.iter().zip(callbacks) {
         match (on, handle.load(Relaxed)) {
@@ -135,7 +131,7 @@ extern "C" fn switch(on: bool) {
     }
 }
 
-extern "C" fn on_start<'a, const IS_NODE: bool>(
+extern "C" fn on_start<'a, const SCOPE: usize>(
     context: &'a mut Context,
     record: &RecordFunction,
 ) -> &'a mut Context {
@@ -144,7 +140,7 @@ extern "C" fn on_start<'a, const IS_NODE: bool>(
     }
     if let Some(torch) = TORCH.get() {
         let name = (torch.name)(record);
-        let is_numbered = IS_NODE && sys::bytes(name) != ACCUMULATOR;
+        let is_numbered = SCOPE == BACKWARD_FUNCTION && sys::bytes(name) != ACCUMULATOR;
         ranges::begin(&Range {
             name,
             record,
@@ -152,8 +148,9 @@ extern "C" fn on_start<'a, const IS_NODE: bool>(
             sequence: if is_numbered { UNKNOWN_SEQUENCE } else { -1 },
             sequence_thread: 0,
             origin: 0,
-            backward: IS_NODE,
+            backward: SCOPE == BACKWARD_FUNCTION,
             asynchronous: (torch.is_async)(record),
+            is_users: SCOPE == USER_SCOPE,
         });
     }
     *context = ptr::null_mut();

@@ -1,5 +1,6 @@
 //! The tiers that see operators: the C++ tier, which is in `shim.cpp`, and its fallback.
 
+pub mod collectives;
 pub mod fallback;
 pub mod ranges;
 pub mod torchscript;

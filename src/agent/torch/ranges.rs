@@ -2,7 +2,8 @@
 
 use super::{RecordFunction, torchscript};
 use crate::protocol::records::{Attribute, Operator, Record};
-use crate::python::call_site;
+use crate::python::lines::Lines;
+use crate::python::stalls;
 use crate::spool;
 use crate::sys::{self, Text};
 
@@ -18,10 +19,16 @@ pub struct Range<'a> {
     pub origin: u32,
     pub backward: bool,
     pub asynchronous: bool,
+    /// It is a `record_function`'s.
+    pub is_users: bool,
 }
 
 pub extern "C" fn begin(range: &Range) {
     torchscript::check();
+    if range.is_users {
+        Lines::without_gil().announce();
+    }
+    let mut paused_at = 0;
     let name = range.name.unwrap_or_default();
     let overload = || (range.overload)(range.record).map(Text::bytes);
     spool::record(
@@ -36,9 +43,14 @@ pub extern "C" fn begin(range: &Range) {
                 sequence: range.sequence,
                 sequence_thread: range.sequence_thread,
                 origin: range.origin,
-            }))
+            }))?;
+            paused_at = stream.take_pause();
+            Ok(())
         },
     );
+    if paused_at != 0 && !range.asynchronous {
+        stalls::note(paused_at, true);
+    }
 }
 
 /// It may be called on any thread.
@@ -51,17 +63,11 @@ pub extern "C" fn end(record: &RecordFunction, made_node: bool) {
     );
 }
 
-fn describe_next_range(kind: Attribute, value: &[u8]) {
-    spool::record_name(value, |value| Record::Attribute(kind, value));
-}
-
 pub extern "C" fn shapes(shapes: Option<Text>, dtypes: Option<Text>) {
-    describe_next_range(Attribute::Shapes, sys::bytes(shapes));
-    describe_next_range(Attribute::Dtypes, sys::bytes(dtypes));
+    spool::record_attribute(Attribute::Shapes, sys::bytes(shapes));
+    spool::record_attribute(Attribute::Dtypes, sys::bytes(dtypes));
 }
 
 pub extern "C" fn source() {
-    if let Some(line) = call_site::user_line() {
-        describe_next_range(Attribute::Source, &line);
-    }
+    Lines::with_gil().announce();
 }

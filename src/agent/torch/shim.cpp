@@ -12,6 +12,7 @@
 #include <typeinfo>
 #include <utility>
 
+#include "shim_collectives.h"
 #include "shim_restore.h"
 
 #define OPTRACE_EXPORT extern "C" __attribute__((visibility("default")))
@@ -26,6 +27,7 @@ struct Range {
   uint32_t origin;
   bool backward;
   bool asynchronous;
+  bool is_users;
 };
 
 struct Agent {
@@ -35,6 +37,7 @@ struct Agent {
   void (*pop)();
   void (*shapes)(const char* shapes, const char* dtypes);  // null unless wanted
   void (*source)();                                        // likewise
+  collectives::Describe collective;
   void (*fault)();
   void (*announce_script)(const at::RecordFunction*, bool (*is_interpreting)());
   void (*check_scripts)();
@@ -121,7 +124,8 @@ std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& record) 
       static_cast<uint32_t>(backward ? record.forwardThreadId() : record.threadId()),
       origin(),
       backward,
-      record.isAsync()};
+      record.isAsync(),
+      record.scope() == at::RecordScope::USER_SCOPE};
   agent.begin(&range);
   return nullptr;
 }
@@ -224,6 +228,11 @@ void restore::on_restore() {
 
 OPTRACE_EXPORT bool optrace_shim_install(const Agent* functions) noexcept {
   agent = *functions;
+  try {
+    collectives::watch(agent.collective);
+  } catch (...) {
+    agent.fault();
+  }
   return add_callback();
 }
 

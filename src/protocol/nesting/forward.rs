@@ -121,6 +121,9 @@ struct Packed {
     texts: Vec<Rc<str>>,
     /// Five bits to a character, lowest first, so that a checkpoint holds them as they are.
     numbers: String,
+    /// Those in a checkpoint of format 2 have none.
+    #[cfg_attr(not(agent), serde(default))]
+    has_user_sources: bool,
 }
 
 /// The characters for a number's last five bits, and for its others.
@@ -153,6 +156,7 @@ impl Packed {
             put(u64::from(place - last_place) << 1 | u64::from(context.autotuning));
             put(number_of(context.layer.as_ref()));
             put(number_of(context.source.as_ref()));
+            put(number_of(context.user_source.as_ref()));
             put(shared as u64);
             put(own.len() as u64);
             for frame in own {
@@ -168,6 +172,7 @@ impl Packed {
             weight: block.len().max(LEAST_WEIGHT),
             texts,
             numbers,
+            has_user_sources: true,
         }
     }
 
@@ -188,6 +193,11 @@ impl Packed {
         let (mut place, mut path) = (0, Path::default());
         let next = || {
             let (first, layer, source) = (take()?, text(take()?), text(take()?));
+            let user_source = if self.has_user_sources {
+                text(take()?)
+            } else {
+                None
+            };
             place += (first >> 1) as u32;
             path = path.outermost(take()? as usize).clone();
             for _ in 0..take()? {
@@ -201,6 +211,7 @@ impl Packed {
                 path: path.clone(),
                 layer,
                 source,
+                user_source,
                 autotuning: first & 1 != 0,
             };
             Some((place, context))
@@ -229,12 +240,16 @@ mod tests {
             path,
             layer: (layer != 0).then(|| layer.to_string().into()),
             source: Some("t.py:4".into()),
+            user_source: (layer != 1).then(|| "main.py:5".into()),
             autotuning: sequence % 5 == 0,
         }
     }
 
     fn seen(context: &Context) -> impl PartialEq + std::fmt::Debug + use<> {
-        let (layer, source) = (context.layer.clone(), context.source.clone());
+        let (layer, source) = (
+            context.layer.clone(),
+            [context.source.clone(), context.user_source.clone()],
+        );
         (context.path.marker(""), layer, source, context.autotuning)
     }
 
@@ -265,7 +280,7 @@ mod tests {
         let bytes: usize = (forward.packed.values_mut())
             .map(|packed| packed.numbers.len())
             .sum();
-        assert!((2_000..12 * 2_000).contains(&bytes), "{bytes}");
+        assert!((2_000..13 * 2_000).contains(&bytes), "{bytes}");
         assert_eq!(forward.unpacked.count(), UNPACKED_BLOCKS);
         for sequence in 0..nodes {
             let is_lost = forward.get((1, sequence)).is_none();

@@ -38,12 +38,21 @@ pub struct Range {
 /// The rest of a range's `extdata`; `docs/formats.md` describes it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(not(agent), serde(default))]
 pub struct Details {
     pub overload: Option<Rc<str>>,
     pub layer: Option<Rc<str>>,
     pub shapes: Option<Rc<str>>,
     pub dtypes: Option<Rc<str>>,
     pub source: Option<Rc<str>>,
+    pub user_source: Option<Rc<str>>,
+    pub stalled_at: Option<Rc<str>>,
+    pub group: Option<Rc<str>>,
+    pub compiled: Option<Rc<str>>,
+    pub reason: Option<Rc<str>>,
+    pub bytes: Option<u64>,
+    pub group_size: Option<u32>,
+    pub annotation: bool,
     pub unpaired: bool,
     pub autotuning: bool,
 }
@@ -66,6 +75,7 @@ impl Nesting {
             Record::Attribute(kind, value) => {
                 ranges.announce(stream, kind, names.get(stream, value))
             }
+            Record::Collective(it) => ranges.describe_collective(stream, it, names),
             Record::Switch { keys } => ranges.switch(stream, &Switch::read(keys, &event.text)),
             Record::Suspend { token } => ranges.suspend(stream, token),
             Record::HandOver(name) => ranges.hand_over(stream, names.get(stream, name)),
@@ -73,6 +83,7 @@ impl Nesting {
             Record::Push(frame) => ranges.push(event, frame, names),
             Record::End { token, made_node } => return ranges.end(event, token, made_node),
             Record::Pop => return ranges.pop(event),
+            Record::PopAnnotation => return ranges.pop_annotation(event),
             _ => {}
         }
         None

@@ -38,6 +38,7 @@ pub struct Context {
     pub path: Path,
     pub layer: Option<Rc<str>>,
     pub source: Option<Rc<str>>,
+    pub user_source: Option<Rc<str>>,
     pub autotuning: bool,
 }
 

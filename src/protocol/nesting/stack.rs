@@ -13,7 +13,11 @@ use super::{Details, Range};
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub enum Key {
     Operator(u64),
-    Python { hand_off: u32 },
+    Python {
+        hand_off: u32,
+    },
+    /// A range that the program has pushed, and will pop.
+    Annotation,
 }
 
 /// Where a range hangs in the tree of ids.
@@ -53,6 +57,11 @@ impl Open {
         } else {
             &self.moved
         }
+    }
+
+    #[allow(dead_code, reason = "only the agent has live ranges")]
+    pub fn is_annotation(&self) -> bool {
+        self.details.annotation
     }
 
     pub fn path(&self) -> &Path {

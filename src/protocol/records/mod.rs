@@ -6,11 +6,13 @@
 #![allow(dead_code, reason = "each side uses its own half")]
 
 mod kind;
+mod parts;
 mod switch;
 #[cfg(test)]
 mod tests;
 
 use kind::Kind;
+pub use parts::*;
 pub use switch::Switch;
 
 /// Names the folder under which each process creates its own.
@@ -62,84 +64,6 @@ pub mod segment {
     }
 }
 
-/// Refers to the latest [`Record::Name`] with that id in the same stream. An operator's name is
-/// followed by a NUL and its overload's.
-pub type NameId = u32;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Operator {
-    pub name: NameId,
-    /// Pairs this record with its end, and is unique among open operators. It has 56 bits.
-    pub token: u64,
-    /// It is an autograd node.
-    pub backward: bool,
-    pub asynchronous: bool,
-    /// Autograd's sequence number; negative if there is none.
-    pub sequence: i64,
-    /// PyTorch's id of the thread that `sequence` counts on.
-    pub sequence_thread: u32,
-    /// The `hand_off` of the Python frame that this thread is working for, or 0.
-    pub origin: u32,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct PythonFrame {
-    pub name: NameId,
-    pub file: NameId,
-    pub line: u32,
-    pub backend: NameId,
-    /// A module's path in its model; otherwise empty.
-    pub layer: NameId,
-    pub autotuning: bool,
-    pub call: u32,
-    /// Nonzero if other threads may name this frame as their origin.
-    pub hand_off: u32,
-}
-
-/// An optional fact about an operator.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Attribute {
-    Shapes,
-    Dtypes,
-    Source,
-}
-
-/// What kernels, copies and fills have in common.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Execution {
-    pub correlation: u32,
-    pub device: u32,
-    pub stream: u32,
-    pub start: u64,
-    pub end: u64,
-    /// The graph node that it is a replay of, or 0.
-    pub node: u64,
-}
-
-/// Memory that the driver handed out or took back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Allocation {
-    pub correlation: u32,
-    pub place: Place,
-    pub freed: bool,
-    pub time: u64,
-    pub address: u64,
-    pub bytes: u64,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Geometry {
-    pub blocks: [u32; 3],
-    pub threads: [u32; 3],
-    pub registers: u32,
-    pub shared_bytes: u32,
-    pub local_bytes: u32,
-}
-
-/// One end of a copy: a GPU's index, or [`HOST`].
-pub type Place = u32;
-pub const HOST: Place = u32::MAX;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Record {
     /// Defines a name. Like the next three, it is followed by text.
@@ -150,8 +74,9 @@ pub enum Record {
     Device(u32),
     /// Its text is a [`super::note`].
     Note,
-    /// Describes the stream's next [`Record::Begin`].
     Attribute(Attribute, NameId),
+    /// Describes the stream's innermost range.
+    Collective(Collective),
     Begin(Operator),
     End {
         token: u64,
@@ -160,6 +85,7 @@ pub enum Record {
     },
     Push(PythonFrame),
     Pop,
+    PopAnnotation,
     /// The stream's next records come from another task. Its text is a [`Switch`] with so many keys.
     Switch {
         keys: u32,
@@ -172,6 +98,12 @@ pub enum Record {
     HandOver(NameId),
     /// A call of the CUDA runtime starts.
     Enter(NameId),
+    /// Like [`Self::Enter`], for a call that waits for the GPU. It does not own what it launches.
+    Wait {
+        name: NameId,
+        /// It is a copy, which waits only if its host memory is pageable.
+        if_pageable: bool,
+    },
     Leave,
     /// A graph node is captured from this thread's work.
     Node(u64),
@@ -195,6 +127,7 @@ pub enum Record {
         bytes: u64,
         from: Place,
         to: Place,
+        pageable: bool,
     },
     Fill {
         run: Execution,
@@ -269,9 +202,11 @@ impl Record {
             Self::Demangled(id) => emit!(Kind::Demangled, id, &text),
             Self::Device(index) => emit!(Kind::Device, index, &text),
             Self::Note => emit!(Kind::Note, 0, &text),
-            Self::Attribute(Attribute::Shapes, value) => emit!(Kind::Shapes, value, &[]),
-            Self::Attribute(Attribute::Dtypes, value) => emit!(Kind::Dtypes, value, &[]),
-            Self::Attribute(Attribute::Source, value) => emit!(Kind::Source, value, &[]),
+            Self::Attribute(attribute, value) => emit!(Kind::of_attribute(attribute), value, &[]),
+            Self::Collective(it) => {
+                let size = pair(it.group_size, it.bytes.is_some().into());
+                emit!(Kind::Collective, it.group, &[size, it.bytes.unwrap_or(0)])
+            }
             Self::Begin(op) => {
                 let flags = u64::from(op.backward) | u64::from(op.asynchronous) << 1;
                 let token = op.token << 8 | flags;
@@ -296,10 +231,21 @@ impl Record {
                     pair(frame.file, frame.line),
                     pair(frame.backend, frame.layer),
                     pair(frame.call, frame.hand_off),
-                    frame.autotuning.into(),
+                    u64::from(frame.autotuning)
+                        | u64::from(frame.annotation) << 1
+                        | u64::from(frame.is_loose) << 2,
+                    pair(frame.user_file, frame.user_line),
                 ],
             ),
             Self::Enter(name) => emit!(Kind::Enter, name, &[]),
+            Self::Wait { name, if_pageable } => {
+                let kind = if if_pageable {
+                    Kind::WaitIfPageable
+                } else {
+                    Kind::Wait
+                };
+                emit!(kind, name, &[])
+            }
             Self::Leave => emit!(Kind::Leave, 0, &[]),
             Self::Node(node) => emit!(Kind::Node, 0, &[node]),
             Self::NodeCopy { node, original } => emit!(Kind::Node, 0, &[node, original]),
@@ -312,6 +258,7 @@ impl Record {
                 )
             }
             Self::Pop => emit!(Kind::Pop, 0, &[]),
+            Self::PopAnnotation => emit!(Kind::PopAnnotation, 0, &[]),
             Self::Switch { keys } => emit!(Kind::Switch, keys, &text),
             Self::Suspend { token } => emit!(Kind::Suspend, 0, &[token]),
             Self::HandOver(name) => emit!(Kind::HandOver, name, &[]),
@@ -331,7 +278,15 @@ impl Record {
                 bytes,
                 from,
                 to,
-            } => emit_work!(Kind::Copy, run, bytes, pair(from, to)),
+                pageable,
+            } => {
+                let kind = if pageable {
+                    Kind::PageableCopy
+                } else {
+                    Kind::Copy
+                };
+                emit_work!(kind, run, bytes, pair(from, to))
+            }
             Self::Fill { run, bytes } => emit_work!(Kind::Fill, run, bytes),
         }
     }
@@ -376,17 +331,25 @@ impl Record {
                 token: tag >> 8,
                 made_node: kind == Kind::EndWithNode,
             },
-            (Kind::Push, &[place, names, numbers, autotuning]) => Self::Push(PythonFrame {
-                name: value,
-                file: low(place),
-                line: high(place),
-                backend: low(names),
-                layer: high(names),
-                autotuning: autotuning != 0,
-                call: low(numbers),
-                hand_off: high(numbers),
-            }),
+            // Release 0.1.0 wrote no word for the user's line.
+            (Kind::Push, &[place, names, numbers, flags, ref user @ ..]) => {
+                Self::Push(PythonFrame {
+                    name: value,
+                    file: low(place),
+                    line: high(place),
+                    backend: low(names),
+                    layer: high(names),
+                    user_file: user.first().copied().map_or(0, low),
+                    user_line: user.first().copied().map_or(0, high),
+                    autotuning: flags & 1 != 0,
+                    annotation: flags & 2 != 0,
+                    is_loose: flags & 4 != 0,
+                    call: low(numbers),
+                    hand_off: high(numbers),
+                })
+            }
             (Kind::Pop, []) => Self::Pop,
+            (Kind::PopAnnotation, []) => Self::PopAnnotation,
             (Kind::Switch, _) => return with_text(Self::Switch { keys: value }),
             (Kind::Suspend, &[token]) => Self::Suspend { token },
             (Kind::HandOver, []) => Self::HandOver(value),
@@ -405,19 +368,28 @@ impl Record {
                 };
                 Self::Kernel(execution(place, start, end, node), low(symbol), shape)
             }
-            (Kind::Copy, &[place, start, end, node, bytes, ends]) => Self::Copy {
-                run: execution(place, start, end, node),
-                bytes,
-                from: low(ends),
-                to: high(ends),
-            },
+            (kind @ (Kind::Copy | Kind::PageableCopy), &[place, start, end, node, bytes, ends]) => {
+                Self::Copy {
+                    run: execution(place, start, end, node),
+                    bytes,
+                    from: low(ends),
+                    to: high(ends),
+                    pageable: kind == Kind::PageableCopy,
+                }
+            }
             (Kind::Fill, &[place, start, end, node, bytes]) => Self::Fill {
                 run: execution(place, start, end, node),
                 bytes,
             },
-            (Kind::Shapes, []) => Self::Attribute(Attribute::Shapes, value),
-            (Kind::Dtypes, []) => Self::Attribute(Attribute::Dtypes, value),
-            (Kind::Source, []) => Self::Attribute(Attribute::Source, value),
+            (Kind::Collective, &[size, bytes]) => Self::Collective(Collective {
+                group: value,
+                group_size: low(size),
+                bytes: (high(size) != 0).then_some(bytes),
+            }),
+            (kind @ (Kind::Wait | Kind::WaitIfPageable), []) => Self::Wait {
+                name: value,
+                if_pageable: kind == Kind::WaitIfPageable,
+            },
             (Kind::Enter, []) => Self::Enter(value),
             (Kind::Leave, []) => Self::Leave,
             (Kind::Node, &[node]) => Self::Node(node),
@@ -430,6 +402,7 @@ impl Record {
                 address,
                 bytes,
             }),
+            (kind, []) => Self::Attribute(kind.attribute()?, value),
             _ => return None,
         };
         Some((record, Vec::new()))

@@ -41,6 +41,10 @@ fn every_record_comes_back_as_written() {
         hand_off: 6,
         layer: 7,
         autotuning: true,
+        user_file: 8,
+        user_line: 9,
+        annotation: false,
+        is_loose: true,
     };
     let plain = Operator {
         name: 1,
@@ -80,6 +84,24 @@ fn every_record_comes_back_as_written() {
         (Record::Attribute(Attribute::Shapes, 1), b""),
         (Record::Attribute(Attribute::Dtypes, 2), b""),
         (Record::Attribute(Attribute::Source, 3), b""),
+        (Record::Attribute(Attribute::Reason, 3), b""),
+        (
+            Record::Collective(Collective {
+                group: 1,
+                group_size: 2,
+                bytes: Some(0),
+            }),
+            b"",
+        ),
+        (Record::Collective(Collective::default()), b""),
+        (
+            Record::Wait {
+                name: 1,
+                if_pageable: true,
+            },
+            b"",
+        ),
+        (Record::PopAnnotation, b""),
         (Record::Enter(4), b""),
         (Record::Leave, b""),
         (Record::Node(5), b""),
@@ -118,6 +140,7 @@ fn every_record_comes_back_as_written() {
                 bytes: 6,
                 from: HOST,
                 to: 1,
+                pageable: true,
             },
             b"",
         ),

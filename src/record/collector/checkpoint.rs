@@ -14,7 +14,7 @@ use crate::support::files::replace_unsynced;
 
 const FILE: &str = "checkpoint";
 /// Each earlier one is read too.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {

@@ -17,6 +17,9 @@ pub struct Owner {
     pub stack_id: u64,
     /// The thread that launched it.
     pub thread: u64,
+    /// The range that was open at the launch. [`Owners::settle`] keeps it only for captured work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replayed_in: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +89,7 @@ impl Owners {
         let captor = self.captor(node).filter(|_| node != 0);
         Owner {
             stack_id: captor.unwrap_or(launcher.stack_id),
+            replayed_in: captor.and(launcher.replayed_in),
             ..launcher
         }
     }

@@ -30,7 +30,7 @@ fn modules_have_their_layer_and_operators_their_overload() {
         ranges.values("nn.Module.MultiheadAttention.forward", "layer"),
         json!([attention.clone(), attention].concat())
     );
-    assert_eq!(layers("aten::sin"), json!([null, "early", "early"]));
+    assert_eq!(layers("aten::sin"), json!(["early", "early", "early"]));
     assert_eq!(layers("aten::cos"), json!(["body.1", "body.1"]));
     assert_eq!(layers("aten::exp"), json!(["heads.late"]));
     assert_eq!(layers("aten::tan"), json!([null, null]));

@@ -27,6 +27,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         nvtx_hears_the_end_of_a_window_under_a_selection,
         a_missing_library_is_named,
     ];
+    all.extend(tests![Time: the_programs_own_ranges_are_heard_once]);
     all.extend(tests![Program("with-roctx"): amds_library_counts_our_ranges]);
     all
 }
@@ -224,6 +225,12 @@ fn hears_everything(kind: &str) -> Vec<(Span, Span)> {
         3
     );
     pairs
+}
+
+fn the_programs_own_ranges_are_heard_once() {
+    let (out, recorder) = (Out::new(), Recorder::new(&[SDK]));
+    quietly(&recorder.profile(&out, "roctx", "own"));
+    assert_eq!(recorder.story(), "+own +own/nn.Module.Identity.forward - -");
 }
 
 fn roctx_hears_the_ranges_of_the_database() {

@@ -48,7 +48,7 @@ pub fn on_fake_gpu(out: &Out, flags: &[&str], name: &str, arguments: &[&str]) ->
 }
 
 /// The agent then finds the stand-in as the driver too, and can ask it about graphs.
-fn with_driver(command: duct::Expression) -> duct::Expression {
+pub fn with_driver(command: duct::Expression) -> duct::Expression {
     command.env("LD_LIBRARY_PATH", LIBRARY.parent().unwrap())
 }
 
@@ -145,8 +145,8 @@ fn replayed_work_lands_under_the_operator_that_captured_it() {
         ["7|9", "9|1"]
     );
     assert_eq!(
-        rows("SELECT DISTINCT category FROM regions"),
-        ["MARKER_CORE_RANGE_API"]
+        rows("SELECT DISTINCT name FROM regions WHERE category NOT LIKE 'MARKER%'"),
+        ["cudaFree"]
     );
     assert_eq!(rows("SELECT count(*) FROM memory_allocations"), ["0"]);
 }

@@ -1,6 +1,7 @@
 //! Tests of `optrace profile`.
 
 mod attribution;
+mod causes;
 mod commands;
 mod counters;
 mod emit;
@@ -26,6 +27,7 @@ mod windows;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     [
         attribution::all,
+        causes::all,
         commands::all,
         emit::all,
         counters::all,

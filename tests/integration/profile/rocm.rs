@@ -136,8 +136,11 @@ fn each_kernel_is_under_the_very_range_that_launched_it() {
         );
         assert_eq!(
             analysis.0["ledger"]["api_calls"],
-            if flags.is_empty() { 0 } else { 11 }
+            if flags.is_empty() { 1 } else { 12 }
         );
+        let waits = "SELECT r.extdata ->> 'message' LIKE 'outer/inner:#%' FROM regions c \
+            JOIN regions r ON r.stack_id = c.parent_stack_id WHERE c.name = 'hipStreamSynchronize'";
+        assert_eq!(rows(&database, waits), ["1"]);
     }
 }
 

@@ -188,9 +188,9 @@ impl Cupti {
         })
     }
 
-    /// The id and name of every driver function that CUPTI can report.
-    pub fn driver_functions(&self) -> impl Iterator<Item = (u32, &'static CStr)> {
-        (1..CALLBACK_IDS).filter_map(|id| Some((id, self.function(DRIVER_DOMAIN, id)?)))
+    /// The id and name of every function of the driver or the runtime that CUPTI can report.
+    pub fn functions(&self, domain: u32) -> impl Iterator<Item = (u32, &'static CStr)> {
+        (1..CALLBACK_IDS).filter_map(move |id| Some((id, self.function(domain, id)?)))
     }
 
     pub fn function(&self, domain: u32, id: u32) -> Option<&'static CStr> {

@@ -16,7 +16,7 @@ PATH = hooks.AGENT
 library = ctypes.PyDLL(PATH)
 _waiting_library = ctypes.CDLL(PATH)
 # Those of `Topic` in src/protocol/note.rs that Python has something to say on.
-Topic = Literal["problem", "rank", "tier", "torch", "warning", "worker"]
+Topic = Literal["overhead", "problem", "rank", "tier", "torch", "warning", "worker"]
 _notes: list[tuple[bytes, bytes]] = []
 _HAS_GIL = "t" not in sys.abiflags
 
@@ -37,8 +37,8 @@ class _Scope(ctypes.Structure):
         *((name, ctypes.c_char_p) for name in ("name", "file", "backend", "layer")),
         ("call", ctypes.c_uint32),
         ("line", ctypes.c_uint32),
-        ("autotuning", ctypes.c_bool),
-        ("memos", ctypes.c_void_p * 2),
+        ("flags", ctypes.c_uint64),
+        ("unused", ctypes.c_void_p * 3),
     )
 
 
@@ -58,7 +58,7 @@ class Sink:
         """Returns false, and opens nothing, outside the run's window."""
         if not recording[0]:
             return False
-        scope = _Scope(encode(name), encode(file), encode(backend), None, call, line, False)
+        scope = _Scope(encode(name), encode(file), encode(backend), None, call, line, 0)
         self._push(ctypes.byref(scope), 0)
         return True
 
@@ -76,7 +76,8 @@ def _ask(function: Any) -> bool:
 
 def start() -> Sink:
     """Starts recording here and in forked children, and gives the Python tier's sink."""
-    library.optrace_follow_roots(ctypes.py_object(location.roots), _HAS_GIL)
+    location.start()
+    library.optrace_find_lines(_HAS_GIL)
     library.optrace_start()
     _follow_children()
     return Sink(library.optrace_push, library.optrace_pop)
@@ -102,6 +103,11 @@ def wants_steps() -> bool:
     return _ask(library.optrace_wants_steps)
 
 
+def begin_rehearsal() -> bool:
+    """Has this thread's records thrown away until `optrace_end_rehearsal`, if it can."""
+    return _ask(library.optrace_begin_rehearsal)
+
+
 def steps_finished(steps: int) -> None:
     _waiting_library.optrace_steps_finished(ctypes.c_uint64(steps))
 
@@ -111,7 +117,7 @@ def finish() -> None:
     # Python turns SIGINT into an exception, and then exits in good order.
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
         note("problem", "the process was interrupted (SIGINT)")
-    _waiting_library.optrace_finish()
+    _waiting_library.optrace_finish_python()
 
 
 @hooks.unobserved

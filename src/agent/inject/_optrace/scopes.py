@@ -32,6 +32,7 @@ Labeller = Callable[..., Label | None]
 HANDS_OFF = 1  # the framework's worker threads inherit this scope
 ANY_LINE = 2  # the key alone decides whether a call is a repeat
 AUTOTUNING = 4  # all that runs in this scope is a trial
+ANNOTATION = 8  # it stands for a range of NVTX or ROCTX that the program opens itself
 
 python_tier: Sink | None = None
 # The C++ tiers by backend. Only they can pass a scope on to the framework's worker threads.

@@ -40,7 +40,7 @@ struct Known {
     pid: i64,
     parent_pid: i64,
     strings: HashMap<String, i64>,
-    /// By name, and then by agent.
+    /// By name, and then by agent and registers.
     symbols: HashMap<String, HashMap<i64, i64>>,
     referents: HashSet<Referent>,
     events: i64,

@@ -12,7 +12,7 @@ use crate::protocol::nesting::Range;
 use crate::protocol::nesting::names::KernelName;
 use crate::protocol::note::Topic;
 use crate::protocol::records::{Allocation, Execution, Geometry, HOST, Place};
-use crate::trace::{Borrowed, Extdata, FILL_NAME, Registers, Shape, Time};
+use crate::trace::{Borrowed, Extdata, FILL_NAME, Registers, Shape, Time, WorkExtdata};
 
 #[derive(Default)]
 pub struct Identity {
@@ -48,6 +48,8 @@ pub struct ApiCall {
     pub start: u64,
     pub end: u64,
     pub name: Rc<str>,
+    pub source: Option<Rc<str>>,
+    pub user_source: Option<Rc<str>>,
 }
 
 pub struct Dispatch {
@@ -56,12 +58,23 @@ pub struct Dispatch {
     /// The id of the range that launched it; 0 if its launch is unknown.
     pub stack_id: u64,
     pub thread: Option<u64>,
+    /// For captured work, the id of the range in which its graph was launched.
+    pub replayed_in: Option<u64>,
 }
 
 pub enum Activity {
     Kernel(Rc<KernelName>, Geometry),
-    Copy { bytes: u64, from: Place, to: Place },
-    Fill { bytes: u64 },
+    Copy {
+        bytes: u64,
+        from: Place,
+        to: Place,
+        pageable: bool,
+        /// The call that waited for it, if that is not a row yet.
+        call: Option<ApiCall>,
+    },
+    Fill {
+        bytes: u64,
+    },
 }
 
 impl Writer {
@@ -69,33 +82,20 @@ impl Writer {
         match row {
             Row::Range(range) => self.write_range(&range),
             Row::Dispatch(dispatch) => self.write_dispatch(dispatch),
-            Row::ApiCall(ApiCall {
-                id,
-                parent,
-                thread,
-                start,
-                end,
-                name,
-            }) => {
-                let category = "CUDA_RUNTIME_API";
-                let event = self.event(
-                    &Event {
-                        category,
-                        id,
-                        parent,
-                        external: 0,
-                    },
-                    &Extdata::default(),
-                )?;
-                self.region(&name, thread, Time { start, end }, event)
-            }
+            Row::ApiCall(call) => self.write_call(&call),
             Row::Allocation {
                 memory,
                 stack_id,
                 thread,
             } => {
-                let at =
-                    self.launched("MEMORY_ALLOCATION", stack_id, thread, [memory.time; 2], 0)?;
+                let at = self.launched(
+                    "MEMORY_ALLOCATION",
+                    stack_id,
+                    thread,
+                    [memory.time; 2],
+                    0,
+                    WorkExtdata::default(),
+                )?;
                 let (agent, kind) = (
                     self.place(memory.place)?,
                     if memory.freed { "FREE" } else { "ALLOC" },
@@ -119,10 +119,31 @@ impl Writer {
         self.stream(0).map(drop)
     }
 
+    fn write_call(&mut self, call: &ApiCall) -> Result<()> {
+        let event = Event {
+            category: "CUDA_RUNTIME_API",
+            id: call.id,
+            parent: call.parent,
+            external: 0,
+        };
+        let extdata = Extdata {
+            source: borrowed(&call.source),
+            user_source: borrowed(&call.user_source),
+            ..Extdata::default()
+        };
+        let (event, ApiCall { start, end, .. }) = (self.event(&event, &extdata)?, call);
+        self.region(
+            &call.name,
+            call.thread,
+            Time {
+                start: *start,
+                end: *end,
+            },
+            event,
+        )
+    }
+
     fn write_range(&mut self, range: &Range) -> Result<()> {
-        fn borrowed(text: &Option<Rc<str>>) -> Option<Borrowed<'_>> {
-            text.as_deref().map(|text| Borrowed(text.into()))
-        }
         let Range {
             id,
             parent,
@@ -138,10 +159,18 @@ impl Writer {
             shapes: borrowed(&details.shapes),
             dtypes: borrowed(&details.dtypes),
             source: borrowed(&details.source),
+            user_source: borrowed(&details.user_source),
+            stalled_at: borrowed(&details.stalled_at),
+            group: borrowed(&details.group),
+            compiled: borrowed(&details.compiled),
+            reason: borrowed(&details.reason),
+            bytes: details.bytes,
+            group_size: details.group_size,
+            annotation: details.annotation,
             unfinished: range.unfinished,
             unpaired: details.unpaired,
             autotuning: details.autotuning,
-            ..Extdata::default()
+            unknown_backend: false,
         };
         let category = "MARKER_CORE_RANGE_API";
         let event = self.event(
@@ -170,6 +199,7 @@ impl Writer {
         thread: Option<u64>,
         [start, end]: [u64; 2],
         stream: u32,
+        extdata: WorkExtdata,
     ) -> Result<Placement> {
         Ok(Placement {
             thread: thread.unwrap_or(self.known.pid.cast_unsigned()),
@@ -183,7 +213,7 @@ impl Writer {
                     parent: id,
                     external: 0,
                 },
-                &Extdata::default(),
+                &extdata,
             )?,
         })
     }
@@ -194,18 +224,39 @@ impl Writer {
             activity,
             stack_id,
             thread,
+            replayed_in,
         } = dispatch;
         let category = match activity {
             Activity::Kernel(..) => "KERNEL_DISPATCH",
             _ => "MEMORY_COPY",
         };
-        let at = self.launched(category, stack_id, thread, [run.start, run.end], run.stream)?;
+        let extdata = WorkExtdata {
+            replayed_in,
+            pageable: matches!(activity, Activity::Copy { pageable: true, .. }),
+        };
+        let at = self.launched(
+            category,
+            stack_id,
+            thread,
+            [run.start, run.end],
+            run.stream,
+            extdata,
+        )?;
         let (name, bytes, from, to) = match activity {
             Activity::Kernel(name, shape) => {
                 return self.write_kernel(&at, run.device, &name, shape);
             }
             Activity::Fill { bytes } => (FILL_NAME, bytes, run.device, run.device),
-            Activity::Copy { bytes, from, to } => (direction(from, to), bytes, from, to),
+            Activity::Copy {
+                bytes,
+                from,
+                to,
+                call,
+                ..
+            } => {
+                call.map_or(Ok(()), |call| self.write_call(&call))?;
+                (direction(from, to), bytes, from, to)
+            }
         };
         let agents = [self.place(from)?, self.place(to)?];
         self.copy(&at, name, bytes, agents)
@@ -231,12 +282,14 @@ impl Writer {
             },
         };
         let agent = self.place(device)?;
-        let symbol = match (self.known.symbols.get(&name.symbol)).and_then(|ids| ids.get(&agent)) {
+        // Kernels of two modules can share a name.
+        let key = agent | i64::from(launch.registers) << 32;
+        let symbol = match (self.known.symbols.get(&name.symbol)).and_then(|ids| ids.get(&key)) {
             Some(&id) => id,
             None => {
                 let id = self.symbol(agent, &name.symbol, &name.display, shape.registers)?;
                 let ids = self.known.symbols.entry(name.symbol.clone()).or_default();
-                *ids.entry(agent).or_insert(id)
+                *ids.entry(key).or_insert(id)
             }
         };
         self.known.totals.kernels += 1;
@@ -256,6 +309,10 @@ impl Writer {
         }
         Ok(agent.index.into())
     }
+}
+
+fn borrowed(text: &Option<Rc<str>>) -> Option<Borrowed<'_>> {
+    text.as_deref().map(|text| Borrowed(text.into()))
 }
 
 /// The host is agent 0, and GPU N is agent N+1.

@@ -2,9 +2,11 @@
 //!
 //! It does no I/O, and needs the records in the order that [`super::spool::Spool::drain`] gives.
 
-use foldhash::HashMap;
+mod calls;
+
 use serde::{Deserialize, Serialize};
 
+use self::calls::{OpenCalls, Role, Undecided};
 use super::owners::{Owner, Owners};
 use crate::formats::rocpd::writer::{Activity, ApiCall, Dispatch, Row};
 use crate::protocol::nesting::Nesting;
@@ -19,8 +21,9 @@ use crate::support::terminal::count;
 pub struct Attribution {
     nesting: Nesting,
     owners: Owners,
-    /// The call of the CUDA runtime that each stream is in.
-    api_calls: HashMap<u32, ApiCall>,
+    api_calls: OpenCalls,
+    #[serde(default)]
+    undecided: Undecided,
     is_worker: bool,
     uses_a_gpu: bool,
 }
@@ -34,6 +37,8 @@ impl Attribution {
             Record::Name(_)
             | Record::Demangled(_)
             | Record::Attribute(..)
+            | Record::Collective(_)
+            | Record::PopAnnotation
             | Record::Switch { .. }
             | Record::Suspend { .. }
             | Record::HandOver(_)
@@ -56,24 +61,27 @@ impl Attribution {
                     shorten(value, MOST_TEXT_BYTES).into_owned(),
                 ));
             }
-            // A window can close during an API call, whose end is then never seen.
             Record::Begin(_) | Record::Push(_) => {
                 self.nesting.apply(entry);
-                return self.api_calls.remove(&stream).map(Row::ApiCall);
+                return self.api_calls.abandon(stream).map(Row::ApiCall);
             }
-            Record::Enter(name) => return self.enter(entry, name),
+            Record::Enter(name) => return self.enter(entry, name, Role::Owner),
+            Record::Wait { name, if_pageable } => {
+                let role = if if_pageable {
+                    Role::Copy(None)
+                } else {
+                    Role::Wait
+                };
+                return self.enter(entry, name, role);
+            }
             Record::Leave => {
-                let call = self.api_calls.remove(&stream)?;
-                return Some(Row::ApiCall(ApiCall {
-                    end: entry.time,
-                    ..call
-                }));
+                let call = self
+                    .api_calls
+                    .leave(stream, entry.time, &mut self.undecided);
+                return call.map(Row::ApiCall);
             }
             Record::Launch { correlation, due } => {
-                let owner = Owner {
-                    stack_id: self.launcher(stream),
-                    thread: entry.thread,
-                };
+                let owner = self.launcher(entry, correlation);
                 self.owners.launch(correlation, owner, due);
             }
             Record::Cancel { correlation } => {
@@ -93,8 +101,21 @@ impl Attribution {
                 bytes,
                 from,
                 to,
+                pageable,
             } => {
-                return Some(self.dispatch(run, Activity::Copy { bytes, from, to }));
+                let call = self
+                    .api_calls
+                    .copied(run.correlation, pageable, &mut self.undecided);
+                return Some(self.dispatch(
+                    run,
+                    Activity::Copy {
+                        bytes,
+                        from,
+                        to,
+                        pageable,
+                        call,
+                    },
+                ));
             }
             Record::Fill { run, bytes } => {
                 return Some(self.dispatch(run, Activity::Fill { bytes }));
@@ -159,7 +180,7 @@ impl Attribution {
 
     /// Closes, at `end`, what the process left open.
     pub fn unfinished(&mut self, end: u64) -> Vec<Row> {
-        let calls = self.api_calls.drain().map(|(_, call)| Row::ApiCall(call));
+        let calls = self.api_calls.abandon_all().map(Row::ApiCall);
         self.nesting
             .ranges
             .unfinished(end)
@@ -179,7 +200,8 @@ impl Attribution {
         self.owners.unanswered()
     }
 
-    fn enter(&mut self, entry: &Event, name: NameId) -> Option<Row> {
+    fn enter(&mut self, entry: &Event, name: NameId, role: Role) -> Option<Row> {
+        let details = self.nesting.ranges.take_announced(entry.stream);
         let call = ApiCall {
             id: self.nesting.ranges.next_id(),
             parent: self.nesting.ranges.innermost(entry.stream).unwrap_or(0),
@@ -187,15 +209,23 @@ impl Attribution {
             start: entry.time,
             end: entry.time,
             name: self.nesting.names.get(entry.stream, name).plain.clone(),
+            source: details.source,
+            user_source: details.user_source,
         };
-        self.api_calls.insert(entry.stream, call).map(Row::ApiCall)
+        self.api_calls
+            .enter(entry.stream, call, role)
+            .map(Row::ApiCall)
     }
 
-    /// As in rocprofv3: the API call's id, else the range's, else one that no range has.
-    fn launcher(&mut self, stream: u32) -> u64 {
-        let call = self.api_calls.get(&stream).map(|call| call.id);
-        call.or_else(|| self.nesting.ranges.innermost(stream))
-            .unwrap_or_else(|| self.nesting.ranges.next_id())
+    /// Its id is, as in rocprofv3, the API call's, else the range's, else one that no range has.
+    fn launcher(&mut self, entry: &Event, correlation: u32) -> Owner {
+        let range = self.nesting.ranges.innermost(entry.stream);
+        let call = self.api_calls.launch(entry.stream, correlation);
+        Owner {
+            stack_id: (call.or(range)).unwrap_or_else(|| self.nesting.ranges.next_id()),
+            thread: entry.thread,
+            replayed_in: range,
+        }
     }
 
     fn dispatch(&mut self, run: Execution, activity: Activity) -> Row {
@@ -203,6 +233,7 @@ impl Attribution {
         Row::Dispatch(Dispatch {
             run,
             activity,
+            replayed_in: owner.and_then(|owner| owner.replayed_in),
             stack_id: owner.map_or(0, |owner| owner.stack_id),
             thread: owner.map(|owner| owner.thread),
         })

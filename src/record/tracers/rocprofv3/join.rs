@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::analyze::launches;
 use crate::protocol::settings::Detail;
+use crate::protocol::waits::is_waiting;
 use crate::record::tracers::join::{Ours, Place};
 use crate::record::tracers::{Request, collectives};
 use crate::support::terminal::count;
@@ -113,7 +114,8 @@ pub fn join(
             Some(Counter { work, ..*counter })
         }));
     for (index, call) in theirs.regions.iter().enumerate() {
-        if api_calls && is_hip_call(call, tables) {
+        let name = || tables.messages.text(tables.label(call).pattern);
+        if is_hip_call(call, tables) && (api_calls || is_waiting(name())) {
             let place = finder.place_of_call(Id::new(index));
             if launch_calls.contains(&Id::new(index)) || is_wanted(place, call.time.start) {
                 let mut call = *call;

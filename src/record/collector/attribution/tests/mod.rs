@@ -1,6 +1,8 @@
 mod limits;
 mod tasks;
 
+use foldhash::HashMap;
+
 use super::*;
 use crate::protocol::nesting::Range;
 use crate::protocol::records::{Geometry, Operator, PythonFrame};
@@ -93,6 +95,7 @@ impl Script {
                 autotuning: false,
                 call: 2,
                 hand_off,
+                ..Default::default()
             }),
             "",
         );

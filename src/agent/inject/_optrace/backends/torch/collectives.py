@@ -9,8 +9,9 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 
 import torch
 
-from _optrace import imports
+from _optrace import agent, faults, hooks, imports, scopes
 from _optrace.backends.torch.labels import mark, named
+from _optrace.dynamo import hidden
 
 # pybind11 starts a docstring, or each overload in it, with the signature.
 _RETURNS_WORK = re.compile(r"\) -> [\w.:]*\bWork\b")
@@ -68,6 +69,16 @@ def _mark_functional(module: ModuleType) -> None:
             mark(module, name, named(f"{module.__name__}.{name}"))
 
 
+def _note_newest_group() -> None:
+    for group, name in list(torch.distributed.distributed_c10d._world.pg_names.items())[-1:]:
+        agent.library.optrace_add_group(scopes.encode(name), group.size())
+
+
+@hidden
+def _registered(*_args: object, **_kwargs: object) -> None:
+    faults.attempt(_note_newest_group, None)
+
+
 def collectives() -> None:
     distributed = torch.distributed
     if not distributed.is_available():
@@ -80,4 +91,6 @@ def collectives() -> None:
     ]
     for name in (*_users(distributed.distributed_c10d, _mark_methods()), *native):
         mark(distributed, name, named(f"torch.distributed.{name}"))
+    mark(distributed.Work, "wait", named("torch.distributed.Work.wait"))
+    hooks.hook(distributed.distributed_c10d, "_register_process_group", after=_registered)
     imports.after_import("torch.distributed._functional_collectives", _mark_functional)

@@ -1,6 +1,6 @@
 """Each module's path in its model, as `named_modules` spells it: `encoder.layers.3.self_attn`.
 
-A module does not know its parent, so the model is the outermost module that has been called. A
+A module does not know its parent, so its model is sought among all modules that are alive. A
 model whose paths another has taken gets its class before them: `Discriminator.net`.
 """
 
@@ -19,9 +19,16 @@ class _Place(NamedTuple):
     reference: weakref.ref[Any]  # removes this entry when its module dies
 
 
+# By id, oldest first. Each reference removes its entry when the module dies.
+_alive: dict[int, weakref.ref[Any]] = {}
 _places: dict[int, _Place] = {}
 # By the paths of the models' children: the model that has each, and the name of its class.
 _owners: dict[str, tuple[weakref.ref[Any], str]] = {}
+
+
+def remember(module: Any) -> None:
+    """Takes each module as it is made."""
+    _alive[id(module)] = weakref.ref(module, functools.partial(_alive.pop, id(module)))
 
 
 def path_of(
@@ -41,8 +48,29 @@ def path_of(
             if not _is_placed(inner):
                 _place(inner, path, _places[id(outer)].model)
     if not _is_placed(module):
-        _adopt(module, moved)
+        _adopt(_model_of(module), moved)
     return _places[id(module)].path
+
+
+def _children(module: Any) -> dict[str, Any]:
+    children: dict[str, Any] = vars(module).get("_modules", {})
+    return children
+
+
+def _model_of(module: Any) -> Any:
+    """The outermost module that holds this one. Of several holders, the oldest counts."""
+    # A loss is often made anew for each call, and is not worth a search.
+    is_bare = not _children(module) and not vars(module).get("_parameters")
+    if is_bare and id(module) in list(_alive)[-1:]:
+        return module
+    holders: dict[int, Any] = {}
+    for reference in list(_alive.values()):
+        if (holder := reference()) is not None:
+            for child in list(_children(holder).values()):
+                holders.setdefault(id(child), holder)
+    while id(module) in holders:
+        module = holders.pop(id(module))
+    return module
 
 
 def _is_placed(module: Any) -> bool:
@@ -101,7 +129,7 @@ def _walk(top: Any, prefix: str, closed: Container[int]) -> dict[int, tuple[Any,
         if module is None or id(module) in found or (module is not top and id(module) in closed):
             continue
         found[id(module)] = module, path
-        for name, child in reversed(list(vars(module).get("_modules", {}).items())):
+        for name, child in reversed(list(_children(module).items())):
             is_compiled = name == "_orig_mod"  # inside torch.compile's wrapper
             pending.append((child, path if is_compiled else _join(path, name)))
     return found

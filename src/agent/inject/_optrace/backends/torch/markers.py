@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from _optrace import agent, faults, hooks, imports, scopes
-from _optrace.backends.torch import inductor, steps
+from _optrace.backends.torch import compiles, inductor, layers, nvtx, steps
 from _optrace.backends.torch.collectives import collectives
 from _optrace.backends.torch.labels import mark, mark_each, mark_module_call, named, per_instance
 from _optrace.dynamo import hidden
@@ -27,6 +27,13 @@ def _module_marker(module: Any) -> str:
 
 def modules() -> None:
     mark_module_call(_module_marker)
+
+    @hidden
+    def made(_result: None, /, *args: Any, **_kwargs: Any) -> None:
+        faults.attempt(lambda: layers.remember(args[0]), None)
+
+    for name in ("__init__", "__setstate__"):  # the second makes copies, and unpickles
+        hooks.hook(torch.nn.Module, name, after=made)
 
 
 def optimizers() -> None:
@@ -78,8 +85,8 @@ def compilers() -> None:
 
 
 def _follow_tracing(convert_frame: ModuleType) -> None:
-    for name in ("_compile", "fullgraph_capture"):
-        hooks.hook(convert_frame, name, role=hooks.COMPILER)
+    """`compiles` gives `_compile` the same role."""
+    hooks.hook(convert_frame, "fullgraph_capture", role=hooks.COMPILER)
 
 
 def _follow_guards(guards: ModuleType) -> None:
@@ -114,7 +121,9 @@ INSTALLERS = (
     optimizers,
     autograd,
     compilers,
+    compiles.compiling,
     inductor.autotuning,
+    nvtx.ranges,
     cuda,
     collectives,
 )

@@ -27,16 +27,17 @@ class UnavailableError(Exception):
     pass
 
 
-def load() -> agent.Sink:
+def load() -> tuple[agent.Sink, object]:
+    """Gives the tier's sink, and its switch for `optrace_control_operators`."""
     try:
         shim = ctypes.PyDLL(_build())
     except (KeyError, OSError) as error:
         raise UnavailableError(repr(error)) from error
     install = agent.library.optrace_install
     install.restype = ctypes.c_bool
-    if not install(shim.optrace_shim_install, shim.optrace_shim_switch, hooks.MAY_PATCH):
+    if not install(shim.optrace_shim_install, hooks.MAY_PATCH):
         raise UnavailableError("torch refused the RecordFunction callback")
-    return agent.Sink(shim.optrace_shim_push, shim.optrace_shim_pop)
+    return agent.Sink(shim.optrace_shim_push, shim.optrace_shim_pop), shim.optrace_shim_switch
 
 
 def start_fallback() -> None:

@@ -8,7 +8,7 @@ import os
 import torch
 
 from _optrace import agent, faults, hooks, scopes
-from _optrace.backends.torch import native
+from _optrace.backends.torch import native, overhead
 from _optrace.dynamo import hidden
 from _optrace.messages import warn
 
@@ -17,15 +17,23 @@ _UNAVAILABLE = "the C++ tier is unavailable"
 
 
 def start() -> None:
+    bare = overhead.time_operator()
     try:
-        scopes.native_tiers["torch"] = native.load()
+        scopes.native_tiers["torch"], switch = native.load()
     except native.UnavailableError as error:
-        _fall_back(str(error))
+        if not _fall_back(str(error)):
+            return
+        switch = None
     else:
         agent.note("tier", "c++")
+    try:
+        overhead.measure(bare)
+    finally:
+        agent.library.optrace_control_operators(switch)
 
 
-def _fall_back(cause: str) -> None:
+def _fall_back(cause: str) -> bool:
+    """Returns whether the fallback tier has started."""
     agent.note("tier", "python")
     try:
         native.start_fallback()
@@ -34,14 +42,15 @@ def _fall_back(cause: str) -> None:
             f"{_UNAVAILABLE}, and so is the fallback tier: {error}. Only markers and GPU work are "
             f"recorded, and no operators. Cause: {cause}"
         )
-    else:
-        text = (
-            f"{_UNAVAILABLE}, so the fallback tier records operators by name alone. Lost: the link "
-            "from backward to forward and to its caller on another thread, overloads, --shapes "
-            f"and --lines. Cause: {cause}"
-        )
-        warn(text)
-        agent.note("warning", text)
+        return False
+    text = (
+        f"{_UNAVAILABLE}, so the fallback tier records operators by name alone. Lost: the link "
+        "from backward to forward and to its caller on another thread, overloads, collectives' "
+        f"sizes, --shapes and --lines. Cause: {cause}"
+    )
+    warn(text)
+    agent.note("warning", text)
+    return True
 
 
 def watch_switch() -> None:

@@ -1,6 +1,8 @@
 //! The ranges that are open, and what a new one takes from those around it and, if it is a backward
 //! node, from its forward operator.
 
+mod facts;
+
 use std::collections::BTreeMap;
 use std::mem;
 use std::rc::Rc;
@@ -14,7 +16,7 @@ use super::stack::{Key, Lineage, Open, Stack};
 use super::tasks::{StackId, Tasks};
 use super::{Details, Range};
 use crate::protocol::marker::Sentinel;
-use crate::protocol::records::{Attribute, Event, Operator, PythonFrame, Switch};
+use crate::protocol::records::{Event, Operator, PythonFrame, Switch};
 
 /// Autograd's range around a node, which also holds the sums of that node's gradients.
 const ENGINE_RANGE: &str = "autograd::engine::evaluate_function";
@@ -35,7 +37,7 @@ pub struct Ranges {
     homes: BTreeMap<(Key, u64), StackId>,
     /// Ranges that hold nothing more, and only wait for their ends, by token.
     detached: BTreeMap<u64, Open>,
-    /// What each stream has said about its next operator.
+    /// What each stream has said about its next range or call.
     announced: Map<u32, Details>,
     pub nodes: Forward,
     /// In place of `nodes`, a checkpoint of format 1 has a capacity and a list.
@@ -82,25 +84,10 @@ impl Ranges {
         self.tasks.switch(stream, to, is_in_use);
     }
 
-    /// Shapes and dtypes that are too long are left out, as a part of them would not be JSON.
-    pub fn announce(&mut self, stream: u32, kind: Attribute, value: &Name) {
-        let details = self.announced.entry(stream).or_default();
-        let whole = (!value.is_cut).then(|| value.plain.clone());
-        self.cuts.texts += u64::from(match kind {
-            Attribute::Source => value.short.is_some(),
-            _ => value.is_cut,
-        });
-        match kind {
-            Attribute::Shapes => details.shapes = whole,
-            Attribute::Dtypes => details.dtypes = whole,
-            Attribute::Source => details.source = Some(value.brief().clone()),
-        }
-    }
-
     pub fn begin(&mut self, event: &Event, operator: Operator, names: &Names) {
         let name = names.get(event.stream, operator.name);
         let mut around = self.surroundings(event, operator.origin);
-        let mut details = self.announced.remove(&event.stream).unwrap_or_default();
+        let mut details = self.take_announced(event.stream);
         details.overload = name.overload.clone();
         self.cuts.texts += u64::from(name.short.is_some());
         let link =
@@ -147,8 +134,9 @@ impl Ranges {
         {
             details.layer = forward.layer.clone();
             details.source = forward.source.clone();
+            details.user_source = forward.user_source.clone();
         }
-        (around.layer, around.source) = (None, None);
+        (around.layer, around.source, around.user_source) = (None, None, None);
     }
 
     pub fn push(&mut self, event: &Event, python: PythonFrame, names: &Names) {
@@ -156,22 +144,30 @@ impl Ranges {
         let texts = ids.map(|id| names.get(event.stream, id));
         self.cuts.texts += texts.iter().filter(|text| text.short.is_some()).count() as u64;
         let [name, file, layer, backend] = texts;
+        let (location, source, user_source) =
+            facts::lines(&python, file, names.get(event.stream, python.user_file));
         let frame = Frame {
             name: name.encoded.clone(),
             call: python.call.into(),
-            location: format!("{}:{}", file.brief(), python.line).into(),
+            location,
         };
         let details = Details {
             layer: Some(layer.brief().clone()).filter(|layer| !layer.is_empty()),
             autotuning: python.autotuning,
-            ..Details::default()
+            annotation: python.annotation,
+            source,
+            user_source,
+            ..self.take_announced(event.stream)
         };
         let mut around = self.surroundings(event, 0);
         if python.line > 0 {
             around.source = Some(frame.location.clone());
         }
-        let key = Key::Python {
-            hand_off: python.hand_off,
+        let key = match python.is_loose {
+            true => Key::Annotation,
+            false => Key::Python {
+                hand_off: python.hand_off,
+            },
         };
         let open = self.open(event, key, around, frame, backend.brief().clone(), details);
         self.put(event.stream, open);
@@ -189,6 +185,11 @@ impl Ranges {
 
     pub fn pop(&mut self, event: &Event) -> Option<Range> {
         let place = self.search(event.stream, |open| matches!(open.key, Key::Python { .. }))?;
+        Some(self.take(place)?.close(event.time, false))
+    }
+
+    pub fn pop_annotation(&mut self, event: &Event) -> Option<Range> {
+        let place = self.search(event.stream, |open| open.key == Key::Annotation)?;
         Some(self.take(place)?.close(event.time, false))
     }
 
@@ -336,6 +337,7 @@ impl Ranges {
                 path,
                 layer: details.layer.clone().or(around.layer),
                 source: details.source.clone().or(around.source),
+                user_source: details.user_source.clone().or(around.user_source),
                 autotuning: details.autotuning,
             },
             moved: Path::default(),

@@ -1,0 +1,89 @@
+//! What a stream says about its ranges, besides their two ends.
+
+use std::rc::Rc;
+
+use super::Ranges;
+use crate::protocol::nesting::Details;
+use crate::protocol::nesting::names::{Name, Names};
+use crate::protocol::nesting::stack::Open;
+use crate::protocol::records::{Attribute, Collective, PythonFrame};
+
+type Line = Rc<str>;
+
+/// A scope's location, its source if that says more, and the user's own line.
+pub fn lines(
+    python: &PythonFrame,
+    file: &Name,
+    user_file: &Name,
+) -> (Line, Option<Line>, Option<Line>) {
+    let whole: Line = format!("{}:{}", file.brief(), python.line).into();
+    let user = match (python.user_file, python.user_line) {
+        (_, 0) => None,
+        same if same == (python.file, python.line) => Some(whole.clone()),
+        (_, line) => Some(format!("{}:{line}", user_file.brief()).into()),
+    };
+    match whole.rsplit_once('/') {
+        Some((_, base)) => (base.into(), Some(whole), user),
+        None => (whole, None, user),
+    }
+}
+
+impl Ranges {
+    /// Shapes and dtypes that are too long are left out, as a part of them would not be JSON.
+    pub fn announce(&mut self, stream: u32, kind: Attribute, value: &Name) {
+        let (text, is_cut) = match kind {
+            Attribute::Shapes | Attribute::Dtypes => {
+                ((!value.is_cut).then(|| value.plain.clone()), value.is_cut)
+            }
+            _ => (Some(value.brief().clone()), value.short.is_some()),
+        };
+        self.cuts.texts += u64::from(is_cut);
+        let place = match kind {
+            Attribute::Shapes => Some(&mut self.next(stream).shapes),
+            Attribute::Dtypes => Some(&mut self.next(stream).dtypes),
+            Attribute::Source => Some(&mut self.next(stream).source),
+            Attribute::UserSource => Some(&mut self.next(stream).user_source),
+            Attribute::Compiled => Some(&mut self.next(stream).compiled),
+            Attribute::StalledAt => self.after_python(stream).map(|it| &mut it.stalled_at),
+            Attribute::Reason => (self.details(stream, |open| open.details.compiled.is_some()))
+                .map(|it| &mut it.reason)
+                .filter(|reason| reason.is_none()),
+        };
+        if let Some(place) = place {
+            *place = text;
+        }
+    }
+
+    /// What the stream has said about the range or call that now begins.
+    pub fn take_announced(&mut self, stream: u32) -> Details {
+        self.announced.remove(&stream).unwrap_or_default()
+    }
+
+    pub fn describe_collective(&mut self, stream: u32, collective: Collective, names: &Names) {
+        // An operator that was called before the window opened has no range.
+        let is_collective = |open: &Open| open.frame.name.starts_with("c10d::");
+        if let Some(details) = self.details(stream, is_collective) {
+            let group = names.get(stream, collective.group).brief();
+            details.group = (!group.is_empty()).then(|| group.clone());
+            details.group_size = Some(collective.group_size).filter(|&size| size > 0);
+            details.bytes = collective.bytes;
+        }
+    }
+
+    fn next(&mut self, stream: u32) -> &mut Details {
+        self.announced.entry(stream).or_default()
+    }
+
+    /// Those of the innermost range, unless the time before it was an operator's own.
+    fn after_python(&mut self, stream: u32) -> Option<&mut Details> {
+        let outer = self.all_around(stream).nth_back(1);
+        let is_in_operator = outer.is_some_and(|(_, open)| open.details.overload.is_some());
+        self.details(stream, |_| true).filter(|_| !is_in_operator)
+    }
+
+    /// Those of the stream's innermost wanted range.
+    fn details(&mut self, stream: u32, wanted: impl Fn(&Open) -> bool) -> Option<&mut Details> {
+        let (home, id) = self.search(stream, wanted)?;
+        Some(&mut self.stacks.get_mut(&home)?.0.get_mut(&id)?.details)
+    }
+}

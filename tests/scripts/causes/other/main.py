@@ -1,0 +1,5 @@
+"""It has the base name of the script."""
+
+
+def call(layer, x):
+    return layer(x)
