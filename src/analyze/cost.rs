@@ -81,6 +81,34 @@ impl AddAssign for Cost {
     }
 }
 
+/// What one phase has of a [`Cost`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Part {
+    pub kernels: u64,
+    pub kernel_ns: u64,
+    /// Kernels, copies and fills together.
+    pub device_ns: u64,
+    pub host_ns: u64,
+}
+
+impl Part {
+    pub fn ns(&self, clock: Clock) -> u64 {
+        match clock {
+            Clock::Gpu => self.device_ns,
+            Clock::Host => self.host_ns,
+        }
+    }
+}
+
+impl AddAssign for Part {
+    fn add_assign(&mut self, other: Self) {
+        self.kernels += other.kernels;
+        self.kernel_ns = self.kernel_ns.saturating_add(other.kernel_ns);
+        self.device_ns = self.device_ns.saturating_add(other.device_ns);
+        self.host_ns = self.host_ns.saturating_add(other.host_ns);
+    }
+}
+
 /// The time by which views are ordered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Clock {

@@ -4,23 +4,27 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::cost::{Own, Tally};
+use super::busy;
+use super::cost::{Own, Part, Tally};
 use super::counters::{Counters, Readings};
-use super::filter::Filter;
-use super::ledger::{Ledger, busy_ns};
+use super::filter::{Filter, Selector};
+use super::ledger::Ledger;
 use super::multiplexed;
-use super::places::{Home, Place, Places};
-use super::steps::Window;
+use super::places::{Home, Homes, Place, Places};
+use super::steps::{Phase, Window};
 use crate::support::terminal::count;
 use crate::trace::counter::without_instance;
-use crate::trace::{Id, Process, Tables, Text, WorkKind};
+use crate::trace::{Id, Process, Region, Tables, Text, Trace, Work, WorkKind};
 
 /// Of the ranges at one place.
 #[derive(Default)]
 pub struct PlaceSums {
     pub own: Own,
-    /// The time in the ranges directly inside them, on their threads.
-    inner_ns: u64,
+    /// The parts of its cost, by phase.
+    pub phases: [Part; 5],
+    /// By phase, the time in the ranges directly inside them, on their threads.
+    inner_ns: [u64; 5],
+    pub is_background: bool,
     /// They pass the filter.
     pub is_selected: bool,
 }
@@ -28,7 +32,8 @@ pub struct PlaceSums {
 pub struct Gatherer<'a> {
     tables: &'a Tables,
     filter: &'a Filter,
-    pub places: Places,
+    selector: Selector<'a>,
+    places: Places,
     /// By place.
     sums: Vec<PlaceSums>,
     /// For work outside any range, and for work with no launch record.
@@ -50,11 +55,13 @@ pub struct Gathered {
 }
 
 impl<'a> Gatherer<'a> {
-    pub fn new(tables: &'a Tables, filter: &'a Filter) -> Self {
+    pub fn new(trace: &'a Trace, filter: &'a Filter) -> Self {
+        let selector = Selector::new(trace, filter);
         Self {
-            tables,
+            tables: &trace.tables,
             filter,
-            places: Places::default(),
+            places: selector.places(trace),
+            selector,
             sums: Vec::new(),
             unattributed: Default::default(),
             kernels: HashMap::default(),
@@ -63,8 +70,8 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    /// Takes the records that start within `window`, and gives their account.
-    pub fn add(&mut self, process: &Process, window: &Window) -> Ledger {
+    /// Takes the records in `window`, and gives their account. `phases` are those of the regions.
+    pub fn add(&mut self, process: &Process, phases: &[Phase], window: &Window) -> Ledger {
         let tables = self.tables;
         let named = |notes: &[String]| {
             notes
@@ -74,7 +81,7 @@ impl<'a> Gatherer<'a> {
         };
         let mut ledger = Ledger {
             processes: 1,
-            busy_ns: busy_ns(process, tables, window),
+            busy_ns: busy::ns(&[(process, window)], tables),
             dropped: process.about.dropped,
             unread: process.about.unread.clone(),
             problems: named(&process.about.problems),
@@ -83,14 +90,22 @@ impl<'a> Gatherer<'a> {
         };
         let place_of = &self.places.of(process, tables);
         self.select_new_places();
-        self.add_regions(process, window, place_of, &mut ledger);
-        self.add_work(process, window, place_of, &mut ledger);
+        self.add_regions(process, phases, window, place_of, &mut ledger);
+        let homes = self.places.homes(process, tables, place_of);
+        let kernels = self.add_work(process, phases, window, homes, &mut ledger);
+        self.add_counters(process, &kernels, &mut ledger);
+        // Without any kernel, they were not traced.
+        if ledger.kernels.count > 0 {
+            let starts = super::launches::without_kernels(process, tables);
+            ledger.missing_kernels = starts.iter().filter(|&&it| window.has(it)).count() as u64;
+        }
         ledger
     }
 
     fn add_regions(
         &mut self,
         process: &Process,
+        phases: &[Phase],
         window: &Window,
         place_of: impl Fn(usize) -> Option<Id<Place>>,
         ledger: &mut Ledger,
@@ -102,47 +117,48 @@ impl<'a> Gatherer<'a> {
             let Some(place) = place_of(index).filter(|_| label.kind.is_range()) else {
                 continue;
             };
-            let (own, call) = (&mut self.sums[place.index()].own, Tally::of(region.time));
-            own.calls += call;
-            own.unfinished += u64::from(label.details.unfinished);
+            let (sums, call) = (&mut self.sums[place.index()], Tally::of(region.time));
+            sums.own.calls += call;
+            sums.own.unfinished += u64::from(label.details.unfinished);
+            if sums.is_background {
+                continue;
+            }
+            let sum = &mut sums.phases[phases[index] as usize].host_ns;
+            *sum = sum.saturating_add(call.ns);
             let outer = region.parent.filter(|&outer| {
                 let outer = process.region(outer);
                 // An asynchronous range outlasts the one that started it.
                 let holds_it = outer.thread == region.thread && region.time.end <= outer.time.end;
                 holds_it && window.has(outer.time.start)
             });
-            let sum = match outer.and_then(|outer| place_of(outer.index())) {
-                Some(outer) => &mut self.sums[outer.index()].inner_ns,
-                None => &mut ledger.host_ns,
+            let outer = outer.and_then(|id| Some((place_of(id.index())?, phases[id.index()])));
+            let sum = match outer.map(|(place, phase)| (&mut self.sums[place.index()], phase)) {
+                Some((sums, phase)) if !sums.is_background => &mut sums.inner_ns[phase as usize],
+                _ => &mut ledger.host_ns,
             };
             *sum = sum.saturating_add(call.ns);
         }
     }
 
+    /// If there are counters, it gives each piece of work's home and name, for the kernels that the
+    /// views show.
     fn add_work(
         &mut self,
         process: &Process,
+        phases: &[Phase],
         window: &Window,
-        place_of: impl Fn(usize) -> Option<Id<Place>>,
+        mut homes: Homes<impl Fn(usize) -> Option<Id<Place>>>,
         ledger: &mut Ledger,
-    ) {
-        let tables = self.tables;
-        // Of each piece of work, if it is a kernel that the views show and there are counters.
+    ) -> Vec<Option<(Home, Text)>> {
         let has_counters = !process.counters.is_empty();
-        let mut homes = vec![None; if has_counters { process.work.len() } else { 0 }];
-        for (index, work) in process
-            .work
-            .iter()
-            .enumerate()
-            .filter(|&(index, work)| window.has_work(index, work))
-        {
-            let (activity, tally) = (tables.activity(work), Tally::of(work.time));
-            // A launch has the place of the work's owner, which spares a look at the regions.
-            let home = match work.launch.and_then(|launch| place_of(launch.index())) {
-                Some(place) => Home::Place(place),
-                None if process.lacks_launch_record(work) => Home::NoLaunchRecord,
-                None => Home::OutsideAnyRange,
-            };
+        let mut kernels = vec![None; if has_counters { process.work.len() } else { 0 }];
+        let all = process.work.iter().enumerate();
+        for (index, work) in all.filter(|&(index, work)| window.has_work(index, work)) {
+            let (activity, tally) = (self.tables.activity(work), Tally::of(work.time));
+            let home = homes.of(&mut self.places, work);
+            if self.sums.len() < self.places.all.len() {
+                self.select_new_places();
+            }
             ledger.add_work(activity.kind, work.time, home);
             let is_kernel = activity.kind == WorkKind::Kernel;
             if is_kernel && matches!(home, Home::Place(place) if self.places.all[place].autotuning)
@@ -158,31 +174,42 @@ impl<'a> Gatherer<'a> {
                     cost.kernels += tally;
                     ledger.selected += tally;
                     *self.kernels.entry((home, activity.name)).or_default() += tally;
-                    if let Some(slot) = homes.get_mut(index) {
+                    if let Some(slot) = kernels.get_mut(index) {
                         *slot = Some((home, activity.name));
                     }
                 }
                 WorkKind::Copy => cost.copies += tally,
                 WorkKind::Fill => cost.fills += tally,
-                WorkKind::Allocation | WorkKind::Scratch => {}
+                WorkKind::Allocation | WorkKind::Scratch => continue,
+            }
+            if let Home::Place(place) = home {
+                self.sums[place.index()].phases[phase(work, phases) as usize] += Part {
+                    kernels: is_kernel.into(),
+                    kernel_ns: if is_kernel { tally.ns } else { 0 },
+                    device_ns: tally.ns,
+                    host_ns: 0,
+                };
             }
         }
-        // Without any kernel, they were not traced.
-        if ledger.kernels.count > 0 {
-            let starts = super::launches::without_kernels(process, tables);
-            ledger.missing_kernels =
-                starts.iter().filter(|&&start| window.has(start)).count() as u64;
-        }
+        kernels
+    }
+
+    /// `kernels` is from [`Self::add_work`].
+    fn add_counters(
+        &mut self,
+        process: &Process,
+        kernels: &[Option<(Home, Text)>],
+        ledger: &mut Ledger,
+    ) {
         for counter in &process.counters {
-            if let Some((home, kernel)) = homes[counter.work.index()] {
+            if let Some((home, kernel)) = kernels[counter.work.index()] {
                 let ns = process.work[counter.work.index()].time.ns().unwrap_or(0);
-                *self
-                    .counters
-                    .entry((home, kernel, counter.name))
-                    .or_default() += Readings::of(counter.value, ns);
+                let sum = self.counters.entry((home, kernel, counter.name));
+                *sum.or_default() += Readings::of(counter.value, ns);
             }
         }
-        let estimates = multiplexed::estimate(process, tables, |index| Some(homes[index]?.0));
+        let estimates =
+            multiplexed::estimate(process, self.tables, |index| Some(kernels[index]?.0));
         for (key, readings) in estimates.readings {
             *self.counters.entry(key).or_default() += readings;
         }
@@ -215,7 +242,10 @@ impl<'a> Gatherer<'a> {
         }
         for sums in &mut self.sums {
             let Own { calls, cost, .. } = &mut sums.own;
-            cost.host_ns = calls.ns.saturating_sub(sums.inner_ns);
+            for (part, inner_ns) in sums.phases.iter_mut().zip(sums.inner_ns) {
+                part.host_ns = part.host_ns.saturating_sub(inner_ns);
+                cost.host_ns = cost.host_ns.saturating_add(part.host_ns);
+            }
             let has_others = calls.count + cost.copies.count + cost.fills.count > 0;
             sums.is_selected &=
                 cost.kernels.count > 0 || (has_others && !self.filter.kernels.is_set());
@@ -228,22 +258,12 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    /// An operator that matches brings all that lies below it.
     fn select_new_places(&mut self) {
-        for (_, place) in self.places.all.iter().skip(self.sums.len()) {
-            let matches = || {
-                let names: Vec<&str> = self
-                    .places
-                    .path(place)
-                    .into_iter()
-                    .map(|step| &*step.name)
-                    .collect();
-                (1..=names.len()).any(|depth| self.filter.takes_path(&names[..depth]))
-            };
-            let is_selected = self.filter.takes_backend(&place.backend)
-                && (!self.filter.operators.is_set() || matches());
+        for index in self.sums.len()..self.places.all.len() {
+            let place = &self.places.all[Id::new(index)];
             self.sums.push(PlaceSums {
-                is_selected,
+                is_selected: self.selector.takes(&self.places, place),
+                is_background: place.is_background(),
                 ..PlaceSums::default()
             });
         }
@@ -270,5 +290,14 @@ impl<'a> Gatherer<'a> {
             Home::OutsideAnyRange => &mut self.unattributed[0],
             Home::NoLaunchRecord => &mut self.unattributed[1],
         }
+    }
+}
+
+/// That of its launch. A graph that was captured in no phase has that of its replay.
+fn phase(work: &Work, phases: &[Phase]) -> Phase {
+    let of = |region: Option<Id<Region>>| region.map_or(Phase::Other, |id| phases[id.index()]);
+    match of(work.launch) {
+        Phase::Other => of(work.replayed_in),
+        phase => phase,
     }
 }

@@ -65,8 +65,8 @@ impl Rows {
     fn tree(&mut self, tree: &Tree, analysis: &Analysis) -> Vec<Value> {
         let clock = analysis.clock();
         for (depth, node) in tree.walk() {
-            let backward = node.backward.ns(clock);
-            let kind = if backward > 0 && node.total == node.backward {
+            let backward = node.phases[super::steps::Phase::Backward as usize].ns(clock);
+            let kind = if backward > 0 && node.total.ns(clock) == backward {
                 "backward"
             } else {
                 "forward"

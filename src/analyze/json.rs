@@ -6,7 +6,7 @@ use super::cost::{Cost, Kernels, Tally, ranked};
 use super::counters::{method, values};
 use super::findings::Finding;
 use super::steps::{Phase, Steps, Use};
-use super::{Analysis, Ledger, Node};
+use super::{Analysis, Ledger, Node, ranks};
 
 const SCHEMA: u32 = 1;
 
@@ -39,12 +39,11 @@ pub fn render(analysis: &Analysis) -> String {
         }
     }
     let layers = analysis.layers.paths().map(|(path, node)| {
-        let side = |side: &Cost| json!({"kernels": side.kernels.count, "gpu_ns": side.kernels.ns, "host_ns": side.host_ns});
-        let mut forward = node.total;
-        forward.kernels.count -= node.backward.kernels.count;
-        forward.kernels.ns -= node.backward.kernels.ns;
-        forward.host_ns -= node.backward.host_ns;
-        json!({"layer": path.join("."), "forward": side(&forward), "backward": side(&node.backward), "counters": values(&node.counters)})
+        let phases = Phase::ALL.into_iter().zip(node.phases).map(|(phase, part)| {
+            let part = json!({"kernels": part.kernels, "gpu_ns": part.kernel_ns, "host_ns": part.host_ns});
+            (phase.name(), part)
+        });
+        with(phases.collect(), json!({"layer": path.join("."), "counters": values(&node.counters)}))
     });
     let shapes = analysis.shapes().into_iter().map(|(operator, own)| {
         let row = json!({
@@ -58,7 +57,11 @@ pub fn render(analysis: &Analysis) -> String {
         });
         with(cost(&own.cost), row)
     });
-    let ranks = analysis.ranks.iter().map(|rank| json!({"rank": rank.rank, "host": rank.host, "pids": rank.pids, "ledger": ledger(&rank.ledger)}));
+    let exchange = &analysis.exchange;
+    let ranks = analysis.ranks.iter().map(|rank| {
+        let step = exchange.member(&rank.processes).map(ranks::json::member);
+        json!({"rank": rank.rank, "host": rank.host, "pids": rank.pids, "ledger": ledger(&rank.ledger), "step": step})
+    });
 
     let counters = analysis.counters();
     let described = counters.iter().map(|(name, readings)| {
@@ -95,6 +98,22 @@ pub fn render(analysis: &Analysis) -> String {
         ("layers", layers.collect()),
         ("shapes", shapes.collect()),
         ("ranks", ranks.collect()),
+        (
+            "collectives",
+            exchange
+                .collectives
+                .iter()
+                .map(ranks::json::collective)
+                .collect(),
+        ),
+        (
+            "stragglers",
+            exchange
+                .stragglers
+                .iter()
+                .map(ranks::json::straggler)
+                .collect(),
+        ),
         ("steps", steps(&analysis.steps)),
         ("findings", analysis.findings.iter().map(finding).collect()),
     ] {
@@ -191,6 +210,7 @@ fn operator(path: &[&str], node: &Node) -> Value {
         "unfinished": node.own.unfinished,
         "host_ns": node.own.calls.ns,
         "locations": node.locations,
+        "user_locations": node.user_locations,
         "own_kernels": kernels(&node.own.kernels),
         "counters": values(&node.counters),
     });

@@ -5,9 +5,8 @@ use std::ops::AddAssign;
 
 use super::cost::Tally;
 use super::places::Home;
-use super::steps::Window;
 use crate::support::terminal::{count, share};
-use crate::trace::{Process, RegionKind, Tables, Time, Work, WorkKind};
+use crate::trace::{RegionKind, Time, WorkKind};
 
 /// Accounts for every kernel: `kernels` is `attributed` plus the two kinds of unattributed.
 #[derive(Debug, Clone, Default)]
@@ -24,9 +23,9 @@ pub struct Ledger {
     pub autotuning: Tally,
     /// Those that the views show.
     pub selected: Tally,
-    /// The time in which a GPU ran at least one kernel, summed over processes and their GPUs.
+    /// The time in which a GPU ran at least one kernel, summed over the GPUs.
     pub busy_ns: u64,
-    /// The time in outermost ranges, summed over threads.
+    /// The time in outermost ranges, summed over threads, but for that of collectives in the background.
     pub host_ns: u64,
     pub copies: Tally,
     pub fills: Tally,
@@ -113,31 +112,6 @@ impl Ledger {
             WorkKind::Allocation | WorkKind::Scratch => self.allocations += 1,
         }
     }
-}
-
-/// For [`Ledger::busy_ns`], of the kernels that start within `window`.
-pub(super) fn busy_ns(process: &Process, tables: &Tables, window: &Window) -> u64 {
-    let gpu_and_time = |(index, work): (usize, &Work)| {
-        let activity = tables.activity(work);
-        let is_taken = activity.kind == WorkKind::Kernel && window.has_work(index, work);
-        is_taken.then_some((activity.agent, work.time))
-    };
-    let mut kernels: Vec<_> = process
-        .work
-        .iter()
-        .enumerate()
-        .filter_map(gpu_and_time)
-        .collect();
-    kernels.sort_unstable_by_key(|&(gpu, time)| (gpu, time.start));
-    let mut busy = 0_u64;
-    for one_gpu in kernels.chunk_by(|a, b| a.0 == b.0) {
-        let mut reached = 0;
-        for (_, time) in one_gpu.iter().filter(|(_, time)| time.ns().is_some()) {
-            busy = busy.saturating_add(time.end.saturating_sub(time.start.max(reached)));
-            reached = time.end.max(reached);
-        }
-    }
-    busy
 }
 
 impl AddAssign<&Self> for Ledger {

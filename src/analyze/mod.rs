@@ -1,5 +1,6 @@
 //! `optrace analyze`: the ledger of a trace, and its views.
 
+mod busy;
 mod cost;
 mod counters;
 pub mod diff;
@@ -12,10 +13,12 @@ pub mod launches;
 mod ledger;
 mod multiplexed;
 mod places;
+pub mod ranks;
 pub mod steps;
 pub mod summary;
 pub mod text;
 mod tree;
+pub mod views;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,8 +27,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub use cost::{Clock, Cost, Kernels, Own, Tally};
-pub use filter::Filter;
+pub use filter::{Filter, Operators};
 pub use ledger::Ledger;
+pub use places::NO_LAYER;
 pub use tree::Node;
 pub use windows::{cut_to_steps, windows};
 
@@ -34,20 +38,22 @@ use cost::merge;
 use counters::Counters;
 use findings::Finding;
 use gather::{Gathered, Gatherer};
-use places::Operator;
-use steps::Steps;
+use places::{Operator, Step};
+use ranks::{Exchange, Straggler};
+use steps::{Steps, Window};
 use tree::{Share, Tree};
 
-/// Stands for the work of ranges outside any module.
-pub const NO_LAYER: &str = "(no layer)";
 /// Of the two entries of [`Analysis::unattributed`].
 pub const REASONS: [&str; 2] = ["outside any range", "no launch record"];
 
 /// All processes of one rank, or one process without a rank.
+#[derive(Default)]
 pub struct Rank {
     pub rank: Option<u64>,
     pub host: Option<String>,
     pub pids: Vec<u64>,
+    /// Their indices in the trace.
+    pub processes: Vec<usize>,
     pub ledger: Ledger,
 }
 
@@ -72,6 +78,7 @@ pub struct Analysis {
     /// By [`REASONS`].
     pub unattributed: [Own; 2],
     pub ranks: Vec<Rank>,
+    pub exchange: Exchange,
     pub steps: Steps,
     /// Largest first.
     pub findings: Vec<Finding>,
@@ -81,8 +88,11 @@ impl Analysis {
     pub fn of(trace: &Trace, filter: &Filter) -> Self {
         let steps = Steps::of(trace, &filter.steps, &windows::times(trace, filter));
         let views = Self::views(trace, filter, &steps, false);
-        let findings = findings::of(trace, &steps, Vec::new());
+        let exchange = Exchange::of(trace, &steps);
+        let stragglers = exchange.stragglers.iter().map(Straggler::finding);
+        let findings = findings::of(trace, &steps, stragglers.collect());
         Self {
+            exchange,
             steps,
             findings,
             ..views
@@ -105,16 +115,29 @@ impl Analysis {
         analysis.units = units
             .map(|(&name, &unit)| (texts[name].clone(), texts[unit].clone()))
             .collect();
-        let mut gatherer = Gatherer::new(&trace.tables, filter);
+        let mut gatherer = Gatherer::new(trace, filter);
         let windows = windows(trace, filter, steps, steady);
-        for (process, window) in trace.processes.iter().zip(windows) {
-            if let Some(window) = window {
-                analysis.account(process, &gatherer.add(process, &window));
-            }
+        let mut ranks = BTreeMap::new();
+        for (index, (process, window)) in trace.processes.iter().zip(&windows).enumerate() {
+            let (Some(window), about) = (window, &process.about) else {
+                continue;
+            };
+            let ledger = gatherer.add(process, steps.phases(index), window);
+            // Those without a rank come last, each by itself.
+            let rank = ranks
+                .entry(about.rank.ok_or(index))
+                .or_insert_with(|| Rank {
+                    rank: about.rank,
+                    host: about.host.clone(),
+                    ..Rank::default()
+                });
+            rank.pids.extend(about.pid);
+            rank.processes.push(index);
+            rank.ledger += &ledger;
+            analysis.ledger += &ledger;
         }
-        analysis
-            .ranks
-            .sort_by_key(|rank| (rank.rank.is_none(), rank.rank));
+        analysis.ranks = ranks.into_values().collect();
+        analysis.count_shared_gpus(trace, &windows);
         analysis.fill_views(gatherer.finish());
         analysis.warn(trace, filter);
         analysis
@@ -156,27 +179,6 @@ impl Analysis {
         counters
     }
 
-    /// One row for each source line and path that has kernels, or on the host's clock any time; largest
-    /// first.
-    pub fn operator_table(&self) -> Vec<(&str, Vec<&str>, &Node)> {
-        let clock = self.clock();
-        let rows = self.sources.paths().filter(|(path, node)| {
-            path.len() > 1 && (clock == Clock::Host || node.total.kernels.count > 0)
-        });
-        let mut rows: Vec<_> = rows
-            .map(|(path, node)| (path[0], path[1..].to_vec(), node))
-            .collect();
-        let total = |node: &Node| {
-            if clock == Clock::Gpu {
-                node.total.kernels.ns
-            } else {
-                node.host_ns()
-            }
-        };
-        rows.sort_by(|a, b| (total(b.2), &a.1, a.0).cmp(&(total(a.2), &b.1, b.0)));
-        rows
-    }
-
     /// By operator and shape, largest first.
     pub fn shapes(&self) -> Vec<(&Operator, &Own)> {
         let mut rows: Vec<_> = self.operators.iter().collect();
@@ -184,25 +186,19 @@ impl Analysis {
         rows
     }
 
-    fn account(&mut self, process: &Process, ledger: &Ledger) {
-        self.ledger += ledger;
-        let about = &process.about;
-        let same = self
-            .ranks
-            .iter()
-            .position(|known| about.rank.is_some() && known.rank == about.rank);
-        let index = same.unwrap_or_else(|| {
-            let (rank, host) = (about.rank, about.host.clone());
-            self.ranks.push(Rank {
-                rank,
-                host,
-                pids: Vec::new(),
-                ledger: Ledger::default(),
-            });
-            self.ranks.len() - 1
-        });
-        self.ranks[index].pids.extend(about.pid);
-        self.ranks[index].ledger += ledger;
+    /// The busy times of processes add up only if each has its GPUs to itself.
+    fn count_shared_gpus(&mut self, trace: &Trace, windows: &[Option<Window>]) {
+        let recount = |ledger: &mut Ledger, processes: &[usize]| {
+            let part = |&index: &usize| Some((&trace.processes[index], windows[index].as_ref()?));
+            let parts: Vec<_> = processes.iter().filter_map(part).collect();
+            if busy::share_a_gpu(&parts) {
+                ledger.busy_ns = busy::ns(&parts, &trace.tables);
+            }
+        };
+        recount(&mut self.ledger, &Vec::from_iter(0..windows.len()));
+        for rank in &mut self.ranks {
+            recount(&mut rank.ledger, &rank.processes);
+        }
     }
 
     fn fill_views(&mut self, gathered: Gathered) {
@@ -210,31 +206,25 @@ impl Analysis {
             let own = &sums.own;
             let share = Share {
                 own,
-                is_backward: place.backward,
+                phases: &sums.phases,
+                is_background: sums.is_background,
                 is_selected: sums.is_selected,
             };
-            let steps = gathered.places.path(place);
-            let path = steps
-                .iter()
-                .map(|step| (step.name.clone(), step.location.clone()));
-            self.paths.add(path.clone(), share);
-            self.sources.add(
-                [(place.source.clone(), None)].into_iter().chain(path),
-                share,
+            let (path, source) = (
+                gathered.places.path(place),
+                Step::named(place.source.clone()),
             );
+            self.paths.add(path.iter().copied(), share);
+            self.sources.add([&source].into_iter().chain(path), share);
             if sums.is_selected {
                 // A layer's ranges nest, so their durations cannot be added up.
                 let uncalled = Own {
                     calls: Tally::default(),
                     ..own.clone()
                 };
-                let layer = place
-                    .layer
-                    .as_deref()
-                    .filter(|layer| !layer.is_empty())
-                    .unwrap_or(NO_LAYER);
+                let layer = place.layer_name().split('.');
                 self.layers.add(
-                    layer.split('.').map(|piece| (piece.into(), None)),
+                    &Vec::from_iter(layer.map(|piece| Step::named(piece.into()))),
                     Share {
                         own: &uncalled,
                         ..share

@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use regex::Regex;
 
 use crate::support::terminal::printable;
+use crate::trace::marker::Marker;
 use crate::trace::rename::Renamer;
-use crate::trace::{Domain, Process, Tables, Time};
+use crate::trace::{Domain, Process, Tables, Time, kernel_name};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Unit {
@@ -143,6 +144,28 @@ impl Summary {
             Some(statistics) => statistics.merge(&one),
             None => drop(names.insert(name.to_owned(), one)),
         }
+    }
+
+    /// Names each marker by its own frame alone, and shortens the names that are still long.
+    pub fn shortened(self) -> Self {
+        let shorten = |(domain, whole): (Domain, BTreeMap<String, Statistics>)| {
+            let mut merged: BTreeMap<String, Statistics> = BTreeMap::new();
+            for (name, statistics) in &whole {
+                let name = Marker::parse(name).name().to_owned();
+                merged.entry(name).or_default().merge(statistics);
+            }
+            let is_long = |name: &&String| name.chars().count() > kernel_name::MOST_CHARACTERS;
+            let forms = merged.keys().map(|name| match domain {
+                Domain::Kernel if is_long(&name) => (&**name, kernel_name::brief(name)),
+                _ => (&**name, kernel_name::cut(name.clone())),
+            });
+            let forms = kernel_name::told_apart(forms);
+            let rows = merged
+                .iter()
+                .map(|(name, &it)| (forms[&**name].clone(), it));
+            (domain, rows.collect())
+        };
+        Self(self.0.into_iter().map(shorten).collect())
     }
 
     /// Those of a group.

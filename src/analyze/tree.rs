@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::cost::{Clock, Cost, Own, merge};
+use super::cost::{Clock, Cost, Own, Part, merge};
 use super::counters::Counters;
+use super::places::{Role, Step};
 
 /// All ranges with one path.
 #[derive(Debug, Default)]
@@ -13,21 +14,27 @@ pub struct Node {
     children: BTreeMap<Arc<str>, usize>,
     /// The source lines that it was called from.
     pub locations: BTreeSet<Arc<str>>,
+    /// The user's own lines, where those are a library's.
+    pub user_locations: BTreeSet<Arc<str>>,
+    role: Role,
     pub own: Own,
     /// Its own and that of all below it.
     pub total: Cost,
-    /// The part of `total` that backward passes used.
-    pub backward: Cost,
+    /// The parts of `total`, by phase.
+    pub phases: [Part; 5],
     /// Its own and those of all below it.
     pub counters: Counters,
     /// It or a node below it passes the filter.
     is_selected: bool,
+    /// Its ranges' durations hold time that the views leave out.
+    is_cut: bool,
 }
 
 impl Node {
-    /// Its ranges' summed duration; for a node without any, its children's.
+    /// Its ranges' summed duration. Without ranges, or with only a part of them selected, the time
+    /// of what is selected in it.
     pub fn host_ns(&self) -> u64 {
-        if self.own.calls.count > 0 {
+        if self.own.calls.count > 0 && !self.is_cut {
             self.own.calls.ns
         } else {
             self.total.host_ns
@@ -41,10 +48,21 @@ impl Node {
         }
     }
 
-    /// It has no range of its own, and is only a forward frame that labels a backward path.
-    pub fn is_label(&self) -> bool {
-        self.own.calls.count == 0 && self.total == self.backward
+    pub fn role(&self) -> Role {
+        match self.own.calls.count {
+            0 => self.role,
+            _ => Role::Ran,
+        }
     }
+}
+
+/// A node, as a walk finds it.
+pub struct Visit<'a> {
+    /// From 0.
+    pub depth: usize,
+    pub node: &'a Node,
+    /// The forward frames that were passed over on the way from the node above, outermost first.
+    pub forward: Vec<&'a Node>,
 }
 
 #[derive(Debug)]
@@ -65,7 +83,9 @@ impl Default for Tree {
 #[derive(Clone, Copy)]
 pub struct Share<'a> {
     pub own: &'a Own,
-    pub is_backward: bool,
+    pub phases: &'a [Part; 5],
+    /// The ranges' durations are no time of the host's.
+    pub is_background: bool,
     /// If not, only its calls count, and only if it is the way to something that is selected.
     pub is_selected: bool,
 }
@@ -75,65 +95,87 @@ impl Tree {
         &self.nodes[0]
     }
 
-    /// `path` holds each frame's name and location.
-    pub fn add(
-        &mut self,
-        path: impl IntoIterator<Item = (Arc<str>, Option<Arc<str>>)>,
-        share: Share,
-    ) {
+    pub fn add<'a>(&mut self, path: impl IntoIterator<Item = &'a Step>, share: Share) {
         let mut index = 0;
         self.pass(index, share);
-        for (name, location) in path {
+        for step in path {
             let next = self.nodes.len();
-            index = *self.nodes[index]
-                .children
-                .entry(name.clone())
-                .or_insert(next);
+            let children = &mut self.nodes[index].children;
+            index = *children.entry(step.name.clone()).or_insert(next);
             if index == next {
                 self.nodes.push(Node {
-                    name,
+                    name: step.name.clone(),
                     ..Node::default()
                 });
             }
-            self.nodes[index].locations.extend(location);
+            let node = &mut self.nodes[index];
+            node.locations.extend(step.location.clone());
+            node.user_locations.extend(step.user_location.clone());
+            if step.role != Role::Ran {
+                node.role = step.role;
+            }
             self.pass(index, share);
         }
-        let own = &mut self.nodes[index].own;
+        let node = &mut self.nodes[index];
+        node.is_cut |= share.is_background;
         if share.is_selected {
-            *own += share.own;
+            node.own += share.own;
         } else {
-            own.calls += share.own.calls;
-            own.unfinished += share.own.unfinished;
+            node.own.calls += share.own.calls;
+            node.own.unfinished += share.own.unfinished;
         }
     }
 
     fn pass(&mut self, index: usize, share: Share) {
+        let node = &mut self.nodes[index];
         if share.is_selected {
-            let node = &mut self.nodes[index];
             node.is_selected = true;
             node.total += share.own.cost;
-            if share.is_backward {
-                node.backward += share.own.cost;
-            }
+            (node.phases.iter_mut().zip(share.phases)).for_each(|(sum, &part)| *sum += part);
             merge(&mut node.counters, &share.own.counters);
+        } else {
+            node.is_cut |= share.own.calls.count > 0;
         }
     }
 
     /// Every selected node with its depth (from 0), parents first, and siblings by descending GPU time,
     /// then host time.
     pub fn walk(&self) -> Vec<(usize, &Node)> {
-        let mut order = Vec::new();
-        let mut pending = vec![(0, self.root())];
-        while let Some((depth, node)) = pending.pop() {
-            let children = node
-                .children
-                .values()
-                .rev()
-                .map(|&index| &self.nodes[index]);
-            let mut children: Vec<_> = children.filter(|child| child.is_selected).collect();
-            children.sort_by_key(|child| (child.ns(Clock::Gpu), child.host_ns()));
-            pending.extend(children.into_iter().map(|child| (depth + 1, child)));
-            order.extend(usize::checked_sub(depth, 1).map(|depth| (depth, node)));
+        let visits = self.visit(|_| false).into_iter();
+        visits.map(|visit| (visit.depth, visit.node)).collect()
+    }
+
+    /// As [`Self::walk`], but a backward node takes the place of the forward frames above it.
+    pub fn walk_ran(&self) -> Vec<Visit<'_>> {
+        self.visit(|node| node.role() == Role::Forward && node.own.cost == Cost::default())
+    }
+
+    fn visit(&self, is_passed_over: impl Fn(&Node) -> bool) -> Vec<Visit<'_>> {
+        let below = |parent: &Node, depth| {
+            let (mut visits, mut ways) = (Vec::new(), vec![(&parent.children, Vec::new())]);
+            while let Some((children, forward)) = ways.pop() {
+                let children = children.values().rev().map(|&index| &self.nodes[index]);
+                for node in children.filter(|child| child.is_selected) {
+                    let mut forward = forward.clone();
+                    if is_passed_over(node) {
+                        forward.push(node);
+                        ways.push((&node.children, forward));
+                    } else {
+                        visits.push(Visit {
+                            depth,
+                            node,
+                            forward,
+                        });
+                    }
+                }
+            }
+            visits.sort_by_key(|visit| (visit.node.ns(Clock::Gpu), visit.node.host_ns()));
+            visits
+        };
+        let (mut order, mut pending) = (Vec::new(), below(self.root(), 0));
+        while let Some(visit) = pending.pop() {
+            pending.extend(below(visit.node, visit.depth + 1));
+            order.push(visit);
         }
         order
     }

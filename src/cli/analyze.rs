@@ -1,15 +1,20 @@
 //! `optrace analyze`, and the filters that it shares with `optrace diff`.
 
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
 use super::CHECK_FAILED;
-use super::load::{Inputs, load};
+use super::load::{Inputs, load, warn_of_gaps};
 use super::values::{name_variants, percent};
 use crate::analyze::steps::{Choice, Selection};
-use crate::analyze::text::{View, overview};
-use crate::analyze::{self, Analysis, Filter};
+use crate::analyze::text::overview;
+use crate::analyze::views::{self, Layout, Sort, View};
+use crate::analyze::{self, Analysis, Filter, Operators};
+use crate::formats::{csv, export};
 use crate::support::glob::Patterns;
 use crate::support::terminal;
 
@@ -17,14 +22,24 @@ use crate::support::terminal;
 pub struct Arguments {
     #[command(flatten)]
     inputs: Inputs,
-    #[arg(long, value_enum, default_value_t = Format::Text)]
-    format: Format,
-    /// In text, the views to show in place of the overview
+    /// [default: by the ending of the file's name, or else text]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The views to show in place of the overview; for CSV, one view
     #[arg(long, value_enum, value_delimiter = ',', value_name = "VIEW")]
     by: Vec<View>,
     /// In text, show every line, and names in full
     #[arg(long)]
     all: bool,
+    /// In text and CSV, show only the N largest rows of each view
+    #[arg(long, value_name = "N")]
+    top: Option<NonZeroUsize>,
+    /// In text and CSV, order the rows by this. Without --by, it shows the operator table
+    #[arg(long, value_enum, value_name = "KEY")]
+    sort: Option<Sort>,
     /// Exit with status 3 unless the trace is whole, and this share of the kernels' time is attributed
     #[arg(long, value_name = "PERCENT", value_parser = share)]
     min_attributed: Option<f64>,
@@ -32,29 +47,43 @@ pub struct Arguments {
     filters: Filters,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     Text,
     Json,
+    Csv,
     Html,
+}
+
+name_variants! { Sort:
+    Time "time" "GPU time, or host time for a trace without GPU work",
+    Own "own" "The same, without that of the rows below",
+    Host "host" "Host time",
+    Calls "calls",
+    Mean "mean" "The time of one call",
+    Name "name",
 }
 
 name_variants! { View:
     Step "step" "Each step, with the split of its time",
     Source "source" "Call trees, by the source line of their outermost frame",
     Operator "operator" "The operator table: one row for each source line and path",
-    Layer "layer" "By layer path, with backward beside forward",
+    Layer "layer" "By layer path, with a column for each phase",
     Shape "shape" "By operator and input shapes",
     Kernel "kernel",
-    Rank "rank",
+    Rank "rank" "Each rank's work and waiting, and the straggler",
+    Collective "collective" "Collectives, with their sizes and bandwidth",
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
-    /// Only ranges whose name or whole path matches, and all below them. Commas separate patterns
+    /// Only ranges whose name or whole path matches, and all below them. One that matches nothing is split at commas and spaces
     #[arg(long, value_name = "GLOB", value_parser = operator_glob)]
     operator: Vec<String>,
+    /// Only layers whose name or whole path matches, and their sublayers
+    #[arg(long, value_name = "GLOB", value_parser = kernel_glob)]
+    layer: Vec<String>,
     /// Only kernels whose short or whole name matches
     #[arg(long, value_name = "GLOB", value_parser = kernel_glob)]
     kernel: Vec<String>,
@@ -100,7 +129,8 @@ impl Filters {
             from: self.from,
             to: self.to,
             steps: self.steps.build()?,
-            operators: Patterns::of_operators(&self.operator)?,
+            operators: Operators::new(&self.operator)?,
+            layers: Patterns::new(&self.layer)?,
             kernels: Patterns::new(&self.kernel)?,
             backends: self.backend,
         })
@@ -108,27 +138,72 @@ impl Filters {
 }
 
 impl Arguments {
+    fn format(&self) -> Format {
+        let ending = self.output.as_deref().and_then(Path::extension);
+        let named = || Format::from_str(ending?.to_str()?, true).ok();
+        self.format.or_else(named).unwrap_or(Format::Text)
+    }
+
+    /// None for the overview. Flags that do not go together end the program, as clap does.
+    fn views(&self) -> Vec<View> {
+        let (mut views, is_csv) = (self.by.clone(), self.format() == Format::Csv);
+        if views.is_empty() && (is_csv || self.sort.is_some()) {
+            views.push(View::Operator);
+        }
+        let refuse =
+            |why: String| clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, why).exit();
+        if is_csv && views.len() > 1 {
+            refuse("CSV holds one view, but --by names several\n".to_owned());
+        }
+        if let Some(sort) = self.sort
+            && let Some(view) = views.iter().find(|view| !view.can_sort(sort))
+        {
+            refuse(
+                format!("the {view:?} view has no such column as --sort {sort:?}\n").to_lowercase(),
+            );
+        }
+        views
+    }
+
     pub fn run(self) -> Result<u8> {
+        let (format, chosen) = (self.format(), self.views());
+        let layout = Layout {
+            all: self.all,
+            top: self.top.map(NonZeroUsize::get),
+            sort: self.sort,
+        };
         let paths = &self.inputs.paths;
         let (trace, filter) = (load(paths)?, self.filters.build()?);
         let analysis = Analysis::of(&trace, &filter);
         analysis.steps.check(&filter.steps)?;
-        terminal::print(&match self.format {
+        let text = match format {
             // Collecting counters distorts the host's times, and they are what the user came for.
-            Format::Text if self.by.is_empty() && !analysis.counters().is_empty() => {
+            Format::Text if chosen.is_empty() && !analysis.counters().is_empty() => {
                 let views = [View::Source, View::Operator, View::Layer];
-                analyze::text::render(&analysis, &views, self.all)
+                let top = layout.top.or((!layout.all).then_some(20));
+                analyze::text::render(&analysis, &views, &Layout { top, ..layout })
             }
-            Format::Text if self.by.is_empty() => {
-                overview::render(&analysis, &analysis.steady(&trace, &filter), self.all)
+            Format::Text if chosen.is_empty() => {
+                overview::render(&analysis, &analysis.steady(&trace, &filter), &layout)
             }
-            Format::Text => analyze::text::render(&analysis, &self.by, self.all),
+            Format::Text => analyze::text::render(&analysis, &chosen, &layout),
+            Format::Csv => {
+                warn_of_gaps(&trace);
+                csv::write::view::render(&views::whole(&analysis, chosen[0], &layout))?
+            }
             Format::Json => analyze::json::render(&analysis),
             Format::Html => {
                 let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
                 analyze::html::render(&analysis, &names.join(", "))?
             }
-        })?;
+        };
+        match &self.output {
+            Some(file) => {
+                let ending = ["txt", "json", "csv", "html"][format as usize];
+                export::write_text(file, &format!("analysis.{ending}"), &text, &trace)?;
+            }
+            None => terminal::print(&text)?,
+        }
         if let Some(least) = self.min_attributed
             && let Some(why) = analysis.ledger.falls_short_of(least)
         {
@@ -148,7 +223,7 @@ fn share(text: &str) -> Result<f64> {
 }
 
 fn operator_glob(text: &str) -> Result<String> {
-    Patterns::of_operators(&[text.to_owned()]).map(|_| text.to_owned())
+    Operators::new(&[text.to_owned()]).map(|_| text.to_owned())
 }
 
 fn kernel_glob(text: &str) -> Result<String> {

@@ -17,6 +17,9 @@ pub struct Arguments {
     /// Write the tables to this file; `stdout` and `stderr` are the streams
     #[arg(short = 'o', long, value_name = "FILE", default_value = "stdout")]
     summary_output_file: String,
+    /// Print whole kernel names and whole markers, as a file has them
+    #[arg(long)]
+    full_names: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -59,7 +62,10 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         let (settings, trace) = (self.flags.settings(None), load(&self.inputs.paths)?);
         warn_of_gaps(&trace);
-        let summary = Summary::of(&trace.processes, &trace.tables, settings.kernel_rename);
+        let mut summary = Summary::of(&trace.processes, &trace.tables, settings.kernel_rename);
+        if !self.full_names && ["stdout", "stderr"].contains(&&*self.summary_output_file) {
+            summary = summary.shortened();
+        }
         for pattern in &settings.groups {
             if summary.domains(pattern)?.is_empty() {
                 terminal::warn(&format!(

@@ -8,22 +8,6 @@ use globset::{GlobBuilder, GlobSet};
 pub struct Patterns(Option<GlobSet>);
 
 impl Patterns {
-    /// rocprof-compute's rules: spaces and commas separate patterns, and outer slashes are dropped.
-    pub fn of_operators(arguments: &[String]) -> Result<Self> {
-        let pieces = arguments.iter().flat_map(|text| text.split([' ', ',']));
-        let patterns: Vec<_> = pieces
-            .map(|text| text.trim().trim_matches('/'))
-            .filter(|text| !text.is_empty())
-            .collect();
-        if patterns
-            .iter()
-            .any(|pattern| ["all", "*", "**"].contains(pattern))
-        {
-            return Ok(Self(None));
-        }
-        Self::new(&patterns)
-    }
-
     pub fn new(patterns: &[impl AsRef<str>]) -> Result<Self> {
         let globs = patterns.iter().map(|pattern| {
             // globset gives a meaning to braces and to `**`.

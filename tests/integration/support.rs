@@ -156,6 +156,14 @@ impl Out {
     pub fn analysis(&self) -> Analysis {
         Analysis::of(self.path())
     }
+
+    /// The kernels at `path`, whose first name is that of one numbered range.
+    pub fn kernels_in_one(&self, path: &[&str]) -> Value {
+        let flags = ["--format", "json", "--operator", path[0]];
+        let words = [&["analyze", self.path().to_str().unwrap()], &flags[..]].concat();
+        let report = serde_json::from_str(&duct::cmd(OPTRACE, words).read().unwrap());
+        Analysis(report.unwrap()).at(path)["kernels"].clone()
+    }
 }
 
 /// Each row as its cells joined by `|`.

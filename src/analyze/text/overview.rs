@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::{ledger, tables};
+use super::ledger;
 use crate::analyze::findings::Finding;
 use crate::analyze::steps::{Phase, Split, Steps, Use};
+use crate::analyze::views::{Layout, ranks_in_brief};
 use crate::analyze::{Analysis, Clock, Cost};
 use crate::support::terminal::{Table, count, duration, printable};
 
@@ -18,22 +19,24 @@ const MOST_RANKS: usize = 4;
 const MOST_ROWS: usize = 10;
 /// A table's blank line, title and headings.
 const TABLE_LINES: usize = 3;
-const HINT: &str = "More: --by step,source,operator,layer,shape,kernel,rank, or --format html.\n";
+const HINT: &str =
+    "More: --by step,source,operator,layer,shape,kernel,rank,collective, or --format html.\n";
 
-/// `steady` has the views of the steady steps. With `all`, nothing is cut.
-pub fn render(analysis: &Analysis, steady: &Analysis, all: bool) -> String {
+/// `steady` has the views of the steady steps.
+pub fn render(analysis: &Analysis, steady: &Analysis, layout: &Layout) -> String {
+    let all = layout.all;
     let most = |rows: usize| if all { usize::MAX } else { rows };
     let mut head = steps(&analysis.steps);
     let mut tail = String::new();
     if analysis.ranks.iter().filter(|it| it.rank.is_some()).count() > 1 {
-        tail += &tables::ranks(analysis, most(MOST_RANKS));
+        tail += &ranks_in_brief(analysis, layout.most(MOST_RANKS));
     }
     tail += &format!("\n{}{HINT}", ledger::brief(analysis, all, COLUMNS));
     let left = |head: &str| LINES.saturating_sub(head.lines().count() + tail.lines().count());
     // A finding has three lines, and each table keeps three rows.
     let room = left(&head).saturating_sub(3 + 2 * (TABLE_LINES + 3)) / 3;
     head += &findings(analysis, most(room.clamp(1, MOST_FINDINGS)));
-    let rows = most((left(&head) / 2).saturating_sub(TABLE_LINES).min(MOST_ROWS));
+    let rows = layout.most((left(&head) / 2).saturating_sub(TABLE_LINES).min(MOST_ROWS));
     let per_step = PerStep::new(analysis, steady);
     head += &per_step.table("Layers", layers(steady), rows);
     head += &per_step.table("Operators", operators(steady), rows);
@@ -249,35 +252,4 @@ impl PerStep {
         }
         table.render()
     }
-}
-
-/// One row for each step.
-pub fn each_step(steps: &Steps, most: usize) -> String {
-    let tracks = steps.tracks.iter().filter(|_| steps.are_found());
-    let rows: Vec<_> = tracks
-        .flat_map(|it| it.steps.iter().map(move |step| (it, step)))
-        .collect();
-    let has_gpu = rows.iter().all(|(_, step)| step.gpu.is_some());
-    let mut headings = vec!["step", "wall"];
-    headings.extend(Phase::ALL.map(Phase::name));
-    headings.extend(
-        ["compute", "comm.", "copy", "idle"]
-            .iter()
-            .filter(|_| has_gpu),
-    );
-    headings.push("<");
-    let mut table = Table::new("Steps", &headings, rows.len());
-    for (track, step) in rows.into_iter().take(most) {
-        let gpu = step.gpu.filter(|_| has_gpu).into_iter().flatten();
-        let times = [step.wall_ns()].into_iter().chain(step.phases).chain(gpu);
-        let notes = [
-            track.rank.map(|rank| format!("rank {rank}")),
-            step.warmup.then(|| "warm-up".to_owned()),
-        ];
-        let mut cells = vec![step.index.to_string()];
-        cells.extend(times.map(duration));
-        cells.push(Vec::from_iter(notes.into_iter().flatten()).join(", "));
-        table.row(cells);
-    }
-    table.render()
 }

@@ -154,13 +154,13 @@ fn what_is_read_back_gives_the_same_analysis() {
 
 fn folded_stacks_make_a_flame_graph() {
     let mut on_cpu = Recorder::new();
-    on_cpu.range("# step 1", |run| {
-        _ = run.range("step 2", |run| run.wait(100))
+    on_cpu.range("# part 1", |run| {
+        _ = run.range("part 2", |run| run.wait(100))
     });
     let on_cpu = Folder::with("in", on_cpu.json());
     assert_eq!(
         on_cpu.output("export in --format folded -o -"),
-        "#_step_1 20\n#_step_1;step_2 110\n"
+        "#_part_1 20\n#_part_1;part_2 110\n"
     );
     for folder in inputs().iter().chain([&on_cpu]) {
         let (stacks, mut picture) = (folder.output("export in --format folded -o -"), Vec::new());

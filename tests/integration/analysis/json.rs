@@ -85,7 +85,7 @@ fn counters_join_their_dispatch() {
         }
         assert_has(
             &folder.output("analyze in --by operator"),
-            "0.500      3  unknown:0",
+            "0.500      3  N/A",
         );
         process["buffer_records"]["kernel_dispatch"] = json!([]);
     }

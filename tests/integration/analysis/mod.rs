@@ -14,9 +14,12 @@ mod json;
 mod leaks;
 mod nsys;
 mod passed_over;
+mod places;
+mod ranks;
 mod rocpd;
 mod running_job;
 mod samples;
+mod sheets;
 mod summary;
 mod support;
 mod threads;
@@ -37,9 +40,12 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         leaks::all,
         nsys::all,
         passed_over::all,
+        places::all,
+        ranks::all,
         running_job::all,
         rocpd::all,
         samples::all,
+        sheets::all,
         summary::all,
         threads::all,
         views::all,

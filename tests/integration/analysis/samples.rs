@@ -152,9 +152,10 @@ fn sample(name: &str) -> Folder {
 fn every_trace_gives_its_facts() {
     for (facts, domain) in [(&KERNELS[..], "KERNEL_DISPATCH"), (&OTHERS, ".*")] {
         for &(name, totals, top, top_totals) in facts {
-            let (_, rows) =
-                tables(&sample(name).output(&format!("summary in --summary-groups '{domain}'")))
-                    .remove(0);
+            let (_, rows) = tables(&sample(name).output(&format!(
+                "summary in --full-names --summary-groups '{domain}'"
+            )))
+            .remove(0);
             let number = |row: &Vec<String>, column: usize| row[column].parse::<u64>().unwrap();
             let sum = |column| rows.iter().map(|row| number(row, column)).sum();
             assert_eq!([sum(2), rows.len() as u64, sum(3)], totals, "{name}");
@@ -265,14 +266,10 @@ fn other_peoples_traces_give_their_figures() {
         );
     }
     let sampled = of("hta_sampled_rank0");
-    let steps = sampled.operators().iter().filter(|row| {
-        row["path"][1].is_null() && row["path"][0].to_string().contains("ProfilerStep")
-    });
-    let mut steps: Vec<_> = steps
-        .map(|step| format!("{:.1}", step["host_ns"].as_f64().unwrap() / 1e6))
-        .collect();
-    steps.sort();
-    assert_eq!(steps, ["607.3", "622.9"]);
+    let steps = sampled.0["steps"]["each"].as_array().unwrap().iter();
+    let steps = steps.map(|step| format!("{:.1}", step["wall_ns"].as_f64().unwrap() / 1e6));
+    assert_eq!(Vec::from_iter(steps), ["607.3", "622.9"]);
+    assert_eq!(sampled.at(&["ProfilerStep#N"])["calls"], 2);
     assert_eq!(
         of("hta_mtia_inference").ledger(&["unread", "partial"]),
         json!([{"mtia_ccp_events": 1313}, true])

@@ -14,6 +14,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         amds_run_gives_amds_numbers,
         a_gpu_recording_of_ours_behaves_alike,
+        printed_names_are_short_and_lose_no_call,
         cells_follow_the_unit,
         a_mark_stays_on_the_stack_of_names,
         a_stored_rename_survives,
@@ -133,7 +134,7 @@ impl Validated {
                 .all(|row| row.len() == 9)
         );
         let printed = folder.output(&format!(
-            "summary in {}",
+            "summary in --full-names {}",
             FLAGS.replace("file summary", "file stdout")
         ));
         assert!(printed == folder.read("out_summary.txt"));
@@ -312,6 +313,22 @@ fn a_gpu_recording_of_ours_behaves_alike() {
             .next()
             .unwrap()
     );
+}
+
+fn printed_names_are_short_and_lose_no_call() {
+    let folder = Folder::new();
+    folder.take("in", &Recording::unpack().file());
+    let [short, whole] =
+        ["", "--full-names"].map(|flag| tables(&folder.output(&format!("summary in -D {flag}"))));
+    for ((title, short), (_, whole)) in short.iter().zip(&whole) {
+        let calls = |rows: &[Vec<String>]| -> u64 {
+            rows.iter().map(|row| row[2].parse::<u64>().unwrap()).sum()
+        };
+        assert_eq!(calls(short), calls(whole), "{title}");
+        assert!(short.iter().all(|row| row[0].len() <= 110), "{title}");
+        assert_eq!(short.len() < whole.len(), title.starts_with("MARKER"));
+    }
+    assert!(short[0].1.iter().any(|row| row[0] == "aten::empty"));
 }
 
 fn cells_follow_the_unit() {

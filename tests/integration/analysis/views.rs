@@ -92,14 +92,14 @@ fn the_ledger_and_every_view_add_up() {
     assert_eq!(
         pick(
             &analysis.0["layers"],
-            &["layer", "forward/gpu_ns", "backward/gpu_ns"]
+            &["layer", "forward/gpu_ns", "backward/gpu_ns", "other/gpu_ns"]
         ),
         json!([
-            ["blocks", 12_000, 14_000],
-            ["blocks.0", 8000, 14_000],
-            ["blocks.1", 4000, 0],
-            ["(no layer)", 1100, 0],
-            ["Net", 0, 0]
+            ["blocks", 12_000, 14_000, 0],
+            ["blocks.0", 8000, 14_000, 0],
+            ["blocks.1", 4000, 0, 0],
+            ["(no layer)", 0, 0, 1100],
+            ["Net", 0, 0, 0]
         ])
     );
     let shapes = pick(

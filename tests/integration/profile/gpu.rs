@@ -179,10 +179,7 @@ fn a_killed_job_has_its_kernels_of_a_second_ago() {
         137
     );
     let analysis = out.analysis();
-    assert_eq!(
-        analysis.at(&["step 3", "nn.Module.ReLU.forward"])["kernels"],
-        1
-    );
+    assert_eq!(out.kernels_in_one(&["step 3", "nn.Module.ReLU.forward"]), 1);
     assert_eq!(analysis.ledger(&["dropped", "partial"]), json!([0, true]));
 }
 

@@ -97,7 +97,7 @@ fn a_window_of_steps_holds_exactly_those() {
     assert_eq!(steps(&out), [4, 5]);
     let analysis = out.analysis();
     assert_eq!(
-        analysis.at(&["step 4", "nn.Module.Net.forward", "fake::gemm"])["kernels"],
+        out.kernels_in_one(&["step 4", "nn.Module.Net.forward", "fake::gemm"]),
         1
     );
     assert_eq!(analysis.at(&["optimizer.Wraps.step"])["calls"], 2);
@@ -192,7 +192,7 @@ fn attach_twice(job: Job, out: &Out, owner: &[&str]) {
     let analysis = out.analysis();
     for window in windows {
         let step = format!("step {}", window[1]);
-        assert_eq!(analysis.at(&[&[&*step], owner].concat())["kernels"], 1);
+        assert_eq!(out.kernels_in_one(&[&[&*step], owner].concat()), 1);
     }
     assert_eq!(analysis.ledger(&["dropped", "partial"]), json!([0, false]));
 }

@@ -4,6 +4,7 @@ pub mod backend;
 mod cells;
 mod compute;
 mod rocprofv3;
+pub mod view;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

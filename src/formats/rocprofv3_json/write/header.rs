@@ -49,7 +49,7 @@ pub fn symbols(symbols: &Symbols, tables: &Tables) -> Value {
             "kernel_name": symbol,
             "formatted_kernel_name": name,
             "demangled_kernel_name": name,
-            "truncated_kernel_name": kernel_name::short(name),
+            "truncated_kernel_name": kernel_name::function(name),
             "arch_vgpr_count": registers.vector,
             "accum_vgpr_count": registers.accumulator,
             "sgpr_count": registers.scalar,

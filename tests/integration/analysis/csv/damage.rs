@@ -78,7 +78,10 @@ fn limits_are_kept() {
             .len(),
         200_000
     );
-    for words in ["analyze in --all --by kernel,source", "summary in"] {
+    for words in [
+        "analyze in --all --by kernel,source",
+        "summary in --full-names",
+    ] {
         assert!(long.output(words).len() > 200_000);
     }
     named(5 << 20).assert_refused("in", &["line 2", "longer than 4 MiB"]);

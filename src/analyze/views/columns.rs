@@ -1,0 +1,88 @@
+//! The columns that several views have.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::sheet::Cell;
+use crate::analyze::counters::{self, Counters};
+use crate::analyze::{Analysis, Tally};
+use crate::trace::kernel_name;
+
+/// A cell, with its column's heading and field.
+pub type Entry<'a> = (&'a str, &'a str, Cell);
+
+#[derive(Default)]
+pub struct CounterColumns {
+    /// The name, the heading and the field of each.
+    shown: Vec<(Arc<str>, String, String)>,
+    hidden: usize,
+}
+
+impl CounterColumns {
+    pub fn new(analysis: &Analysis, is_whole: bool) -> Self {
+        const MOST: usize = 3;
+        let all = analysis.counters();
+        let shown = all.iter().take(if is_whole { usize::MAX } else { MOST });
+        let shown = shown.map(|(name, readings)| {
+            let note = if readings.is_estimated() {
+                " (estimated)"
+            } else {
+                ""
+            };
+            (
+                name.clone(),
+                counters::heading(name),
+                format!("{name}{note}"),
+            )
+        });
+        let shown: Vec<_> = shown.collect();
+        Self {
+            hidden: all.len() - shown.len(),
+            shown,
+        }
+    }
+
+    pub fn title(&self, title: &str) -> String {
+        match self.hidden {
+            0 => title.to_owned(),
+            hidden => format!("{title} (--all shows {hidden} more counters)"),
+        }
+    }
+
+    pub fn cells(&self, all: Option<&Counters>) -> Vec<Entry<'_>> {
+        let cells = self.shown.iter().map(|(name, heading, field)| {
+            let value = all.and_then(|all| Some(all.get(name)?.value(name)));
+            let reading = value.zip(counters::text(all, name));
+            let cell = reading.map_or(Cell::Unknown, |(value, text)| Cell::Reading(value, text));
+            (&**heading, &**field, cell)
+        });
+        cells.collect()
+    }
+}
+
+/// The mean, the least and the most.
+pub fn spread(headings: [&str; 3], tally: Tally) -> [Entry<'_>; 3] {
+    let (least, most) = tally.extremes.unzip();
+    [
+        (headings[0], "mean_ns", Cell::time(tally.mean())),
+        (headings[1], "min_ns", Cell::time(least)),
+        (headings[2], "max_ns", Cell::time(most)),
+    ]
+}
+
+/// By whole name.
+pub fn brief_kernels(analysis: &Analysis) -> HashMap<&str, String> {
+    kernel_name::distinct(analysis.kernels.keys().map(|name| &**name))
+}
+
+/// The first few, unless `is_whole`.
+pub fn lines(lines: &BTreeSet<Arc<str>>, is_whole: bool) -> String {
+    const MOST: usize = 3;
+    let mut shown: Vec<&str> = lines.iter().map(|line| &**line).collect();
+    if shown.len() > MOST && !is_whole {
+        shown.splice(MOST.., ["..."]);
+    }
+    shown.join(", ")
+}
