@@ -148,7 +148,7 @@ void fake_launch(const char* name, int result) {
   const auto work = [&] {
     if (!(fault("forgetful") && ++launches % 2)) submit(node);
   };
-  call(kLaunch, work, {}, result, name);
+  call(kLaunch, work, {last_name}, result, name);
 }
 
 // Unloads the kernel that was launched last.
@@ -201,6 +201,8 @@ int cudaGetDeviceCount(int* count) { return *count = 1, 0; }
 int cuLaunchKernel() { return 1; }
 int cuDeviceGetName(char* name, int, int device) { return device ? 1 : (strcpy(name, "Fake GPU"), 0); }
 int cuDeviceGetUuid_v2(uint8_t* uuid, int) { return memset(uuid, 0x0a, 16), 0; }
+// A function's handle is its name, and only a gemm has a stack frame.
+int cuFuncGetAttribute(int* value, int, const char* function) { return *value = strstr(function, "gemm") ? 64 : 0, 0; }
 int cuStreamCreate(void**, unsigned) { return 0; }
 int cuMemAlloc_v2(uint64_t* address, size_t bytes) { return skips_runtime = true, memory(kAllocate, *address = 64, bytes), 0; }
 // Tracing makes it slower by 20 microseconds.

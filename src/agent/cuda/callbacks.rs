@@ -29,7 +29,10 @@ impl Listener for Tracer {
                     let wait = self.waits.get(id as usize).copied().flatten();
                     waits::on_runtime_call(&*data.cast(), wait, self.api_calls);
                 }
-                (cupti::RESOURCE_DOMAIN, cupti::MODULE_UNLOADING) => drop(self.names.wake()),
+                (cupti::RESOURCE_DOMAIN, cupti::MODULE_UNLOADING) => {
+                    drop(self.names.wake());
+                    self.scratch.forget_functions();
+                }
                 (cupti::RESOURCE_DOMAIN, cupti::MODULE_LOADED) => on_module(self, &*data.cast()),
                 (cupti::RESOURCE_DOMAIN, _) => {
                     if let Some(node) = (*data.cast::<Resource<NodeData>>()).get() {
@@ -103,6 +106,8 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
                 names.insert(correlation, unsafe { data.symbol_name() });
             }
         }
+        // SAFETY: the caller's promise, and the call is a kernel's launch.
+        (Call::Kernel, Some(true)) => unsafe { on_launched(tracer, data) },
         (Call::Kernel, Some(false)) => {
             tracer.names.get().map(|mut names| names.take(correlation));
             spool::record(|stream| stream.write(Record::Cancel { correlation }));
@@ -159,6 +164,19 @@ unsafe fn on_graph_call(tracer: &Tracer, call: GraphCall, data: &CallData) {
             _ => {}
         }
     }
+}
+
+/// # Safety
+/// `data` is CUPTI's, for a kernel's launch.
+unsafe fn on_launched(tracer: &Tracer, data: &CallData) {
+    let index = match data.function_name() {
+        name if name.starts_with(b"cuLaunchKernelEx") => 1,
+        name if name.ends_with(b"MultiDevice") => return,
+        _ => 0,
+    };
+    // SAFETY: the caller's promise. That argument is the function.
+    let (function, name) = unsafe { (data.argument(index), || data.symbol_name()) };
+    (tracer.scratch).launched(&tracer.graphs.driver, function, data.correlation, name);
 }
 
 #[inline(never)]

@@ -73,6 +73,9 @@ type Get<T> = extern "C" fn(NodeHandle, &mut T) -> c_int;
 pub struct Driver {
     device_name: Option<extern "C" fn(*mut u8, c_int, c_int) -> c_int>,
     device_uuid: Option<extern "C" fn(&mut [u8; 16], c_int) -> c_int>,
+    current_device: Option<extern "C" fn(&mut c_int) -> c_int>,
+    function_attribute: Option<extern "C" fn(&mut u32, u32, Handle) -> c_int>,
+    kernel_attribute: Option<extern "C" fn(&mut u32, u32, Handle, c_int) -> c_int>,
     function_name: Option<GetName>,
     kernel_name: Option<GetName>,
     nodes: Option<GetList<GraphHandle>>,
@@ -117,6 +120,9 @@ impl Driver {
             Self {
                 device_name: function(c"cuDeviceGetName"),
                 device_uuid: function(c"cuDeviceGetUuid_v2"),
+                current_device: function(c"cuCtxGetDevice"),
+                function_attribute: function(c"cuFuncGetAttribute"),
+                kernel_attribute: function(c"cuKernelGetAttribute"),
                 function_name: function(c"cuFuncGetName"),
                 kernel_name: function(c"cuKernelGetName"),
                 nodes: function(c"cuGraphGetNodes"),
@@ -143,6 +149,16 @@ impl Driver {
     pub fn device_uuid(&self, index: u32) -> Option<u128> {
         let mut uuid = [0; 16];
         (self.device_uuid?(&mut uuid, index as c_int) == 0).then(|| u128::from_be_bytes(uuid))
+    }
+
+    /// A thread's local memory, in a function or a kernel that has just been launched.
+    pub fn local_bytes(&self, function: Handle) -> Option<u32> {
+        const LOCAL_SIZE_BYTES: u32 = 3;
+        let (mut bytes, mut device) = (0, 0);
+        let is_known = self.function_attribute?(&mut bytes, LOCAL_SIZE_BYTES, function) == 0
+            || (self.current_device?(&mut device) == 0
+                && self.kernel_attribute?(&mut bytes, LOCAL_SIZE_BYTES, function, device) == 0);
+        is_known.then_some(bytes)
     }
 
     pub fn nodes(&self, graph: GraphHandle) -> Option<Vec<NodeHandle>> {

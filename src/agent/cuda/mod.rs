@@ -13,6 +13,7 @@ mod executables;
 mod graphs;
 mod overhead;
 mod records;
+mod scratch;
 mod symbols;
 mod tracer;
 mod waits;

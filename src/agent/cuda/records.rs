@@ -99,11 +99,12 @@ fn write(tracer: &Tracer, mut run: Execution, work: Work) {
             pageable,
         },
         Work::Fill { bytes } => Record::Fill { run, bytes },
-        Work::Kernel { symbol, shape } => {
+        Work::Kernel { symbol, mut shape } => {
             // SAFETY: CUPTI keeps kernel names for as long as it runs.
             #[expect(unsafe_code)]
             let symbol = known_name.unwrap_or_else(|| sys::bytes(unsafe { Text::at(symbol) }));
             tell_of_launcher(tracer, symbol);
+            shape.local_bytes = shape.local_bytes.max(tracer.scratch.of(run, symbol));
             return spool::record_shared(|stream| {
                 let name = stream.symbol(symbol)?;
                 stream.write(Record::Kernel(run, name, shape))

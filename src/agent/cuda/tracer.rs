@@ -10,6 +10,7 @@ use super::cupti::hub::{Client, Hub};
 use super::cupti::{self, Refusal};
 use super::driver;
 use super::graphs::Graphs;
+use super::scratch::Scratch;
 use super::symbols::{Launched, Symbol};
 use super::waits::Wait;
 use crate::protocol::nesting::hash::Map;
@@ -59,6 +60,7 @@ pub struct Tracer {
     /// The kernels that launch work from the GPU, until that has been told.
     pub launchers: Dormant<Map<Symbol, ()>>,
     pub graphs: Graphs,
+    pub scratch: Scratch,
     /// Work in conditional bodies whose launch is not yet certain.
     pub undecided: Mutex<Vec<(Execution, Work)>>,
     losses: [Once; 4],
@@ -98,6 +100,7 @@ impl Tracer {
             names: Dormant::default(),
             launchers: Dormant::default(),
             graphs: Graphs::new(&hub.cupti),
+            scratch: Scratch::default(),
             undecided: Mutex::default(),
             losses: [const { Once::new() }; 4],
         }

@@ -58,6 +58,8 @@ fn check_causes(no_patches: &str) {
     check_compiles(&ranges);
     check_waits(&out);
     check_notes(&out);
+    let scratch = "SELECT scratch_size FROM kernels ORDER BY start";
+    assert_eq!(rows(&out.database(), scratch), ["64", "8", "64", "64"]);
     let replays = rows(&out.database(), REPLAYS);
     let owner = "|nn.Module.Net.forward/fake::gemm:#";
     assert_eq!(replays.len(), 2);

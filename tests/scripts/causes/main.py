@@ -51,6 +51,8 @@ with record_function("waits"):  # waits
     driver.fake_transfer(2, DEVICE, PINNED, 1)
     driver.fake_transfer(3, DEVICE, DEVICE, 0)
 
+driver.fake_launch(b"gemm", 0)
+driver.fake_launch(b"frameless", 0)
 driver.fake_begin_capture()
 Net()(x)
 driver.fake_end_capture()
