@@ -7,6 +7,7 @@ use crate::trace::{Process, Tables, Time, WorkKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Gpu<'a> {
+    Uuid(&'a str),
     /// AMD's tools number all of a host's GPUs, whichever of them a process can see.
     OfHost(&'a str, u32),
     /// Each process may call another GPU its first, so this one is taken to be its own.
@@ -19,8 +20,9 @@ impl<'a> Gpu<'a> {
             .agents
             .get(&agent)
             .is_some_and(|it| it.name.starts_with("gfx"));
-        match &process.about.host {
-            Some(host) if is_amds => Self::OfHost(host, agent),
+        match (process.about.gpu_uuid(agent), &process.about.host) {
+            (Some(uuid), _) => Self::Uuid(uuid),
+            (None, Some(host)) if is_amds => Self::OfHost(host, agent),
             _ => Self::OfProcess(position, agent),
         }
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::fixtures::Recorder;
+use super::fixtures::{Recorder, document};
 use super::support::{Folder, pick, table_suffix};
 use crate::support::assert_has;
 use crate::tests;
@@ -13,6 +13,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         replayed_kernels_stand_below_their_replay,
         lines_keep_their_folders_on_every_thread,
         a_narrowed_tree_has_no_child_above_its_parent,
+        a_shared_gpu_is_busy_once,
     ]
 }
 
@@ -139,5 +140,28 @@ fn a_narrowed_tree_has_no_child_above_its_parent() {
     ] {
         folder.output(&format!("analyze in --by source -o out.csv {flags}"));
         assert_eq!(folder.column("out.csv", "host_ns"), times);
+    }
+}
+
+fn a_shared_gpu_is_busy_once() {
+    for (uuids, busy) in [(["A", "A"], 1500), (["A", "B"], 2000)] {
+        let processes = [0, 1].map(|rank| {
+            let mut run = Recorder::new();
+            run.wait(500 * rank as u64);
+            run.kernel("k", 1000);
+            let mut process = run.process(100);
+            let facts = json!({"rank": rank, "notes": [["gpu", format!("2 {}", uuids[rank])]]});
+            process["metadata"]["optrace"] = json!({"format": 1, "process": facts});
+            process
+        });
+        let analysis = Folder::with("in", document(&processes)).analyze("in");
+        assert_eq!(
+            analysis.ledger(&["kernel_ns", "busy_ns"]),
+            json!([2000, busy])
+        );
+        assert_eq!(
+            pick(&analysis.0["ranks"], &["ledger/busy_ns"]),
+            json!([[1000], [1000]])
+        );
     }
 }

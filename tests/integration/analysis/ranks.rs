@@ -151,4 +151,13 @@ fn a_rank_that_sleeps_is_named_with_gloo() {
         ranks[0][0] < 50 && ranks[0][1] > 120 && ranks[1][0] >= 150,
         "{ranks:?}"
     );
+    let rows = report["collectives"].as_array().unwrap().iter();
+    let rows: Value = rows
+        .filter(|row| row["name"] == "all_reduce")
+        .cloned()
+        .collect();
+    assert_eq!(
+        pick(&rows, &["group", "bytes"]),
+        json!([["0", 16_384], ["1", 400]])
+    );
 }
