@@ -197,10 +197,10 @@ fn check_notes(out: &Out) {
 fn the_causes_are_recorded_on_a_gpu() {
     let out = Out::of("gpu_causes.py", &[]);
     let (database, ranges) = (out.database(), Ranges::of(&out));
-    let ledger = out
-        .analysis()
-        .ledger(&["unattributed", "dropped", "partial"]);
-    assert_eq!((&ledger[1], &ledger[2]), (&json!(0), &json!(false)));
+    assert_eq!(
+        out.analysis().ledger(&["dropped", "partial"]),
+        json!([0, false])
+    );
     // The GPU is busy as each of these ranges begins, so it spends its time in the calls that wait.
     for name in [
         "item", "cpu", "upload", "nonzero", "device", "event", "free",

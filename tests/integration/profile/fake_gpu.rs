@@ -116,16 +116,17 @@ fn assert_graph_is_attributed(out: &Out) {
         json!([10, 10, 0, false])
     );
     let gemm = analysis.at(&[
+        "replay",
         "nn.Module.Sequential.forward",
         "nn.Module.Net.forward",
         "fake::gemm",
     ]);
     assert_eq!(
-        ["calls", "kernels", "copies", "fills"].map(|field| &gemm[field]),
-        [2, 6, 6, 6]
+        ["kernels", "copies", "fills"].map(|field| &gemm[field]),
+        [6, 6, 6]
     );
     // One kernel was captured outside any range.
-    assert_eq!(analysis.at(&["replay"])["kernels"], 3);
+    assert_eq!(analysis.at(&["replay"])["kernels"], 6 + 3);
     assert_eq!(
         [["side"], ["main"]].map(|path| &analysis.at(&path)["kernels"]),
         [1, 0]

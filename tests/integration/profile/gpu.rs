@@ -67,7 +67,10 @@ fn copies_fills_graphs_and_late_kernels_are_recorded() {
     assert_eq!(analysis.at(&["fill", "aten::sum"])["fills"], 1);
     assert_eq!(analysis.at(&["late"])["kernels"], 1);
     for captured in ["aten::neg_", "aten::abs_"] {
-        assert_eq!(analysis.at(&[captured])["kernels"], 3);
+        assert_eq!(
+            analysis.at(&["torch.cuda.CUDAGraph.replay", captured])["kernels"],
+            3
+        );
     }
     let copies = rows(
         &out.database(),

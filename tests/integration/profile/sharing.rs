@@ -94,7 +94,8 @@ fn what_cupti_cannot_share_is_left_to_the_program_and_named() {
 
 fn kernels_under<const N: usize>(out: &Out, ranges: [&str; N]) -> [u64; N] {
     let analysis = out.analysis();
-    ranges.map(|name| (analysis.find(&[name])).map_or(0, |row| row["kernels"].as_u64().unwrap()))
+    let find = |path: &str| analysis.find(&Vec::from_iter(path.split('/')));
+    ranges.map(|path| find(path).map_or(0, |row| row["kernels"].as_u64().unwrap()))
 }
 
 fn proton_torch_profiler_and_inductors_timer_work_as_alone() {
@@ -112,7 +113,7 @@ fn proton_torch_profiler_and_inductors_timer_work_as_alone() {
             python("beside_torch_profiler.py", &[]),
         ));
         assert_eq!(ran.stdout, expected);
-        let ranges = ["before", "proton", "cpu only", "kineto", "after"];
+        let ranges = ["before", "marked/proton", "cpu only", "kineto", "after"];
         assert_eq!(kernels_under(&out, ranges), kernels);
         assert_eq!(
             out.analysis().ledger(&["dropped", "partial"]),
