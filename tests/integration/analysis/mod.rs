@@ -20,6 +20,7 @@ mod rocpd;
 mod running_job;
 mod samples;
 mod sheets;
+mod steps;
 mod summary;
 mod support;
 mod threads;
@@ -46,6 +47,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         rocpd::all,
         samples::all,
         sheets::all,
+        steps::all,
         summary::all,
         threads::all,
         views::all,
