@@ -70,9 +70,10 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    /// Takes the records in `window`, and gives their account. `phases` are those of the regions.
-    pub fn add(&mut self, process: &Process, phases: &[Phase], window: &Window) -> Ledger {
-        let tables = self.tables;
+    /// Gives the account of the records in the first window, and takes those in the second, which is a
+    /// part of it. `phases` are those of the regions.
+    pub fn add(&mut self, process: &Process, phases: &[Phase], windows: [&Window; 2]) -> Ledger {
+        let (tables, window) = (self.tables, windows[0]);
         let named = |notes: &[String]| {
             notes
                 .iter()
@@ -90,9 +91,9 @@ impl<'a> Gatherer<'a> {
         };
         let place_of = &self.places.of(process, tables);
         self.select_new_places();
-        self.add_regions(process, phases, window, place_of, &mut ledger);
+        self.add_regions(process, phases, windows, place_of, &mut ledger);
         let homes = self.places.homes(process, tables, place_of);
-        let kernels = self.add_work(process, phases, window, homes, &mut ledger);
+        let kernels = self.add_work(process, phases, windows, homes, &mut ledger);
         self.add_counters(process, &kernels, &mut ledger);
         // Without any kernel, they were not traced.
         if ledger.kernels.count > 0 {
@@ -106,7 +107,7 @@ impl<'a> Gatherer<'a> {
         &mut self,
         process: &Process,
         phases: &[Phase],
-        window: &Window,
+        [window, shown]: [&Window; 2],
         place_of: impl Fn(usize) -> Option<Id<Place>>,
         ledger: &mut Ledger,
     ) {
@@ -114,7 +115,8 @@ impl<'a> Gatherer<'a> {
         for (index, region) in regions.filter(|(_, region)| window.has(region.time.start)) {
             let label = self.tables.label(region);
             ledger.add_region(label.kind, region.time);
-            let Some(place) = place_of(index).filter(|_| label.kind.is_range()) else {
+            let is_shown = label.kind.is_range() && shown.has(region.time.start);
+            let Some(place) = place_of(index).filter(|_| is_shown) else {
                 continue;
             };
             let (sums, call) = (&mut self.sums[place.index()], Tally::of(region.time));
@@ -129,7 +131,7 @@ impl<'a> Gatherer<'a> {
                 let outer = process.region(outer);
                 // An asynchronous range outlasts the one that started it.
                 let holds_it = outer.thread == region.thread && region.time.end <= outer.time.end;
-                holds_it && window.has(outer.time.start)
+                holds_it && shown.has(outer.time.start)
             });
             let outer = outer.and_then(|id| Some((place_of(id.index())?, phases[id.index()])));
             let sum = match outer.map(|(place, phase)| (&mut self.sums[place.index()], phase)) {
@@ -146,7 +148,7 @@ impl<'a> Gatherer<'a> {
         &mut self,
         process: &Process,
         phases: &[Phase],
-        window: &Window,
+        [window, shown]: [&Window; 2],
         mut homes: Homes<impl Fn(usize) -> Option<Id<Place>>>,
         ledger: &mut Ledger,
     ) -> Vec<Option<(Home, Text)>> {
@@ -168,11 +170,16 @@ impl<'a> Gatherer<'a> {
             if !self.takes(home, is_kernel.then_some(activity.name)) {
                 continue;
             }
+            if is_kernel {
+                ledger.selected += tally;
+            }
+            if !shown.has_work(index, work) {
+                continue;
+            }
             let cost = &mut self.own(home).cost;
             match activity.kind {
                 WorkKind::Kernel => {
                     cost.kernels += tally;
-                    ledger.selected += tally;
                     *self.kernels.entry((home, activity.name)).or_default() += tally;
                     if let Some(slot) = kernels.get_mut(index) {
                         *slot = Some((home, activity.name));

@@ -86,8 +86,17 @@ pub struct Analysis {
 
 impl Analysis {
     pub fn of(trace: &Trace, filter: &Filter) -> Self {
+        Self::new(trace, filter, false)
+    }
+
+    /// The same, but its views have only the steady steps.
+    pub fn of_steady(trace: &Trace, filter: &Filter) -> Self {
+        Self::new(trace, filter, true)
+    }
+
+    fn new(trace: &Trace, filter: &Filter, steady: bool) -> Self {
         let steps = Steps::of(trace, &filter.steps, &windows::times(trace, filter));
-        let views = Self::views(trace, filter, &steps, false);
+        let views = Self::views(trace, filter, &steps, steady);
         let exchange = Exchange::of(trace, &steps);
         let stragglers = exchange.stragglers.iter().map(Straggler::finding);
         let findings = findings::of(trace, &steps, stragglers.collect());
@@ -99,7 +108,7 @@ impl Analysis {
         }
     }
 
-    /// The ledger and the views of the steady steps alone.
+    /// The views of the steady steps alone.
     pub fn steady(&self, trace: &Trace, filter: &Filter) -> Self {
         Self::views(trace, filter, &self.steps, true)
     }
@@ -116,13 +125,15 @@ impl Analysis {
             .map(|(&name, &unit)| (texts[name].clone(), texts[unit].clone()))
             .collect();
         let mut gatherer = Gatherer::new(trace, filter);
-        let windows = windows(trace, filter, steps, steady);
+        let [windows, shown] = [false, steady].map(|steady| windows(trace, filter, steps, steady));
+        let nothing = Window::new(0..0);
         let mut ranks = BTreeMap::new();
         for (index, (process, window)) in trace.processes.iter().zip(&windows).enumerate() {
             let (Some(window), about) = (window, &process.about) else {
                 continue;
             };
-            let ledger = gatherer.add(process, steps.phases(index), window);
+            let both = [window, shown[index].as_ref().unwrap_or(&nothing)];
+            let ledger = gatherer.add(process, steps.phases(index), both);
             // Those without a rank come last, each by itself.
             let rank = ranks
                 .entry(about.rank.ok_or(index))

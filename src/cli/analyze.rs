@@ -174,17 +174,20 @@ impl Arguments {
         };
         let paths = &self.inputs.paths;
         let (trace, filter) = (load(paths)?, self.filters.build()?);
-        let analysis = Analysis::of(&trace, &filter);
+        // Collecting counters distorts the host's times, and they are what the user came for.
+        let has_counters = trace.processes.iter().any(|it| !it.counters.is_empty());
+        let is_overview = matches!(format, Format::Text) && chosen.is_empty() && !has_counters;
+        let analysis = match is_overview {
+            true => Analysis::of_steady(&trace, &filter),
+            false => Analysis::of(&trace, &filter),
+        };
         analysis.steps.check(&filter.steps)?;
         let text = match format {
-            // Collecting counters distorts the host's times, and they are what the user came for.
-            Format::Text if chosen.is_empty() && !analysis.counters().is_empty() => {
+            Format::Text if is_overview => overview::render(&analysis, &layout),
+            Format::Text if chosen.is_empty() => {
                 let views = [View::Source, View::Operator, View::Layer];
                 let top = layout.top.or((!layout.all).then_some(20));
                 analyze::text::render(&analysis, &views, &Layout { top, ..layout })
-            }
-            Format::Text if chosen.is_empty() => {
-                overview::render(&analysis, &analysis.steady(&trace, &filter), &layout)
             }
             Format::Text => analyze::text::render(&analysis, &chosen, &layout),
             Format::Csv => {

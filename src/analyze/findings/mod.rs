@@ -15,6 +15,8 @@ use suspects::{Suspect, common_layer};
 /// A gain is worth a finding from this share of the step, and from this time.
 const LEAST_SHARE: f64 = 0.03;
 const LEAST_NS: f64 = 100_000.0;
+/// The longest that a scheduler is likely to hold a thread back.
+const TIME_SLICE_NS: u64 = 20_000_000;
 /// Each costs one replay.
 const MOST_SUSPECTS: usize = 12;
 
@@ -106,7 +108,10 @@ impl<'a> Trial<'a> {
 
     fn findings(&self) -> Vec<Finding> {
         let all = suspects::of(self.trace, self.track);
-        let tried = all.iter().take(MOST_SUSPECTS);
+        let tried = all
+            .iter()
+            .filter(|it| !self.is_noise(it))
+            .take(MOST_SUSPECTS);
         let mut gains: Vec<_> = tried.map(|it| (it.clone(), self.gain(it))).collect();
         self.join_waits(&all, &mut gains);
         gains.retain(|(_, gain)| *gain >= self.least_ns);
@@ -120,6 +125,14 @@ impl<'a> Trial<'a> {
     /// Of the steady steps, if there are steps.
     fn count(&self) -> Option<u64> {
         (self.track.found_by != FoundBy::Whole).then_some(self.usual.len() as u64)
+    }
+
+    /// On a busy machine the host loses its core now and then, at any line.
+    fn is_noise(&self, suspect: &Suspect) -> bool {
+        let sums = suspect.sums;
+        suspect.cause == Cause::HostCode
+            && 2 * sums.count <= self.usual.len() as u64
+            && sums.ns / sums.count < TIME_SLICE_NS
     }
 
     fn without<'s>(&self, suspects: impl IntoIterator<Item = &'s Suspect>) -> Vec<bool> {

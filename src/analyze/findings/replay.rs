@@ -3,7 +3,7 @@
 //! The host dispatches operators and passes through its stretches. The GPU is one queue, whose work
 //! cannot start before its launch. A wait lasts until the work that it waited for has ended.
 
-use crate::analyze::steps::{Cause, Job, SKEW_NS, Step, Stretch, Track};
+use crate::analyze::steps::{Cause, Job, SKEW_NS, Step, Stretch, Track, Use};
 use crate::trace::Time;
 
 /// The GPU needs about this long between two queued kernels.
@@ -196,7 +196,9 @@ fn pieces<'a>(track: &'a Track, clock: &Clock, ends: &[u64]) -> (Vec<Piece>, Vec
             delay: ready.saturating_sub(since) as f32,
             ns: (job.time.end - start) as f32,
             site: copy.or(inside.map(|it| it.site)).unwrap_or(NO_SITE),
-            is_part: copy.is_some() || cause == Some(Cause::Compile),
+            is_part: copy.is_some()
+                || cause == Some(Cause::Compile)
+                || is_wait(cause) && job.kind == Use::Copy,
             step: ends.partition_point(|&end| end <= launch) as u32,
         });
         jobs.push(job);

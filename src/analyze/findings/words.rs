@@ -45,7 +45,13 @@ pub fn of_suspect(suspect: &Suspect, steps: Option<u64>) -> (String, &'static st
             "keep the value on the GPU, or read it later and less often",
         ),
         _ if what.starts_with("Python") => (
-            format!("{what} takes {time} outside any operator; it runs {often}."),
+            match sums.count < steps {
+                true => format!(
+                    "{what} takes {} outside any operator, {often}.",
+                    duration(sums.ns / sums.count)
+                ),
+                false => format!("{what} takes {time} outside any operator."),
+            },
             "move this work into DataLoader workers or another thread, or do it less often",
         ),
         _ => (

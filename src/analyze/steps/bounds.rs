@@ -6,7 +6,7 @@ use std::fmt;
 use foldhash::HashMap;
 
 use super::kinds::Phase;
-use super::outline::{Outline, sort};
+use super::outline::{Outline, sort_key};
 use super::rhythm::{period, round_end};
 use super::roles::{Classes, Role, folded};
 use crate::support::glob::Patterns;
@@ -111,10 +111,9 @@ impl Search<'_> {
             let test = || pattern.match_any(&[self.tables.marker(label).name()]);
             label.kind.is_range() && *known.entry(label.pattern).or_insert_with(test)
         };
-        let found = (0..regions.len()).filter(|&index| matches(&regions[index]));
-        let mut found: Vec<_> = found.map(Id::new).collect();
-        sort(&mut found, self.process, self.classes);
-        let ends = apart(found.into_iter().map(|id| self.process.region(id)));
+        let mut found: Vec<_> = regions.iter().filter(|it| matches(it)).collect();
+        found.sort_by_key(|region| sort_key(region, self.classes));
+        let ends = apart(found);
         self.ending_with(FoundBy::Pattern(self.name(ends.first()?)), &ends)
     }
 

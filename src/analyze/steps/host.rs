@@ -6,7 +6,7 @@ use super::bounds::Search;
 use super::copies::{self, Copies};
 use super::device::Device;
 use super::kinds::{Cause, Phase};
-use super::outline::sort;
+use super::outline::sort_key;
 use super::roles::Role;
 use super::sites::{Site, Sites};
 use crate::trace::{Id, Region, Time, Work};
@@ -83,10 +83,10 @@ impl Host {
         walk.host.changes.push((0, Phase::Other));
         let order = walk.order(thread);
         walk.now = order.first().map_or(0, |&id| walk.region(id).time.start);
-        for (index, &id) in order.iter().enumerate() {
-            walk.enter(id, order.get(index + 1).copied());
+        for index in 0..order.len() {
+            walk.enter(&order[index..]);
         }
-        walk.leave_until(u64::MAX, None);
+        walk.leave_until(u64::MAX, &[]);
         walk.note_phase(Phase::Other);
         Self {
             sites: walk.sites.all,
@@ -134,7 +134,7 @@ impl<'a> Walk<'a> {
         self.exchanges
             .sort_by_key(|&id| process.region(id).time.end);
         if order.len() > seen.len() {
-            sort(&mut order, process, self.search.classes);
+            order.sort_by_key(|&id| sort_key(process.region(id), self.search.classes));
         }
         order.retain(|&id| {
             let region = self.region(id);
@@ -144,10 +144,12 @@ impl<'a> Walk<'a> {
         order
     }
 
-    fn enter(&mut self, id: Id<Region>, next: Option<Id<Region>>) {
+    /// Enters the first of the regions that are still to come.
+    fn enter(&mut self, rest: &[Id<Region>]) {
+        let (id, next) = (rest[0], rest.get(1).copied());
         let (time, role) = (self.region(id).time, self.role(id));
-        self.leave_until(time.start, Some(id));
-        self.pass(time.start, Some(id), Some(id));
+        self.leave_until(time.start, rest);
+        self.pass(time.start, Some(id), rest);
         let end = (self.open.last()).map_or(time.end, |outer| outer.end.min(time.end));
         self.open.push(Open { id, role, end });
         self.before = None;
@@ -186,16 +188,16 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn leave_until(&mut self, time: u64, next: Option<Id<Region>>) {
+    fn leave_until(&mut self, time: u64, rest: &[Id<Region>]) {
         while let Some(&Open { id, end, .. }) = self.open.last().filter(|open| open.end <= time) {
-            self.pass(end, None, next);
+            self.pass(end, None, rest);
             self.open.pop();
             self.before = Some(id);
         }
     }
 
     /// Goes on to `end`, where the range `after` starts or the innermost one ends.
-    fn pass(&mut self, end: u64, after: Option<Id<Region>>, next: Option<Id<Region>>) {
+    fn pass(&mut self, end: u64, after: Option<Id<Region>>, rest: &[Id<Region>]) {
         if end <= self.now {
             return;
         }
@@ -236,7 +238,7 @@ impl<'a> Walk<'a> {
                 return;
             }
             _ if ns < STALL_NS || self.launches_in(start, end) > 2 => return,
-            _ => self.sites.of_python([around, self.before, after, next]),
+            _ => self.sites.of_python([around, self.before, after], rest),
         };
         self.add(start, end, site);
     }

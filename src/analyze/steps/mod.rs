@@ -15,13 +15,14 @@ mod track;
 use std::ops::Range;
 
 use anyhow::{Result, bail};
+use foldhash::HashMap;
 
 pub use bounds::FoundBy;
 pub use copies::SKEW_NS;
 pub use device::Job;
 pub use host::Stretch;
 pub use kinds::{Cause, Phase, Use};
-pub use roles::{folded, is_collective_kernel};
+pub use roles::is_collective_kernel;
 pub use select::{Choice, Selection, Window};
 pub use sites::Site;
 pub use track::{Gap, Step, Track};
@@ -39,6 +40,8 @@ pub struct Steps {
     pub tracks: Vec<Track>,
     /// By process and region.
     phases: Vec<Vec<Phase>>,
+    /// By process, into `tracks`.
+    track_of: HashMap<usize, usize>,
     classes: Classes,
     /// Of the process that has the most, before any were selected.
     most: usize,
@@ -98,6 +101,7 @@ impl Steps {
         tracks.retain(|track| !track.steps.is_empty());
         tracks.sort_by_key(|track| (track.rank.is_none(), track.rank));
         Self {
+            track_of: tracks.iter().map(|track| track.process).zip(0..).collect(),
             tracks,
             phases,
             classes,
@@ -160,7 +164,7 @@ impl Steps {
         steady: bool,
     ) -> Option<Window<'_>> {
         let about = &trace.processes[process].about;
-        let own = self.tracks.iter().find(|track| track.process == process);
+        let own = self.track_of.get(&process).map(|&own| &self.tracks[own]);
         let is_served = |track: &&Track| {
             let other = &trace.processes[track.process].about;
             (&other.host, &other.run) == (&about.host, &about.run)

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::kinds::Phase;
 use super::roles::{Classes, Role, within};
-use crate::trace::{Id, Process, Region, descend};
+use crate::trace::{Id, Process, Region, descend, sort_nearly_sorted};
 
 pub struct Outline {
     /// The regions that are not inside an operator, by start.
@@ -37,7 +37,7 @@ impl Outline {
         let mut states = states.expect("reading has checked the depth");
         let seen = (0..regions.len()).filter(|&index| states[index].is_some_and(|it| it.is_seen));
         let mut order: Vec<_> = seen.map(Id::new).collect();
-        sort(&mut order, process, classes);
+        sort_nearly_sorted(&mut order, |&id| sort_key(process.region(id), classes));
         for (id, phase) in place_loose_operators(process, classes, &order, &states) {
             if let Some(state) = &mut states[id.index()] {
                 state.phase = Some(phase);
@@ -55,13 +55,10 @@ impl Outline {
     }
 }
 
-/// By start, and outer before inner.
-pub fn sort(order: &mut [Id<Region>], process: &Process, classes: &Classes) {
-    order.sort_by_cached_key(|&id| {
-        let region = process.region(id);
-        let is_inner = !classes.role(region).holds_python();
-        (region.time.start, Reverse(region.time.end), is_inner)
-    });
+/// Sorts by start, and outer before inner.
+pub fn sort_key(region: &Region, classes: &Classes) -> impl Ord + use<> {
+    let is_inner = !classes.role(region).holds_python();
+    (region.time.start, Reverse(region.time.end), is_inner)
 }
 
 fn state(outer: Option<State>, region: &Region, classes: &Classes) -> State {

@@ -6,6 +6,9 @@ use super::kinds::Cause;
 use super::roles::{Classes, is_line};
 use crate::trace::{Id, Label, Process, Region, Tables, Text};
 
+/// So many ranges after a stall may lend it their line.
+const NEAR: usize = 16;
+
 /// A place in the program that holds up the host.
 #[derive(Debug, Clone, Default)]
 pub struct Site {
@@ -67,15 +70,17 @@ impl<'a> Sites<'a> {
         self.add(cause, What::Region(named.label), self.spot(Some(line)))
     }
 
-    /// For Python code inside `around`, between the ranges `before` and `after`. `next` is the first
-    /// range that starts after it.
-    pub fn of_python(&mut self, [around, before, after, next]: [Option<Id<Region>>; 4]) -> u32 {
-        let stall = next.and_then(|id| {
-            self.tables
-                .label(self.process.region(id))
-                .details
-                .stalled_at
-        });
+    /// For Python code inside `around`, between the ranges `before` and `after`. All of `rest` start
+    /// after it.
+    pub fn of_python(
+        &mut self,
+        [around, before, after]: [Option<Id<Region>>; 3],
+        rest: &[Id<Region>],
+    ) -> u32 {
+        let next = rest
+            .iter()
+            .map(|&id| self.tables.label(self.process.region(id)));
+        let stall = next.take(1).find_map(|label| label.details.stalled_at);
         let own = |id: Option<Id<Region>>| {
             let id = id.filter(|&id| self.classes.get(self.process.region(id)).has_line);
             Spot {
@@ -83,7 +88,11 @@ impl<'a> Sites<'a> {
                 ..self.spot(id)
             }
         };
-        let (around, before, after) = (self.spot(around), own(before), own(after));
+        let (around, before, mut after) = (self.spot(around), own(before), own(after));
+        if around.line.or(after.line).is_none() {
+            let mut near = rest.iter().take(NEAR).map(|&id| own(Some(id)));
+            after = near.find(|spot| spot.line.is_some()).unwrap_or(after);
+        }
         let best = [after, before].into_iter().find(|it| it.line.is_some());
         let spot = Spot {
             layer: around.layer,

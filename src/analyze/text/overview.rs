@@ -22,8 +22,8 @@ const TABLE_LINES: usize = 3;
 const HINT: &str =
     "More: --by step,source,operator,layer,shape,kernel,rank,collective, or --format html.\n";
 
-/// `steady` has the views of the steady steps.
-pub fn render(analysis: &Analysis, steady: &Analysis, layout: &Layout) -> String {
+/// For an analysis whose views are of the steady steps.
+pub fn render(analysis: &Analysis, layout: &Layout) -> String {
     let all = layout.all;
     let most = |rows: usize| if all { usize::MAX } else { rows };
     let mut head = steps(&analysis.steps);
@@ -37,9 +37,9 @@ pub fn render(analysis: &Analysis, steady: &Analysis, layout: &Layout) -> String
     let room = left(&head).saturating_sub(3 + 2 * (TABLE_LINES + 3)) / 3;
     head += &findings(analysis, most(room.clamp(1, MOST_FINDINGS)));
     let rows = layout.most((left(&head) / 2).saturating_sub(TABLE_LINES).min(MOST_ROWS));
-    let per_step = PerStep::new(analysis, steady);
-    head += &per_step.table("Layers", layers(steady), rows);
-    head += &per_step.table("Operators", operators(steady), rows);
+    let per_step = PerStep::new(analysis);
+    head += &per_step.table("Layers", layers(analysis), rows);
+    head += &per_step.table("Operators", operators(analysis), rows);
     let text = head + &tail;
     let lines = text.trim_start().lines();
     lines.map(|line| cut(line, most(COLUMNS)) + "\n").collect()
@@ -164,9 +164,9 @@ fn heading(finding: &Finding, names_rank: bool) -> String {
 }
 
 /// Layers that differ only in a block's number share a row, except for one that stands out.
-fn layers(steady: &Analysis) -> Vec<(String, Cost)> {
-    let (clock, mut alike) = (steady.clock(), BTreeMap::<_, Vec<_>>::new());
-    for (path, node) in steady.layers.paths() {
+fn layers(analysis: &Analysis) -> Vec<(String, Cost)> {
+    let (clock, mut alike) = (analysis.clock(), BTreeMap::<_, Vec<_>>::new());
+    for (path, node) in analysis.layers.paths() {
         let is_leaf = node.own.cost == node.total;
         let pieces = path.iter().enumerate().map(|(index, &piece)| {
             let is_block = piece.parse::<u64>().is_ok() && !(is_leaf && index + 1 == path.len());
@@ -194,13 +194,13 @@ fn layers(steady: &Analysis) -> Vec<(String, Cost)> {
     if rows.len() > 1 { rows } else { Vec::new() }
 }
 
-fn operators(steady: &Analysis) -> Vec<(String, Cost)> {
+fn operators(analysis: &Analysis) -> Vec<(String, Cost)> {
     let mut by_name = BTreeMap::<_, Cost>::new();
-    for (operator, own) in &steady.operators {
+    for (operator, own) in &analysis.operators {
         *by_name.entry(operator.name.to_string()).or_default() += own.cost;
     }
     // Where no operator owns them, kernels stand for themselves.
-    for (name, kernels) in steady.unattributed_kernels() {
+    for (name, kernels) in analysis.unattributed_kernels() {
         let name = format!("* {}", crate::trace::kernel_name::brief(&name));
         by_name.entry(name).or_default().kernels += kernels;
     }
@@ -215,16 +215,16 @@ struct PerStep {
 }
 
 impl PerStep {
-    fn new(analysis: &Analysis, steady: &Analysis) -> Self {
+    fn new(analysis: &Analysis) -> Self {
         let (steps, unit) = match analysis.steps.are_found() {
             true => (analysis.steps.steady().count() as u64, " in a step"),
             false => (1, ""),
         };
-        let clock = steady.clock();
+        let clock = analysis.clock();
         Self {
             clock,
             steps,
-            total_ns: steady.total_ns(clock),
+            total_ns: analysis.total_ns(clock),
             unit,
         }
     }

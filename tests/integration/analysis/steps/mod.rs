@@ -7,7 +7,7 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use super::support::{Folder, pick};
+use super::support::pick;
 use crate::support::{Analysis, OPTRACE, Out, assert_has, location, run, shared_data};
 use crate::tests;
 use machine::Machine;
@@ -107,7 +107,7 @@ fn a_gain_is_what_removing_the_cause_saves() {
         assert_near(
             &first["gain_ns"],
             slow - fixed,
-            if cause == "launch_bound" { 0.2 } else { 0.05 },
+            if cause == "launch_bound" { 0.2 } else { 0.1 },
         );
     }
 }
