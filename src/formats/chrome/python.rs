@@ -137,11 +137,11 @@ impl Stacks {
             let own = lines_of(&region).filter(|&own| is_scope || Some(own) != outer);
 
             let (thread, start) = (region.thread, region.time.start);
-            let before = process.outwards(previous).map(|id| process.region(id));
-            let edges = before
-                .filter(|it| it.thread == thread)
-                .flat_map(|it| [it.time.start, it.time.end]);
-            let since = edges.filter(|&edge| edge <= start).max();
+            // The thread's last edge is the previous region's start, or the end of one around that.
+            let last = previous.filter(|&id| process.region(id).thread == thread);
+            let ends = process.outwards(last).map(|id| process.region(id).time.end);
+            let ended = ends.take_while(|&end| end <= start).max();
+            let since = ended.max(last.map(|id| process.region(id).time.start));
             let stall = since.filter(|since| start - since >= LEAST_STALL_NS);
             let stall = stall.and_then(|since| self.lines(thread, since.midpoint(start)));
             previous = Some(id);
