@@ -127,10 +127,7 @@ impl Event {
         let length = self.dur.as_ref().and_then(|dur| nanoseconds(dur.get()));
         let length =
             length.with_context(|| format!("the event `{}` has no valid `dur`", self.name))?;
-        Ok(Time {
-            start,
-            end: start.saturating_add_signed(length),
-        })
+        Ok(Time::between(start, start.saturating_add_signed(length)))
     }
 
     /// The low half is enough to tell threads apart.

@@ -26,10 +26,7 @@ fn joined_runs() -> Trace {
             ("inner", outer + 1, outer, begin + 10, 20),
             ("outer", outer, 0, begin, 50),
         ] {
-            let lasting = |start, ns| Time {
-                start,
-                end: start + ns,
-            };
+            let lasting = |start, ns| Time::between(start, start + ns);
             let found = Found {
                 kind: RegionKind::Range,
                 category: tables.texts.text(""),

@@ -78,10 +78,7 @@ pub fn read_ranges(export: &Export, processes: &mut Processes, tables: &mut Tabl
             } else {
                 0
             },
-            time: Time {
-                start,
-                end: end.unwrap_or(start),
-            },
+            time: Time::between(start, end.unwrap_or(start)),
         };
         let traced = processes.of(id);
         traced.has_operators |= emitted.name != text;

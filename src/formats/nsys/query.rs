@@ -78,10 +78,7 @@ impl<'a> Export<'a> {
             self.moment(row, column)?
                 .ok_or_else(|| row.fault(column, "empty"))
         };
-        Ok(Time {
-            start: moment(0)?,
-            end: moment(1)?,
-        })
+        Ok(Time::between(moment(0)?, moment(1)?))
     }
 }
 

@@ -330,8 +330,8 @@ fn is_other_kind(row: Row) -> bool {
 }
 
 fn time(row: Row) -> Result<Time> {
-    Ok(Time {
-        start: row.required(Column::Start)?,
-        end: row.required(Column::End)?,
-    })
+    Ok(Time::between(
+        row.required(Column::Start)?,
+        row.required(Column::End)?,
+    ))
 }

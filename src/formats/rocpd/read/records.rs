@@ -258,13 +258,10 @@ impl Reader<'_> {
             _ => row.bits(NUMBER)?,
         };
         let work = Work {
-            time,
             id,
             number,
             thread,
-            activity,
-            launch: None,
-            replayed_in: None,
+            ..Work::new(activity, time)
         };
         batch
             .work

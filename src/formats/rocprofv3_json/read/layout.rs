@@ -114,8 +114,7 @@ pub struct Record {
 
 impl Record {
     pub fn time(&self) -> Time {
-        let (start, end) = (self.start_timestamp, self.end_timestamp);
-        Time { start, end }
+        Time::between(self.start_timestamp, self.end_timestamp)
     }
 }
 

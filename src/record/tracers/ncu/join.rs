@@ -48,17 +48,12 @@ pub fn join(ours: &Ours, kernels: &[&Kernel], tables: &mut Tables) -> Process {
                 name: tables.texts.text(name),
                 value: *value,
             }));
+        let time = kernel.ns.map(|_| Time::between(start, reached));
         added.work.push(Work {
-            time: kernel.ns.map_or(Time::default(), |_| Time {
-                start,
-                end: reached,
-            }),
             id: ours.id(place, number),
             number,
             thread: kernel.thread.unwrap_or(kernel.pid as u32),
-            activity: tables.activities.add(activity),
-            launch: None,
-            replayed_in: None,
+            ..Work::new(tables.activities.add(activity), time.unwrap_or_default())
         });
     }
     if unknown > 0 {
