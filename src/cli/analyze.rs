@@ -197,13 +197,13 @@ impl Arguments {
             Format::Json => analyze::json::render(&analysis),
             Format::Html => {
                 let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-                analyze::html::render(&analysis, &names.join(", "))?
+                analyze::html::render(&trace, &filter, &analysis, &names.join(", "))?
             }
         };
         match &self.output {
             Some(file) => {
                 let ending = ["txt", "json", "csv", "html"][format as usize];
-                export::write_text(file, &format!("analysis.{ending}"), &text, &trace)?;
+                export::write_text(file, &format!("analysis.{ending}"), &text, &trace.files)?;
             }
             None => terminal::print(&text)?,
         }

@@ -77,7 +77,7 @@ impl Arguments {
         match &*self.summary_output_file {
             "stdout" => terminal::print(&text)?,
             "stderr" => terminal::say(&text),
-            file => export::write_text(Path::new(file), "trace_summary.txt", &text, &trace)?,
+            file => export::write_text(Path::new(file), "trace_summary.txt", &text, &trace.files)?,
         }
         Ok(())
     }

@@ -1,264 +1,193 @@
 //! `optrace diff`: what changed from one trace to another.
-//!
-//! Operators and layers are compared by their own time, less that of those inside them, so that the
-//! rows add up to the whole. Operators go by name, as two profilers' paths differ.
 
+mod gate;
 pub mod json;
+mod names;
+mod noise;
+pub mod page;
+mod step;
+mod sweep;
+mod tables;
 pub mod text;
+mod totals;
+mod usage;
 
-use std::collections::{BTreeMap, BTreeSet};
+use anyhow::Result;
 
-use super::{Analysis, Clock, Kernels, Own, Rank, Tally};
-use crate::trace::kernel_name;
+pub use gate::{Threshold, Verdict};
 
-/// Stands for the kernels that no operator owns.
-const UNATTRIBUTED: &str = "(unattributed)";
+use super::{Analysis, Clock, Filter, Rank};
+use crate::support::terminal::count;
+use crate::trace::Trace;
+use step::StepChange;
+use totals::Totals;
+use usage::{Measure, Usage};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Side {
-    pub ns: u64,
-    pub calls: u64,
-    pub kernels: u64,
+const SIDES: [&str; 2] = ["A", "B"];
+/// A host that is slower by less is not worth a word.
+const NOTABLE_SLOWNESS: f64 = 0.1;
+/// Steps with a smaller percentage of the work may be the wrong thing to compare.
+const LEAST_SHARE: f64 = 33.0;
+
+/// All that a comparison needs of one trace, so that only one is in memory at a time.
+pub struct Run {
+    analysis: Analysis,
+    /// `None` without steps.
+    usage: Option<Usage>,
 }
 
-/// A kernel's launches in the two traces.
-#[derive(Debug)]
-pub struct KernelChange {
-    pub name: String,
-    pub launches: [u64; 2],
-}
-
-#[derive(Debug)]
-pub struct Change {
-    pub name: String,
-    /// `None` where a trace lacks it.
-    pub sides: [Option<Side>; 2],
-    pub kernels: Vec<KernelChange>,
-}
-
-impl Change {
-    pub fn ns(&self) -> [u64; 2] {
-        self.sides.map(|side| side.map_or(0, |side| side.ns))
-    }
-
-    pub fn delta(&self) -> i128 {
-        i128::from(self.ns()[1]) - i128::from(self.ns()[0])
-    }
-
-    pub fn status(&self) -> &'static str {
-        match self.sides {
-            [None, _] => "appeared",
-            [_, None] => "vanished",
-            _ if self.delta() > 0 => "slower",
-            _ if self.delta() < 0 => "faster",
-            _ => "same time",
-        }
+impl Run {
+    pub fn of(trace: &Trace, filter: &Filter) -> Result<Self> {
+        let analysis = Analysis::of(trace, filter);
+        let steps = &analysis.steps;
+        steps.check(&filter.steps)?;
+        Ok(Self {
+            usage: steps.are_found().then(|| Usage::of(trace, filter, steps)),
+            analysis,
+        })
     }
 }
 
-/// When a change counts as a regression. Both are percentages.
-#[derive(Debug, Clone, Copy)]
-pub struct Threshold {
-    /// Of the thing's own time in the first trace.
-    pub growth: f64,
-    /// Of the first trace's whole time.
-    pub least_effect: f64,
-}
-
-pub struct Diff {
-    pub clock: Clock,
-    pub total: Change,
-    /// Each holds only what changed, largest effect first.
-    pub operators: Vec<Change>,
-    pub layers: Vec<Change>,
-    pub kernels: Vec<Change>,
+pub struct Diff<'a> {
+    analyses: [&'a Analysis; 2],
+    clock: Clock,
+    is_narrowed: bool,
+    totals: Totals,
+    /// `None` unless both traces have steps.
+    step: Option<StepChange<'a>>,
     /// Why the two cannot be fairly compared.
-    pub doubts: Vec<String>,
-    pub warnings: Vec<String>,
+    doubts: Vec<String>,
+    warnings: Vec<String>,
+    /// How they were compared.
+    notes: Vec<String>,
 }
 
-impl Diff {
-    pub fn of(traces: [&Analysis; 2]) -> Self {
-        let (mut doubts, mut warnings) = (Vec::new(), Vec::new());
-        let clock = if traces.iter().all(|trace| trace.clock() == Clock::Gpu) {
-            Clock::Gpu
-        } else {
-            Clock::Host
+impl<'a> Diff<'a> {
+    pub fn of(runs: &'a [Run; 2]) -> Self {
+        let analyses = runs.each_ref().map(|run| &run.analysis);
+        let has_gpu = analyses.iter().all(|it| it.clock() == Clock::Gpu);
+        let clock = if has_gpu { Clock::Gpu } else { Clock::Host };
+        let usages = runs[0].usage.as_ref().zip(runs[1].usage.as_ref());
+        let steps = analyses.map(|analysis| &analysis.steps);
+        let mut diff = Self {
+            analyses,
+            clock,
+            is_narrowed: analyses[0].is_narrowed,
+            totals: Totals::of(analyses, clock),
+            step: usages.map(|(a, b)| StepChange::of([a, b], steps, clock)),
+            doubts: doubts(analyses, clock),
+            warnings: Vec::new(),
+            notes: Vec::new(),
         };
-        for (trace, name) in traces.iter().zip(["A", "B"]) {
-            if trace.clock() != clock {
-                doubts.push(format!(
-                    "only {name} has GPU work, so host time is compared"
-                ));
-            }
-            if clock == Clock::Gpu
-                && trace.ledger.kernels.count == 0
-                && traces.iter().any(|any| any.ledger.kernels.count > 0)
-            {
-                doubts.push(format!("{name} has no kernels"));
-            }
-            doubts.extend(trace.ledger.doubt().map(|doubt| format!("{name} {doubt}")));
-            if trace.total_ns(clock) == 0 {
-                doubts.push(format!("{name} has no {} time to compare", clock.name()));
-            }
-            let notes = trace
-                .ledger
+        for (analysis, name) in analyses.iter().zip(SIDES) {
+            let ledger = &analysis.ledger;
+            let notes = ledger
                 .problems
                 .iter()
-                .chain(&trace.ledger.warnings)
-                .chain(&trace.skipped);
-            warnings.extend(notes.map(|note| format!("{name}: {note}")));
+                .chain(&ledger.warnings)
+                .chain(&analysis.skipped);
+            diff.warnings
+                .extend(notes.map(|note| format!("{name}: {note}")));
         }
-        let at_work = |rank: &&Rank| {
-            if clock == Clock::Gpu {
-                rank.ledger.kernels.count > 0
-            } else {
-                rank.ledger.ranges > 0
+        diff.explain();
+        diff
+    }
+
+    fn explain(&mut self) {
+        let Some(step) = &self.step else {
+            let note = "No steps were found, so whole traces are compared, and their noise is not known. --step names a step's range.";
+            match self.analyses.iter().position(|it| it.steps.are_found()) {
+                Some(side) => self.doubts.push(format!(
+                    "only {} has steps, so whole traces are compared",
+                    SIDES[side]
+                )),
+                None => self.notes.push(note.to_owned()),
             }
+            return;
         };
-        let [a, b] = traces.map(|trace| trace.ranks.iter().filter(at_work).count());
-        if a != b && a.min(b) > 0 {
-            doubts.push(format!(
-                "A has {a} ranks or processes at work, and B has {b}"
+        let [a, b] = step.runs.usages.map(Usage::rounds);
+        if a != b {
+            let a = count(a, "steady step");
+            self.notes.push(format!(
+                "A has {a} and B has {b}. All figures are for one step."
             ));
         }
-        let total = |trace: &Analysis| Side {
-            ns: trace.total_ns(clock),
-            calls: 0,
-            kernels: trace.ledger.selected.count,
-        };
-        Self {
-            clock,
-            total: Change {
-                name: "total".to_owned(),
-                sides: traces.map(|trace| Some(total(trace))),
-                kernels: Vec::new(),
-            },
-            operators: changes(traces.map(operators), clock),
-            layers: changes(traces.map(layers), clock),
-            kernels: kernels(traces),
-            doubts,
-            warnings,
+        for ((usage, analysis), name) in step.runs.usages.iter().zip(self.analyses).zip(SIDES) {
+            let steps = analysis.steps.steady().count() as f64;
+            let inside = usage.mean(&usage.total, Measure::of(self.clock)) * steps;
+            let share = 100.0 * inside / analysis.total_ns(self.clock) as f64;
+            if share == 0.0 {
+                self.doubts.push(format!(
+                    "{name} has no {} time in its steady steps",
+                    self.clock.name()
+                ));
+            } else if share < LEAST_SHARE && self.clock == Clock::Gpu {
+                self.warnings.push(format!(
+                    "the steady steps hold only {share:.0}% of {name}'s GPU time"
+                ));
+            }
+        }
+        let [a, b] = self.found_by();
+        if a != b {
+            self.warnings.push(format!(
+                "A's steps were found by {a}, and B's by {b}; --step names one range for both"
+            ));
+        }
+        if !step.ranks.is_empty() {
+            self.notes.push(format!(
+                "Figures are means over {} ranks.",
+                step.ranks.len()
+            ));
+        }
+        for (slowness, name) in step.runs.noise.slowness.iter().zip(SIDES) {
+            if *slowness > NOTABLE_SLOWNESS {
+                self.notes.push(format!(
+                    "Even small operators take up to {:.0}% longer in {name}. That is taken for a slower host, and counts as noise.",
+                    100.0 * slowness
+                ));
+            }
         }
     }
 
-    /// All that passes the threshold. A comparison that cannot be trusted does too.
-    pub fn regressions(&self, threshold: Threshold) -> Vec<String> {
-        let least = self.total.ns()[0] as f64 * threshold.least_effect / 100.0;
-        let passes = |change: &Change| {
-            change.delta() as f64 > change.ns()[0] as f64 * threshold.growth / 100.0
-        };
-        let mut found = self.doubts.clone();
-        if passes(&self.total) {
-            found.push(format!("the total: {}", text::change(&self.total)));
-        }
-        for (kind, changes) in [("operator", &self.operators), ("layer", &self.layers)] {
-            let large = changes
-                .iter()
-                .filter(|change| passes(change) && change.delta() as f64 >= least);
-            found.extend(
-                large.map(|change| format!("{kind} {}: {}", change.name, text::change(change))),
-            );
-        }
-        found
+    /// How each trace's steps were found, if both have steps.
+    fn found_by(&self) -> [String; 2] {
+        self.analyses
+            .map(|it| it.steps.tracks[0].found_by.to_string())
+    }
+
+    fn all_warnings(&self) -> impl Iterator<Item = &String> {
+        self.doubts.iter().chain(&self.warnings)
     }
 }
 
-fn operators(analysis: &Analysis) -> BTreeMap<String, Own> {
-    let mut by_name: BTreeMap<String, Own> = BTreeMap::new();
-    let unattributed = analysis
-        .unattributed
-        .iter()
-        .filter(|own| own.cost != Default::default())
-        .map(|own| (UNATTRIBUTED, own));
-    for (name, own) in analysis
-        .operators
-        .iter()
-        .map(|(operator, own)| (&*operator.name, own))
-        .chain(unattributed)
-    {
-        *by_name.entry(name.to_owned()).or_default() += own;
-    }
-    by_name
-}
-
-fn layers(analysis: &Analysis) -> BTreeMap<String, Own> {
-    let all: BTreeMap<_, _> = analysis
-        .layers
-        .paths()
-        .map(|(path, node)| (path.join("."), node.own.clone()))
-        .collect();
-    // Then it would only repeat the total.
-    if all.keys().eq([super::NO_LAYER]) {
-        BTreeMap::new()
-    } else {
-        all
-    }
-}
-
-fn changes(sides: [BTreeMap<String, Own>; 2], clock: Clock) -> Vec<Change> {
-    let names: BTreeSet<&String> = sides.iter().flat_map(BTreeMap::keys).collect();
-    let changes = names.into_iter().map(|name| {
-        let owns = sides.each_ref().map(|side| side.get(name));
-        let side = |own: &Own| Side {
-            ns: own.cost.ns(clock),
-            calls: own.calls.count,
-            kernels: own.cost.kernels.count,
-        };
-        let none = Kernels::new();
-        let kernels =
-            paired(owns.map(|own| own.map_or(&none, |own| &own.kernels))).map(|(name, tallies)| {
-                KernelChange {
-                    name,
-                    launches: tallies.map(|tally| tally.count),
-                }
-            });
-        Change {
-            name: name.clone(),
-            sides: owns.map(|own| own.map(side)),
-            kernels: kernels
-                .filter(|kernel| kernel.launches[0] != kernel.launches[1])
-                .collect(),
+fn doubts(traces: [&Analysis; 2], clock: Clock) -> Vec<String> {
+    let mut doubts = Vec::new();
+    for (trace, name) in traces.iter().zip(SIDES) {
+        if trace.clock() != clock {
+            doubts.push(format!(
+                "only {name} has GPU work, so host time is compared"
+            ));
         }
-    });
-    by_effect(changes)
-}
-
-fn kernels(traces: [&Analysis; 2]) -> Vec<Change> {
-    let side = |tally: Tally| {
-        (tally.count > 0).then_some(Side {
-            ns: tally.ns,
-            calls: tally.count,
-            kernels: tally.count,
-        })
+        if clock == Clock::Gpu
+            && trace.ledger.kernels.count == 0
+            && traces.iter().any(|any| any.ledger.kernels.count > 0)
+        {
+            doubts.push(format!("{name} has no kernels"));
+        }
+        doubts.extend(trace.ledger.doubt().map(|doubt| format!("{name} {doubt}")));
+        if trace.total_ns(clock) == 0 {
+            doubts.push(format!("{name} has no {} time to compare", clock.name()));
+        }
+    }
+    let at_work = |rank: &&Rank| match clock {
+        Clock::Gpu => rank.ledger.kernels.count > 0,
+        Clock::Host => rank.ledger.ranges > 0,
     };
-    let pairs = paired(traces.map(|trace| &trace.kernels));
-    by_effect(pairs.map(|(name, tallies)| Change {
-        name,
-        sides: tallies.map(side),
-        kernels: Vec::new(),
-    }))
-}
-
-/// Each kernel's name and its two tallies, however the two traces spell it.
-fn paired(sides: [&Kernels; 2]) -> impl Iterator<Item = (String, [Tally; 2])> + use<> {
-    let mut pairs: BTreeMap<String, (String, [Tally; 2])> = BTreeMap::new();
-    for (side, kernels) in sides.into_iter().enumerate() {
-        for (name, &tally) in kernels {
-            let new = || (kernel_name::readable(name).into_owned(), Default::default());
-            pairs
-                .entry(kernel_name::comparable(name))
-                .or_insert_with(new)
-                .1[side] += tally;
-        }
+    let [a, b] = traces.map(|trace| trace.ranks.iter().filter(at_work).count());
+    if a != b && a.min(b) > 0 {
+        doubts.push(format!(
+            "A has {a} ranks or processes at work, and B has {b}"
+        ));
     }
-    pairs.into_values()
-}
-
-fn by_effect(all: impl Iterator<Item = Change>) -> Vec<Change> {
-    let mut changed: Vec<_> = all
-        .filter(|change| change.sides[0] != change.sides[1] || !change.kernels.is_empty())
-        .collect();
-    changed.sort_by_key(|change| std::cmp::Reverse((change.delta().abs(), change.kernels.len())));
-    changed
+    doubts
 }

@@ -2,120 +2,84 @@
 
 use std::fmt::Write;
 
-use super::{Change, Diff};
+use super::names::{change, delta, relative, signed};
+use super::step::StepChange;
+use super::tables::{self, Detail, Section};
+use super::{Diff, SIDES};
 use crate::support::terminal::{Table, duration, printable};
-use crate::trace::kernel_name;
-
-const MOST_ROWS: usize = 12;
-const MOST_KERNELS: usize = 2;
 
 /// Without `all`, each table is cut to its largest changes.
 pub fn render(diff: &Diff, all: bool) -> String {
-    let [a, b] = diff.total.ns().map(duration);
-    let mut text = format!(
-        "Total {} time: {a} in A, {b} in B, {}\n",
-        diff.clock.name(),
-        change(&diff.total)
-    );
-    for note in diff.doubts.iter().chain(&diff.warnings) {
+    let mut text = match &diff.step {
+        Some(step) => steps(diff, step),
+        None => {
+            let ns = diff.totals.total.ns();
+            let ([a, b], clock) = (ns.map(duration), diff.clock.name());
+            format!("Total {clock} time: {a} in A, {b} in B, {}\n", change(ns))
+        }
+    };
+    for note in &diff.notes {
+        let _ = writeln!(text, "{note}");
+    }
+    for note in diff.all_warnings() {
         let _ = writeln!(text, "warning: {}", printable(note));
     }
-    let kernel = |name: &str| {
-        if all {
-            name.to_owned()
-        } else {
-            kernel_name::brief(name)
-        }
+    let usual = if diff.step.is_some() { 6 } else { 12 };
+    let detail = Detail {
+        lines: if all { usize::MAX } else { usual },
+        is_whole: all,
     };
-    text += &table(
-        "Operators, by their own time",
-        &diff.operators,
-        all,
-        str::to_owned,
-        kernel,
-    );
-    text += &table(
-        "Layers, by their own time",
-        &diff.layers,
-        all,
-        str::to_owned,
-        kernel,
-    );
-    text += &table("Kernels", &diff.kernels, all, kernel, kernel);
-    if [&diff.operators, &diff.layers, &diff.kernels]
+    let sections = tables::of(diff, detail);
+    if sections
         .iter()
-        .all(|changes| changes.is_empty())
+        .flat_map(|it| &it.lines)
+        .all(|line| line.status.is_empty() && !line.note.contains("->") && delta(line.ns) == 0)
     {
-        text += "No operator, layer or kernel has changed.\n";
+        return text + "No operator, layer or kernel has changed.\n";
     }
-    text
+    text + &sections.iter().map(table).collect::<String>()
 }
 
-fn table(
-    title: &str,
-    changes: &[Change],
-    all: bool,
-    name: impl Fn(&str) -> String,
-    kernel: impl Fn(&str) -> String,
-) -> String {
-    let (most_rows, most_kernels) = if all {
-        (usize::MAX, usize::MAX)
-    } else {
-        (MOST_ROWS, MOST_KERNELS)
-    };
-    let mut table = Table::new(
-        title,
-        &["change", "", "A", "B", "<status", "<", "<"],
-        changes.len(),
+fn steps(diff: &Diff, step: &StepChange) -> String {
+    let [a, b] = step.step.ns.map(duration);
+    let mut text = format!(
+        "Step: {a} in A, {b} in B, {}: {}",
+        change(step.step.ns),
+        step.verdict()
     );
-    for change in changes.iter().take(most_rows) {
-        let mut notes = Vec::new();
-        if let [Some(a), Some(b)] = change.sides {
-            notes.extend((a.calls != b.calls).then(|| format!("calls {} -> {}", a.calls, b.calls)));
-            let kernels = change.kernels.iter().take(most_kernels);
-            notes.extend(kernels.map(|each| {
-                format!(
-                    "* {} {} -> {}",
-                    kernel(&each.name),
-                    each.launches[0],
-                    each.launches[1]
-                )
-            }));
-            let hidden = change.kernels.len().saturating_sub(most_kernels);
-            notes.extend((hidden > 0).then(|| format!("{hidden} more")));
-        }
-        let [a, b] = change
-            .sides
-            .map(|side| side.map_or("-".to_owned(), |side| duration(side.ns)));
+    if step.runs.show_noise()
+        && step.step.is_significant == (step.step.delta().unsigned_abs() > step.noise_ns)
+    {
+        let _ = write!(text, " of {}", duration(step.noise_ns));
+    }
+    let headings = ["<", "median", "middle half", "mean", "steps", "<found by"];
+    let mut table = Table::new("", &headings, 2);
+    for ((walls, name), found_by) in step.runs.walls.iter().zip(SIDES).zip(diff.found_by()) {
+        let at = |share| duration(walls.quantile(share) as u64);
         table.row(vec![
-            signed(change),
-            percent(change),
-            a,
-            b,
-            change.status().to_owned(),
-            name(&change.name),
-            notes.join(", "),
+            name.to_owned(),
+            at(0.5),
+            format!("{} to {}", at(0.25), at(0.75)),
+            duration(walls.mean() as u64),
+            walls.values().len().to_string(),
+            found_by,
         ]);
     }
-    table.render()
+    text + &table.render()
 }
 
-/// `+1.2 us (+20.0%)`.
-pub fn change(change: &Change) -> String {
-    format!("{} {}", signed(change), percent(change))
-        .trim_end()
-        .to_owned()
-}
-
-fn signed(change: &Change) -> String {
-    let [a, b] = change.ns();
-    let sign = ["-", "", "+"][(change.delta().signum() + 1) as usize];
-    format!("{sign}{}", duration(a.abs_diff(b)))
-}
-
-fn percent(change: &Change) -> String {
-    match change.ns()[0] {
-        0 => String::new(),
-        before => format!("({:+.1}%)", 100.0 * change.delta() as f64 / before as f64),
+fn table(section: &Section) -> String {
+    let has_gpu = section.lines.iter().any(|line| line.gpu_delta != 0);
+    let mut headings = vec!["change", "", "A", "B"];
+    headings.extend(has_gpu.then_some("on the GPU"));
+    headings.extend(["<", "<", "<"]);
+    let mut table = Table::new(section.title, &headings, section.lines.len());
+    for line in &section.lines {
+        let mut cells = vec![signed(delta(line.ns)), relative(line.ns)];
+        cells.extend(line.ns.map(duration));
+        cells.extend(has_gpu.then(|| signed(line.gpu_delta)));
+        cells.extend([line.status.to_owned(), line.name.clone(), line.note.clone()]);
+        table.row(cells);
     }
+    table.render()
 }

@@ -164,7 +164,7 @@ fn heading(finding: &Finding, names_rank: bool) -> String {
 }
 
 /// Layers that differ only in a block's number share a row, except for one that stands out.
-fn layers(analysis: &Analysis) -> Vec<(String, Cost)> {
+pub fn layers(analysis: &Analysis) -> Vec<(String, Cost)> {
     let (clock, mut alike) = (analysis.clock(), BTreeMap::<_, Vec<_>>::new());
     for (path, node) in analysis.layers.paths() {
         let is_leaf = node.own.cost == node.total;
@@ -194,7 +194,7 @@ fn layers(analysis: &Analysis) -> Vec<(String, Cost)> {
     if rows.len() > 1 { rows } else { Vec::new() }
 }
 
-fn operators(analysis: &Analysis) -> Vec<(String, Cost)> {
+pub fn operators(analysis: &Analysis) -> Vec<(String, Cost)> {
     let mut by_name = BTreeMap::<_, Cost>::new();
     for (operator, own) in &analysis.operators {
         *by_name.entry(operator.name.to_string()).or_default() += own.cost;

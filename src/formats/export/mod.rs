@@ -95,9 +95,9 @@ impl Export {
 }
 
 /// Writes a file as safely as an export of `trace`.
-pub fn write_text(out: &Path, usual_name: &str, text: &str, trace: &Trace) -> Result<()> {
+pub fn write_text(out: &Path, usual_name: &str, text: &str, inputs: &[PathBuf]) -> Result<()> {
     let destination =
-        Destination::file(out, usual_name, &trace.files).with_context(|| cannot_write(out))?;
+        Destination::file(out, usual_name, inputs).with_context(|| cannot_write(out))?;
     std::fs::write(destination.draft(), text).with_context(|| cannot_write(out))?;
     destination.commit().map(drop)
 }

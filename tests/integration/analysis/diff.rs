@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::diff_steps::pair;
 use super::fixtures::{GEMM, Recorder, training};
 use super::support::{Folder, pick};
 use crate::support::assert_has;
@@ -9,12 +10,6 @@ use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing: changes_come_largest_first, two_formats_of_one_trace_do_not_differ, the_threshold_sets_the_status, doubt_fails_a_threshold]
-}
-
-fn pair(a: &Recorder, b: &Recorder) -> Folder {
-    let folder = Folder::with("a", a.json());
-    folder.write("b", b.json());
-    folder
 }
 
 /// Each operator launches one kernel.
@@ -96,19 +91,19 @@ fn two_formats_of_one_trace_do_not_differ() {
 }
 
 fn the_threshold_sets_the_status() {
-    // The total grows by 7.1%, the operator by 16.7%, and the layer by 9.1%.
+    // In a step, the total grows by 7.4%, the operator by 16.7%, and the layer by 9.1%.
     let folder = pair(&training(4000), &training(5000));
     for (flags, failing) in [
         ("--threshold 17", &[][..]),
-        ("--threshold 10", &["operator aten::mm: +2.0 us (+16.7%)"]),
+        ("--threshold 10", &["operator aten::mm: +1.0 us (+16.7%)"]),
         ("--threshold 10 --min-effect 8", &[]),
         ("--threshold 10 --backend triton", &[]),
         (
             "--threshold 5",
             &[
-                "the total: +2.0 us (+7.1%)",
-                "operator aten::mm: +2.0 us (+16.7%)",
-                "layer blocks.0: +2.0 us (+9.1%)",
+                "the total: +1.0 us (+7.4%)",
+                "operator aten::mm: +1.0 us (+16.7%)",
+                "layer blocks.0: +1.0 us (+9.1%)",
             ],
         ),
     ] {

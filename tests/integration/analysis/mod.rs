@@ -7,6 +7,7 @@ mod counters;
 mod csv;
 mod devices;
 mod diff;
+mod diff_steps;
 mod export;
 mod fixtures;
 mod html;
@@ -35,6 +36,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         csv::all,
         devices::all,
         diff::all,
+        diff_steps::all,
         export::all,
         html::all,
         json::all,

@@ -1,15 +1,13 @@
-"use strict";
-const data = JSON.parse(document.getElementById("data").textContent);
-const byId = (id) => document.getElementById(id);
+// The flame graph and the tree.
 const ROW_HEIGHT = 22;
 const MOST_ROWS = 1500;
-const NARROWEST_FRAME = 0.0003;
+const NARROWEST_FRAME = 0.0005;
 const OPEN_FROM_SHARE = 0.1;
 
 let nodes, root, zoomed;
 
 function load(view) {
-  root = { name: "all", note: "", kind: "forward", depth: 0, ns: 0, kernels: 0, calls: 0, children: [] };
+  root = { name: "all", note: "", kind: "mixed", depth: 0, ns: 0, kernels: 0, calls: 0, children: [] };
   nodes = [root];
   const open = [root];
   for (const [depth, kind, name, note, [ns, kernels, calls, backward], counters] of data.trees[view]) {
@@ -28,31 +26,17 @@ function load(view) {
   search();
 }
 
-function duration(ns) {
-  if (ns === 0) return "0";
-  if (ns < 1e6) return (ns / 1e3).toFixed(1) + " us";
-  return ns < 1e9 ? (ns / 1e6).toFixed(2) + " ms" : (ns / 1e9).toFixed(2) + " s";
-}
-
 const share = (ns) => (root.ns ? ((100 * ns) / root.ns).toFixed(2) + "%" : "N/A");
-
-// Names come from the program, so they are only ever set as text.
-function add(parent, tag, text, className) {
-  const element = parent.appendChild(document.createElement(tag));
-  element.textContent = text;
-  if (className) element.className = className;
-  return element;
-}
 
 function search() {
   const query = byId("search").value.trim().toLowerCase();
-  let count = 0;
+  let found = 0;
   let ns = 0;
   for (const node of nodes) {
     node.matches = query !== "" && node !== root && (node.name + "\n" + node.note).toLowerCase().includes(query);
     node.inMatch = node.matches || Boolean(node.parent?.inMatch);
     node.leadsToMatch = false;
-    if (node.matches) count += 1;
+    if (node.matches) found += 1;
     if (node.matches && !node.parent.inMatch) ns += node.ns;
   }
   for (const node of nodes.slice(1).reverse()) node.parent.leadsToMatch ||= node.matches || node.leadsToMatch;
@@ -60,7 +44,7 @@ function search() {
     node.isListed = query === "" || node.inMatch || node.leadsToMatch;
     node.isOpen = query === "" ? node.ns >= root.ns * OPEN_FROM_SHARE : node.leadsToMatch;
   }
-  byId("found").textContent = query && `${count} ${count === 1 ? "match" : "matches"}, ${duration(ns)} (${share(ns)})`;
+  byId("found").textContent = query && `${found} ${found === 1 ? "match" : "matches"}, ${duration(ns)} (${share(ns)})`;
   drawFlame();
   drawTree();
 }
@@ -69,6 +53,7 @@ function drawFlame() {
   const flame = byId("flame");
   flame.replaceChildren();
   let deepest = 0;
+  const buttons = new Map();
   const frame = (node, left, width, extra) => {
     const button = add(flame, "button", width > 0.02 ? node.name : "", `${node.matches ? "match" : node.kind} ${extra}`);
     button.title = `${node.name}\n${duration(node.ns)} (${share(node.ns)}), ${node.kernels} kernels\n${node.note}`.trim();
@@ -76,7 +61,19 @@ function drawFlame() {
     button.onclick = () => {
       zoomed = node;
       drawFlame();
+      flame.querySelector("[tabindex='0']").focus({ preventScroll: true });
     };
+    // The graph is one stop for the Tab key, and the arrow keys move inside it.
+    button.tabIndex = node === zoomed ? 0 : -1;
+    button.ariaLabel = node.name;
+    button.onkeydown = (event) => {
+      const siblings = node.parent?.children ?? [];
+      const at = siblings.indexOf(node);
+      const near = { ArrowUp: node.parent, ArrowDown: node.children.find((child) => buttons.has(child)), ArrowLeft: siblings[at - 1], ArrowRight: siblings[at + 1] };
+      if (event.key in near) event.preventDefault();
+      buttons.get(near[event.key])?.focus();
+    };
+    buttons.set(node, button);
     deepest = Math.max(deepest, node.depth);
   };
   for (let outer = zoomed.parent; outer; outer = outer.parent) frame(outer, 0, 1, "outer");
