@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::steps::Window;
-use crate::trace::{Process, Tables, Time, WorkKind};
+use crate::trace::{Process, Tables, Time, WorkKind, sort_nearly_sorted};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Gpu<'a> {
@@ -59,7 +59,7 @@ pub fn ns(parts: &[(&Process, &Window)], tables: &Tables) -> u64 {
     }
     let mut busy = 0_u64;
     for mut times in gpus.into_values() {
-        times.sort_unstable_by_key(|time| time.start);
+        sort_nearly_sorted(&mut times, |time| time.start);
         let mut reached = 0;
         for time in times.iter().filter(|time| time.ns().is_some()) {
             busy = busy.saturating_add(time.end.saturating_sub(time.start.max(reached)));

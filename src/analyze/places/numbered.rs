@@ -82,8 +82,11 @@ impl Numbered {
 
 /// Spares most markers their parsing.
 fn may_be_numbered(marker: &str) -> bool {
-    let names = marker.split(":#").next().unwrap_or(marker).as_bytes();
-    (names.windows(2)).any(|pair| pair[1].is_ascii_digit() && SEPARATORS.contains(&pair[0].into()))
+    let own = marker
+        .split_once(":#")
+        .and_then(|(names, _)| names.rsplit('/').next());
+    let mut pairs = own.unwrap_or(marker).as_bytes().windows(2);
+    pairs.any(|pair| pair[1].is_ascii_digit() && SEPARATORS.contains(&pair[0].into()))
 }
 
 fn family(name: &str) -> Cow<'_, str> {

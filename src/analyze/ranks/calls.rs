@@ -46,15 +46,26 @@ pub fn of(process: &Process, tables: &Tables, names: &Names) -> Vec<Call> {
 }
 
 /// The other kernels of a process. Without any, its operators, but for those that hold a collective.
-pub fn compute(process: &Process, tables: &Tables, names: &Names) -> Cover {
+///
+/// A short pause is part of it, unless one of `calls` ends there. The process went on by itself, so it
+/// was only dispatching.
+pub fn compute(process: &Process, tables: &Tables, names: &Names, calls: &[Call]) -> Cover {
+    const SHORT_NS: u64 = 2_000_000;
+    let mut ends: Vec<_> = calls.iter().map(|call| call.time.end).collect();
+    ends.sort_unstable();
+    let is_dispatch = |pause: Time| {
+        let next = ends.get(ends.partition_point(|&end| end <= pause.start));
+        pause.end - pause.start < SHORT_NS && next.is_none_or(|&end| end > pause.end)
+    };
     let kernels = process.work.iter().filter(|work| {
         let activity = tables.activity(work);
         activity.kind == WorkKind::Kernel && !names.kernels.contains_key(&activity.name)
     });
     if kernels.clone().next().is_some() {
-        return Cover::of(kernels.map(|kernel| kernel.time));
+        return Cover::bridged(kernels.map(|kernel| kernel.time), is_dispatch);
     }
-    Cover::of(operators(process, names).map(|id| process.region(id).time))
+    let times = operators(process, names).map(|id| process.region(id).time);
+    Cover::bridged(times, is_dispatch)
 }
 
 /// The outermost operators that hold no collective, and are in none.

@@ -7,11 +7,16 @@ pub struct Cover(Vec<(Time, u64)>);
 
 impl Cover {
     pub fn of(times: impl Iterator<Item = Time>) -> Self {
+        Self::bridged(times, |_| false)
+    }
+
+    /// It also covers the gaps that `is_bridged`.
+    pub fn bridged(times: impl Iterator<Item = Time>, is_bridged: impl Fn(Time) -> bool) -> Self {
         let times = times.filter(|time| time.start < time.end);
         let mut spans: Vec<_> = times.map(|time| (time, 0)).collect();
         spans.sort_unstable_by_key(|(time, _)| time.start);
         spans.dedup_by(|(next, _), (kept, _)| {
-            let touches = next.start <= kept.end;
+            let touches = next.start <= kept.end || is_bridged(Time::between(kept.end, next.start));
             if touches {
                 kept.end = kept.end.max(next.end);
             }

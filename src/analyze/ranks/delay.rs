@@ -26,6 +26,9 @@ pub struct Delay {
     pub ns: u64,
 }
 
+/// The layers that say nothing: DDP calls the model `module`.
+const WHOLE_MODEL: [&str; 2] = ["", "module"];
+
 /// Nanoseconds in one steady step.
 type Times = BTreeMap<(Key, Phase), u64>;
 
@@ -92,7 +95,7 @@ fn stalls(track: &Track) -> Times {
         let site = track.sites[site as usize].clone();
         let what = match site.cause {
             None => continue,
-            Some(Cause::Input) => "waiting for its input".to_owned(),
+            Some(Cause::Input) => "input".to_owned(),
             Some(Cause::Compile) => format!("compiling {}", site.what),
             Some(_) => site.what,
         };
@@ -173,7 +176,7 @@ fn sum_up(excess: &Times, otherwise: &str) -> Option<Delay> {
     });
     let layers = sums(layers)
         .into_iter()
-        .filter(|&(layer, ns)| !layer.is_empty() && is_most(ns));
+        .filter(|&(layer, ns)| !WHOLE_MODEL.contains(&layer) && is_most(ns));
     let lines = all().filter_map(|(key, _, ns)| Some((key.location.as_ref()?, ns)));
     let name = largest(all().map(|(key, _, ns)| (&*key.what, ns)));
     let name = name.filter(|&(name, ns)| !name.is_empty() && is_most(ns));

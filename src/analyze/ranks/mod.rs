@@ -48,8 +48,8 @@ pub struct Member {
     /// Of all its steps.
     pub collectives: u64,
     pub arrived_last: u64,
-    /// The standard deviation of the time that a step loses to collectives.
-    spread_ns: f64,
+    /// The time that each step loses to collectives.
+    exposed: Vec<u64>,
     /// From [`matching::rounds`].
     round: usize,
 }
@@ -107,18 +107,20 @@ impl Exchange {
 
         let has_calls = |track: &&Track| !calls[track.process].is_empty();
         let tracks: Vec<_> = steps.tracks.iter().filter(has_calls).collect();
+        let firsts = tracks.iter().filter_map(|track| track.steady().next());
+        let first = firsts.map(|step| step.index).max().unwrap_or(0);
+        let periods = |track: &Track| periods(track, first, &calls[track.process]);
         let members = tracks.iter().map(|track| {
-            let compute = calls::compute(&trace.processes[track.process], &trace.tables, &names);
-            Member::of(
-                track,
-                &calls[track.process],
-                &compute,
-                rounds[track.process],
-            )
+            let (process, calls) = (track.process, &calls[track.process]);
+            let compute = calls::compute(&trace.processes[process], &trace.tables, &names, calls);
+            Member::of(process, rounds[process], calls, &compute, &periods(track))
         });
+        let steady = tracks
+            .iter()
+            .map(|&it| (it, within(&calls[it.process], &periods(it))));
         let members: Vec<_> = members.collect();
         Self {
-            collectives: collectives(trace, steps, &tracks, &calls),
+            collectives: collectives(trace, steps, steady),
             stragglers: straggler::find(trace, steps, &members, &tracks, &names),
             indices: members.iter().map(|it| it.process).zip(0..).collect(),
             members,
@@ -132,10 +134,14 @@ impl Exchange {
     }
 }
 
-/// The steady steps. Without steps, the first collective waits for the other ranks to start, and is
-/// left out.
-fn periods(track: &Track, calls: &[Call]) -> Vec<Time> {
-    let mut periods: Vec<_> = track.steady().map(|step| step.time).collect();
+/// The steady steps from `first` on, which is where all ranks have warmed up. Without steps, the first
+/// collective waits for the other ranks to start, and is left out.
+fn periods(track: &Track, first: usize, calls: &[Call]) -> Vec<Time> {
+    let has_more = track.steady().any(|step| step.index >= first);
+    let steps = track
+        .steady()
+        .filter(|step| step.index >= first || !has_more);
+    let mut periods: Vec<_> = steps.map(|step| step.time).collect();
     if let (FoundBy::Whole, [first, _, ..]) = (&track.found_by, calls) {
         periods[0].start = first.time.end.clamp(periods[0].start, periods[0].end);
     }
@@ -150,7 +156,7 @@ fn within<'a>(calls: &'a [Call], periods: &[Time]) -> &'a [Call] {
 }
 
 impl Member {
-    fn of(track: &Track, calls: &[Call], compute: &Cover, round: usize) -> Self {
+    fn of(process: usize, round: usize, calls: &[Call], compute: &Cover, periods: &[Time]) -> Self {
         let matched = || calls.iter().filter_map(|it| Some((it.time, it.moving_ns?)));
         let moving = matched().map(|(time, ns)| Time {
             start: time.end - ns,
@@ -162,7 +168,6 @@ impl Member {
             Cover::of(matched().map(|(time, _)| time)),
             Cover::of(calls.iter().map(|call| call.time)),
         ];
-        let periods = periods(track, calls);
         let exposed = |&period: &Time| covers.each_ref().map(|it| it.outside(compute, period));
         let exposed: Vec<[u64; 3]> = periods.iter().map(exposed).collect();
         let count = periods.len() as u64;
@@ -170,10 +175,9 @@ impl Member {
             [0, 1, 2].map(|at| exposed.iter().map(|step| step[at]).sum::<u64>() / count);
         let walls = periods.iter().map(|time| time.end - time.start);
         let wall_ns = walls.sum::<u64>() / count;
-        let squares = (exposed.iter()).map(|step| (step[2] as f64 - all as f64).powi(2));
-        let calls = within(calls, &periods);
+        let calls = within(calls, periods);
         Self {
-            process: track.process,
+            process,
             steps: periods.len(),
             wall_ns,
             work_ns: wall_ns - all,
@@ -182,27 +186,24 @@ impl Member {
             unmatched_ns: all - matched,
             collectives: calls.len() as u64,
             arrived_last: calls.iter().filter(|call| call.is_last).count() as u64,
-            spread_ns: (squares.sum::<f64>() / (count - 1).max(1) as f64).sqrt(),
+            exposed: exposed.iter().map(|step| step[2]).collect(),
             round,
         }
     }
 
-    /// The time of a step that it loses to collectives.
+    /// The mean of `exposed`.
     fn exposed_ns(&self) -> u64 {
         self.wall_ns - self.work_ns
     }
 }
 
-fn collectives(
+fn collectives<'a>(
     trace: &Trace,
     steps: &Steps,
-    tracks: &[&Track],
-    calls: &[Vec<Call>],
+    all: impl Iterator<Item = (&'a Track, &'a [Call])>,
 ) -> Vec<Collective> {
     let mut rows: BTreeMap<_, Collective> = BTreeMap::new();
-    for track in tracks {
-        let calls = &calls[track.process];
-        let calls = within(calls, &periods(track, calls));
+    for (track, calls) in all {
         let callers: Vec<_> = calls.iter().filter_map(|call| call.caller).collect();
         let (sites, indices) = steps.locate(trace, track, &callers);
         let mut sites = indices.iter().map(|&index| &sites[index as usize]);

@@ -14,7 +14,9 @@ const MOST_STRAGGLERS: usize = 4;
 const LEAST_SHARE: f64 = 0.05;
 const LEAST_SHARE_OF_FEW: f64 = 0.2;
 /// How many standard errors the lateness must exceed.
-const LEAST_ERRORS: f64 = 2.5;
+const LEAST_ERRORS: f64 = 3.5;
+/// Or else it must be late in so many steps, and as good as never early.
+const LEAST_LATE_STEPS: usize = 3;
 
 pub struct Straggler {
     pub rank: Option<u64>,
@@ -37,16 +39,20 @@ impl Straggler {
             (Some(rank), _) => format!("Rank {rank}"),
             (None, pid) => format!("Process {}", pid.unwrap_or(0)),
         };
-        let late = format!("{who} is {} late each step", duration(self.gain_ns));
-        // Then too little of the delay is explained.
-        if self.extra_ns < self.gain_ns / 4 {
-            return format!(
-                "{late}, and most of that in the phase `{}`.",
-                self.phase.name()
-            );
-        }
-        let (extra, phase) = (duration(self.extra_ns), self.phase.name());
-        format!("{late}: it spends {extra} more in {} ({phase}).", self.what)
+        let (extra, what) = (duration(self.extra_ns), &self.what);
+        let why = match self.cause {
+            _ if what.is_empty() => "no one cause stands out".to_owned(),
+            Some(Cause::Input) => format!("it waits {extra} longer for its input"),
+            _ => format!("it spends {extra} more on {what}"),
+        };
+        let phase = match self.phase {
+            Phase::Input | Phase::Other => String::new(),
+            phase => format!(", mostly in {}", phase.name()),
+        };
+        format!(
+            "{who} is {} late each step: {why}{phase}.",
+            duration(self.gain_ns)
+        )
     }
 
     pub fn finding(&self) -> Finding {
@@ -116,13 +122,24 @@ pub fn find(
 /// `None` unless `typical` waits for `member`, beyond doubt.
 fn gain(member: &Member, typical: &Member) -> Option<u64> {
     let gain = typical.exposed_ns() - member.exposed_ns();
-    let steps = member.steps.min(typical.steps);
-    let error = (member.spread_ns + typical.spread_ns) / (steps as f64).sqrt();
-    let share = if steps > 2 {
+    let pairs = typical.exposed.iter().zip(&member.exposed);
+    let lateness: Vec<_> = pairs.map(|(&a, &b)| a as f64 - b as f64).collect();
+    let share = if lateness.len() > 2 {
         LEAST_SHARE
     } else {
         LEAST_SHARE_OF_FEW
     };
-    let least = (share * typical.wall_ns as f64).max(LEAST_ERRORS * error);
-    (gain as f64 > least && typical.waiting_ns >= gain / 2).then_some(gain)
+    let is_large = gain as f64 > share * typical.wall_ns as f64;
+    (is_large && typical.waiting_ns >= gain / 2 && is_steady(&lateness)).then_some(gain)
+}
+
+/// Whether the lateness in each step is more than chance.
+fn is_steady(lateness: &[f64]) -> bool {
+    let count = lateness.len() as f64;
+    let mean = lateness.iter().sum::<f64>() / count;
+    let squares: f64 = lateness.iter().map(|ns| (ns - mean).powi(2)).sum();
+    let error = (squares / (count - 1.0).max(1.0) / count).sqrt();
+    let early: f64 = lateness.iter().map(|ns| -ns.min(0.0)).sum();
+    let often = lateness.iter().filter(|&&ns| ns > 2.0 * mean).count() >= LEAST_LATE_STEPS;
+    mean > LEAST_ERRORS * error || (often && early / count < mean / 10.0)
 }

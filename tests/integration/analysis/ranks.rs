@@ -11,6 +11,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         a_slow_layer_is_found_through_two_groups_and_four_clocks,
         ranks_that_take_turns_have_no_straggler,
+        a_rank_that_is_late_now_and_then_is_named,
+        a_wait_beside_short_kernels_costs_nothing,
         one_ranks_trace_is_not_split,
         a_rank_that_sleeps_is_named_with_gloo,
     ]
@@ -121,6 +123,51 @@ fn ranks_that_take_turns_have_no_straggler() {
         assert_eq!(report["stragglers"], json!([]));
         assert!(in_ms(&report["ranks"], &["step/waiting_ns"])[0][0] >= 2);
     }
+}
+
+fn a_rank_that_is_late_now_and_then_is_named() {
+    let processes = job(|rank, step| u64::from(rank == 3 && step % 3 == 1) * 8 * MS);
+    let report = Folder::with("in", document(&processes)).analyze("in").0;
+    assert_eq!(
+        pick(&report["stragglers"], &["rank", "gain_ns"]),
+        json!([[3, 3 * MS]])
+    );
+}
+
+/// As in a launch-bound DDP job. Rank 1 is 3 ms behind, so each of five buckets waits that long, but
+/// only the last holds up the step.
+fn a_wait_beside_short_kernels_costs_nothing() {
+    let process = |rank: u64| {
+        let mut run = Recorder::new();
+        for step in 0..STEPS {
+            let kernel = |run: &mut Recorder, name: &str, from_us: u64, to_us: u64| {
+                let at = |us: u64| json!(MS + step * 25 * MS + us * 1000);
+                let kernel = run.kernel(name, 0);
+                (kernel["start_timestamp"], kernel["end_timestamp"]) = (at(from_us), at(to_us));
+            };
+            run.range("ProfilerStep#1", |run| {
+                for start in (1..=200).map(|index| index * 100 + rank * 3000) {
+                    kernel(run, "small", start - 10, start);
+                }
+                for ready in (1..=5).map(|bucket| bucket * 4000) {
+                    kernel(
+                        run,
+                        "ncclDevKernel_AllReduce",
+                        ready + rank * 3000,
+                        ready + 3500,
+                    );
+                }
+                run.wait(25 * MS);
+            });
+        }
+        let mut process = run.process(100);
+        process["metadata"]["optrace"] = json!({"format": 1, "process": {"rank": rank}});
+        process
+    };
+    let report = Folder::with("in", document(&[0, 1].map(process)))
+        .analyze("in")
+        .0;
+    assert_eq!(in_ms(&report["stragglers"], &["gain_ns"]), [[3]]);
 }
 
 fn one_ranks_trace_is_not_split() {
