@@ -50,6 +50,9 @@ pub fn start_anew() {
 #[cold]
 #[inline(never)]
 pub fn note(since: u64, is_operator: bool) {
+    if spool::is_rehearsing() {
+        return;
+    }
     let is_main = sys::thread_id() == u64::from(process::id());
     let sampled = is_main.then(|| WATCH.get_or_default().line_since(since));
     let own = || is_operator.then(Lines::without_gil)?.best();

@@ -272,6 +272,22 @@ mod tests {
     }
 
     #[test]
+    fn a_block_without_user_sources_is_still_read() {
+        let old = Packed {
+            weight: 1,
+            texts: vec!["t.py:4".into(), "op".into()],
+            numbers: "##$#$%&$".to_owned(),
+            has_user_sources: false,
+        };
+        let context = &old.unpack()[&0];
+        assert_eq!(context.path.marker(""), "op:#3@t.py:4");
+        assert_eq!(
+            (context.source.as_deref(), &context.user_source),
+            (Some("t.py:4"), &None)
+        );
+    }
+
+    #[test]
     fn memory_stays_flat_and_what_is_forgotten_is_known_to_be() {
         let (mut forward, nodes) = (Forward::new(2_000), 40_000);
         for sequence in 0..nodes {

@@ -105,8 +105,8 @@ fn a_window_of_steps_holds_exactly_those() {
         analysis.ledger(&["kernels", "attributed", "partial"]),
         json!([2, 2, false])
     );
-    // Four driver calls a step, each with a callback on the way in and out.
-    assert_eq!(ran.stdout, format!("9 {}\n", 2 * 4 * 2));
+    // Four calls of the driver a step and the runtime's copy, each with a callback on the way in and out.
+    assert_eq!(ran.stdout, format!("9 {}\n", 2 * 5 * 2));
 }
 
 fn a_window_that_opens_inside_a_model_has_whole_layer_paths() {

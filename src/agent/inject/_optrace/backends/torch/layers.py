@@ -21,6 +21,9 @@ class _Place(NamedTuple):
 
 # By id, oldest first. Each reference removes its entry when the module dies.
 _alive: dict[int, weakref.ref[Any]] = {}
+_newest = 0
+# A search reads all modules. These bound its share in a program that has thousands of models.
+_searchable, _SEARCHABLE_PER_MODEL = 500_000, 500
 _places: dict[int, _Place] = {}
 # By the paths of the models' children: the model that has each, and the name of its class.
 _owners: dict[str, tuple[weakref.ref[Any], str]] = {}
@@ -28,6 +31,8 @@ _owners: dict[str, tuple[weakref.ref[Any], str]] = {}
 
 def remember(module: Any) -> None:
     """Takes each module as it is made."""
+    global _newest
+    _newest = id(module)
     _alive[id(module)] = weakref.ref(module, functools.partial(_alive.pop, id(module)))
 
 
@@ -59,10 +64,13 @@ def _children(module: Any) -> dict[str, Any]:
 
 def _model_of(module: Any) -> Any:
     """The outermost module that holds this one. Of several holders, the oldest counts."""
+    global _searchable
+    _searchable += _SEARCHABLE_PER_MODEL
     # A loss is often made anew for each call, and is not worth a search.
     is_bare = not _children(module) and not vars(module).get("_parameters")
-    if is_bare and id(module) in list(_alive)[-1:]:
+    if (is_bare and id(module) == _newest) or _searchable < len(_alive):
         return module
+    _searchable -= len(_alive)
     holders: dict[int, Any] = {}
     for reference in list(_alive.values()):
         if (holder := reference()) is not None:
