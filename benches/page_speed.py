@@ -1,15 +1,18 @@
-"""Measures the size of the pages of `analyze` and `diff`, and the time that Chromium takes to open them.
+"""Measures the size of `analyze`'s page, and the time that Chromium takes to open it.
 
-The trace is that of analyze_speed.py, with a million kernels.
+The trace is that of analyze_speed.py, with a million kernels: in its own steps, and all in one.
 """
 
 import argparse
 import os
 import re
+import shutil
+import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from analyze_speed import ROOT, repeat
@@ -22,6 +25,22 @@ BROWSER = """chromium --headless --disable-gpu --no-first-run --disable-backgrou
 STOPWATCH = """<script>
 if (document.querySelector(".tile") && document.body.offsetHeight) document.title = `${performance.now()} ms`;
 </script>"""
+
+
+def enclose(trace: Path) -> None:
+    """Puts a range named `everything` around all that the trace holds."""
+    with closing(sqlite3.connect(trace)) as database:
+        (end,) = database.execute("SELECT value FROM rocpd_metadata WHERE tag = 'uuid'").fetchone()
+        database.executescript(f"""
+            INSERT INTO rocpd_event{end} (category_id, stack_id, parent_stack_id, extdata)
+            SELECT category_id, (SELECT max(stack_id) + 1 FROM rocpd_event), 0,
+                '{{"message": "everything"}}'
+            FROM rocpd_event WHERE id = (SELECT event_id FROM rocpd_region LIMIT 1);
+            INSERT INTO rocpd_region{end} (nid, pid, tid, start, end, name_id, event_id)
+            SELECT nid, pid, tid, (SELECT min(start) - 1 FROM rocpd_region),
+                (SELECT max(end) + 1 FROM rocpd_region), name_id, last_insert_rowid()
+            FROM rocpd_region LIMIT 1;
+        """)
 
 
 def opening_seconds(page: Path) -> float:
@@ -38,20 +57,20 @@ def opening_seconds(page: Path) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--optrace", default=str(ROOT / "target/release/optrace"))
-    parser.add_argument("--trace", type=Path, help="a trace to use, in place of making one")
+    parser.add_argument("--trace", type=Path, help="a database that was made earlier")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     is_met = True
     with tempfile.TemporaryDirectory() as folder:
-        trace, page = options.trace or Path(folder, "trace.db"), Path(folder, "page.html")
-        if not options.trace:
+        trace, page = Path(folder, "trace.db"), Path(folder, "page.html")
+        if options.trace:
+            shutil.copyfile(options.trace, trace)
+        else:
             repeat(trace, 1_000_000)
-        for name, words in [
-            ("analyze", ["analyze", trace]),
-            ("analyze, without steps", ["analyze", trace, "--step", "no such range"]),
-            ("diff", ["diff", trace, trace]),
-        ]:
-            html = subprocess.check_output([options.optrace, *words, "--format", "html"])
+        enclose(trace)
+        for name, flags in [("many steps", []), ("one step", ["--step", "everything"])]:
+            command = [options.optrace, "analyze", str(trace), "--format", "html", *flags]
+            html = subprocess.check_output(command)
             page.write_bytes(html + STOPWATCH.encode())
             seconds = [opening_seconds(page) for _ in range(options.rounds)]
             megabytes, median = len(html) / 1e6, statistics.median(seconds)

@@ -128,7 +128,8 @@ pub struct Noise {
     pub slowness: [f64; 2],
     /// What a part may differ by besides, as a share of it.
     own_drift: f64,
-    disturbance: f64,
+    /// What interruptions add to each run's median step.
+    disturbance: [f64; 2],
     on_host: [f64; 2],
     slowest_step: f64,
 }
@@ -136,8 +137,10 @@ pub struct Noise {
 impl Noise {
     /// `gauges` holds B's time over A's for each operator that does too little to depend on its input.
     pub fn of(runs: &[Conditions; 2], mut gauges: Vec<f64>) -> Self {
-        let most = |figure: fn(&Conditions) -> f64| figure(&runs[0]).max(figure(&runs[1]));
-        let unrest = BETWEEN_RUNS * most(|run| run.walls.spread() / run.walls.median().max(1.0));
+        let [a, b] = runs
+            .each_ref()
+            .map(|run| run.walls.spread() / run.walls.median().max(1.0));
+        let unrest = BETWEEN_RUNS * a.max(b);
         gauges.sort_by(f64::total_cmp);
         let ratios = match gauges.len() {
             ..LEAST_GAUGES => [1.0; 2],
@@ -146,7 +149,9 @@ impl Noise {
         Self {
             slowness: ratios.map(|ratio| (ratio - 1.0).clamp(0.0, unrest)),
             own_drift: unrest.min(MOST_OWN_DRIFT),
-            disturbance: most(|run| run.walls.median() - run.undisturbed).max(0.0),
+            disturbance: runs
+                .each_ref()
+                .map(|run| (run.walls.median() - run.undisturbed).max(0.0)),
             on_host: runs.each_ref().map(|run| run.on_host),
             slowest_step: runs[0].walls.quantile(1.0),
         }
@@ -159,7 +164,7 @@ impl Noise {
         let slower = usize::from(b.median() >= a.median());
         let (slowness, before) = (self.slowness[slower], samples[1 - slower].median());
         match kind {
-            Kind::Step => spread + self.disturbance + slowness * self.on_host[1 - slower],
+            Kind::Step => spread + self.disturbance[slower] + slowness * self.on_host[1 - slower],
             Kind::Part => 2.0 * spread + (slowness + self.own_drift) * before,
             // Here the steps differ by their inputs, which more steps average out.
             Kind::Gpu => 2.0 * spread * (10.0 / a.count().min(b.count())).sqrt().min(1.0),

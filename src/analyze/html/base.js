@@ -80,7 +80,7 @@ function ceiling(bars, median) {
 function stepChart(parent, bars, median, top, choose) {
   const plot = add(parent, "div", "", "plot");
   const columns = add(plot, "div", "", "columns");
-  columns.style.setProperty("--gap", `min(3px, ${12 / bars.length}%)`);
+  columns.style.setProperty("--gap", bars.length > 50 ? "0" : `min(3px, ${12 / bars.length}%)`);
   let chosen = -1;
   const pick = (index) => {
     columns.children[chosen]?.classList.remove("chosen");

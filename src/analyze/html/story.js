@@ -91,11 +91,12 @@ function drawRanks() {
 function drawLargest(id) {
   const rows = data.story[id];
   if (!rows.length) return;
-  const body = table(reveal(id), ["<", "<", `in ${span}`, "share"]);
+  add(reveal(id).firstChild, "span", `by their own ${data.story.clock} time`);
+  const body = table(byId(id), ["<", "<", `in ${span}`, "share"]);
   for (const [name, ns] of rows) {
     const row = add(body, "tr");
     add(row, "td", name, "text");
-    stack(add(row, "td", "", "picture"), [[data.story.fill, ns]], rows[0][1]).ariaHidden = "true";
+    stack(add(row, "td", "", "picture"), [[data.story.clock === "GPU" ? "compute" : "mixed", ns]], rows[0][1]).ariaHidden = "true";
     add(row, "td", duration(ns));
     add(row, "td", percent(ns, data.story.total_ns));
   }

@@ -42,7 +42,7 @@ pub fn of(analysis: &Analysis, steady: &Analysis) -> Value {
         "layers": largest(overview::layers(steady), clock, each),
         "operators": largest(overview::operators(steady), clock, each),
         "total_ns": steady.total_ns(clock) / each,
-        "fill": if clock == Clock::Gpu { "compute" } else { "mixed" },
+        "clock": clock.name(),
     })
 }
 
@@ -78,7 +78,7 @@ fn step_times(steps: &Steps, split: Split) -> Value {
     json!({
         "are_found": steps.are_found(),
         "median_ns": steps.median_ns(),
-        "spread": format!("middle half {low} to {high}"),
+        "spread": if walls.len() > 1 { format!("middle half {low} to {high}") } else { steady },
         "usual": Bar::new(name, split),
         "bars": bars::of(steps),
         "note": note,
@@ -166,7 +166,9 @@ fn ranks(analysis: &Analysis) -> Value {
     let mut tracks: Vec<_> = analysis.steps.tracks.iter().enumerate().collect();
     tracks.sort_by_cached_key(|(_, track)| Reverse((is_straggler(track), work(track))));
     let others = tracks.split_off(MOST_RANKS.min(tracks.len()));
-    tracks.sort_by_key(|track| track.0);
+    if others.is_empty() {
+        tracks.sort_by_key(|track| track.0);
+    }
     let row = |name: String, tracks: &[(usize, &Track)]| {
         let known: Vec<_> = tracks
             .iter()

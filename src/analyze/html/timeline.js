@@ -199,7 +199,7 @@ class Timeline {
     panel.replaceChildren();
     if (!item) return void add(panel, "p", "Click a kernel to see its owner, or a gap to see its cause.", "quiet");
     const title = add(panel, "h3", item.name, `dot ${item.kind}`);
-    add(title, "span", `${duration(item.ns)}, ${percent(item.ns, this.step.ns)} of the timeline, at ${duration(item.start)}`, "quiet");
+    add(title, "span", `${duration(item.ns)}, ${percent(item.ns, this.step.ns)} of the timeline`, "quiet");
     const list = add(panel, "dl");
     const fact = (label, value) => {
       add(list, "dt", label);
