@@ -173,7 +173,7 @@ impl Usage {
         for (site, series) in track.sites.iter().zip(sites).filter(|it| it.1.rounds() > 0) {
             let cause = site
                 .cause
-                .map_or("waiting for a collective", |it| it.title());
+                .map_or("Waiting for a collective", |it| it.title());
             let name = match &site.location {
                 Some(line) => format!("{cause}, at {line}"),
                 None => cause.to_owned(),

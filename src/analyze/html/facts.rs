@@ -128,9 +128,10 @@ impl<'a> Describer<'a> {
             item.time.start - timeline.time.start,
             self.facts.add(facts).index(),
         );
-        match launch {
-            Some(launch) => json!([start, item.ns(), kind, name, facts, item.count, launch]),
-            None => json!([start, item.ns(), kind, name, facts, item.count]),
+        match (launch, item.count) {
+            (None, 1) => json!([start, item.ns(), kind, name, facts]),
+            (Some(launch), 1) => json!([start, item.ns(), kind, name, facts, launch]),
+            (_, count) => json!([start, item.ns(), kind, name, facts, 0, count, item.filled]),
         }
     }
 
@@ -154,7 +155,7 @@ impl<'a> Describer<'a> {
         let finding = findings.min_by_key(|it| it.location.as_deref() != location);
         let is_collective = site.is_some_and(|site| site.cause.is_none());
         let (name, cause) = match gap.cause {
-            _ if is_collective => ("waiting for a collective", site.map(|site| &*site.what)),
+            _ if is_collective => ("Waiting for a collective", site.map(|site| &*site.what)),
             Cause::LaunchBound => (
                 gap.cause.title(),
                 Some("the next work had not reached the GPU, though the host was in no long stall"),

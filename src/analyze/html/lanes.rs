@@ -10,6 +10,8 @@ pub struct Item<T> {
     pub time: Time,
     pub what: T,
     pub count: u32,
+    /// The percentage of `time` that they fill.
+    pub filled: u8,
 }
 
 impl<T> Item<T> {
@@ -67,6 +69,7 @@ pub fn thin<T: Copy>(rows: &[&Row<T>], span: Time, most: usize) -> Vec<Row<T>> {
         |item: &Item<T>| (item.time.start - span.start) / (span.end - span.start).div_ceil(slices);
     let is_one = |a: &Item<T>, b: &Item<T>| a.ns().max(b.ns()) <= short && slice(a) == slice(b);
     let merged = |run: &[Item<T>]| Item {
+        filled: filled(run),
         time: Time {
             end: run[run.len() - 1].time.end,
             ..run[0].time
@@ -83,6 +86,11 @@ pub fn thin<T: Copy>(rows: &[&Row<T>], span: Time, most: usize) -> Vec<Row<T>> {
         .collect()
 }
 
+fn filled<T>(run: &[Item<T>]) -> u8 {
+    let span = run[run.len() - 1].time.end - run[0].time.start;
+    (100.0 * run.iter().map(Item::ns).sum::<u64>() as f64 / span as f64).round() as u8
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -94,7 +102,7 @@ mod tests {
 
         #[test]
         fn every_item_is_counted_and_few_are_left(spans in prop::collection::vec((0..900_u64, 0..30_u64), 1..200)) {
-            let item = |&(start, ns): &(u64, u64)| Item { time: Time { start, end: start + ns }, what: (), count: 1 };
+            let item = |&(start, ns): &(u64, u64)| Item { time: Time { start, end: start + ns }, what: (), count: 1, filled: 100 };
             let (rows, left_out) = stack(spans.iter().map(item).collect(), 4);
             let rows = thin(&rows.iter().collect::<Vec<_>>(), Time { start: 0, end: 1000 }, 30);
             let counted: u32 = rows.iter().flatten().map(|item| item.count).sum();

@@ -19,7 +19,7 @@ use facts::Describer;
 /// Of the data. The rest of the page takes far less than a megabyte.
 const MOST_BYTES: usize = 4_000_000;
 /// Of all timelines together, and of each tree. Both are halved until the data fits.
-const MOST_ITEMS: usize = 80_000;
+const MOST_ITEMS: usize = 60_000;
 const MOST_FRAMES: usize = 16_000;
 const MOST_LEDGER_LINES: usize = 200;
 

@@ -80,7 +80,7 @@ function drawRanks() {
   }
   add(section, "p", ranks.note ?? "", "quiet");
   if (!ranks.collectives.length) return;
-  add(section, "h3", `Collectives, for one rank in ${span}`);
+  add(section, "h3", `Collectives in ${span}, as means over the ranks`);
   const collectives = table(section, ["<", "<line", "size", "calls", "waiting", "moving data", "bandwidth"]);
   for (const cells of ranks.collectives) {
     const row = add(collectives, "tr");

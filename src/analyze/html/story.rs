@@ -216,7 +216,7 @@ fn collective(collective: &Collective, steps: u64) -> Value {
         each(collective.moving_ns),
         collective
             .bandwidth()
-            .map(|rate| format!("{:.2} GB/s", rate / 1e9)),
+            .map(|rate| format!("{}/s", ByteSize(rate as u64).display().si())),
     ])
 }
 

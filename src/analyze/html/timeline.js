@@ -32,8 +32,8 @@ function layOut(step) {
     y += LANE_TITLE;
     for (const items of packed) {
       const row = { y, lane, index: rows.length };
-      row.items = items.map(([start, ns, kind, name, facts, count, launch], index) => {
-        return { start, ns, end: start + ns, kind: data.texts[kind], name: data.texts[name], facts, count, launch, row, index };
+      row.items = items.map(([start, ns, kind, name, facts, launch, count = 1, filled = 100], index) => {
+        return { start, ns, end: start + ns, kind: data.texts[kind], name: data.texts[name], facts, launch, count, filled: filled / 100, row, index };
       });
       lane.rows.push(row);
       rows.push(row);
@@ -61,7 +61,7 @@ class Timeline {
     matchMedia("(prefers-color-scheme: dark)").onchange = () => this.restyle();
     this.colours = new Map();
     this.open(this.steps[0]);
-    new ResizeObserver(() => this.draw()).observe(byId("lanes-window"));
+    new ResizeObserver(() => this.width === this.canvas.clientWidth || this.draw()).observe(byId("lanes-window"));
   }
 
   open(step) {
@@ -107,9 +107,12 @@ class Timeline {
 
   // The longest gap that has a finding's cause, on its rank and at its line if there is one.
   longestGap({ cause, rank, location }) {
-    const steps = this.steps.filter((step) => rank === null || step.rank === rank);
-    const gaps = steps.flatMap((step) => step.gaps.filter((gap) => gap.kind === cause));
-    return gaps.find((gap) => data.facts[gap.facts].some(([, text]) => data.texts[text] === location)) ?? gaps[0];
+    const gaps = this.steps.filter((step) => rank === null || step.rank === rank).flatMap((step) => step.gaps);
+    const isAtLine = (gap) => data.facts[gap.facts].some(([, text]) => data.texts[text] === location);
+    // A straggler's own gap has the cause that delayed it.
+    if (cause === "straggler") return gaps.find((gap) => gap.kind !== cause && isAtLine(gap));
+    const caused = gaps.filter((gap) => gap.kind === cause);
+    return caused.find(isAtLine) ?? caused[0];
   }
 
   reveal(item) {
@@ -205,7 +208,7 @@ class Timeline {
       add(list, "dt", label);
       add(list, "dd", value);
     };
-    if (item.count > 1) fact("Merged", `${count(item.count, "short item")}, of which this is the longest`);
+    if (item.count > 1) fact("Merged", `${count(item.count, "short item")} fill ${percent(item.filled, 1)} of this block. The longest is described here.`);
     for (const [label, ...values] of data.facts[item.facts]) fact(data.texts[label], values.map((text) => data.texts[text]).join(" \u203a "));
     if (item.row.lane.holds === "gaps") for (const [label, value] of this.around(item)) fact(label, value);
     if (item.launch && item.launch[1] <= item.start) fact("Launched", `at most ${duration(item.start - item.launch[1])} before it started`);
@@ -287,21 +290,39 @@ class Timeline {
     return [left, item.row.y, Math.min(this.x(item.end), this.width + 2) - left, LANE_ROW - 1];
   }
 
-  // An item under a pixel wide only tints that pixel, so the shade tells how busy the row is.
-  drawRow(pen, { items }) {
-    for (let index = firstAfter(items, this.from); items[index]?.start < this.from + this.span; index += 1) {
-      const item = items[index];
-      const [left, top, width, height] = this.box(item);
-      pen.fillStyle = this.colour("fill", item.kind);
-      pen.globalAlpha = item.count > 1 ? 0.55 : 1;
-      pen.fillRect(left, top, width > 4 ? width - 1 : Math.max(width, 0.6), height);
+  // Items under a pixel wide share that pixel, whose shade tells how much of it they fill.
+  drawRow(pen, { items, y }) {
+    const isInView = (index) => items[index]?.start < this.from + this.span;
+    const pixel = this.span / this.width;
+    const paint = ({ kind }, shade, ...box) => {
+      Object.assign(pen, { fillStyle: this.colour("fill", kind), globalAlpha: shade });
+      pen.fillRect(...box);
       pen.globalAlpha = 1;
-      if (width < 28) continue;
-      const name = item.count > 1 ? `${item.count} merged` : item.name;
-      const fits = Math.floor((name.length * (width - 8)) / pen.measureText(name).width);
-      pen.fillStyle = this.colour("on-fill");
-      pen.fillText(fits >= name.length ? name : name.slice(0, Math.max(fits - 2, 1)) + "\u2026", Math.max(left, 0) + 4, top + height / 2 + 1, width - 6);
+    };
+    for (let index = firstAfter(items, this.from); isInView(index); ) {
+      let item = items[index];
+      if (item.ns >= pixel) {
+        const [left, top, width, height] = this.box(item);
+        paint(item, item.count > 1 ? 0.15 + 0.5 * item.filled : 1, left, top, width > 4 ? width - 1 : width, height);
+        if (width >= 28) this.drawName(pen, item, Math.max(left, 0), width);
+        index += 1;
+        continue;
+      }
+      const column = Math.floor(this.x(item.start));
+      let filled = 0;
+      for (; isInView(index) && items[index].ns < pixel && Math.floor(this.x(items[index].start)) === column; index += 1) {
+        filled += (items[index].ns * items[index].filled) / pixel;
+        if (items[index].ns > item.ns) item = items[index];
+      }
+      paint(item, Math.min(0.35 + filled, 1), column, y, 1, LANE_ROW - 1);
     }
+  }
+
+  drawName(pen, item, left, width) {
+    const name = item.count > 1 ? `${item.count} merged` : item.name;
+    const fits = Math.floor((name.length * (width - 8)) / pen.measureText(name).width);
+    pen.fillStyle = this.colour(item.count > 1 ? "ink" : "on-fill");
+    pen.fillText(fits >= name.length ? name : name.slice(0, Math.max(fits - 2, 1)) + "\u2026", left + 4, item.row.y + LANE_ROW / 2, width - 6);
   }
 
   // Outlines the item. From a kernel, a line leads to the range that launched it.

@@ -139,6 +139,7 @@ impl<'a> Timeline<'a> {
             time,
             what,
             count: 1,
+            filled: 100,
         })
     }
 
