@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::steps::is_line;
 use crate::protocol::marker::Sentinel;
 use crate::trace::marker::{Form, Frame, Marker, is_engine_step};
 use crate::trace::{Id, Interner, Label, Process, Tables, Text, Texts, Trace, descend};
@@ -105,11 +106,6 @@ impl Place {
     pub fn is_background(&self) -> bool {
         self.operator.name.starts_with("gloo:")
     }
-}
-
-/// Whether a [`Place::source`] is a line, and not a word that stands in for one.
-pub fn is_line(source: &str) -> bool {
-    source != NO_SOURCE && Sentinel::ALL.iter().all(|it| it.location() != source)
 }
 
 /// Where work is summed.
@@ -279,7 +275,7 @@ impl Places {
             }
         };
         let mut locations = added.iter().map(|&id| &self.steps[id].location);
-        let line = locations.rfind(|location| location.is_some());
+        let line = locations.rfind(|location| location.as_deref().is_some_and(is_line));
         let in_stack = marker.form == Form::Stacked || outer.is_some_and(|outer| outer.in_stack);
         let inherited = outer.filter(|outer| outer.layer_is_named && !details.unpaired);
         let named = detail(details.layer).or_else(|| inherited?.layer.clone());

@@ -22,7 +22,7 @@ pub use copies::SKEW_NS;
 pub use device::Job;
 pub use host::Stretch;
 pub use kinds::{Cause, Phase, Use};
-pub use roles::is_collective_kernel;
+pub use roles::{is_collective_kernel, is_line};
 pub use select::{Choice, Selection, Window};
 pub use sites::Site;
 pub use track::{Gap, Step, Track};

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::sheet::Cell;
 use crate::analyze::counters::{self, Counters};
+use crate::analyze::steps::is_line;
 use crate::analyze::{Analysis, Tally};
 use crate::trace::kernel_name;
 
@@ -77,10 +78,18 @@ pub fn brief_kernels(analysis: &Analysis) -> HashMap<&str, String> {
     kernel_name::distinct(analysis.kernels.keys().map(|name| &**name))
 }
 
-/// The first few, unless `is_whole`.
+/// The first few, unless `is_whole`. Each file is named once: `net.py:3, 4`.
 pub fn lines(lines: &BTreeSet<Arc<str>>, is_whole: bool) -> String {
     const MOST: usize = 3;
-    let mut shown: Vec<&str> = lines.iter().map(|line| &**line).collect();
+    let lines = lines.iter().filter(|line| is_line(line));
+    let mut lines: Vec<_> = lines.map(|line| (line.rsplit_once(':'), &**line)).collect();
+    lines.sort_by_key(|&(parts, _)| parts.map(|(file, number)| (file, number.len(), number)));
+    let mut file_before = None;
+    let shown = lines.into_iter().map(|(parts, line)| match parts {
+        Some((file, number)) if file_before.replace(file) == Some(file) => number,
+        _ => line,
+    });
+    let mut shown: Vec<_> = shown.collect();
     if shown.len() > MOST && !is_whole {
         shown.splice(MOST.., ["..."]);
     }

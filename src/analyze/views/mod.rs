@@ -10,7 +10,7 @@ mod trees;
 pub use sheet::{Cell, Sheet};
 
 use super::Analysis;
-use super::places::is_line;
+use super::steps::is_line;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum View {

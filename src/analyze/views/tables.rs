@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::columns::{CounterColumns, Entry, brief_kernels, lines, spread};
 use super::sheet::{Cell, Keys, Sheet};
 use crate::analyze::cost::ranked;
-use crate::analyze::places::{Role, is_line};
+use crate::analyze::places::Role;
+use crate::analyze::steps::is_line;
 use crate::analyze::{Analysis, Clock, Node, REASONS, Tally};
 
 const PATH_WIDTH: usize = 56;
@@ -91,7 +92,9 @@ fn operator_times(analysis: &Analysis, node: &Node) -> Vec<Entry<'static>> {
 
 /// The line that heads the tree, or else the outermost one on the way, with the user's own beside it.
 fn source(nodes: &[&Node], is_whole: bool) -> Option<String> {
-    let first = nodes[1..].iter().find(|node| !node.locations.is_empty());
+    let first = nodes[1..]
+        .iter()
+        .find(|node| node.locations.iter().any(|line| is_line(line)));
     let line = match &*nodes[0].name {
         line if is_line(line) => line.to_owned(),
         _ => lines(&first?.locations, is_whole),
