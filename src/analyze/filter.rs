@@ -49,7 +49,8 @@ impl Filter {
 
     pub fn takes_kernel(&self, name: &str) -> bool {
         let (function, short) = (kernel_name::function(name), kernel_name::short(name));
-        self.kernels.match_any(&[name, &function, &short])
+        let brief = kernel_name::brief(name);
+        self.kernels.match_any(&[name, &function, &short, &brief])
     }
 }
 
@@ -76,17 +77,21 @@ impl Operators {
     /// An argument that finds nothing is split at its commas, and a piece that finds nothing at its spaces.
     fn split(&self, finds: impl Fn(&Patterns) -> bool) -> Patterns {
         let is_found = |text: &str| Patterns::new(&[text]).is_ok_and(|patterns| finds(&patterns));
-        let mut patterns: Vec<&str> = self.0.iter().map(String::as_str).collect();
+        let arguments = || self.0.iter().map(String::as_str);
+        let mut patterns: Vec<_> = arguments().collect();
         for separator in [',', ' '] {
-            let split = |text: &&str| text.contains(separator) && !is_found(text);
-            let pieces = patterns.iter().copied().filter(split);
-            let pieces = pieces.flat_map(|text| text.split(separator)).map(trimmed);
+            let (lost, kept): (Vec<_>, Vec<_>) = (patterns.into_iter())
+                .partition(|text| text.contains(separator) && !is_found(text));
+            let pieces = lost
+                .into_iter()
+                .flat_map(|text| text.split(separator))
+                .map(trimmed);
             let pieces = pieces.filter(|piece| !piece.is_empty() && !EVERYTHING.contains(piece));
-            let pieces: Vec<_> = pieces
-                .filter(|piece| Patterns::new(&[piece]).is_ok())
-                .collect();
-            patterns.extend(pieces);
+            patterns = kept.into_iter().chain(pieces).collect();
         }
+        patterns.retain(|piece| Patterns::new(&[piece]).is_ok());
+        // Without any pattern, all would match.
+        patterns.extend(arguments());
         Patterns::new(&patterns).expect("each pattern has been tried")
     }
 }

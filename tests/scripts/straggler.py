@@ -1,4 +1,4 @@
-"""Two ranks train one model, and rank 1 sleeps in each step. They fork, so that torch loads once."""
+"""Two ranks train one model, and rank 1 sleeps in each step. A fork loads torch only once."""
 
 import os
 import sys
