@@ -12,7 +12,8 @@ fn main() {
         ("src/agent/inject", "py", "injected_files.rs"),
         ("workloads", "py", "workload_files.rs"),
         ("workloads/recipes", "toml", "recipe_files.rs"),
-        ("golden/cuda", "gz", "golden_files.rs"),
+        ("golden/cuda", "gz", "golden_cuda.rs"),
+        ("golden/scenarios", "gz", "golden_scenarios.rs"),
     ] {
         list_files(&root.join(folder), ending, &out.join(listing));
     }

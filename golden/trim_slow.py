@@ -14,7 +14,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from golden.trim import compress
+from golden.trim import store
 
 STEPS = "3-7"
 TRIM = """
@@ -47,7 +47,7 @@ def trim(recording: Path, target: Path) -> None:
         with closing(sqlite3.connect(cut, isolation_level=None)) as database:
             (suffix,) = database.execute("SELECT value FROM rocpd_metadata WHERE tag = 'uuid'")
             database.executescript(TRIM.replace("$", suffix[0]))
-        compress(cut, target)
+        store(cut.read_bytes(), target)
 
 
 def main(run: Path, recordings: Path) -> None:

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::options::{CASE_TIMEOUT, Options, Words};
-use crate::model::{Method, Outcome, Rule, Setup, Status, Tool, word};
+use crate::model::{CaseResult, Details, Method, Outcome, Rule, Setup, Status, Tool, word};
 
 impl Options {
     /// Gives each failed case the command that runs it alone.
@@ -13,12 +13,12 @@ impl Options {
             .iter_mut()
             .filter(|case| case.status() == Status::Fail)
         {
-            case.rerun = Some(self.command(program, &outcome.setup, Some(&case.name)));
+            case.rerun = Some(self.command(program, &outcome.setup, Some(case)));
         }
     }
 
     /// The shell command that repeats this run, or one case of it.
-    pub fn command(&self, program: &str, setup: &Setup, case: Option<&str>) -> String {
+    pub fn command(&self, program: &str, setup: &Setup, case: Option<&CaseResult>) -> String {
         let mut words = vec!["--coverage-seed".to_owned(), setup.seed.to_string()];
         match setup.budget {
             Some(budget) => words.extend(["--coverage-n".to_owned(), budget.to_string()]),
@@ -34,8 +34,13 @@ impl Options {
         }
         words.extend(optrace::support::secrets::mask_words(&self.tools()));
         if let Some(case) = case {
-            words.extend(["--exact".to_owned(), case.to_owned()]);
+            // A single attempt would have them.
+            words.extend(details_flag(
+                (case.details == Details::Off).then_some(false),
+            ));
+            words.extend(["--exact".to_owned(), case.name.clone()]);
         } else {
+            words.extend(details_flag(self.details));
             words.extend(setup.shard.map(|shard| format!("--shard={shard}")));
             words.extend(self.self_test.then(|| "--self-test".to_owned()));
             let libtest = &self.libtest;
@@ -57,6 +62,10 @@ impl Options {
             ("--report-html", self.report_html.as_deref()),
         ]));
         words.extend(self.require_ship.then(|| "--require-ship".to_owned()));
+        if let Some(most) = self.max_overhead {
+            words.extend(["--max-overhead".to_owned(), most.to_string()]);
+        }
+        words.extend(details_flag(self.details));
         words.extend(self.bless.then(|| "--bless".to_owned()));
         if let Some(limit) = self.timeout {
             words.extend(["--timeout".to_owned(), limit.to_string()]);
@@ -78,6 +87,12 @@ impl Options {
         }
         words
     }
+}
+
+fn details_flag(details: Option<bool>) -> impl Iterator<Item = String> {
+    details
+        .into_iter()
+        .flat_map(|on| ["--details".to_owned(), on.to_string()])
 }
 
 fn path_flags<const N: usize>(flags: [(&str, Option<&Path>); N]) -> Vec<String> {

@@ -28,10 +28,9 @@ use publish::publish;
 const CARGO_TEST: &str = "cargo test --";
 
 pub fn main() -> ExitCode {
-    let exit = dispatch(Options::parse()).unwrap_or_else(|Stop { exit, error }| {
-        say(&format!("optrace-coverage: error: {error:#}"));
-        exit
-    });
+    let options = Options::parse();
+    let exit =
+        dispatch(options.clone()).unwrap_or_else(|stop| publish::publish_stop(&options, stop));
     ExitCode::from(exit as u8)
 }
 
@@ -100,7 +99,7 @@ fn prepare(options: &mut Options) -> anyhow::Result<Option<Baseline>> {
         options.check_rule(&stored)?;
         options.prefer(&stored);
     }
-    options.check_self_test()?;
+    options.check_self_test(options.method())?;
     if !options.libtest.list {
         publish::clear_reports(options)?;
     }
@@ -137,7 +136,13 @@ fn run(
     let (mut outcome, is_cut_short) = sweep.run(&profiler)?;
     options.add_reruns(program, &mut outcome);
     if options.self_test {
-        self_test::add_to(&mut outcome, &sweep.attempts(&profiler));
+        let attempts = sweep.attempts(&profiler);
+        self_test::add_to(
+            &mut outcome,
+            attempts.folder,
+            attempts.plan,
+            Some(&attempts),
+        );
     } else if is_cut_short {
         let command = options.resume_command(program, &sweep.session.folder);
         say(&format!(
@@ -170,6 +175,12 @@ fn judge(
     let filtered_out = trials::select(&options.libtest, options.shard, &mut plan);
     let mut outcome = sweep::history(run, &plan.setup)?.outcome(&plan);
     options.add_reruns(program, &mut outcome);
+    if options.self_test {
+        options
+            .check_self_test(plan.setup.method)
+            .or_stop(Exit::Usage)?;
+        self_test::add_to(&mut outcome, run, &plan, None);
+    }
     Ok(publish(options, outcome, baseline, &filtered_out))
 }
 

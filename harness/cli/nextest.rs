@@ -44,7 +44,7 @@ impl SharedRun {
         options: &Options,
         run: impl FnOnce(&Options) -> Result<Outcome, Stop>,
     ) -> Result<Exit, Stop> {
-        let report = Report::of(self.outcome(options, run)?, None, false);
+        let report = Report::of(self.outcome(options, run)?, None, Default::default());
         let name = options.libtest.filter.as_deref().unwrap_or_default();
         let case = report.outcome.cases.iter().find(|case| case.name == name);
         let case = case
@@ -78,7 +78,10 @@ impl SharedRun {
                 whole.libtest.ignored,
             ) = (None, false, false);
             let (file, text) = match run(&whole) {
-                Ok(outcome) => (&report, json::render(&Report::of(outcome, None, false))),
+                Ok(outcome) => (
+                    &report,
+                    json::render(&Report::of(outcome, None, Default::default())),
+                ),
                 Err(Stop { exit, error: cause }) => {
                     let message = format!("{cause:#}");
                     (

@@ -4,12 +4,13 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValue;
 use clap::{Parser, ValueEnum};
 use libtest_mimic::ColorSetting;
 
-use crate::model::{Device, Method, Rule, Shard, Tool};
+use crate::gate::Demands;
+use crate::model::{Details, Device, Method, Rule, Shard, Tool};
 use crate::plan::Choice;
 use crate::run::{Limits, Place};
 use crate::sweep::Request;
@@ -83,6 +84,9 @@ pub struct Options {
     /// leave its files, and the workload's command is appended
     #[arg(long, value_name = "WORDS", value_parser = parse_command, help_heading = "Running")]
     pub profiler_cmd: Option<Words>,
+    /// Whether optrace gets --shapes --lines [default: in every other attempt]
+    #[arg(long, value_name = "BOOL", conflicts_with_all = ["profiler_cmd", "judge", "merge"], help_heading = "Running")]
+    pub details: Option<bool>,
     /// The time limit of each process [default: 600, and 1 more per case]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Running")]
     pub timeout: Option<u32>,
@@ -106,7 +110,7 @@ pub struct Options {
         conflicts_with_all = ["keep", "judge", "resume", "shard", "filter", "skip", "list", "print_python"])]
     pub merge: Vec<PathBuf>,
     /// After a clean run, plant faults in the profiler's output, and demand that each is caught
-    #[arg(long, conflicts_with_all = ["judge", "merge", "resume", "shard", "baseline"], help_heading = "Running")]
+    #[arg(long, conflicts_with_all = ["merge", "resume", "shard", "baseline"], help_heading = "Running")]
     pub self_test: bool,
 
     /// Compare with this baseline, and apply its waivers
@@ -118,6 +122,9 @@ pub struct Options {
     /// Exit with 0 only if the release verdict is ship
     #[arg(long, help_heading = "Gate")]
     pub require_ship: bool,
+    /// Fail if the profiler adds more than this share of the time that torch.profiler adds, such as 0.5
+    #[arg(long, value_name = "RATIO", value_parser = parse_ratio, allow_negative_numbers = true, help_heading = "Gate")]
+    pub max_overhead: Option<f64>,
 
     /// Also write the report as JSON
     #[arg(long, value_name = "FILE", help_heading = "Report")]
@@ -194,7 +201,22 @@ fn parse_command(text: &str) -> Result<Words> {
     Ok(Words(words))
 }
 
+fn parse_ratio(text: &str) -> Result<f64> {
+    let ratio = text
+        .parse()
+        .ok()
+        .filter(|it: &f64| it.is_finite() && *it >= 0.0);
+    ratio.context("it must be a ratio, such as 0.5 for half of what torch.profiler adds")
+}
+
 impl Options {
+    pub fn demands(&self) -> Demands {
+        Demands {
+            ship: self.require_ship,
+            overhead: self.max_overhead,
+        }
+    }
+
     pub fn mode(&self) -> Mode<'_> {
         match (&self.judge, &self.write_recipes) {
             _ if !self.merge.is_empty() => Mode::Merge(&self.merge),
@@ -232,6 +254,9 @@ impl Options {
                     .jobs
                     .map_or_else(|| cores().min(MOST_DEFAULT_JOBS), usize::from),
                 hide_gpus: self.device == DeviceChoice::Cpu,
+                details: self
+                    .details
+                    .map(|on| if on { Details::On } else { Details::Off }),
             },
             python: self.python.as_deref(),
             may_download: !self.no_download,
@@ -257,12 +282,11 @@ impl Options {
         }
     }
 
-    pub fn check_self_test(&self) -> Result<()> {
+    pub fn check_self_test(&self, method: Method) -> Result<()> {
         ensure!(
-            !self.self_test || self.method() == Method::default(),
-            "--self-test plants faults for {}, not for {}",
-            Method::default(),
-            self.method()
+            !self.self_test || method == Method::default(),
+            "--self-test plants faults for {}, not for {method}",
+            Method::default()
         );
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Applies the gate to an outcome, and tells the result in every form that was asked for.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use optrace::support::terminal::{count, print_coloured, say};
@@ -10,7 +10,7 @@ use super::options::Options;
 use super::trials;
 use crate::gate;
 use crate::gate::Baseline;
-use crate::model::{Exit, Outcome};
+use crate::model::{Exit, Gate, Outcome, Stop};
 use crate::report::{Report, html, json, junit, text};
 
 /// Empties the reports of an earlier run, so that one which stops early leaves no old verdict.
@@ -31,13 +31,47 @@ pub fn clear_reports(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn write(file: &Path, text: &str) -> anyhow::Result<()> {
+    let folder = file.parent().map_or(Ok(()), fs::create_dir_all);
+    let written = folder.and_then(|()| fs::write(file, text));
+    written.with_context(|| format!("cannot write {}", file.display()))
+}
+
+/// Tells why a run has no outcome. Unless its flags were wrong, whoever reads only the reports
+/// learns it too.
+pub fn publish_stop(options: &Options, Stop { exit, error }: Stop) -> Exit {
+    say(&format!("optrace-coverage: error: {error:#}"));
+    if exit == Exit::Usage || options.libtest.list {
+        return exit;
+    }
+    let gate = if exit == Exit::Environment {
+        Gate::Environment
+    } else {
+        Gate::Complete
+    };
+    let breach = gate.breach(format!("{error:#}"));
+    let texts = [
+        json::render_stop(&breach, exit),
+        junit::render_stop(&breach),
+    ];
+    for (file, text) in [&options.report_json, &options.junit]
+        .into_iter()
+        .zip(texts)
+    {
+        if let Some(Err(error)) = file.as_ref().map(|file| write(file, &text)) {
+            say(&format!("optrace-coverage: error: {error:#}"));
+        }
+    }
+    exit
+}
+
 pub fn publish(
     options: &Options,
     outcome: Outcome,
     baseline: Option<Baseline>,
     filtered_out: &[String],
 ) -> Exit {
-    let mut report = Report::of(outcome, baseline.as_ref(), options.require_ship);
+    let mut report = Report::of(outcome, baseline.as_ref(), options.demands());
     // Each problem, with the status that it earns if the run itself passed.
     let mut problems = Vec::new();
     if let Some(path) = options.baseline.as_ref().filter(|_| options.bless) {
@@ -50,7 +84,7 @@ pub fn publish(
                     report.comparison.newly_passing.len(),
                     report.comparison.no_longer_tested.len()
                 ));
-                report = Report::of(report.outcome, Some(&new), options.require_ship);
+                report = Report::of(report.outcome, Some(&new), options.demands());
             }
             Err(error) => problems.push((
                 Exit::Inconclusive,
@@ -65,12 +99,9 @@ pub fn publish(
         .into_iter()
         .zip(renderers)
     {
-        let Some(file) = file else { continue };
         let written = file
-            .parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::write(file, render(&report)));
-        let written = written.with_context(|| format!("cannot write {}", file.display()));
+            .as_ref()
+            .map_or(Ok(()), |file| write(file, &render(&report)));
         problems.extend(written.err().map(|error| (Exit::Environment, error)));
     }
     trials::replay(&options.libtest, &report, filtered_out);

@@ -85,9 +85,9 @@ pub fn read(folder: &Path) -> Result<Recording> {
             let activity = Activity {
                 work: Work::Kernel(row.kernel_name.clone()),
                 symbol: row.kernel_name,
-                owner: None,
                 start: row.start_timestamp,
                 end: row.end_timestamp,
+                ..Activity::default()
             };
             let id = if is_joined { row.correlation_id } else { 0 };
             let listing = listings.entry(process).or_default();
@@ -110,13 +110,14 @@ fn range(row: MarkerRow) -> Option<Range> {
     let marker = Marker::parse(row.function.split("|args=").next()?);
     let is_mark = marker.is_plain() && row.start_timestamp == row.end_timestamp;
     (is_annotation(&row.domain) && !is_mark).then_some(Range {
+        row: 0,
         id: row.correlation_id,
         parent: 0,
         thread: row.thread_id,
         start: row.start_timestamp,
         end: row.end_timestamp,
         marker,
-        unfinished: false,
+        extdata: Default::default(),
     })
 }
 

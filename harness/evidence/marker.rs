@@ -1,5 +1,7 @@
 //! A range's text, which spells out its path: `outer/inner:#2@train.py:3/#1@aten.nested:0|torch`.
 
+use std::fmt;
+
 use crate::model::Sentinel;
 
 /// Outermost frame first, and never without one.
@@ -57,6 +59,25 @@ impl Marker {
     }
 }
 
+impl fmt::Display for Marker {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let escape = |name: &str| {
+            name.replace('%', "%25")
+                .replace('/', "%2F")
+                .replace(":#", ":%23")
+        };
+        let context = |frame: &Frame| format!("#{}@{}", frame.call, frame.location);
+        let (names, contexts): (Vec<_>, Vec<_>) = self
+            .frames
+            .iter()
+            .map(|frame| (escape(&frame.name), context(frame)))
+            .unzip();
+        write!(f, "{}:{}", names.join("/"), contexts.join("/"))?;
+        self.backend
+            .map_or(Ok(()), |backend| write!(f, "|{backend}"))
+    }
+}
+
 fn frames(body: &str) -> Option<Vec<Frame>> {
     let (names, contexts) = body.split_once(":#")?;
     let names: Vec<_> = names.split('/').collect();
@@ -86,7 +107,9 @@ mod tests {
 
     #[test]
     fn a_stacked_marker_has_a_frame_for_each_name() {
-        let marker = Marker::parse("a%2Fb%252F:%23/aten::mm:#2@x@y.py:42/#1@aten.nested:0|triton");
+        let text = "a%2Fb%252F:%23/aten::mm:#2@x@y.py:42/#1@aten.nested:0|triton";
+        let marker = Marker::parse(text);
+        assert_eq!(marker.to_string(), text);
         let frames = marker.frames.iter();
         let frames: Vec<_> = frames
             .map(|it| (&*it.name, it.call, &*it.location))

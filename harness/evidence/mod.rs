@@ -9,88 +9,124 @@ mod recording;
 mod rocpd;
 mod spelling;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::model::{Case, Device, EventKind, Log, Method, Promises, Setup, Tool, Work, files};
+use crate::model::{
+    Case, CaseLog, Details, Device, EventKind, Log, Method, Promises, Setup, Tool, Work, files,
+};
 use crate::run::folder;
 use crate::run::folder::ProcessFailures;
 pub use marker::{Frame, Marker};
-pub use recording::{Activity, Process, Range, Recording};
+pub use recording::{Activity, Agent, Process, Range, Recording};
+pub use rocpd::Rules;
 
 /// What one attempt left.
 #[derive(Clone)]
 pub struct Evidence {
     pub device: Device,
     pub method: Method,
+    pub details: Details,
     pub cases: Vec<Case>,
     pub failures: ProcessFailures,
-    pub alone: Log,
-    pub reference: Log,
-    pub profiled: Log,
+    pub alone: Arc<Log>,
+    pub reference: Arc<Log>,
+    pub profiled: Arc<Log>,
     pub recording: Recording,
 }
 
-/// Reads a run's finished attempts one at a time, in order, and hands each over with its number.
-pub fn read_each(run: &Path, setup: &Setup, mut take: impl FnMut(u32, Evidence)) -> Result<()> {
-    for number in folder::attempt_numbers(run)? {
-        let attempt = folder::of_attempt(run, number);
-        if attempt.join(folder::ATTEMPT).exists() {
-            take(number, Evidence::read(&attempt, setup)?);
-        }
-    }
-    Ok(())
+/// The folders of a run's finished attempts, in order, each with its number.
+pub fn attempts(run: &Path) -> Result<Vec<(u32, PathBuf)>> {
+    let numbers = folder::attempt_numbers(run)?.into_iter();
+    let folders = numbers.map(|number| (number, folder::of_attempt(run, number)));
+    Ok(folders
+        .filter(|(_, attempt)| attempt.join(folder::ATTEMPT).exists())
+        .collect())
 }
 
 impl Evidence {
     pub fn read(attempt: &Path, setup: &Setup) -> Result<Self> {
-        let folder::Attempt { cases, failures } = files::read_json(&attempt.join(folder::ATTEMPT))?;
+        let folder::Attempt {
+            cases,
+            details,
+            failures,
+        } = files::read_json(&attempt.join(folder::ATTEMPT))?;
         let observed = failures.alone.is_none();
         let log = |name, wanted| match wanted {
             true => folder::read_log(&attempt.join(name)),
             false => Ok(Log::new()),
         };
-        let read = match setup.method.tool {
-            Tool::Optrace => rocpd::read,
-            Tool::RocprofCompute => compute::read,
-            Tool::EmitNvtx => nvtx::read,
-        };
-        let mut evidence = Self {
+        let mut reference = log(folder::REFERENCE_LOG, observed)?;
+        if is_respelled(setup.method.tool, setup.device) {
+            let events = reference.values_mut().flat_map(|it| &mut it.events);
+            for event in events.filter(|event| event.kind == EventKind::Gpu) {
+                event.name = spelling::normal(&event.name);
+            }
+        }
+        let logs = Self {
             device: setup.device,
             method: setup.method,
+            details,
             cases,
             failures,
-            alone: log(folder::ALONE_LOG, !observed)?,
-            reference: log(folder::REFERENCE_LOG, observed)?,
-            profiled: log(folder::PROFILED_LOG, observed)?,
-            recording: read(&attempt.join(folder::PROFILE)).unwrap_or_else(|error| Recording {
-                unreadable: Some(format!("{error:#}")),
-                ..Recording::default()
-            }),
+            alone: log(folder::ALONE_LOG, true)?.into(),
+            reference: reference.into(),
+            profiled: log(folder::PROFILED_LOG, observed)?.into(),
+            recording: Recording::default(),
         };
-        // On NVIDIA, optrace promises torch.profiler's very spelling.
-        if setup.device == Device::Rocm || setup.method.tool != Tool::Optrace {
-            evidence.respell();
+        Ok(logs.with_profile(&attempt.join(folder::PROFILE), Rules::Note))
+    }
+
+    /// The same attempt, had the profiler left the files in this folder.
+    pub fn with_profile(&self, profile: &Path, rules: Rules) -> Self {
+        let read = match self.method.tool {
+            Tool::Optrace if self.device == Device::Rocm => rocpd::read(profile, Rules::Ignore),
+            Tool::Optrace if !self.is_whole() => rocpd::read(profile, Rules::NoteOld),
+            Tool::Optrace => rocpd::read(profile, rules),
+            Tool::RocprofCompute => compute::read(profile),
+            Tool::EmitNvtx => nvtx::read(profile),
+        };
+        let mut recording = read.unwrap_or_else(|error| Recording {
+            unreadable: Some(format!("{error:#}")),
+            ..Recording::default()
+        });
+        if is_respelled(self.method.tool, self.device) {
+            respell(&mut recording);
         }
-        Ok(evidence)
+        Self {
+            cases: self.cases.clone(),
+            failures: self.failures.clone(),
+            alone: self.alone.clone(),
+            reference: self.reference.clone(),
+            profiled: self.profiled.clone(),
+            recording,
+            ..*self
+        }
+    }
+
+    /// Whether the reference watched whole cases. In release 0.1.0 it watched their measured rounds.
+    pub fn is_whole(&self) -> bool {
+        self.reference.values().any(CaseLog::is_whole)
     }
 
     pub fn promises(&self) -> Promises {
         self.method.tool.promises(self.device)
     }
+}
 
-    fn respell(&mut self) {
-        let events = self.reference.values_mut().flat_map(|it| &mut it.events);
-        for event in events.filter(|event| event.kind == EventKind::Gpu) {
-            event.name = spelling::normal(&event.name);
-        }
-        let processes = self.recording.processes.iter_mut();
-        for activity in processes.flat_map(|process| &mut process.activities) {
-            if let Work::Kernel(name) = &activity.work {
-                activity.work = Work::of_dispatch(&spelling::normal(name));
-                activity.symbol = spelling::bare(&activity.symbol).to_owned();
-            }
+/// On NVIDIA, optrace promises torch.profiler's very spelling.
+fn is_respelled(tool: Tool, device: Device) -> bool {
+    device == Device::Rocm || tool != Tool::Optrace
+}
+
+fn respell(recording: &mut Recording) {
+    let processes = recording.processes.iter_mut();
+    for activity in processes.flat_map(|process| &mut process.activities) {
+        if let Work::Kernel(name) = &activity.work {
+            activity.work = Work::of_dispatch(&spelling::normal(name));
+            activity.symbol = spelling::bare(&activity.symbol).to_owned();
         }
     }
 }

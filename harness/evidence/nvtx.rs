@@ -77,13 +77,14 @@ impl Builder {
     fn open(&mut self, name: &str, thread: u64, start: u64) -> usize {
         let ranges = &mut self.process.ranges;
         ranges.push(Range {
+            row: 0,
             id: ranges.len() as u64 + 1,
             parent: 0,
             thread,
             start,
             end: start,
             marker: Marker::parse(name),
-            unfinished: false,
+            extdata: Default::default(),
         });
         ranges.len() - 1
     }
@@ -124,6 +125,7 @@ impl Builder {
             owner,
             start: time,
             end: time + 1,
+            ..Activity::default()
         });
         self.stacks.insert(launch.thread, open);
     }
@@ -142,7 +144,9 @@ mod tests {
             started: vec!["optrace.case x".to_owned()],
         };
         let case = "optrace.case x, op_id = 1";
-        let Process { ranges, activities } = process([
+        let Process {
+            ranges, activities, ..
+        } = process([
             launch(9, &["a, b, seq = 0, op_id = 2"]),
             launch(5, &[case, "mm, op_id = 3"]),
             launch(5, &[case, "mm, op_id = 3"]),

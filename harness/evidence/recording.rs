@@ -1,12 +1,13 @@
 //! What a profiler recorded, whatever the format of its files, and the join of work to ranges.
 
-use std::collections::HashMap;
-use std::iter;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{fmt, iter};
 
 use anyhow::{Result, ensure};
+use serde_json::{Map, Value};
 
 use super::Marker;
-use crate::model::Work;
+use crate::model::{Launch, Work};
 
 /// Python's own stack ends sooner.
 const MOST_DEPTH: usize = 1024;
@@ -21,17 +22,65 @@ pub struct Recording {
     pub warnings: Vec<String>,
     /// Its GPU work was made up by the tests' stand-in for a vendor's tracer.
     pub is_stand_in: bool,
+    /// What should hold in any database of optrace's, and does not.
+    pub broken_rules: Vec<String>,
+    /// The kinds of rows and the keys that it has, and that no judge knows.
+    pub unread: BTreeSet<String>,
 }
 
 /// Ids and thread numbers mean something only within one process.
 #[derive(Debug, Clone, Default)]
 pub struct Process {
     pub ranges: Vec<Range>,
+    /// Those of the GPU's runtime. Each has its function for a marker.
+    pub calls: Vec<Range>,
     pub activities: Vec<Activity>,
+    /// What is said of the process itself, such as its `pid`, `host` and `torch`.
+    pub facts: BTreeMap<String, String>,
+}
+
+/// A record's `extdata`, but for its marker.
+#[derive(Debug, Clone, Default)]
+pub struct Extdata(pub Map<String, Value>);
+
+impl Extdata {
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.as_str()
+    }
+
+    pub fn number(&self, key: &str) -> Option<u64> {
+        self.0.get(key)?.as_u64()
+    }
+
+    pub fn flag(&self, key: &str) -> bool {
+        self.0.get(key) == Some(&Value::Bool(true))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Agent {
+    #[default]
+    Cpu,
+    Gpu(u64),
+}
+
+impl fmt::Display for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("the CPU"),
+            Self::Gpu(index) => write!(f, "GPU {index}"),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
 pub struct Range {
+    /// The id of its row in its table, where it has one.
+    pub row: u64,
     pub id: u64,
     /// The id of the range around it on its thread, or 0.
     pub parent: u64,
@@ -39,12 +88,11 @@ pub struct Range {
     pub start: u64,
     pub end: u64,
     pub marker: Marker,
-    /// The process ended inside this range.
-    pub unfinished: bool,
+    pub extdata: Extdata,
 }
 
-/// One run of a kernel, a copy or a fill.
-#[derive(Debug, Clone)]
+/// One run of a kernel, a copy or a fill. Only optrace's databases fill the fields after its times.
+#[derive(Debug, Clone, Default)]
 pub struct Activity {
     pub work: Work,
     /// A kernel's name as the linker has it.
@@ -53,6 +101,18 @@ pub struct Activity {
     pub owner: Option<usize>,
     pub start: u64,
     pub end: u64,
+    /// The id of its row in its table.
+    pub row: u64,
+    pub thread: u64,
+    pub stream: u64,
+    /// From where and to where. A kernel's and a fill's are the same.
+    pub agents: [Agent; 2],
+    pub launch: Launch,
+    /// Each thread's local memory.
+    pub scratch: u64,
+    pub extdata: Extdata,
+    /// The index of the innermost range at its graph's replay.
+    pub replayed_in: Option<usize>,
 }
 
 impl Recording {
@@ -75,7 +135,8 @@ impl Range {
 #[derive(Default)]
 pub struct Listing {
     pub ranges: Vec<Range>,
-    /// The id and parent id of each API call and mark.
+    pub calls: Vec<Range>,
+    /// The id and parent id of each mark, and of each call that controls the tracer.
     pub others: Vec<(u64, u64)>,
     /// Each with the id of the call or range that launched it.
     pub activities: Vec<(u64, Activity)>,
@@ -91,7 +152,11 @@ pub fn is_annotation(category: &str) -> bool {
 impl Listing {
     /// Gives each activity its owner.
     pub fn join(self) -> Result<Process> {
-        let of_ranges = self.ranges.iter().map(|range| (range.id, range.parent));
+        let of_ranges = self
+            .ranges
+            .iter()
+            .chain(&self.calls)
+            .map(|range| (range.id, range.parent));
         let links: Vec<_> = of_ranges.chain(self.others).collect();
         let mut places = HashMap::new();
         for (place, &(id, _)) in links.iter().enumerate() {
@@ -112,7 +177,7 @@ impl Listing {
                 "the range with id {id} is its own ancestor, or nested more than {MOST_DEPTH} deep"
             );
         }
-        for range in &self.ranges {
+        for range in self.ranges.iter().chain(&self.calls) {
             check_time(range.id, range.start, range.end)?;
             ensure!(
                 range.marker.frames.len() <= MOST_DEPTH,
@@ -122,12 +187,19 @@ impl Listing {
         let mut activities = Vec::new();
         for (id, activity) in self.activities {
             check_time(id, activity.start, activity.end)?;
-            let owner = outward(id).find(|&place| place < self.ranges.len());
-            activities.push(Activity { owner, ..activity });
+            let range_of = |id| outward(id).find(|&place| place < self.ranges.len());
+            let replayed_in = activity.extdata.number("replayed_in").and_then(range_of);
+            activities.push(Activity {
+                owner: range_of(id),
+                replayed_in,
+                ..activity
+            });
         }
         Ok(Process {
             ranges: self.ranges,
+            calls: self.calls,
             activities,
+            facts: BTreeMap::new(),
         })
     }
 }

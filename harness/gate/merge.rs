@@ -34,6 +34,7 @@ pub fn merge(parts: Vec<(PathBuf, Outcome)>) -> Result<Outcome> {
     for part in parts {
         whole.cases.extend(part.cases);
         whole.faults.extend(part.faults);
+        whole.checks.add(&part.checks);
         whole.self_test.extend(part.self_test);
         whole.signature = whole.signature.into_iter().chain(part.signature).min();
         whole.probe = whole.probe.into_iter().chain(part.probe).min();

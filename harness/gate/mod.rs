@@ -9,13 +9,20 @@ mod tests;
 use jiff::civil::Date;
 use optrace::support::terminal::count;
 
-use crate::model::{Breach, Catch, Exit, Gate, Outcome, Signature, SkipCategory, Status};
+use crate::model::{Breach, Catch, Exit, Gate, Outcome, Pace, Signature, SkipCategory, Status};
 pub use baseline::{Baseline, Comparison, Waiver, bless};
 pub use merge::merge;
-use release::Advice;
-pub use release::Release;
+pub use release::{Advice, Release};
 
 const NAMED: usize = 5;
+
+/// What the user asks of a run, beyond the gates that always apply.
+#[derive(Clone, Copy, Default)]
+pub struct Demands {
+    pub ship: bool,
+    /// The most that the profiler may add, over what torch.profiler adds.
+    pub overhead: Option<f64>,
+}
 
 pub struct Decision {
     pub comparison: Comparison,
@@ -28,12 +35,18 @@ pub fn decide(
     outcome: &Outcome,
     baseline: Option<&Baseline>,
     today: Date,
-    require_ship: bool,
+    demands: Demands,
 ) -> Decision {
     let comparison = Comparison::of(outcome, baseline, today);
     let mut breaches = check(outcome, &comparison);
+    breaches.extend(
+        demands
+            .overhead
+            .and_then(|most| check_overhead(outcome, most)),
+    );
+    let mut breaches = distinct(breaches);
     let release = release::decide(outcome, &comparison, &breaches);
-    if require_ship && breaches.is_empty() && release.verdict != Advice::Ship {
+    if demands.ship && breaches.is_empty() && release.verdict != Advice::Ship {
         breaches.push(Gate::Ship.breach(&release.reason));
     }
     Decision {
@@ -45,7 +58,9 @@ pub fn decide(
 
 /// Whether every gate holds without a baseline, whose waivers alone depend on the day.
 pub fn is_clean(outcome: &Outcome) -> bool {
-    decide(outcome, None, Date::MAX, false).breaches.is_empty()
+    decide(outcome, None, Date::MAX, Demands::default())
+        .breaches
+        .is_empty()
 }
 
 pub fn exit(breaches: &[Breach]) -> Exit {
@@ -161,5 +176,16 @@ fn check(outcome: &Outcome, comparison: &Comparison) -> Vec<Breach> {
         breach(Gate::SomePass, "no case passed".to_owned());
     }
     breaches.extend(outcome.faults.iter().cloned());
-    distinct(breaches)
+    breaches
+}
+
+fn check_overhead(outcome: &Outcome, most: f64) -> Option<Breach> {
+    let Some(ratio) = outcome.checks.pace().and_then(Pace::ratio) else {
+        return Some(Gate::OverheadKnown.breach("this run did not measure what the profiler adds"));
+    };
+    (ratio > most).then(|| {
+        Gate::Overhead.breach(format!(
+            "the profiler adds {ratio:.2} of the time that torch.profiler adds, and --max-overhead is {most}"
+        ))
+    })
 }

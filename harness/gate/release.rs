@@ -1,5 +1,6 @@
 //! Whether a run allows a release.
 
+use optrace::support::terminal::count;
 use serde::Serialize;
 
 use super::Comparison;
@@ -10,6 +11,7 @@ use crate::model::{
 
 /// A sweep that skips more than the rest says too little, whatever the reasons.
 const LEAST_PERCENT_VERIFIED: usize = 80;
+const MOST_PERCENT_WAIVED: usize = 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,9 +40,13 @@ fn is_a_lost_check(case: &CaseResult) -> bool {
 }
 
 pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -> Release {
+    let waived = comparison.waived.len();
     let release = |verdict, reason: &str| Release {
         verdict,
-        reason: reason.to_owned(),
+        reason: match waived {
+            0 => reason.to_owned(),
+            _ => format!("{reason}; {} waived", count(waived, "failure")),
+        },
     };
     let names = |exit: Option<Exit>| {
         let gates = breaches.iter().map(|breach| breach.gate);
@@ -66,6 +72,10 @@ pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -
             .to_owned()
     } else if outcome.signature != Some(Signature::Full) {
         "only the C++ tier can say ship".to_owned()
+    } else if waived * 100 > outcome.cases.len() * MOST_PERCENT_WAIVED {
+        format!("a run cannot ship with more than {MOST_PERCENT_WAIVED}% of its cases waived")
+    } else if let Some(what) = outcome.checks.missing_to_ship(outcome.setup.device) {
+        format!("the run did not check {what}")
     } else if comparison.is_from_a_sample {
         "the baseline is of a sample, so a lost case could go unseen; bless a full sweep".to_owned()
     } else if let Some(name) = &comparison.unlisted_skip {

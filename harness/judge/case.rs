@@ -1,18 +1,22 @@
 //! The verdict on one case of an attempt.
 
+use super::details::Recorded;
 use super::overlap::Pool;
+use super::pairing::Pairing;
 use super::profiled::Trace;
 use super::reference::Reference;
-use super::{paths, python_tier};
+use super::tree::Extent;
+use super::{fields, paths, python_tier, results};
 use crate::evidence::{Evidence, Frame, Range};
 use crate::model::{
-    CALL_PREFIX, CASE_PREFIX, Case, CaseLog, CaseResult, Failure, Kind, MARKED_RANGE,
-    MODULE_PREFIX, Promises, Rule, Seen, Sentinels, SkipCategory, Verdict, files, operator_of,
+    CALL_PREFIX, Case, CaseLog, CaseResult, Failure, Kind, MARKED_RANGE, MODULE_PREFIX, Promises,
+    Rule, Seen, Sentinels, SkipCategory, Subject, Verdict, files, operator_of,
 };
 
 pub struct Judge<'a> {
     evidence: &'a Evidence,
     promises: Promises,
+    recorded: Recorded,
     trace: Trace<'a>,
     /// Only under the overlap rule.
     pool: Option<Pool>,
@@ -28,16 +32,30 @@ fn incomplete(reason: impl Into<String>) -> Verdict {
     SkipCategory::ReferenceIncomplete.because(reason).into()
 }
 
+fn all_of(checked: impl IntoIterator<Item = Result<(), Failure>>) -> Result<(), Verdict> {
+    let failures: Vec<_> = checked.into_iter().filter_map(Result::err).collect();
+    match failures.is_empty() {
+        true => Ok(()),
+        false => Err(Verdict::Fail(failures)),
+    }
+}
+
 impl<'a> Judge<'a> {
     pub fn new(evidence: &'a Evidence) -> Self {
         let (processes, promises) = (&evidence.recording.processes, evidence.promises());
         Self {
             evidence,
             promises,
+            recorded: Recorded::of(evidence),
             trace: Trace::new(processes, promises),
             pool: (evidence.method.rule == Rule::Overlap)
                 .then(|| Pool::of(processes, promises.sentinels)),
         }
+    }
+
+    /// Whether more is compared than the trees of the measured rounds.
+    pub fn is_thorough(&self) -> bool {
+        self.promises.fields && self.pool.is_none()
     }
 
     pub fn case(&self, case: &Case) -> CaseResult {
@@ -48,6 +66,7 @@ impl<'a> Judge<'a> {
             kernels: seen.reference_kernels.len(),
             copies: seen.copies,
             sentinels: self.sentinels(&case.name),
+            details: self.evidence.details,
             seen: Some(seen),
             ..CaseResult::new(case, verdict)
         }
@@ -55,7 +74,7 @@ impl<'a> Judge<'a> {
 
     /// How many kernels torch.profiler saw in a probe; `None` if it did not see the probe.
     pub fn reference_kernels(&self, probe: &str) -> Option<usize> {
-        let (_, reference) = self.reference(probe).ok()?;
+        let (_, reference) = self.reference(probe, Extent::Measured).ok()?;
         Some(reference.seen.kernels().len())
     }
 
@@ -69,17 +88,18 @@ impl<'a> Judge<'a> {
     }
 
     /// The error says why the reference has nothing to compare with.
-    fn reference(&self, case: &str) -> Result<(&'a CaseLog, Reference<'a>), String> {
+    fn reference(
+        &self,
+        case: &str,
+        extent: Extent,
+    ) -> Result<(&'a CaseLog, Reference<'a>), String> {
         let logged = self.evidence.reference.get(case).filter(|it| it.done);
         let logged = logged.ok_or("the reference run did not complete this case")?;
         if let Some(error) = &logged.error {
             return Err(format!("under torch.profiler it raised {error}"));
         }
-        let range = format!("{CASE_PREFIX}{case}");
-        Ok((
-            logged,
-            Reference::build(&logged.events, &range, self.promises.graphs)?,
-        ))
+        let reference = Reference::build(&logged.events, case, extent, self.promises.graphs)?;
+        Ok((logged, reference))
     }
 
     /// Whatever can fail the case is checked before whatever can only skip it.
@@ -87,11 +107,11 @@ impl<'a> Judge<'a> {
         if let Some(skip) = &case.skip {
             return Err(skip.clone().into());
         }
-        let reference = self.reference(&case.name);
+        let reference = self.reference(&case.name, Extent::Measured);
         if let Ok((_, reference)) = &reference {
             seen.reference_shape = Some(files::stable_hash(&reference.seen.render(true)));
         }
-        self.check_that_it_ran(&case.name)?;
+        let profiled = self.check_that_it_ran(&case.name)?;
         let (logged, mut reference) = reference.map_err(incomplete)?;
         let mut unreported = operator_of(&case.name).map(|operator| format!("aten::{operator}"));
         unreported.take_if(|name| reference.seen.nodes.iter().any(|node| node.name == *name));
@@ -99,15 +119,31 @@ impl<'a> Judge<'a> {
             reference.keep_promised(self.promises);
         }
         describe(&reference, seen);
-        if self.pool.is_none() {
-            self.compare_exactly(case, logged, &reference, seen)?;
-        }
-        // Under the overlap rule, a hole may have taken the one kernel that the two have in common.
-        if let Some(hole) = reference.hole {
-            return Err(incomplete(hole));
-        }
         if let Some(pool) = &self.pool {
-            return pool.judge(case, seen);
+            // A hole may have taken the one kernel that the two have in common.
+            return reference
+                .hole
+                .map_or_else(|| pool.judge(case, seen), |hole| Err(incomplete(hole)));
+        }
+        if let Some(plain) = self.evidence.alone.get(&case.name) {
+            results::check(
+                [plain, logged, profiled],
+                self.evidence.device,
+                &mut seen.checks,
+            )?;
+        }
+        self.compare_exactly(case, logged, &reference, seen)?;
+        let mut hole = reference.hole;
+        if self.is_thorough() && logged.is_whole() {
+            let (_, whole) = self
+                .reference(&case.name, Extent::Whole)
+                .map_err(incomplete)?;
+            self.compare_exactly(case, logged, &whole, seen)?;
+            seen.checks.note(Subject::FirstCalls, true);
+            hole = hole.or(whole.hole);
+        }
+        if let Some(hole) = hole {
+            return Err(incomplete(hole));
         }
         if case.kind == Kind::Structural && logged.marker.is_none() {
             return Err(incomplete(
@@ -120,23 +156,24 @@ impl<'a> Judge<'a> {
         })
     }
 
-    fn check_that_it_ran(&self, case: &str) -> Result<(), Failure> {
-        let logged = self
-            .evidence
-            .profiled
-            .get(case)
-            .ok_or(Failure::NeverReached)?;
+    /// Returns its log under the profiler.
+    fn check_that_it_ran(&self, case: &str) -> Result<&'a CaseLog, Failure> {
+        let evidence = self.evidence;
+        let logged = evidence.profiled.get(case).ok_or(Failure::NeverReached)?;
         if !logged.done {
-            let how = self.evidence.failures.profiler.clone();
+            let how = evidence.failures.profiler.clone();
             return Err(Failure::Ended { how });
         }
         if let Some(error) = logged.error.clone() {
             return Err(Failure::Raised { error });
         }
-        if self.promises.idle_operators && self.pool.is_none() {
-            self.trace.own_range(case)?;
+        if evidence.recording.unreadable.is_some() {
+            return Err(Failure::Unreadable);
         }
-        Ok(())
+        if self.promises.idle_operators && self.pool.is_none() {
+            self.trace.window(case, Extent::Measured)?;
+        }
+        Ok(logged)
     }
 
     /// With a hole in the reference, what it does have must still match.
@@ -152,37 +189,49 @@ impl<'a> Judge<'a> {
         // Such a profiler sees a case only through its kernels.
         if !promises.idle_operators && self.trace.kernels(&case.name).is_none() {
             let idle = "it launches no kernel, and this profiler records nothing else";
-            return match kernels.len() {
+            return match kernels.len() + reference.lost.len() {
                 0 if has_a_hole => Ok(()),
                 0 => Err(SkipCategory::NothingPromised.because(idle).into()),
                 expected => Err(Failure::NoKernels { expected }.into()),
             };
         }
-        let mut profiled = self.trace.case(&case.name, &reference.seen, &kernels)?;
-        seen.profiled_kernels = profiled.seen.kernels();
-        seen.profiled_shape = Some(files::stable_hash(&profiled.seen.render(true)));
-        let trees = if has_a_hole && !promises.idle_operators {
-            // Each missing kernel takes its operators with it, so the trees cannot be lined up.
-            reference.check_kernels(&profiled.seen)
-        } else {
-            let left_over = match has_a_hole {
-                true => profiled.seen.keep_only_work_of(&reference.seen),
-                false => Vec::new(),
-            };
-            (reference.seen.compare(&profiled.seen))
-                .and_then(|()| paths::check(&profiled, reference, promises))
-                .and_then(|()| reference.check_orphans(&left_over))
-        };
+        let mut profiled =
+            (self.trace).case(&case.name, reference.extent, &reference.seen, &kernels)?;
+        if reference.extent == Extent::Measured {
+            seen.profiled_kernels = profiled.seen.kernels();
+            seen.profiled_shape = Some(files::stable_hash(&profiled.seen.render(true)));
+        }
         let markers = python_tier::check(
             &profiled,
             case.kind,
             logged.marker.as_ref(),
             promises.markers,
         );
-        let failures: Vec<_> = trees.err().into_iter().chain(markers.err()).collect();
-        match failures.is_empty() {
-            true => Ok(()),
-            false => Err(Verdict::Fail(failures)),
+        if has_a_hole && !promises.idle_operators {
+            // Each missing kernel takes its operators with it, so the trees cannot be lined up.
+            return all_of([reference.check_kernels(&profiled.seen), markers]);
+        }
+        let left_over = match has_a_hole {
+            true => profiled.seen.keep_only_work_of(&reference.seen),
+            false => Vec::new(),
+        };
+        if let Err(failure) = reference.seen.compare(&profiled.seen) {
+            return all_of([Err(failure), markers]);
+        }
+        let pairing = Pairing::new(&profiled, reference);
+        let paths =
+            paths::check(&pairing, promises).and_then(|()| reference.check_hole(&left_over));
+        all_of([paths, markers])?;
+        let is_widest = (reference.extent == Extent::Whole) == logged.is_whole();
+        match self.is_thorough() && is_widest {
+            true => all_of(fields::check(
+                self.evidence,
+                self.recorded,
+                &pairing,
+                logged,
+                seen,
+            )),
+            false => Ok(()),
         }
     }
 }

@@ -1,10 +1,13 @@
 //! What one attempt says: of its cases, and of the profiler as a whole.
 
 use super::case::{Judge, sentinels};
+use super::details::Recorded;
+use super::durations::Of;
+use super::{durations, process, times};
 use crate::evidence::{Evidence, Recording};
 use crate::model::{
-    Breach, Case, CaseResult, Device, Failure, Gate, Log, PROBE, PROBES, Sentinels, Signature,
-    SkipCategory, Status, Verdict, interrupted,
+    Breach, Case, CaseResult, Checks, Device, Durations, Failure, Gate, Log, PROBE, PROBES, Pace,
+    Sentinels, Signature, SkipCategory, Status, TIMING_PROBE, Verdict, interrupted,
 };
 
 /// optrace's warning starts so when its fallback runs, whose markers have sentinels too.
@@ -21,7 +24,13 @@ pub struct Findings {
     pub faults: Vec<Breach>,
     /// Why torch.profiler's whole record cannot be trusted.
     pub distrust: Option<String>,
+    /// All three processes came to their last probe.
+    pub is_closed: bool,
+    /// `None` if the trace cannot be read.
     pub signature: Option<Signature>,
+    /// What was compared outside the cases.
+    pub checks: Checks,
+    pub durations: Durations,
     pub probe: Option<Sentinels>,
     pub tracer: Option<String>,
     pub stand_in: bool,
@@ -61,6 +70,25 @@ impl Findings {
             findings.faults = faults(evidence, signature(evidence));
         }
         findings
+    }
+
+    /// Whether anything fails in an attempt that ran to its end. It stops at the first thing that does.
+    pub fn has_a_fault(evidence: &Evidence) -> bool {
+        if !faults(evidence, signature(evidence)).is_empty()
+            || process::check(evidence, &mut Checks::default()).is_err()
+        {
+            return true;
+        }
+        let (judge, mut all) = (Judge::new(evidence), Durations::default());
+        let fails = |case: Case| {
+            let result = judge.case(&case);
+            result.seen.iter().for_each(|seen| all.add(&seen.durations));
+            result.status() == Status::Fail
+        };
+        probes(evidence)
+            .chain(evidence.cases.iter().cloned())
+            .any(fails)
+            || durations::check(&all, Of::Run, &mut Checks::default()).is_some()
     }
 
     /// A process that died may have lost GPU records, and never ran its last probe. So only the
@@ -116,10 +144,11 @@ impl Findings {
                 probes.filter_map(|probe| blindness(evidence, judge.profiled_kernels(probe)));
             faults.extend(blind.map(|why| Gate::Probe.breach(format!("the profiler {why}"))));
         }
-        Self {
+        let mut findings = Self {
             judged: evidence.cases.iter().map(judged).collect(),
             faults,
-            signature: Some(signature),
+            is_closed: true,
+            signature,
             probe: Some(judge.sentinels(PROBE)),
             tracer: evidence
                 .profiled
@@ -128,8 +157,75 @@ impl Findings {
             stand_in: evidence.recording.is_stand_in,
             distrust,
             ..Self::default()
+        };
+        if findings.faults.is_empty() && findings.distrust.is_none() && judge.is_thorough() {
+            findings.add_probes(evidence, judge);
+            let checked = process::check(evidence, &mut findings.checks);
+            let wrong = |why| Gate::Process.breach(format!("the profiler's trace is wrong: {why}"));
+            findings.faults.extend(checked.err().map(wrong));
+            let mut all = findings.durations.clone();
+            findings
+                .judged
+                .iter()
+                .flat_map(|case| &case.seen)
+                .for_each(|seen| all.add(&seen.durations));
+            findings
+                .faults
+                .extend(durations::check(&all, Of::Attempt, &mut Checks::default()));
         }
+        findings
     }
+
+    fn add_probes(&mut self, evidence: &Evidence, judge: &Judge) {
+        for probe in probes(evidence) {
+            let (name, result) = (&*probe.name, judge.case(&probe));
+            if let Some(first) = result.verdict.failures().first() {
+                let is_of_time = matches!(
+                    first,
+                    Failure::RangeTime { .. } | Failure::KernelLength { .. }
+                );
+                let lines: Vec<_> = first.lines().into_iter().map(|(_, line)| line).collect();
+                let gate = if is_of_time { Gate::Times } else { Gate::Probe };
+                self.faults
+                    .push(gate.breach(format!("in {name}, {}", lines.join("\n    "))));
+            }
+            if let Some(seen) = &result.seen {
+                self.checks.add(&seen.checks);
+                self.durations.add(&seen.durations);
+            }
+            if let (TIMING_PROBE, Some(plain)) = (name, evidence.alone.get(name)) {
+                times::note_precision(plain, result.verdict == Verdict::Pass, &mut self.checks);
+            }
+        }
+        self.checks.paces.extend(pace(evidence));
+    }
+}
+
+fn probes(evidence: &Evidence) -> impl Iterator<Item = Case> {
+    let names = PROBES.into_iter().chain([TIMING_PROBE]);
+    names
+        .filter(|name| evidence.reference.contains_key(*name))
+        .map(Case::probe)
+}
+
+/// All three steps at the speed that the processor had for the plain one.
+fn pace(evidence: &Evidence) -> Option<Pace> {
+    let (reference, has_details) = (
+        evidence.reference.get(TIMING_PROBE)?,
+        Recorded::of(evidence).lines,
+    );
+    let (plain_ns, plain_ruler) = reference.plain_pace?;
+    let scaled = |(step, ruler): (u64, u64)| step.saturating_mul(plain_ruler).checked_div(ruler);
+    Some(Pace {
+        has_details,
+        plain_ns,
+        reference_ns: scaled(if has_details {
+            reference.detailed_pace?
+        } else {
+            reference.pace?
+        })?,
+        profiled_ns: scaled(evidence.profiled.get(TIMING_PROBE)?.pace?)?,
+    })
 }
 
 fn is_from_fallback(evidence: &Evidence) -> bool {
@@ -137,11 +233,12 @@ fn is_from_fallback(evidence: &Evidence) -> bool {
     warnings.any(|text| text.starts_with(FALLBACK_WARNING))
 }
 
-fn signature(evidence: &Evidence) -> Signature {
+fn signature(evidence: &Evidence) -> Option<Signature> {
     if is_from_fallback(evidence) {
-        return Signature::None;
+        return Some(Signature::None);
     }
-    sentinels(evidence.recording.ranges()).signature()
+    let is_readable = evidence.recording.unreadable.is_none();
+    is_readable.then(|| sentinels(evidence.recording.ranges()).signature())
 }
 
 fn blindness(evidence: &Evidence, probe_kernels: Option<usize>) -> Option<&'static str> {
@@ -160,7 +257,7 @@ fn distrust(evidence: &Evidence, judge: &Judge) -> Option<String> {
     })
 }
 
-fn faults(evidence: &Evidence, signature: Signature) -> Vec<Breach> {
+fn faults(evidence: &Evidence, signature: Option<Signature>) -> Vec<Breach> {
     let mut faults = Vec::new();
     if let Some(failure) = &evidence.failures.profiler {
         faults.push(Gate::ProfilerExit.breach(format!("the profiler failed: {failure}")));
@@ -179,7 +276,7 @@ fn faults(evidence: &Evidence, signature: Signature) -> Vec<Breach> {
         let message = format!("the profiler's trace is partial: {}", losses.join("; "));
         faults.push(Gate::TraceWhole.breach(message));
     }
-    if signature == Signature::None && evidence.promises().sentinels {
+    if signature == Some(Signature::None) && evidence.promises().sentinels {
         let warnings: String = warnings.iter().flat_map(|text| ["\n    ", text]).collect();
         faults.push(Gate::Sentinels.breach(format!(
             "no marker has a C++ sentinel, so the C++ tier did not run{warnings}"

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use super::durations::Of;
 use super::findings::Findings;
-use super::rocm;
+use super::{durations, rocm};
 use crate::model::{
-    Breach, Case, CaseResult, Device, Gate, Outcome, Plan, Seen, Sentinels, Side, Signature,
-    SkipCategory, Status, Verdict,
+    Breach, Case, CaseResult, Checks, Device, Durations, Gate, Outcome, Plan, Seen, Sentinels,
+    Side, Signature, SkipCategory, Status, Verdict,
 };
 
 #[derive(Default)]
@@ -16,6 +17,9 @@ pub struct History {
     /// Why torch.profiler cannot be trusted in a case's last attempt, if it cannot.
     distrust: HashMap<String, Option<String>>,
     faults: Vec<Breach>,
+    has_closed: bool,
+    checks: Checks,
+    durations: Durations,
     signature: Option<Signature>,
     probe: Option<Sentinels>,
     tracer: Option<String>,
@@ -35,6 +39,9 @@ impl History {
         } = findings;
         self.newest = self.newest.max((number, findings.crashed));
         self.faults.extend(findings.faults);
+        self.has_closed |= findings.is_closed;
+        self.checks.add(&findings.checks);
+        self.durations.add(&findings.durations);
         self.signature = self.signature.into_iter().chain(findings.signature).min();
         self.probe = self.probe.into_iter().chain(findings.probe).min();
         self.tracer = self.tracer.take().or(findings.tracer);
@@ -63,7 +70,7 @@ impl History {
 
     /// Whether both sides have run a probe since the last crash.
     pub fn is_closed(&self) -> bool {
-        self.signature.is_some() && !self.newest.1
+        self.has_closed && !self.newest.1
     }
 
     fn tries_of(&self, case: &Case) -> &[CaseResult] {
@@ -72,7 +79,8 @@ impl History {
 
     pub fn outcome(&self, plan: &Plan) -> Outcome {
         let mut faults = self.faults.clone();
-        let mut cases = Vec::new();
+        let (mut cases, mut checks, mut durations) =
+            (Vec::new(), self.checks.clone(), self.durations.clone());
         for case in &plan.cases {
             let distrust = self.distrust.get(&case.name).and_then(Option::as_deref);
             faults.extend(distrust.map(distrusted));
@@ -80,8 +88,13 @@ impl History {
             if let (Device::Rocm, Verdict::Skip(skip)) = (plan.setup.device, &mut result.verdict) {
                 skip.category = rocm::explain(&case.name, skip.category);
             }
+            if let Some(seen) = &result.seen {
+                checks.add(&seen.checks);
+                durations.add(&seen.durations);
+            }
             cases.push(result);
         }
+        faults.extend(durations::check(&durations, Of::Run, &mut checks));
         if !self.is_closed() {
             let message = "the run did not end with a probe that both sides saw";
             faults.push(Gate::Complete.breach(message));
@@ -93,6 +106,7 @@ impl History {
             signature: self.signature,
             probe: self.probe,
             faults,
+            checks,
             cases,
             self_test: Vec::new(),
         }

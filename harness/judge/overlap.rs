@@ -20,7 +20,10 @@ impl Pool {
         for range in processes.iter().flat_map(|process| &process.ranges) {
             pool.entry(range.name().to_owned()).or_default();
         }
-        for Process { ranges, activities } in processes {
+        for Process {
+            ranges, activities, ..
+        } in processes
+        {
             for activity in activities {
                 let (Some(kernel), Some(owner)) = (activity.work.kernel(), activity.owner) else {
                     continue;
@@ -57,8 +60,10 @@ impl Pool {
             |category: SkipCategory| Err(Verdict::Skip(category.because("no marker has its name")));
         let is_kernel_free = operator_of(&case.name).is_some_and(|it| KERNEL_FREE.contains(&it));
         match (case.kind, !matching.is_empty()) {
-            (Kind::Structural | Kind::Scenario, true) => Ok(()),
-            (Kind::Structural | Kind::Scenario, false) => skip(SkipCategory::StructuralMarkerGap),
+            (Kind::Structural | Kind::Scenario | Kind::Probe, true) => Ok(()),
+            (Kind::Structural | Kind::Scenario | Kind::Probe, false) => {
+                skip(SkipCategory::StructuralMarkerGap)
+            }
             (_, true) if expected.is_empty() => Ok(()),
             (_, false) if expected.is_empty() => skip(SkipCategory::NoKernelInGroundTruth),
             (_, false) => Err(Failure::NoNamesake.into()),

@@ -1,51 +1,33 @@
 //! Checks the frames that the comparison of trees leaves out: each marker's whole path.
 
-use std::collections::HashMap;
 use std::iter;
 
+use super::pairing::{ENGINE_RECORD, Pairing};
 use super::profiled::{Profiled, Scope, Source};
 use super::python_tier::TRITON;
-use super::reference::Reference;
-use super::tree::Role;
 use crate::evidence::Frame;
 use crate::model::{Failure, Promises, Sentinel};
 
-const ENGINE_RECORD: &str = "autograd::engine::evaluate_function";
-
-/// Every marker must spell out the frames around it, and agree with its parent id. The two sides'
-/// trees must already be equal. Without a promise of links, only the frames on its own thread are checked.
-pub fn check(
-    profiled: &Profiled,
-    reference: &Reference,
-    promises: Promises,
-) -> Result<(), Failure> {
+/// Every marker must spell out the frames around it, and agree with its parent id. Without a promise
+/// of links, only the frames on its own thread are checked.
+pub fn check(pairing: &Pairing, promises: Promises) -> Result<(), Failure> {
+    let profiled = pairing.profiled;
     if !promises.sentinels {
         return Ok(());
     }
     if !promises.links {
         return check_own_threads(profiled);
     }
-    let pairs: Vec<(usize, usize)> = iter::zip(
-        reference.seen.threads().concat(),
-        profiled.seen.threads().concat(),
-    )
-    .collect();
-    let scope_of: HashMap<usize, usize> = pairs
-        .iter()
-        .map(|&(ours, theirs)| (ours, profiled.seen.nodes[theirs].source))
-        .collect();
-    let forward_scope: HashMap<usize, usize> = pairs
-        .iter()
-        .filter(|&&(node, _)| reference.seen.nodes[node].role == Role::Backward)
-        .filter_map(|&(node, _)| Some((scope_of[&node], scope_of[&reference.forward_of(node)?])))
-        .collect();
-
     for (index, scope) in profiled.scopes.iter().enumerate() {
-        let mut expected = match scope.parent {
-            Some(parent) => profiled.scopes[parent].marker().frames.clone(),
-            None => inherited(profiled, scope)?,
+        let mut expected = match pairing.outer(index) {
+            Some(outer) => profiled.scopes[outer].marker().frames.clone(),
+            None if scope.name().starts_with(ENGINE_RECORD) => {
+                let range = scope.name().to_owned();
+                return Err(Failure::NoBackwardCall { range });
+            }
+            None => Vec::new(),
         };
-        if let Some(&forward) = forward_scope.get(&index) {
+        if let Some(&forward) = pairing.forward.get(&index) {
             let forward = &profiled.scopes[forward].marker().frames;
             let common = iter::zip(&expected, forward)
                 .take_while(|(a, b)| a == b)
@@ -99,24 +81,6 @@ fn check_own_threads(profiled: &Profiled) -> Result<(), Failure> {
         check_marker(scope, if is_longer { before } else { around })?;
     }
     Ok(())
-}
-
-/// The frames before the top range of another thread. Autograd's workers must carry the path of
-/// the Python scope that started the backward pass; other threads carry none.
-fn inherited(profiled: &Profiled, scope: &Scope) -> Result<Vec<Frame>, Failure> {
-    if !scope.name().starts_with(ENGINE_RECORD) {
-        return Ok(Vec::new());
-    }
-    let caller = profiled.scopes.iter().rfind(|caller| {
-        caller.is_python()
-            && caller.range.thread != scope.range.thread
-            && caller.range.holds(scope.range.start)
-    });
-    caller
-        .map(|caller| caller.marker().frames.clone())
-        .ok_or_else(|| Failure::NoBackwardCall {
-            range: scope.name().to_owned(),
-        })
 }
 
 fn check_marker(scope: &Scope, around: &[Frame]) -> Result<(), Failure> {

@@ -7,19 +7,26 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::tree::{self, Node, Observation, Role, Span};
+use super::tree::{self, Extent, Node, Observation, Role, Span};
 use crate::evidence::{Activity, Marker, Process, Range};
 use crate::model::{CASE_PREFIX, Failure, Promises, Sentinel, WORKLOAD_PREFIX, Work};
 
-/// How far a GPU's time, converted to the host's, may be off.
+/// How far the GPU's times may be off the host's, for any profiler and device. `times` is stricter.
 const CLOCK_SLACK_NS: u64 = 20_000_000;
 
 /// The profiler's files, indexed so that one case can be cut out quickly.
 pub struct Trace<'a> {
     processes: Vec<Indexed<'a>>,
     promises: Promises,
-    /// The (process, range) of each case's own range, by the case's name.
-    cases: HashMap<&'a str, Vec<(usize, usize)>>,
+    /// The (process, range) of each of the workload's own ranges, by name.
+    named: HashMap<&'a str, Vec<(usize, usize)>>,
+}
+
+/// One [`Extent`] of a case.
+pub struct Window {
+    process: usize,
+    first: usize,
+    time: std::ops::Range<u64>,
 }
 
 struct Indexed<'a> {
@@ -31,6 +38,8 @@ struct Indexed<'a> {
     unowned: Vec<&'a Activity>,
     /// The owned work by start, each with its owner.
     timeline: Vec<(&'a Activity, &'a Range)>,
+    /// By start.
+    calls: Vec<&'a Range>,
 }
 
 /// A range inside a case.
@@ -58,6 +67,18 @@ pub struct Profiled<'a> {
     pub scopes: Vec<Scope<'a>>,
     pub asynchronous: Vec<Scope<'a>>,
     pub seen: Observation,
+    pub placed: Vec<Placed<'a>>,
+    pub calls: Vec<&'a Range>,
+    pub end: u64,
+}
+
+pub struct Placed<'a> {
+    pub node: usize,
+    pub activity: &'a Activity,
+    /// Under the name that the reference has for it.
+    pub work: Work,
+    /// The innermost range at its launch, or at its graph's replay.
+    pub launcher: &'a Range,
 }
 
 impl<'a> Trace<'a> {
@@ -65,12 +86,25 @@ impl<'a> Trace<'a> {
         let mut trace = Self {
             promises,
             processes: Vec::new(),
-            cases: HashMap::new(),
+            named: HashMap::new(),
         };
-        for (number, Process { ranges, activities }) in processes.iter().enumerate() {
+        for (
+            number,
+            Process {
+                ranges,
+                activities,
+                calls,
+                ..
+            },
+        ) in processes.iter().enumerate()
+        {
             for (index, range) in ranges.iter().enumerate() {
-                if let Some(case) = range.name().strip_prefix(CASE_PREFIX) {
-                    trace.cases.entry(case).or_default().push((number, index));
+                if range.name().starts_with(WORKLOAD_PREFIX) {
+                    trace
+                        .named
+                        .entry(range.name())
+                        .or_default()
+                        .push((number, index));
                 }
             }
             let mut indexed = Indexed {
@@ -80,7 +114,9 @@ impl<'a> Trace<'a> {
                 owned: HashMap::new(),
                 unowned: Vec::new(),
                 timeline: Vec::new(),
+                calls: calls.iter().collect(),
             };
+            indexed.calls.sort_by_key(|call| call.start);
             indexed.order.sort_by_key(|&index| {
                 (
                     ranges[index].start,
@@ -104,12 +140,19 @@ impl<'a> Trace<'a> {
     }
 
     /// The ranges of all threads that start while a case's range is open, with their processes.
-    fn during(&self, case: &str) -> impl Iterator<Item = (&Indexed<'a>, usize)> {
-        let places = self.cases.get(case).into_iter().flatten();
-        places.flat_map(|&(process, own)| {
-            let process = &self.processes[process];
-            process.during(own).map(move |index| (process, index))
-        })
+    fn during<'s>(
+        &'s self,
+        case: &str,
+    ) -> impl Iterator<Item = (&'s Indexed<'a>, usize)> + use<'s, 'a> {
+        self.places(&format!("{CASE_PREFIX}{case}"))
+            .iter()
+            .flat_map(|&(process, own)| {
+                let process = &self.processes[process];
+                let Range { start, end, .. } = process.ranges[own];
+                process
+                    .during(start..end)
+                    .map(move |index| (process, index))
+            })
     }
 
     pub fn ranges(&self, case: &str) -> impl Iterator<Item = &'a Range> {
@@ -124,15 +167,27 @@ impl<'a> Trace<'a> {
             .filter_map(|(process, index)| process.owned.get(&index))
             .flatten()
             .filter_map(|activity| activity.work.kernel());
-        self.cases.contains_key(case).then(|| kernels.count())
+        let is_there = !self.places(&format!("{CASE_PREFIX}{case}")).is_empty();
+        is_there.then(|| kernels.count())
     }
 
-    /// The (process, range) of a case's own range.
-    pub fn own_range(&self, case: &str) -> Result<(usize, usize), Failure> {
-        match self.cases.get(case).map_or(&[][..], Vec::as_slice) {
+    fn places(&self, name: &str) -> &[(usize, usize)] {
+        self.named.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn window(&self, case: &str, extent: Extent) -> Result<Window, Failure> {
+        let [first, last] = extent.bounds(case).map(|name| match self.places(&name) {
             &[place] => Ok(place),
             all => Err(Failure::CaseRanges { got: all.len() }),
-        }
+        });
+        let ((process, first), (other, last)) = (first?, last?);
+        let time =
+            self.processes[process].ranges[first].start..self.processes[other].ranges[last].end;
+        Ok(Window {
+            process,
+            first,
+            time,
+        })
     }
 
     fn is_promised(&self, activity: &Activity) -> bool {
@@ -156,18 +211,30 @@ impl<'a> Trace<'a> {
     pub fn case(
         &self,
         case: &str,
+        extent: Extent,
         reference: &Observation,
         reference_kernels: &[&str],
     ) -> Result<Profiled<'a>, Failure> {
-        let (process, own) = self.own_range(case)?;
-        let process = &self.processes[process];
-        let Range { start, end, .. } = process.ranges[own];
-        let others = process.during(own).filter(|&index| index != own);
+        let Window {
+            process,
+            first: own,
+            time,
+        } = self.window(case, extent)?;
+        let (process, end) = (&self.processes[process], time.end);
+        let others = process.during(time.clone()).filter(|&index| index != own);
+        let calls = process
+            .calls
+            .iter()
+            .copied()
+            .filter(|call| time.contains(&call.start));
 
         let mut profiled = Profiled {
             scopes: Vec::new(),
             asynchronous: Vec::new(),
-            seen: Observation::default(),
+            seen: Observation::of(extent),
+            placed: Vec::new(),
+            calls: calls.collect(),
+            end,
         };
         let mut owned = Vec::new();
         for index in std::iter::once(own).chain(others) {
@@ -182,7 +249,7 @@ impl<'a> Trace<'a> {
             };
             let name = range.name();
             check_times(range, end, &work)?;
-            if range.unfinished {
+            if range.extdata.flag("unfinished") {
                 return Err(Failure::Unclosed {
                     range: name.to_owned(),
                 });
@@ -203,8 +270,17 @@ impl<'a> Trace<'a> {
             }
         }
         profiled.nest()?;
-        profiled.build_nodes(&owned, reference_kernels)?;
-        if let Some((activity, owner)) = process.intruder(own, &owned.concat()) {
+        // Outside the measured round, a library may launch work outside any range.
+        let unowned = process
+            .unowned
+            .iter()
+            .copied()
+            .filter(|work| self.is_promised(work));
+        let (loose, unowned): (Vec<_>, Vec<_>) =
+            unowned.partition(|work| extent == Extent::Whole && time.contains(&work.start));
+        owned[0].extend(loose);
+        profiled.build_nodes(&owned, extent, process.ranges, reference_kernels)?;
+        if let Some((activity, owner)) = process.intruder(&time, &owned.concat()) {
             let (work, got) = (activity.work.clone(), owner.name().to_owned());
             return Err(Failure::OwnerOutsideCase { work, got });
         }
@@ -213,11 +289,9 @@ impl<'a> Trace<'a> {
             .start
             .saturating_sub(CLOCK_SLACK_NS)
             ..process.last_end.saturating_add(CLOCK_SLACK_NS);
-        match process
-            .unowned
+        match unowned
             .iter()
-            .filter(|work| self.is_promised(work))
-            .find(|work| (start..end).contains(&work.start) || !run.contains(&work.start))
+            .find(|work| time.contains(&work.start) || !run.contains(&work.start))
         {
             Some(activity) => Err(Failure::NoOwner {
                 work: activity.work.clone(),
@@ -247,7 +321,11 @@ fn check_times(owner: &Range, case_end: u64, work: &[&Activity]) -> Result<(), F
 impl Indexed<'_> {
     /// A case waits for the GPU before and after, so no other work can run among its own. Only the
     /// GPU's times are compared, as they may be off the host's by more than a case lasts.
-    fn intruder(&self, own: usize, work: &[&Activity]) -> Option<(&Activity, &Range)> {
+    fn intruder(
+        &self,
+        time: &std::ops::Range<u64>,
+        work: &[&Activity],
+    ) -> Option<(&Activity, &Range)> {
         let first = work.iter().map(|work| work.start).min()?;
         let last = work.iter().map(|work| work.end).max()?;
         let from = self
@@ -256,16 +334,17 @@ impl Indexed<'_> {
         let among = self.timeline[from..].iter().copied();
         among
             .take_while(|(work, _)| work.start < last)
-            .find(|(_, owner)| !self.ranges[own].holds(owner.start))
+            .find(|(_, owner)| !time.contains(&owner.start))
     }
 
-    fn during(&self, own: usize) -> impl Iterator<Item = usize> {
+    fn during(&self, time: std::ops::Range<u64>) -> impl Iterator<Item = usize> {
         let position = |time| {
             self.order
                 .partition_point(|&index| self.ranges[index].start < time)
         };
-        let Range { start, end, .. } = self.ranges[own];
-        self.order[position(start)..position(end)].iter().copied()
+        self.order[position(time.start)..position(time.end.max(time.start))]
+            .iter()
+            .copied()
     }
 }
 
@@ -283,7 +362,7 @@ impl Scope<'_> {
     }
 }
 
-impl Profiled<'_> {
+impl<'a> Profiled<'a> {
     fn nest(&mut self) -> Result<(), Failure> {
         let span = |scope: &Scope| Span {
             thread: scope.range.thread,
@@ -305,7 +384,9 @@ impl Profiled<'_> {
 
     fn build_nodes(
         &mut self,
-        owned: &[Vec<&Activity>],
+        owned: &[Vec<&'a Activity>],
+        extent: Extent,
+        ranges: &'a [Range],
         reference_kernels: &[&str],
     ) -> Result<(), Failure> {
         // Each scope's own node, or else the nearest one around it.
@@ -333,13 +414,22 @@ impl Profiled<'_> {
                 Some(self.seen.nodes.len() - 1)
             };
             node_of.extend(node.map(|node| (source, node)));
-            for work in &owned[source] {
+            for &activity in &owned[source] {
+                let node = node.or((extent == Extent::Whole).then_some(0));
                 let node = node.ok_or_else(|| Failure::OwnerOutsideOperators {
                     got: scope.name().to_owned(),
                 })?;
-                self.seen.nodes[node]
-                    .work
-                    .push(comparable(work, reference_kernels));
+                let work = comparable(activity, reference_kernels);
+                self.seen.nodes[node].work.push(work.clone());
+                let launcher = activity
+                    .replayed_in
+                    .map_or(scope.range, |range| &ranges[range]);
+                self.placed.push(Placed {
+                    node,
+                    activity,
+                    work,
+                    launcher,
+                });
             }
         }
         Ok(())

@@ -1,9 +1,11 @@
 //! Checks the Python tier's markers, which the reference does not have. The workload says where
 //! they belong, with ranges of its own that both sides record.
 
+use std::collections::HashSet;
+
 use super::profiled::{Profiled, Scope};
 use crate::model::{
-    CALL_PREFIX, ExpectedMarker, Failure, Kind, MARKED_RANGE, MODULE_PREFIX, Markers,
+    CALL_PREFIX, ExpectedMarker, Failure, Kind, MARKED_RANGE, MODULE_PREFIX, Markers, NVTX_PREFIX,
 };
 
 pub const TRITON: &str = "triton.";
@@ -26,8 +28,39 @@ const IN_SCENARIOS: [&str; 5] = [
     "torch.cuda.CUDAGraph.capture_end",
     "torch.cuda.CUDAGraph.replay",
 ];
+const IN_PROBES: [&str; 2] = ["torch.autograd.Function.apply", "torch.Tensor.backward"];
+/// What comes before a compiled function's measured call.
+const COMPILER: [&str; 4] = [
+    "torch.compile",
+    "torch.compile.compiling",
+    "torch.compile.recompiling",
+    "torch.compile.autotuning",
+];
 /// AMD's tool also wraps tensor functions and methods, which any case may call.
-const AMDS: [&str; 2] = ["torch.", "ProcessGroup."];
+const AMDS: [&str; 3] = ["torch.", "ProcessGroup.", NVTX_PREFIX];
+
+/// What the workload's hook says of a module's call: `optrace.module MARKER LINE CALL Model:path`.
+pub struct Module<'a> {
+    pub call: u64,
+    model: &'a str,
+    pub path: &'a str,
+}
+
+impl<'a> Module<'a> {
+    pub fn parse(range: &'a str) -> Option<Self> {
+        let mut words = range.strip_prefix(MODULE_PREFIX)?.splitn(4, ' ').skip(2);
+        let (call, (model, path)) = (words.next()?.parse().ok()?, words.next()?.split_once(':')?);
+        Some(Self { call, model, path })
+    }
+
+    /// Where an earlier model has the same paths, the model's class comes first, and then a number.
+    pub fn may_be_called(&self, layer: &str) -> bool {
+        let (first, rest) = layer.split_once('.').unwrap_or((layer, ""));
+        let (class, number) = first.split_once('#').unwrap_or((first, "2"));
+        layer == self.path
+            || (class, rest) == (self.model, self.path) && number.parse::<u32>().is_ok()
+    }
+}
 
 pub fn check(
     profiled: &Profiled,
@@ -36,26 +69,26 @@ pub fn check(
     promised: Markers,
 ) -> Result<(), Failure> {
     let scopes = &profiled.scopes[..];
-    // The markers that the workload asked for, by index.
-    let mut asked_for = Vec::new();
-    if let Some(ExpectedMarker { name, location }) =
-        expected.filter(|it| promised.include(&it.name))
-    {
-        let marked = scopes
-            .iter()
-            .position(|scope| scope.name() == MARKED_RANGE)
-            .ok_or(Failure::NoCallRange)?;
-        asked_for.push(check_call(scopes, marked, name, location)?);
+    let own = expected.filter(|it| promised.include(&it.name));
+    if own.is_some() && scopes.iter().all(|scope| scope.name() != MARKED_RANGE) {
+        return Err(Failure::NoCallRange);
     }
+    // The markers that the workload asked for, by index.
+    let mut asked_for = HashSet::new();
     for (index, scope) in scopes.iter().enumerate() {
         let asks = |prefix| {
-            let asked = scope.name().strip_prefix(prefix)?.split_once(' ');
-            asked.filter(|(name, _)| promised.include(name))
+            let mut words = scope.name().strip_prefix(prefix)?.split(' ');
+            words
+                .next()
+                .zip(words.next())
+                .filter(|(name, _)| promised.include(name))
         };
-        if let Some((name, location)) = asks(MODULE_PREFIX) {
-            asked_for.push(check_module(scopes, index, name, location)?);
+        if let Some(own) = own.filter(|_| scope.name() == MARKED_RANGE) {
+            asked_for.insert(check_call(scopes, index, &own.name, &own.location)?);
+        } else if let Some((name, location)) = asks(MODULE_PREFIX) {
+            asked_for.insert(check_module(scopes, index, name, location)?);
         } else if let Some((name, location)) = asks(CALL_PREFIX) {
-            asked_for.push(check_call(scopes, index, name, location)?);
+            asked_for.insert(check_call(scopes, index, name, location)?);
         }
     }
     // A range without a sentinel is in no tree, so one that nothing accounts for would go unseen.
@@ -67,7 +100,9 @@ pub fn check(
             .is_some_and(|outer| is_marker(&scopes[outer], name));
         let may_be_nested = match kind {
             _ if promised == Markers::Amds => is_among(&AMDS),
+            _ if COMPILER.contains(&name) => kind != Kind::Aten,
             Kind::Scenario => IN_SCENARIOS.contains(&name),
+            Kind::Probe => IN_PROBES.contains(&name),
             _ => expected.is_some_and(|expected| name != expected.name) && is_among(&NESTED),
         };
         let is_a_leaf =
@@ -85,7 +120,9 @@ pub fn check(
 }
 
 fn children(scopes: &[Scope], parent: usize) -> impl Iterator<Item = usize> {
-    (0..scopes.len()).filter(move |&index| scopes[index].parent == Some(parent))
+    let end = scopes[parent].range.end;
+    let inside = (parent..scopes.len()).take_while(move |&index| scopes[index].range.start <= end);
+    inside.filter(move |&index| scopes[index].parent == Some(parent))
 }
 
 /// The call lies in a range of its own, whose only child must be the marker.

@@ -3,7 +3,27 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use crate::model::{Failure, Work};
+use crate::model::{BEGIN_PREFIX, CASE_PREFIX, END_PREFIX, Failure, Work};
+
+/// How much of a case a tree holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// The range of its measured round, and all inside.
+    Measured,
+    /// All from the empty range with which it begins, to the one with which it ends.
+    Whole,
+}
+
+impl Extent {
+    /// The names of its first range, and of the one that ends last.
+    pub fn bounds(self, case: &str) -> [String; 2] {
+        let prefixes = match self {
+            Self::Measured => [CASE_PREFIX; 2],
+            Self::Whole => [BEGIN_PREFIX, END_PREFIX],
+        };
+        prefixes.map(|prefix| format!("{prefix}{case}"))
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -27,9 +47,11 @@ pub struct Node {
     pub work: Vec<Work>,
 }
 
-/// The first node is the case's own range. Each thread's nodes are in the order that they started.
+/// The first node is the first range of its [`Extent`]. Each thread's nodes are in the order that they started.
 #[derive(Debug, Clone, Default)]
 pub struct Observation {
+    /// Over several rounds, how workers share their jobs is chance, so each job stands for a thread.
+    pub is_by_job: bool,
     pub nodes: Vec<Node>,
     /// Records that may end on another thread have no place in a tree: only their counts.
     pub asynchronous: BTreeMap<String, usize>,
@@ -39,12 +61,27 @@ pub struct Observation {
 type Line<'a> = (usize, &'a str, Role, Vec<&'a Work>);
 
 impl Observation {
+    pub fn of(extent: Extent) -> Self {
+        Self {
+            is_by_job: extent == Extent::Whole,
+            ..Self::default()
+        }
+    }
+
     /// The indexes of the nodes, a list per thread. The case's own thread is first; which worker
     /// took a job is chance, so the others are sorted by content.
     pub fn threads(&self) -> Vec<Vec<usize>> {
-        let mut by_thread: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+        let (mut by_thread, mut jobs) = (BTreeMap::<_, Vec<usize>>::new(), Vec::new());
         for (index, node) in self.nodes.iter().enumerate() {
-            by_thread.entry(node.thread).or_default().push(index);
+            let is_a_job = self.is_by_job && node.thread != self.nodes[0].thread;
+            jobs.push(
+                node.parent
+                    .map_or(if is_a_job { index } else { 0 }, |parent| jobs[parent]),
+            );
+            by_thread
+                .entry((node.thread, jobs[index]))
+                .or_default()
+                .push(index);
         }
         let mut threads: Vec<_> = by_thread.into_values().collect();
         threads.sort_by_cached_key(|thread| {
@@ -52,6 +89,7 @@ impl Observation {
                 thread[0] != 0,
                 self.lines(thread, false),
                 self.lines(thread, true),
+                thread[0],
             )
         });
         threads
@@ -77,22 +115,22 @@ impl Observation {
     }
 
     /// Drops the GPU work that `partial` lacks, so that what is left must still be all of its work.
-    /// Returns what it dropped.
-    pub fn keep_only_work_of(&mut self, partial: &Self) -> Vec<Work> {
+    /// Returns what it dropped, each piece with its node in `partial`.
+    pub fn keep_only_work_of(&mut self, partial: &Self) -> Vec<(usize, Work)> {
         let mut dropped = Vec::new();
         for (ours, theirs) in std::iter::zip(self.threads().concat(), partial.threads().concat()) {
             let work = &mut self.nodes[ours].work;
             let expected = &partial.nodes[theirs].work;
-            dropped.extend(only_in(work, expected));
+            dropped.extend(only_in(work, expected).into_iter().map(|it| (theirs, it)));
             *work = in_both(work, expected);
         }
         dropped
     }
 
     /// Takes out the other nodes, whose children and work move up. The case's own range stays, and
-    /// so does a node whose work would have nowhere to go.
-    pub fn retain(&mut self, is_wanted: impl Fn(usize, &Node) -> bool) {
-        // Each old node's place among the new ones, or else that of the nearest around it.
+    /// so does a node whose work would have nowhere to go. Returns each old node's place among the new
+    /// ones, or else that of the nearest around it.
+    pub fn retain(&mut self, is_wanted: impl Fn(usize, &Node) -> bool) -> Vec<Option<usize>> {
         let mut places: Vec<Option<usize>> = Vec::new();
         for (index, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
             node.parent = node.parent.and_then(|parent| places[parent]);
@@ -107,6 +145,7 @@ impl Observation {
                 }
             }
         }
+        places
     }
 
     /// Takes out the nodes that have no work, of their own or inside them.
@@ -134,17 +173,17 @@ impl Observation {
 
     /// This one is the reference's, and the two must agree exactly.
     pub fn compare(&self, profiled: &Self) -> Result<(), Failure> {
+        if self.shape(true) == profiled.shape(true) && self.asynchronous == profiled.asynchronous {
+            return Ok(());
+        }
         let both = |with_work| (self.render(with_work), profiled.render(with_work));
         if self.shape(false) != profiled.shape(false) || self.asynchronous != profiled.asynchronous
         {
             let (expected, got) = both(false);
             return Err(Failure::Operators { expected, got });
         }
-        if self.shape(true) != profiled.shape(true) {
-            let (expected, got) = both(true);
-            return Err(Failure::GpuWork { expected, got });
-        }
-        Ok(())
+        let (expected, got) = both(true);
+        Err(Failure::GpuWork { expected, got })
     }
 
     pub fn render(&self, with_work: bool) -> String {

@@ -16,6 +16,9 @@ pub enum Failure {
     /// The process ended inside the case. Without `how`, the profiler exited with 0.
     Ended { how: Option<String> },
     Raised { error: String },
+    /// A gate says why.
+    Unreadable,
+    Results { expected: String, got: String },
     FallbackTier,
     /// The case's own range must be there once.
     CaseRanges { got: usize },
@@ -27,7 +30,21 @@ pub enum Failure {
     MissingWork { expected: Work },
     /// torch.profiler has it without a launch record, so that any owner would have done.
     MissingOrphan { expected: Work },
+    /// torch.profiler has the launch, and neither side has the kernel.
+    LostKernel { range: String },
+    /// A line for each piece of work, with all but its stream and times.
+    Launches { expected: String, got: String },
+    /// The same lines, stream by stream in order of start.
+    Streams { expected: String, got: String },
+    /// A line for each call that waits for the GPU.
+    Waits { expected: String, got: String },
+    /// One value of a range or of some work.
+    Field { of: String, field: String, expected: String, got: String },
+    NoLength { what: String },
+    KernelLength { expected: u64, got: u64 },
     /// In nanoseconds, from start to end.
+    RangeTime { range: String, expected: (u64, u64), got: (u64, u64) },
+    CallTime { call: String, expected: (u64, u64), got: (u64, u64) },
     WorkTime { range: String, expected: (u64, u64), got: (u64, u64) },
     AsynchronousOwner { range: String },
     OwnerOutsideCase { work: Work, got: String },
@@ -62,6 +79,15 @@ pub enum Tone {
 }
 
 impl Failure {
+    pub fn field(of: &str, field: &str, expected: impl ToString, got: impl ToString) -> Self {
+        Self::Field {
+            of: of.to_owned(),
+            field: field.to_owned(),
+            expected: expected.to_string(),
+            got: got.to_string(),
+        }
+    }
+
     /// Its first line can stand alone. Further lines are a process's output, or a message's own.
     pub fn summary(&self) -> String {
         use Failure::*;
@@ -73,6 +99,10 @@ impl Failure {
                 how.as_deref().unwrap_or("the profiler exited with 0")
             ),
             Raised { error } => format!("it runs alone, but under the profiler it raised {error}"),
+            Unreadable => "the profiler's trace cannot be read".into(),
+            Results { expected, got } => {
+                format!("under the profiler it computed {got}, and without one {expected}")
+            }
             FallbackTier => "the C++ tier did not run".into(),
             CaseRanges { got: 0 } => "the profiler did not record the case's range".into(),
             CaseRanges { got } => format!("the profiler recorded the case's range {got} times"),
@@ -87,9 +117,38 @@ impl Failure {
             MissingOrphan { expected } => format!(
                 "the profiler lacks a {expected}, which torch.profiler saw without a launch record"
             ),
-            WorkTime { range, got, .. } => format!(
-                "the profiler has GPU work of {range} at {} ns, which is not between its launch and the case's end",
-                got.0
+            LostKernel { range } => format!("{range} launched a kernel, and the profiler lacks it"),
+            Waits { .. } => "the calls that wait for the GPU differ:".into(),
+            CallTime { call, .. } => format!("the profiler's {call} does not lie within its range"),
+            Launches { .. } => "the GPU work was launched otherwise:".into(),
+            Streams { .. } => "the GPU work ran on other streams, or in another order:".into(),
+            Field {
+                of,
+                field,
+                expected,
+                got,
+            } => {
+                format!("the profiler gives {of} the {field} `{got}` in place of `{expected}`")
+            }
+            NoLength { what } => format!("the profiler gives {what} no length"),
+            KernelLength { expected, got } => format!(
+                "a kernel that ran for {expected} ns by the GPU's own timer lasts {got} ns in the trace"
+            ),
+            RangeTime {
+                range,
+                expected,
+                got,
+            } => format!(
+                "by the workload's clock {range} ran from {} to {} ns, and in the trace from {} to {}",
+                expected.0, expected.1, got.0, got.1
+            ),
+            WorkTime {
+                range,
+                expected,
+                got,
+            } => format!(
+                "the profiler has GPU work of {range} at {} to {} ns, which is not between its launch and the case's end or a wait for it, {} to {}",
+                got.0, got.1, expected.0, expected.1
             ),
             AsynchronousOwner { range } => {
                 format!("the profiler gives GPU work to the asynchronous record {range}")
@@ -157,9 +216,11 @@ impl Failure {
         let summary = self.summary();
         let summary = summary.lines().map(|line| (Tone::Plain, line.to_owned()));
         let difference = match self {
-            Self::Operators { expected, got } | Self::GpuWork { expected, got } => {
-                diff(expected, got)
-            }
+            Self::Operators { expected, got }
+            | Self::GpuWork { expected, got }
+            | Self::Launches { expected, got }
+            | Self::Waits { expected, got }
+            | Self::Streams { expected, got } => diff(expected, got),
             Self::Path { expected, got, .. } => vec![
                 (Tone::Expected, format!("- {}", expected.join(" / "))),
                 (Tone::Got, format!("+ {}", got.join(" / "))),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Device, word};
+use super::{Device, NVTX_PREFIX, word};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -45,6 +45,8 @@ pub struct Promises {
     pub sentinels: bool,
     /// The forward and inherited frames of backward paths, parent ids and backend suffixes.
     pub links: bool,
+    /// Times, launch data and details, in optrace's own database and for the whole process.
+    pub fields: bool,
     pub markers: Markers,
     /// A replayed kernel belongs to the operator that captured it, and not to the replay.
     pub graphs: bool,
@@ -62,7 +64,11 @@ impl Markers {
     pub fn include(self, name: &str) -> bool {
         match self {
             Self::Optraces => true,
-            Self::Amds => name != "torch.autograd.backward" && !name.starts_with("triton."),
+            Self::Amds => {
+                name != "torch.autograd.backward"
+                    && !name.starts_with("triton.")
+                    && !name.starts_with(NVTX_PREFIX)
+            }
             Self::None => false,
         }
     }
@@ -82,6 +88,7 @@ impl Tool {
             copies: is_ours,
             sentinels: has_a_tier,
             links: is_ours,
+            fields: is_ours,
             markers: match self {
                 Self::Optrace => Markers::Optraces,
                 Self::RocprofCompute => Markers::Amds,
@@ -103,7 +110,7 @@ impl Tool {
 }
 
 impl Method {
-    /// What the exact verdict on optrace checks, and this method does not.
+    /// What the exact verdict on optrace checks in the trees, and this method does not.
     pub fn unchecked(self, device: Device) -> Vec<&'static str> {
         if self.rule == Rule::Overlap {
             return vec![

@@ -1,5 +1,6 @@
 //! The words that all other folders share, and the forms in which files hold them.
 
+mod checks;
 mod device;
 mod exit;
 mod failure;
@@ -14,6 +15,7 @@ mod signature;
 mod verdict;
 mod work;
 
+pub use checks::{Checks, Details, Durations, Pace, Subject};
 pub use device::Device;
 pub use exit::{Exit, OrStop, Stop};
 pub use failure::{Failure, Tone};

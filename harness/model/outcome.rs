@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Breach, CaseResult, Kind, Sentinels, Setup, Signature, SkipCategory, Status, word};
+use super::{
+    Breach, CaseResult, Checks, Kind, Sentinels, Setup, Signature, SkipCategory, Status, word,
+};
 
 #[derive(Debug, Clone)]
 pub struct Outcome {
@@ -17,6 +19,7 @@ pub struct Outcome {
     pub probe: Option<Sentinels>,
     /// The gates that did not hold, of those that cannot be worked out from the cases.
     pub faults: Vec<Breach>,
+    pub checks: Checks,
     pub cases: Vec<CaseResult>,
     pub self_test: Vec<Planting>,
 }
@@ -91,6 +94,13 @@ impl Outcome {
     pub fn signature_text(&self) -> String {
         let name = self.signature.map_or("unknown".to_owned(), word);
         format!("{name} ({})", self.sentinels())
+    }
+
+    /// All that the run did not compare, in words.
+    pub fn unchecked(&self) -> Vec<String> {
+        let Setup { method, device, .. } = self.setup;
+        let of_method = method.unchecked(device).into_iter().map(str::to_owned);
+        of_method.chain(self.checks.unchecked(device)).collect()
     }
 
     pub fn is_full_sweep(&self) -> bool {

@@ -10,6 +10,8 @@ use super::{Device, Method, Promises, Shard, word};
 pub const PROBE: &str = "probe";
 /// The same, before its cases.
 pub const FIRST_PROBE: &str = "probe.first";
+/// Ranges and kernels of known length, and a step that shows each profiler's cost.
+pub const TIMING_PROBE: &str = "probe.timing";
 pub const PROBES: [&str; 2] = [FIRST_PROBE, PROBE];
 pub const ATEN_PREFIX: &str = "torch.ops.aten.";
 
@@ -124,9 +126,19 @@ pub struct Case {
     pub skip: Option<Skip>,
 }
 
-#[cfg(test)]
 impl Case {
+    /// A probe is judged as a case is, but is in no plan and no report.
+    pub fn probe(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            kind: Kind::Probe,
+            own_kernel: false,
+            skip: None,
+        }
+    }
+
     /// Its kind follows from its name.
+    #[cfg(test)]
     pub fn named(name: &str) -> Self {
         let kind = match name {
             _ if name.starts_with(ATEN_PREFIX) => Kind::Aten,
@@ -134,10 +146,8 @@ impl Case {
             _ => Kind::Structural,
         };
         Self {
-            name: name.to_owned(),
             kind,
-            own_kernel: false,
-            skip: None,
+            ..Self::probe(name)
         }
     }
 }
@@ -169,6 +179,8 @@ pub enum Kind {
     Structural,
     /// A whole program.
     Scenario,
+    #[serde(skip)]
+    Probe,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Case, Failure, Kind, Sentinels, Skip, SkipCategory, word};
+use super::{Case, Checks, Details, Durations, Failure, Kind, Sentinels, Skip, SkipCategory, word};
 
 /// The judge gives one for each attempt at a case, and a report holds the one that decides.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -23,7 +23,9 @@ pub struct CaseResult {
     pub flaky: Option<Side>,
     /// Empty unless there were several.
     pub attempts: Vec<Verdict>,
-    /// A report does not store this.
+    /// A report stores neither of these.
+    #[serde(skip)]
+    pub details: Details,
     #[serde(skip)]
     pub seen: Option<Seen>,
 }
@@ -65,6 +67,8 @@ pub struct Seen {
     /// A hash of each side's tree with its GPU work, to tell which one varies between attempts.
     pub reference_shape: Option<u64>,
     pub profiled_shape: Option<u64>,
+    pub checks: Checks,
+    pub durations: Durations,
 }
 
 impl Status {
@@ -126,6 +130,7 @@ impl CaseResult {
             rerun: None,
             flaky: None,
             attempts: Vec::new(),
+            details: Details::default(),
             seen: None,
         }
     }

@@ -45,7 +45,7 @@ static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
 pub fn of(case: &CaseResult) -> Family {
     match case.kind {
         Kind::Aten => of_operator(operator_of(&case.name).unwrap_or_default()),
-        Kind::Structural => Family {
+        Kind::Structural | Kind::Probe => Family {
             name: "structural",
             hint: "",
         },

@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 use super::Report;
 use super::account::Account;
-use crate::gate;
+use crate::gate::{self, Advice};
 use crate::model::{
-    Breach, CaseResult, Device, Kind, Method, Outcome, Planting, ProfilerIdentity, Selection,
-    Sentinels, Setup, Shard, Signature, Status, files,
+    Breach, CaseResult, Checks, Device, Exit, Kind, Method, Outcome, Planting, ProfilerIdentity,
+    Selection, Sentinels, Setup, Shard, Signature, Status, files,
 };
 
 const SCHEMA: u32 = 1;
@@ -39,6 +39,8 @@ struct Stored {
     signature: Option<Signature>,
     probe_sentinels: Option<Sentinels>,
     faults: Vec<Breach>,
+    #[serde(default)]
+    checks: Checks,
     totals: Totals,
     self_test: Vec<Planting>,
     cases: Vec<CaseResult>,
@@ -74,6 +76,7 @@ pub fn render(report: &Report) -> String {
         signature,
         probe,
         faults,
+        checks,
         cases,
         self_test,
     } = outcome.clone();
@@ -100,6 +103,7 @@ pub fn render(report: &Report) -> String {
         signature,
         probe_sentinels: probe,
         faults: gate::distinct(faults),
+        checks,
         totals: Totals::of(outcome),
         self_test,
         cases,
@@ -113,10 +117,16 @@ pub fn render(report: &Report) -> String {
         "own_kernel": Account::of(report, |case| case.own_kernel),
         "others": Account::of(report, |case| case.kind != Kind::Aten),
     });
+    let overhead = outcome.checks.pace().map(|pace| {
+        let [own, reference] = pace.added();
+        json!({"step_ns": pace.plain_ns, "profiler_ns": own, "torch_profiler_ns": reference, "ratio": pace.ratio()})
+    });
     for (field, derived) in [
         ("schema", json!(SCHEMA)),
         ("kernels_checked", json!(setup.device != Device::Cpu)),
-        ("not_checked", json!(setup.method.unchecked(setup.device))),
+        ("not_checked", json!(outcome.unchecked())),
+        ("overhead", json!(overhead)),
+        ("conclusion", json!(report.conclusion())),
         ("tier", json!(outcome.tier())),
         ("sentinels", json!(sentinels)),
         ("coverage", coverage),
@@ -130,8 +140,29 @@ pub fn render(report: &Report) -> String {
     format!("{value:#}\n")
 }
 
+/// For a run that ended before it had an outcome.
+pub fn render_stop(breach: &Breach, exit: Exit) -> String {
+    let value = json!({
+        "schema": SCHEMA, "exit_status": exit as u8, "error": breach.message, "failed_gates": [breach],
+        "release": {"verdict": Advice::Inconclusive, "reason": breach.message},
+        "not_checked": ["everything"], "totals": Totals { pass: 0, fail: 0, skip: 0 }, "cases": [],
+    });
+    format!("{value:#}\n")
+}
+
+#[derive(Deserialize)]
+struct Stopped {
+    error: Option<String>,
+}
+
 /// Also returns the name of the baseline that the report was made with.
 pub fn read(path: &Path) -> Result<(Outcome, Option<String>)> {
+    if let Some(error) = files::read_versioned_json::<Stopped>(path, SCHEMA)?.error {
+        bail!(
+            "{} is of a run that judged nothing: {error}",
+            path.display()
+        );
+    }
     let stored: Stored = files::read_versioned_json(path, SCHEMA)?;
     let Versions {
         optrace,
@@ -160,6 +191,7 @@ pub fn read(path: &Path) -> Result<(Outcome, Option<String>)> {
         signature: stored.signature,
         probe: stored.probe_sentinels,
         faults: stored.faults,
+        checks: stored.checks,
         cases: stored.cases,
         self_test: stored.self_test,
     };

@@ -34,6 +34,17 @@ pub fn render(report: &Report) -> String {
     junit.to_string().expect("writing to a string cannot fail")
 }
 
+/// For a run that ended before it had an outcome.
+pub fn render_stop(breach: &Breach) -> String {
+    let (mut junit, mut gates) = (
+        quick_junit::Report::new("optrace-coverage"),
+        TestSuite::new("gates"),
+    );
+    gates.add_test_case(gate_case(breach));
+    junit.add_test_suite(gates);
+    junit.to_string().expect("writing to a string cannot fail")
+}
+
 fn test_case(report: &Report, case: &CaseResult) -> TestCase {
     let waiver = report.waiver(case);
     let mut status = match (case.status(), waiver) {

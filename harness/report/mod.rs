@@ -1,6 +1,7 @@
 //! The result of a run, which the text, the files and the trials each tell in their own way.
 
 mod account;
+mod conclusion;
 mod families;
 pub mod html;
 pub mod json;
@@ -10,9 +11,9 @@ pub mod text;
 use optrace::support::terminal::count;
 
 use crate::gate;
-use crate::gate::{Baseline, Comparison, Decision, Release, Waiver};
+use crate::gate::{Baseline, Comparison, Decision, Demands, Release, Waiver};
 use crate::model::{
-    Breach, CaseResult, Device, Exit, Failure, Kind, Outcome, Rule, Side, Status, Tone, Tool,
+    Breach, CaseResult, Device, Exit, Failure, Kind, Outcome, Pace, Rule, Side, Status, Tone, Tool,
 };
 
 pub struct Report {
@@ -23,7 +24,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn of(outcome: Outcome, baseline: Option<&Baseline>, require_ship: bool) -> Self {
+    pub fn of(outcome: Outcome, baseline: Option<&Baseline>, demands: Demands) -> Self {
         let today = jiff::tz::Offset::UTC
             .to_datetime(jiff::Timestamp::now())
             .date();
@@ -31,7 +32,7 @@ impl Report {
             comparison,
             breaches,
             release,
-        } = gate::decide(&outcome, baseline, today, require_ship);
+        } = gate::decide(&outcome, baseline, today, demands);
         Self {
             outcome,
             comparison,
@@ -51,8 +52,8 @@ impl Report {
     /// `Summary: 100 ops — 91 PASS, 0 FAIL, 9 SKIP`.
     fn summary(&self) -> String {
         format!(
-            "Summary: {} ops — {}{}",
-            self.outcome.cases.len(),
+            "Summary: {} — {}{}",
+            count(self.outcome.cases.len(), "op"),
             self.outcome.totals(),
             if self.is_by_overlap() {
                 " (by the overlap rule)"
@@ -88,7 +89,7 @@ impl Report {
                 setup.gpu.as_deref().unwrap_or("unknown")
             ),
             device => format!(
-                "{} ({}); {} matched by name, count and owner",
+                "{} ({}); {} matched in the measured rounds",
                 device.name(),
                 setup.gpu.as_deref().unwrap_or("unknown"),
                 count(kernels, "kernel")
@@ -116,7 +117,7 @@ impl Report {
         let promises = (setup.method.tool != Tool::Optrace)
             .then(|| format!("those of {}", setup.method.tool.name()));
         let overlap = "overlap: AMD's looser rule, by which one kernel name in common is enough";
-        let unchecked = setup.method.unchecked(setup.device).join("; ");
+        let unchecked = self.outcome.unchecked().join("; ");
         let stand_in = "the GPU's tracer was a stand-in, so this says nothing of real hardware";
         [
             ("seed", Some(setup.seed.to_string())),
@@ -132,6 +133,7 @@ impl Report {
             ("device", Some(device)),
             ("driver", setup.driver.clone()),
             ("tracer", tracer.clone()),
+            ("overhead", self.outcome.checks.pace().map(overhead)),
             ("tier", Some(self.outcome.tier().to_owned())),
             ("cases", Some(cases)),
             ("shard", setup.shard.map(String::from)),
@@ -149,14 +151,20 @@ impl Report {
             .no_longer_tested
             .iter()
             .map(|lost| format!("{} ({})", lost.name, lost.why));
-        let expired = changes
-            .expired_waivers
-            .iter()
-            .map(|waiver| format!("{} ({waiver})", waiver.case));
+        let waivers = |waivers: &[Waiver]| {
+            waivers
+                .iter()
+                .map(|waiver| format!("{} ({waiver})", waiver.case))
+                .collect()
+        };
         let mut lists = vec![
             ("Newly failing", changes.newly_failing.clone()),
             ("No longer tested", lost.collect()),
-            ("Expired waivers", expired.collect()),
+            ("Expired waivers", waivers(&changes.expired_waivers)),
+            (
+                "Waivers that match no case",
+                waivers(&changes.unmatched_waivers),
+            ),
             (
                 "Unexpected passes, whose waivers can go",
                 changes.unexpected_passes.clone(),
@@ -190,4 +198,19 @@ impl Report {
         let lines = self.failure_lines(case).into_iter().map(|(_, line)| line);
         lines.collect::<Vec<_>>().join("\n")
     }
+}
+
+fn overhead(pace: Pace) -> String {
+    let [own, reference] = pace.added().map(|ns| ns as f64 / 1e3);
+    let flags = if pace.has_details {
+        " with shapes and lines"
+    } else {
+        ""
+    };
+    let ratio = pace.ratio().map(|ratio| format!(", a ratio of {ratio:.2}"));
+    format!(
+        "to a step of {:.0} µs{flags}, the profiler adds {own:.0} µs and torch.profiler {reference:.0} µs{}",
+        pace.plain_ns as f64 / 1e3,
+        ratio.unwrap_or_default()
+    )
 }

@@ -7,8 +7,9 @@ use std::iter;
 
 use super::account::Account;
 use super::{Report, families};
+use crate::gate::Release;
 use crate::judge::in_both;
-use crate::model::{CaseResult, Device, Exit, Outcome, Seen, SkipCategory, Status, Tool};
+use crate::model::{CaseResult, Device, Exit, Outcome, Seen, SkipCategory, Status};
 
 const MATCH_ITEMS: usize = 8;
 const SKIP_NAMES: usize = 12;
@@ -26,12 +27,14 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
     };
     let outcome = &report.outcome;
     let mut lines = vec!["optrace coverage report".to_owned()];
-    lines.extend(
-        report
-            .facts()
-            .iter()
-            .map(|(label, text)| format!("  {label:<10}{text}")),
-    );
+    for (label, text) in report.facts() {
+        let text = if label == "unchecked" {
+            outcome.unchecked().join(";\n            ")
+        } else {
+            text
+        };
+        lines.push(format!("  {label:<10}{text}"));
+    }
     lines.push(String::new());
     for case in &outcome.cases {
         lines.extend(case_lines(report, case, verbose, red));
@@ -40,7 +43,7 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
     lines.extend(accounts(report));
     lines.extend(skip_breakdown(outcome));
     lines.extend(argument_gaps(outcome));
-    if outcome.setup.promises().sentinels {
+    if outcome.setup.promises().sentinels && outcome.signature.is_some() {
         lines.push(format!(
             "\nC++ tier signature: {}",
             outcome.signature_text()
@@ -66,25 +69,13 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
             .iter()
             .map(|breach| red(&breach.to_string())),
     );
-    lines.push(format!(
-        "Release: {} ({})",
-        report.release.verdict.name(),
-        report.release.reason
-    ));
+    if !report.is_a_clean_sample() {
+        let Release { verdict, reason } = &report.release;
+        lines.push(format!("Release: {} ({reason})", verdict.name()));
+    }
     lines.push(match report.exit() {
-        Exit::Passed if report.is_by_overlap() => {
-            "Result: passed, by the overlap rule only".to_owned()
-        }
-        Exit::Passed if outcome.setup.method.tool != Tool::Optrace => {
-            let tool = outcome.setup.method.tool.name();
-            format!("Result: passed, for what {tool} promises only")
-        }
-        Exit::Passed if outcome.setup.device == Device::Cpu => {
-            "Result: passed, for operators only".to_owned()
-        }
-        Exit::Passed => "Result: passed".to_owned(),
-        Exit::Inconclusive | Exit::Environment => red("Result: INCONCLUSIVE"),
-        _ => red("Result: FAILED"),
+        Exit::Passed => report.conclusion(),
+        _ => red(&report.conclusion()),
     });
     lines.join("\n") + "\n"
 }

@@ -13,7 +13,10 @@ use optrace::support::cache;
 use super::folder::{self, Attempt, ProcessFailures};
 use super::process::{self, Job};
 use super::{Profiler, Session, WORKLOAD, with_strict_heap};
-use crate::model::{Case, FIRST_PROBE, Log, PROBE, PROBES, SkipCategory, Tool, files, interrupted};
+use crate::model::{
+    Case, Details, FIRST_PROBE, Log, PROBE, PROBES, SkipCategory, TIMING_PROBE, Tool, files,
+    interrupted,
+};
 
 const REFERENCE: &str = "coverage_reference.py";
 
@@ -28,12 +31,12 @@ pub struct Runner<'a> {
 impl Runner<'_> {
     /// How many lines the three processes write between them.
     pub fn lines(cases: usize) -> usize {
-        3 * 2 * (cases + 2)
+        3 * 2 * (cases + 3)
     }
 
     /// Leaves the evidence in `folder`. An error means that this machine cannot run anything, or
     /// that the run was interrupted.
-    pub fn run(&self, folder: &Path, mut cases: Vec<Case>) -> Result<()> {
+    pub fn run(&self, folder: &Path, mut cases: Vec<Case>, details: Details) -> Result<()> {
         let out = folder.join(folder::PROFILE);
         fs::create_dir_all(folder)?;
         // AMD's tools store the whole environment.
@@ -49,7 +52,13 @@ impl Runner<'_> {
                 Ok(failure.map(|failure| format!("it {}", describe(&failure, &log(), &job))))
             };
             let log = folder.join(folder::REFERENCE_LOG);
-            failures.reference = observe(self.job(None, &[REFERENCE], &log, &cases)?)?;
+            let has_shapes = details != Details::Off && self.profiler.tool == Tool::Optrace;
+            let script = if has_shapes {
+                &[REFERENCE, "--shapes"][..]
+            } else {
+                &[REFERENCE]
+            };
+            failures.reference = observe(self.job(None, script, &log, &cases)?)?;
             let crash = self.crash_in.iter().flat_map(|&case| ["--crash-in", case]);
             let mut script: Vec<_> = std::iter::once(WORKLOAD).chain(crash).collect();
             let tool = self.profiler.tool;
@@ -58,16 +67,24 @@ impl Runner<'_> {
                 script.extend(["--profiler", &name]);
             }
             let log = folder.join(folder::PROFILED_LOG);
-            failures.profiler = observe(self.job(Some(&out), &script, &log, &cases)?)?;
+            failures.profiler = observe(self.job(Some((&out, details)), &script, &log, &cases)?)?;
         }
-        let attempt = serde_json::to_string_pretty(&Attempt { cases, failures })?;
+        let attempt = serde_json::to_string_pretty(&Attempt {
+            cases,
+            details,
+            failures,
+        })?;
         files::write_text(&folder.join(folder::ATTEMPT), &attempt)
     }
 
-    fn under_profiler(&self, out: &Path, workload: Vec<OsString>) -> Result<duct::Expression> {
+    fn under_profiler(
+        &self,
+        (out, details): (&Path, Details),
+        workload: Vec<OsString>,
+    ) -> Result<duct::Expression> {
         let (session, words) = (
             self.session,
-            [self.profiler.command(out), workload].concat(),
+            [self.profiler.command(out, details), workload].concat(),
         );
         Ok(match self.profiler.tool {
             Tool::Optrace => session.command(&words),
@@ -89,19 +106,25 @@ impl Runner<'_> {
     /// What fails here is no profiler's fault. This also fills the compilers' caches, so that both
     /// observed runs get the same code.
     fn rehearse(&self, folder: &Path, cases: &mut [Case]) -> Result<Option<String>> {
-        let job = self.job(None, &[WORKLOAD], &folder.join(folder::ALONE_LOG), cases)?;
+        let job = self.job(
+            None,
+            &[WORKLOAD, "--scribble"],
+            &folder.join(folder::ALONE_LOG),
+            cases,
+        )?;
         let job = with_strict_heap(job);
         let failure = process::run(&job, self.bar)?;
         let log = folder::read_log(&job.results)?;
         let error_of = |case: &str| log.get(case).and_then(|entry| entry.error.as_ref());
-        let probe_error = PROBES.into_iter().find_map(error_of);
+        let probe_error = PROBES.into_iter().chain([TIMING_PROBE]).find_map(error_of);
         let failure = failure
             .map(|failure| format!("the process {}", describe(&failure, &log, &job)))
-            .or(probe_error.map(|error| format!("a small backward pass raised {error}")));
+            .or(probe_error.map(|error| format!("a probe raised {error}")));
 
         let began_well = log
             .get(FIRST_PROBE)
-            .is_some_and(|entry| entry.done && entry.error.is_none());
+            .is_some_and(|entry| entry.done && entry.error.is_none())
+            && error_of(TIMING_PROBE).is_none();
         if !began_well || (cases.is_empty() && failure.is_some()) {
             let why = failure.as_deref().unwrap_or("it wrote no results");
             bail!("torch or the device does not work, even with no profiler running: {why}");
@@ -114,7 +137,13 @@ impl Runner<'_> {
     }
 
     /// With `out`, the profiler runs the script and leaves its files there.
-    fn job(&self, out: Option<&Path>, script: &[&str], log: &Path, cases: &[Case]) -> Result<Job> {
+    fn job(
+        &self,
+        out: Option<(&Path, Details)>,
+        script: &[&str],
+        log: &Path,
+        cases: &[Case],
+    ) -> Result<Job> {
         let session = self.session;
         fs::write(log, "")?;
         let mut words = Vec::<OsString>::from(
@@ -130,7 +159,12 @@ impl Runner<'_> {
             .iter()
             .filter(|case| case.skip.is_none())
             .map(|case| &*case.name);
-        let names = [FIRST_PROBE].into_iter().chain(runnable).chain([PROBE]);
+        let timing = (self.profiler.tool == Tool::Optrace).then_some(TIMING_PROBE);
+        let names = [FIRST_PROBE]
+            .into_iter()
+            .chain(timing)
+            .chain(runnable)
+            .chain([PROBE]);
         words.extend(script[1..].iter().copied().chain(names).map(Into::into));
         Ok(Job {
             command: match out {

@@ -13,7 +13,7 @@ use optrace::support::files::files_under;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::model::{Case, CaseLog, Log, Plan, files};
+use crate::model::{Case, CaseLog, Details, Log, Plan, files};
 
 pub const PLAN: &str = "plan.json";
 const ATTEMPTS: &str = "attempts";
@@ -30,6 +30,8 @@ pub const NCU_LOG: &str = "ncu.csv";
 pub struct Attempt {
     /// Those that raised alone have a skip.
     pub cases: Vec<Case>,
+    #[serde(default)]
+    pub details: Details,
     pub failures: ProcessFailures,
 }
 

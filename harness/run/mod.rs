@@ -19,7 +19,7 @@ use indicatif::ProgressBar;
 use optrace::support::cache::{self, Files};
 use tempfile::TempDir;
 
-use crate::model::{Exit, OrStop, Plan, Stop, files};
+use crate::model::{Details, Exit, OrStop, Plan, Stop, files};
 use crate::plan::Discovery;
 use crate::plan::recipes::Table;
 pub use attempt::Runner;
@@ -49,6 +49,8 @@ pub struct Limits {
     /// How many processes run side by side.
     pub jobs: usize,
     pub hide_gpus: bool,
+    /// For all attempts; `None` for every other one.
+    pub details: Option<Details>,
 }
 
 pub struct Session {

@@ -11,7 +11,7 @@ use optrace::support::programs;
 
 use super::folder::NCU_LOG;
 use crate::model::files::sha256;
-use crate::model::{ProfilerIdentity, Tool};
+use crate::model::{Details, ProfilerIdentity, Tool};
 
 /// ncu stops at every kernel, so it profiles only while the workload asks for it, and leaves the
 /// caches as they are.
@@ -22,6 +22,8 @@ const COMPUTE_FLAGS: &str = "profile -VVV -n optrace_coverage --no-roof \
 
 pub struct Profiler {
     pub tool: Tool,
+    /// It is optrace, and its words are ours.
+    pub takes_details: bool,
     program: PathBuf,
     arguments: Vec<String>,
     /// The programs and scripts among its arguments: the first word may be a mere wrapper.
@@ -80,6 +82,7 @@ impl Profiler {
             found.with_context(|| format!("cannot run the profiler {}", tool.name()))?;
         Ok(Self {
             tool,
+            takes_details: false,
             program,
             arguments,
             wrapped: Vec::new(),
@@ -96,6 +99,7 @@ impl Profiler {
             .and_then(|own| programs::find(own.with_file_name("optrace")));
         Ok(Self {
             tool: Tool::Optrace,
+            takes_details: true,
             program: beside
                 .or_else(|| programs::find("optrace"))
                 .context("`optrace` is neither beside this program nor on PATH")?,
@@ -116,6 +120,7 @@ impl Profiler {
         };
         Ok(Self {
             tool,
+            takes_details: false,
             program: program.with_context(|| {
                 format!("cannot start the profiler: there is no program {name}")
             })?,
@@ -124,12 +129,15 @@ impl Profiler {
         })
     }
 
-    pub fn command(&self, out: &Path) -> Vec<OsString> {
+    pub fn command(&self, out: &Path, details: Details) -> Vec<OsString> {
         let fill = |word: &String| {
             let pieces: Vec<_> = word.split("{out}").map(OsString::from).collect();
             pieces.join(out.as_os_str())
         };
-        let arguments = self.arguments.iter().map(fill);
+        let mut arguments: Vec<_> = self.arguments.iter().map(fill).collect();
+        if details == Details::On {
+            arguments.splice(1..1, ["--shapes".into(), "--lines".into()]);
+        }
         std::iter::once(self.program.clone().into())
             .chain(arguments)
             .collect()
@@ -177,7 +185,7 @@ mod tests {
 
     #[test]
     fn its_command_gets_its_folder() {
-        let command = profiler("sh --to={out}/x --").command("/o ut".as_ref());
+        let command = profiler("sh --to={out}/x --").command("/o ut".as_ref(), Details::IfPresent);
         assert_eq!(command[1..], ["--to=/o ut/x", "--"]);
     }
 }

@@ -1,127 +1,192 @@
-//! Edits what a profiler recorded, and keeps it consistent, as a profiler with the fault would.
+//! Edits a copy of what a profiler recorded, and keeps it consistent, as a profiler with the fault would.
 
-use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
 
-use super::Names;
-use crate::evidence::{Activity, Evidence, Frame, Process, Range};
+use anyhow::{Context, Result};
+use optrace::support::files::files_under;
+use rusqlite::{Connection, Params, params};
+use tempfile::TempDir;
+
+use super::Sound;
+use crate::evidence::{Activity, Evidence, Frame, Process, Range, Rules};
 use crate::model::{CASE_PREFIX, ExpectedMarker};
 
-/// The places in a recording where a fault can be planted.
-pub struct Sites<'a> {
-    pub processes: &'a mut [Process],
-    /// Those that passed.
-    pub cases: Vec<Site>,
+/// An attempt's database, in a folder of its own.
+pub struct Copy {
+    folder: TempDir,
+    pub database: Connection,
+    pub suffix: String,
 }
 
-/// One case, in the profiler's files.
-pub struct Site {
-    pub name: String,
-    pub process: usize,
-    /// Indexes of its ranges on all threads, in order of start. The first is its own.
-    pub ranges: Vec<usize>,
-    pub marker: Option<ExpectedMarker>,
-}
-
-impl<'a> Sites<'a> {
-    pub fn new(evidence: &'a mut Evidence, passed: &Names) -> Self {
-        let processes = &mut evidence.recording.processes;
-        let mut cases = Vec::new();
-        for (process, Process { ranges, .. }) in processes.iter().enumerate() {
-            let mut order: Vec<_> = (0..ranges.len()).collect();
-            order.sort_by_key(|&index| ranges[index].start);
-            for (position, &own) in order.iter().enumerate() {
-                let name = ranges[own].name();
-                if let Some(case) = name
-                    .strip_prefix(CASE_PREFIX)
-                    .and_then(|case| passed.get(case))
-                {
-                    let inside = order[position..]
-                        .iter()
-                        .take_while(|&&index| ranges[index].start < ranges[own].end);
-                    cases.push(Site {
-                        name: case.clone(),
-                        process,
-                        ranges: inside.copied().collect(),
-                        marker: evidence.reference[case].marker.clone(),
-                    });
-                }
-            }
-        }
-        Self { processes, cases }
-    }
-
-    /// Tries `plant` in every other case, so that each victim has clean neighbours. It returns
-    /// `None`, having changed nothing, where there is no place for the fault.
-    pub fn in_some_cases(&mut self, plant: impl Fn(&mut Process, &Site) -> Option<()>) -> Names {
-        let mut victims = Names::new();
-        let mut spare_next = false;
-        for site in &self.cases {
-            spare_next = !spare_next && plant(&mut self.processes[site.process], site).is_some();
-            victims.extend(spare_next.then(|| site.name.clone()));
-        }
-        victims
-    }
-}
-
-impl Site {
-    /// Its last ATen operator that holds no range and owns no GPU work, and the range around that.
-    pub fn idle_leaf(&self, process: &Process) -> Option<(usize, usize)> {
-        let by_id: HashMap<_, _> = self
-            .ranges
+impl Copy {
+    pub fn of(attempt: &Sound) -> Result<Self> {
+        let files = files_under(&attempt.profile)?;
+        let is_one = |file: &&PathBuf| file.extension().is_some_and(|it| it == "db");
+        let original = files
             .iter()
-            .map(|&index| (process.ranges[index].id, index))
-            .collect();
-        self.ranges.iter().rev().find_map(|&leaf| {
-            let range = &process.ranges[leaf];
-            let is_idle_leaf = range.name().starts_with("aten::")
-                && self
-                    .ranges
-                    .iter()
-                    .all(|&other| process.ranges[other].parent != range.id)
-                && process.activities.iter().all(|it| it.owner != Some(leaf));
-            Some((leaf, *by_id.get(&range.parent).filter(|_| is_idle_leaf)?))
+            .find(is_one)
+            .context("an attempt has no database")?;
+        let folder = TempDir::new()?;
+        let file = folder.path().join("results.db");
+        fs::copy(original, &file)?;
+        let database = Connection::open(file)?;
+        database.execute_batch("PRAGMA foreign_keys = OFF; PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; BEGIN")?;
+        let sql = "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'";
+        let suffix = database.query_row(sql, [], |row| row.get(0))?;
+        Ok(Self {
+            folder,
+            database,
+            suffix,
         })
     }
 
-    /// Its kernels, as indexes into the process's activities.
-    pub fn kernels(&self, process: &Process) -> Vec<usize> {
-        let is_ours = |&index: &usize| {
-            let Activity { work, owner, .. } = &process.activities[index];
-            work.kernel().is_some() && owner.is_some_and(|owner| self.ranges.contains(&owner))
-        };
-        (0..process.activities.len()).filter(is_ours).collect()
+    /// In `sql`, `~` stands for the tables' suffix. Returns how many rows changed.
+    pub fn run(&self, sql: &str, values: impl Params) -> rusqlite::Result<usize> {
+        self.database
+            .prepare_cached(&sql.replace('~', &self.suffix))?
+            .execute(values)
     }
 
-    /// The range of the marker that a structural case must get.
-    pub fn own_marker(&self, process: &Process) -> Option<usize> {
-        let expected = self.marker.as_ref()?;
-        let mut ranges = self.ranges.iter().copied();
-        ranges.find(|&index| is_marker(process.ranges[index].marker.own(), expected))
+    /// The attempt, had the profiler left this copy.
+    pub fn read(self, attempt: &Sound, rules: Rules) -> Result<Evidence> {
+        self.database.execute_batch("COMMIT")?;
+        Ok(attempt.evidence.with_profile(self.folder.path(), rules))
     }
 
-    pub fn edit_frames(&self, process: &mut Process, change: impl Fn(&mut Vec<Frame>)) {
-        for &index in &self.ranges {
-            change(&mut process.ranges[index].marker.frames);
+    /// Writes a range's marker, parent and times.
+    pub fn save(&self, range: &Range) -> Result<()> {
+        let [row, parent, start, end] =
+            [range.row, range.parent, range.start, range.end].map(u64::cast_signed);
+        self.run(
+            "UPDATE rocpd_region~ SET start = ?, end = ? WHERE id = ?",
+            [start, end, row],
+        )?;
+        self.run(
+            "UPDATE rocpd_event~ SET parent_stack_id = ?, extdata = json_set(extdata, '$.message', ?) \
+             WHERE id = (SELECT event_id FROM rocpd_region~ WHERE id = ?)",
+            params![parent, range.marker.to_string(), row],
+        )?;
+        Ok(())
+    }
+
+    /// Takes out a range. What it held moves up.
+    pub fn lose(&self, range: &Range) -> Result<()> {
+        let ids = [range.parent, range.id].map(u64::cast_signed);
+        self.run(
+            "DELETE FROM rocpd_region~ WHERE id = ?",
+            [range.row.cast_signed()],
+        )?;
+        self.run(
+            "UPDATE rocpd_event~ SET stack_id = ?1 WHERE stack_id = ?2",
+            ids,
+        )?;
+        self.run(
+            "UPDATE rocpd_event~ SET parent_stack_id = ?1 WHERE parent_stack_id = ?2",
+            ids,
+        )?;
+        Ok(())
+    }
+
+    /// Adds a twin of a row and of its event, and returns the new row's id. `change` sets columns of
+    /// the row, and `event` those of the event.
+    pub fn duplicate(&self, table: &str, row: u64, change: &str, event: &str) -> Result<u64> {
+        let sql = format!(
+            "CREATE TEMP TABLE twin AS SELECT * FROM {table}~ WHERE id = {row};
+            CREATE TEMP TABLE event AS SELECT * FROM rocpd_event~ WHERE id = (SELECT event_id FROM twin);
+            UPDATE event SET id = NULL {event};
+            INSERT INTO rocpd_event~ SELECT * FROM event;
+            UPDATE twin SET id = NULL, event_id = last_insert_rowid() {change};
+            INSERT INTO {table}~ SELECT * FROM twin;
+            DROP TABLE twin; DROP TABLE event"
+        );
+        self.database
+            .execute_batch(&sql.replace('~', &self.suffix))?;
+        Ok(self.database.last_insert_rowid().cast_unsigned())
+    }
+}
+
+/// The measured round of one case that passed.
+pub struct Site<'a> {
+    pub name: &'a str,
+    /// On all threads, in order of start. The first is its own.
+    pub ranges: Vec<&'a Range>,
+    /// Each with its owner.
+    pub work: Vec<(&'a Activity, &'a Range)>,
+    pub marker: Option<&'a ExpectedMarker>,
+}
+
+pub fn sites(attempt: &Sound) -> Vec<Site<'_>> {
+    let Evidence {
+        recording,
+        reference,
+        ..
+    } = &attempt.evidence;
+    let mut sites = Vec::new();
+    for Process {
+        ranges, activities, ..
+    } in &recording.processes
+    {
+        let mut order: Vec<_> = ranges.iter().collect();
+        order.sort_by_key(|range| range.start);
+        for (position, own) in order.iter().enumerate() {
+            let Some(name) = own
+                .name()
+                .strip_prefix(CASE_PREFIX)
+                .filter(|&it| attempt.passed.contains(it))
+            else {
+                continue;
+            };
+            let inside = order[position..]
+                .iter()
+                .take_while(|range| range.start < own.end);
+            let work = activities
+                .iter()
+                .filter_map(|it| Some((it, &ranges[it.owner?])));
+            sites.push(Site {
+                name,
+                ranges: inside.copied().collect(),
+                work: work.filter(|(_, owner)| own.holds(owner.start)).collect(),
+                marker: reference[name].marker.as_ref(),
+            });
         }
     }
+    sites
 }
 
-pub fn is_marker(frame: &Frame, expected: &ExpectedMarker) -> bool {
-    frame.name == expected.name && frame.location == expected.location
-}
-
-/// Takes a range out of every case. It keeps its index, which GPU work refers to.
-pub fn lose(process: &mut Process, index: usize) {
-    let Range { id, parent, .. } = process.ranges[index];
-    for child in process.ranges.iter_mut().filter(|range| range.parent == id) {
-        child.parent = parent;
+impl<'a> Site<'a> {
+    /// Its last ATen operator that holds no range and owns no GPU work, and the range around that.
+    pub fn idle_leaf(&self) -> Option<(Range, &'a Range)> {
+        self.ranges.iter().rev().find_map(|&leaf| {
+            let is_idle_leaf = leaf.name().starts_with("aten::")
+                && self.ranges.iter().all(|other| other.parent != leaf.id)
+                && self.work.iter().all(|(_, owner)| owner.id != leaf.id);
+            let parent = self
+                .ranges
+                .iter()
+                .find(|other| is_idle_leaf && other.id == leaf.parent)?;
+            Some((leaf.clone(), *parent))
+        })
     }
-    let before_all = process
-        .ranges
-        .iter()
-        .map(|range| range.start)
-        .min()
-        .unwrap_or(0)
-        .saturating_sub(1);
-    (process.ranges[index].start, process.ranges[index].end) = (before_all, before_all);
+
+    pub fn kernels(&self) -> impl DoubleEndedIterator<Item = (&'a Activity, &'a Range)> {
+        self.work
+            .iter()
+            .copied()
+            .filter(|(it, _)| it.work.kernel().is_some())
+    }
+
+    /// Whether a frame is the marker that a structural case must get.
+    pub fn is_marker(&self, frame: &Frame) -> bool {
+        self.marker
+            .is_some_and(|it| (&it.name, &it.location) == (&frame.name, &frame.location))
+    }
+
+    pub fn edit_frames(&self, copy: &Copy, change: impl Fn(&mut Vec<Frame>)) -> Result<()> {
+        for mut range in self.ranges.iter().copied().cloned() {
+            change(&mut range.marker.frames);
+            copy.save(&range)?;
+        }
+        Ok(())
+    }
 }

@@ -1,39 +1,49 @@
-//! Proof that the harness can fail: faults planted in what the real profiler recorded.
+//! Proof that the harness can fail: faults planted in the files that the real profiler left.
 
 mod edits;
 mod faults;
+mod mutations;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use optrace::support::cache::Files;
 use optrace::support::terminal::{count, say};
+use rayon::prelude::*;
+use tempfile::TempDir;
 
-use crate::evidence::Evidence;
+use crate::evidence::{Evidence, Rules};
 use crate::judge::{Findings, History};
 use crate::model::{CaseResult, Catch, Device, Gate, Outcome, Plan, Planting, Status};
 use crate::run::{folder, interrupt};
 use crate::sweep::Attempts;
 use crate::{evidence, gate};
-use edits::Sites;
+use edits::Copy;
 use faults::{FAULTS, Fault};
 
-/// Both sides of a run on a real GPU, for machines that have none.
-const GOLDEN: &Files = include!(concat!(env!("OUT_DIR"), "/golden_files.rs"));
+/// Both sides of two runs on a real GPU. Between them they have every field.
+const GOLDEN: [&Files; 2] = [
+    include!(concat!(env!("OUT_DIR"), "/golden_cuda.rs")),
+    include!(concat!(env!("OUT_DIR"), "/golden_scenarios.rs")),
+];
 
 type Names = BTreeSet<String>;
 
-/// The attempts of `sweep` have run, and `outcome` is theirs.
-pub fn add_to(outcome: &mut Outcome, sweep: &Attempts) {
+/// `outcome` is that of the attempts in `folder`. With `sweep`, which ran them, a crash is tried too.
+pub fn add_to(outcome: &mut Outcome, folder: &Path, plan: &Plan, sweep: Option<&Attempts>) {
     if !gate::is_clean(outcome) {
         return say(
             "optrace-coverage: the self-test needs a clean run first, so it planted nothing",
         );
     }
-    match run(sweep, outcome).context("the self-test stopped") {
+    let planted = plant_all(folder, plan).and_then(|mut plantings| {
+        plantings.extend(sweep.map(|sweep| crash(sweep, outcome)).transpose()?);
+        Ok(plantings)
+    });
+    match planted.context("the self-test stopped") {
         Ok(plantings) => outcome.self_test = plantings,
         Err(error) => outcome
             .faults
@@ -41,38 +51,56 @@ pub fn add_to(outcome: &mut Outcome, sweep: &Attempts) {
     }
 }
 
-fn run(sweep: &Attempts, clean: &Outcome) -> Result<Vec<Planting>> {
-    let own = attempts(sweep.folder, sweep.plan)?;
-    let golden = match sweep.plan.setup.device {
-        Device::Cpu => Some(golden(&sweep.session.path("tmp/golden"))?),
-        Device::Cuda | Device::Rocm => None,
-    };
+/// An attempt that ran to its end.
+struct Sound {
+    evidence: Evidence,
+    /// The folder of the profiler's files.
+    profile: PathBuf,
+    passed: Names,
+}
+
+fn plant_all(run: &Path, plan: &Plan) -> Result<Vec<Planting>> {
+    let (own, device, scratch) = (attempts(run, plan)?, plan.setup.device, TempDir::new()?);
+    let [sample, scenarios] =
+        [0, 1].map(|it| golden(GOLDEN[it], &scratch.path().join(it.to_string())));
+    let (sample, scenarios) = (sample?, scenarios?);
     let mut plantings = Vec::new();
     for fault in &FAULTS {
         interrupt::check()?;
-        plantings.push(match golden.as_ref().filter(|_| fault.needs_kernels) {
-            Some(golden) => plant(fault, golden, " of the golden GPU recording"),
-            None => plant(fault, &own, ""),
+        plantings.push(match fault.needs_kernels && device == Device::Cpu {
+            true => plant(fault, &sample, " of the golden GPU recording")?,
+            false => plant(fault, &own, "")?,
         });
     }
-    plantings.push(crash(sweep, clean)?);
+    // On ROCm, the report lists most fields as unchecked.
+    let own = own.iter().filter(|_| device != Device::Rocm);
+    plantings.extend(mutations::sweep(
+        &own.chain(&sample).chain(&scenarios).collect::<Vec<_>>(),
+    )?);
     Ok(plantings)
 }
 
-/// Each attempt that ran to its end, with the cases that passed in it.
-fn attempts(folder: &Path, plan: &Plan) -> Result<Vec<(Evidence, Names)>> {
-    let mut all = Vec::new();
-    evidence::read_each(folder, &plan.setup, |_, evidence| {
-        let passed = names(&Findings::of(&evidence).judged, Status::Pass);
-        if !passed.is_empty() {
-            all.push((evidence, passed));
-        }
-    })?;
+/// Those in which some case passed, the smallest first.
+fn attempts(run: &Path, plan: &Plan) -> Result<Vec<Sound>> {
+    let read = |(_, attempt): (u32, PathBuf)| {
+        let evidence = Evidence::read(&attempt, &plan.setup)?;
+        Ok(Sound {
+            passed: names(&Findings::of(&evidence).judged, Status::Pass),
+            profile: attempt.join(folder::PROFILE),
+            evidence,
+        })
+    };
+    let mut all: Vec<_> = evidence::attempts(run)?
+        .into_par_iter()
+        .map(read)
+        .collect::<Result<_>>()?;
+    all.retain(|attempt| !attempt.passed.is_empty());
+    all.sort_by_key(|attempt| attempt.evidence.recording.ranges().count());
     Ok(all)
 }
 
-fn golden(run: &Path) -> Result<Vec<(Evidence, Names)>> {
-    for (name, packed) in GOLDEN {
+fn golden(files: &Files, run: &Path) -> Result<Vec<Sound>> {
+    for (name, packed) in files {
         let file = run.join(name).with_extension("");
         fs::create_dir_all(file.with_file_name(""))?;
         io::copy(
@@ -89,25 +117,24 @@ fn names(cases: &[CaseResult], status: Status) -> Names {
     wanted.map(|case| case.name.clone()).collect()
 }
 
-fn plant(fault: &Fault, attempts: &[(Evidence, Names)], place: &str) -> Planting {
+fn plant(fault: &Fault, attempts: &[Sound], place: &str) -> Result<Planting> {
+    let judge = |attempt: &Sound| {
+        let copy = Copy::of(attempt)?;
+        let victims = fault.plant.apply(&copy, &edits::sites(attempt))?;
+        Ok((victims, Findings::of(&copy.read(attempt, Rules::Note)?)))
+    };
+    let judged: Vec<_> = attempts.par_iter().map(judge).collect::<Result<_>>()?;
     let mut tally = Tally::default();
-    for (clean, passed) in attempts {
-        let mut evidence = clean.clone();
-        let victims = (fault.plant)(&mut Sites::new(&mut evidence, passed));
-        let findings = Findings::of(&evidence);
+    for ((victims, findings), attempt) in judged.into_iter().zip(attempts) {
         let mut failed = names(&findings.judged, Status::Fail);
         let breached = |gate: Gate| findings.faults.iter().any(|breach| breach.gate == gate);
         if !fault.gate.is_none_or(breached) {
             failed.clear();
         }
-        tally.add(
-            victims,
-            passed,
-            &failed,
-            &names(&findings.judged, Status::Pass),
-        );
+        let passed_now = names(&findings.judged, Status::Pass);
+        tally.add(victims, &attempt.passed, &failed, &passed_now);
     }
-    tally.planting(fault.name, place)
+    Ok(tally.planting(fault.name, place))
 }
 
 /// A real segfault under the profiler, with a case before it and one after that must still pass.
@@ -193,43 +220,33 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::LazyLock;
-
+    use super::faults::Plant;
     use super::*;
-
-    /// The attempt with the modules has places for all faults.
-    static ONE_ATTEMPT: LazyLock<Vec<(Evidence, Names)>> = LazyLock::new(|| {
-        let mut golden = golden(tempfile::tempdir().unwrap().path()).unwrap();
-        golden.retain(|(_, passed)| passed.contains("nn.Module.Sequential.__call__"));
-        golden
-    });
-
-    fn results(faults: &[Fault]) -> Vec<Planting> {
-        faults
-            .iter()
-            .map(|fault| plant(fault, &ONE_ATTEMPT, ""))
-            .collect()
-    }
-
-    #[test]
-    fn every_fault_is_caught_in_a_gpu_recording() {
-        for planting in results(&FAULTS) {
-            assert_eq!(planting.result, Catch::Caught, "{planting:?}");
-        }
-    }
 
     #[test]
     fn the_self_test_can_fail_in_each_way() {
-        let fault = |plant| Fault { plant, ..FAULTS[0] };
-        let plantings = results(&[
-            fault(|sites| sites.in_some_cases(|_, _| Some(()))),
-            fault(|sites| (FAULTS[0].plant)(sites).into_iter().skip(1).collect()),
-            fault(|_| Names::new()),
-        ]);
-        let results: Vec<_> = plantings.iter().map(|planting| planting.result).collect();
-        assert_eq!(
-            results,
-            [Catch::Missed, Catch::Collateral, Catch::NotPlanted]
-        );
+        let folder = tempfile::tempdir().unwrap();
+        let mut golden = golden(GOLDEN[0], folder.path()).unwrap();
+        golden.truncate(1);
+        let result = |plant| {
+            super::plant(&Fault { plant, ..FAULTS[0] }, &golden, "")
+                .unwrap()
+                .result
+        };
+        let plants = [
+            FAULTS[0].plant,
+            Plant::Each(|_, _| Some(Ok(()))),
+            Plant::All(|copy, sites| {
+                Ok(FAULTS[0]
+                    .plant
+                    .apply(copy, sites)?
+                    .into_iter()
+                    .skip(1)
+                    .collect())
+            }),
+            Plant::Each(|_, _| None),
+        ];
+        use Catch::*;
+        assert_eq!(plants.map(result), [Caught, Missed, Collateral, NotPlanted]);
     }
 }

@@ -12,7 +12,7 @@ use optrace::support::terminal::say;
 
 use crate::evidence::Evidence;
 use crate::judge::{Findings, History};
-use crate::model::{Breach, Case, Gate, Plan};
+use crate::model::{Breach, Case, Details, Gate, Plan};
 use crate::run::{Profiler, Runner, Session, folder, interrupt, process};
 
 /// An interrupted run loses at most this many cases per job.
@@ -53,10 +53,15 @@ impl Attempts<'_> {
             .filter(|case| history.needs_an_attempt(case))
             .cloned()
             .collect();
-        let mut queue = batches(&pending, self.session.limits.jobs);
+        let batches = batches(&pending, self.session.limits.jobs);
+        let details = self.details(batches.len());
+        let mut queue: VecDeque<_> = batches.into_iter().zip(details).collect();
         let bar = process::progress_bar(
             "Running the cases",
-            queue.iter().map(|batch| Runner::lines(batch.len())).sum(),
+            queue
+                .iter()
+                .map(|(batch, _)| Runner::lines(batch.len()))
+                .sum(),
         );
         let runner = Runner {
             session: self.session,
@@ -76,27 +81,28 @@ impl Attempts<'_> {
             loop {
                 if running == 0 && queue.is_empty() && (last_crashed || !history.is_closed()) {
                     // Only the probes: after a crash, both sides must still see the device.
-                    queue.push_back(Vec::new());
+                    queue.extend(self.details(1).take(1).map(|it| (Vec::new(), it)));
                 }
                 while running < self.session.limits.jobs
                     && error.is_none()
                     && crashes < MOST_CRASHES
                 {
-                    let Some(batch) = queue.pop_front() else {
+                    let Some((batch, details)) = queue.pop_front() else {
                         break;
                     };
                     (number, running) = (number + 1, running + 1);
                     let (sender, runner) = (sender.clone(), &runner);
                     scope.spawn(move || {
-                        let attempt =
-                            panic::AssertUnwindSafe(|| self.attempt(runner, number, batch));
-                        let _ = sender.send((number, panic::catch_unwind(attempt)));
+                        let attempt = panic::AssertUnwindSafe(|| {
+                            self.attempt(runner, number, batch, details)
+                        });
+                        let _ = sender.send((number, details, panic::catch_unwind(attempt)));
                     });
                 }
                 if running == 0 {
                     break;
                 }
-                let (number, result) = receiver.recv().expect("this thread has a sender");
+                let (number, details, result) = receiver.recv().expect("this thread has a sender");
                 running -= 1;
                 let recorded = result
                     .unwrap_or_else(|cause| panic::resume_unwind(cause))
@@ -123,7 +129,8 @@ impl Attempts<'_> {
                 }
                 for group in history.add(number, findings) {
                     bar.inc_length(Runner::lines(group.len()) as u64);
-                    queue.push_back(group.iter().map(|name| by_name[name].clone()).collect());
+                    let group = group.iter().map(|name| by_name[name].clone());
+                    queue.push_back((group.collect(), details));
                 }
             }
         });
@@ -131,9 +138,32 @@ impl Attempts<'_> {
         error.map_or(Ok((!queue.is_empty()).then(gave_up)), Err)
     }
 
-    fn attempt(&self, runner: &Runner, number: u32, batch: Vec<Case>) -> Result<Findings> {
+    /// For each of so many attempts. The seed says which half gets them, and a single one does.
+    fn details(&self, attempts: usize) -> impl Iterator<Item = Details> {
+        let forced = match self.profiler.takes_details {
+            true => self.session.limits.details,
+            false => Some(Details::IfPresent),
+        };
+        let first = if attempts > 1 {
+            self.plan.setup.seed % 2
+        } else {
+            0
+        };
+        let turns = [Details::On, Details::Off].into_iter().cycle();
+        turns
+            .skip(first as usize)
+            .map(move |turn| forced.unwrap_or(turn))
+    }
+
+    fn attempt(
+        &self,
+        runner: &Runner,
+        number: u32,
+        batch: Vec<Case>,
+        details: Details,
+    ) -> Result<Findings> {
         let folder = folder::of_attempt(self.folder, number);
-        runner.run(&folder, batch)?;
+        runner.run(&folder, batch, details)?;
         Ok(Findings::of(&Evidence::read(&folder, &self.plan.setup)?))
     }
 
@@ -153,11 +183,13 @@ impl Attempts<'_> {
     }
 }
 
-/// Even batches that keep all jobs busy. The last go first: structural cases are the slowest.
+/// Even batches that keep all jobs busy, and two at least, for a run with details and one without.
+/// The last go first: structural cases are the slowest.
 fn batches<T: Clone>(cases: &[T], jobs: usize) -> VecDeque<Vec<T>> {
     let count = cases
         .len()
         .div_ceil(MOST_PER_ATTEMPT)
+        .max(2)
         .next_multiple_of(jobs);
     let size = cases.len().div_ceil(count.max(1)).max(LEAST_PER_ATTEMPT);
     cases.chunks(size).rev().map(<[T]>::to_vec).collect()

@@ -3,12 +3,13 @@
 mod attempts;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use optrace::support::terminal::{count, say};
+use rayon::prelude::*;
 
-use crate::evidence;
+use crate::evidence::{self, Evidence};
 use crate::judge::{Findings, History};
 use crate::model::{Device, Exit, Gate, Kind, OrStop, Outcome, Plan, Setup, Stop, Tool, files};
 use crate::plan::recipes::{Overload, Table};
@@ -41,11 +42,16 @@ pub struct Sweep<'a> {
 
 /// What the finished attempts in a folder say.
 pub fn history(folder: &Path, setup: &Setup) -> Result<History, Stop> {
+    let judge = |(number, attempt): (u32, PathBuf)| {
+        anyhow::Ok((number, Findings::of(&Evidence::read(&attempt, setup)?)))
+    };
+    let attempts = evidence::attempts(folder).or_stop(Exit::Usage)?;
+    let judged: Vec<_> = attempts.into_par_iter().map(judge).collect();
     let mut history = History::default();
-    evidence::read_each(folder, setup, |number, evidence| {
-        history.add(number, Findings::of(&evidence));
-    })
-    .or_stop(Exit::Usage)?;
+    for attempt in judged {
+        let (number, findings) = attempt.or_stop(Exit::Usage)?;
+        history.add(number, findings);
+    }
     Ok(history)
 }
 

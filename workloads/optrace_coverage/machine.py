@@ -1,15 +1,43 @@
-"""Facts about the GPU's software, for the report."""
+"""Facts about this process, its machine and the GPU's software."""
 
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import torch
 
 _TRACERS = re.compile(r"/.*/lib(?:cupti|rocprofiler-sdk|roctracer64)\.so[.\d]*$", re.MULTILINE)
+
+
+def describe(device: torch.device) -> dict[str, object]:
+    """What a database says of its process, under the judge's names, and the GPU's tracer."""
+    system = os.uname()
+    facts = {
+        "pid": str(os.getpid()),
+        "parent pid": str(os.getppid()),
+        "command": " ".join(sys.orig_argv),
+        "host": system.nodename,
+        "system": system.sysname,
+        "system release": system.release,
+        "system version": system.version,
+        "hardware": system.machine,
+        "torch": torch.__version__,
+    }
+    if device.type == "cuda" and not torch.version.hip:
+        facts["GPU"] = torch.cuda.get_device_name(0)
+        gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+        ids = (str(gpu.uuid).replace("-", "") for gpu in gpus)
+        facts["gpu"] = " ".join(f"{agent} {uuid}" for agent, uuid in enumerate(ids, 1))
+    return {"process": facts, "tracer": _tracer() if device.type == "cuda" else None}
+
+
+def threads() -> set[int]:
+    return set(map(int, os.listdir("/proc/self/task")))
 
 
 def driver() -> str | None:
@@ -37,7 +65,7 @@ def _nvidias_driver() -> str | None:
     return found[0] if found else None
 
 
-def tracer() -> str | None:
+def _tracer() -> str | None:
     """The tracing libraries in this process, by name and hash: their folders vary by machine."""
     maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
     names = {

@@ -1,8 +1,11 @@
-"""Watches one measured round with torch.profiler, and reports its raw events."""
+"""Watches a whole case with torch.profiler, and reports its raw events."""
 
 from __future__ import annotations
 
+import argparse
 import contextlib
+import functools
+import json
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -10,64 +13,151 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from optrace_coverage import make
-from optrace_coverage.running import WATCH_ALL_THREADS, Report
+from optrace_coverage import lines, log, make, probes
+from optrace_coverage.running import COMPILING, WATCH_ALL_THREADS
 
 # Kineto drops GPU work that its clock conversion puts just outside the window.
 WINDOW_MARGIN_S = 0.005
+_Config = torch._C._profiler._ExperimentalConfig
+# Older releases of torch lack these.
+_HAS_OVERLOADS = "capture_overload_names" in _Config.__init__.__doc__
+_HAS_LAUNCHES = "expose_kineto_event_metadata" in _Config.__init__.__doc__
+_LAUNCH_FIELDS = {
+    "grid": "grid",
+    "block": "block",
+    "registers": "registers per thread",
+    "shared": "shared memory",
+    "bytes": "bytes",
+}
+
+Event = dict[str, Any]
+Key = tuple[str, int, int]
+
+
+def _session(shapes: bool, stacks: bool = False, **wanted: bool) -> Any:
+    gpu = [ProfilerActivity.CUDA] if make.device.type == "cuda" else []
+    return profile(
+        activities=[ProfilerActivity.CPU, *gpu],
+        record_shapes=shapes,
+        with_stack=stacks,
+        experimental_config=_Config(**{name: True for name, it in wanted.items() if it}),
+    )
+
+
+@functools.cache
+def _paces(details: bool) -> dict[str, tuple[int, int]]:
+    """With no profiler, which is before the first session, and then as users run torch.profiler."""
+    paces = {"plain_pace": probes.pace()}
+    with _session(shapes=False):
+        paces["pace"] = probes.pace()
+    if details:
+        with _session(shapes=True, stacks=True):
+            paces["detailed_pace"] = probes.pace()
+    return paces
 
 
 @contextlib.contextmanager
-def observe(report: Report) -> Iterator[None]:
-    on_gpu = make.device.type == "cuda"
-    margin = WINDOW_MARGIN_S if on_gpu else 0
-    activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_gpu else [])]
-    config = None
-    if report["case"] in WATCH_ALL_THREADS:
-        config = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
-    with profile(activities=activities, experimental_config=config) as profiler:
+def observe(options: argparse.Namespace) -> Iterator[None]:
+    report, case = log.report, log.report["case"]
+    paces = _paces(options.shapes) if probes.TIMING in options.cases else {}
+    margin = WINDOW_MARGIN_S if make.device.type == "cuda" else 0
+    session = _session(
+        options.shapes,
+        profile_all_threads=case in WATCH_ALL_THREADS,
+        capture_overload_names=_HAS_OVERLOADS,
+        expose_kineto_event_metadata=_HAS_LAUNCHES,
+    )
+    with session as profiler:
         # With this flag set, compiled code emits ranges that no other tool receives.
         torch.autograd.profiler._set_is_profiler_enabled(False)
         time.sleep(margin)
-        yield
+        tracing = contextlib.nullcontext() if case in COMPILING else lines.tracing(report)
+        # Outside any range, the tree of events loses those that start while a kernel runs.
+        with torch._C._profiler._RecordFunctionFast(lines.PREFIX), tracing:
+            yield
         time.sleep(margin)
     # `profiler.events()` would merge nested operators of one name.
-    results = profiler.profiler.kineto_results
-    operators = _operator_keys(results.experimental_event_tree())
+    report.update(_read(profiler.profiler.kineto_results, options.shapes))
+    report.update(paces if case == probes.TIMING else {})
+
+
+def _read(results: Any, shapes: bool) -> dict[str, Any]:
+    operators = _operators(results.experimental_event_tree())
     origin = results.trace_start_ns()
-    report["events"] = [_describe(event, operators, origin) for event in results.events()]
+    events: list[Event] = []
+    places: dict[str, int] = {}
+    current: dict[int, int | None] = {}
+    for raw in sorted(results.events(), key=lambda raw: raw.start_ns()):
+        name = raw.name()
+        if name.startswith(lines.PREFIX):
+            line = name.removeprefix(lines.PREFIX)
+            current[raw.start_thread_id()] = places.setdefault(line, len(places)) if line else None
+            continue
+        event = _describe(raw, origin)
+        if raw.device_type() != torch.autograd.DeviceType.CPU:
+            event |= {"kind": "gpu_annotation"} if raw.is_user_annotation() else _work(raw)
+        elif node := operators.get((name, raw.correlation_id(), raw.start_ns())):
+            event |= _operator(raw, node, shapes) | {"line": current.get(raw.start_thread_id())}
+        events.append({key: value for key, value in event.items() if value is not None})
+    return {"events": events, "lines": list(places), "has_shapes": shapes}
 
 
-def _operator_keys(roots: list[Any]) -> set[tuple[str, int, int]]:
+def _operators(roots: list[Any]) -> dict[Key, Any]:
     """Raw events do not say whether they are operators or CUDA calls, but the tree's nodes do."""
-    keys = set()
+    found = {}
     pending = list(roots)
     while pending:
         node = pending.pop()
         pending += node.children
         if node.tag == torch._C._profiler._EventType.TorchOp:
-            keys.add((node.name, node.correlation_id, node.start_time_ns))
-    return keys
+            found[node.name, node.correlation_id, node.start_time_ns] = node
+    return found
 
 
-def _describe(event: Any, operators: set[tuple[str, int, int]], origin: int) -> dict[str, Any]:
-    if event.device_type() != torch.autograd.DeviceType.CPU:
-        kind = "gpu_annotation" if event.is_user_annotation() else "gpu"
-    elif (event.name(), event.correlation_id(), event.start_ns()) in operators:
-        kind = "operator"
-    else:
-        kind = "runtime"
+def _describe(raw: Any, origin: int) -> Event:
     return {
-        "kind": kind,
-        "name": event.name(),
-        "start": event.start_ns() - origin,
-        "end": event.end_ns() - origin,
-        "id": event.correlation_id(),
-        "linked": event.linked_correlation_id(),
-        "thread": event.start_thread_id(),
-        "os_thread": event.device_resource_id(),
-        "scope": event.scope(),
-        "sequence": event.sequence_nr(),
-        "forward_thread": event.fwd_thread_id(),
-        "asynchronous": event.is_async() or event.start_thread_id() != event.end_thread_id(),
+        "kind": "runtime",
+        "name": raw.name(),
+        "start": raw.start_ns() - origin,
+        "end": raw.end_ns() - origin,
+        "id": raw.correlation_id(),
+        "linked": raw.linked_correlation_id() or None,
+        "thread": raw.start_thread_id(),
+        "os_thread": raw.device_resource_id(),
     }
+
+
+def _operator(raw: Any, node: Any, shapes: bool) -> Event:
+    event = {
+        "kind": "operator",
+        "scope": raw.scope() or None,
+        "sequence": raw.sequence_nr() if raw.sequence_nr() >= 0 else None,
+        "forward_thread": raw.fwd_thread_id() or None,
+        "asynchronous": raw.is_async() or raw.start_thread_id() != raw.end_thread_id() or None,
+    }
+    if raw.scope() == 0 and _is_registered(raw.name()):
+        event["overload"] = (raw.overload_name() or "default") if _HAS_OVERLOADS else ""
+    if shapes and (inputs := node.extra_fields.inputs):
+        event["shapes"] = _each(inputs, lambda tensor: tensor.sizes)
+        event["dtypes"] = _each(inputs, lambda tensor: str(tensor.dtype).removeprefix("torch."))
+    return event
+
+
+@functools.cache
+def _is_registered(name: str) -> bool:
+    """Whether it is an operator of the dispatcher's, and not a mere range in torch's C++."""
+    return "::" in name and " " not in name and bool(torch._C._jit_get_schemas_for_operator(name))
+
+
+def _each(value: Any, describe: Any) -> Any:
+    if isinstance(value, list):
+        return [_each(inner, describe) for inner in value]
+    return describe(value) if hasattr(value, "sizes") else None
+
+
+def _work(raw: Any) -> Event:
+    event: Event = {"kind": "gpu", "device": raw.device_index()}
+    if _HAS_LAUNCHES and not torch.version.hip:
+        given = json.loads("{" + raw.metadata_json() + "}")
+        event["launch"] = {ours: given[key] for ours, key in _LAUNCH_FIELDS.items() if key in given}
+    return event

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from optrace_coverage import make
-from optrace_coverage.running import WATCH_ALL_THREADS, Case, Rounds, calling
+from optrace_coverage import log, make, marks
+from optrace_coverage.marks import calling
+from optrace_coverage.results import keep
+from optrace_coverage.running import COMPILING, WATCH_ALL_THREADS, Case, Rounds
 
 CASES: dict[str, Case] = {}
 NEED_A_GPU: set[str] = set()
@@ -36,7 +38,10 @@ def _model(activation: type[nn.Module] = nn.Tanh) -> nn.Module:
 
 
 def _batch() -> Tensor:
-    return make.uniform([4, 8]).requires_grad_()
+    """It is also a result of the round, with the gradient that it will get."""
+    batch = make.uniform([4, 8]).requires_grad_()
+    keep(batch)
+    return batch
 
 
 def _loss(model: nn.Module, x: Tensor) -> Tensor:
@@ -63,6 +68,7 @@ def _training_step(rounds: Rounds) -> None:
             _backward(_loss(model, x))
             with calling("optimizer.AdamW.step"):
                 optimizer.step()
+        keep(model.layers[0].linear1.weight)
 
 
 def _checkpointing(reentrant: bool, rounds: Rounds) -> None:
@@ -150,9 +156,9 @@ def fused(x: Tensor, weight: Tensor) -> Tensor:
     return (x @ weight).tanh().square().sum()
 
 
-@_scenario("compile.training")
+@_scenario("compile.training", COMPILING)
 def _compiled_training(rounds: Rounds) -> None:
-    compiled = torch.compile(fused, fullgraph=True)
+    compiled = marks.compiled(fused)
     for measured in rounds:
         x, weight = _batch(), make.uniform([8, 4]).requires_grad_()
         with measured:
@@ -161,19 +167,37 @@ def _compiled_training(rounds: Rounds) -> None:
             _backward(loss)
 
 
-@_scenario("compile.reduce_overhead", NEED_A_GPU)
+@_scenario("compile.reduce_overhead", NEED_A_GPU, COMPILING)
 def _reduce_overhead(rounds: Rounds) -> None:
     """The first call only warms up, and the second captures the graph."""
     for measured in rounds:
         torch.compiler.reset()
-        compiled = torch.compile(fused, mode="reduce-overhead", fullgraph=True)
+        compiled = marks.compiled(fused, mode="reduce-overhead")
         x, weight = make.uniform([4, 8]), make.uniform([8, 4])
-        compiled(x, weight)
+        with calling("torch.compile.fused"):
+            compiled(x, weight)
         with measured:
             for _ in range(REPLAYS):
                 with calling("torch.compile.fused"):
-                    compiled(x, weight)
+                    loss = compiled(x, weight)
+        keep(loss)
     torch.compiler.reset()
+
+
+def halved(x: Tensor) -> Tensor:
+    return x / 2
+
+
+@_scenario("compile.again", COMPILING)
+def _recompiling(rounds: Rounds) -> None:
+    compiled = marks.compiled(halved, backend="eager")
+    for measured in rounds:
+        inputs = [make.uniform([4], dtype) for dtype in (torch.float32, torch.float64)]
+        with measured:
+            for x in inputs:
+                with calling("torch.compile.halved"):
+                    keep(compiled(x))
+    log.report["reason"] = str(torch._dynamo.utils.guard_failures[halved.__code__][-1])
 
 
 @_scenario("graph.training", NEED_A_GPU)
@@ -204,3 +228,19 @@ def _triton(rounds: Rounds) -> None:
         x = make.uniform([16])
         with measured, calling("triton.JITFunction.double"):
             double[(1,)](x, size=16)
+        keep(x)
+
+
+# The program's own ranges
+
+
+@_scenario("nvtx.ranges", NEED_A_GPU)
+def _nvtx(rounds: Rounds) -> None:
+    for measured in rounds:
+        x = _batch()
+        with measured:
+            with calling("nvtx.forward"):
+                torch.cuda.nvtx.range_push("nvtx.forward")
+                loss = x.sin().sum()
+                torch.cuda.nvtx.range_pop()
+            _backward(loss)

@@ -13,19 +13,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from optrace_coverage import make
-from optrace_coverage.running import Case, Rounds, marked
+from optrace_coverage import log, make, marks
+from optrace_coverage.marks import marked
+from optrace_coverage.results import keep
+from optrace_coverage.running import COMPILING, Case, Rounds
 
 CASES: dict[str, Case] = {}
 NEED_A_GPU: set[str] = set()
-
-
-def probe(rounds: Rounds) -> None:
-    """Every process starts and ends with this, so the gates see a backward pass and a kernel."""
-    weight = make.uniform([4, 4]).requires_grad_()
-    for measured in rounds:
-        with measured:
-            (weight * weight).sum().backward()
 
 
 def _case(name: str) -> Callable[[Case], Case]:
@@ -51,7 +45,7 @@ def _call_module(
     for measured in rounds:
         arguments = inputs()
         with measured, marked(f"nn.Module.{type(module).__name__}.forward"):
-            module(*arguments)
+            keep(module(*arguments))
 
 
 def _module(name: str, arguments: tuple[Any, ...], *shapes: list[int]) -> None:
@@ -121,6 +115,7 @@ def _step(kind: Any, rounds: Rounds) -> None:
             parameter.grad = make.uniform(parameter.shape)
         with measured, marked(f"optimizer.{kind.__name__}.step"):
             optimizer.step()
+        keep(parameters)
 
 
 CASES["Optimizer.step"] = functools.partial(_step, Halve)
@@ -154,6 +149,7 @@ def _tensor_backward(rounds: Rounds) -> None:
             loss = layer(x).sum()
             with marked("torch.Tensor.backward"):
                 loss.backward()
+        keep(layer.weight, layer.bias)
 
 
 @_case("torch.autograd.backward")
@@ -164,6 +160,7 @@ def _backward(rounds: Rounds) -> None:
             loss = _cubes(x)
             with marked("torch.autograd.backward"):
                 torch.autograd.backward(loss)
+        keep(x)
 
 
 @_case("torch.autograd.grad")
@@ -173,7 +170,7 @@ def _grad(rounds: Rounds) -> None:
         with measured:
             loss = _cubes(x)
             with marked("torch.autograd.grad"):
-                torch.autograd.grad(loss, x)
+                keep(torch.autograd.grad(loss, x))
 
 
 @_case("torch.autograd.Function.apply")
@@ -184,6 +181,7 @@ def _apply(rounds: Rounds) -> None:
             with marked("torch.autograd.Function.apply"):
                 y = Double.apply(x)
             y.sum().backward()
+        keep(x, y)
 
 
 def _functional(name: str, rounds: Rounds) -> None:
@@ -191,7 +189,7 @@ def _functional(name: str, rounds: Rounds) -> None:
         x = make.uniform([3])
         vector = {"jvp": [make.uniform([3])], "vjp": [make.uniform([])]}.get(name, [])
         with measured, marked(f"torch.autograd.functional.{name}"):
-            getattr(torch.autograd.functional, name)(_cubes, x, *vector)
+            keep(getattr(torch.autograd.functional, name)(_cubes, x, *vector))
 
 
 for _name in ("jacobian", "hessian", "vjp", "jvp"):
@@ -207,11 +205,14 @@ def gate(x: Tensor) -> Tensor:
 
 @_case("torch.compile")
 def _compile(rounds: Rounds) -> None:
-    compiled = torch.compile(gate, fullgraph=True)
+    compiled = marks.compiled(gate)
     for measured in rounds:
         x = make.uniform([4, 8])
         with measured, marked("torch.compile.gate"):
-            compiled(x)
+            keep(compiled(x))
+
+
+COMPILING.add("torch.compile")
 
 
 @_case("torch.jit.trace")
@@ -221,7 +222,7 @@ def _trace(rounds: Rounds) -> None:
         with measured:
             with marked("torch.jit.trace"):
                 traced = torch.jit.trace(gate, x, check_trace=False)
-            traced(x)
+            keep(traced(x))
 
 
 @_case("torch.jit.script")
@@ -231,7 +232,7 @@ def _script(rounds: Rounds) -> None:
         with measured:
             with marked("torch.jit.script"):
                 scripted = torch.jit.script(gate)
-            scripted(x)
+            keep(scripted(x))
 
 
 # Collectives, in a group of one
@@ -248,6 +249,8 @@ def _collective(name: str, inputs: Callable[[Tensor], tuple[Any, ...]], rounds: 
         arguments = inputs(make.uniform([8]))
         with measured, marked(f"torch.distributed.{name}"):
             getattr(dist, name)(*arguments)
+        keep(arguments)
+    log.report["payload"] = 8 * 4 if arguments else None
 
 
 _COLLECTIVES: dict[str, Callable[[Tensor], tuple[Any, ...]]] = {

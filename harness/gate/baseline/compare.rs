@@ -29,6 +29,7 @@ pub struct Comparison {
     /// The passes that a waiver covers.
     pub unexpected_passes: Vec<String>,
     pub expired_waivers: Vec<Waiver>,
+    pub unmatched_waivers: Vec<Waiver>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +64,7 @@ impl Comparison {
             }
         }
         if let Some(baseline) = baseline {
+            comparison.unmatched_waivers = baseline.idle_waivers(outcome).cloned().collect();
             comparison.baseline = baseline
                 .path
                 .file_name()

@@ -16,7 +16,9 @@ use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use crate::model::{CaseResult, Device, Method, Rule, Setup, SkipCategory, Tool, Verdict, files};
+use crate::model::{
+    CaseResult, Device, Method, Outcome, Rule, Setup, SkipCategory, Tool, Verdict, files,
+};
 pub use bless::bless;
 pub use compare::Comparison;
 
@@ -171,13 +173,46 @@ impl Baseline {
     }
 
     fn waivers(&self, setup: &Setup) -> impl Iterator<Item = &Waiver> {
+        self.waivers
+            .iter()
+            .filter(|waiver| waiver.is_for(setup.device, &setup.torch))
+    }
+
+    /// The waivers that match no case, either of this run or of any section.
+    fn idle_waivers<'a>(&'a self, outcome: &'a Outcome) -> impl Iterator<Item = &'a Waiver> {
         self.waivers.iter().filter(|waiver| {
-            waiver.device.is_none_or(|device| device == setup.device)
-                && waiver
+            let matches = |name: &String| waiver.pattern.match_any(&[name]);
+            let Setup { device, torch, .. } = &outcome.setup;
+            let is_of_the_run = waiver.is_for(*device, torch);
+            // A section names only the release, and speaks for this run's build of it.
+            let is_in = |((own, release), section): &((Device, String), Section)| {
+                let is_the_runs = (own, &**release) == (device, outcome.setup.torch_release());
+                let build = waiver
                     .torch
-                    .as_ref()
-                    .is_none_or(|torch| torch == setup.torch_release())
+                    .as_deref()
+                    .filter(|it| release_of(it) == release);
+                let torch = if is_the_runs {
+                    torch
+                } else {
+                    build.unwrap_or(release)
+                };
+                waiver.is_for(*own, torch) && section.marks.keys().any(matches)
+            };
+            !(is_of_the_run && outcome.cases.iter().any(|case| matches(&case.name))
+                || self.sections.iter().any(is_in))
         })
+    }
+}
+
+fn release_of(torch: &str) -> &str {
+    torch.split('+').next().unwrap_or_default()
+}
+
+impl Waiver {
+    /// Its `torch` is a release, or one build of it as the report prints that.
+    fn is_for(&self, device: Device, torch: &str) -> bool {
+        self.device.is_none_or(|own| own == device)
+            && (self.torch.as_deref()).is_none_or(|own| own == torch || own == release_of(torch))
     }
 }
 

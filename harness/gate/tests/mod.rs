@@ -5,10 +5,14 @@ mod merging;
 
 use jiff::civil::date;
 
-use super::{Baseline, Decision, decide, exit, is_clean};
+use super::{Baseline, Decision, Demands, decide, exit, is_clean};
 use crate::model::*;
 
 const TODAY: jiff::civil::Date = date(2030, 1, 31);
+const SHIP: Demands = Demands {
+    ship: true,
+    overhead: None,
+};
 const GAP: &str = "torch.ops.aten.gap";
 const MODULE: &str = "nn.Module.Linear.__call__";
 
@@ -33,6 +37,7 @@ fn sweep() -> Outcome {
         signature: Some(Signature::Full),
         probe: Some(Sentinels([2; 4])),
         faults: Vec::new(),
+        checks: Checks::of_everything(),
         cases: cases.iter().map(passed).collect(),
         self_test: Vec::new(),
     };
@@ -72,7 +77,12 @@ fn planted(result: Catch) -> Planting {
 
 fn against(outcome: &Outcome, baseline: Option<&str>) -> Decision {
     let parse = |text: &str| Baseline::parse(text.to_owned(), "b.toml".as_ref()).unwrap();
-    decide(outcome, baseline.map(parse).as_ref(), TODAY, false)
+    decide(
+        outcome,
+        baseline.map(parse).as_ref(),
+        TODAY,
+        Demands::default(),
+    )
 }
 
 /// The exit status, the release verdict, and the gates that do not hold.
@@ -206,7 +216,7 @@ fn only_a_whole_clean_sweep_of_optrace_ships() {
     ];
     for (change, reason) in table {
         let outcome = changed(change);
-        let (plain, strict) = (against(&outcome, None), decide(&outcome, None, TODAY, true));
+        let (plain, strict) = (against(&outcome, None), decide(&outcome, None, TODAY, SHIP));
         assert_has(&plain.release.reason, reason);
         let expected = match reason.contains("passed") {
             true => ["0 ship"; 2],
@@ -215,7 +225,132 @@ fn only_a_whole_clean_sweep_of_optrace_ships() {
         assert_eq!([summary(&plain), summary(&strict)], expected, "{reason}");
     }
     assert_eq!(
-        summary(&decide(&changed(fail), None, TODAY, true)),
+        summary(&decide(&changed(fail), None, TODAY, SHIP)),
         "1 block no_failures"
     );
+}
+
+#[test]
+fn a_run_ships_only_with_its_times_results_and_first_calls_checked() {
+    use Subject::*;
+    let without = |subject, device| {
+        let outcome = changed(|it| {
+            it.setup.device = device;
+            it.checks.compared.remove(&subject);
+        });
+        (
+            summary(&against(&outcome, None)) == "0 ship",
+            outcome.unchecked().len(),
+        )
+    };
+    for subject in [
+        FirstCalls,
+        Process,
+        Results,
+        HostTimes,
+        KernelTimes,
+        Durations,
+        Order,
+    ] {
+        assert_eq!(without(subject, Device::Cuda), (false, 1), "{subject:?}");
+    }
+    assert_eq!(without(Shapes, Device::Cuda), (true, 1));
+    assert_eq!(without(KernelTimes, Device::Cpu), (true, 0));
+
+    let busy = changed(|it| drop(it.checks.too_busy.insert(Durations, "why".to_owned())));
+    assert_has(
+        &against(&busy, None).release.reason,
+        "the machine was too busy (why)",
+    );
+    assert_eq!(
+        summary(&decide(&busy, None, TODAY, SHIP)),
+        "4 inconclusive ship"
+    );
+}
+
+#[test]
+fn the_overhead_is_gated_only_on_request() {
+    let pace = |has_details, profiled_ns| Pace {
+        has_details,
+        plain_ns: 100,
+        reference_ns: 200,
+        profiled_ns,
+    };
+    let measured = changed(|it| {
+        it.checks.paces = vec![
+            pace(false, 190),
+            pace(true, 900),
+            pace(false, 120),
+            pace(false, 150),
+        ]
+    });
+    let at_most = |outcome, overhead| {
+        summary(&decide(
+            outcome,
+            None,
+            TODAY,
+            Demands {
+                ship: false,
+                overhead,
+            },
+        ))
+    };
+    assert_eq!(at_most(&measured, None), "0 ship");
+    assert_eq!(at_most(&measured, Some(0.5)), "0 ship");
+    assert_eq!(at_most(&measured, Some(0.49)), "1 block overhead");
+    let unmeasured = sweep();
+    assert_eq!(
+        at_most(&unmeasured, Some(9.0)),
+        "4 inconclusive overhead_known"
+    );
+}
+
+#[test]
+fn waivers_are_counted_and_must_match() {
+    let baseline = |waivers: &[(&str, &str)]| {
+        let waiver = |(case, torch): &(&str, &str)| {
+            format!(
+                "[[waivers]]\ncase = '{case}'\nreason = 'r'\nexpires = 2999-01-01\ntorch = '{torch}'\n"
+            )
+        };
+        let sections = format!(
+            "[cuda.'2.11.0']\nfull_sweep = true\ncases = ['{GAP} SKIP no_work']\n\
+            [cpu.'2.6.0']\nfull_sweep = true\ncases = ['old PASS']"
+        );
+        format!(
+            "schema = 1\n{}{sections}",
+            String::from_iter(waivers.iter().map(waiver))
+        )
+    };
+    let one = changed(fail);
+    for torch in ["2.11.0", "2.11.0+cu130"] {
+        let decision = against(&one, Some(&baseline(&[("*", torch)])));
+        assert_eq!(summary(&decision), "0 ship");
+        assert_has(&decision.release.reason, "passed; 1 failure waived");
+    }
+    let two = changed(|it| {
+        it.cases[98..]
+            .iter_mut()
+            .for_each(|case| case.verdict = Failure::NeverReached.into())
+    });
+    assert_eq!(
+        summary(&against(&two, Some(&baseline(&[("*", "2.11.0")])))),
+        "0 inconclusive"
+    );
+
+    let waivers = [
+        ("typo", "2.11.0"),
+        ("*", "2.11"),
+        ("*", "2.11.0+cpu"),
+        ("old", "2.6.0+cpu"),
+        (GAP, "2.11.0"),
+    ];
+    let decision = against(&one, Some(&baseline(&waivers)));
+    assert_eq!(summary(&decision), "1 block no_failures");
+    let unmatched = decision
+        .comparison
+        .unmatched_waivers
+        .iter()
+        .map(|it| &it.case);
+    assert_eq!(Vec::from_iter(unmatched), ["typo", "*", "*"]);
 }

@@ -1,9 +1,8 @@
 //! The owners of a CUDA graph's work, from torch.profiler's record alone.
 //!
 //! torch.profiler gives replayed work to the replay. But it also has the calls that were captured,
-//! and a graph that was captured on one stream replays them in order. A case may hold one such graph.
-
-use std::iter;
+//! and a graph that was captured on one stream replays them in order. A case may replay only the
+//! graph that it captured last.
 
 use crate::model::Event;
 
@@ -11,32 +10,27 @@ pub fn is_replay(call: &Event) -> bool {
     call.name.contains("GraphLaunch")
 }
 
-/// The calls that added work to a graph, in order.
-pub fn captured<'a>(calls: impl Iterator<Item = &'a Event>) -> Vec<&'a Event> {
-    let mut calls: Vec<_> = calls.collect();
-    calls.sort_by_key(|call| call.start);
-    let mut capturing = false;
-    calls.retain(|call| {
+/// For each capture, its start and the calls that added work to it. `calls` are in order.
+pub fn captures<'a>(calls: &[&'a Event]) -> Vec<(i64, Vec<&'a Event>)> {
+    let (mut captures, mut is_capturing) = (Vec::<(i64, Vec<_>)>::new(), false);
+    for &call in calls {
         let has = |part| call.name.contains(part);
-        capturing = has("StreamBeginCapture") || capturing && !has("StreamEndCapture");
-        capturing && (call.launches_a_kernel() || has("Memcpy") || has("Memset"))
-    });
-    calls
+        captures.extend(has("StreamBeginCapture").then(|| (call.start, Vec::new())));
+        is_capturing = has("StreamBeginCapture") || is_capturing && !has("StreamEndCapture");
+        let adds_work =
+            is_capturing && (call.launches_a_kernel() || has("Memcpy") || has("Memset"));
+        if let Some((_, captured)) = captures.last_mut().filter(|_| adds_work) {
+            captured.push(call);
+        }
+    }
+    captures
 }
 
-/// One replay's work, each piece with the call that captured it. The error is the reference's hole.
-pub fn pair<'a>(
-    replayed: impl Iterator<Item = &'a Event>,
-    captured: &[&'a Event],
-) -> Result<impl Iterator<Item = (&'a Event, &'a Event)>, String> {
-    let mut replayed: Vec<_> = replayed.collect();
-    replayed.sort_by_key(|work| work.start);
-    if replayed.len() != captured.len() || captured.is_empty() {
-        return Err(format!(
-            "torch.profiler has a graph of {} captured calls, and {} records of its replay",
-            captured.len(),
-            replayed.len()
-        ));
-    }
-    Ok(iter::zip(replayed, captured.iter().copied()))
+/// The captured calls that a replay runs again.
+pub fn replayed_by<'a, 'b>(
+    replay: &Event,
+    captures: &'b [(i64, Vec<&'a Event>)],
+) -> &'b [&'a Event] {
+    let last = captures.iter().rfind(|(start, _)| *start < replay.start);
+    last.map_or(&[], |(_, captured)| captured)
 }

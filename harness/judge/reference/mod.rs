@@ -1,40 +1,62 @@
 //! Builds one case's tree from torch.profiler's raw events.
 
 mod graph;
+mod work;
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
-use super::tree::{self, Node, Observation, Role, Span, only_in};
+use super::tree::{self, Extent, Node, Observation, Role, Span, only_in};
 use crate::model::{Event, EventKind, Failure, Promises, WORKLOAD_PREFIX, Work};
+pub use graph::is_replay;
+use work::Placed;
 
 /// Values of `at::RecordScope`.
 const FUNCTION_SCOPE: u8 = 0;
 const BACKWARD_SCOPE: u8 = 1;
-const USER_SCOPE: u8 = 7;
+pub const USER_SCOPE: u8 = 7;
 /// Autograd's node above several roots. It takes a number that the last operator only showed.
 const GRAPH_ROOT: &str = "torch::autograd::GraphRoot";
 
 pub struct Reference<'a> {
     events: &'a [Event],
+    pub extent: Extent,
     pub seen: Observation,
+    node_by_id: HashMap<u64, usize>,
+    pub asynchronous: Vec<&'a Event>,
+    /// The calls of the GPU's runtime and driver, in order.
+    pub calls: Vec<&'a Event>,
+    pub placed: Vec<Placed<'a>>,
     /// Why its GPU work cannot be trusted, if it cannot. Its operators still can.
     pub hole: Option<String>,
     /// Work that ran during the case, with neither a launch record nor an operator's id.
     orphans: Vec<Work>,
+    /// The node of each launch whose kernel it lacks.
+    pub lost: Vec<usize>,
 }
 
 impl<'a> Reference<'a> {
     /// The error says why not even the operators can be trusted.
     /// With `graphs`, a graph's work goes to the operators that captured it, else to its replay.
-    pub fn build(events: &'a [Event], range_name: &str, graphs: bool) -> Result<Self, String> {
-        let own = events
-            .iter()
-            .find(|event| event.kind == EventKind::Operator && event.name == range_name);
-        let own = own.ok_or("torch.profiler did not record the case's range")?;
-        let inside = |event: &Event| (own.start..=own.end).contains(&event.start);
+    pub fn build(
+        events: &'a [Event],
+        case: &str,
+        extent: Extent,
+        graphs: bool,
+    ) -> Result<Self, String> {
+        let named = |name: String| {
+            let mut operators = events
+                .iter()
+                .filter(|event| event.kind == EventKind::Operator);
+            let found = operators.find(|event| event.name == name);
+            found.ok_or("torch.profiler did not record the case's range")
+        };
+        let [first, last] = extent.bounds(case).map(named);
+        let time = first?.start..=last?.end;
+        let inside = |event: &Event| time.contains(&event.start);
 
-        let mut seen = Observation::default();
-        let mut order = Vec::new();
+        let mut seen = Observation::of(extent);
+        let (mut order, mut asynchronous) = (Vec::new(), Vec::new());
         for (index, event) in events
             .iter()
             .enumerate()
@@ -42,6 +64,7 @@ impl<'a> Reference<'a> {
         {
             if event.asynchronous {
                 *seen.asynchronous.entry(event.name.clone()).or_default() += 1;
+                asynchronous.push(event);
             } else {
                 order.push(index);
             }
@@ -84,11 +107,18 @@ impl<'a> Reference<'a> {
                 work: Vec::new(),
             });
         }
+        let ids = seen.nodes.iter().map(|node| events[node.source].id);
         let mut reference = Self {
             events,
+            extent,
+            node_by_id: ids.zip(0..).collect(),
             seen,
+            asynchronous,
+            calls: Vec::new(),
+            placed: Vec::new(),
             hole: None,
             orphans: Vec::new(),
+            lost: Vec::new(),
         };
         reference.place_work(inside, graphs);
         Ok(reference)
@@ -109,7 +139,8 @@ impl<'a> Reference<'a> {
                 [FUNCTION_SCOPE, BACKWARD_SCOPE].contains(&event.scope)
                     || event.name.starts_with(WORKLOAD_PREFIX)
             };
-            seen.retain(|_, node| is_heard(&events[node.source]));
+            let places = seen.retain(|_, node| is_heard(&events[node.source]));
+            self.lost = self.lost.iter().filter_map(|&node| places[node]).collect();
             seen.asynchronous.retain(|name, _| {
                 events
                     .iter()
@@ -136,10 +167,31 @@ impl<'a> Reference<'a> {
             .collect()
     }
 
-    /// Nothing says whose an orphan is, but the profiler must have it. `left_over` is the
-    /// profiler's work that no operator of the reference accounts for.
-    pub fn check_orphans(&self, left_over: &[Work]) -> Result<(), Failure> {
-        match only_in(&self.orphans, left_over).into_iter().next() {
+    pub fn event(&self, node: usize) -> &'a Event {
+        &self.events[self.seen.nodes[node].source]
+    }
+
+    /// What fell into the hole must be among `left_over`, which is the profiler's work that no
+    /// record of the reference accounts for, each piece with its node.
+    pub fn check_hole(&self, left_over: &[(usize, Work)]) -> Result<(), Failure> {
+        let kernels = left_over.iter().filter(|(_, work)| work.kernel().is_some());
+        // A kernel whose launch is unknown may be that of a launch without a kernel.
+        let unlaunched = self
+            .placed
+            .iter()
+            .filter(|it| it.call.is_none())
+            .map(|it| it.node);
+        let found: Vec<_> = kernels.map(|(node, _)| *node).chain(unlaunched).collect();
+        if let Some(&node) = only_in(&self.lost, &found).first() {
+            let range = self.seen.nodes[node].name.clone();
+            return Err(Failure::LostKernel { range });
+        }
+        self.check_orphans(left_over.iter().map(|(_, work)| work.clone()).collect())
+    }
+
+    /// Nothing says whose an orphan is, but the profiler must have it.
+    fn check_orphans(&self, left_over: Vec<Work>) -> Result<(), Failure> {
+        match only_in(&self.orphans, &left_over).into_iter().next() {
             Some(expected) => Err(Failure::MissingOrphan { expected }),
             None => Ok(()),
         }
@@ -149,84 +201,15 @@ impl<'a> Reference<'a> {
     pub fn check_kernels(&self, profiled: &Observation) -> Result<(), Failure> {
         let [placed, profiled]: [Vec<_>; 2] =
             [&self.seen, profiled].map(|side| side.work().cloned().collect());
-        match only_in(&placed, &profiled).into_iter().next() {
-            Some(expected) => Err(Failure::MissingWork { expected }),
-            None => self.check_orphans(&only_in(&profiled, &placed)),
+        if let Some(expected) = only_in(&placed, &profiled).into_iter().next() {
+            return Err(Failure::MissingWork { expected });
         }
-    }
-
-    fn of_kind(&self, kind: EventKind) -> impl Iterator<Item = &'a Event> + use<'a> {
-        self.events.iter().filter(move |event| event.kind == kind)
-    }
-
-    fn place_work(&mut self, inside: impl Fn(&Event) -> bool, graphs: bool) {
-        let calls = || self.of_kind(EventKind::Runtime).filter(|call| inside(call));
-        let captured = graph::captured(calls());
-        let mut answered: Vec<&Event> = captured.clone();
-        let mut placed = Vec::new();
-        let is_paired = |call: &Event| graphs && graph::is_replay(call);
-        for launch in calls().filter(|call| is_paired(call)) {
-            let replayed = self
-                .of_kind(EventKind::Gpu)
-                .filter(|work| work.id == launch.id);
-            match graph::pair(replayed, &captured) {
-                Ok(pairs) => {
-                    placed.extend(pairs.map(|(work, call)| (work, call.linked, Some(call))))
-                }
-                Err(hole) => self.hole = Some(hole),
-            }
+        let left_over = only_in(&profiled, &placed);
+        if left_over.len() < self.lost.len() {
+            let range = self.seen.nodes[0].name.clone();
+            return Err(Failure::LostKernel { range });
         }
-        for work in self.of_kind(EventKind::Gpu) {
-            let launch = self
-                .of_kind(EventKind::Runtime)
-                .find(|call| call.id == work.id && call.is_a_call());
-            answered.extend(launch);
-            if launch.is_none_or(|launch| inside(launch) && !is_paired(launch)) {
-                placed.push((work, work.linked, launch));
-            }
-        }
-        for (work, linked, launch) in placed {
-            match self.owner(linked, launch) {
-                Some(owner) => self.seen.nodes[owner].work.push(work.as_work()),
-                None => {
-                    self.orphans
-                        .extend((launch.is_none() && inside(work)).then(|| work.as_work()));
-                    self.hole = Some(format!("torch.profiler gives no owner for {}", work.name))
-                }
-            }
-        }
-        let is_unanswered = |call: &&Event| answered.iter().all(|other| other.id != call.id);
-        let launches = self.of_kind(EventKind::Runtime);
-        if let Some(launch) = launches
-            .filter(|call| inside(call) && call.launches_a_kernel())
-            .find(is_unanswered)
-        {
-            self.hole = Some(format!(
-                "torch.profiler has a {} without its kernel",
-                launch.name
-            ));
-        }
-    }
-
-    /// torch.profiler links work to operators but never to users' ranges. Those, and work that it
-    /// left unlinked, are placed by the time of the launch.
-    fn owner(&self, linked: u64, launch: Option<&Event>) -> Option<usize> {
-        let event = |node: &Node| &self.events[node.source];
-        let linked = self
-            .seen
-            .nodes
-            .iter()
-            .position(|node| linked != 0 && event(node).id == linked);
-        let around = launch.and_then(|launch| {
-            self.seen.nodes.iter().rposition(|node| {
-                event(node).os_thread == launch.os_thread
-                    && (event(node).start..event(node).end).contains(&launch.start)
-            })
-        });
-        around
-            .filter(|&node| event(&self.seen.nodes[node]).scope == USER_SCOPE)
-            .or(linked)
-            .or(around)
+        self.check_orphans(left_over)
     }
 
     /// The node of the operator that made this backward node: the last to show its number.

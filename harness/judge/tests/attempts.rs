@@ -52,7 +52,7 @@ fn a_fault_of_the_profiler_breaches_a_gate_that_no_retry_mends() {
         ),
         (
             |it| it.recording.unreadable = Some("why".into()),
-            "PASS PASS trace_readable",
+            "FAIL FAIL trace_readable",
         ),
         (
             |it| it.recording.losses.push("why".into()),
@@ -67,8 +67,18 @@ fn a_fault_of_the_profiler_breaches_a_gate_that_no_retry_mends() {
     for (damage, expected) in faults {
         assert_eq!(summary(&[both().with(damage), both()]), expected);
     }
-    let on_a_cpu =
-        |it: &mut Evidence| (it.device, it.kernel("mul").work) = (Device::Cpu, Work::Copy);
+    let on_a_cpu = both().with(|it| {
+        (it.device, it.kernel("mul").work) = (Device::Cpu, Work::Copy);
+        let probe = Arc::make_mut(&mut it.reference)
+            .get_mut(FIRST_PROBE)
+            .unwrap();
+        probe
+            .events
+            .iter_mut()
+            .find(|it| it.name == "mul")
+            .unwrap()
+            .name = "Memcpy DtoD".into();
+    });
     assert_eq!(summary(&[both().with(on_a_cpu)]), "PASS PASS");
 }
 
@@ -92,7 +102,10 @@ fn the_weakest_attempt_gives_the_signature() {
             range.marker.frames[1].location = "aten.nested:0".into();
         }
         it.recording.is_stand_in = true;
-        it.profiled.get_mut(PROBE).unwrap().tracer = Some("cupti".into());
+        Arc::make_mut(&mut it.profiled)
+            .get_mut(PROBE)
+            .unwrap()
+            .tracer = Some("cupti".into());
     });
     let full = outcome(&[both()]);
     assert_eq!(
@@ -116,9 +129,9 @@ fn the_weakest_attempt_gives_the_signature() {
 fn a_reference_that_is_blind_or_failed_passes_nothing_until_a_retry() {
     type Damage = fn(&mut Evidence);
     let doubts: [Damage; 4] = [
-        |it| blind(&mut it.reference, FIRST_PROBE),
-        |it| blind(&mut it.reference, PROBE),
-        |it| drop(it.reference.remove(PROBE)),
+        |it| blind(Arc::make_mut(&mut it.reference), FIRST_PROBE),
+        |it| blind(Arc::make_mut(&mut it.reference), PROBE),
+        |it| drop(Arc::make_mut(&mut it.reference).remove(PROBE)),
         |it| it.failures.reference = Some("it died".into()),
     ];
     for doubt in doubts {
@@ -160,12 +173,16 @@ fn a_flaky_failure_names_the_side_that_varied() {
 #[test]
 fn a_crash_voids_its_neighbours_and_needs_a_probe_after_it() {
     // The crash may have taken the neighbour's kernel with it, but not have caused its exception.
-    let crashed = || one_failing().with(|it| dies_in(&mut it.profiled, ADD_NAME));
+    let crashed = || one_failing().with(|it| dies_in(Arc::make_mut(&mut it.profiled), ADD_NAME));
     assert_eq!(summary(&[crashed()]), "SKIP FAIL complete");
     assert_eq!(summary(&[both(), crashed()]), "PASS FAIL complete");
     assert_eq!(summary(&[crashed(), both()]), "PASS FAIL");
-    let raised =
-        crashed().with(|it| it.profiled.get_mut("linear").unwrap().error = Some("Boom".into()));
+    let raised = crashed().with(|it| {
+        Arc::make_mut(&mut it.profiled)
+            .get_mut("linear")
+            .unwrap()
+            .error = Some("Boom".into())
+    });
     assert_eq!(summary(&[raised, both()]), "FAIL FAIL");
     let ended_badly = crashed().with(|it| it.failures.profiler = Some("139".into()));
     assert_eq!(summary(&[ended_badly, both()]), "PASS FAIL");
@@ -173,7 +190,9 @@ fn a_crash_voids_its_neighbours_and_needs_a_probe_after_it() {
 
 #[test]
 fn a_crash_of_the_reference_excuses_nothing_of_the_profilers() {
-    let crashed = |evidence: Evidence| evidence.with(|it| dies_in(&mut it.reference, ADD_NAME));
+    let crashed = |evidence: Evidence| {
+        evidence.with(|it| dies_in(Arc::make_mut(&mut it.reference), ADD_NAME))
+    };
     assert_eq!(summary(&[crashed(both())]), "SKIP SKIP complete");
     assert_eq!(summary(&[crashed(one_failing()), both()]), "FAIL PASS");
     let ended_badly = crashed(both()).with(|it| it.failures.profiler = Some("9".into()));
@@ -203,7 +222,7 @@ fn the_cases_that_need_another_attempt_come_in_groups() {
                     },
                 )
             };
-            it.alone.extend(culprit.map(started));
+            Arc::make_mut(&mut it.alone).extend(culprit.map(started));
         })
     };
     assert_eq!(again(alone("a b c d e", Some("c"))), "a b, d e, c");
@@ -218,7 +237,7 @@ fn the_cases_that_need_another_attempt_come_in_groups() {
         &three,
         &[&LINEAR.replace("* relu", "* gelu"), three[1], ADD],
     );
-    let crashed = first_fails.with(|it| dies_in(&mut it.reference, ADD_NAME));
+    let crashed = first_fails.with(|it| dies_in(Arc::make_mut(&mut it.reference), ADD_NAME));
     assert_eq!(again(crashed), format!("scenario.x, {ADD_NAME} linear"));
 }
 

@@ -98,9 +98,9 @@ fn work_must_run_between_its_launch_and_the_cases_end() {
             (it.kernel("add").start, it.kernel("add").end) = (start, end);
         })
     };
-    timed(20_000_000, 19_999_999).gives("PASS");
-    timed(20_000_001, 0).gives("FAIL the profiler has GPU work of aten::add at");
-    timed(0, 20_000_000).gives("FAIL the profiler has GPU work of aten::add at");
+    timed(250_000, 250_000).gives("PASS");
+    timed(250_001, 0).gives("FAIL the profiler has GPU work of aten::add at");
+    timed(0, 250_001).gives("FAIL the profiler has GPU work of aten::add at");
 }
 
 #[test]
@@ -132,8 +132,15 @@ fn no_other_work_may_run_among_the_cases() {
 #[test]
 fn ranges_must_be_closed_nested_and_there_once() {
     let damaged = |change: fn(&mut Evidence)| clean(LINEAR).with(change);
-    damaged(|it| it.range("aten::t").unfinished = true)
-        .gives("FAIL the profiler never closed aten::t");
+    damaged(|it| {
+        drop(
+            it.range("aten::t")
+                .extdata
+                .0
+                .insert("unfinished".into(), true.into()),
+        )
+    })
+    .gives("FAIL the profiler never closed aten::t");
     damaged(|it| it.range("aten::t").end += 2 * STEP)
         .gives("FAIL the profiler's aten::t and aten::addmm overlap");
     damaged(|it| it.range("aten::t").end += STEP).gives("PASS");
@@ -258,7 +265,7 @@ fn a_marker_that_nothing_accounts_for_fails() {
 #[test]
 fn the_workload_must_get_through_the_case_under_the_profiler() {
     let logged = |change: fn(&mut CaseLog)| {
-        clean(LINEAR).with(|it| change(it.profiled.get_mut("linear").unwrap()))
+        clean(LINEAR).with(|it| change(Arc::make_mut(&mut it.profiled).get_mut("linear").unwrap()))
     };
     logged(|it| it.done = false).gives("FAIL the workload ended in this case");
     logged(|it| it.error = Some("Boom".into()))
@@ -280,6 +287,9 @@ fn a_hole_in_the_reference_skips_but_hides_no_fault() {
     }
     clean("optrace.case unmarked\n aten::t").gives(HOLE);
 
+    changed(LINEAR, "* gemm", "> cudaLaunchKernel")
+        .with(holes[0])
+        .gives("FAIL aten::addmm launched a kernel, and the profiler lacks it");
     changed(LINEAR, "aten::t", "aten::x")
         .with(holes[0])
         .gives(TREES);
@@ -361,9 +371,9 @@ fn a_replayed_kernel_belongs_to_the_operator_that_captured_it() {
   > cudaMemcpyAsync
   > cudaMemsetAsync
  > cudaStreamEndCapture
+ > cudaGraphLaunch gemm copy fill
  aten::neg
-  * after
- > cudaGraphLaunch gemm copy fill";
+  * after";
     let got = (expected.replace(" gemm copy fill", ""))
         .replace("Kernel", "Kernel gemm")
         .replace("cpyAsync", "cpyAsync copy")

@@ -9,9 +9,10 @@ mod cases;
 mod promises;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::Findings;
-use crate::evidence::{Activity, Evidence, Frame, Marker, Process, Range, Recording};
+use crate::evidence::{Activity, Agent, Evidence, Frame, Marker, Process, Range, Recording};
 use crate::model::*;
 use crate::run::folder::ProcessFailures;
 
@@ -73,10 +74,8 @@ impl Writer {
             linked: 0,
             thread,
             os_thread: thread as i64,
-            scope: 0,
             sequence: -1,
-            forward_thread: 0,
-            asynchronous: false,
+            ..Event::default()
         }
     }
 
@@ -95,6 +94,7 @@ impl Writer {
             };
             let event = Event {
                 linked,
+                os_thread: if index == 0 { thread as i64 } else { 7 },
                 ..self.event(kind, name, thread)
             };
             self.process
@@ -105,6 +105,9 @@ impl Writer {
                     owner: Some(owner),
                     start: self.now,
                     end: self.now + 5,
+                    thread,
+                    agents: [Agent::Gpu(0); 2],
+                    ..Activity::default()
                 }));
             self.events.push(event);
         }
@@ -160,15 +163,25 @@ impl Writer {
         } else {
             "torch"
         });
-        let range = Range {
+        let mut range = Range {
+            row: 0,
             id: self.now,
             parent: parent.map_or(0, |parent| parent.id),
             thread,
             start: self.now,
             end: 0,
             marker: Marker { frames, backend },
-            unfinished: false,
+            extdata: Default::default(),
         };
+        if name == "aten::add" {
+            range
+                .extdata
+                .0
+                .insert("overload".to_owned(), "Tensor".into());
+        }
+        if number("backward=").is_some_and(|it| !self.forwards.contains_key(&it)) {
+            range.extdata.0.insert("unpaired".to_owned(), true.into());
+        }
         let event = (location == sentinel).then(|| Event {
             scope,
             sequence: number("seq=").or(number("backward=")).unwrap_or(-1),
@@ -231,9 +244,10 @@ fn attempt(expected: &[&str], got: &[&str]) -> Evidence {
         method: Method::default(),
         cases: expected.iter().copied().map(case_of).collect(),
         failures: ProcessFailures::default(),
-        alone: Log::new(),
-        reference: record(expected).0,
-        profiled,
+        details: Details::IfPresent,
+        alone: Arc::default(),
+        reference: record(expected).0.into(),
+        profiled: profiled.into(),
         recording: Recording {
             processes: vec![process],
             ..Recording::default()
@@ -274,7 +288,9 @@ impl Evidence {
     }
 
     fn logged(&mut self) -> &mut CaseLog {
-        self.reference.get_mut(&self.cases[0].name).unwrap()
+        Arc::make_mut(&mut self.reference)
+            .get_mut(&self.cases[0].name)
+            .unwrap()
     }
 
     fn event(&mut self, name: &str) -> &mut Event {

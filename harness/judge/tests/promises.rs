@@ -96,7 +96,7 @@ fn emit_nvtx_owes_only_what_is_around_a_kernel() {
     unseen(&ADD.replace("\n  * add", "")).gives("SKIP nothing_promised");
     unseen(ADD)
         .without_event("add")
-        .gives("SKIP reference_incomplete");
+        .gives("FAIL the profiler has no kernel in this case");
 
     let with_a_hole = |got: &str| of_nvtx(attempt(&[&outline], &[got])).without_event("gemm");
     with_a_hole(&busy).gives("SKIP reference_incomplete");

@@ -17,7 +17,7 @@ fn a_link_to_a_folder_and_ncus_log_are_named() {
         let bytes = fs::read(project("golden/ncu").join(name)).unwrap();
         folder.write(&format!("in/{name}"), bytes);
     }
-    let other = project("golden/scenarios/attempts/0001/profile");
+    let other = project("golden/scenarios-0.1.0/attempts/0001/profile");
     symlink(other, folder.path("in/rank1")).unwrap();
     let ledger = folder.output("analyze in");
     assert_has(&ledger, "in/rank1: it is a link to a folder");

@@ -27,7 +27,7 @@ fn gate(recording: &Recording, flags: &[&str]) -> Judged {
 }
 
 fn blessed() -> Recording {
-    let recording = Recording::around(LINEAR).into_a_full_sweep();
+    let recording = Recording::in_full(LINEAR).into_a_full_sweep();
     assert_eq!(gate(&recording, &["--bless"]).status, 0);
     recording
 }
@@ -67,10 +67,11 @@ fn a_failure_is_blessed_only_under_a_waiver() {
     fs::write(&file, format!("{before}\n{waiver}\n")).unwrap();
     let inode = || fs::metadata(&file).unwrap().ino();
     let old_inode = inode();
-    let judged = gate(&sweep, &["--bless", "--require-ship"]);
-    assert_eq!(
-        (judged.status, judged.names("FAIL"), judged.release()),
-        (0, vec![LINEAR], "ship")
+    let judged = gate(&sweep, &["--bless"]);
+    assert_eq!((judged.status, judged.names("FAIL")), (0, vec![LINEAR]));
+    assert_has(
+        &judged.text,
+        "with more than 1% of its cases waived; 1 failure waived)",
     );
     assert_eq!(judged.report["coverage"]["others"]["waived"], 1);
     assert_has(&judged.text, "waived until 2999-01-31: known");
@@ -124,7 +125,7 @@ fn the_shipped_baselines_hold_what_was_run() {
                 count("scenario.", ""),
                 count("", " FAIL")
             ],
-            [all, 12, 0]
+            [all, 14, 0]
         );
         assert!(count("torch.ops.aten.", " PASS") >= least_passes);
     }

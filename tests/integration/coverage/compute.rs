@@ -107,7 +107,7 @@ fn both_layouts_pass_and_never_ship() {
         assert_has(&judged.text, "only optrace's can say ship");
         assert_has(
             &judged.text,
-            "unchecked record_function ranges and TorchScript functions; copies and fills; links",
+            "unchecked record_function ranges and TorchScript functions;\n            copies and fills;",
         );
     }
 }

@@ -87,13 +87,13 @@ fn the_undamaged_recording_passes() {
         .collect();
     assert_eq!(
         verdicts,
-        fs::read_to_string(project("golden/cuda/verdicts.txt")).unwrap()
+        fs::read_to_string(project("golden/measured-rounds/verdicts.txt")).unwrap()
     );
     assert_has(&judged.text, "C++ tier signature: FULL");
     assert_has(&judged.text, "Argument gaps by family:");
 
     let one = Recording::around(LINEAR).judge(&["--exact", LINEAR, "--verbose"]);
-    assert_has(&one.text, "Summary: 1 ops — 1 PASS, 0 FAIL, 0 SKIP");
+    assert_has(&one.text, "Summary: 1 op — 1 PASS, 0 FAIL, 0 SKIP");
     assert_has(&one.text, "[match] kernels in both (1): ");
     assert!(!one.text.contains("Argument gaps") && !judged.text.contains("[match]"));
 }
@@ -223,7 +223,7 @@ fn a_kernel_moved_to_a_neighbour() {
                     recording.range(LINEAR, neighbour),
                 );
                 recording.execute(&format!(
-                    "UPDATE rocpd_event$ SET stack_id = {} WHERE id IN {}",
+                    "UPDATE rocpd_event$ SET stack_id = {0}, parent_stack_id = {0} WHERE id IN {1}",
                     neighbour.id,
                     kernel_events(&owner)
                 ));
@@ -263,7 +263,7 @@ fn a_stray_kernel_without_an_owner() {
             recording.range(LINEAR, "aten::addmm").id,
         );
         recording.execute(&format!(
-            "UPDATE rocpd_event$ SET stack_id = 0 WHERE id = {event}"
+            "UPDATE rocpd_event$ SET stack_id = 0, parent_stack_id = 0 WHERE id = {event}"
         ));
     });
 }

@@ -59,7 +59,7 @@ fn no_backward_sentinel() {
     let judged = recording.judge(&["--exact", LINEAR]);
     assert_eq!(
         (judged.status, judged.gates(), judged.names("PASS")),
-        (1, vec!["backward_sentinel"], vec![LINEAR])
+        (1, vec!["probe", "backward_sentinel"], vec![LINEAR])
     );
     assert_has(&judged.text, "FORWARD-ONLY");
     assert_has(&judged.text, "@autograd.bwd:0 x0, @autograd.engine:0 x0");

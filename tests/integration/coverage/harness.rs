@@ -81,7 +81,7 @@ fn listing_follows_the_seed_the_budget_and_the_filter() {
     ]))
     .stdout;
     let scenarios = real.strip_prefix(structural).unwrap();
-    assert_eq!(scenarios.matches("scenario.").count(), 12);
+    assert_eq!(scenarios.matches("scenario.").count(), 14);
 }
 
 fn a_python_is_found_by_its_name_on_path() {
@@ -105,7 +105,7 @@ fn a_passing_run_cleans_up() {
         "{}",
         judged.text
     );
-    assert_has(&judged.text, "Summary: 1 ops — 1 PASS, 0 FAIL, 0 SKIP");
+    assert_has(&judged.text, "Summary: 1 op — 1 PASS, 0 FAIL, 0 SKIP");
     assert_has(&judged.text, "99 filtered out");
 }
 
@@ -248,7 +248,7 @@ fn the_self_test_catches_every_fault() {
         .collect();
     assert_eq!(
         json!([judged.status, results]),
-        json!([0, vec!["caught"; 12]]),
+        json!([0, vec!["caught"; 13]]),
         "{}",
         judged.text
     );

@@ -29,7 +29,7 @@ fn assert_refused(flags: &[&str], cause: &str) {
 }
 
 fn overlap_is_labelled_and_never_ships() {
-    let recording = Recording::around(LINEAR).into_a_full_sweep();
+    let recording = Recording::in_full(LINEAR).into_a_full_sweep();
     assert_eq!(recording.judge(&[]).release(), "ship");
     let (html, junit) = (recording.path("r.html"), recording.path("r.xml"));
     let judged = recording.judge(&[
@@ -49,7 +49,7 @@ fn overlap_is_labelled_and_never_ships() {
     assert_eq!(judged.report["verdict_rule"], "overlap");
     assert_has(&judged.text, " SKIP (by the overlap rule)");
     assert_has(&judged.text, "Result: passed, by the overlap rule only");
-    assert!(!judged.text.contains("matched by name, count and owner"));
+    assert!(!judged.text.contains("matched in the measured rounds"));
     for file in [html, junit] {
         assert_has(
             &fs::read_to_string(file).unwrap(),

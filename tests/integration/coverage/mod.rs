@@ -5,6 +5,7 @@ mod compute;
 mod damage;
 mod database;
 mod faults;
+mod fields;
 mod gates;
 mod harness;
 mod methods;
@@ -24,6 +25,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         damage::all,
         database::all,
         faults::all,
+        fields::all,
         gates::all,
         harness::all,
         methods::all,

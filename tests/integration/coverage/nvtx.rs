@@ -47,8 +47,8 @@ fn the_recording_passes_for_what_is_promised() {
     );
     for part in [
         "Summary: 100 ops — 83 PASS, 0 FAIL, 17 SKIP",
-        "461 kernels matched by name, count and owner",
-        "unchecked operators that launch no kernel; copies and fills; sentinels",
+        "461 kernels matched in the measured rounds",
+        "unchecked operators that launch no kernel;\n            copies and fills;",
         "Result: passed, for what emit-nvtx promises only",
     ] {
         assert_has(&judged.text, part);

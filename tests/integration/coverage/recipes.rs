@@ -137,7 +137,7 @@ fn another_torchs_recipes_are_checked_and_replaced_on_the_spot() {
 
     // The kept scripts run by hand, and no other run may take their folder.
     let by_hand = duct::cmd!(&*PYTHON, kept.path().join("coverage_reference.py"), ADD);
-    assert_has(&run(&by_hand).stdout, r#""name": "aten::add""#);
+    assert_has(&run(&by_hand).stdout, r#""name":"aten::add""#);
     assert_eq!(run(&harness(&flags)).status, 2);
 }
 

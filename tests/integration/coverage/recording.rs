@@ -143,12 +143,21 @@ impl Recording {
 
     /// All 300 cases. Edits go to the attempt that has the linear module.
     pub fn whole() -> Self {
-        Self::of("golden/cuda", LINEAR)
+        Self::of("golden/measured-rounds", LINEAR)
     }
 
     /// A run of only the attempt that has this case, which is quicker to judge.
     pub fn around(case: &str) -> Self {
-        let recording = Self::copy("golden/cuda", case, false);
+        Self::attempt_of("golden/measured-rounds", case)
+    }
+
+    /// The same from the recording that has whole processes, without which no run ships.
+    pub fn in_full(case: &str) -> Self {
+        Self::attempt_of("golden/cuda", case)
+    }
+
+    fn attempt_of(recording: &str, case: &str) -> Self {
+        let recording = Self::copy(recording, case, false);
         let names = names_in(&fs::read(recording.attempt.join("attempt.json")).unwrap());
         recording.edit_plan(|plan| {
             let cases = plan["cases"].as_array_mut().unwrap();
@@ -158,7 +167,7 @@ impl Recording {
     }
 
     pub fn of_scenarios() -> Self {
-        Self::of("golden/scenarios", "scenario.triton.kernel")
+        Self::of("golden/scenarios-0.1.0", "scenario.triton.kernel")
     }
 
     /// Edits go to the first attempt that has `case`.
@@ -286,7 +295,7 @@ impl Recording {
     pub fn ranges(&self, case: &str) -> Vec<Range> {
         let sql = "WITH own AS MATERIALIZED (SELECT start, end FROM regions WHERE json_extract(extdata, '$.message') = ?) \
             SELECT event_id, stack_id, parent_stack_id, r.start, r.end, json_extract(extdata, '$.message') \
-            FROM regions r, own WHERE r.start BETWEEN own.start AND own.end ORDER BY r.start";
+            FROM regions r, own WHERE r.start BETWEEN own.start AND own.end AND category LIKE 'MARKER%' ORDER BY r.start";
         let range = |row: &rusqlite::Row| {
             let message: String = row.get(5)?;
             let (names, contexts) = message
@@ -327,8 +336,7 @@ impl Recording {
 
     pub fn save(&self, range: &Range) {
         let (names, contexts): (Vec<_>, Vec<_>) = range.frames.iter().cloned().unzip();
-        let extdata =
-            json!({"message": format!("{}:#{}|torch", names.join("/"), contexts.join("/#"))});
+        let message = format!("{}:#{}|torch", names.join("/"), contexts.join("/#"));
         let Range {
             event,
             id,
@@ -338,7 +346,7 @@ impl Recording {
             ..
         } = range;
         self.execute(&format!(
-            "UPDATE rocpd_event$ SET stack_id = {id}, parent_stack_id = {parent}, extdata = '{extdata}' WHERE id = {event}; \
+            "UPDATE rocpd_event$ SET stack_id = {id}, parent_stack_id = {parent}, extdata = json_set(extdata, char(36) || '.message', '{message}') WHERE id = {event}; \
              UPDATE rocpd_region$ SET start = {start}, end = {end} WHERE event_id = {event}"
         ));
     }
@@ -378,10 +386,15 @@ impl Recording {
         let event: i64 = rows(&self.database(), "SELECT max(id) + 1 FROM rocpd_event")[0]
             .parse()
             .unwrap();
+        let fresh = if table == "rocpd_kernel_dispatch" {
+            ", dispatch_id = 1 << 40"
+        } else {
+            ""
+        };
         self.execute(&format!(
             "CREATE TEMP TABLE copy AS SELECT * FROM {table} WHERE event_id IN (SELECT id FROM rocpd_event WHERE stack_id = {stack_id}) LIMIT 1; \
              CREATE TEMP TABLE event AS SELECT * FROM rocpd_event WHERE id = (SELECT event_id FROM copy); \
-             UPDATE copy SET id = NULL, event_id = {event}; UPDATE event SET id = {event}; \
+             UPDATE copy SET id = NULL, event_id = {event}{fresh}; UPDATE event SET id = {event}; \
              INSERT INTO rocpd_event$ SELECT * FROM event; INSERT INTO {table}$ SELECT * FROM copy"
         ));
         event

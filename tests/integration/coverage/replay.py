@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Stands in for a Python with torch and a GPU, by replaying the recording in golden/cuda.
+"""Stands in for a Python with torch and a GPU, by replaying the recording in golden/measured-rounds.
 
 It starts in milliseconds, so tests of what the harness does with its processes can start many.
 `replay.py profile OUT COMMAND...` stands in for the profiler in the same way.
@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-RECORDING = Path(__file__).parents[3] / "golden/cuda"
+RECORDING = Path(__file__).parents[3] / "golden/measured-rounds"
 
 
 def read(file: Path) -> bytes:
@@ -43,7 +43,7 @@ def run(log: Path, cases: list[str]) -> None:
         for line in read(attempt / f"{log.name}.gz").decode().splitlines():
             last_lines[json.loads(line)["case"]] = line
     with log.open("w") as file:
-        for case in cases:
+        for case in filter(last_lines.__contains__, cases):
             print(json.dumps({"case": case, "done": False}), file=file, flush=True)
             print(last_lines[case], file=file, flush=True)
 

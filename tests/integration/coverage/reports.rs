@@ -33,7 +33,7 @@ fn failing() -> Recording {
 
 /// How many of the undamaged recording's cases have this status.
 fn count(status: &str) -> usize {
-    let lines = fs::read_to_string(project("golden/cuda/verdicts.txt")).unwrap();
+    let lines = fs::read_to_string(project("golden/measured-rounds/verdicts.txt")).unwrap();
     lines
         .lines()
         .filter(|line| line.starts_with(status))
@@ -53,7 +53,7 @@ fn junit(recording: &Recording) -> Vec<Value> {
 
 fn every_overload_is_counted_once() {
     let judged = Recording::whole().judge(&[]);
-    let lines = fs::read_to_string(project("golden/cuda/verdicts.txt")).unwrap();
+    let lines = fs::read_to_string(project("golden/measured-rounds/verdicts.txt")).unwrap();
     let passes: Vec<_> = lines
         .lines()
         .filter(|line| line.starts_with("PASS torch.ops"))

@@ -91,8 +91,8 @@ fn the_recast_recording_has_the_same_verdicts() {
     }
     let (judged, original) = (recording.judge(&[]), Recording::whole().judge(&[]));
     assert_eq!(
-        (judged.status, judged.release()),
-        (0, "ship"),
+        (judged.status, judged.gates()),
+        (0, vec![]),
         "{}",
         judged.text
     );
@@ -220,10 +220,7 @@ fn a_baseline_has_a_section_for_rocm() {
         recording.judge(&["--baseline", &file]).gates(),
         ["baseline_key"]
     );
-    assert_eq!(
-        recording.judge(&["--baseline", &file, "--bless"]).release(),
-        "ship"
-    );
+    assert_eq!(recording.judge(&["--baseline", &file, "--bless"]).status, 0);
     assert_has(&fs::read_to_string(&file).unwrap(), "[rocm.\"2.11.0\"]");
 }
 
@@ -298,8 +295,8 @@ fn a_whole_run_goes_through_the_stand_in() {
             "{jacobian}"
         );
         assert_has(
-            &judged.text,
-            "Release: inconclusive (the GPU's tracer was a stand-in",
+            report["release"]["reason"].as_str().unwrap(),
+            "the GPU's tracer was a stand-in",
         );
         assert_has(&judged.text, "optrace profile --gpu rocm -o");
     }

@@ -48,7 +48,7 @@ fn those_for_a_cpu_pass() {
     let judged = judge(tempfile::tempdir().unwrap().path(), &["scenario"]);
     assert_eq!(
         (judged.status, judged.names("PASS").len()),
-        (0, 8),
+        (0, 9),
         "{}",
         judged.text
     );
@@ -59,7 +59,7 @@ fn those_for_a_cpu_pass() {
             .all(|case| case["kind"] == "scenario")
     );
     for part in [
-        "4  needs_gpu",
+        "5  needs_gpu",
         "ignored (needs_gpu: ",
         "only operators were checked",
     ] {
@@ -86,7 +86,7 @@ fn the_gpus_recording_passes() {
     let packed = run(&duct::cmd!(
         COVERAGE,
         "--judge",
-        project("golden/scenarios")
+        project("golden/scenarios-0.1.0")
     ));
     assert_eq!(packed.status, 0, "{}", packed.stderr);
     assert_has(&packed.stdout, "12 PASS, 0 FAIL");

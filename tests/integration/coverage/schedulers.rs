@@ -25,7 +25,7 @@ fn the_workflows_pass_actionlint() {
 /// A stand-in for `optrace-coverage` judges the golden recording where the real one would run.
 fn the_slurm_script_shards_and_merges() {
     let (recording, tools, out) = (
-        Recording::around(LINEAR).into_a_full_sweep(),
+        Recording::in_full(LINEAR).into_a_full_sweep(),
         Out::new(),
         Out::new(),
     );

@@ -84,10 +84,11 @@ fn merged_shards_equal_one_run() {
 }
 
 fn merged_shards_of_a_gpu_run_equal_it_in_every_format() {
-    let recording = Recording::around(LINEAR).into_a_full_sweep();
-    let files = [3, 1, 2].map(|index| shard(&recording, index, 3));
+    let recording = Recording::in_full(LINEAR).into_a_full_sweep();
+    let files = [2, 1].map(|index| shard(&recording, index, 2));
     assert_eq!(merged(&files, &["--require-ship"]).status, 0);
 
+    let recording = Recording::around(LINEAR).into_a_full_sweep();
     recording.remove(LINEAR, "aten::transpose");
     let files = [3, 1, 2].map(|index| shard(&recording, index, 3));
     let (junit, html) = (recording.path("r.xml"), recording.path("r.html"));
@@ -210,7 +211,7 @@ fn a_scenario_goes_through_merge_and_baseline() {
     );
     assert_eq!(
         json!([judged.release(), judged.case(last)["kind"]]),
-        json!(["ship", "scenario"])
+        json!(["inconclusive", "scenario"])
     );
     assert_has(&judged.text, "0 structural, and 12 scenarios");
     assert_has(
@@ -231,8 +232,11 @@ fn a_report_of_the_first_release_still_merges() {
             attempt.as_object_mut().unwrap().remove("failures").unwrap();
         }
     }
-    assert_eq!(
-        judged.report,
-        serde_json::from_slice::<Value>(&bytes).unwrap()
-    );
+    let mut old: Value = serde_json::from_slice(&bytes).unwrap();
+    assert_has(&judged.text, "the times of ranges");
+    for added in ["not_checked", "checks", "overhead", "conclusion"] {
+        old[added] = judged.report[added].clone();
+    }
+    old["changes"]["unmatched_waivers"] = json!([]);
+    assert_eq!(judged.report, old);
 }

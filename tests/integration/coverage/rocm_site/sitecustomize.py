@@ -29,9 +29,10 @@ def patch_reference(reference):
     plain = reference.observe
 
     @contextlib.contextmanager
-    def observe(report):
-        with plain(report):
+    def observe(options):
+        with plain(options):
             yield
+        report = reference.log.report
         for operator in [event for event in report["events"] if event["name"] in WORK]:
             for kind, name in zip(("runtime", "gpu"), WORK[operator["name"]], strict=True):
                 added = {"kind": kind, "name": name, "linked": operator["id"]}

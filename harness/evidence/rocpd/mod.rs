@@ -3,6 +3,9 @@
 //! A view silently drops a row that refers to something missing, so each must show as many rows as
 //! its tables hold.
 
+mod rows;
+mod rules;
+
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
@@ -10,11 +13,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use optrace::support::files::files_under;
 use optrace::support::terminal::count;
 use rusqlite::{Connection, OpenFlags, Row};
-use serde_json::{Map, Value};
 
-use super::recording::{Listing, is_annotation};
-use super::{Activity, Marker, Range, Recording};
-use crate::model::Work;
+use super::{Recording, spelling};
+use rows::Key;
+use rules::{FACTS, LATER_RULES, RULES};
 
 /// Each view of records, and its table's name without the suffix.
 const VIEWS: [(&str, &str); 6] = [
@@ -25,17 +27,41 @@ const VIEWS: [(&str, &str); 6] = [
     ("memory_allocations", "rocpd_memory_allocate"),
     ("pmc_events", "rocpd_pmc_event"),
 ];
-const TEXT_KEYS: [&str; 6] = ["message", "overload", "layer", "shapes", "dtypes", "source"];
-const FLAG_KEYS: [&str; 4] = ["unfinished", "unpaired", "autotuning", "unknown_backend"];
-/// The judge does not compare these, but none may be negative.
-const KERNEL_NUMBERS: &str = "dispatch_id, grid_x, grid_y, grid_z, workgroup_x, workgroup_y, \
-    workgroup_z, lds_size, scratch_size, vgpr_count, accum_vgpr_count, sgpr_count";
+/// Those that the profiler fills, and that have a guid.
+const TABLES: [&str; 13] = [
+    "string",
+    "info_node",
+    "info_process",
+    "info_thread",
+    "info_agent",
+    "info_queue",
+    "info_stream",
+    "info_code_object",
+    "info_kernel_symbol",
+    "event",
+    "region",
+    "kernel_dispatch",
+    "memory_copy",
+];
+/// The tags `optrace.NAME` that become facts of the process.
+const TAGS: [&str; 8] = [
+    "torch", "tier", "tracer", "overhead", "run", "version", "rank", "gpu",
+];
 
-/// A process's guid and pid.
-type Key = (String, u64);
+/// What to do about the [`RULES`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rules {
+    Note,
+    /// Only those that held in release 0.1.0.
+    NoteOld,
+    /// Read no further if one does not hold, which is quicker.
+    Refuse,
+    /// Another tool has added to the database.
+    Ignore,
+}
 
 /// Reads every `*.db` under the folder.
-pub fn read(folder: &Path) -> Result<Recording> {
+pub fn read(folder: &Path, rules: Rules) -> Result<Recording> {
     let cannot_read = |path: &Path| format!("cannot read {}", path.display());
     let mut files = files_under(folder).with_context(|| cannot_read(folder))?;
     files.retain(|file| file.extension().is_some_and(|ending| ending == "db"));
@@ -46,7 +72,7 @@ pub fn read(folder: &Path) -> Result<Recording> {
     );
     let (mut recording, mut homes) = (Recording::default(), HashMap::new());
     for file in &files {
-        for key in add_file(file, &mut recording).with_context(|| cannot_read(file))? {
+        for key in add_file(file, rules, &mut recording).with_context(|| cannot_read(file))? {
             if let Some(other) = homes.insert(key, file) {
                 let (first, second) = (other.display(), file.display());
                 bail!("{first} and {second} hold the same process, which would count twice");
@@ -57,22 +83,37 @@ pub fn read(folder: &Path) -> Result<Recording> {
 }
 
 /// Returns the processes that it added.
-fn add_file(file: &Path, recording: &mut Recording) -> Result<Vec<Key>> {
+fn add_file(file: &Path, rules: Rules, recording: &mut Recording) -> Result<Vec<Key>> {
     let database = Database(Connection::open_with_flags(
         file,
         OpenFlags::SQLITE_OPEN_READ_ONLY,
     )?);
     let suffixes = database.suffixes()?;
+    let mut tags = BTreeMap::new();
     for suffix in &suffixes {
-        database.add_metadata(suffix, recording)?;
+        database.add_metadata(suffix, &mut tags, recording)?;
+    }
+    if rules == Rules::Refuse
+        && let Some(claim) = database.broken_rule(&suffixes, false)?
+    {
+        bail!("it does not hold that {claim}");
     }
     database.check(&suffixes)?;
+    if matches!(rules, Rules::Note | Rules::NoteOld) {
+        recording
+            .broken_rules
+            .extend(database.broken_rule(&suffixes, rules == Rules::NoteOld)?);
+        database.add_unread(recording)?;
+    }
     let sql = "SELECT count(*) FROM rocpd_info_agent \
         WHERE instr(name, 'stand-in') OR instr(product_name, 'stand-in')";
     recording.is_stand_in |= database.number(sql)? > 0;
     let mut keys = Vec::new();
-    for (key, listing) in database.listings()? {
-        recording.processes.push(listing.join()?);
+    for (key, listing) in rows::listings(&database, &mut recording.unread)? {
+        let mut process = listing.join()?;
+        process.facts = database.facts(&key.0)?;
+        process.facts.extend(tags.clone());
+        recording.processes.push(process);
         keys.push(key);
     }
     Ok(keys)
@@ -115,11 +156,17 @@ impl Database {
         Ok(suffixes)
     }
 
-    fn add_metadata(&self, suffix: &str, recording: &mut Recording) -> Result<()> {
+    fn add_metadata(
+        &self,
+        suffix: &str,
+        tags: &mut BTreeMap<String, String>,
+        recording: &mut Recording,
+    ) -> Result<()> {
         let (mut is_ours, mut is_finished) = (false, false);
         let sql = format!("SELECT tag, value FROM `rocpd_metadata{suffix}`");
         self.each(&sql, |row| {
             let (tag, value): (String, String) = (row.get(0)?, row.get(1)?);
+            recording.is_stand_in |= tag == "optrace.tracer" && value.contains("stand-in");
             match &*tag {
                 "schema_version" => ensure!(
                     value.split('.').next() == Some("3"),
@@ -131,7 +178,6 @@ impl Database {
                 }
                 "optrace.problem" => recording.losses.push(value),
                 "optrace.warning" => recording.warnings.push(value),
-                "optrace.tracer" => recording.is_stand_in |= value.contains("stand-in"),
                 "optrace.dropped" => {
                     let dropped: u64 = (value.parse())
                         .with_context(|| format!("{tag} is `{value}`, not a count"))?;
@@ -139,7 +185,16 @@ impl Database {
                     recording.losses.extend((dropped > 0).then_some(loss));
                     is_finished = true;
                 }
-                _ => {}
+                _ => match tag.strip_prefix("optrace.") {
+                    Some(name) if TAGS.contains(&name) => {
+                        let joined = tags
+                            .remove(name)
+                            .map_or(value.clone(), |it| format!("{it} {value}"));
+                        tags.insert(name.to_owned(), joined);
+                    }
+                    Some(_) => drop(recording.unread.insert(format!("the tag `{tag}`"))),
+                    None => {}
+                },
             }
             Ok(())
         })?;
@@ -178,123 +233,77 @@ impl Database {
         Ok(())
     }
 
-    fn listings(&self) -> Result<BTreeMap<Key, Listing>> {
-        let mut listings = BTreeMap::new();
-        self.each("SELECT guid, pid FROM processes", |row| {
-            let is_new = listings.insert(key(row)?, Listing::default()).is_none();
-            ensure!(is_new, "it names one process twice");
-            Ok(())
-        })?;
-        ensure!(!listings.is_empty(), "it names no process");
-        let mut each = |view: &str,
-                        columns: &str,
-                        add: &dyn Fn(&Row, &mut Listing) -> Result<()>| {
-            let sql = format!("SELECT guid, pid, id, stack_id, start, end, {columns} FROM {view}");
-            self.each(&format!("{sql} ORDER BY id"), |row| {
-                let id: i64 = row.get(2)?;
-                let mut add_row = || {
-                    let listing = listings.get_mut(&key(row)?);
-                    add(
-                        row,
-                        listing.context("the view `processes` lacks its process")?,
-                    )
-                };
-                add_row().with_context(|| format!("row {id} of `{view}`"))
-            })
+    /// The first claim that does not hold. Those on the small tables come first.
+    fn broken_rule(&self, suffixes: &[String], is_old: bool) -> Result<Option<String>> {
+        let all = LATER_RULES.into_iter().filter(|_| !is_old).chain(RULES);
+        let mut rules: Vec<_> = all
+            .map(|(claim, rows)| (claim.to_owned(), rows.to_owned()))
+            .collect();
+        for suffix in suffixes {
+            let guid = suffix
+                .trim_start_matches('_')
+                .replace('_', "-")
+                .replace('\'', "''");
+            let tags = format!(
+                "(SELECT sum((tag, value) IN (VALUES ('guid', '{guid}'), ('uuid', '_' || replace('{guid}', '-', '_')), \
+                ('optrace.format', '1'))) AS found FROM `rocpd_metadata{suffix}`) WHERE found != 3"
+            );
+            rules.insert(
+                0,
+                (
+                    "the metadata name the tables' guid and optrace's format".to_owned(),
+                    tags,
+                ),
+            );
+            rules.extend(TABLES.map(|table| {
+                let claim = format!("each row of rocpd_{table} has its table's guid");
+                (
+                    claim,
+                    format!("`rocpd_{table}{suffix}` WHERE guid != '{guid}'"),
+                )
+            }));
+        }
+        let is_broken = |rows: &str| {
+            self.number(&format!("SELECT EXISTS (SELECT 1 FROM {rows})"))
+                .unwrap_or(1)
+                > 0
         };
-        let columns = "parent_stack_id, tid, category, name, extdata";
-        each("regions", columns, &|row, it| add_region(row, it, false))?;
-        each("sample_regions", columns, &|row, it| {
-            add_region(row, it, true)
-        })?;
-
-        let mut symbols = HashMap::<(String, i64), String>::new();
-        self.each("SELECT guid, id, kernel_name FROM kernel_symbols", |row| {
-            symbols.insert((row.get(0)?, row.get(1)?), row.get(2)?);
-            Ok(())
-        })?;
-        let columns = format!("name, kernel_id, {KERNEL_NUMBERS}");
-        each("kernels", &columns, &|row, listing| {
-            (8..row.as_ref().column_count()).try_for_each(|at| number(row, at).map(drop))?;
-            let symbol = symbols.get(&(row.get(0)?, row.get(7)?));
-            let symbol = symbol.context("the view `kernel_symbols` lacks its kernel")?;
-            add_activity(row, listing, Work::Kernel(row.get(6)?), symbol)
-        })?;
-        each("memory_copies", "name", &|row, listing| {
-            // rocpd has no table for fills.
-            let is_fill = row.get::<_, String>(6)? == "MEMORY_FILL";
-            add_activity(
-                row,
-                listing,
-                if is_fill { Work::Fill } else { Work::Copy },
-                "",
-            )
-        })?;
-        Ok(listings)
+        let mut broken = rules
+            .into_iter()
+            .find(|rule| is_broken(&rule.1))
+            .map(|rule| rule.0);
+        self.each(
+            "SELECT kernel_name, display_name FROM kernel_symbols",
+            |row| {
+                let (symbol, name): (String, String) = row.try_into()?;
+                if broken.is_none()
+                    && (spelling::normal(&symbol) != name || symbol.contains(['(', '<']))
+                {
+                    broken = Some(format!("{symbol} is the symbol of {name}"));
+                }
+                Ok(())
+            },
+        )?;
+        Ok(broken)
     }
-}
 
-fn key(row: &Row) -> Result<Key> {
-    Ok((row.get(0)?, number(row, 1)?))
-}
-
-/// NULL is 0.
-fn number(row: &Row, column: usize) -> Result<u64> {
-    match row.get::<_, Option<i64>>(column)?.unwrap_or(0).try_into() {
-        Ok(number) => Ok(number),
-        Err(_) => bail!("its {} is negative", row.as_ref().column_name(column)?),
+    /// Notes the kinds of rows that no judge compares.
+    fn add_unread(&self, recording: &mut Recording) -> Result<()> {
+        for view in ["samples", "memory_allocations", "pmc_events", "rocpd_arg"] {
+            let has_rows = self.number(&format!("SELECT EXISTS (SELECT 1 FROM {view})"))? > 0;
+            recording
+                .unread
+                .extend(has_rows.then(|| format!("the rows of `{view}`")));
+        }
+        Ok(())
     }
-}
 
-/// SQLite takes an id's top bit for a sign.
-fn id(row: &Row, column: usize) -> Result<u64> {
-    Ok(row
-        .get::<_, Option<i64>>(column)?
-        .unwrap_or(0)
-        .cast_unsigned())
-}
-
-fn add_region(row: &Row, listing: &mut Listing, is_sample: bool) -> Result<()> {
-    let (id, parent, start, end) = (id(row, 3)?, id(row, 6)?, number(row, 4)?, number(row, 5)?);
-    let (category, function): (String, String) = (row.get(8)?, row.get(9)?);
-    if !is_annotation(&category) || function == "roctxGetThreadId" {
-        listing.others.push((id, parent));
-        return Ok(());
+    fn facts(&self, guid: &str) -> Result<BTreeMap<String, String>> {
+        let text: String = self.0.query_row(FACTS, [guid], |row| row.get(0))?;
+        let facts: BTreeMap<String, Option<String>> = serde_json::from_str(&text)?;
+        Ok(facts
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect())
     }
-    let extdata: Map<String, Value> =
-        serde_json::from_str(&row.get::<_, String>(10)?).context("its extdata is not valid")?;
-    for (key, value) in &extdata {
-        let is_wrong = TEXT_KEYS.contains(&&**key) && !value.is_string()
-            || FLAG_KEYS.contains(&&**key) && !value.is_boolean();
-        ensure!(!is_wrong, "its extdata is not valid: `{key}` is {value}");
-    }
-    let message = extdata.get("message").and_then(Value::as_str);
-    let marker = Marker::parse(message.unwrap_or(&function));
-    // AMD files a range that took no time among the marks, but no mark spells out a path.
-    if (is_sample || function == "roctxMarkA") && marker.is_plain() {
-        listing.others.push((id, parent));
-        return Ok(());
-    }
-    listing.ranges.push(Range {
-        id,
-        parent,
-        thread: number(row, 7)?,
-        start,
-        end,
-        marker,
-        unfinished: extdata.get("unfinished") == Some(&Value::Bool(true)),
-    });
-    Ok(())
-}
-
-fn add_activity(row: &Row, listing: &mut Listing, work: Work, symbol: &str) -> Result<()> {
-    let activity = Activity {
-        work,
-        symbol: symbol.to_owned(),
-        owner: None,
-        start: number(row, 4)?,
-        end: number(row, 5)?,
-    };
-    listing.activities.push((id(row, 3)?, activity));
-    Ok(())
 }
