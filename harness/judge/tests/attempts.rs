@@ -79,7 +79,7 @@ fn a_fault_of_the_profiler_breaches_a_gate_that_no_retry_mends() {
             .unwrap()
             .name = "Memcpy DtoD".into();
     });
-    assert_eq!(summary(&[both().with(on_a_cpu)]), "PASS PASS");
+    assert_eq!(summary(&[on_a_cpu]), "PASS PASS");
 }
 
 #[test]
