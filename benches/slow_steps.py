@@ -27,8 +27,6 @@ def record(optrace: str, folder: Path) -> None:
         subprocess.Popen([optrace, "profile", "-o", str(folder / case), "--", *job, case])
         for case in CASES
     ]
-    if any([recording.wait() for recording in recordings]):  # noqa: C419 (it waits for all)
-        print("a recording failed", file=sys.stderr)
     lines = {
         found[1]: f"{JOB.name}:{number}"
         for number, line in enumerate(JOB.read_text().splitlines(), 1)
@@ -37,6 +35,8 @@ def record(optrace: str, folder: Path) -> None:
     measured = subprocess.run(job, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     rows = [row | {"location": lines.get(row["case"])} for row in map(json.loads, measured)]
     (folder / "measured.json").write_text(json.dumps(rows, indent=1) + "\n")
+    for recording in recordings:
+        recording.wait()
 
 
 def judge(optrace: str, folder: Path, right: dict[str, Any]) -> bool:

@@ -7,10 +7,11 @@ mod words;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::steps::{Cause, FoundBy, Site, Split, Steps, Track};
+use super::steps::{Cause, FoundBy, Job, Site, Split, Steps, Track, Use};
+use crate::support::terminal::count;
 use crate::trace::{Time, Trace};
 use replay::Replay;
-use suspects::{Suspect, common_layer};
+use suspects::{Sums, Suspect, common_layer};
 
 /// A gain is worth a finding from this share of the step, and from this time.
 const LEAST_SHARE: f64 = 0.03;
@@ -113,7 +114,9 @@ impl<'a> Trial<'a> {
             .filter(|it| !self.is_noise(it))
             .take(MOST_SUSPECTS);
         let mut gains: Vec<_> = tried.map(|it| (it.clone(), self.gain(it))).collect();
-        self.join_waits(&all, &mut gains);
+        for cause in [Cause::HostSync, Cause::Copy] {
+            self.join_waits(cause, &all, &mut gains);
+        }
         gains.retain(|(_, gain)| *gain >= self.least_ns);
         let findings = gains.into_iter().map(|(suspect, gain)| {
             let words = words::of_suspect(&suspect, self.count());
@@ -151,8 +154,8 @@ impl<'a> Trial<'a> {
     }
 
     /// To remove one wait gains little if the next one follows. Then they are one finding.
-    fn join_waits(&self, all: &[Suspect], gains: &mut Vec<(Suspect, f64)>) {
-        let is_wait = |suspect: &Suspect| suspect.cause == Cause::HostSync;
+    fn join_waits(&self, cause: Cause, all: &[Suspect], gains: &mut Vec<(Suspect, f64)>) {
+        let is_wait = |suspect: &Suspect| suspect.cause == cause;
         let waits: Vec<_> = all.iter().filter(|it| is_wait(it)).collect();
         let [first, rest @ ..] = &waits[..] else {
             return;
@@ -166,7 +169,9 @@ impl<'a> Trial<'a> {
         joint.sites = waits.iter().flat_map(|it| it.sites.clone()).collect();
         let gain = self.gain(&joint);
         if !rest.is_empty() && gain > 2.0 * alone.map(|it| it.1).sum::<f64>() {
-            joint.site.what += &format!(" (one of {} lines that do)", waits.len());
+            joint.site.what += &format!(", with {},", count(rest.len(), "other place"));
+            joint.sums = Sums::default();
+            waits.iter().for_each(|it| joint.sums.add(it.sums));
             gains.retain(|it| !is_wait(&it.0));
             gains.push((joint, gain));
         }
@@ -184,33 +189,44 @@ impl<'a> Trial<'a> {
         let gone = self.without(all.iter().filter(|it| !stays(it)));
         let [before, after] = [self.replay.own_share, 0.0].map(|pace| self.replay.run(&gone, pace));
         let gain = Some(saving(&before, &after, false)).filter(|&gain| gain >= self.least_ns)?;
-        let (step, device) = (self.track.typical(), &self.track.device);
-        let (mut owners, mut gaps, mut reached, mut busy) =
-            (Vec::new(), Vec::new(), step.host.start, 0_u64);
-        let is_in_step = |job: &&_| (step.host.start..step.host.end).contains(&device.launch(job));
+        let (step, device) = (self.track.typical().host, &self.track.device);
+        let is_in_step = |job: &&Job| (step.start..step.end).contains(&device.launch(job));
         let jobs: Vec<_> = device.jobs.iter().filter(is_in_step).collect();
-        for job in &jobs {
-            let (work, gap) = (
-                &process.work[job.work.index()],
-                Time::between(reached, job.time.start),
-            );
+        let kernels = jobs.iter().filter(|job| job.kind != Use::Copy);
+        let (number, ns) = (
+            kernels.clone().count(),
+            kernels.filter_map(|job| job.time.ns()),
+        );
+        let mean_ns = ns.fold(0, u64::saturating_add).checked_div(number as u64)?;
+        let site = self.slowest_line(step.start, &jobs);
+        Some(self.finding(
+            Cause::LaunchBound,
+            site,
+            gain,
+            words::of_launches(number, mean_ns),
+        ))
+    }
+
+    /// The line whose launches the GPU waited for longest, among these jobs from `reached` on.
+    fn slowest_line(&self, mut reached: u64, jobs: &[&Job]) -> Site {
+        let (mut owners, mut gaps) = (Vec::new(), Vec::new());
+        for job in jobs {
+            let work = &self.trace.processes[self.track.process].work[job.work.index()];
+            let gap = Time::between(reached, job.time.start);
             if let Some((ns, owner)) = gap.ns().zip(work.replayed_in.or(work.launch)) {
                 let held = self.track.stretches_in(gap).iter();
                 gaps.push(ns - held.filter_map(|it| it.time.within(gap).ns()).sum::<u64>());
                 owners.push(owner);
             }
-            busy = busy.saturating_add(job.time.end - job.time.start);
             reached = reached.max(job.time.end);
         }
         let (sites, indices) = self.steps.locate(self.trace, self.track, &owners);
-        let site = idlest(
+        idlest(
             indices
                 .iter()
                 .map(|&index| &sites[index as usize])
                 .zip(gaps),
-        );
-        let words = words::of_launches(jobs.len(), busy.checked_div(jobs.len() as u64)?);
-        Some(self.finding(Cause::LaunchBound, site, gain, words))
+        )
     }
 
     fn finding(&self, cause: Cause, site: Site, gain: f64, words: (String, &str)) -> Finding {

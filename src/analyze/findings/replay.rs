@@ -87,17 +87,18 @@ impl Replay {
             .into_iter()
             .chain(steps.iter().map(|step| step.host.end));
         let ends: Vec<u64> = ends.collect();
-        let (pieces, jobs) = pieces(track, &clock, &ends);
+        let mut parts = parts(track, time.start);
+        parts.retain(|(_, job)| track.device.launch(job) < time.end);
         let mut needed = 0;
         let holds = stretches.iter().enumerate().map(|(index, stretch)| {
             let Time { mut start, end } = stretch.time.within(time);
             let lead = start.saturating_sub(clock.resumed(index)) as f64;
             let needs = is_wait(track.cause(stretch)).then(|| {
-                while let Some(job) = jobs.get(needed)
-                    && job.time.end <= end.saturating_add(SKEW_NS)
+                while let Some((part, job)) = parts.get(needed)
+                    && part.end <= end.saturating_add(SKEW_NS)
                     && track.device.launch(job) < end
                 {
-                    (needed, start) = (needed + 1, start.max(job.time.end));
+                    (needed, start) = (needed + 1, start.max(part.end));
                 }
                 needed
             });
@@ -120,7 +121,7 @@ impl Replay {
                 .map(|it| it.overhead_ns as f64)
                 .sum::<f64>();
         Self {
-            pieces,
+            pieces: pieces(track, &clock, &parts, &ends),
             holds,
             ends: ends.iter().map(|&end| clock.position(end).0).collect(),
             own_share: (1.0 - overhead / dispatch).clamp(0.0, 1.0),
@@ -171,14 +172,36 @@ impl Replay {
     }
 }
 
-/// With the job of each. Work that other work hides is left out, so they are in the order of their ends.
-fn pieces<'a>(track: &'a Track, clock: &Clock, ends: &[u64]) -> (Vec<Piece>, Vec<&'a Job>) {
-    let (mut pieces, mut jobs, mut reached) = (Vec::new(), Vec::new(), clock.time.start);
-    for job in &track.device.jobs {
-        let launch = track.device.launch(job);
-        if job.time.end <= reached || launch >= clock.time.end {
-            continue;
+/// The GPU's busy time, in order and apart, each part with the job that fills it. A large copy has only
+/// what nothing else fills, as no more would go with it.
+fn parts(track: &Track, from: u64) -> Vec<(Time, &Job)> {
+    let (mut parts, mut reached, mut copy) = (Vec::new(), from, None::<&Job>);
+    let mut add = |job, time: Time| {
+        if time.end > reached.max(time.start) {
+            parts.push((Time::between(time.start.max(reached), time.end), job));
+            reached = time.end;
         }
+    };
+    for job in &track.device.jobs {
+        if let Some(copy) = copy {
+            add(copy, copy.time.within(Time::between(0, job.time.start)));
+        }
+        if job.kind != Use::Copy || !track.copy_sites.contains_key(&job.work) {
+            add(job, job.time);
+        } else if copy.is_none_or(|copy| copy.time.end < job.time.end) {
+            copy = Some(job);
+        }
+    }
+    if let Some(copy) = copy {
+        add(copy, copy.time);
+    }
+    parts
+}
+
+fn pieces(track: &Track, clock: &Clock, parts: &[(Time, &Job)], ends: &[u64]) -> Vec<Piece> {
+    let mut reached = clock.time.start;
+    let piece = |&(time, job): &(Time, &Job)| {
+        let launch = track.device.launch(job);
         let (position, inside) = clock.position(launch.max(clock.time.start));
         let cause = inside.and_then(|stretch| track.cause(stretch));
         let since = inside.map_or(launch, |stretch| stretch.time.start);
@@ -187,22 +210,22 @@ fn pieces<'a>(track: &'a Track, clock: &Clock, ends: &[u64]) -> (Vec<Piece>, Vec
         let (ready, start) = if launch < reached {
             (launch, reached)
         } else {
-            let start = job.time.start.saturating_sub(TURN_NS).max(reached);
+            let start = time.start.saturating_sub(TURN_NS).max(reached);
             (start, start)
         };
-        let copy = track.copy_sites.get(&job.work).copied();
-        pieces.push(Piece {
+        reached = time.end;
+        let is_copy = job.kind == Use::Copy;
+        let copy = is_copy
+            .then(|| track.copy_sites.get(&job.work).copied())
+            .flatten();
+        Piece {
             launch: position,
             delay: ready.saturating_sub(since) as f32,
-            ns: (job.time.end - start) as f32,
+            ns: (time.end - start) as f32,
             site: copy.or(inside.map(|it| it.site)).unwrap_or(NO_SITE),
-            is_part: copy.is_some()
-                || cause == Some(Cause::Compile)
-                || is_wait(cause) && job.kind == Use::Copy,
+            is_part: copy.is_some() || cause == Some(Cause::Compile) || is_copy && is_wait(cause),
             step: ends.partition_point(|&end| end <= launch) as u32,
-        });
-        jobs.push(job);
-        reached = job.time.end;
-    }
-    (pieces, jobs)
+        }
+    };
+    parts.iter().map(piece).collect()
 }

@@ -42,7 +42,7 @@ pub fn of(trace: &Trace, track: &Track) -> Vec<Suspect> {
     let sums = sums(trace, track);
     let mut order: Vec<usize> = (0..sums.len()).collect();
     order.retain(|&index| sums[index].ns > 0 || sums[index].copy_ns > 0);
-    order.sort_by_key(|&index| Reverse(sums[index].ns));
+    order.sort_by_key(|&index| Reverse(sums[index].ns.max(sums[index].copy_ns)));
     let mut suspects = BTreeMap::new();
     for index in order {
         let site = &track.sites[index];

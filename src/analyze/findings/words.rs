@@ -33,9 +33,13 @@ pub fn of_suspect(suspect: &Suspect, steps: Option<u64>) -> (String, &'static st
         ),
         Cause::Copy => (
             format!(
-                "{what} copies {}{each} between {}host memory and the GPU, in {}.",
+                "{what} copies {}{each} to or from a GPU{}, in {}.",
                 ByteSize(sums.bytes / steps).display().si(),
-                if sums.is_pageable { "pageable " } else { "" },
+                if sums.is_pageable {
+                    " through pageable memory"
+                } else {
+                    ""
+                },
                 duration(sums.copy_ns / steps)
             ),
             "keep the data on the GPU, or copy pinned memory with non_blocking=True on a stream of its own",

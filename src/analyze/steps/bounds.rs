@@ -246,10 +246,14 @@ impl Search<'_> {
         self.in_rhythm(kernels[0].thread, ends)
     }
 
-    /// Nothing tells where the first round begins, so it is left out.
+    /// Nothing tells where the first round begins, so it is left out. Rounds of unlike lengths are more
+    /// likely the layers of one step.
     fn in_rhythm(&self, thread: u32, ends: Vec<u64>) -> Option<Bounds> {
+        let mut lengths: Vec<_> = ends.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        lengths.sort_unstable();
+        let fifth = |count: usize| lengths[(lengths.len() - 1) * count / 5];
         let steps = ends.windows(2).map(|pair| Time::between(pair[0], pair[1]));
-        (ends.len() > 2).then(|| Bounds {
+        (lengths.len() > 1 && fifth(4) / 2 <= fifth(1)).then(|| Bounds {
             found_by: FoundBy::Rhythm,
             thread,
             steps: steps.collect(),

@@ -1,4 +1,4 @@
-//! Finds the copies between host and GPU, and the operators that waited for them.
+//! Finds the copies to and from a GPU, and the operators that waited for them.
 
 use foldhash::HashMap;
 
@@ -30,13 +30,13 @@ impl Copies {
     }
 }
 
-/// By operator, those that it waited for or that are large.
+/// Those that are large or that the host waited for, by operator, if they have one.
 pub fn find(
     process: &Process,
     tables: &Tables,
     classes: &Classes,
     device: &Device,
-) -> HashMap<Id<Region>, Copies> {
+) -> HashMap<Option<Id<Region>>, Copies> {
     let mut found = HashMap::<_, Copies>::default();
     let is_operator = |&id: &Id<Region>| classes.role(process.region(id)).is_operator();
     for job in device.jobs.iter().filter(|job| job.kind == Use::Copy) {
@@ -44,19 +44,23 @@ pub fn find(
         let activity = tables.activity(work);
         let name = &tables.texts[activity.name];
         let is_readback = name.ends_with("DEVICE_TO_HOST");
-        let Some(mut owner) = work.launch.filter(is_operator) else {
-            continue;
-        };
-        if !(is_readback || name.ends_with("HOST_TO_DEVICE")) || work.replayed_in.is_some() {
+        let is_between_gpus =
+            name.ends_with("DEVICE_TO_DEVICE") && activity.source != activity.agent;
+        if !(is_readback || is_between_gpus || name.ends_with("HOST_TO_DEVICE")) {
             continue;
         }
-        if !tables.label(process.region(owner)).kind.is_range() {
-            owner = (process.region(owner).parent.filter(is_operator)).unwrap_or(owner);
-        }
-        let held = process.region(owner).time;
-        let blocks = job.time.start < held.end
-            && (held.ns() >= Some(LONG_NS)
-                || is_readback && job.time.end <= held.end.saturating_add(SKEW_NS));
+        let owner = work
+            .launch
+            .filter(|id| is_operator(id) && work.replayed_in.is_none());
+        let owner = owner.map(|id| match process.region(id) {
+            range if tables.label(range).kind.is_range() => id,
+            call => call.parent.filter(is_operator).unwrap_or(id),
+        });
+        let blocks = owner.map(|id| process.region(id).time).is_some_and(|held| {
+            job.time.start < held.end
+                && (held.ns() >= Some(LONG_NS)
+                    || is_readback && job.time.end <= held.end.saturating_add(SKEW_NS))
+        });
         let is_large = activity.bytes >= LARGE_BYTES || job.time.ns() >= Some(LONG_NS);
         if blocks || is_large {
             let copies = found.entry(owner).or_default();

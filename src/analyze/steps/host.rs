@@ -48,7 +48,7 @@ struct Open {
 struct Walk<'a> {
     search: &'a Search<'a>,
     sites: Sites<'a>,
-    copies: HashMap<Id<Region>, Copies>,
+    copies: HashMap<Option<Id<Region>>, Copies>,
     /// Sorted. Empty without a GPU.
     launches: Vec<u64>,
     /// The collectives on gloo's threads, by end.
@@ -88,6 +88,16 @@ impl Host {
         }
         walk.leave_until(u64::MAX, &[]);
         walk.note_phase(Phase::Other);
+        // The rest have no operator, or another thread launched them.
+        let (elsewhere, copy_sites) = (walk.sites.all.len() as u32, &mut walk.host.copy_sites);
+        walk.sites.all.push(Site {
+            cause: Some(Cause::Copy),
+            what: "Code outside the step's operators".to_owned(),
+            ..Site::default()
+        });
+        for &work in walk.copies.values().flat_map(|copies| &copies.large) {
+            copy_sites.entry(work).or_insert(elsewhere);
+        }
         Self {
             sites: walk.sites.all,
             ..walk.host
@@ -129,7 +139,12 @@ impl<'a> Walk<'a> {
             }
             is_seen[id.index()] = true;
         }
-        order.extend(self.copies.keys().filter(|id| !is_seen[id.index()]));
+        order.extend(
+            self.copies
+                .keys()
+                .flatten()
+                .filter(|id| !is_seen[id.index()]),
+        );
         let process = self.search.process;
         self.exchanges
             .sort_by_key(|&id| process.region(id).time.end);
@@ -158,7 +173,7 @@ impl<'a> Walk<'a> {
             next.filter(|&it| self.region(it).parent == Some(id) && self.role(it) == Role::Sync);
         let line = line.unwrap_or(id);
         let cause = match role {
-            _ if self.copies.contains_key(&id) => return self.enter_copy(id, line, end),
+            _ if self.copies.contains_key(&Some(id)) => return self.enter_copy(id, line, end),
             Role::Loader => Some(Cause::Input),
             Role::Compile => Some(Cause::Compile),
             Role::Sync if self.has_gpu() => Some(Cause::HostSync),
@@ -179,7 +194,7 @@ impl<'a> Walk<'a> {
     }
 
     fn enter_copy(&mut self, id: Id<Region>, line: Id<Region>, end: u64) {
-        let copies = &self.copies[&id];
+        let copies = &self.copies[&Some(id)];
         let site = self.sites.of_region(Some(copies.cause()), id, line);
         let large = copies.large.iter().map(|&work| (work, site));
         self.host.copy_sites.extend(large);

@@ -69,6 +69,16 @@ impl Machine {
         self.blocking_copy("aten::to", copy, time, 50_000_000);
     }
 
+    /// A copy on another stream, which starts just before the next kernel.
+    pub fn prefetch(&mut self, time: f64) {
+        let (copy, start) = (
+            "Memcpy HtoD (Pinned -> Device)",
+            self.gpu.max(self.host) - 1.0,
+        );
+        let work = json!({"device": 0, "stream": 8, "bytes": 200_000_000});
+        (self.events).push(event("gpu_memcpy", copy, 8, [start.max(0.0), time], work));
+    }
+
     /// 4 ms on the GPU.
     pub fn forward(&mut self) {
         self.operators(40, "aten::mm", 100.0);

@@ -21,7 +21,9 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         steps_can_be_named_and_selected,
     ];
     all.extend(tests![Nothing: loops_of_any_kind_have_their_steps]);
-    all.extend(tests![SharedData: idle_time_is_a_plain_sum]);
+    all.extend(
+        tests![SharedData: idle_time_is_a_plain_sum, an_nsight_trace_is_bound_by_its_copies],
+    );
     all
 }
 
@@ -117,6 +119,7 @@ fn what_the_gpu_hides_is_no_finding() {
     let (folder, ns) = Machine::run(8, |machine, _| {
         load(machine, 3e3);
         machine.python(3e3);
+        machine.prefetch(8e3);
         train(machine);
     });
     let analysis = folder.analyze("in");
@@ -251,6 +254,14 @@ fn loops_of_any_kind_have_their_steps() {
         assert!(number(&steps(&analysis)[3]["phases"][phase]) > 30e6);
         assert_eq!(first["location"], location("loops.py", line));
     }
+}
+
+/// It loads its weights again for each layer, and has less than two steps.
+fn an_nsight_trace_is_bound_by_its_copies() {
+    let analysis = Analysis::of(&shared_data().join("../traces/nsys_h100_2gpu.sqlite.gz"));
+    assert_eq!(analysis.0["steps"]["found_by"], Value::Null);
+    assert_eq!(analysis.0["findings"][0]["cause"], "copy");
+    assert!(number(&steps(&analysis)[0]["gpu"]["copy"]) > 900e6);
 }
 
 fn idle_time_is_a_plain_sum() {
