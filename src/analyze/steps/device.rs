@@ -56,17 +56,17 @@ impl Device {
 
     /// Work whose launch is not known was either queued with that before it, or launched as it started.
     fn guess_launches(&mut self, process: &Process, tables: &Tables) {
-        let (mut latest, mut reached) = (HashMap::<_, u64>::default(), 0);
+        let mut streams = HashMap::<_, (u64, u64)>::default();
         for job in &self.jobs {
             let work = &process.work[job.work.index()];
             let (activity, launch) = (tables.activity(work), &mut self.launches[job.work.index()]);
-            let ahead = latest.entry((activity.agent, activity.stream)).or_default();
+            let (ahead, reached) = streams.entry((activity.agent, activity.stream)).or_default();
             if work.launch.is_none() || *launch < ahead.saturating_sub(MOST_DISORDER_NS) {
                 let was_queued =
-                    *ahead > 0 && job.time.start.saturating_sub(reached) < QUEUE_GAP_NS;
+                    *ahead > 0 && job.time.start.saturating_sub(*reached) < QUEUE_GAP_NS;
                 *launch = if was_queued { *ahead } else { job.time.start };
             }
-            (*ahead, reached) = (*launch, reached.max(job.time.end));
+            (*ahead, *reached) = (*launch, job.time.end);
         }
     }
 
