@@ -22,7 +22,7 @@ from slow_steps import CASES
 
 DEVICE = os.environ.get("DEVICE", "cuda")
 ON_GPU = DEVICE == "cuda"
-WIDTH, LENGTH, WORDS = (2048, 1024, 4096) if ON_GPU else (128, 32, 64)
+WIDTH, ROWS, LENGTH, WORDS = (256, 256, 1024, 4096) if ON_GPU else (128, 16, 32, 64)
 BLOCKS, WARM_UP, STEPS, ROUNDS = 2, 3, 12, 3
 
 
@@ -86,18 +86,18 @@ class Job:
         with torch.device(DEVICE):
             self.model = Gpt().to(torch.bfloat16 if ON_GPU else torch.float32)
             self.state = torch.zeros_like(self.model.embed.weight[0].detach())
-            shape = (1, LENGTH // 4) if case == "launch_bound" else (16, LENGTH)
+            shape = (1, LENGTH // 4) if case == "launch_bound" else (ROWS, LENGTH)
             self.batch = torch.randint(WORDS, shape)
         self.optimizer = torch.optim.AdamW(
             self.model.parameters(), 1e-5, fused=True, capturable=ON_GPU
         )
-        self.table = torch.ones(WIDTH * 8, WIDTH) if case == "copy" else None
+        self.table = torch.ones(32 * ROWS, WORDS) if case == "copy" else None
         self.schedule = Schedule()
         self.scaled = torch.compile(scaled, backend="aot_eager") if case == "compile" else scaled
 
     def train(self) -> None:
         if self.fault == "host_code":
-            time.sleep(0.030)  # planted: host_code
+            time.sleep(0.045)  # planted: host_code
         if self.fault == "copy" and self.table is not None:
             self.table.to(DEVICE)  # planted: copy
         if self.fault == "compile":
@@ -114,7 +114,7 @@ class Job:
     def log_gradients(self) -> None:
         for parameter in self.model.parameters():
             assert parameter.grad is not None
-            for statistic in (torch.sum, torch.amax, torch.amin):
+            for statistic in (torch.sum, torch.mean, torch.amax, torch.amin):
                 value = statistic(parameter.grad)
                 if self.fault == "host_sync":
                     value.item()  # planted: host_sync
@@ -132,7 +132,7 @@ class Job:
             torch._dynamo.reset()
         is_graphed = self.case == "launch_bound" and not has_fault and ON_GPU
         step = self.capture() if is_graphed else self.train
-        batches = Batches(self.batch, 0.040 * (self.fault == "input"))
+        batches = Batches(self.batch, 0.055 * (self.fault == "input"))
         start = 0.0
         for index, _ in enumerate(DataLoader(batches, batch_size=None)):  # planted: input
             self.count += 1

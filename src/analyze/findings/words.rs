@@ -60,7 +60,7 @@ pub fn of_suspect(suspect: &Suspect, steps: Option<u64>) -> (String, &'static st
         ),
         _ => (
             format!("{what} takes {time} on the host, and launches next to nothing."),
-            "run it on the GPU, or ahead of time in DataLoader workers",
+            "if its tensors are on the CPU, move them; if it plans anew for each shape, as cuDNN does, pad the shapes",
         ),
     }
 }

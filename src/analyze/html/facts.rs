@@ -151,11 +151,15 @@ impl<'a> Describer<'a> {
             .analysis
             .findings
             .iter()
-            .filter(|it| it.cause == gap.cause);
+            .filter(|it| it.cause == gap.cause && !gap.was_queued);
         let finding = findings.min_by_key(|it| it.location.as_deref() != location);
         let is_collective = site.is_some_and(|site| site.cause.is_none());
         let (name, cause) = match gap.cause {
             _ if is_collective => ("Waiting for a collective", site.map(|site| &*site.what)),
+            _ if gap.was_queued => (
+                "Between queued work",
+                Some("the next work had been launched, and the GPU had not begun it"),
+            ),
             Cause::LaunchBound => (
                 gap.cause.title(),
                 Some("the next work had not reached the GPU, though the host was in no long stall"),

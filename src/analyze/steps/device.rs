@@ -60,7 +60,9 @@ impl Device {
         for job in &self.jobs {
             let work = &process.work[job.work.index()];
             let (activity, launch) = (tables.activity(work), &mut self.launches[job.work.index()]);
-            let (ahead, reached) = streams.entry((activity.agent, activity.stream)).or_default();
+            let (ahead, reached) = streams
+                .entry((activity.agent, activity.stream))
+                .or_default();
             if work.launch.is_none() || *launch < ahead.saturating_sub(MOST_DISORDER_NS) {
                 let was_queued =
                     *ahead > 0 && job.time.start.saturating_sub(*reached) < QUEUE_GAP_NS;
@@ -72,6 +74,14 @@ impl Device {
 
     pub fn launch(&self, job: &Job) -> u64 {
         self.launches[job.work.index()]
+    }
+
+    /// Whether the work after an idle time was launched before it, or long before its end.
+    pub fn was_queued(&self, gap: Time) -> bool {
+        let next = self.jobs.partition_point(|job| job.time.start < gap.end);
+        let early = (gap.end - gap.start).div_ceil(2).max(10 * QUEUE_GAP_NS);
+        let launch = self.jobs.get(next).map(|job| self.launch(job));
+        launch.is_some_and(|launch| launch < gap.start || launch < gap.end.saturating_sub(early))
     }
 
     /// For each step, when all work that was launched before its end had finished, or else that end.

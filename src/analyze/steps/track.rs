@@ -61,6 +61,8 @@ pub struct Gap {
     pub time: Time,
     pub cause: Cause,
     pub site: Option<u32>,
+    /// The work after it had been launched in time, so the host is not at fault.
+    pub was_queued: bool,
 }
 
 impl Track {
@@ -176,6 +178,7 @@ impl Track {
                 self.cause(it).unwrap_or(Cause::Straggler)
             }),
             site: blamed.map(|it| it.site),
+            was_queued: self.device.was_queued(time),
         }
     }
 

@@ -151,13 +151,15 @@ fn findings(analysis: &Analysis, most: usize) -> String {
 }
 
 fn heading(finding: &Finding, names_rank: bool) -> String {
+    let library = finding.library_location.as_ref();
+    let library = library.and_then(|line| line.rsplit('/').next());
     let parts = [
         finding
             .rank
             .filter(|_| names_rank)
             .map(|rank| format!(", rank {rank}")),
         (finding.location.as_ref()).map(|line| format!(" at {line}")),
-        (finding.library_location.as_ref()).map(|line| format!(" (in {line})")),
+        library.map(|line| format!(" (in {line})")),
         (finding.layer.as_ref()).map(|layer| format!(", layer {layer}")),
     ];
     finding.cause.title().to_owned() + &String::from_iter(parts.into_iter().flatten())

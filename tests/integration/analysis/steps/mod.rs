@@ -8,7 +8,7 @@ use std::fs::File;
 use serde_json::{Value, json};
 
 use super::support::pick;
-use crate::support::{Analysis, OPTRACE, Out, assert_has, location, run, shared_data};
+use crate::support::{Analysis, OPTRACE, Out, assert_has, location, project, run, shared_data};
 use crate::tests;
 use machine::Machine;
 
@@ -19,6 +19,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_wait_belongs_to_the_phase_that_it_waits_for,
         warm_up_is_left_out_and_one_hiccup_is_no_finding,
         steps_can_be_named_and_selected,
+        faults_planted_on_a_gpu_are_found,
     ];
     all.extend(tests![Nothing: loops_of_any_kind_have_their_steps]);
     all.extend(
@@ -206,6 +207,35 @@ fn steps_can_be_named_and_selected() {
         let ran = folder.run(words);
         assert_eq!(ran.status, status, "{words}");
         assert_has(&ran.stderr, message);
+    }
+}
+
+/// The recordings are of benches/slow_steps.py, which measured each saving without a profiler.
+fn faults_planted_on_a_gpu_are_found() {
+    let folder = project("golden/slow-steps");
+    let measured = File::open(folder.join("measured.json")).unwrap();
+    let cases: Vec<Value> = serde_json::from_reader(measured).unwrap();
+    assert_eq!(cases.len(), 7);
+    for right in cases {
+        let case = right["case"].as_str().unwrap();
+        let analysis = Analysis::of(&folder.join(format!("{case}.db.gz")));
+        assert_eq!(steps(&analysis).len(), 5);
+        let first = &analysis.0["findings"][0];
+        if case == "healthy" {
+            assert_eq!(first, &Value::Null);
+            assert_near(
+                &analysis.0["steps"]["median_ns"],
+                number(&right["slow_ns"]),
+                0.1,
+            );
+            continue;
+        }
+        assert_eq!(
+            (&first["cause"], &first["location"]),
+            (&right["case"], &right["location"])
+        );
+        let saved = number(&right["slow_ns"]) - number(&right["fixed_ns"]);
+        assert_near(&first["gain_ns"], saved, 0.2);
     }
 }
 
