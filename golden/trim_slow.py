@@ -1,7 +1,7 @@
 """Makes small recordings out of a run of benches/slow_steps.py.
 
 Run it as `python -m golden.trim_slow RUN RECORDINGS`.
-It keeps a few steps of each case. Of the operators inside other operators, it keeps only those that
+It keeps two steps of each case. Of the operators inside other operators, it keeps only those that
 lead to the GPU's work or to a call of its runtime. `optrace` must be on PATH.
 """
 
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from golden.trim import store
 
-STEPS = "3-7"
+STEPS = "6-7"
 TRIM = """
 CREATE TEMP TABLE needed AS WITH RECURSIVE up(id) AS (
     SELECT stack_id FROM kernels UNION SELECT stack_id FROM memory_copies
@@ -31,9 +31,11 @@ CREATE TEMP TABLE inner_ranges AS WITH RECURSIVE down(id) AS (
 ) SELECT stack_id AS id FROM rocpd_event WHERE parent_stack_id IN down;
 DELETE FROM rocpd_event$ WHERE stack_id IN inner_ranges AND stack_id NOT IN needed;
 DELETE FROM rocpd_region$ WHERE event_id NOT IN (SELECT id FROM rocpd_event);
-UPDATE rocpd_info_node$ SET hostname = 'host', release = '', version = '', domain_name = '';
+UPDATE rocpd_info_node$ SET hostname = 'host', release = '', version = '', domain_name = '',
+    machine_id = 'host';
 UPDATE rocpd_info_process$ SET command = 'python slow_job.py';
 UPDATE rocpd_metadata$ SET value = 'libcupti.so' WHERE tag = 'optrace.tracer';
+DELETE FROM rocpd_metadata$ WHERE tag = 'optrace.gpu';
 PRAGMA page_size = 65536;
 VACUUM;
 """

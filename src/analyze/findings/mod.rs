@@ -258,15 +258,16 @@ fn idlest<'a>(gaps: impl Iterator<Item = (&'a Site, u64)>) -> Site {
     most.map(|(_, site)| site).unwrap_or_default()
 }
 
-/// The mean over the steps. Unless `takes_one_off`, no step counts for more than the second best, so
-/// that one checkpoint or hiccup is no finding.
+/// The mean over the steps. Unless `takes_one_off`, the first is left out, as it also fills the GPU's
+/// queue; and none counts for more than the second best, so that one checkpoint or hiccup is no finding.
 fn saving(before: &[f64], after: &[f64], takes_one_off: bool) -> f64 {
     let mut savings: Vec<f64> = before.iter().zip(after).map(|(a, b)| a - b).collect();
-    savings.sort_by(f64::total_cmp);
-    if let [least, second_least, .., second, most] = &mut savings[..]
-        && !takes_one_off
-    {
-        (*least, *most) = (*second_least, *second);
+    if savings.len() > 1 && !takes_one_off {
+        savings.swap_remove(0);
+        savings.sort_by(f64::total_cmp);
+        if let [least, second_least, .., second, most] = &mut savings[..] {
+            (*least, *most) = (*second_least, *second);
+        }
     }
     savings.iter().sum::<f64>() / savings.len() as f64
 }

@@ -238,9 +238,9 @@ impl Search<'_> {
         });
         let mut kernels: Vec<_> = kernels.collect();
         kernels.sort_by_key(|work| work.time.start);
-        let name = |work: &&Work| self.tables.activity(work).name;
-        let last = round_end(kernels.iter().map(name))?;
-        kernels.retain(|work| name(&work) == last);
+        let name = |work: &Work| self.tables.activity(work).name;
+        let last = round_end(kernels.iter().copied().map(name))?;
+        kernels.retain(|work| name(work) == last);
         let mut ends: Vec<_> = kernels.iter().map(|work| work.time.end).collect();
         ends.sort_unstable();
         self.in_rhythm(kernels[0].thread, ends)

@@ -77,7 +77,9 @@ fn a_gain_is_what_removing_the_cause_saves() {
             it.python(if slow { 14e3 } else { 0.0 })
         }),
         ("copy", |it, slow| {
-            slow.then(|| it.upload(5e3)).unwrap_or_default()
+            if slow {
+                it.upload(5e3);
+            }
         }),
         ("compile", |it, slow| {
             if slow {
@@ -87,7 +89,9 @@ fn a_gain_is_what_removing_the_cause_saves() {
         ("host_sync", |it, slow| {
             for _ in 0..100 {
                 it.operators(2, "aten::norm", 2.0);
-                slow.then(|| it.item());
+                if slow {
+                    it.item();
+                }
             }
         }),
         // As one graph, they would cost the host nothing.
@@ -219,7 +223,7 @@ fn faults_planted_on_a_gpu_are_found() {
     for right in cases {
         let case = right["case"].as_str().unwrap();
         let analysis = Analysis::of(&folder.join(format!("{case}.db.gz")));
-        assert_eq!(steps(&analysis).len(), 5);
+        assert_eq!(steps(&analysis).len(), 2);
         let first = &analysis.0["findings"][0];
         if case == "healthy" {
             assert_eq!(first, &Value::Null);
