@@ -1,5 +1,6 @@
 //! What the agent and the collector agree on. Both compile these files.
 
+pub mod details;
 pub mod marker;
 pub mod nesting;
 pub mod note;

@@ -15,6 +15,7 @@ mod tasks;
 
 use std::rc::Rc;
 
+use super::details::DetailsOf;
 use super::records::{Event, Record, Switch};
 use names::Names;
 use ranges::Ranges;
@@ -30,32 +31,10 @@ pub struct Range {
     pub end: u64,
     /// The marker, in the wire format.
     pub message: String,
-    /// The process ended inside this range.
-    pub unfinished: bool,
     pub details: Details,
 }
 
-/// The rest of a range's `extdata`; `docs/formats.md` describes it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(not(agent), serde(default))]
-pub struct Details {
-    pub overload: Option<Rc<str>>,
-    pub layer: Option<Rc<str>>,
-    pub shapes: Option<Rc<str>>,
-    pub dtypes: Option<Rc<str>>,
-    pub source: Option<Rc<str>>,
-    pub user_source: Option<Rc<str>>,
-    pub stalled_at: Option<Rc<str>>,
-    pub group: Option<Rc<str>>,
-    pub compiled: Option<Rc<str>>,
-    pub reason: Option<Rc<str>>,
-    pub bytes: Option<u64>,
-    pub group_size: Option<u32>,
-    pub annotation: bool,
-    pub unpaired: bool,
-    pub autotuning: bool,
-}
+pub type Details = DetailsOf<Rc<str>>;
 
 #[derive(Default)]
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]

@@ -72,7 +72,7 @@ impl Open {
         self.path().marker(&self.backend)
     }
 
-    pub(super) fn close(self, end: u64, unfinished: bool) -> Range {
+    pub(super) fn close(self, end: u64) -> Range {
         Range {
             id: self.id,
             parent: self.parent,
@@ -80,7 +80,6 @@ impl Open {
             start: self.start,
             end,
             message: self.marker(),
-            unfinished,
             details: self.details,
         }
     }

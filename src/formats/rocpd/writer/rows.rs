@@ -119,76 +119,42 @@ impl Writer {
         self.stream(0).map(drop)
     }
 
-    fn write_call(&mut self, call: &ApiCall) -> Result<()> {
+    fn write_event(
+        &mut self,
+        category: &str,
+        [id, parent]: [u64; 2],
+        extdata: &impl Serialize,
+    ) -> Result<i64> {
         let event = Event {
-            category: "CUDA_RUNTIME_API",
-            id: call.id,
-            parent: call.parent,
+            category,
+            id,
+            parent,
             external: 0,
         };
+        self.event(&event, extdata)
+    }
+
+    fn write_call(&mut self, call: &ApiCall) -> Result<()> {
         let extdata = Extdata {
-            source: borrowed(&call.source),
-            user_source: borrowed(&call.user_source),
+            source: call.source.as_deref().map(borrowed),
+            user_source: call.user_source.as_deref().map(borrowed),
             ..Extdata::default()
         };
-        let (event, ApiCall { start, end, .. }) = (self.event(&event, &extdata)?, call);
-        self.region(
-            &call.name,
-            call.thread,
-            Time {
-                start: *start,
-                end: *end,
-            },
-            event,
-        )
+        let event = self.write_event("CUDA_RUNTIME_API", [call.id, call.parent], &extdata)?;
+        let time = Time::between(call.start, call.end);
+        self.region(&call.name, call.thread, time, event)
     }
 
     fn write_range(&mut self, range: &Range) -> Result<()> {
-        let Range {
-            id,
-            parent,
-            start,
-            end,
-            ref details,
-            ..
-        } = *range;
         let extdata = Extdata {
-            message: Some(Borrowed(range.message.as_str().into())),
-            overload: borrowed(&details.overload),
-            layer: borrowed(&details.layer),
-            shapes: borrowed(&details.shapes),
-            dtypes: borrowed(&details.dtypes),
-            source: borrowed(&details.source),
-            user_source: borrowed(&details.user_source),
-            stalled_at: borrowed(&details.stalled_at),
-            group: borrowed(&details.group),
-            compiled: borrowed(&details.compiled),
-            reason: borrowed(&details.reason),
-            bytes: details.bytes,
-            group_size: details.group_size,
-            annotation: details.annotation,
-            unfinished: range.unfinished,
-            unpaired: details.unpaired,
-            autotuning: details.autotuning,
-            unknown_backend: false,
+            message: Some(borrowed(&range.message)),
+            ..range.details.map(|text| borrowed(text))
         };
-        let category = "MARKER_CORE_RANGE_API";
-        let event = self.event(
-            &Event {
-                category,
-                id,
-                parent,
-                external: 0,
-            },
-            &extdata,
-        )?;
+        let event =
+            self.write_event("MARKER_CORE_RANGE_API", [range.id, range.parent], &extdata)?;
         self.known.totals.ranges += 1;
-        self.region(
-            "roctxThreadRangeA",
-            range.thread,
-            Time { start, end },
-            event,
-        )
+        let time = Time::between(range.start, range.end);
+        self.region("roctxThreadRangeA", range.thread, time, event)
     }
 
     /// CUDA has no queues apart from its streams, so each stream is also the queue with its id.
@@ -206,15 +172,7 @@ impl Writer {
             time: Time { start, end },
             queue: stream.into(),
             stream: stream.into(),
-            event: self.event(
-                &Event {
-                    category,
-                    id,
-                    parent: id,
-                    external: 0,
-                },
-                &extdata,
-            )?,
+            event: self.write_event(category, [id, id], &extdata)?,
         })
     }
 
@@ -311,8 +269,8 @@ impl Writer {
     }
 }
 
-fn borrowed(text: &Option<Rc<str>>) -> Option<Borrowed<'_>> {
-    text.as_deref().map(|text| Borrowed(text.into()))
+fn borrowed(text: &str) -> Borrowed<'_> {
+    Borrowed(text.into())
 }
 
 /// The host is agent 0, and GPU N is agent N+1.

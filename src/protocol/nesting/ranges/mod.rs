@@ -180,17 +180,17 @@ impl Ranges {
         if let Some(link) = open.link.filter(|_| made_node) {
             self.nodes.insert(link, &open.context);
         }
-        Some(open.close(event.time, false))
+        Some(open.close(event.time))
     }
 
     pub fn pop(&mut self, event: &Event) -> Option<Range> {
         let place = self.search(event.stream, |open| matches!(open.key, Key::Python { .. }))?;
-        Some(self.take(place)?.close(event.time, false))
+        Some(self.take(place)?.close(event.time))
     }
 
     pub fn pop_annotation(&mut self, event: &Event) -> Option<Range> {
         let place = self.search(event.stream, |open| open.key == Key::Annotation)?;
-        Some(self.take(place)?.close(event.time, false))
+        Some(self.take(place)?.close(event.time))
     }
 
     /// The stream has left this operator and those inside it. They end elsewhere, or have by now.
@@ -230,7 +230,10 @@ impl Ranges {
         (mem::take(&mut self.stacks).into_values())
             .flat_map(|stack| stack.0.into_values())
             .chain(mem::take(&mut self.detached).into_values())
-            .map(move |open| open.close(end, true))
+            .map(move |mut open| {
+                open.details.unfinished = true;
+                open.close(end)
+            })
     }
 
     /// The ranges that the stream is in, outermost first. Past the limit of a path, only the

@@ -392,7 +392,7 @@ fn ends_from_before_a_fork_are_ignored_and_open_ranges_are_kept() {
         script
             .ranges()
             .iter()
-            .map(|range| (range.end, range.unfinished))
+            .map(|range| (range.end, range.details.unfinished))
             .collect::<Vec<_>>(),
         [(50, true)]
     );

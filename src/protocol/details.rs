@@ -1,0 +1,92 @@
+//! What the `extdata` of a range or a call says; `docs/formats.md` describes it.
+
+/// Each field is named once. One that is absent, or false, is not stored.
+macro_rules! details {
+    (
+        texts { $($(#[$text_doc:meta])* $text:ident,)* }
+        numbers { $($(#[$number_doc:meta])* $number:ident: $type:ty,)* }
+        flags { $($(#[$flag_doc:meta])* $flag:ident,)* }
+    ) => {
+        /// The collector, the model and the stored form each keep a text as their own `T`.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
+        #[cfg_attr(not(agent), serde(default, expecting = "struct Extdata"))]
+        pub struct DetailsOf<T> {
+            /// The marker. Only the stored form has it here.
+            #[cfg_attr(not(agent), serde(skip_serializing_if = "Option::is_none"))]
+            pub message: Option<T>,
+            $(
+                $(#[$text_doc])*
+                #[cfg_attr(not(agent), serde(skip_serializing_if = "Option::is_none"))]
+                pub $text: Option<T>,
+            )*
+            $(
+                $(#[$number_doc])*
+                #[cfg_attr(not(agent), serde(skip_serializing_if = "Option::is_none"))]
+                pub $number: Option<$type>,
+            )*
+            $(
+                $(#[$flag_doc])*
+                #[cfg_attr(not(agent), serde(skip_serializing_if = "std::ops::Not::not"))]
+                pub $flag: bool,
+            )*
+        }
+
+        impl<T> Default for DetailsOf<T> {
+            fn default() -> Self {
+                Self { message: None, $($text: None,)* $($number: None,)* $($flag: false,)* }
+            }
+        }
+
+        impl<T> DetailsOf<T> {
+            /// The same with its texts in another form, and without the marker.
+            pub fn map<'a, U>(&'a self, mut convert: impl FnMut(&'a T) -> U) -> DetailsOf<U> {
+                DetailsOf {
+                    message: None,
+                    $($text: self.$text.as_ref().map(&mut convert),)*
+                    $($number: self.$number,)*
+                    $($flag: self.$flag,)*
+                }
+            }
+        }
+    };
+}
+
+details! {
+    texts {
+        overload,
+        layer,
+        shapes,
+        dtypes,
+        /// `file:line`. The file has its folders, where it lies below the script's or a library's.
+        source,
+        /// The innermost line of the user's own code, in the form of `source`.
+        user_source,
+        /// The line at which the thread spent a long time outside any operator, since the start or end
+        /// of the last range.
+        stalled_at,
+        /// The name of a collective's process group.
+        group,
+        /// The function that is being compiled: `forward (model.py:12)`.
+        compiled,
+        /// Why it is compiled again.
+        reason,
+    }
+    numbers {
+        /// A collective's payload: the larger of its inputs and its outputs.
+        bytes: u64,
+        /// How many ranks the process group has.
+        group_size: u32,
+    }
+    flags {
+        /// A program's own NVTX or ROCTX range.
+        annotation,
+        /// The process ended inside this range.
+        unfinished,
+        /// A backward node whose forward operator is not known.
+        unpaired,
+        autotuning,
+        /// rocprof-compute's `Backend` column said so.
+        unknown_backend,
+    }
+}
