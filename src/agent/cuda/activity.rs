@@ -1,7 +1,7 @@
 //! Reads CUPTI's activity records. NVIDIA extends them only at their ends: these offsets hold from
 //! `Kernel9`, `Memcpy5`, `MemcpyPtoP4`, `Memset4` and `Memory3` (CUDA 12.0) on.
 
-use crate::protocol::records::{Allocation, Execution, Geometry, HOST, Place};
+use crate::protocol::records::{self, Allocation, Execution, Geometry, HOST, Transfer};
 
 pub const MEMCPY: u32 = 1;
 pub const MEMSET: u32 = 2;
@@ -22,23 +22,8 @@ pub enum Activity {
     Memory(Allocation),
 }
 
-#[derive(Clone, Copy)]
-pub enum Work {
-    Kernel {
-        /// The address of its mangled name, a C string that CUPTI owns.
-        symbol: usize,
-        shape: Geometry,
-    },
-    Copy {
-        bytes: u64,
-        from: Place,
-        to: Place,
-        pageable: bool,
-    },
-    Fill {
-        bytes: u64,
-    },
-}
+/// A kernel has the address of its mangled name, a C string that CUPTI owns.
+pub type Work = records::Work<usize>;
 
 struct Fields<'a>(&'a [u8]);
 
@@ -101,11 +86,13 @@ pub fn origin(record: &[u8]) -> Option<(u32, u64)> {
 pub fn parse(record: &[u8]) -> Option<Activity> {
     let fields = Fields(record);
     let bytes = fields.u64(8)?;
-    let copy = |from, to, pageable| Work::Copy {
-        bytes,
-        from,
-        to,
-        pageable,
+    let copy = |from, to, pageable| {
+        Work::Copy(Transfer {
+            bytes,
+            from,
+            to,
+            pageable,
+        })
     };
     let (run, work) = match kind(record) {
         SERIAL_KERNEL | CONCURRENT_KERNEL => {
@@ -117,10 +104,7 @@ pub fn parse(record: &[u8]) -> Option<Activity> {
                 local_bytes: fields.u32(84)?,
             };
             let symbol = fields.u64(104)? as usize;
-            (
-                fields.execution(40, 92, 144)?,
-                Work::Kernel { symbol, shape },
-            )
+            (fields.execution(40, 92, 144)?, Work::Kernel(symbol, shape))
         }
         MEMSET => (fields.execution(32, 44, 64)?, Work::Fill { bytes }),
         PEER_MEMCPY => (

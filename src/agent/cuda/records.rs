@@ -3,11 +3,11 @@
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::activity::{self, Activity, Work};
+use super::activity::{self, Activity};
 use super::bodies::Launch;
 use super::symbols::Symbol;
 use super::tracer::Tracer;
-use crate::protocol::records::{Execution, Record, control};
+use crate::protocol::records::{Execution, Record, Work, control};
 use crate::spool;
 use crate::sys::sync::lock;
 use crate::sys::{self, Text};
@@ -74,7 +74,7 @@ fn is_outside(tracer: &Tracer, correlation: u32) -> bool {
     (tracer.outside.get()).is_some_and(|outside| outside.get(&correlation).is_some())
 }
 
-fn write(tracer: &Tracer, mut run: Execution, work: Work) {
+fn write(tracer: &Tracer, mut run: Execution, work: activity::Work) {
     if is_outside(tracer, run.correlation) {
         return;
     }
@@ -85,33 +85,21 @@ fn write(tracer: &Tracer, mut run: Execution, work: Work) {
         let content = executables.content(run.node, run.correlation);
         (run.node, known_name) = (content.source, content.symbol);
     }
-    let record = match work {
-        Work::Copy {
-            bytes,
-            from,
-            to,
-            pageable,
-        } => Record::Copy {
-            run,
-            bytes,
-            from,
-            to,
-            pageable,
-        },
-        Work::Fill { bytes } => Record::Fill { run, bytes },
-        Work::Kernel { symbol, mut shape } => {
-            // SAFETY: CUPTI keeps kernel names for as long as it runs.
-            #[expect(unsafe_code)]
-            let symbol = known_name.unwrap_or_else(|| sys::bytes(unsafe { Text::at(symbol) }));
-            tell_of_launcher(tracer, symbol);
-            shape.local_bytes = shape.local_bytes.max(tracer.scratch.of(run, symbol));
-            return spool::record_shared(|stream| {
-                let name = stream.symbol(symbol)?;
-                stream.write(Record::Kernel(run, name, shape))
-            });
-        }
-    };
-    spool::record_shared(|stream| stream.write(record));
+    // SAFETY: CUPTI keeps kernel names for as long as it runs.
+    #[expect(unsafe_code)]
+    let own_name = |address| sys::bytes(unsafe { Text::at(address) });
+    let mut work = work.map_name(|address| known_name.unwrap_or_else(|| own_name(address)));
+    if let Work::Kernel(symbol, shape) = &mut work {
+        tell_of_launcher(tracer, symbol);
+        shape.local_bytes = shape.local_bytes.max(tracer.scratch.of(run, symbol));
+    }
+    spool::record_shared(|stream| {
+        let name = match work {
+            Work::Kernel(symbol, _) => stream.symbol(symbol)?,
+            _ => 0,
+        };
+        stream.write(Record::Work(run, work.map_name(|_| name)))
+    });
 }
 
 fn tell_of_launcher(tracer: &Tracer, symbol: Symbol) {

@@ -78,6 +78,32 @@ pub struct Execution {
     pub node: u64,
 }
 
+/// What the GPU ran. Each side has its own form of a kernel's name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Work<Name> {
+    Kernel(Name, Geometry),
+    Copy(Transfer),
+    Fill { bytes: u64 },
+}
+
+impl<Name> Work<Name> {
+    pub fn map_name<Other>(self, convert: impl FnOnce(Name) -> Other) -> Work<Other> {
+        match self {
+            Self::Kernel(name, shape) => Work::Kernel(convert(name), shape),
+            Self::Copy(transfer) => Work::Copy(transfer),
+            Self::Fill { bytes } => Work::Fill { bytes },
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Transfer {
+    pub bytes: u64,
+    pub from: Place,
+    pub to: Place,
+    pub pageable: bool,
+}
+
 /// Memory that the driver handed out or took back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Allocation {

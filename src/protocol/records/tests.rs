@@ -133,18 +133,20 @@ fn every_record_comes_back_as_written() {
             b"",
         ),
         (Record::Cancel { correlation: 1 }, b""),
-        (Record::Kernel(run, 10, shape), b""),
+        (Record::Work(run, Work::Kernel(10, shape)), b""),
         (
-            Record::Copy {
+            Record::Work(
                 run,
-                bytes: 6,
-                from: HOST,
-                to: 1,
-                pageable: true,
-            },
+                Work::Copy(Transfer {
+                    bytes: 6,
+                    from: HOST,
+                    to: 1,
+                    pageable: true,
+                }),
+            ),
             b"",
         ),
-        (Record::Fill { run, bytes: 6 }, b""),
+        (Record::Work(run, Work::Fill { bytes: 6 }), b""),
     ];
     for (record, text) in records {
         let words = words_of(record, text);

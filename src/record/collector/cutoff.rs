@@ -36,9 +36,9 @@ impl Cutoff {
         let is_late = match row {
             Row::Range(range) => self.is_late(range.start),
             Row::ApiCall(call) => self.is_late(call.start),
-            Row::Allocation { memory, .. } => self.is_late(memory.time),
+            Row::Allocation(memory, _) => self.is_late(memory.time),
             // Launches are switched off a moment before the reports of their work.
-            Row::Dispatch(work) if work.stack_id == 0 => self.is_late(work.run.start),
+            Row::Dispatch(work) if work.owner.is_none() => self.is_late(work.run.start),
             Row::Dispatch(work) => self.later_launches.contains(&work.run.correlation),
             _ => return true,
         };

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::formats::rocpd::writer::Owner;
 use crate::protocol::nesting::recent::Recent;
 
 /// GPU work finds its launch if at most this many others were launched before its record came.
@@ -11,16 +12,6 @@ const LAUNCHES: usize = 1 << 20;
 const ANSWERED: usize = 1 << 16;
 /// A graph's node keeps its range while at most this many others are made.
 const NODES: usize = 1 << 22;
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Owner {
-    pub stack_id: u64,
-    /// The thread that launched it.
-    pub thread: u64,
-    /// The range that was open at the launch. [`Owners::settle`] keeps it only for captured work.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub replayed_in: Option<u64>,
-}
 
 #[derive(Serialize, Deserialize)]
 struct Launch {

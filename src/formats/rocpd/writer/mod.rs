@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use self::batch::Batch;
 pub use self::records::{Event, Placement};
 use self::referents::Referent;
-pub use self::rows::{Activity, ApiCall, Dispatch, Identity, Row};
+pub use self::rows::{ApiCall, Dispatch, Identity, Owner, Row};
 use super::{FORMAT_VERSION, TAG_PREFIX, file, schema};
 use crate::protocol::note::Topic;
 use crate::support::{cache, secrets};

@@ -11,8 +11,8 @@ use crate::formats::rocpd::agent::AgentRecord;
 use crate::protocol::nesting::Range;
 use crate::protocol::nesting::names::KernelName;
 use crate::protocol::note::Topic;
-use crate::protocol::records::{Allocation, Execution, Geometry, HOST, Place};
-use crate::trace::{Borrowed, Extdata, FILL_NAME, Registers, Shape, Time, WorkExtdata};
+use crate::protocol::records::{Allocation, Execution, Geometry, HOST, Place, Work};
+use crate::trace::{Borrowed, Extdata, FILL_NAME, Shape, Time, WorkExtdata};
 
 #[derive(Default)]
 pub struct Identity {
@@ -26,16 +26,8 @@ pub enum Row {
     Range(Range),
     Dispatch(Dispatch),
     ApiCall(ApiCall),
-    /// The last two fields are as in [`Dispatch`].
-    Allocation {
-        memory: Allocation,
-        stack_id: u64,
-        thread: Option<u64>,
-    },
-    Device {
-        index: u32,
-        name: String,
-    },
+    Allocation(Allocation, Option<Owner>),
+    Device { index: u32, name: String },
     Note(Topic, String),
 }
 
@@ -52,29 +44,24 @@ pub struct ApiCall {
     pub user_source: Option<Rc<str>>,
 }
 
-pub struct Dispatch {
-    pub run: Execution,
-    pub activity: Activity,
-    /// The id of the range that launched it; 0 if its launch is unknown.
+/// The launch of some GPU work.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Owner {
+    /// The id of the range that launched it.
     pub stack_id: u64,
-    pub thread: Option<u64>,
-    /// For captured work, the id of the range in which its graph was launched.
+    pub thread: u64,
+    /// The id of the range that was open at the launch. A row has it only for captured work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replayed_in: Option<u64>,
 }
 
-pub enum Activity {
-    Kernel(Rc<KernelName>, Geometry),
-    Copy {
-        bytes: u64,
-        from: Place,
-        to: Place,
-        pageable: bool,
-        /// The call that waited for it, if that is not a row yet.
-        call: Option<ApiCall>,
-    },
-    Fill {
-        bytes: u64,
-    },
+pub struct Dispatch {
+    pub run: Execution,
+    pub work: Work<Rc<KernelName>>,
+    /// `None` if its launch is unknown.
+    pub owner: Option<Owner>,
+    /// The call that waited for a copy, if that is not a row yet.
+    pub call: Option<ApiCall>,
 }
 
 impl Writer {
@@ -83,30 +70,7 @@ impl Writer {
             Row::Range(range) => self.write_range(&range),
             Row::Dispatch(dispatch) => self.write_dispatch(dispatch),
             Row::ApiCall(call) => self.write_call(&call),
-            Row::Allocation {
-                memory,
-                stack_id,
-                thread,
-            } => {
-                let at = self.launched(
-                    "MEMORY_ALLOCATION",
-                    stack_id,
-                    thread,
-                    [memory.time; 2],
-                    0,
-                    WorkExtdata::default(),
-                )?;
-                let (agent, kind) = (
-                    self.place(memory.place)?,
-                    if memory.freed { "FREE" } else { "ALLOC" },
-                );
-                self.allocation(
-                    &at,
-                    agent,
-                    (Some(kind), "REAL"),
-                    [memory.address, memory.bytes],
-                )
-            }
+            Row::Allocation(memory, owner) => self.write_allocation(memory, owner),
             Row::Device { index, name } => self.agent(&described(index, &name)),
             Row::Note(topic, value) => self.note(topic, &value),
         }
@@ -161,60 +125,49 @@ impl Writer {
     fn launched(
         &mut self,
         category: &str,
-        id: u64,
-        thread: Option<u64>,
-        [start, end]: [u64; 2],
+        owner: Option<Owner>,
+        time: Time,
         stream: u32,
-        extdata: WorkExtdata,
+        pageable: bool,
     ) -> Result<Placement> {
+        let id = owner.map_or(0, |owner| owner.stack_id);
+        let extdata = WorkExtdata {
+            replayed_in: owner.and_then(|owner| owner.replayed_in),
+            pageable,
+        };
         Ok(Placement {
-            thread: thread.unwrap_or(self.known.pid.cast_unsigned()),
-            time: Time { start, end },
+            thread: owner.map_or(self.known.pid.cast_unsigned(), |owner| owner.thread),
+            time,
             queue: stream.into(),
             stream: stream.into(),
             event: self.write_event(category, [id, id], &extdata)?,
         })
     }
 
+    fn write_allocation(&mut self, memory: Allocation, owner: Option<Owner>) -> Result<()> {
+        let time = Time::between(memory.time, memory.time);
+        let at = self.launched("MEMORY_ALLOCATION", owner, time, 0, false)?;
+        let agent = self.place(memory.place)?;
+        let kind = (Some(if memory.freed { "FREE" } else { "ALLOC" }), "REAL");
+        self.allocation(&at, agent, kind, [memory.address, memory.bytes])
+    }
+
     fn write_dispatch(&mut self, dispatch: Dispatch) -> Result<()> {
-        let Dispatch {
-            run,
-            activity,
-            stack_id,
-            thread,
-            replayed_in,
-        } = dispatch;
-        let category = match activity {
-            Activity::Kernel(..) => "KERNEL_DISPATCH",
-            _ => "MEMORY_COPY",
+        let (category, pageable) = match dispatch.work {
+            Work::Kernel(..) => ("KERNEL_DISPATCH", false),
+            Work::Copy(copy) => ("MEMORY_COPY", copy.pageable),
+            Work::Fill { .. } => ("MEMORY_COPY", false),
         };
-        let extdata = WorkExtdata {
-            replayed_in,
-            pageable: matches!(activity, Activity::Copy { pageable: true, .. }),
-        };
-        let at = self.launched(
-            category,
-            stack_id,
-            thread,
-            [run.start, run.end],
-            run.stream,
-            extdata,
-        )?;
-        let (name, bytes, from, to) = match activity {
-            Activity::Kernel(name, shape) => {
-                return self.write_kernel(&at, run.device, &name, shape);
-            }
-            Activity::Fill { bytes } => (FILL_NAME, bytes, run.device, run.device),
-            Activity::Copy {
-                bytes,
-                from,
-                to,
-                call,
-                ..
-            } => {
-                call.map_or(Ok(()), |call| self.write_call(&call))?;
-                (direction(from, to), bytes, from, to)
-            }
+        let run = dispatch.run;
+        let time = Time::between(run.start, run.end);
+        let at = self.launched(category, dispatch.owner, time, run.stream, pageable)?;
+        if let Some(call) = &dispatch.call {
+            self.write_call(call)?;
+        }
+        let (name, bytes, from, to) = match dispatch.work {
+            Work::Kernel(name, shape) => return self.write_kernel(&at, run.device, &name, shape),
+            Work::Fill { bytes } => (FILL_NAME, bytes, run.device, run.device),
+            Work::Copy(it) => (direction(it.from, it.to), it.bytes, it.from, it.to),
         };
         let agents = [self.place(from)?, self.place(to)?];
         self.copy(&at, name, bytes, agents)
@@ -227,17 +180,15 @@ impl Writer {
         name: &KernelName,
         launch: Geometry,
     ) -> Result<()> {
-        let workgroup = launch.threads.map(u64::from);
+        let [blocks, threads] = [launch.blocks, launch.threads].map(|axes| axes.map(u64::from));
         let shape = Shape {
-            // rocpd's grid counts work-items, where CUDA's counts blocks.
-            grid: [0, 1, 2].map(|axis| workgroup[axis] * u64::from(launch.blocks[axis])),
-            workgroup,
-            lds: launch.shared_bytes.into(),
             scratch: launch.local_bytes.into(),
-            registers: Registers {
-                vector: launch.registers.into(),
-                ..Registers::default()
-            },
+            ..Shape::of_blocks(
+                blocks,
+                threads,
+                launch.shared_bytes.into(),
+                launch.registers.into(),
+            )
         };
         let agent = self.place(device)?;
         // Kernels of two modules can share a name.

@@ -7,14 +7,14 @@ mod calls;
 use serde::{Deserialize, Serialize};
 
 use self::calls::{OpenCalls, Role, Undecided};
-use super::owners::{Owner, Owners};
-use crate::formats::rocpd::writer::{Activity, ApiCall, Dispatch, Row};
+use super::owners::Owners;
+use crate::formats::rocpd::writer::{ApiCall, Dispatch, Owner, Row};
 use crate::protocol::nesting::Nesting;
 use crate::protocol::nesting::forward::MOST_NODES;
 use crate::protocol::nesting::limits::{MOST_FRAMES, MOST_NAME_BYTES, MOST_TEXT_BYTES, shorten};
 use crate::protocol::nesting::path::Table;
 use crate::protocol::note::{self, Topic};
-use crate::protocol::records::{Event, Execution, NameId, Record};
+use crate::protocol::records::{Event, Execution, NameId, Record, Work};
 use crate::support::terminal::count;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -91,42 +91,10 @@ impl Attribution {
                 .owners
                 .capture(node, self.nesting.ranges.innermost(stream)),
             Record::NodeCopy { node, original } => self.owners.copy(node, original),
-            Record::Kernel(run, name, shape) => {
-                let name = self.nesting.names.get(stream, name);
-                self.nesting.ranges.cuts.texts += u64::from(name.is_cut);
-                return Some(self.dispatch(run, Activity::Kernel(name.kernel(), shape)));
-            }
-            Record::Copy {
-                run,
-                bytes,
-                from,
-                to,
-                pageable,
-            } => {
-                let call = self
-                    .api_calls
-                    .copied(run.correlation, pageable, &mut self.undecided);
-                return Some(self.dispatch(
-                    run,
-                    Activity::Copy {
-                        bytes,
-                        from,
-                        to,
-                        pageable,
-                        call,
-                    },
-                ));
-            }
-            Record::Fill { run, bytes } => {
-                return Some(self.dispatch(run, Activity::Fill { bytes }));
-            }
+            Record::Work(run, work) => return Some(self.dispatch(stream, run, work)),
             Record::Allocation(memory) => {
                 let owner = self.owners.settle(memory.correlation, 0);
-                return Some(Row::Allocation {
-                    memory,
-                    stack_id: owner.map_or(0, |owner| owner.stack_id),
-                    thread: owner.map(|owner| owner.thread),
-                });
+                return Some(Row::Allocation(memory, owner));
             }
         }
         None
@@ -228,14 +196,25 @@ impl Attribution {
         }
     }
 
-    fn dispatch(&mut self, run: Execution, activity: Activity) -> Row {
+    fn dispatch(&mut self, stream: u32, run: Execution, work: Work<NameId>) -> Row {
+        let call = match work {
+            Work::Copy(copy) => {
+                self.api_calls
+                    .copied(run.correlation, copy.pageable, &mut self.undecided)
+            }
+            _ => None,
+        };
+        let work = work.map_name(|name| {
+            let name = self.nesting.names.get(stream, name);
+            self.nesting.ranges.cuts.texts += u64::from(name.is_cut);
+            name.kernel()
+        });
         let owner = self.owners.settle(run.correlation, run.node);
         Row::Dispatch(Dispatch {
             run,
-            activity,
-            replayed_in: owner.and_then(|owner| owner.replayed_in),
-            stack_id: owner.map_or(0, |owner| owner.stack_id),
-            thread: owner.map(|owner| owner.thread),
+            work,
+            owner,
+            call,
         })
     }
 }

@@ -67,7 +67,10 @@ fn long_texts_are_cut_and_counted() {
     script.feed(1, Record::Note, &format!("command={long}"));
     script.feed(
         1,
-        Record::Kernel(Execution::default(), shapes, Geometry::default()),
+        Record::Work(
+            Execution::default(),
+            Work::Kernel(shapes, Geometry::default()),
+        ),
         "",
     );
     assert_eq!(script.cuts().texts, 104);
@@ -77,7 +80,7 @@ fn long_texts_are_cut_and_counted() {
             Row::Range(range) => format!("{}{:?}", range.message, range.details),
             Row::Note(_, value) => value.clone(),
             Row::Dispatch(Dispatch {
-                activity: Activity::Kernel(name, _),
+                work: Work::Kernel(name, _),
                 ..
             }) => name.display.clone(),
             _ => unreachable!(),

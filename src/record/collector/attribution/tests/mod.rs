@@ -116,13 +116,12 @@ impl Script {
         let name = self.name(9, "k");
         self.feed(
             9,
-            Record::Kernel(
+            Record::Work(
                 Execution {
                     correlation,
                     ..Default::default()
                 },
-                name,
-                Geometry::default(),
+                Work::Kernel(name, Geometry::default()),
             ),
             "",
         );
@@ -156,7 +155,7 @@ impl Script {
             .iter()
             .filter_map(|row| {
                 if let Row::Dispatch(work) = row {
-                    Some(work.stack_id)
+                    Some(work.owner.map_or(0, |owner| owner.stack_id))
                 } else {
                     None
                 }
