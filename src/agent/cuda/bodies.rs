@@ -28,21 +28,12 @@ struct Graph {
     launches: VecDeque<(u32, u64)>,
 }
 
+#[derive(Default)]
 pub struct Bodies {
     ids: Map<Handle, u32>,
-    graphs: Recent<u32, Graph>,
+    graphs: Recent<u32, Graph, MOST>,
     /// By correlation id: when that launch's first other work started.
-    starts: Recent<u32, u64>,
-}
-
-impl Default for Bodies {
-    fn default() -> Self {
-        Self {
-            ids: Map::default(),
-            graphs: Recent::new(MOST),
-            starts: Recent::new(16 * MOST),
-        }
-    }
+    starts: Recent<u32, u64, { 16 * MOST }>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

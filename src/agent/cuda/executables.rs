@@ -69,22 +69,13 @@ struct Executable {
     launched: Option<u32>,
 }
 
+#[derive(Default)]
 pub struct Executables {
     all: Map<Handle, Executable>,
     /// By running node: each content, with the correlation id of the call that gave it.
-    changes: Recent<u64, VecDeque<(u32, Content)>>,
+    changes: Recent<u64, VecDeque<(u32, Content)>, MOST>,
     /// Graphs that were made after an unload, when a record may have an unloaded kernel's name.
-    doubted: Recent<u32, ()>,
-}
-
-impl Default for Executables {
-    fn default() -> Self {
-        Self {
-            all: Map::default(),
-            changes: Recent::new(MOST),
-            doubted: Recent::new(MOST),
-        }
-    }
+    doubted: Recent<u32, (), MOST>,
 }
 
 /// Correlation ids wrap around.

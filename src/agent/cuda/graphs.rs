@@ -43,7 +43,7 @@ pub struct Graphs {
     /// Until a node has an owner, its copies are of no interest.
     has_captured: AtomicBool,
     /// By the id of a conditional node. The driver tells them only as it makes the node.
-    body_graphs: Dormant<Recent<u64, Vec<GraphHandle>>>,
+    body_graphs: Dormant<Recent<u64, Vec<GraphHandle>, MOST>>,
     pub executables: Dormant<Executables>,
     pub bodies: Dormant<Bodies>,
 }
@@ -55,7 +55,7 @@ impl Graphs {
             driver: Driver::load(),
             captures: AtomicU32::new(0),
             has_captured: AtomicBool::new(false),
-            body_graphs: Dormant::new(Recent::new(MOST)),
+            body_graphs: Dormant::default(),
             executables: Dormant::default(),
             bodies: Dormant::default(),
         }

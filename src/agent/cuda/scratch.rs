@@ -13,24 +13,16 @@ use crate::sys::sync::lock;
 /// Of the launches with local memory whose records have not come.
 const MOST_LAUNCHES: usize = 1 << 20;
 
+#[derive(Default)]
 pub struct Scratch(Mutex<Known>);
 
+#[derive(Default)]
 struct Known {
     by_function: Map<Handle, u32>,
     /// By correlation id. Kernels can share a name.
-    by_launch: Recent<u32, u32>,
+    by_launch: Recent<u32, u32, MOST_LAUNCHES>,
     /// For graphs, whose kernels were launched as they were captured.
     by_name: Map<Symbol, u32>,
-}
-
-impl Default for Scratch {
-    fn default() -> Self {
-        Self(Mutex::new(Known {
-            by_function: Map::default(),
-            by_launch: Recent::new(MOST_LAUNCHES),
-            by_name: Map::default(),
-        }))
-    }
 }
 
 impl Scratch {

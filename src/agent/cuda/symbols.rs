@@ -30,13 +30,8 @@ pub fn keep(name: &[u8]) -> Symbol {
 }
 
 /// By correlation id.
-pub struct Launched(Recent<u32, Symbol>);
-
-impl Default for Launched {
-    fn default() -> Self {
-        Self(Recent::new(MOST))
-    }
-}
+#[derive(Default)]
+pub struct Launched(Recent<u32, Symbol, MOST>);
 
 impl Launched {
     pub fn insert(&mut self, correlation: u32, name: &[u8]) {

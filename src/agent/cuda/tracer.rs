@@ -54,7 +54,7 @@ pub struct Tracer {
     watches_launches: AtomicBool,
     pub last_launch: AtomicU32,
     /// The launches outside the window that CUPTI may report, by correlation id.
-    pub outside: Dormant<Recent<u32, ()>>,
+    pub outside: Dormant<Recent<u32, (), MOST_OUTSIDE>>,
     /// Woken by the first unload of a module.
     pub names: Dormant<Launched>,
     /// The kernels that launch work from the GPU, until that has been told.
@@ -96,7 +96,7 @@ impl Tracer {
             has_been_on: AtomicBool::new(false),
             watches_launches: AtomicBool::new(false),
             last_launch: AtomicU32::new(0),
-            outside: Dormant::new(Recent::new(MOST_OUTSIDE)),
+            outside: Dormant::default(),
             names: Dormant::default(),
             launchers: Dormant::default(),
             graphs: Graphs::new(&hub.cupti),

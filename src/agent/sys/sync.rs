@@ -19,13 +19,6 @@ pub struct Dormant<T> {
 }
 
 impl<T> Dormant<T> {
-    pub fn new(state: T) -> Self {
-        Self {
-            is_awake: AtomicBool::new(false),
-            state: Mutex::new(state),
-        }
-    }
-
     pub fn wake(&self) -> MutexGuard<'_, T> {
         self.is_awake.store(true, Relaxed);
         lock(&self.state)

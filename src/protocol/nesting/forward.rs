@@ -51,8 +51,8 @@ fn locate((thread, sequence): Link) -> (Address, u32) {
 impl Forward {
     pub fn new(most_nodes: usize) -> Self {
         Self {
-            unpacked: Recent::new(usize::MAX),
-            packed: Recent::new(usize::MAX),
+            unpacked: Recent::default(),
+            packed: Recent::default(),
             weight: 0,
             most_weight: most_nodes,
             forgotten: Map::default(),

@@ -5,25 +5,25 @@ use std::hash::Hash;
 
 use super::hash::Map;
 
-pub struct Recent<K, V> {
+pub struct Recent<K, V, const MOST: usize = { usize::MAX }> {
     /// Oldest first. The oldest is never a removed one.
     entries: VecDeque<(K, Option<V>)>,
     /// Each key's place among all that were ever inserted, wrapping around.
     places: Map<K, u32>,
     oldest: u32,
-    capacity: usize,
 }
 
-impl<K: Copy + Eq + Hash, V> Recent<K, V> {
-    pub fn new(capacity: usize) -> Self {
+impl<K, V, const MOST: usize> Default for Recent<K, V, MOST> {
+    fn default() -> Self {
         Self {
             entries: VecDeque::new(),
             places: Map::default(),
             oldest: 0,
-            capacity,
         }
     }
+}
 
+impl<K: Copy + Eq + Hash, V, const MOST: usize> Recent<K, V, MOST> {
     /// Returns the value that this one replaced or pushed out, if any.
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         if let Some(index) = self.index(&key) {
@@ -32,7 +32,7 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
         if self.entries.len() > 2 * self.places.len() {
             self.close_gaps();
         }
-        let is_full = self.places.len() == self.capacity;
+        let is_full = self.places.len() == MOST;
         let lost = is_full.then(|| self.remove_oldest()).flatten();
         let place = self.oldest.wrapping_add(self.entries.len() as u32);
         self.places.insert(key, place);
@@ -91,21 +91,21 @@ mod saved {
 
     use super::{Hash, Recent};
 
-    impl<K: Serialize, V: Serialize> Serialize for Recent<K, V> {
+    impl<K: Serialize, V: Serialize, const MOST: usize> Serialize for Recent<K, V, MOST> {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             let kept = self.entries.iter().filter(|entry| entry.1.is_some());
-            (self.capacity, kept.collect::<Vec<_>>()).serialize(serializer)
+            (MOST, kept.collect::<Vec<_>>()).serialize(serializer)
         }
     }
 
-    impl<'a, K, V> Deserialize<'a> for Recent<K, V>
+    impl<'a, K, V, const MOST: usize> Deserialize<'a> for Recent<K, V, MOST>
     where
         K: Copy + Eq + Hash + Deserialize<'a>,
         V: Deserialize<'a>,
     {
         fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-            let (capacity, entries): (usize, Vec<(K, V)>) = Deserialize::deserialize(deserializer)?;
-            let mut recent = Self::new(capacity);
+            let (_most, entries): (usize, Vec<(K, V)>) = Deserialize::deserialize(deserializer)?;
+            let mut recent = Self::default();
             for (key, value) in entries {
                 recent.insert(key, value);
             }
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn the_oldest_key_goes_first() {
-        let mut recent = Recent::new(2);
+        let mut recent = Recent::<_, _, 2>::default();
         let lost =
             [(1, 'a'), (2, 'b'), (2, 'c'), (3, 'd')].map(|(key, value)| recent.insert(key, value));
         assert_eq!(lost, [None, None, Some('b'), Some('a')]);
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn removed_keys_take_no_room_once_the_older_ones_have_gone() {
-        let mut recent = Recent::new(3);
+        let mut recent = Recent::<_, _, 3>::default();
         (1..=3).for_each(|key| assert_eq!(recent.insert(key, key), None));
         assert_eq!(
             [2, 2, 1].map(|key| recent.remove(&key)),
@@ -143,7 +143,7 @@ mod tests {
 
     #[test]
     fn an_old_key_that_stays_does_not_keep_the_room_of_removed_ones() {
-        let mut recent = Recent::new(100);
+        let mut recent = Recent::<_, _, 100>::default();
         recent.insert(0, 0);
         for key in 1..1000 {
             recent.insert(key, key);

@@ -20,24 +20,13 @@ struct Launch {
     due: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Owners {
     /// Those that have had no record yet, and those of graphs, which can have any number more.
-    launches: Recent<u32, Launch>,
-    answered: Recent<u32, Owner>,
+    launches: Recent<u32, Launch, LAUNCHES>,
+    answered: Recent<u32, Owner, ANSWERED>,
     forgotten: u64,
-    nodes: Recent<u64, Option<u64>>,
-}
-
-impl Default for Owners {
-    fn default() -> Self {
-        Self {
-            launches: Recent::new(LAUNCHES),
-            answered: Recent::new(ANSWERED),
-            forgotten: 0,
-            nodes: Recent::new(NODES),
-        }
-    }
+    nodes: Recent<u64, Option<u64>, NODES>,
 }
 
 impl Owners {

@@ -32,14 +32,7 @@ struct Open {
 pub struct OpenCalls(HashMap<u32, Open>);
 
 /// By the correlation id of the call's copy.
-#[derive(Serialize, Deserialize)]
-pub struct Undecided(Recent<u32, ApiCall>);
-
-impl Default for Undecided {
-    fn default() -> Self {
-        Self(Recent::new(UNDECIDED))
-    }
-}
+pub type Undecided = Recent<u32, ApiCall, UNDECIDED>;
 
 impl Open {
     fn certain(self) -> Option<ApiCall> {
@@ -66,7 +59,7 @@ impl OpenCalls {
         let mut open = self.0.remove(&stream)?;
         open.call.end = end;
         if let Role::Copy(Some(correlation)) = open.role {
-            undecided.0.insert(correlation, open.call);
+            undecided.insert(correlation, open.call);
             return None;
         }
         open.certain()
@@ -99,6 +92,6 @@ impl OpenCalls {
                 Role::Copy(None)
             };
         }
-        undecided.0.remove(&correlation).filter(|_| pageable)
+        undecided.remove(&correlation).filter(|_| pageable)
     }
 }
