@@ -2,6 +2,7 @@
 
 pub mod details;
 pub mod marker;
+pub mod named;
 pub mod nesting;
 pub mod note;
 pub mod records;

@@ -1,63 +1,46 @@
 //! A fact about a process. The spool holds it as `name=value`, and a database as a row of metadata.
 
-/// What a note tells. `docs/formats.md` describes the values.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(not(agent), serde(from = "String", into = "String"))]
-pub enum Topic {
-    Command,
-    Counters,
-    Dropped,
-    Format,
-    /// A GPU's agent index and its UUID.
-    Gpu,
-    /// See [`Overhead`].
-    Overhead,
-    /// Why the trace is partial.
-    Problem,
-    Rank,
-    Run,
-    Selection,
-    Tier,
-    Torch,
-    Tracer,
-    Unread,
-    Version,
-    Warning,
-    Window,
-    /// The time at which the window closed. A live range can outlast it.
-    WindowClosed,
-    Worker,
-    /// One of a later release, which is passed on as it is.
-    Other(String),
-}
+use super::named::named;
 
-const NAMES: [(Topic, &str); 19] = [
-    (Topic::Command, "command"),
-    (Topic::Counters, "counters"),
-    (Topic::Dropped, "dropped"),
-    (Topic::Format, "format"),
-    (Topic::Gpu, "gpu"),
-    (Topic::Overhead, "overhead"),
-    (Topic::Problem, "problem"),
-    (Topic::Rank, "rank"),
-    (Topic::Run, "run"),
-    (Topic::Selection, "selection"),
-    (Topic::Tier, "tier"),
-    (Topic::Torch, "torch"),
-    (Topic::Tracer, "tracer"),
-    (Topic::Unread, "unread"),
-    (Topic::Version, "version"),
-    (Topic::Warning, "warning"),
-    (Topic::Window, "window"),
-    (Topic::WindowClosed, "window_closed"),
-    (Topic::Worker, "worker"),
-];
+named! {
+    /// What a note tells. `docs/formats.md` describes the values.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
+    #[cfg_attr(not(agent), serde(from = "String", into = "String"))]
+    pub enum Topic {
+        Command = "command",
+        Counters = "counters",
+        Dropped = "dropped",
+        Format = "format",
+        /// A GPU's agent index and its UUID.
+        Gpu = "gpu",
+        /// See [`Overhead`].
+        Overhead = "overhead",
+        /// Why the trace is partial.
+        Problem = "problem",
+        Rank = "rank",
+        Run = "run",
+        Selection = "selection",
+        Tier = "tier",
+        Torch = "torch",
+        Tracer = "tracer",
+        Unread = "unread",
+        Version = "version",
+        Warning = "warning",
+        Window = "window",
+        /// The time at which the window closed. A live range can outlast it.
+        WindowClosed = "window_closed",
+        Worker = "worker",
+        ..
+        /// One of a later release, which is passed on as it is.
+        Other(String),
+    }
+}
 
 impl From<String> for Topic {
     fn from(name: String) -> Self {
-        let known = NAMES.into_iter().find(|known| known.1 == name);
-        known.map_or(Self::Other(name), |known| known.0)
+        let known = Self::ALL.into_iter().find(|known| known.name() == name);
+        known.unwrap_or(Self::Other(name))
     }
 }
 
@@ -65,9 +48,7 @@ impl From<Topic> for String {
     fn from(topic: Topic) -> Self {
         match topic {
             Topic::Other(name) => name,
-            _ => (NAMES.into_iter().filter(|known| known.0 == topic))
-                .map(|known| known.1)
-                .collect(),
+            known => known.name().to_owned(),
         }
     }
 }
@@ -124,7 +105,7 @@ mod tests {
             decode("window_closed=a=b"),
             Some((Topic::WindowClosed, "a=b"))
         );
-        let topics = NAMES.into_iter().map(|known| known.0);
+        let topics = Topic::ALL.into_iter();
         for topic in topics.chain([Topic::Other("later".to_owned())]) {
             assert_eq!(decode(&encode(topic.clone(), "1")), Some((topic, "1")));
         }

@@ -2,6 +2,8 @@
 
 use std::{env, fmt};
 
+use super::named::named;
+
 /// The optional kinds of record, separated by commas; see [`Detail`].
 pub const DETAILS_VARIABLE: &str = "OPTRACE_DETAILS";
 /// A [`Window`]. Without one, everything is recorded.
@@ -56,32 +58,22 @@ pub mod allowance {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
-    Shapes,
-    Lines,
-    ApiCalls,
-    Allocations,
-    /// Each range also opens a live one, of ROCTX or NVTX.
-    Roctx,
-    Nvtx,
-    /// Another tool records the GPU's work, so CUPTI is left alone.
-    OutsideTracer,
+named! {
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub enum Detail {
+        Shapes = "shapes",
+        Lines = "lines",
+        ApiCalls = "api-calls",
+        Allocations = "allocations",
+        /// Each range also opens a live one, of ROCTX or NVTX.
+        Roctx = "roctx",
+        Nvtx = "nvtx",
+        /// Another tool records the GPU's work, so CUPTI is left alone.
+        OutsideTracer = "outside-tracer",
+    }
 }
 
 impl Detail {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Shapes => "shapes",
-            Self::Lines => "lines",
-            Self::ApiCalls => "api-calls",
-            Self::Allocations => "allocations",
-            Self::Roctx => "roctx",
-            Self::Nvtx => "nvtx",
-            Self::OutsideTracer => "outside-tracer",
-        }
-    }
-
     pub fn is_wanted(self) -> bool {
         env::var(DETAILS_VARIABLE).is_ok_and(|all| all.split(',').any(|name| name == self.name()))
     }

@@ -2,6 +2,7 @@
 
 use super::messages::{Numbers, Pattern};
 use super::{Details, Id, Text};
+use crate::protocol::named::named;
 
 /// AMD's formats have no records for fills, so a fill is a copy with this name.
 pub const FILL_NAME: &str = "MEMORY_FILL";
@@ -100,38 +101,26 @@ impl RegionKind {
     }
 }
 
-/// rocprofv3's groups of records, in the order of its summaries.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Domain {
-    Hsa,
-    /// CUDA's calls too: AMD's formats have no other place for them.
-    Hip,
-    Marker,
-    Kernel,
-    Copy,
-    Scratch,
-    Rccl,
-    Allocation,
-    Rocdecode,
-    Rocjpeg,
-    Other,
+named! {
+    /// rocprofv3's groups of records, in the order of its summaries.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+    pub enum Domain {
+        Hsa = "HSA_API",
+        /// CUDA's calls too: AMD's formats have no other place for them.
+        Hip = "HIP_API",
+        Marker = "MARKER_API",
+        Kernel = "KERNEL_DISPATCH",
+        Copy = "MEMORY_COPY",
+        Scratch = "SCRATCH_MEMORY",
+        Rccl = "RCCL_API",
+        Allocation = "MEMORY_ALLOCATION",
+        Rocdecode = "ROCDECODE_API",
+        Rocjpeg = "ROCJPEG_API",
+        Other = "OTHER_API",
+    }
 }
 
 impl Domain {
-    pub const ALL: [Self; 11] = [
-        Self::Hsa,
-        Self::Hip,
-        Self::Marker,
-        Self::Kernel,
-        Self::Copy,
-        Self::Scratch,
-        Self::Rccl,
-        Self::Allocation,
-        Self::Rocdecode,
-        Self::Rocjpeg,
-        Self::Other,
-    ];
-
     /// Of a region's category.
     pub fn of(category: &str) -> Self {
         let family = category.split('_').next().unwrap_or_default();
@@ -143,22 +132,6 @@ impl Domain {
             "ROCDECODE" => Self::Rocdecode,
             "ROCJPEG" => Self::Rocjpeg,
             _ => Self::Other,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Hsa => "HSA_API",
-            Self::Hip => "HIP_API",
-            Self::Marker => "MARKER_API",
-            Self::Kernel => "KERNEL_DISPATCH",
-            Self::Copy => "MEMORY_COPY",
-            Self::Scratch => "SCRATCH_MEMORY",
-            Self::Rccl => "RCCL_API",
-            Self::Allocation => "MEMORY_ALLOCATION",
-            Self::Rocdecode => "ROCDECODE_API",
-            Self::Rocjpeg => "ROCJPEG_API",
-            Self::Other => "OTHER_API",
         }
     }
 
