@@ -25,32 +25,24 @@ pub fn folder() -> Result<PathBuf> {
         .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("optrace")))
         .or_else(|| Some(env::home_dir()?.join(".cache/optrace")))
         .context("there is no home folder for the cache; set OPTRACE_CACHE_DIR")?;
-    let cure = || {
-        format!(
-            "cannot use the cache folder {} (OPTRACE_CACHE_DIR moves it)",
-            folder.display()
-        )
-    };
-    create_private(&folder).with_context(cure)?;
-    let facts = fs::metadata(&folder).with_context(cure)?;
-    ensure!(
-        is_private(&facts),
-        "{}: other users can write to it",
-        cure()
-    );
-    for above in fs::canonicalize(&folder)
-        .with_context(cure)?
-        .ancestors()
-        .skip(1)
-    {
-        ensure!(
-            keeps_its_entries(&fs::metadata(above).with_context(cure)?),
-            "{}: other users can write to {}",
-            cure(),
-            above.display()
-        );
-    }
+    make_ours(&folder).with_context(|| {
+        let folder = folder.display();
+        format!("cannot use the cache folder {folder} (OPTRACE_CACHE_DIR moves it)")
+    })?;
     Ok(std::path::absolute(folder)?)
+}
+
+fn make_ours(folder: &Path) -> Result<()> {
+    create_private(folder)?;
+    ensure!(
+        is_private(&fs::metadata(folder)?),
+        "other users can write to it"
+    );
+    for above in fs::canonicalize(folder)?.ancestors().skip(1) {
+        let is_safe = keeps_its_entries(&fs::metadata(above)?);
+        ensure!(is_safe, "other users can write to {}", above.display());
+    }
+    Ok(())
 }
 
 /// Whether no other user can swap what is in this folder. Our own group counts as us.

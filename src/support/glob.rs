@@ -5,7 +5,7 @@ use globset::{GlobBuilder, GlobSet};
 
 /// With no globs, everything matches.
 #[derive(Default)]
-pub struct Patterns(Option<GlobSet>);
+pub struct Patterns(GlobSet);
 
 impl Patterns {
     pub fn new(patterns: &[impl AsRef<str>]) -> Result<Self> {
@@ -22,20 +22,14 @@ impl Patterns {
             glob.with_context(|| format!("`{}` is no valid pattern", pattern.as_ref()))
         });
         let globs: Vec<_> = globs.collect::<Result<_>>()?;
-        Ok(Self(
-            (!globs.is_empty())
-                .then(|| GlobSet::new(globs))
-                .transpose()?,
-        ))
+        Ok(Self(GlobSet::new(globs)?))
     }
 
     pub fn is_set(&self) -> bool {
-        self.0.is_some()
+        !self.0.is_empty()
     }
 
     pub fn match_any(&self, texts: &[&str]) -> bool {
-        self.0
-            .as_ref()
-            .is_none_or(|set| texts.iter().any(|text| set.is_match(text)))
+        !self.is_set() || texts.iter().any(|text| self.0.is_match(text))
     }
 }

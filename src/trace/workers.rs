@@ -44,31 +44,17 @@ pub fn hang(
     tables: &Tables,
     caller: impl Fn(usize, &Region) -> Option<u32>,
 ) {
-    let callers = regions
-        .iter()
-        .enumerate()
-        .filter(|(_, region)| region.parent.is_none());
-    let callers: Vec<_> = callers
-        .filter_map(|(index, region)| {
-            Some((
-                index,
-                caller(index, region).filter(|&thread| thread != region.thread)?,
-            ))
-        })
-        .collect();
+    let called_from = |(index, region): (usize, &Region)| {
+        let thread = region.parent.is_none().then(|| caller(index, region))??;
+        (thread != region.thread).then_some((index, thread))
+    };
+    let callers: Vec<_> = regions.iter().enumerate().filter_map(called_from).collect();
     if callers.is_empty() {
         return;
     }
-    let mut by_start: Vec<_> = (regions.iter().enumerate())
-        .map(|(index, region)| {
-            (
-                region.thread,
-                region.time.start,
-                Reverse(region.time.end),
-                index,
-            )
-        })
-        .collect();
+    let key =
+        |(index, it): (usize, &Region)| (it.thread, it.time.start, Reverse(it.time.end), index);
+    let mut by_start: Vec<_> = regions.iter().enumerate().map(key).collect();
     by_start.sort_unstable();
     let host_of = |&(index, thread): &(usize, u32)| {
         let time = regions[index].time;

@@ -206,7 +206,7 @@ fn gpu(facts: &Facts) -> Check {
     let present = fitting
         .or(facts.devices.first())
         .map(|device| device.vendor);
-    let wanted = facts.demanded.or(facts.needed()).or(present);
+    let wanted = facts.needed().or(present);
     let Some(vendor) = wanted else {
         return Check::absent("gpu", "none, so only operators are recorded");
     };
@@ -214,43 +214,34 @@ fn gpu(facts: &Facts) -> Check {
     let hiding: Vec<_> = (HIDING_VARIABLES.iter())
         .filter_map(|name| Some(format!("{name} is `{}`", facts.variables.get(name)?)))
         .collect();
-    let (cause, cure) = if torch.vendor() != Some(vendor) {
+    let unseen = |cause: &str, cure: &str| {
+        let text = format!("torch sees no {platform} GPU: {cause}");
+        match facts.demanded {
+            Some(_) => Check::problem("gpu", &text, cure),
+            None => Check::warning("gpu", &text, cure),
+        }
+    };
+    if torch.vendor() != Some(vendor) {
         let cure = format!("install a torch that is built for {platform}");
-        (format!("it is built for {}", build(torch)), cure)
+        unseen(&format!("it is built for {}", build(torch)), &cure)
     } else if !gpus.is_empty() {
         let kinds = gpus.chunk_by(|a, b| a == b);
         let kinds: Vec<_> = kinds
             .map(|same| format!("{} x {}", same.len(), same[0]))
             .collect();
-        return Check::ok("gpu", kinds.join(", "));
+        Check::ok("gpu", kinds.join(", "))
     } else if let Some(device) = fitting.filter(|device| !device.accessible) {
         let cure = "join the group that owns it, mostly `render` or `video`, and log in again";
-        (format!("you may not open {}", device.path), cure.to_owned())
+        unseen(&format!("you may not open {}", device.path), cure)
     } else if fitting.is_none() {
         let cure = "install the GPU's driver; in a container, pass the GPU's devices in";
-        (
-            "there is no driver's device in /dev".to_owned(),
-            cure.to_owned(),
-        )
+        unseen("there is no driver's device in /dev", cure)
     } else if !hiding.is_empty() {
-        (
-            hiding.join(", "),
-            "unset it, or name a GPU that exists".to_owned(),
-        )
+        unseen(&hiding.join(", "), "unset it, or name a GPU that exists")
     } else {
-        let said = python
-            .gpu_warnings
-            .first()
-            .map_or("it gives no reason", String::as_str);
-        (
-            said.to_owned(),
-            format!("install a driver that supports {}", build(torch)),
-        )
-    };
-    let text = format!("torch sees no {platform} GPU: {cause}");
-    match facts.demanded {
-        Some(_) => Check::problem("gpu", &text, &cure),
-        None => Check::warning("gpu", &text, &cure),
+        let said = python.gpu_warnings.first();
+        let cure = format!("install a driver that supports {}", build(torch));
+        unseen(said.map_or("it gives no reason", String::as_str), &cure)
     }
 }
 

@@ -35,6 +35,7 @@ pub fn write_problem(folder: &Path, run: &str, pid: u32, problem: String) -> Res
     writer.finish(identity.start, 0)
 }
 
+#[derive(Default)]
 pub struct Database {
     folder: PathBuf,
     /// The spool folder in which to note the file's name.
@@ -54,11 +55,7 @@ impl Database {
             folder: folder.to_owned(),
             announced_in: announced_in.map(Path::to_owned),
             identity,
-            file: None,
-            writer: None,
-            closed_at: None,
-            waiting: Vec::new(),
-            has_uncommitted_rows: false,
+            ..Self::default()
         }
     }
 

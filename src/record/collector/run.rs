@@ -1,8 +1,7 @@
 //! The spool of one `optrace profile`: a hidden folder among its databases.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +10,7 @@ use tempfile::TempDir;
 use super::spool::Spool;
 use crate::protocol::records::control;
 use crate::protocol::settings::RUN_FILE;
-use crate::support::files::{is_gone, listing, search};
+use crate::support::files::{is_gone, listing, private_folder, search};
 
 pub(super) const SPOOL_PREFIX: &str = ".optrace-spool-";
 
@@ -31,10 +30,7 @@ pub struct Run {
 
 impl Run {
     pub fn create(output: &Path, description: &Description) -> io::Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix(SPOOL_PREFIX)
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(output)?;
+        let folder = private_folder(output, SPOOL_PREFIX)?;
         let mut file = File::create_new(folder.path().join(RUN_FILE))?;
         // Without locks, `analyze` takes a live run for an abandoned one, and reads it all the same.
         let _ = file.lock();

@@ -1,7 +1,7 @@
 //! One run of the command under a tracer that is not the agent's: its private folder, and its end.
 
 use std::collections::BTreeSet;
-use std::fs::{DirEntry, Permissions};
+use std::fs::DirEntry;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use crate::formats::ncu::brings;
 use crate::protocol::note::Topic;
 use crate::protocol::settings::Detail;
 use crate::record::collector::Outcome;
-use crate::support::files::listing;
+use crate::support::files::{listing, private_folder};
 use crate::support::terminal::{say, warn};
 use crate::trace::counter::without_instance;
 use crate::trace::{About, Trace};
@@ -67,12 +67,7 @@ impl<'a> Session<'a> {
                 || !placeholders.any(|(at, _)| path[at + 1..].starts_with(char::is_alphabetic)),
             "rocprofv3 and ncu take a `%` or `{{` in {path} for a placeholder. Cure: choose another output folder"
         );
-        let make = |parent: &Path| {
-            tempfile::Builder::new()
-                .prefix(&format!("{FOLDER_PREFIX}{run}-"))
-                .permissions(Permissions::from_mode(0o700))
-                .tempdir_in(parent)
-        };
+        let make = |parent: &Path| private_folder(parent, &format!("{FOLDER_PREFIX}{run}-"));
         let mut folders = vec![make(output)?];
         if folders[0].path().metadata()?.permissions().mode() & 0o077 != 0 {
             folders.insert(0, make(&env::temp_dir())?);
@@ -152,19 +147,13 @@ impl<'a> Session<'a> {
             ..About::default()
         };
         let tracer = self.properties.program.as_deref().unwrap_or("none");
-        let (counters, globs) = (
-            self.request.counters.join(","),
-            self.request.selection.join(","),
-        );
-        for (topic, value) in [
-            (Topic::Tracer, tracer),
-            (Topic::Counters, &counters),
-            (Topic::Selection, &globs),
-        ] {
-            if !value.is_empty() {
-                about.notes.push((topic, value.to_owned()));
-            }
-        }
+        let globs = self.request.selection.join(",");
+        about.notes = vec![
+            (Topic::Tracer, tracer.to_owned()),
+            (Topic::Counters, self.request.counters.join(",")),
+            (Topic::Selection, globs.clone()),
+        ];
+        about.notes.retain(|(_, value)| !value.is_empty());
         if !globs.is_empty() {
             let warning = format!("it has only the GPU work inside ranges that match {globs}");
             about.warnings.push(warning);

@@ -19,18 +19,11 @@ impl Table {
     /// A heading that starts with `<` stands over text, and any other over numbers. `all_rows` counts
     /// those too that will be left out.
     pub fn new(title: &str, headings: &[&str], all_rows: usize) -> Self {
+        let shown = |heading: &&str| printable(heading.trim_start_matches('<'));
         Self {
             title: title.to_owned(),
-            is_left: headings
-                .iter()
-                .map(|heading| heading.starts_with('<'))
-                .collect(),
-            rows: vec![
-                headings
-                    .iter()
-                    .map(|heading| printable(heading.trim_start_matches('<')))
-                    .collect(),
-            ],
+            is_left: headings.iter().map(|it| it.starts_with('<')).collect(),
+            rows: vec![headings.iter().map(shown).collect()],
             all_rows,
         }
     }
@@ -46,12 +39,8 @@ impl Table {
             return String::new();
         }
         let width = |column: usize| {
-            self.rows
-                .iter()
-                .map(|row| row[column].chars().count())
-                .max()
-                .unwrap_or(0)
-                .min(WIDEST_COLUMN)
+            let lengths = self.rows.iter().map(|row| row[column].chars().count());
+            lengths.max().unwrap_or(0).min(WIDEST_COLUMN)
         };
         let widths: Vec<_> = (0..self.is_left.len()).map(width).collect();
         let mut text = format!("\n{}\n", self.title);
@@ -66,14 +55,10 @@ impl Table {
             }
             let _ = writeln!(text, "{}", line.trim_end());
         }
-        match self.all_rows + 1 - self.rows.len() {
-            0 => text,
-            hidden => {
-                text + &format!(
-                    "  {} not shown; --all shows them.\n",
-                    count(hidden, "more line")
-                )
-            }
+        if let hidden @ 1.. = self.all_rows + 1 - self.rows.len() {
+            let lines = count(hidden, "more line");
+            let _ = writeln!(text, "  {lines} not shown; --all shows them.");
         }
+        text
     }
 }

@@ -26,6 +26,7 @@ const PLAIN_SCOPE: Key = Key::Python { hand_off: 0 };
 /// A range's stack, and its id.
 type Place = (StackId, u64);
 
+#[derive(Default)]
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(not(agent), serde(default))]
 pub struct Ranges {
@@ -45,25 +46,16 @@ pub struct Ranges {
     forward: (usize, Vec<(Link, Context)>),
     pub cuts: Cuts,
     last_id: u64,
-    sentinels: [Rc<str>; 4],
-    torch: Rc<str>,
+    #[cfg_attr(not(agent), serde(skip))]
+    shared: SharedTexts,
 }
 
-impl Default for Ranges {
+/// The sentinels and the backend, which all operators share.
+struct SharedTexts([Rc<str>; 4], Rc<str>);
+
+impl Default for SharedTexts {
     fn default() -> Self {
-        Self {
-            stacks: BTreeMap::new(),
-            tasks: Tasks::default(),
-            homes: BTreeMap::new(),
-            detached: BTreeMap::new(),
-            announced: Map::default(),
-            nodes: Forward::default(),
-            forward: Default::default(),
-            cuts: Cuts::default(),
-            last_id: 0,
-            sentinels: Sentinel::ALL.map(|sentinel| sentinel.location().into()),
-            torch: "torch".into(),
-        }
+        Self(Sentinel::ALL.map(|it| it.location().into()), "torch".into())
     }
 }
 
@@ -101,12 +93,13 @@ impl Ranges {
             (false, _) if around.path.is_empty() => Sentinel::Top,
             (false, _) => Sentinel::Nested,
         };
+        let SharedTexts(sentinels, torch) = &self.shared;
         let frame = Frame {
             name: name.encoded.clone(),
             call: 1,
-            location: self.sentinels[sentinel as usize].clone(),
+            location: sentinels[sentinel as usize].clone(),
         };
-        let (key, backend) = (Key::Operator(operator.token), self.torch.clone());
+        let (key, backend) = (Key::Operator(operator.token), torch.clone());
         let mut open = self.open(event, key, around, frame, backend, details);
         if operator.asynchronous {
             self.detached.insert(operator.token, open);

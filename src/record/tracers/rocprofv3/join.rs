@@ -25,8 +25,18 @@ pub fn join(
     added.agents.clone_from(&theirs.agents);
     added.about.problems = theirs.about.problems.clone();
     added.about.warnings = theirs.about.warnings.clone();
-    let mut finder = Finder::new(ours, theirs, tables, is_before_7);
-    finder.lacks_ranges = note_missing_ranges(ours, theirs, tables, &mut added);
+    let missing = missing_ranges(ours, theirs, tables);
+    let mut finder = Finder {
+        ours,
+        theirs,
+        tables,
+        is_before_7,
+        lacks_ranges: missing.is_some(),
+        around_calls: around_calls(theirs, tables),
+        doubtful: doubtful(theirs, tables),
+        matched: HashMap::default(),
+    };
+    added.about.problems.extend(missing);
 
     let live = theirs
         .regions
@@ -150,13 +160,8 @@ fn is_hip_call(region: &Region, tables: &Tables) -> bool {
     tables.label(region).kind == RegionKind::Call(Domain::Hip)
 }
 
-/// A file can be sound and yet lack records. Returns whether it lacks ranges.
-fn note_missing_ranges(
-    ours: &Ours,
-    theirs: &Process,
-    tables: &Tables,
-    added: &mut Process,
-) -> bool {
+/// A file can be sound and yet lack records. Says so, if it lacks ranges.
+fn missing_ranges(ours: &Ours, theirs: &Process, tables: &Tables) -> Option<String> {
     // ATen's operators are never asynchronous, so each has a live range.
     let operators = |process: &Process, tables: &Tables| {
         let mut known = HashMap::default();
@@ -171,17 +176,12 @@ fn note_missing_ranges(
         };
         process.regions.iter().filter(counts).count()
     };
-    let (expected, found) = (
-        operators(ours.process, ours.tables),
-        operators(theirs, tables),
-    );
-    if found < expected {
-        added.about.problems.push(format!(
-            "rocprofv3 has only {found} of {}, so kernels may be missing or unattributed",
-            count(expected, "ATen operator")
-        ));
-    }
-    found < expected
+    let expected = operators(ours.process, ours.tables);
+    let found = operators(theirs, tables);
+    (found < expected).then(|| {
+        let all = count(expected, "ATen operator");
+        format!("rocprofv3 has only {found} of {all}, so kernels may be missing or unattributed")
+    })
 }
 
 /// The calls that launched a kernel or a graph, of which rocprofv3 has no work.
@@ -210,6 +210,41 @@ fn skipped_numbers(theirs: &Process, tables: &Tables) -> u64 {
     span.map_or(0, |(last, first)| last - first + 1 - numbers.len() as u64)
 }
 
+/// The innermost live range around each HIP call, by time.
+fn around_calls(theirs: &Process, tables: &Tables) -> HashMap<Id<Region>, Id<Region>> {
+    if !theirs.regions.iter().any(|it| is_hip_call(it, tables)) {
+        return HashMap::default();
+    }
+    // The program's own ranges may cross ours, and would upset the nesting.
+    let all = (0..).map(Id::new).zip(theirs.regions.iter().copied());
+    let (ids, mut regions): (Vec<_>, Vec<_>) = all
+        .filter(|(_, it)| is_live(it, tables) || is_hip_call(it, tables))
+        .unzip();
+    nest_by_time(&mut regions, tables);
+    let around = |(call, &id): (&Region, &Id<Region>)| {
+        let mut outward = std::iter::successors(call.parent, |id| regions[id.index()].parent);
+        let range = outward.find(|id| is_live(&regions[id.index()], tables))?;
+        Some((id, ids[range.index()]))
+    };
+    let calls = (regions.iter().zip(&ids)).filter(|(it, _)| is_hip_call(it, tables));
+    calls.filter_map(around).collect()
+}
+
+/// Ranges whose id rocprofv3 may have lent out after their end: a start/stop range crosses them.
+fn doubtful(theirs: &Process, tables: &Tables) -> HashSet<Id<Region>> {
+    let is_started = |id| tables.label(theirs.region(id)).kind == RegionKind::ProcessRange;
+    let mut doubtful = HashSet::default();
+    for (inner, region) in (0..).map(Id::new).zip(&theirs.regions) {
+        let outward = theirs.outwards(region.parent);
+        for outer in outward.take_while(|&id| theirs.region(id).time.end < region.time.end) {
+            if is_started(inner) || is_started(outer) {
+                doubtful.extend([inner, outer]);
+            }
+        }
+    }
+    doubtful
+}
+
 struct Finder<'a> {
     ours: &'a Ours<'a>,
     theirs: &'a Process,
@@ -217,62 +252,12 @@ struct Finder<'a> {
     is_before_7: bool,
     /// Then work that seems to be outside any range may not be.
     lacks_ranges: bool,
-    /// The innermost live range around each HIP call, by time.
     around_calls: HashMap<Id<Region>, Id<Region>>,
-    /// Ranges whose id rocprofv3 may have lent out after their end: a start/stop range crosses them.
     doubtful: HashSet<Id<Region>>,
     matched: HashMap<Id<Region>, Place>,
 }
 
-impl<'a> Finder<'a> {
-    fn new(ours: &'a Ours, theirs: &'a Process, tables: &'a Tables, is_before_7: bool) -> Self {
-        let all = || (0..theirs.regions.len()).map(Id::<Region>::new);
-        let mut around_calls = HashMap::default();
-        if theirs
-            .regions
-            .iter()
-            .any(|region| is_hip_call(region, tables))
-        {
-            // The program's own ranges may cross ours, and would upset the nesting.
-            let takes_part = |region| is_live(region, tables) || is_hip_call(region, tables);
-            let ids: Vec<_> = all().filter(|&id| takes_part(theirs.region(id))).collect();
-            let mut regions: Vec<_> = ids.iter().map(|&id| *theirs.region(id)).collect();
-            nest_by_time(&mut regions, tables);
-            for (call, &id) in regions
-                .iter()
-                .zip(&ids)
-                .filter(|(call, _)| is_hip_call(call, tables))
-            {
-                let mut outward =
-                    std::iter::successors(call.parent, |id| regions[id.index()].parent);
-                let range = outward.find(|id| is_live(&regions[id.index()], tables));
-                around_calls.extend(range.map(|range| (id, ids[range.index()])));
-            }
-        }
-        let mut doubtful = HashSet::default();
-        for inner in all() {
-            let region = theirs.region(inner);
-            let outward = theirs.outwards(region.parent);
-            for outer in outward.take_while(|&id| theirs.region(id).time.end < region.time.end) {
-                let is_started =
-                    |id| tables.label(theirs.region(id)).kind == RegionKind::ProcessRange;
-                if is_started(inner) || is_started(outer) {
-                    doubtful.extend([inner, outer]);
-                }
-            }
-        }
-        Self {
-            ours,
-            theirs,
-            tables,
-            is_before_7,
-            lacks_ranges: false,
-            around_calls,
-            doubtful,
-            matched: HashMap::default(),
-        }
-    }
-
+impl Finder<'_> {
     fn place_of_work(&mut self, work: &Work) -> Place {
         let theirs = self.theirs;
         match work.launch {
