@@ -46,7 +46,7 @@ impl<'a> Ours<'a> {
             tables,
             order,
             free_id: regions.iter().map(|region| region.id).max().unwrap_or(0) + 1,
-            selection: patterns(selection)?,
+            selection: Patterns::new(selection)?,
         })
     }
 
@@ -67,7 +67,7 @@ impl<'a> Ours<'a> {
 
     /// Whether any range matches this one glob.
     pub fn has_match(&self, glob: &str) -> Result<bool> {
-        let glob = patterns(&[glob.to_owned()])?;
+        let glob = Patterns::new(&[glob])?;
         let mut labels = foldhash::HashSet::default();
         let regions = self.process.regions.iter();
         let mut unlike = regions.filter(|region| labels.insert(region.label));
@@ -175,12 +175,6 @@ impl<'a> Ours<'a> {
             Place::Unknown => 0,
         }
     }
-}
-
-/// The agent's globs have no classes.
-fn patterns(globs: &[String]) -> Result<Patterns> {
-    let globs: Vec<_> = globs.iter().map(|glob| glob.replace('[', "[[]")).collect();
-    Patterns::new(&globs)
 }
 
 /// As in the agent, any frame of the marker may match.

@@ -104,6 +104,19 @@ fn a_lost_range_does_not_hand_its_kernel_to_the_one_around_it() {
 }
 
 #[test]
+fn a_class_in_a_glob_selects_as_it_does_in_the_agent() {
+    let ours = trace(&OURS, &[]);
+    let is_deselected = |glob: &str| {
+        let ours = Ours::new(&ours.processes[0], &ours.tables, &[glob.to_owned()]);
+        ours.unwrap().is_deselected()
+    };
+    assert_eq!(
+        ["aten::[am]*", "aten::[!am]*"].map(is_deselected),
+        [false, true]
+    );
+}
+
+#[test]
 fn lost_kernels_are_counted() {
     let (_, problems) = joined(&trace(&OURS, &[(1, 2), (4, 3)]), false);
     assert_eq!(
