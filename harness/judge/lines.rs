@@ -138,7 +138,7 @@ impl Lines<'_> {
     }
 
     /// A stall is sampled, so only one that the workload makes on purpose has a known line. If the
-    /// machine is busy, the sampler can miss it, and the next range's own line stands in.
+    /// machine is busy, the sampler can miss it in some of the rounds.
     fn check_stalls(&self, pairing: &Pairing) -> Result<(), Failure> {
         let (mut last_start, mut was_found) = (HashMap::new(), false);
         for range in pairing.profiled.scopes.iter().map(|scope| scope.range) {
@@ -146,13 +146,12 @@ impl Lines<'_> {
                 last_start.insert(range.thread, range.start),
                 range.extdata.text("stalled_at"),
             );
-            if before.is_some_and(|before| range.start - before < SHORTEST_STALL_NS) {
+            let is_the_known = stall.is_some() && stall == self.logged.stall.as_deref();
+            was_found |= is_the_known;
+            let is_misplaced = is_the_known && range.name() != AFTER_A_STALL;
+            if is_misplaced || before.is_some_and(|before| range.start - before < SHORTEST_STALL_NS)
+            {
                 expect(range, "stalled_at", None)?;
-            } else if range.name() == AFTER_A_STALL && self.recorded.causes {
-                was_found |= stall == self.logged.stall.as_deref();
-                if stall != range.extdata.text("user_source") {
-                    expect(range, "stalled_at", self.logged.stall.as_deref())?;
-                }
             } else if let Some(line) = stall.filter(|&line| !self.may_have_run(line)) {
                 return Err(Failure::field(
                     range.name(),
@@ -163,12 +162,9 @@ impl Lines<'_> {
             }
         }
         match &self.logged.stall {
-            Some(line) if self.recorded.causes && !was_found => Err(Failure::field(
-                AFTER_A_STALL,
-                "stalled_at",
-                line,
-                "its own line",
-            )),
+            Some(line) if self.recorded.causes && !was_found => {
+                Err(Failure::field(AFTER_A_STALL, "stalled_at", line, "none"))
+            }
             _ => Ok(()),
         }
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import os
 import re
@@ -34,6 +35,16 @@ def describe(device: torch.device) -> dict[str, object]:
         ids = (str(gpu.uuid).replace("-", "") for gpu in gpus)
         facts["gpu"] = " ".join(f"{agent} {uuid}" for agent, uuid in enumerate(ids, 1))
     return {"process": facts, "tracer": _tracer() if device.type == "cuda" else None}
+
+
+def lets_threads_be_sampled() -> bool:
+    """Some sandboxes forbid the system call through which one thread reads another's stack."""
+    word = ctypes.c_size_t()
+    place = (ctypes.c_size_t * 2)(ctypes.addressof(word), 1)
+    one, no_flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
+    return bool(
+        ctypes.CDLL(None).process_vm_readv(os.getpid(), place, one, place, one, no_flags) > 0
+    )
 
 
 def threads() -> set[int]:

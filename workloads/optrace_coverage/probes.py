@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from optrace_coverage import driver, lines, log, make, marks
+from optrace_coverage import driver, lines, log, machine, make, marks
 from optrace_coverage.results import keep
 from optrace_coverage.running import Rounds, synchronize
 
@@ -52,7 +52,8 @@ def timing(rounds: Rounds) -> None:
             _time("aten::erfinv_", long.mul_(0.5).erfinv_, spins=False)
             if driver.is_in_use():
                 _spin_on_the_gpu()
-            _stall()
+            if machine.lets_threads_be_sampled():
+                _stall()
     log.report["pace"] = pace()
 
 
