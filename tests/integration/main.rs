@@ -5,6 +5,7 @@ mod coverage;
 mod doctor;
 mod fake_rocm;
 mod profile;
+mod slow;
 mod support;
 mod tutorial;
 
@@ -17,8 +18,6 @@ enum Needs {
     Nothing,
     Gpu,
     SharedData,
-    /// Patience: the test is slow and rarely breaks, so it runs in `.ci/release`.
-    Time,
     /// A program on `PATH`.
     Program(&'static str),
 }
@@ -29,9 +28,6 @@ impl Needs {
             Self::Gpu if !support::has_gpu() => Some("needs an NVIDIA GPU".to_owned()),
             Self::SharedData if !support::shared_data().is_dir() => {
                 Some("needs AMD's sample files in ../shared/data/rocm".to_owned())
-            }
-            Self::Time if env::var_os("OPTRACE_SLOW_TESTS").is_none() => {
-                Some("is slow: set OPTRACE_SLOW_TESTS=1".to_owned())
             }
             Self::Program(name)
                 if !env::split_paths(&env::var_os("PATH")?)
@@ -54,9 +50,16 @@ macro_rules! tests {
 }
 
 fn trial(path: &str, needs: Needs, test: fn()) -> Trial {
-    Trial::ignorable_test(path.trim_start_matches("integration::"), move || {
-        let required = env::var_os("OPTRACE_REQUIRE_EXTRAS").is_some()
-            && !matches!(needs, Needs::Gpu | Needs::Time);
+    let name = path.trim_start_matches("integration::");
+    let is_put_off = slow::SLOW.contains(&name) && env::var_os("OPTRACE_SLOW_TESTS").is_none();
+    Trial::ignorable_test(name, move || {
+        if is_put_off {
+            return Ok(Completion::ignored_with(
+                "is slow: set OPTRACE_SLOW_TESTS=1",
+            ));
+        }
+        let required =
+            env::var_os("OPTRACE_REQUIRE_EXTRAS").is_some() && !matches!(needs, Needs::Gpu);
         match needs.missing() {
             Some(reason) if required => Err(reason.into()),
             Some(reason) => Ok(Completion::ignored_with(reason)),
@@ -77,9 +80,12 @@ fn main() -> std::process::ExitCode {
         profile::all,
         tutorial::all,
     ];
-    libtest_mimic::run(
-        &Arguments::from_args(),
-        modules.iter().flat_map(|all| all()).collect(),
-    )
-    .exit_code()
+    let trials: Vec<_> = modules.iter().flat_map(|all| all()).collect();
+    for slow in slow::SLOW {
+        assert!(
+            trials.iter().any(|trial| trial.name() == *slow),
+            "there is no test {slow}"
+        );
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

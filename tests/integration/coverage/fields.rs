@@ -12,8 +12,10 @@ use crate::support::{COVERAGE, OPTRACE, Out, assert_has, project, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    let mut all = tests![Nothing:
+    tests![Nothing:
+        a_real_profiler_that_changes_results_or_copies_an_old_trace_fails,
         the_recordings_pass_with_all_that_they_say_checked,
+        no_damage_to_any_field_of_the_recordings_goes_unseen,
         wrong_times_fail,
         wrong_launches_and_details_fail,
         a_loss_outside_the_measured_round_fails,
@@ -24,9 +26,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_folder_of_the_first_release_is_judged_on_what_it_holds,
         a_run_without_an_outcome_still_writes_its_reports,
         an_unreadable_trace_is_called_that,
-    ];
-    all.extend(tests![Time: a_real_profiler_that_changes_results_or_copies_an_old_trace_fails]);
-    all
+    ]
 }
 
 const KERNELS: &str = "UPDATE rocpd_kernel_dispatch$ SET";
@@ -89,6 +89,44 @@ fn the_recordings_pass_with_all_that_they_say_checked() {
             "; before a release, run every case with --coverage-all.",
         );
     }
+}
+
+/// The first attempt has a single case, so most fields are swept quickly.
+fn no_damage_to_any_field_of_the_recordings_goes_unseen() {
+    let recording = Recording::of("golden/cuda", LINEAR);
+    let mut kept = Vec::new();
+    for (index, attempt) in recording.attempts().enumerate() {
+        let folder = attempt.profile().with_file_name("");
+        let mut names = Vec::new();
+        attempt.edit_attempt(|it| {
+            names.extend(
+                it["cases"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|case| case["name"].clone()),
+            )
+        });
+        match index == 0 || names.contains(&json!(LINEAR)) {
+            true => kept.extend(names),
+            false => fs::remove_dir_all(folder).unwrap(),
+        }
+    }
+    recording.edit_plan(|plan| {
+        plan["cases"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|case| kept.contains(&case["name"]))
+    });
+    let judged = recording.judge(&["--self-test"]);
+    assert_eq!(judged.status, 0, "{}", judged.text);
+    let plantings = judged.report["self_test"].as_array().unwrap();
+    assert_eq!(plantings.len(), 12);
+    let swept = plantings[11]["detail"].as_str().unwrap();
+    assert!(
+        swept.split(' ').next().unwrap().parse::<u32>().unwrap() > 750,
+        "{swept}"
+    );
 }
 
 fn wrong_times_fail() {

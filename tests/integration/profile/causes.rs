@@ -21,8 +21,8 @@ const PAGEABLE: &str = "SELECT count(*) FROM rocpd_memory_copy c JOIN rocpd_even
     WHERE e.extdata ->> 'pageable'";
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    let mut all = tests![Nothing: the_causes_of_a_slow_step_are_recorded];
-    all.extend(tests![Time: they_are_the_same_without_patches]);
+    let mut all = tests![Nothing:
+        they_are_the_same_without_patches, the_causes_of_a_slow_step_are_recorded];
     all.extend(tests![Gpu: the_causes_are_recorded_on_a_gpu]);
     all
 }

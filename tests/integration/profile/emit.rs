@@ -16,6 +16,7 @@ use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = tests![Nothing:
+        the_programs_own_ranges_are_heard_once,
         roctx_hears_the_ranges_of_the_database,
         nvtx_hears_them_with_their_starts,
         the_fallback_tier_is_heard_too,
@@ -27,7 +28,6 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         nvtx_hears_the_end_of_a_window_under_a_selection,
         a_missing_library_is_named,
     ];
-    all.extend(tests![Time: the_programs_own_ranges_are_heard_once]);
     all.extend(tests![Program("with-roctx"): amds_library_counts_our_ranges]);
     all
 }

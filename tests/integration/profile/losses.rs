@@ -300,7 +300,7 @@ fn odd_names_come_back_whole() {
         let class = format!("nn.Module.{name}.forward");
         let path = [name, "nn.Module.Sequential.forward", &class, "aten::neg"];
         assert_eq!(analysis.at(&path)["calls"], 1);
-        let line = format!("{}.py:1", name.replace('/', ""));
+        let line = format!("/{}.py:1", name.replace('/', ""));
         assert_eq!(analysis.at(&path[..3])["locations"], json!([line]));
     }
     let layers: Vec<_> = ranges
@@ -309,7 +309,7 @@ fn odd_names_come_back_whole() {
         .collect();
     assert_eq!(layers, names);
     let replaced = analysis.at(&["bad \u{fffd}", "nn.Module.Identity.forward"]);
-    assert_eq!(replaced["locations"], json!(["bad \u{fffd}.py:1"]));
+    assert_eq!(replaced["locations"], json!(["/bad \u{fffd}.py:1"]));
 }
 
 fn cached_code_that_others_can_write_is_replaced() {

@@ -10,6 +10,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         nothing_is_patched_and_the_markers_are_the_same,
         the_structural_cases_pass_without_patches,
+        the_cases_of_autograd_pass_without_patches,
     ]
 }
 
@@ -41,9 +42,17 @@ fn nothing_is_patched_and_the_markers_are_the_same() {
     assert_eq!(found, expected);
 }
 
-fn the_structural_cases_pass_without_patches() {
+fn assert_passes(filter: &str, totals: &str) {
     let flags = "--device cpu --coverage-seed 7 --coverage-n 0 --python".split(' ');
-    let ran = run(&duct::cmd(COVERAGE, flags.chain([PYTHON.as_str()])).env(VARIABLE, "1"));
+    let ran = run(&duct::cmd(COVERAGE, flags.chain([PYTHON.as_str(), filter])).env(VARIABLE, "1"));
     assert_eq!(ran.status, 0, "{ran:#?}");
-    assert_has(&ran.stdout, "64 passed; 0 failed");
+    assert_has(&ran.stdout, totals);
+}
+
+fn the_structural_cases_pass_without_patches() {
+    assert_passes(".", "64 PASS, 0 FAIL");
+}
+
+fn the_cases_of_autograd_pass_without_patches() {
+    assert_passes("torch.autograd.", "7 PASS, 0 FAIL");
 }
