@@ -105,7 +105,8 @@ mod tests {
 
     #[test]
     fn a_run_is_held_to_more_than_an_attempt() {
-        let table: [(fn(u64) -> u64, [&str; 2]); 7] = [
+        type Clock = fn(u64) -> u64;
+        let table: [(Clock, [&str; 2]); 7] = [
             (|it| it, ["pass"; 2]),
             (|it| it * 106 / 100, ["pass"; 2]),
             (|it| if it % 400 == 0 { 50 * it } else { it }, ["pass"; 2]),

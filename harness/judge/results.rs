@@ -45,15 +45,14 @@ pub fn check(logs: [&CaseLog; 3], device: Device, checks: &mut Checks) -> Result
         // On a GPU, two runs of a kernel with atomic additions can also agree by chance.
         let may_round = device != Device::Cpu || plain != reference;
         let repeats = is_close(plain, reference);
+        let may_differ = !repeats && (plain.form != reference.form || plain.form == got.form)
+            || is_unspecified(&logs[0].case, device)
+                && (&got.form, got.not_finite) == (&plain.form, plain.not_finite);
         if got == plain && plain.checksum.is_some() {
             checks.note(Subject::Results, true);
         } else if repeats && may_round && is_close(plain, got) {
             checks.leave_out(ROUNDED, case);
-        } else if is_unspecified(&logs[0].case, device)
-            && (&got.form, got.not_finite) == (&plain.form, plain.not_finite)
-        {
-            checks.leave_out(UNREPEATABLE, case);
-        } else if !repeats && (plain.form != reference.form || plain.form == got.form) {
+        } else if may_differ {
             checks.leave_out(UNREPEATABLE, case);
         } else {
             let [expected, got] = [plain, got].map(spell);

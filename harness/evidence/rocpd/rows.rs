@@ -12,7 +12,7 @@ use crate::evidence::{Activity, Agent, Marker, Range};
 use crate::model::{Launch, Work};
 
 /// The keys of `extdata` that the judge checks, with the test of each one's type.
-const KEYS: [(&str, fn(&Value) -> bool); 3] = [
+const KEYS: [(&str, TypeTest); 3] = [
     (
         "message overload layer shapes dtypes source user_source stalled_at group compiled reason",
         Value::is_string,
@@ -29,6 +29,7 @@ const KERNEL_COLUMNS: &str = "name, stream_id, agent_type, agent_type_index, ker
 const COPY_COLUMNS: &str = "name, stream_id, src_agent_type, src_agent_type_index, \
     dst_agent_type, dst_agent_type_index, size";
 
+type TypeTest = fn(&Value) -> bool;
 /// A process's guid and pid.
 pub type Key = (String, u64);
 
