@@ -17,7 +17,7 @@ use anyhow::Result;
 pub use gate::{Threshold, Verdict};
 
 use super::{Analysis, Clock, Filter, Rank};
-use crate::support::terminal::count;
+use crate::support::terminal::{count, duration};
 use crate::trace::Trace;
 use step::StepChange;
 use totals::Totals;
@@ -102,6 +102,13 @@ impl<'a> Diff<'a> {
                     SIDES[side]
                 )),
                 None => self.notes.push(note.to_owned()),
+            }
+            if let [Some(a), Some(b)] = self.analyses.map(|it| it.steps.median_ns())
+                && self.analyses.iter().all(|it| !it.steps.are_found())
+            {
+                let ([a, b], change) = ([a, b].map(duration), names::change([a, b]));
+                self.notes
+                    .push(format!("Wall time: {a} in A, {b} in B, {change}."));
             }
             return;
         };

@@ -1,7 +1,7 @@
 //! The tables that the text and the page both show.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -167,14 +167,20 @@ fn ranks(step: &StepChange) -> Vec<Line> {
 
 /// Makes one line of layers that differ only in their numbers, but for those that stand out.
 fn fold(layers: Vec<Line>) -> Vec<Line> {
+    let parents = layers
+        .iter()
+        .filter_map(|layer| layer.name.rsplit_once('.'));
+    let parents: BTreeSet<String> = parents.map(|(parent, _)| parent.to_owned()).collect();
     let mut groups: BTreeMap<String, Vec<Line>> = BTreeMap::new();
     for layer in layers {
-        let pieces = layer
-            .name
-            .split('.')
-            .map(|it| if it.parse::<u64>().is_ok() { "*" } else { it });
-        let pattern = pieces.collect::<Vec<_>>().join(".");
-        groups.entry(pattern).or_default().push(layer);
+        let mut pieces: Vec<_> = layer.name.split('.').collect();
+        // The plain members of a container have nothing but a number in common.
+        let blocks = pieces.len() - usize::from(!parents.contains(&layer.name));
+        let numbers = pieces[..blocks]
+            .iter_mut()
+            .filter(|it| it.parse::<u64>().is_ok());
+        numbers.for_each(|piece| *piece = "*");
+        groups.entry(pieces.join(".")).or_default().push(layer);
     }
     let mut lines = Vec::new();
     for (pattern, mut group) in groups {
@@ -182,8 +188,7 @@ fn fold(layers: Vec<Line>) -> Vec<Line> {
         let usual = size(&group[group.len() / 2]);
         let alike = group.split_off(group.partition_point(|it| size(it) > usual.saturating_mul(3)));
         lines.append(&mut group);
-        // The members of a container have nothing but a number in common.
-        if alike.len() < 2 || pattern == "*" {
+        if alike.len() < 2 {
             lines.extend(alike);
             continue;
         }
@@ -254,4 +259,31 @@ fn launches(change: &Change, detail: Detail) -> String {
     let hidden = (hidden > 0).then(|| format!("{hidden} more"));
     let notes: Vec<_> = calls.into_iter().chain(kernels).chain(hidden).collect();
     notes.join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn layers_that_changed_alike_share_a_line() {
+        let changes = [
+            ("b.2.mlp", 90),
+            ("b.0.mlp", 11),
+            ("b.1.mlp", 10),
+            ("seq.0", 8),
+            ("seq.1", 7),
+        ];
+        let line = |(name, ns): (&str, u64)| Line {
+            name: name.to_owned(),
+            ns: [0, ns],
+            ..Line::default()
+        };
+        let folded = fold(changes.map(line).into());
+        let folded: Vec<_> = folded.iter().map(|it| (&*it.name, it.ns[1])).collect();
+        assert_eq!(
+            folded,
+            [("b.2.mlp", 90), ("b.*.mlp", 21), ("seq.0", 8), ("seq.1", 7)]
+        );
+    }
 }

@@ -152,7 +152,9 @@ fn the_number_of_steps_does_not_matter() {
     once.range("op", |run| _ = run.kernel("k", 10));
     folder.write("once", once.json());
     assert_has(&regressions(&folder, "a once")[0], "only A has steps");
-    assert_has(&folder.output("diff once once"), "No steps were found");
+    for part in ["No steps were found", "Wall time: "] {
+        assert_has(&folder.output("diff once once"), part);
+    }
     assert_eq!(folder.json("diff once once")["step"], json!(null));
 }
 
