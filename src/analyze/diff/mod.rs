@@ -24,8 +24,8 @@ use totals::Totals;
 use usage::{Measure, Usage};
 
 const SIDES: [&str; 2] = ["A", "B"];
-/// A host that is slower by less is not worth a word.
-const NOTABLE_SLOWNESS: f64 = 0.1;
+/// A slower host that can add a smaller share to the step is not worth a word.
+const NOTABLE_SLOWNESS: f64 = 0.05;
 /// Steps with a smaller percentage of the work may be the wrong thing to compare.
 const LEAST_SHARE: f64 = 33.0;
 
@@ -146,8 +146,10 @@ impl<'a> Diff<'a> {
                 step.ranks.len()
             ));
         }
-        for (slowness, name) in step.runs.noise.slowness.iter().zip(SIDES) {
-            if *slowness > NOTABLE_SLOWNESS {
+        let noise = &step.runs.noise;
+        for (side, name) in SIDES.into_iter().enumerate() {
+            let (slowness, other) = (noise.slowness[side], 1 - side);
+            if slowness * noise.on_host[other] > NOTABLE_SLOWNESS * step.step.ns[other] as f64 {
                 self.notes.push(format!(
                     "Even small operators take up to {:.0}% longer in {name}. That is taken for a slower host, and counts as noise.",
                     100.0 * slowness

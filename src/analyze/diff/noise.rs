@@ -130,7 +130,7 @@ pub struct Noise {
     own_drift: f64,
     /// What interruptions add to each run's median step.
     disturbance: [f64; 2],
-    on_host: [f64; 2],
+    pub on_host: [f64; 2],
     slowest_step: f64,
 }
 

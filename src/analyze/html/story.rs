@@ -48,8 +48,7 @@ pub fn of(analysis: &Analysis, steady: &Analysis) -> Value {
 
 fn step_times(steps: &Steps, split: Split) -> Value {
     let (walls, track) = (steps.walls(), &steps.tracks[0]);
-    let [low, high] =
-        [walls.len() / 4, walls.len() - 1 - walls.len() / 4].map(|it| duration(walls[it]));
+    let [low, high] = [walls[0], walls[walls.len() - 1]].map(duration);
     let steady = count(track.steady().count(), "steady step");
     let mut note = format!(
         "Found by {}. The dashed line is the median.",
@@ -78,7 +77,7 @@ fn step_times(steps: &Steps, split: Split) -> Value {
     json!({
         "are_found": steps.are_found(),
         "median_ns": steps.median_ns(),
-        "spread": if walls.len() > 1 { format!("middle half {low} to {high}") } else { steady },
+        "spread": if walls.len() > 1 { format!("from {low} to {high}") } else { steady },
         "usual": Bar::new(name, split),
         "bars": bars::of(steps),
         "note": note,
