@@ -1,7 +1,7 @@
 //! `--threshold`: which changes are regressions.
 
 use super::Diff;
-use super::names::{NOT_SELECTED, OUTSIDE, UNATTRIBUTED, change};
+use super::names::{NOT_SELECTED, OUTSIDE, UNATTRIBUTED, change, is_layer};
 use super::noise::{Kind, Sample};
 use super::step::{Runs, StepChange};
 use super::totals::Totals;
@@ -58,7 +58,17 @@ impl Verdict {
             }
         };
         judge("the total", totals.total.ns(), 0.0);
-        for (kind, rows) in [("operator", &totals.operators), ("layer", &totals.layers)] {
+        let floats = |ns: [u64; 2]| ns.map(|ns| ns as f64);
+        let times = totals
+            .layers
+            .iter()
+            .map(|row| (&*row.name, floats(row.ns())));
+        let layers = if are_alike(times, floats(totals.total.ns())) {
+            &totals.layers[..]
+        } else {
+            &[]
+        };
+        for (kind, rows) in [("operator", &totals.operators[..]), ("layer", layers)] {
             for row in rows {
                 judge(&format!("{kind} {}", row.name), row.ns(), least);
             }
@@ -110,7 +120,14 @@ impl Verdict {
             ));
         }
         let operators = runs.pairs(|usage| &usage.operators);
-        for (kind, pairs) in [("operator", operators), ("layer", runs.layers())] {
+        let mut layers = runs.layers();
+        let times = layers
+            .iter()
+            .map(|&(name, series)| (name, runs.means(series, measure)));
+        if !are_alike(times, total.each_ref().map(Sample::mean)) {
+            layers.clear();
+        }
+        for (kind, pairs) in [("operator", operators), ("layer", layers)] {
             for (name, series) in pairs {
                 // No median is above twice the mean.
                 let is_repeat = kind == "layer" && [OUTSIDE, UNATTRIBUTED].contains(&name);
@@ -129,6 +146,14 @@ impl Verdict {
             }
         }
     }
+}
+
+/// Whether most of each trace's time is outside the layers that the other lacks. If not, one is compiled
+/// or comes from a tool that knows no layers, and time has only moved to another name.
+fn are_alike<'a>(layers: impl Iterator<Item = (&'a str, [f64; 2])>, totals: [f64; 2]) -> bool {
+    let one_sided = layers.filter(|(name, ns)| is_layer(name) && ns.contains(&0.0));
+    let [a, b] = one_sided.fold([0.0; 2], |sums, (_, ns)| [sums[0] + ns[0], sums[1] + ns[1]]);
+    a <= totals[0] / 2.0 && b <= totals[1] / 2.0
 }
 
 /// In words, the growth of the median or else of the mean, if it passes the threshold and the noise.

@@ -120,6 +120,8 @@ const LEAST_GAUGES: usize = 5;
 const BETWEEN_RUNS: f64 = 10.0;
 /// The most by which one operator's time differs between runs, beyond the machine's speed.
 const MOST_OWN_DRIFT: f64 = 0.5;
+/// The most by which a GPU's clock differs between runs of one program.
+const MOST_CLOCK_DRIFT: f64 = 0.03;
 /// The fewest slow steps that are more than accidents.
 const LEAST_STALLS: usize = 3;
 
@@ -157,17 +159,25 @@ impl Noise {
         }
     }
 
+    /// By what share a clock may have differed.
+    pub fn clock_drift(&self) -> f64 {
+        self.own_drift.min(MOST_CLOCK_DRIFT)
+    }
+
     /// The most by which noise alone moves the median, in the direction in which it has moved.
     pub fn allowance(&self, kind: Kind, samples: &[Sample; 2]) -> f64 {
         let [a, b] = samples;
         let spread = a.spread().max(b.spread());
         let slower = usize::from(b.median() >= a.median());
         let (slowness, before) = (self.slowness[slower], samples[1 - slower].median());
+        let clock = self.clock_drift() * before;
         match kind {
-            Kind::Step => spread + self.disturbance[slower] + slowness * self.on_host[1 - slower],
+            Kind::Step => {
+                clock + spread + self.disturbance[slower] + slowness * self.on_host[1 - slower]
+            }
             Kind::Part => 2.0 * spread + (slowness + self.own_drift) * before,
             // Here the steps differ by their inputs, which more steps average out.
-            Kind::Gpu => 2.0 * spread * (10.0 / a.count().min(b.count())).sqrt().min(1.0),
+            Kind::Gpu => clock + 2.0 * spread * (10.0 / a.count().min(b.count())).sqrt().min(1.0),
         }
     }
 

@@ -269,7 +269,8 @@ impl<'a> StepChange<'a> {
     fn is_explained(&self) -> bool {
         let sure = self.operators.iter().filter(|row| row.is_significant);
         let step = self.step.delta() as f64;
-        step.abs() > self.runs.walls[0].spread().min(self.runs.walls[1].spread())
+        let [a, b] = &self.runs.walls;
+        step.abs() > a.spread().min(b.spread()) + self.runs.noise.clock_drift() * a.median()
             && sure.map(|row| row.delta() as f64).sum::<f64>() / step > 0.5
     }
 

@@ -186,6 +186,10 @@ fn rows_add_up_when_one_side_is_compiled() {
     let step = &folder.json("diff a b")["step"];
     assert_eq!(step["a_ns"], folder.analyze("a").0["steps"]["median_ns"]);
     assert_has(&folder.output("diff a b"), "vanished  gemm_head");
+    assert_eq!(
+        regressions(&folder, "a b"),
+        ["operator CompiledFunction: +6.00 ms"]
+    );
 }
 
 fn noise_passes_and_a_slower_kernel_fails() {
