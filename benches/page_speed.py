@@ -23,7 +23,8 @@ BROWSER = """chromium --headless --disable-gpu --no-first-run --disable-backgrou
     --disable-component-update --window-size=1400,900 --dump-dom""".split()
 # It runs after the page's own script. Reading a height makes the browser lay the page out.
 STOPWATCH = """<script>
-if (document.querySelector(".tile") && document.body.offsetHeight) document.title = `${performance.now()} ms`;
+if (document.querySelector(".tile") && document.body.offsetHeight)
+  document.title = `${performance.now()} ms`;
 </script>"""
 
 

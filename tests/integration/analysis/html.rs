@@ -213,7 +213,7 @@ fn the_diff_page_shows_the_change() {
         ("tiles", "Verdict\\nslower"),
         (
             "operators",
-            "the step\\t+2.00 ms\\t+20.0%\\t10.00 ms\\t12.00 ms",
+            "the step\\t+2.00 ms\\t10.00 ms\\t12.00 ms",
         ),
         ("names", "</script><img src=x"),
     ] {
