@@ -41,21 +41,22 @@ jobs:
       matrix:
         index: [1, 2, 3, 4]
     steps:
+      - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
         with:
           name: programs
           path: ${{ runner.temp }}/bin
       # The merge decides, as only it applies the waivers. This job fails if it has no report.
       - name: Run one shard
-        working-directory: ${{ runner.temp }}
-        env:
-          INDEX: ${{ matrix.index }}
-          SHARDS: ${{ strategy.job-total }}
-        run: |
-          chmod +x bin/*
-          bin/optrace-coverage --coverage-all --device cuda --shard "$INDEX/$SHARDS" \
-            --report-json "shard-$INDEX.json" --keep kept && rm -r kept
-          test -s "shard-$INDEX.json"
+        id: shard
+        uses: ./
+        with:
+          programs: ${{ runner.temp }}/bin
+          args: >-
+            --coverage-all --device cuda --shard ${{ matrix.index }}/${{ strategy.job-total }}
+            --keep '${{ runner.temp }}/kept'
+          report: ${{ runner.temp }}/shard-${{ matrix.index }}
+          fail: "false"
       - uses: actions/upload-artifact@v4
         if: always()
         with:
@@ -64,7 +65,7 @@ jobs:
           overwrite: true
       - name: Keep the traces of a shard that did not pass
         uses: actions/upload-artifact@v4
-        if: always()
+        if: always() && steps.shard.outputs.status != '0'
         with:
           name: traces-${{ matrix.index }}
           path: ${{ runner.temp }}/kept
@@ -76,14 +77,15 @@ jobs:
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 45
     steps:
+      - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
         with:
           name: programs
           path: ${{ runner.temp }}/bin
-      - working-directory: ${{ runner.temp }}
-        run: |
-          chmod +x bin/*
-          bin/optrace-coverage --self-test --device cuda
+      - uses: ./
+        with:
+          programs: ${{ runner.temp }}/bin
+          args: --self-test --device cuda
 
   merge:
     needs: [build, shard]
@@ -101,13 +103,12 @@ jobs:
           path: shards
           merge-multiple: true
       - name: Merge, and compare with the baseline
-        env:
-          REQUIRE_SHIP: ${{ inputs.require-ship && 'yes' || '' }}
-        run: |
-          chmod +x bin/*
-          bin/optrace-coverage --baseline golden/baseline-cuda.toml ${REQUIRE_SHIP:+--require-ship} \
-            --report-json reports/cuda.json --junit reports/cuda.xml --report-html reports/cuda.html \
-            --merge shards/*.json
+        uses: ./
+        with:
+          programs: bin
+          args: --baseline golden/baseline-cuda.toml ${{ inputs.require-ship && '--require-ship' || '' }}
+          merge: shards
+          report: reports/cuda
       - uses: actions/upload-artifact@v4
         if: always()
         with:

@@ -25,6 +25,7 @@ impl Options {
             None => words.push("--coverage-all".to_owned()),
         }
         words.extend(["--device".to_owned(), setup.device.name().to_owned()]);
+        words.extend(setup.library.iter().flat_map(|it| it.flags()));
         let Method { tool, rule } = setup.method;
         if tool != Tool::default() {
             words.extend(["--profiler".to_owned(), tool.name()]);

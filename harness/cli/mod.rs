@@ -55,6 +55,7 @@ fn dispatch(mut options: Options) -> Result<Exit, Stop> {
             check_method(baseline.as_ref(), outcome.setup.method)?;
             Ok(publish(options, outcome, baseline, &[]))
         }
+        (Mode::Compare(reports), _) => publish::compare(options, reports),
         (Mode::Judge(kept), _) => judge(options, program, kept, baseline),
         (Mode::PrintPython, _) => {
             let python = python::find(options.python.as_deref(), !options.no_download)
@@ -124,8 +125,10 @@ fn run(
     let filtered_out = trials::select(&options.libtest, options.shard, &mut sweep.plan);
     if sweep.plan.setup.selection.cases == 0 {
         let (all, seed) = (filtered_out.len(), sweep.plan.setup.seed);
-        let error =
-            anyhow!("none of the {all} cases of seed {seed} is selected; --list names them");
+        let advice = trials::advice(&options.libtest, &sweep.names);
+        let error = anyhow!(
+            "none of the {all} cases of seed {seed} is selected; --list names them. {advice}"
+        );
         return Err(error).or_stop(Exit::Inconclusive);
     }
     let profiler = sweep.begin()?;
@@ -173,7 +176,19 @@ fn judge(
         return Ok(trials::list(&options.libtest, options.shard, &plan, false));
     }
     let filtered_out = trials::select(&options.libtest, options.shard, &mut plan);
+    if let Some(filter) = options
+        .libtest
+        .filter
+        .as_ref()
+        .filter(|_| plan.setup.selection.cases == 0)
+    {
+        let advice = crate::model::nearest(filter, &filtered_out);
+        say(&format!(
+            "optrace-coverage: no kept case is selected. {advice}"
+        ));
+    }
     let mut outcome = sweep::history(run, &plan.setup)?.outcome(&plan);
+    outcome.period = folder::read_period(run).or_stop(Exit::Usage)?;
     options.add_reruns(program, &mut outcome);
     if options.self_test {
         options

@@ -1,5 +1,6 @@
 //! The harness's command line.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::{env, thread};
@@ -10,7 +11,7 @@ use clap::{Parser, ValueEnum};
 use libtest_mimic::ColorSetting;
 
 use crate::gate::Demands;
-use crate::model::{Details, Device, Method, Rule, Shard, Tool};
+use crate::model::{Details, Device, Library, Method, Rule, Shard, Tool};
 use crate::plan::Choice;
 use crate::run::{Limits, Place};
 use crate::sweep::Request;
@@ -19,9 +20,17 @@ use crate::sweep::Request;
 const MOST_DEFAULT_JOBS: usize = 8;
 pub const CASE_TIMEOUT: u32 = 180;
 
-/// Runs PyTorch operators under torch.profiler and under a profiler, and judges each one.
 #[derive(Clone, Parser)]
-#[command(name = "optrace-coverage", version)]
+// All but the first two undo what libtest's options set.
+#[command(
+    name = "optrace-coverage",
+    version,
+    disable_version_flag = false,
+    about = "Runs PyTorch operators under torch.profiler and under a profiler, and judges each one",
+    long_about = None,
+    help_template = "{about-with-newline}\n{usage-heading} {usage}\n\n{all-args}",
+    override_usage = "optrace-coverage [OPTIONS] [FILTER]"
+)]
 pub struct Options {
     #[command(flatten, next_help_heading = "Options of libtest")]
     pub libtest: libtest_mimic::Arguments,
@@ -47,7 +56,23 @@ pub struct Options {
     /// Run only the Ith of N disjoint parts of the cases, counting from 1
     #[arg(long, value_name = "I/N", help_heading = "Cases")]
     pub shard: Option<Shard>,
-    /// Take the overloads' arguments from this file instead of the shipped ones
+    /// Import this module, or this .py or .so file, which registers operators. May be repeated
+    #[arg(
+        long = "import",
+        value_name = "MODULE",
+        requires = "namespaces",
+        help_heading = "Cases"
+    )]
+    pub imports: Vec<String>,
+    /// Judge the operators of torch.ops.NAME in place of the usual cases. May be repeated
+    #[arg(
+        long = "namespace",
+        value_name = "NAME",
+        conflicts_with = "self_test",
+        help_heading = "Cases"
+    )]
+    pub namespaces: Vec<String>,
+    /// Your own arguments for overloads, which replace the shipped ones, and further cases
     #[arg(long, value_name = "FILE", conflicts_with_all = ["judge", "merge"], help_heading = "Cases")]
     pub recipes: Option<PathBuf>,
     /// Judge nothing: search for every overload's arguments, and write them to this file
@@ -109,6 +134,11 @@ pub struct Options {
     #[arg(long, value_name = "FILE", num_args = 1.., help_heading = "Running",
         conflicts_with_all = ["keep", "judge", "resume", "shard", "filter", "skip", "list", "print_python"])]
     pub merge: Vec<PathBuf>,
+    /// Run nothing: show what changed over these JSON reports, and which cases are flaky
+    #[arg(long, value_name = "FILE", num_args = 2.., help_heading = "Running",
+        conflicts_with_all = ["keep", "judge", "resume", "merge", "shard", "filter", "skip", "list", "print_python",
+            "write_recipes", "self_test", "baseline", "require_ship", "max_overhead", "junit", "report_html", "namespaces"])]
+    pub compare: Vec<PathBuf>,
     /// After a clean run, plant faults in the profiler's output, and demand that each is caught
     #[arg(long, conflicts_with_all = ["merge", "resume", "shard", "baseline"], help_heading = "Running")]
     pub self_test: bool,
@@ -182,6 +212,7 @@ impl ValueEnum for Rule {
 /// What the harness is to do.
 pub enum Mode<'a> {
     Merge(&'a [PathBuf]),
+    Compare(&'a [PathBuf]),
     Judge(&'a Path),
     PrintPython,
     List,
@@ -220,6 +251,7 @@ impl Options {
     pub fn mode(&self) -> Mode<'_> {
         match (&self.judge, &self.write_recipes) {
             _ if !self.merge.is_empty() => Mode::Merge(&self.merge),
+            _ if !self.compare.is_empty() => Mode::Compare(&self.compare),
             (Some(folder), _) => Mode::Judge(folder),
             _ if self.print_python => Mode::PrintPython,
             _ if self.libtest.list => Mode::List,
@@ -239,6 +271,7 @@ impl Options {
                 budget: is_a_sample.then_some(self.coverage_n),
                 device: self.device(),
                 method: self.method(),
+                library: self.library(),
                 filter: self.libtest.filter.clone().unwrap_or_default(),
                 is_exact: self.libtest.exact,
             },
@@ -273,6 +306,14 @@ impl Options {
             DeviceChoice::Cuda => Some(Device::Cuda),
             DeviceChoice::Rocm => Some(Device::Rocm),
         }
+    }
+
+    pub fn library(&self) -> Option<Library> {
+        let namespaces: BTreeSet<_> = self.namespaces.iter().cloned().collect();
+        (!namespaces.is_empty()).then(|| Library {
+            imports: self.imports.clone(),
+            namespaces: namespaces.into_iter().collect(),
+        })
     }
 
     pub fn method(&self) -> Method {

@@ -12,6 +12,9 @@ impl Options {
     pub fn prefer(&mut self, stored: &Setup) {
         self.tool.get_or_insert(stored.method.tool);
         self.verdict.get_or_insert(stored.method.rule);
+        if let Some(library) = stored.library.clone() {
+            (self.imports, self.namespaces) = (library.imports, library.namespaces);
+        }
         self.device = match (self.device, stored.device) {
             (DeviceChoice::Auto, Device::Cpu) => DeviceChoice::Cpu,
             (DeviceChoice::Auto, Device::Cuda) => DeviceChoice::Cuda,
@@ -28,6 +31,11 @@ impl Options {
             "--device {} was asked for, but the stored run is of {}",
             device.name(),
             stored.device.name()
+        );
+        ensure!(
+            self.library().is_none() || self.library() == stored.library,
+            "another --import or --namespace was asked for than the stored run's, which is of {}",
+            stored.namespaces()
         );
         // The variable is often set for a whole CI job, and then says nothing about this run.
         let ambient = env::var("COVERAGE_SEED")

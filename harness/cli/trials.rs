@@ -1,9 +1,8 @@
-//! One libtest trial per case, so that `cargo test` lists, filters and counts them as usual.
+//! One libtest trial per case, so that `cargo test` lists and filters them as usual.
 
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::{Arguments, Trial};
 
-use crate::model::{Case, CaseResult, Exit, Plan, Selection, Shard, Status};
-use crate::report::Report;
+use crate::model::{Case, Exit, Plan, Selection, Shard, nearest};
 
 /// A trial that is only ever listed or filtered out.
 fn placeholder(name: &str) -> Trial {
@@ -44,27 +43,14 @@ pub fn list(arguments: &Arguments, shard: Option<Shard>, plan: &Plan, ignore_ski
     Exit::Passed
 }
 
-/// All cases share the profilers' runs, so their trials only tell the verdicts.
-pub fn replay(arguments: &Arguments, report: &Report, filtered_out: &[String]) {
-    let trial = |case: &CaseResult| {
-        let result = match (case.status(), report.waiver(case)) {
-            (Status::Pass, _) => Ok(Completion::Completed),
-            (Status::Skip, _) => Ok(Completion::ignored_with(case.headline())),
-            (Status::Fail, Some(waiver)) => Ok(Completion::ignored_with(waiver)),
-            (Status::Fail, None) => Err(format!(
-                "{} (details are in the report below)\nrerun: {}",
-                case.headline(),
-                case.rerun.as_deref().unwrap_or_default()
-            )
-            .into()),
-        };
-        Trial::ignorable_test(&case.name, move || result)
-    };
-    let in_order = Arguments {
-        test_threads: Some(1),
-        ..arguments.clone()
-    };
-    let unselected = filtered_out.iter().map(|name| placeholder(name));
-    let trials = report.outcome.cases.iter().map(trial).chain(unselected);
-    let _ = libtest_mimic::run(&in_order, trials.collect());
+/// Help for a filter that selects nothing. `names` has all cases, whatever the budget.
+pub fn advice(arguments: &Arguments, names: &[String]) -> String {
+    let is_selected = |name: &String| !arguments.is_filtered_out(&placeholder(name));
+    match &arguments.filter {
+        Some(_) if names.iter().any(is_selected) => {
+            "It names cases outside this sample or device; try --coverage-all".to_owned()
+        }
+        Some(filter) => nearest(filter, names),
+        None => "Look at the budget, --skip and --ignored".to_owned(),
+    }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::model::{Outcome, Selection, Shard};
+use crate::model::{Outcome, Period, Selection, Shard};
 
 const NAMED_SHARDS: usize = 20;
 
@@ -38,6 +38,11 @@ pub fn merge(parts: Vec<(PathBuf, Outcome)>) -> Result<Outcome> {
         whole.self_test.extend(part.self_test);
         whole.signature = whole.signature.into_iter().chain(part.signature).min();
         whole.probe = whole.probe.into_iter().chain(part.probe).min();
+        whole.period = whole
+            .period
+            .into_iter()
+            .chain(part.period)
+            .reduce(Period::join);
         whole.stand_in |= part.stand_in;
         whole.tracer = whole.tracer.or(part.tracer);
     }

@@ -9,8 +9,8 @@ use super::tree::Extent;
 use super::{fields, paths, python_tier, results};
 use crate::evidence::{Evidence, Frame, Range};
 use crate::model::{
-    CALL_PREFIX, Case, CaseLog, CaseResult, Failure, Kind, MARKED_RANGE, MODULE_PREFIX, Promises,
-    Rule, Seen, Sentinels, SkipCategory, Subject, Verdict, files, operator_of,
+    CALL_PREFIX, Called, Case, CaseLog, CaseResult, Failure, Kind, MARKED_RANGE, MODULE_PREFIX,
+    Promises, Rule, Seen, Sentinels, SkipCategory, Subject, Verdict, files,
 };
 
 pub struct Judge<'a> {
@@ -66,6 +66,11 @@ impl<'a> Judge<'a> {
             kernels: seen.reference_kernels.len(),
             copies: seen.copies,
             sentinels: self.sentinels(&case.name),
+            duration_ns: self
+                .evidence
+                .reference
+                .get(&case.name)
+                .and_then(CaseLog::duration_ns),
             details: self.evidence.details,
             seen: Some(seen),
             ..CaseResult::new(case, verdict)
@@ -113,7 +118,7 @@ impl<'a> Judge<'a> {
         }
         let profiled = self.check_that_it_ran(&case.name)?;
         let (logged, mut reference) = reference.map_err(incomplete)?;
-        let mut unreported = operator_of(&case.name).map(|operator| format!("aten::{operator}"));
+        let mut unreported = Called::by(&case.name).map(|called| called.range());
         unreported.take_if(|name| reference.seen.nodes.iter().any(|node| node.name == *name));
         if self.pool.is_none() {
             reference.keep_promised(self.promises);

@@ -10,7 +10,7 @@ use super::profiled::Scope;
 use super::python_tier::Module;
 use crate::evidence::{Evidence, Range};
 use crate::model::{
-    ATEN_PREFIX, CaseLog, Checks, Details, Event, Failure, NVTX_PREFIX, Sentinel, Subject,
+    Called, CaseLog, Checks, Details, Event, Failure, NVTX_PREFIX, Sentinel, Subject,
 };
 
 const COMPILING: &str = "torch.compile.compiling";
@@ -199,12 +199,12 @@ fn check_overload(
 
 /// The case's name says which overload it calls, whatever torch.profiler tells.
 fn check_own_overload(scopes: &[Scope], case: &str) -> Result<(), Failure> {
-    let Some(called) = case.strip_prefix(ATEN_PREFIX) else {
+    let Some(called) = Called::by(case) else {
         return Ok(());
     };
-    let (operator, overload) = called.split_once('.').unwrap_or((called, "default"));
+    let (name, overload) = (called.range(), called.overload);
     let is_the_call = |scope: &&Scope| {
-        scope.name().strip_prefix("aten::") == Some(operator)
+        scope.name() == name
             && scope
                 .parent
                 .is_some_and(|outer| scopes[outer].name().ends_with(case))

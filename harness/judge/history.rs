@@ -101,6 +101,7 @@ impl History {
         }
         Outcome {
             setup: plan.setup.clone(),
+            period: None,
             tracer: self.tracer.clone(),
             stand_in: self.stand_in,
             signature: self.signature,

@@ -76,6 +76,11 @@ impl Lines<'_> {
         self.logged.libraries.iter().any(|it| Some(&**it) == file)
     }
 
+    /// A library that the user imports can be their own code.
+    fn is_imported(&self, line: &str) -> bool {
+        !self.logged.imported.is_empty() && self.is_a_librarys(line)
+    }
+
     /// The runner's lines between two cases are not traced, and neither are the tracer's own.
     fn may_have_run(&self, line: &str) -> bool {
         let untraced = ["running.py:", "lines.py:", "machine.py:"];
@@ -102,7 +107,11 @@ impl Lines<'_> {
             _ if self.recorded.causes => line,
             _ => line.map(base_name),
         };
-        expect_both(range, [expected, line.filter(|_| self.recorded.causes)]).map(|()| true)
+        let is_inside = expected != line && range.extdata.has("source");
+        let imported =
+            (range.extdata.text("user_source")).filter(|it| is_inside && self.is_imported(it));
+        let user = imported.or(line).filter(|_| self.recorded.causes);
+        expect_both(range, [expected, user]).map(|()| true)
     }
 
     /// The Python tier's two lines spell out the marker's location, which `python_tier` checks.
@@ -120,7 +129,8 @@ impl Lines<'_> {
             .lines
             .iter()
             .find(|line| base_name(line) == location);
-        let is_traced = |line: &str| self.logged.lines.iter().any(|it| it == line);
+        let is_traced =
+            |line: &str| self.logged.lines.iter().any(|it| it == line) || self.is_imported(line);
         match line {
             Some(line) => expect_both(range, [(line != location).then_some(line), Some(line)]),
             None if source.is_some_and(|it| base_name(it) != location) => {

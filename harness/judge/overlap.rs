@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::evidence::Process;
 use crate::model::{
-    Case, Failure, Kind, Seen, SkipCategory, Verdict, WORKLOAD_PREFIX, operator_of,
+    Called, Case, Failure, Kind, Seen, SkipCategory, Verdict, WORKLOAD_PREFIX, operator_of,
 };
 
 const KERNEL_FREE: [&str; 4] = ["view", "view_as_real", "view_as_complex", "unfold"];
@@ -88,8 +88,8 @@ fn matches(case: &str, marker: &str) -> bool {
     let between = |start, end| case.strip_prefix(start)?.strip_suffix(end);
     if case == marker {
         true
-    } else if let Some(operator) = operator_of(case) {
-        tail(marker) == operator
+    } else if let Some(called) = Called::by(case) {
+        tail(marker) == called.operator
     } else if case == "nn.Module.__call__" {
         marker.starts_with("nn.Module.") && marker.ends_with(".forward")
     } else if let Some(class) = between("nn.Module.", ".__call__") {

@@ -7,7 +7,7 @@ use super::details::Recorded;
 use super::python_tier::TRITON;
 use crate::evidence::{Evidence, Process, Range};
 use crate::model::{
-    BEGIN_PREFIX, CaseLog, Checks, END_PREFIX, PROBE, PROBES, Subject, TIMING_PROBE,
+    BEGIN_PREFIX, CaseLog, Checks, END_PREFIX, IMPORTING, PROBE, PROBES, Subject, TIMING_PROBE,
 };
 
 /// The error completes "the profiler's trace is wrong:".
@@ -35,7 +35,7 @@ pub fn check(evidence: &Evidence, checks: &mut Checks) -> Result<(), String> {
         logged.ok_or("the workload did not get to describe its process")?,
         Recorded::of(evidence).causes,
     )?;
-    check_extent(process, evidence)?;
+    check_extent(process, evidence, checks)?;
     check_counts(process)?;
     checks
         .compared
@@ -79,7 +79,7 @@ fn check_facts(process: &Process, logged: &CaseLog, causes: bool) -> Result<(), 
 }
 
 /// Between the cases the workload runs nothing of torch's.
-fn check_extent(process: &Process, evidence: &Evidence) -> Result<(), String> {
+fn check_extent(process: &Process, evidence: &Evidence, checks: &mut Checks) -> Result<(), String> {
     let named = |prefix| -> HashMap<&str, &Range> {
         let ranges = process.ranges.iter();
         ranges
@@ -103,6 +103,20 @@ fn check_extent(process: &Process, evidence: &Evidence) -> Result<(), String> {
         })
         .collect();
     spans.sort_unstable();
+    let imported = evidence
+        .profiled
+        .get(PROBE)
+        .map(|it| it.imported.join(", "));
+    if let Some(modules) = imported.filter(|it| !it.is_empty()) {
+        let ends = begins.get(IMPORTING).zip(ends.get(IMPORTING));
+        let span = ends.map(|(begin, end)| (begin.start, end.end));
+        let span = span.filter(|span| spans.first().is_none_or(|first| span.1 <= first.0));
+        spans.insert(
+            0,
+            span.ok_or("it does not show the imports ending before the first case")?,
+        );
+        checks.leave_out(&format!("whatever runs as {modules} is imported"), None);
+    }
     let is_outside = |time: u64| {
         let before = spans.partition_point(|span| span.0 <= time).checked_sub(1);
         before.is_none_or(|before| spans[before].1 < time)

@@ -60,6 +60,9 @@ pub struct CaseLog {
     pub tracer: Option<String>,
     #[serde(default)]
     pub process: BTreeMap<String, String>,
+    /// With every case: the modules of `--import`.
+    #[serde(default)]
+    pub imported: Vec<String>,
 
     /// The rest is the reference's.
     #[serde(default)]
@@ -75,6 +78,16 @@ pub struct CaseLog {
 }
 
 impl CaseLog {
+    /// From the first of the workload's ranges to the last, in the reference.
+    pub fn duration_ns(&self) -> Option<u64> {
+        let own = self
+            .events
+            .iter()
+            .filter(|it| it.kind == EventKind::Operator && it.name.starts_with(WORKLOAD_PREFIX));
+        let start = own.clone().map(|it| it.start).min()?;
+        Some(own.map(|it| it.end).max()?.abs_diff(start))
+    }
+
     /// Whether all of the case was watched, and not only its measured round.
     pub fn is_whole(&self) -> bool {
         !self.threads.is_empty()

@@ -3,12 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Breach, CaseResult, Checks, Kind, Sentinels, Setup, Signature, SkipCategory, Status, word,
+    Breach, CaseResult, Checks, Kind, Period, Sentinels, Setup, Signature, SkipCategory, Status,
+    word,
 };
 
 #[derive(Debug, Clone)]
 pub struct Outcome {
     pub setup: Setup,
+    /// `None` if the run's files do not tell.
+    pub period: Option<Period>,
     /// The GPU tracing libraries that were loaded under the profiler.
     pub tracer: Option<String>,
     /// A stand-in took the place of the vendor's tracer.
@@ -106,6 +109,7 @@ impl Outcome {
     pub fn is_full_sweep(&self) -> bool {
         let overloads = self.cases.iter().filter(|case| case.kind == Kind::Aten);
         self.setup.asks_for_all()
+            && self.setup.library.is_none()
             && self.setup.shard.is_none()
             && overloads.count() == self.setup.pool
     }

@@ -13,7 +13,8 @@ pub const FIRST_PROBE: &str = "probe.first";
 /// Ranges and kernels of known length, and a step that shows each profiler's cost.
 pub const TIMING_PROBE: &str = "probe.timing";
 pub const PROBES: [&str; 2] = [FIRST_PROBE, PROBE];
-pub const ATEN_PREFIX: &str = "torch.ops.aten.";
+/// Stands for a case's name in the two ranges around the import of a library.
+pub const IMPORTING: &str = "import";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
@@ -46,10 +47,31 @@ pub struct Setup {
     pub method: Method,
     /// The hash of the harness's scripts and recipes.
     pub workload: Option<String>,
-    /// How many ATen overloads there were to draw from.
+    /// `None` for a run of ATen.
+    pub library: Option<Library>,
+    /// How many overloads there were to draw from, with the user's further cases of them.
     pub pool: usize,
     pub selection: Selection,
     pub shard: Option<Shard>,
+}
+
+/// The operators that a run judges in place of ATen's, and the modules that register them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Library {
+    pub imports: Vec<String>,
+    pub namespaces: Vec<String>,
+}
+
+impl Library {
+    pub fn flags(&self) -> Vec<String> {
+        let imports = self.imports.iter().map(|it| ["--import", it]);
+        let namespaces = self.namespaces.iter().map(|it| ["--namespace", it]);
+        imports
+            .chain(namespaces)
+            .flatten()
+            .map(str::to_owned)
+            .collect()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +112,12 @@ impl Setup {
 
     pub fn promises(&self) -> Promises {
         self.method.tool.promises(self.device)
+    }
+
+    /// Whose overloads are judged.
+    pub fn namespaces(&self) -> String {
+        let library = self.library.as_ref();
+        library.map_or("ATen".to_owned(), |it| it.namespaces.join(" and "))
     }
 
     pub fn budget_name(&self) -> String {
@@ -141,7 +169,7 @@ impl Case {
     #[cfg(test)]
     pub fn named(name: &str) -> Self {
         let kind = match name {
-            _ if name.starts_with(ATEN_PREFIX) => Kind::Aten,
+            _ if name.starts_with(super::OPERATOR_PREFIX) => Kind::Aten,
             _ if name.starts_with("scenario") => Kind::Scenario,
             _ => Kind::Structural,
         };
@@ -166,15 +194,11 @@ impl Plan {
     }
 }
 
-/// An ATen case's operator, without its overload.
-pub fn operator_of(case: &str) -> Option<&str> {
-    case.strip_prefix(ATEN_PREFIX)?.split('.').next()
-}
-
 /// A run lists its cases in this order, and then by name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
+    /// One call of an overload, also of a library's.
     Aten,
     Structural,
     /// A whole program.

@@ -17,6 +17,8 @@ pub struct CaseResult {
     pub kernels: usize,
     pub copies: usize,
     pub sentinels: Sentinels,
+    /// How long it ran under torch.profiler.
+    pub duration_ns: Option<u64>,
     /// The command that runs a failed case alone.
     pub rerun: Option<String>,
     /// It failed and then passed, and this side differed between the two.
@@ -127,6 +129,7 @@ impl CaseResult {
             kernels: 0,
             copies: 0,
             sentinels: Sentinels::default(),
+            duration_ns: None,
             rerun: None,
             flaky: None,
             attempts: Vec::new(),

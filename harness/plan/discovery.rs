@@ -7,7 +7,10 @@ use anyhow::{Result, bail};
 use serde::Deserialize;
 
 use super::sample;
-use crate::model::{Case, Device, Kind, Method, Plan, Selection, Setup, SkipCategory};
+use crate::model::{
+    Case, Device, Kind, Library, Method, Plan, Selection, Setup, SkipCategory, nearest,
+    without_label,
+};
 
 /// How every scenario's name starts.
 const SCENARIO: &str = "scenario";
@@ -20,6 +23,7 @@ pub struct Choice {
     /// `None` for a GPU if torch sees one.
     pub device: Option<Device>,
     pub method: Method,
+    pub library: Option<Library>,
     /// The name filter, or nothing. It can add cases that the budget leaves out.
     pub filter: String,
     pub is_exact: bool,
@@ -40,11 +44,54 @@ pub struct Discovery {
     structural: Vec<String>,
     scenarios: Vec<String>,
     need_a_gpu: Vec<String>,
+    #[serde(default)]
+    namespaces: Vec<String>,
+    import_error: Option<String>,
+    /// Of the files of the imported modules.
+    pub imports_hash: Option<String>,
 }
 
 impl Discovery {
-    /// An error means that this machine lacks the device for it.
-    pub fn plan(mut self, choice: &Choice) -> Result<Plan> {
+    pub fn check(&self, library: &Library) -> Result<()> {
+        if let Some(error) = &self.import_error {
+            bail!("--import {} failed: {error}", library.imports.join(", "));
+        }
+        match library
+            .namespaces
+            .iter()
+            .find(|it| !self.namespaces.contains(it))
+        {
+            Some(unknown) => bail!(
+                "torch.ops.{unknown} has no operator. --import names the module that registers them. {}",
+                nearest(unknown, &self.namespaces)
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Every case that some flags select, on some device.
+    pub fn names(&self, has_library: bool) -> Vec<String> {
+        let overloads = [
+            &self.cpu_overloads,
+            &self.gpu_overloads,
+            &self.composite_overloads,
+        ];
+        let written_out = self
+            .structural
+            .iter()
+            .chain(&self.scenarios)
+            .filter(|_| !has_library);
+        overloads
+            .into_iter()
+            .flatten()
+            .chain(written_out)
+            .cloned()
+            .collect()
+    }
+
+    /// An error means that this machine lacks the device for it. The user's `further` cases of an
+    /// overload run whatever the budget.
+    pub fn plan(mut self, choice: &Choice, further: &[&str]) -> Result<Plan> {
         let Choice {
             seed,
             budget,
@@ -56,6 +103,9 @@ impl Discovery {
         if let Some(needed) = method.tool.needs(device) {
             let (tool, device) = (method.tool.name(), device.name());
             bail!("--profiler {tool} needs {needed}, and the device is {device}");
+        }
+        if choice.library.is_some() {
+            (self.structural, self.scenarios) = Default::default();
         }
         let own = if device == Device::Cpu {
             &self.cpu_overloads
@@ -74,6 +124,11 @@ impl Discovery {
         if choice.is_exact && pool.contains(filter) && !overloads.contains(filter) {
             overloads.push(filter.clone());
         }
+        let further = further
+            .iter()
+            .filter(|case| pool.iter().any(|it| it == without_label(case)));
+        let pool = pool.len() + further.clone().count();
+        overloads.extend(further.map(|&case| case.to_owned()));
         overloads.sort();
 
         // Scenarios are outside the budget: a sample has them only if the filter asks for them.
@@ -84,7 +139,7 @@ impl Discovery {
         self.scenarios.sort();
         self.structural.sort();
         let aten = overloads.into_iter().map(|name| Case {
-            own_kernel: own.contains(&name),
+            own_kernel: own.contains(without_label(&name)),
             name,
             kind: Kind::Aten,
             skip: None,
@@ -110,7 +165,8 @@ impl Discovery {
             profiler: None,
             method,
             workload: None,
-            pool: pool.len(),
+            library: choice.library.clone(),
+            pool,
             selection: Selection::default(),
             shard: None,
         };
@@ -163,11 +219,12 @@ mod tests {
             budget: Some(0),
             device: None,
             method: Method::default(),
+            library: None,
             filter: String::new(),
             is_exact: false,
         };
         change(&mut choice);
-        Discovery::deserialize(found)?.plan(&choice)
+        Discovery::deserialize(found)?.plan(&choice, &[])
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Stored recipes: for each overload, the inputs of a valid call, or why there is none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,10 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::model::files::stable_hash;
-use crate::model::{ATEN_PREFIX, Device, Setup, Skip, SkipCategory, files};
+use crate::model::{
+    ATEN_PREFIX, Device, LABEL, OPERATOR_PREFIX, Setup, Skip, SkipCategory, files, nearest,
+    without_label,
+};
 
 const SCHEMA: u32 = 1;
 const SHIPPED: &Files = include!(concat!(env!("OUT_DIR"), "/recipe_files.rs"));
@@ -47,11 +50,14 @@ struct WrittenOverload {
     reason: Option<String>,
 }
 
-/// The recipes that were checked with one torch on one device.
+/// The recipes that were checked with one torch on one device, or that a user wrote for any.
 pub struct Table {
     path: PathBuf,
-    pub text: String,
+    text: String,
+    /// Its overloads are under the names of their cases.
     contents: Contents,
+    /// Has the overloads that this one lacks.
+    below: Option<Box<Table>>,
 }
 
 #[derive(Deserialize)]
@@ -59,9 +65,27 @@ pub struct Table {
 struct Contents {
     #[serde(rename = "schema")]
     _schema: u32,
-    device: Device,
-    torch: String,
+    device: Option<Device>,
+    torch: Option<String>,
     overloads: BTreeMap<String, Spanned<Overload>>,
+}
+
+/// A line may name its overload as a case or as a schema does, and may leave out `aten`.
+fn case_of(key: &str) -> String {
+    let name = without_label(key);
+    let label = &key[name.len()..];
+    let name = name.strip_suffix(".default").unwrap_or(name);
+    match name.split_once("::") {
+        Some((namespace, name)) => format!("{OPERATOR_PREFIX}{namespace}.{name}{label}"),
+        None if name.starts_with(OPERATOR_PREFIX) => format!("{name}{label}"),
+        None => format!("{ATEN_PREFIX}{name}{label}"),
+    }
+}
+
+fn has_a_valid_label(key: &str) -> bool {
+    let is_plain = |label: &str| label.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    key.split_once(LABEL)
+        .is_none_or(|(_, label)| !label.is_empty() && is_plain(label))
 }
 
 impl Recipe {
@@ -93,7 +117,9 @@ impl TryFrom<WrittenOverload> for Overload {
             ((None, None, None, None), (Some(category), Some(reason))) => {
                 Ok(Self::Gap(category.because(reason)))
             }
-            ((Some(inputs), Some(call), Some(sides), Some(dtypes)), (None, None)) => {
+            ((Some(inputs), Some(call), sides, dtypes), (None, None)) => {
+                let sides = sides.unwrap_or_else(|| vec![4]);
+                let dtypes = dtypes.unwrap_or_else(|| vec!["float32".to_owned()]);
                 ensure!(
                     !sides.is_empty() && !sides.contains(&0),
                     "`sides` needs at least one number, and no 0"
@@ -110,9 +136,7 @@ impl TryFrom<WrittenOverload> for Overload {
                     dtypes,
                 }))
             }
-            _ => bail!(
-                "an overload needs `inputs`, `call`, `sides` and `dtypes`, or else `skip` and `reason`"
-            ),
+            _ => bail!("an overload needs `inputs` and `call`, or else `skip` and `reason`"),
         }
     }
 }
@@ -139,37 +163,95 @@ impl Table {
     }
 
     fn parse(text: String, path: &Path) -> Result<Self> {
-        let contents = files::parse_toml(&text, path, SCHEMA)?;
+        let mut contents: Contents = files::parse_toml(&text, path, SCHEMA)?;
+        for (key, entry) in std::mem::take(&mut contents.overloads) {
+            let start = entry.span().start;
+            let place = || files::damaged_at(path, &text, start);
+            ensure!(
+                has_a_valid_label(&key),
+                "{}: a label has only letters, digits and `_`",
+                place()
+            );
+            let twin = contents.overloads.insert(case_of(&key), entry);
+            ensure!(
+                twin.is_none(),
+                "{}: another line is also for {}",
+                place(),
+                case_of(&key)
+            );
+        }
         Ok(Self {
             path: path.to_owned(),
             text,
             contents,
+            below: None,
         })
     }
 
-    fn spanned(&self, case: &str) -> Option<&Spanned<Overload>> {
-        self.contents.overloads.get(case.strip_prefix(ATEN_PREFIX)?)
+    /// The user's table over the shipped one. Each of its lines must be for one of the `known`
+    /// overloads, or for a shipped one that this torch lacks.
+    pub fn over(self, shipped: Self, known: &[String]) -> Result<Self> {
+        let known = known.iter().chain(shipped.contents.overloads.keys());
+        let known: HashSet<_> = known
+            .map(String::as_str)
+            .filter(|it| it.starts_with(OPERATOR_PREFIX))
+            .collect();
+        let mut cases = self.contents.overloads.keys();
+        if let Some(case) = cases.find(|case| !known.contains(without_label(case))) {
+            let name = without_label(case);
+            bail!(
+                "{}: there is no operator {name} in ATen or in a --namespace. {}",
+                self.damaged_at(case),
+                nearest(name.trim_start_matches(ATEN_PREFIX), known)
+            );
+        }
+        Ok(Self {
+            below: Some(Box::new(shipped)),
+            ..self
+        })
     }
 
-    /// The case's entry, if it was checked with this torch on this kind of device.
-    pub fn checked(&self, setup: &Setup, case: &str) -> Option<&Overload> {
+    /// The cases that it adds to those of the overloads themselves.
+    pub fn further_cases(&self) -> Vec<&str> {
+        let cases = self.contents.overloads.keys().map(String::as_str);
+        cases.filter(|case| case.contains(LABEL)).collect()
+    }
+
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        let below = self.below.as_ref().map(|it| &*it.text);
+        below.into_iter().chain([&*self.text])
+    }
+
+    fn spanned(&self, case: &str) -> Option<&Spanned<Overload>> {
+        let below = || self.below.as_ref()?.spanned(case);
+        self.contents.overloads.get(case).or_else(below)
+    }
+
+    fn is_for(&self, setup: &Setup) -> bool {
         let Contents { device, torch, .. } = &self.contents;
-        let entry = self.spanned(case)?.get_ref();
-        (*device == setup.device && torch == setup.torch_release()).then_some(entry)
+        device.is_none_or(|it| it == setup.device)
+            && torch.as_ref().is_none_or(|it| it == setup.torch_release())
+    }
+
+    /// The case's entry, if it holds as it is for this torch on this kind of device.
+    pub fn checked(&self, setup: &Setup, case: &str) -> Option<&Overload> {
+        match self.contents.overloads.get(case) {
+            // No search can stand in for a further case.
+            Some(entry) => (self.is_for(setup) || case.contains(LABEL)).then_some(entry.get_ref()),
+            None => self.below.as_ref()?.checked(setup, case),
+        }
     }
 
     /// All entries by case, to go into a table for this torch and device.
     pub fn into_entries(self, setup: &Setup) -> Result<BTreeMap<String, Overload>> {
-        let Contents { device, torch, .. } = &self.contents;
         ensure!(
-            *device == setup.device && torch == setup.torch_release(),
-            "{} is for {} with torch {torch}, so only a whole table can replace it",
-            self.path.display(),
-            device.name()
+            self.is_for(setup),
+            "{} is for another device or torch, so only a whole table can replace it",
+            self.path.display()
         );
         let entries = self.contents.overloads.into_iter();
         Ok(entries
-            .map(|(name, entry)| (format!("{ATEN_PREFIX}{name}"), entry.into_inner()))
+            .map(|(case, entry)| (case, entry.into_inner()))
             .collect())
     }
 
@@ -239,7 +321,10 @@ mod tests {
             let text = String::from_utf8(bytes.to_vec()).unwrap();
             let Contents { device, torch, .. } =
                 Table::parse(text, name.as_ref()).unwrap().contents;
-            assert_eq!(*name, format!("{}-torch-{torch}.toml", device.name()));
+            assert_eq!(
+                *name,
+                format!("{}-torch-{}.toml", device.unwrap().name(), torch.unwrap())
+            );
         }
     }
 

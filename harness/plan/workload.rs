@@ -3,9 +3,14 @@
 use std::collections::HashMap;
 
 use askama::Template;
+use serde_json::json;
 
 use super::recipes::Recipe;
-use crate::model::{ATEN_PREFIX, FIRST_PROBE, Kind, PROBE, Plan};
+use crate::model::{Called, FIRST_PROBE, Kind, PROBE, Plan};
+
+const PYTHON_KEYWORDS: &str = "False None True and as assert async await break class continue def del \
+    elif else except finally for from global if import in is lambda nonlocal not or pass raise return \
+    try while with yield";
 
 struct Call<'a> {
     name: &'a str,
@@ -20,6 +25,8 @@ struct Call<'a> {
 struct Workload<'a> {
     seed: u64,
     device: &'a str,
+    /// The arguments of `import_modules`.
+    imports: Option<String>,
     calls: Vec<Call<'a>>,
     structural: Vec<&'a str>,
     scenarios: Vec<&'a str>,
@@ -27,8 +34,8 @@ struct Workload<'a> {
     probe: &'a str,
 }
 
-/// The script for the plan's cases that are not skipped.
-pub fn render(plan: &Plan, recipes: &HashMap<String, Recipe>) -> String {
+/// The script for the plan's cases that are not skipped. Imports are looked for in `folder`.
+pub fn render(plan: &Plan, recipes: &HashMap<String, Recipe>, folder: &str) -> String {
     let seed = plan.setup.seed;
     let cases = |kind| {
         plan.cases
@@ -41,13 +48,19 @@ pub fn render(plan: &Plan, recipes: &HashMap<String, Recipe>) -> String {
         let (side, dtype) = recipe.variant(seed, name);
         Some(Call {
             name,
-            function: function(name),
+            function: function(&Called::by(name)?),
             side,
             dtype,
             recipe,
         })
     });
+    let library = plan
+        .setup
+        .library
+        .as_ref()
+        .filter(|it| !it.imports.is_empty());
     let workload = Workload {
+        imports: library.map(|it| format!("{}, {}", json!(it.imports), json!(folder))),
         seed,
         device: plan.setup.device.torch_name(),
         calls: calls.collect(),
@@ -60,10 +73,12 @@ pub fn render(plan: &Plan, recipes: &HashMap<String, Recipe>) -> String {
 }
 
 /// Source for the very overload that a case names. Its packet alone would choose by the arguments.
-fn function(case: &str) -> String {
-    match case.trim_start_matches(ATEN_PREFIX).split_once('.') {
-        None => format!("{case}.default"),
-        Some((packet, "from")) => format!("getattr({ATEN_PREFIX}{packet}, \"from\")"),
-        Some(_) => case.to_owned(),
-    }
+fn function(called: &Called) -> String {
+    let attribute =
+        |source: String, name: &str| match PYTHON_KEYWORDS.split(' ').any(|word| word == name) {
+            true => format!("getattr({source}, \"{name}\")"),
+            false => format!("{source}.{name}"),
+        };
+    let names = [called.namespace, called.operator, called.overload];
+    names.into_iter().fold("torch.ops".to_owned(), attribute)
 }

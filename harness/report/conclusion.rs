@@ -45,6 +45,9 @@ impl Report {
         let mut cases = count(passed(Kind::Aten), "operator");
         let structural = count(passed(Kind::Structural), "structural case");
         cases += &match passed(Kind::Scenario) {
+            _ if self.outcome.setup.library.is_some() => {
+                format!(" of {}", self.outcome.setup.namespaces())
+            }
             0 => format!(" and {structural}"),
             scenarios => format!(", {structural} and {}", count(scenarios, "scenario")),
         };
@@ -73,6 +76,9 @@ impl Report {
             }
             (Some(Gate::Ship) | None, _) if setup.shard.is_some() => {
                 "join the reports of all shards with --merge".to_owned()
+            }
+            (Some(Gate::Ship) | None, _) if setup.library.is_some() => {
+                "before a release, also run --coverage-all without --namespace".to_owned()
             }
             (None, Advice::Ship) => "this build may ship".to_owned(),
             (Some(Gate::Ship) | None, _) => {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::RegexSet;
 
-use crate::model::{CaseResult, Kind, operator_of};
+use crate::model::{Called, CaseResult, Kind, operator_of};
 
 #[derive(Clone, Copy)]
 pub struct Family {
@@ -44,6 +44,10 @@ static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
 
 pub fn of(case: &CaseResult) -> Family {
     match case.kind {
+        Kind::Aten if Called::by(&case.name).is_some_and(|it| it.namespace != "aten") => Family {
+            name: "library",
+            hint: "a line of your own in a file for --recipes",
+        },
         Kind::Aten => of_operator(operator_of(&case.name).unwrap_or_default()),
         Kind::Structural | Kind::Probe => Family {
             name: "structural",

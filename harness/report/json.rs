@@ -10,8 +10,8 @@ use super::Report;
 use super::account::Account;
 use crate::gate::{self, Advice};
 use crate::model::{
-    Breach, CaseResult, Checks, Device, Exit, Kind, Method, Outcome, Planting, ProfilerIdentity,
-    Selection, Sentinels, Setup, Shard, Signature, Status, files,
+    Breach, CaseResult, Checks, Device, Exit, Kind, Library, Method, Outcome, Period, Planting,
+    ProfilerIdentity, Selection, Sentinels, Setup, Shard, Signature, Status, files,
 };
 
 const SCHEMA: u32 = 1;
@@ -20,6 +20,9 @@ const SCHEMA: u32 = 1;
 #[derive(Serialize, Deserialize)]
 struct Stored {
     seed: u64,
+    started: Option<String>,
+    duration_ns: Option<u64>,
+    library: Option<Library>,
     budget: Option<usize>,
     device: Device,
     gpu: Option<String>,
@@ -71,6 +74,7 @@ pub fn render(report: &Report) -> String {
     let outcome = &report.outcome;
     let Outcome {
         setup,
+        period,
         tracer,
         stand_in,
         signature,
@@ -82,6 +86,9 @@ pub fn render(report: &Report) -> String {
     } = outcome.clone();
     let mut value = json!(Stored {
         seed: setup.seed,
+        duration_ns: period.as_ref().map(|it| it.duration_ns),
+        started: period.map(|it| it.started),
+        library: setup.library,
         budget: setup.budget,
         device: setup.device,
         gpu: setup.gpu,
@@ -182,10 +189,15 @@ pub fn read(path: &Path) -> Result<(Outcome, Option<String>)> {
             profiler: stored.profiler,
             method: stored.method,
             workload: stored.workload,
+            library: stored.library,
             pool: stored.pool,
             selection: stored.selection,
             shard: stored.shard,
         },
+        period: (stored.started.zip(stored.duration_ns)).map(|(started, duration_ns)| Period {
+            started,
+            duration_ns,
+        }),
         tracer: stored.tracer,
         stand_in: stored.stand_in,
         signature: stored.signature,

@@ -1,5 +1,7 @@
 //! `--junit`: a test case per case, and one per gate that did not hold.
 
+use std::time::Duration;
+
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::Report;
@@ -19,6 +21,11 @@ pub fn render(report: &Report) -> String {
             .map(|case| test_case(report, case)),
     );
     let mut junit = quick_junit::Report::new("optrace-coverage");
+    if let Some(period) = &report.outcome.period {
+        cases.time = Some(Duration::from_nanos(period.duration_ns));
+        cases.timestamp = period.started.parse().ok();
+        (junit.time, junit.timestamp) = (cases.time, cases.timestamp);
+    }
     junit.add_test_suite(cases);
 
     // A reader of this file alone must not see all green. Failed cases already show.
@@ -63,6 +70,7 @@ fn test_case(report: &Report, case: &CaseResult) -> TestCase {
     }
     let mut test = TestCase::new(xml_text(&case.name), status);
     test.set_classname(word(case.kind));
+    test.set_time(Duration::from_nanos(case.duration_ns.unwrap_or(0)));
     test
 }
 

@@ -6,6 +6,9 @@ mod families;
 pub mod html;
 pub mod json;
 pub mod junit;
+pub mod libtest;
+pub mod markdown;
+pub mod series;
 pub mod text;
 
 use optrace::support::terminal::count;
@@ -100,9 +103,10 @@ impl Report {
             scenarios => format!(", and {}", count(scenarios, "scenario")),
         };
         let cases = format!(
-            "{} of {} ATen overloads and {} structural{scenarios}; budget {}",
+            "{} of {} {} overloads and {} structural{scenarios}; budget {}",
             cases(Kind::Aten),
             setup.pool,
+            setup.namespaces(),
             cases(Kind::Structural),
             setup.budget_name()
         );
@@ -121,7 +125,18 @@ impl Report {
         let stand_in = "the GPU's tracer was a stand-in, so this says nothing of real hardware";
         [
             ("seed", Some(setup.seed.to_string())),
+            (
+                "date",
+                self.outcome.period.as_ref().map(ToString::to_string),
+            ),
             ("versions", Some(versions)),
+            (
+                "library",
+                setup
+                    .library
+                    .as_ref()
+                    .map(|it| shell_words::join(it.flags())),
+            ),
             ("profiler", profiler),
             ("promises", promises),
             ("verdict", self.is_by_overlap().then(|| overlap.to_owned())),

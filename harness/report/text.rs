@@ -17,7 +17,8 @@ const FAMILY_EXAMPLES: usize = 5;
 const LISTED: usize = 48;
 const REASON_CHARACTERS: usize = 500;
 
-pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
+/// With `passes`, it has a line for each case that passed.
+pub fn render(report: &Report, passes: bool, verbose: bool, coloured: bool) -> String {
     let red = |text: &str| {
         if coloured {
             format!("\x1b[31m{text}\x1b[0m")
@@ -36,7 +37,8 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
         lines.push(format!("  {label:<10}{text}"));
     }
     lines.push(String::new());
-    for case in &outcome.cases {
+    let is_listed = |case: &&CaseResult| passes || verbose || case.status() != Status::Pass;
+    for case in outcome.cases.iter().filter(is_listed) {
         lines.extend(case_lines(report, case, verbose, red));
     }
     lines.push(format!("\n{}", report.summary()));
@@ -82,7 +84,8 @@ pub fn render(report: &Report, verbose: bool, coloured: bool) -> String {
 
 fn accounts(report: &Report) -> Vec<String> {
     let mut lines = vec![format!(
-        "ATen overloads: {}",
+        "{} overloads: {}",
+        report.outcome.setup.namespaces(),
         Account::of_overloads(report).sum()
     )];
     let own = Account::of(report, |case| case.own_kernel);

@@ -13,9 +13,10 @@ use optrace::support::files::files_under;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::model::{Case, CaseLog, Details, Log, Plan, files};
+use crate::model::{Case, CaseLog, Details, Log, Period, Plan, files};
 
 pub const PLAN: &str = "plan.json";
+pub const PERIOD: &str = "period.json";
 const ATTEMPTS: &str = "attempts";
 /// Written last, so an attempt without it was cut short.
 pub const ATTEMPT: &str = "attempt.json";
@@ -64,6 +65,12 @@ pub fn unpack(run: &Path) -> Result<Option<TempDir>> {
 
 pub fn read_plan(run: &Path) -> Result<Plan> {
     files::read_versioned_json(&run.join(PLAN), Plan::SCHEMA)
+}
+
+/// `None` if the run was killed, or is of release 0.1.0.
+pub fn read_period(run: &Path) -> Result<Option<Period>> {
+    let file = run.join(PERIOD);
+    file.exists().then(|| files::read_json(&file)).transpose()
 }
 
 pub fn read_log(path: &Path) -> Result<Log> {

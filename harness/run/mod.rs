@@ -19,7 +19,7 @@ use indicatif::ProgressBar;
 use optrace::support::cache::{self, Files};
 use tempfile::TempDir;
 
-use crate::model::{Details, Exit, OrStop, Plan, Stop, files};
+use crate::model::{Details, Exit, Library, OrStop, Plan, Stop, files};
 use crate::plan::Discovery;
 use crate::plan::recipes::Table;
 pub use attempt::Runner;
@@ -63,10 +63,10 @@ pub struct Session {
     pub limits: Limits,
 }
 
-/// Tells whether two runs had the same scripts and recipes.
-pub fn workload_hash(recipes: &Table) -> String {
+/// Tells whether two runs had the same scripts, recipes and imported modules.
+pub fn workload_hash(recipes: &Table, imports_hash: Option<&str>) -> String {
     let scripts = SCRIPTS.iter().map(|(_, contents)| *contents);
-    cache::key(scripts.chain([recipes.text.as_bytes()]))
+    cache::key(scripts.chain(recipes.texts().chain(imports_hash).map(str::as_bytes)))
 }
 
 impl Session {
@@ -104,11 +104,19 @@ impl Session {
         (keep || self.cleanup.is_none()).then_some(self.folder)
     }
 
-    pub fn discover(&self) -> Result<Discovery, Stop> {
-        let job = self.module_job("discover", "discovery.json", &[], 0);
+    pub fn discover(&self, library: Option<&Library>) -> Result<Discovery, Stop> {
+        let request = self.path("tmp/library.json");
+        let arguments = library.map(|_| &*request);
+        let job = self.module_job("discover", "discovery.json", arguments.as_slice(), 0);
+        let imports = library.iter().flat_map(|it| &it.imports);
+        let modules: String = imports.flat_map(|it| [" and ", it]).collect();
         let discover = || {
-            run_to_success(&job, &process::progress_bar("Asking torch", 1))
-                .with_context(|| format!("{} cannot import torch", self.python.display()))?;
+            if library.is_some() {
+                fs::write(&request, library_request(library)?.to_string())?;
+            }
+            run_to_success(&job, &process::progress_bar("Asking torch", 1)).with_context(|| {
+                format!("{} cannot import torch{modules}", self.python.display())
+            })?;
             files::read_json(&job.results)
         };
         let discovery = discover();
@@ -140,8 +148,15 @@ impl Session {
             format!("optrace_coverage.{module}").into(),
         ];
         words.extend(arguments.iter().copied().chain([&*results]).map(Into::into));
+        let mut command = self.command(&words).dir(&self.folder);
+        // The cases run in the user's folder, and must find the same modules.
+        if let Some(Ok(path)) = env::var_os("PYTHONPATH")
+            .map(|path| env::join_paths(env::split_paths(&path).flat_map(std::path::absolute)))
+        {
+            command = command.env("PYTHONPATH", path);
+        }
         Job {
-            command: self.command(&words).dir(&self.folder),
+            command,
             output: results.with_extension("log"),
             results,
             limit: self.limit(cases),
@@ -167,6 +182,19 @@ impl Session {
         }
         command
     }
+}
+
+/// Where the user's own modules are looked for.
+fn users_folder() -> Result<String> {
+    let folder = env::current_dir().context("cannot tell the current folder")?;
+    Ok(folder.to_string_lossy().into_owned())
+}
+
+/// What a script needs to import the library.
+fn library_request(library: Option<&Library>) -> Result<serde_json::Value> {
+    let mut request = serde_json::json!(library.cloned().unwrap_or_default());
+    request["folder"] = users_folder()?.into();
+    Ok(request)
 }
 
 fn run_to_success(job: &Job, bar: &ProgressBar) -> Result<()> {

@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
+use optrace::support::terminal::say;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::interrupt;
 
 const TAIL_LINES: usize = 15;
+const LOG_PERIOD: Duration = Duration::from_secs(20);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// A signal to a whole job can reach a child a moment before it reaches us.
 const SIGNAL_DELAY: Duration = Duration::from_millis(200);
@@ -28,12 +30,29 @@ pub struct Job {
     pub case_limit: Option<Duration>,
 }
 
+/// Where no terminal shows the bar, as in a CI log, a plain line tells its state now and then.
 pub fn progress_bar(stage: &'static str, lines: usize) -> ProgressBar {
     let style =
         ProgressStyle::with_template("{spinner} {msg:24} {wide_bar} {percent:>3}% {elapsed}");
     let bar = ProgressBar::new(lines as u64).with_finish(indicatif::ProgressFinish::AndClear);
+    if bar.is_hidden() {
+        let watched = bar.downgrade();
+        thread::spawn(move || {
+            thread::sleep(LOG_PERIOD);
+            while let Some(line) = watched.upgrade().map(|bar| progress_line(&bar)) {
+                say(&line);
+                thread::sleep(LOG_PERIOD);
+            }
+        });
+    }
     bar.with_message(stage)
         .with_style(style.expect("the template is valid"))
+}
+
+fn progress_line(bar: &ProgressBar) -> String {
+    let percent = bar.position() * 100 / bar.length().unwrap_or(0).max(1);
+    let (stage, seconds) = (bar.message(), bar.elapsed().as_secs());
+    format!("optrace-coverage: {stage}: {percent}% after {seconds} s")
 }
 
 /// Returns how the job went wrong, unless it exited with 0. `bar` moves with each line of results.

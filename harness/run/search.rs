@@ -6,7 +6,9 @@ use std::{fs, thread};
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-use super::{Session, WORKLOAD, process, run_to_success, with_strict_heap};
+use super::{
+    Session, WORKLOAD, library_request, process, run_to_success, users_folder, with_strict_heap,
+};
 use crate::model::{Kind, Plan, Setup, files};
 use crate::plan::recipes::{Overload, Recipe, Table};
 use crate::plan::workload;
@@ -40,7 +42,10 @@ impl Session {
             }
         }
         self.save(plan)?;
-        files::write_text(&self.path(WORKLOAD), &workload::render(plan, &recipes))
+        files::write_text(
+            &self.path(WORKLOAD),
+            &workload::render(plan, &recipes, &users_folder()?),
+        )
     }
 
     /// An entry for each case. A hint is kept if it proves valid here.
@@ -67,11 +72,10 @@ impl Session {
                 .step_by(searchers)
                 .collect();
             let request = self.path(&format!("tmp/arguments-{index}.json"));
-            fs::write(
-                &request,
-                serde_json::json!({"device": setup.device.torch_name(), "cases": share})
-                    .to_string(),
-            )?;
+            let mut asked = library_request(setup.library.as_ref())?;
+            asked["device"] = setup.device.torch_name().into();
+            asked["cases"] = serde_json::json!(share);
+            fs::write(&request, asked.to_string())?;
             let results = format!("arguments-{index}.jsonl");
             let job = with_strict_heap(self.module_job(
                 "find_arguments",

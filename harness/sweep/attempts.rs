@@ -8,11 +8,11 @@ use std::sync::mpsc;
 use std::{panic, thread};
 
 use anyhow::{Context, Result};
-use optrace::support::terminal::say;
+use optrace::support::terminal::{count, say};
 
 use crate::evidence::Evidence;
 use crate::judge::{Findings, History};
-use crate::model::{Breach, Case, Details, Gate, Plan};
+use crate::model::{Breach, Case, Details, Gate, Plan, Status};
 use crate::run::{Profiler, Runner, Session, folder, interrupt, process};
 
 /// An interrupted run loses at most this many cases per job.
@@ -127,10 +127,26 @@ impl Attempts<'_> {
                         ))
                     });
                 }
+                let failed = findings
+                    .judged
+                    .iter()
+                    .filter(|it| it.status() == Status::Fail)
+                    .count();
+                let judged = count(findings.judged.len(), "case");
                 for group in history.add(number, findings) {
                     bar.inc_length(Runner::lines(group.len()) as u64);
                     let group = group.iter().map(|name| by_name[name].clone());
                     queue.push_back((group.collect(), details));
+                }
+                if bar.is_hidden() {
+                    let left = cases
+                        .iter()
+                        .filter(|it| history.needs_an_attempt(it))
+                        .count();
+                    let seconds = bar.elapsed().as_secs();
+                    say(&format!(
+                        "optrace-coverage: attempt {number} judged {judged}, and {failed} failed; {left} to go after {seconds} s"
+                    ));
                 }
             }
         });

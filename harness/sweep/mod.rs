@@ -6,12 +6,15 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use jiff::Timestamp;
 use optrace::support::terminal::{count, say};
 use rayon::prelude::*;
 
 use crate::evidence::{self, Evidence};
 use crate::judge::{Findings, History};
-use crate::model::{Device, Exit, Gate, Kind, OrStop, Outcome, Plan, Setup, Stop, Tool, files};
+use crate::model::{
+    Device, Exit, Gate, Kind, OrStop, Outcome, Period, Plan, Setup, Stop, Tool, files,
+};
 use crate::plan::recipes::{Overload, Table};
 use crate::plan::{Choice, recipes};
 use crate::run::{self, Limits, Place, Profiler, Session, folder, interrupt, python};
@@ -38,6 +41,9 @@ pub struct Sweep<'a> {
     /// Another's profiler, which is looked for first. optrace's flags depend on the device.
     foreign: Option<Profiler>,
     pub plan: Plan,
+    /// Of all cases, also those that the plan leaves out.
+    pub names: Vec<String>,
+    started: Timestamp,
 }
 
 /// What the finished attempts in a folder say.
@@ -70,6 +76,7 @@ impl Request<'_> {
 impl<'a> Sweep<'a> {
     /// Asks torch what it has, and plans the run.
     pub fn start(request: Request<'a>) -> Result<Self, Stop> {
+        let started = Timestamp::now();
         let own_table = request
             .recipes
             .map(Table::read)
@@ -82,16 +89,29 @@ impl<'a> Sweep<'a> {
             python::find(request.python, request.may_download).or_stop(Exit::Environment)?;
         interrupt::install().or_stop(Exit::Environment)?;
         let session = Session::start(python, request.place, request.limits)?;
-        let mut plan = session
-            .discover()?
-            .plan(&request.choice)
+        let library = request.choice.library.as_ref();
+        let found = session.discover(library)?;
+        library
+            .map_or(Ok(()), |it| found.check(it))
+            .or_stop(Exit::Usage)?;
+        let (mut names, imports_hash) =
+            (found.names(library.is_some()), found.imports_hash.clone());
+        let further = own_table
+            .as_ref()
+            .map(Table::further_cases)
+            .unwrap_or_default();
+        let mut plan = found
+            .plan(&request.choice, &further)
             .or_stop(Exit::Environment)?;
-        let table = match own_table {
-            Some(table) => session.check_syntax(&plan, &table).map(|()| table),
-            None => Table::shipped(&plan.setup),
-        };
+        names.extend(further.into_iter().map(str::to_owned));
+        let table = Table::shipped(&plan.setup).and_then(|shipped| match own_table {
+            Some(own) => session
+                .check_syntax(&plan, &own)
+                .and_then(|()| own.over(shipped, &names)),
+            None => Ok(shipped),
+        });
         let table = table.or_stop(Exit::Usage)?;
-        plan.setup.workload = Some(run::workload_hash(&table));
+        plan.setup.workload = Some(run::workload_hash(&table, imports_hash.as_deref()));
         for case in &mut plan.cases {
             if let Some(Overload::Gap(skip)) = table.checked(&plan.setup, &case.name) {
                 case.skip = Some(skip.clone());
@@ -103,6 +123,8 @@ impl<'a> Sweep<'a> {
             table,
             foreign,
             plan,
+            names,
+            started,
         })
     }
 
@@ -118,7 +140,8 @@ impl<'a> Sweep<'a> {
         }
         let setup = &self.plan.setup;
         let mut entries = BTreeMap::new();
-        if no_hints.len() < setup.pool && file.metadata().is_ok_and(|file| file.len() > 0) {
+        let is_a_part = no_hints.len() < setup.pool || setup.library.is_some();
+        if is_a_part && file.metadata().is_ok_and(|file| file.len() > 0) {
             let others = Table::read(file).and_then(|table| table.into_entries(setup));
             entries = others.or_stop(Exit::Usage)?;
         }
@@ -164,7 +187,21 @@ impl<'a> Sweep<'a> {
         };
         let (mut outcome, is_cut_short) = (history.outcome(&self.plan), stop.is_some());
         outcome.faults.splice(..0, stop);
+        outcome.period = Some(self.note_period());
         Ok((outcome, is_cut_short))
+    }
+
+    /// Adds this sitting to those that the folder knows. No verdict is lost for want of a date.
+    fn note_period(&self) -> Period {
+        let earlier = folder::read_period(&self.session.folder).unwrap_or_default();
+        let period = earlier
+            .into_iter()
+            .fold(Period::since(self.started), Period::join);
+        let text = serde_json::json!(period).to_string();
+        if let Err(error) = files::write_text(&self.session.path(folder::PERIOD), &text) {
+            say(&format!("optrace-coverage: {error:#}"));
+        }
+        period
     }
 
     pub fn attempts<'b>(&'b self, profiler: &'b Profiler) -> Attempts<'b> {

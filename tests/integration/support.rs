@@ -71,6 +71,7 @@ pub struct Ran {
 pub fn run(command: &Expression) -> Ran {
     let command = command
         .env("PYTHONDONTWRITEBYTECODE", "1")
+        .env_remove("GITHUB_STEP_SUMMARY")
         .env("GLOO_SOCKET_IFNAME", "lo");
     let output = command
         .stdin_null()

@@ -71,6 +71,11 @@ def themes(operator: str) -> list[Theme]:
     return plain + typed + special
 
 
+def quantized_themes(operator: str) -> list[Theme]:
+    plain = [each for each in themes(operator) if each == Theme(each.rank, spatial=each.spatial)]
+    return [Theme(each.rank, maker="quantized", spatial=each.spatial) for each in plain]
+
+
 def tensor(shape: Sequence[Number], dtype: str = "REAL") -> str:
     if dtype == "bool":
         return f"make.booleans({shape})"
@@ -190,6 +195,27 @@ _FIXED = {
 }
 
 
+def _packed_weights(kind: str, theme: Theme) -> list[str]:
+    """For the namespace `quantized`, whose operators take their weights as objects."""
+
+    def weight(rank: int) -> str:
+        shape: list[Number] = [SIDE, SIDE, *[1] * (rank - 2)]
+        return f"torch.quantize_per_tensor({tensor(shape, 'float32')}, 0.1, 0, torch.qint8)"
+
+    def convolutions(rank: int) -> list[str]:
+        ones, zeros = [1] * rank, [0] * rank
+        start = f"{rank}d_prepack({weight(rank + 2)}, None, {ones}, {zeros}"
+        return [f"conv{start}, {ones}, 1)", f"conv_transpose{start}, {zeros}, {ones}, 1)"]
+
+    half = f"linear_prepack_fp16({tensor([SIDE, SIDE], 'float32')})"
+    calls = {
+        "LinearPackedParamsBase": [f"linear_prepack({weight(2)})", half],
+        "Conv2dPackedParamsBase": convolutions(2) + convolutions(1) * (theme.spatial == 1),
+        "Conv3dPackedParamsBase": convolutions(3),
+    }
+    return [f"torch.ops.quantized.{call}" for call in calls.get(kind.rpartition(".")[2], [])]
+
+
 def _of_kind(parameter: Parameter, theme: Theme) -> list[str]:
     name, kind = parameter.name, parameter.kind
     if parameter.is_out:
@@ -220,6 +246,8 @@ def _of_kind(parameter: Parameter, theme: Theme) -> list[str]:
         return [f'"{each}"' for each in _STRINGS.get(name, ["optrace"])]
     if kind == "float" and re.search("eps|dropout|decay", name):
         return ["0.5", "0.0"] if "eps" not in name else ["1e-5"]
+    if ".classes.quantized." in kind:
+        return _packed_weights(kind, theme)
     return _FIXED.get(kind, [])
 
 

@@ -1,14 +1,18 @@
-"""Describes this torch: `python -m optrace_coverage.discover OUTPUT`."""
+"""Describes this torch: `python -m optrace_coverage.discover [LIBRARY] OUTPUT`."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import platform
 import sys
+import traceback
+from pathlib import Path
+from typing import Any
 
 import torch
 
-from optrace_coverage import machine, scenarios, structural
+from optrace_coverage import library, machine, scenarios, structural
 
 _COMPOSITE_KEYS = (
     "CompositeImplicitAutograd",
@@ -17,26 +21,45 @@ _COMPOSITE_KEYS = (
 )
 
 
-def overloads(*keys: str) -> list[str]:
-    """The case name of every ATen overload that has a kernel for one of these dispatch keys."""
+def overloads(namespaces: list[str], *keys: str) -> list[str]:
+    """The case name of each of their overloads that has a kernel for one of these dispatch keys.
+    Without keys, of all."""
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     return [
-        "torch.ops.aten." + name.removeprefix("aten::")
+        "torch.ops." + name.replace("::", ".")
         for name in torch._C._dispatch_get_all_op_names()
-        if name.startswith("aten::") and any(has_kernel(name, key) for key in keys)
+        if name.partition("::")[0] in namespaces
+        and (not keys or any(has_kernel(name, key) for key in keys))
     ]
 
 
-def main(output: str) -> None:
+def _import(request: dict[str, Any]) -> dict[str, str]:
+    try:
+        files = library.load(request["imports"], request["folder"])
+    except (Exception, SystemExit):
+        return {"import_error": traceback.format_exc(limit=-1).strip()}
+    contents = b"".join(Path(file).read_bytes() for file in files)
+    return {"imports_hash": hashlib.sha256(contents).hexdigest()}
+
+
+def main(output: str, request_file: str | None = None) -> None:
+    request = json.loads(Path(request_file).read_text()) if request_file else {}
+    imported = _import(request) if request else {}
+    namespaces = request.get("namespaces", ["aten"])
+    aten, others = ["aten"] * ("aten" in namespaces), [it for it in namespaces if it != "aten"]
+    names = torch._C._dispatch_get_all_op_names()
     facts = {
+        **imported,
+        "namespaces": sorted({name.partition("::")[0] for name in names}),
         "python": platform.python_version(),
         "torch": torch.__version__,
         "rocm": torch.version.hip is not None,
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "driver": machine.driver() if torch.cuda.is_available() else None,
-        "cpu_overloads": overloads("CPU"),
-        "gpu_overloads": overloads("CUDA"),
-        "composite_overloads": overloads(*_COMPOSITE_KEYS),
+        "cpu_overloads": overloads(aten, "CPU") + overloads(others, "CPU", "QuantizedCPU"),
+        "gpu_overloads": overloads(aten, "CUDA") + overloads(others, "CUDA", "QuantizedCUDA"),
+        # A library's operator for another device is a case too, so that its skip says so.
+        "composite_overloads": overloads(aten, *_COMPOSITE_KEYS) + overloads(others),
         "structural": list(structural.CASES),
         "scenarios": list(scenarios.CASES),
         "need_a_gpu": list(structural.NEED_A_GPU | scenarios.NEED_A_GPU),
@@ -46,4 +69,4 @@ def main(output: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[-1], *sys.argv[1:-1])

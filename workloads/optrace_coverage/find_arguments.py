@@ -8,20 +8,24 @@ a bad index is an exception and not a device assert, and are then tried on the G
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
+import importlib
 import json
 import mmap
+import multiprocessing
 import os
 import resource
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
 
-from optrace_coverage import families, make, search, validity
+from optrace_coverage import families, library, make, search, validity
 from optrace_coverage.overload import Overload, Recipe
 from optrace_coverage.validity import Variant
 
@@ -36,8 +40,9 @@ Stored = dict[str, Any]
 
 
 class Searcher:
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, load_library: Callable[[], object]) -> None:
         self._device = device
+        self._load_library = load_library
         self._current = mmap.mmap(-1, 16)  # the attempt under way, shared with the child
         self._fatal: set[bytes] = set()
 
@@ -66,6 +71,7 @@ class Searcher:
         if child == 0:
             try:
                 make.use_device(self._device)
+                self._load_library()
                 with os.fdopen(writer, "w") as pipe:
                     for name, hint in hints.items():
                         print(json.dumps(self._search(name, hint)), file=pipe, flush=True)
@@ -152,18 +158,37 @@ def _gap(name: str, category: str, reason: str) -> Result:
     return {"case": name, "entry": {"skip": category, "reason": reason}}
 
 
+def _load(request: dict[str, Any]) -> None:
+    if request["namespaces"]:
+        library.load(request["imports"], request["folder"])
+        # The first call of an operator written in Python would import it, in each child.
+        importlib.import_module("torch._dynamo")
+        torch.set_num_threads(1)
+
+
+def _on_the_cpu(request: dict[str, Any]) -> Iterator[Result]:
+    _load(request)
+    return Searcher("cpu", lambda: None).results(request["cases"])
+
+
+def _hints(request: dict[str, Any]) -> dict[str, Stored | None]:
+    results = _on_the_cpu(request)
+    return {each["case"]: None if "skip" in each["entry"] else each["entry"] for each in results}
+
+
 def main(request_file: str, output_file: str) -> None:
     with open(request_file) as file:
         request = json.load(file)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    results = Searcher("cpu").results(request["cases"])
-    if request["device"] != "cpu":
-        hints = {
-            each["case"]: None if "skip" in each["entry"] else each["entry"] for each in results
-        }
-        results = Searcher(request["device"]).results(hints)
+    if request["device"] == "cpu":
+        results = _on_the_cpu(request)
+    else:
+        # An import may start CUDA, which no child of the same process could then use.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+            hints = process.submit(_hints, request).result()
+        results = Searcher(request["device"], functools.partial(_load, request)).results(hints)
     with open(output_file, "w") as output:
         for result in results:
             print(json.dumps(result), file=output, flush=True)

@@ -9,6 +9,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -51,13 +52,20 @@ def _enter_module(module: torch.nn.Module, _inputs: object) -> None:
     layer = _layers[module]
     layer.calls += 1
     caller = sys._getframe(1)
-    while caller.f_back and caller.f_globals.get("__package__") != __package__:
+    while caller.f_back and not _is_a_caller(caller):
         caller = caller.f_back
     location = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
     marker = f"nn.Module.{type(module).__name__}.forward {location}"
     opened = _range(f"{MODULE_PREFIX}{marker} {layer.calls} {layer.model}:{layer.path}")
     _open_modules.append(opened)
     opened.__enter__()
+
+
+def _is_a_caller(frame: FrameType) -> bool:
+    """The workload calls modules, and so may an operator of an imported library."""
+    if "imported" in log.report:
+        return frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "contextlib")
+    return frame.f_globals.get("__package__") == __package__
 
 
 def _leave_module(_module: object, _inputs: object, _output: object) -> None:

@@ -1,4 +1,4 @@
-"""An ATen overload's parameters, and a call of it as Python source."""
+"""An overload's parameters, and a call of it as Python source."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
-PREFIX = "torch.ops.aten."
+PREFIX = "torch.ops."
+# What a recipe, or the workload around it, calls by name.
+_TAKEN = {"range", "torch", "aten", "make", "families", "measured", "rounds", "getattr"}
 OMIT = ""  # leaves an argument at its default
 
 
@@ -30,7 +32,7 @@ class Parameter:
 
     @property
     def variable(self) -> str:
-        taken = keyword.iskeyword(self.name) or self.name == "range"
+        taken = keyword.iskeyword(self.name) or self.name in _TAKEN
         return self.name + "_" * taken
 
 
@@ -60,9 +62,11 @@ def _parameter(argument: Any) -> Parameter:
 class Overload:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.packet, _, variant = name.removeprefix(PREFIX).partition(".")
+        self.namespace, _, operator = name.removeprefix(PREFIX).partition(".")
+        self.packet, _, variant = operator.partition(".")
         self.variant = variant or "default"
-        self.function = getattr(getattr(torch.ops.aten, self.packet), self.variant)
+        self._operators = getattr(torch.ops, self.namespace)
+        self.function = getattr(getattr(self._operators, self.packet), self.variant)
         self.parameters = [_parameter(each) for each in self.function._schema.arguments]
 
     def has_kernel_for(self, device: torch.device) -> bool:
@@ -93,17 +97,18 @@ class Overload:
         if len(self.inputs()) == len(self.parameters):
             return
         for packet in (self.packet, self.packet + "_functional"):
-            for variant in getattr(getattr(torch.ops.aten, packet, None), "overloads", list)():
-                sibling = Overload(f"{PREFIX}{packet}.{variant}")
+            for variant in getattr(getattr(self._operators, packet, None), "overloads", list)():
+                sibling = Overload(f"{PREFIX}{self.namespace}.{packet}.{variant}")
                 inputs = sibling.inputs()
                 if len(inputs) == len(sibling.parameters) and set(self.inputs()) <= set(inputs):
                     yield sibling
 
     def out_recipe(self, sibling: Overload, theirs: Recipe) -> Recipe:
         """The sibling's inputs, and outputs like its results."""
-        callee = f"aten.{sibling.packet}.{sibling.variant}"
+        namespace = "aten" if self.namespace == "aten" else PREFIX + self.namespace
+        callee = f"{namespace}.{sibling.packet}.{sibling.variant}"
         if keyword.iskeyword(sibling.variant):
-            callee = f"getattr(aten.{sibling.packet}, '{sibling.variant}')"
+            callee = f"getattr({namespace}.{sibling.packet}, '{sibling.variant}')"
         assigned = {statement.partition(" = ")[0] for statement in theirs.inputs}
         several = len(sibling.function._schema.returns) > 1
         outs = (f"make.like(returned{f'[{index}]' * several})" for index in range(99))

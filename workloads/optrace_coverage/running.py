@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from optrace_coverage import driver, log, machine, make, marks, outside, results
+from optrace_coverage import driver, library, log, machine, make, marks, outside, results
 from optrace_coverage.marks import Context
 
 # TorchScript settles on its final graph at the third call. An operator learns all in its first.
@@ -26,6 +26,7 @@ CASE_PREFIX = "optrace.case "
 BEGIN_PREFIX = "optrace.begin "
 END_PREFIX = "optrace.end "
 LAST_PROBE = "probe"
+IMPORTING = "import"
 # The cases that start threads of their own, which torch.profiler follows only if it is asked to.
 WATCH_ALL_THREADS: set[str] = set()
 # The cases that run dynamo, which would compile the tracer of lines too.
@@ -37,6 +38,7 @@ Case = Callable[[Rounds], None]
 Observer = Callable[[argparse.Namespace], Context]
 
 _cases: dict[str, Case] = {}
+_imported: list[str] = []
 _seed = 0
 
 
@@ -56,6 +58,17 @@ def configure(seed: int, device: str) -> None:
     }.items():
         os.environ.setdefault(name, value)
     marks.follow_modules()
+
+
+def import_modules(modules: list[str], folder: str) -> None:
+    """Two ranges fence off whatever the modules run, as it belongs to no case."""
+    marks.instant(BEGIN_PREFIX + IMPORTING)
+    make.reseed(_seed, IMPORTING)
+    library.load(modules, folder)
+    synchronize()
+    marks.instant(END_PREFIX + IMPORTING)
+    _imported.extend(modules)
+    torch.set_num_threads(1)
 
 
 def case(name: str) -> Callable[[Case], Case]:
@@ -96,6 +109,8 @@ def _rounds(name: str, options: argparse.Namespace) -> Rounds:
 
 def _run(name: str, observe: Observer, options: argparse.Namespace) -> None:
     log.report = {"case": name, "done": True}
+    if _imported:
+        log.report["imported"] = _imported
     results.forget()
     marks.threads.clear()
     try:

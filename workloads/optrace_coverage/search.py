@@ -12,7 +12,7 @@ import re
 from typing import Protocol
 
 from optrace_coverage import families, make
-from optrace_coverage.candidates import Theme, candidates, themes
+from optrace_coverage.candidates import Theme, candidates, quantized_themes, themes
 from optrace_coverage.overload import OMIT, Overload, Parameter, Recipe
 
 MOST_ATTEMPTS = 2500
@@ -56,8 +56,8 @@ def find(overload: Overload, bench: Bench) -> Recipe:
     """A recipe that the bench accepts, or NotFoundError."""
     _refuse_impossible(overload)
     errors = []
-    has_sibling = any(overload.functional_siblings())
-    for family in [] if has_sibling else families.of(overload.packet):
+    has_family = overload.namespace == "aten" and not any(overload.functional_siblings())
+    for family in families.of(overload.packet) if has_family else []:
         try:
             recipe = _family_recipe(overload, family, bench)
             bench.check(overload, recipe)
@@ -80,13 +80,19 @@ def find(overload: Overload, bench: Bench) -> Recipe:
 
 
 def is_for_this_device(overload: Overload) -> bool:
-    return make.device.type == "cpu" or not _HOST_ONLY.match(overload.packet)
+    is_host_only = overload.namespace == "aten" and _HOST_ONLY.match(overload.packet)
+    return make.device.type == "cpu" or not (is_host_only or _is_packed_on_the_host(overload))
+
+
+def _is_packed_on_the_host(overload: Overload) -> bool:
+    is_quantized = overload.namespace in ("quantized", "_quantized")
+    return is_quantized and any("PackedParams" in each.kind for each in overload.parameters)
 
 
 def _refuse_impossible(overload: Overload) -> None:
     if not is_for_this_device(overload):
         raise NotFoundError("other_backend", "it works on the host's memory only")
-    for parameter in overload.parameters:
+    for parameter in overload.parameters if overload.namespace == "aten" else []:
         if re.fullmatch(r"(dim\d?|dims|names|order|(start|end|out)_dim)", parameter.name) and (
             parameter.kind.startswith("str") and not parameter.optional
         ):
@@ -120,6 +126,8 @@ def _variations(overload: Overload, theme: Theme, choice: Choice, error: str) ->
 
 def _guess(overload: Overload, bench: Bench, earlier_errors: list[str]) -> Recipe:
     all_themes = themes(overload.packet)
+    if "quantized" in overload.namespace:
+        all_themes = quantized_themes(overload.packet) + all_themes
     for parameter in overload.parameters:
         if not candidates(parameter, all_themes[0]):
             raise NotFoundError("argument_builder_gap", f"cannot make a {parameter.kind}")

@@ -32,6 +32,7 @@ fn sweep() -> Outcome {
     };
     let mut outcome = Outcome {
         setup,
+        period: None,
         tracer: Some("cupti".to_owned()),
         stand_in: false,
         signature: Some(Signature::Full),

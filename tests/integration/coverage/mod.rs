@@ -8,7 +8,9 @@ mod faults;
 mod fields;
 mod gates;
 mod harness;
+mod library;
 mod methods;
+mod nightly;
 mod nvtx;
 mod recipes;
 pub mod recording;
@@ -28,7 +30,9 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         fields::all,
         gates::all,
         harness::all,
+        library::all,
         methods::all,
+        nightly::all,
         nvtx::all,
         recipes::all,
         reports::all,

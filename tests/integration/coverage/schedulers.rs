@@ -9,7 +9,8 @@ use crate::support::{COVERAGE, Out, assert_has, project, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    let mut all = tests![Nothing: the_slurm_script_shards_and_merges];
+    let mut all =
+        tests![Nothing: the_slurm_script_shards_and_merges, the_actions_script_shards_and_merges];
     all.extend(tests![Program("actionlint"): the_workflows_pass_actionlint]);
     all
 }
@@ -20,6 +21,36 @@ fn the_workflows_pass_actionlint() {
     let config = ["-config-file", ".github/actionlint.yaml"].map(str::to_owned);
     let ran = run(&duct::cmd("actionlint", [config, workflows].concat()).dir(project("")));
     assert_eq!(ran.status, 0, "{ran:#?}");
+}
+
+fn the_actions_script_shards_and_merges() {
+    let (recording, out) = (Recording::around(LINEAR), Out::new());
+    recording.remove(LINEAR, "aten::transpose");
+    let step = |args: &str, merge: &str, report: &str, fail: &str| {
+        let script = duct::cmd!("bash", project(".github/run-harness.sh"))
+            .dir(out.path())
+            .env("PROGRAMS", std::path::Path::new(COVERAGE).parent().unwrap())
+            .env("GITHUB_OUTPUT", "outputs");
+        let inputs = [
+            ("ARGS", args),
+            ("MERGE", merge),
+            ("REPORT", report),
+            ("FAIL", fail),
+        ];
+        run(&inputs
+            .iter()
+            .fold(script, |it, input| it.env(input.0, input.1)))
+        .status
+    };
+    for index in [1, 2] {
+        let args = format!("--judge '{}'\n--shard {index}/2", recording.path(""));
+        assert_eq!(step(&args, "", &format!("the shards/{index}"), "false"), 0);
+    }
+    assert_eq!(step("--unknown", "", "wrong", "false"), 2);
+    assert_eq!(step("", "the shards", "whole", "true"), 1);
+    let read = |name| fs::read_to_string(out.path().join(name)).unwrap();
+    assert!(read("outputs").ends_with("status=2\nstatus=1\n"));
+    assert_has(&read("whole.html"), "Release: block");
 }
 
 /// A stand-in for `optrace-coverage` judges the golden recording where the real one would run.

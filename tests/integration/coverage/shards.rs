@@ -76,11 +76,20 @@ fn merged_shards_equal_one_run() {
         assert_eq!(ran.status, 0, "{ran:#?}");
         file
     });
-    let whole = judge_replayed(folder.path(), &selection);
-    assert_eq!(
-        (whole.status, &whole.report),
-        (0, &merged(&files, &[]).report)
+    let (mut whole, merged) = (
+        judge_replayed(folder.path(), &selection),
+        merged(&files, &[]),
     );
+    let parts =
+        files.map(|file| serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap());
+    whole.report["started"] = parts[0]["started"].clone();
+    whole.report["duration_ns"] = json!(
+        parts
+            .iter()
+            .map(|it| it["duration_ns"].as_u64().unwrap())
+            .sum::<u64>()
+    );
+    assert_eq!((whole.status, &whole.report), (0, &merged.report));
 }
 
 fn merged_shards_of_a_gpu_run_equal_it_in_every_format() {
@@ -228,13 +237,22 @@ fn a_report_of_the_first_release_still_merges() {
     judged.assert_fails_only("scenario.threads.two_models", "GPU work without an owner");
     for case in judged.report["cases"].as_array_mut().unwrap() {
         case.as_object_mut().unwrap().remove("failures").unwrap();
+        case.as_object_mut().unwrap().remove("duration_ns").unwrap();
         for attempt in case["attempts"].as_array_mut().unwrap() {
             attempt.as_object_mut().unwrap().remove("failures").unwrap();
         }
     }
     let mut old: Value = serde_json::from_slice(&bytes).unwrap();
     assert_has(&judged.text, "the times of ranges");
-    for added in ["not_checked", "checks", "overhead", "conclusion"] {
+    for added in [
+        "not_checked",
+        "checks",
+        "overhead",
+        "conclusion",
+        "started",
+        "duration_ns",
+        "library",
+    ] {
         old[added] = judged.report[added].clone();
     }
     old["changes"]["unmatched_waivers"] = json!([]);
