@@ -211,10 +211,7 @@ fn the_diff_page_shows_the_change() {
     for (field, part) in [
         ("verdict", "</script><img src=x"),
         ("tiles", "Verdict\\nslower"),
-        (
-            "operators",
-            "the step\\t+2.00 ms\\t10.00 ms\\t12.00 ms",
-        ),
+        ("operators", "the step\\t+2.00 ms\\t10.00 ms\\t12.00 ms"),
         ("names", "</script><img src=x"),
     ] {
         assert_has(&seen[field].to_string(), part);

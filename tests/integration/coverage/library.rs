@@ -10,12 +10,9 @@ use crate::support::{COVERAGE, Out, assert_has, project, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    let mut all = tests![Nothing: a_line_for_no_operator_gets_the_nearest_names];
-    all.extend(tests![Time:
+    tests![Nothing:
         a_librarys_operators_are_judged_and_its_import_hides_nothing,
-        a_wrong_module_or_namespace_is_named,
-    ]);
-    all
+        a_wrong_module_or_namespace_is_named, a_line_for_no_operator_gets_the_nearest_names]
 }
 
 fn a_line_for_no_operator_gets_the_nearest_names() {

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Stands in for a Python with torch and a GPU, by replaying the recording in golden/measured-rounds.
+"""Stands in for a Python with torch and a GPU, by replaying golden/measured-rounds.
 
 It starts in milliseconds, so tests of what the harness does with its processes can start many.
 `replay.py profile OUT COMMAND...` stands in for the profiler in the same way.
