@@ -20,9 +20,10 @@ impl Options {
     /// The shell command that repeats this run, or one case of it.
     pub fn command(&self, program: &str, setup: &Setup, case: Option<&CaseResult>) -> String {
         let mut words = vec!["--coverage-seed".to_owned(), setup.seed.to_string()];
-        match setup.budget {
-            Some(budget) => words.extend(["--coverage-n".to_owned(), budget.to_string()]),
-            None => words.push("--coverage-all".to_owned()),
+        match (&setup.program, setup.budget) {
+            (Some(command), _) => words.extend(["--program".to_owned(), command.clone()]),
+            (_, Some(budget)) => words.extend(["--coverage-n".to_owned(), budget.to_string()]),
+            (_, None) => words.push("--coverage-all".to_owned()),
         }
         words.extend(["--device".to_owned(), setup.device.name().to_owned()]);
         words.extend(setup.library.iter().flat_map(|it| it.flags()));
@@ -34,7 +35,7 @@ impl Options {
             words.extend(["--verdict".to_owned(), word(rule)]);
         }
         words.extend(optrace::support::secrets::mask_words(&self.tools()));
-        if let Some(case) = case {
+        if let Some(case) = case.filter(|_| setup.program.is_none()) {
             // A single attempt would have them.
             words.extend(details_flag(
                 (case.details == Details::Off).then_some(false),

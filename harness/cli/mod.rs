@@ -15,13 +15,13 @@ use clap::Parser;
 use optrace::support::terminal::{print, say};
 
 use crate::gate::Baseline;
-use crate::model::{Exit, Method, OrStop, Outcome, Shard, Stop};
+use crate::model::{Exit, Method, OrStop, Outcome, Setup, Shard, Stop};
 use crate::report::json;
 use crate::run::{folder, python};
 use crate::sweep::Sweep;
 use crate::{gate, self_test, sweep};
 use nextest::SharedRun;
-use options::{Mode, Options};
+use options::{Mode, Options, Words};
 use publish::publish;
 
 /// The name under which `cargo_test.rs` starts this program.
@@ -45,6 +45,9 @@ fn dispatch(mut options: Options) -> Result<Exit, Stop> {
         .or(shared.as_ref().map(SharedRun::seed));
     let baseline = prepare(&mut options).or_stop(Exit::Usage)?;
     let options = &options;
+    if let Some(Words(words)) = &options.program {
+        return run_program(options, program, words);
+    }
     let start = || {
         check_method(baseline.as_ref(), options.method())?;
         Sweep::start(options.request())
@@ -155,6 +158,46 @@ fn run(
     Ok((outcome, filtered_out))
 }
 
+fn run_program(options: &Options, program: &str, words: &[String]) -> Result<Exit, Stop> {
+    let request = options.request();
+    let session = sweep::program::start(&request, words)?;
+    let exit = sweep::program::run(&request, &session, words).map(|mut outcome| {
+        options.add_reruns(program, &mut outcome);
+        publish(options, outcome, None, &[])
+    });
+    sweep::program::close(
+        session,
+        exit.as_ref().is_ok_and(|exit| *exit != Exit::Passed),
+    );
+    exit
+}
+
+fn judge_program(
+    options: &Options,
+    program: &str,
+    run: &Path,
+    setup: &Setup,
+) -> Result<Exit, Stop> {
+    let libtest = &options.libtest;
+    let selects = libtest.list
+        || libtest.filter.is_some()
+        || !libtest.skip.is_empty()
+        || options.shard.is_some();
+    if selects
+        || options.self_test
+        || options.baseline.is_some()
+        || options.method() != setup.method
+    {
+        let error = anyhow!(
+            "a program is judged whole and exactly: no filter, --list, --shard, --self-test, --baseline or --verdict applies"
+        );
+        return Err(error).or_stop(Exit::Usage);
+    }
+    let mut outcome = sweep::program::outcome(run, setup)?;
+    options.add_reruns(program, &mut outcome);
+    Ok(publish(options, outcome, None, &[]))
+}
+
 fn judge(
     options: &Options,
     program: &str,
@@ -165,6 +208,9 @@ fn judge(
     let run = unpacked.as_ref().map_or(kept, |copy| copy.path());
     let mut plan = folder::read_plan(run).or_stop(Exit::Usage)?;
     options.check_against(&plan.setup).or_stop(Exit::Usage)?;
+    if plan.setup.program.is_some() {
+        return judge_program(options, program, run, &plan.setup);
+    }
     // The evidence is the same under either rule.
     plan.setup.method.rule = options.verdict.unwrap_or(plan.setup.method.rule);
     check_method(baseline.as_ref(), plan.setup.method)?;

@@ -72,6 +72,11 @@ pub struct Options {
         help_heading = "Cases"
     )]
     pub namespaces: Vec<String>,
+    /// Judge the profiler on this Python command of your own, split as a shell would
+    #[arg(long, value_name = "WORDS", value_parser = parse_program, help_heading = "Cases",
+        conflicts_with_all = ["coverage_all", "shard", "recipes", "write_recipes", "judge", "merge", "resume", "self_test",
+            "baseline", "namespaces", "compare", "max_overhead", "tool", "verdict", "print_python", "filter", "skip", "list"])]
+    pub program: Option<Words>,
     /// Your own arguments for overloads, which replace the shipped ones, and further cases
     #[arg(long, value_name = "FILE", conflicts_with_all = ["judge", "merge"], help_heading = "Cases")]
     pub recipes: Option<PathBuf>,
@@ -228,6 +233,15 @@ fn parse_command(text: &str) -> Result<Words> {
     ensure!(
         words.iter().any(|word| word.contains("{out}")),
         "it must name its output folder as {{out}}"
+    );
+    Ok(Words(words))
+}
+
+fn parse_program(text: &str) -> Result<Words> {
+    let words = shell_words::split(text)?;
+    ensure!(
+        !words.is_empty(),
+        "it must be a command, such as 'python train.py'"
     );
     Ok(Words(words))
 }

@@ -5,6 +5,7 @@
 mod compute;
 mod marker;
 mod nvtx;
+mod program;
 mod recording;
 mod rocpd;
 mod spelling;
@@ -20,6 +21,7 @@ use crate::model::{
 use crate::run::folder;
 use crate::run::folder::ProcessFailures;
 pub use marker::{Frame, Marker};
+pub use program::{ProgramEvidence, Watched};
 pub use recording::{Activity, Agent, Process, Range, Recording};
 pub use rocpd::Rules;
 
@@ -60,10 +62,7 @@ impl Evidence {
         };
         let mut reference = log(folder::REFERENCE_LOG, observed)?;
         if is_respelled(setup.method.tool, setup.device) {
-            let events = reference.values_mut().flat_map(|it| &mut it.events);
-            for event in events.filter(|event| event.kind == EventKind::Gpu) {
-                event.name = spelling::normal(&event.name);
-            }
+            reference.values_mut().for_each(respell_events);
         }
         let logs = Self {
             device: setup.device,
@@ -119,6 +118,13 @@ impl Evidence {
 /// On NVIDIA, optrace promises torch.profiler's very spelling.
 fn is_respelled(tool: Tool, device: Device) -> bool {
     device == Device::Rocm || tool != Tool::Optrace
+}
+
+fn respell_events(logged: &mut CaseLog) {
+    let events = logged.events.iter_mut();
+    for event in events.filter(|event| event.kind == EventKind::Gpu) {
+        event.name = spelling::normal(&event.name);
+    }
 }
 
 fn respell(recording: &mut Recording) {

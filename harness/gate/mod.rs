@@ -88,17 +88,22 @@ fn check(outcome: &Outcome, comparison: &Comparison) -> Vec<Breach> {
 
     let failed = &comparison.newly_failing;
     if !failed.is_empty() {
+        let budget = setup
+            .program
+            .is_none()
+            .then(|| format!(", budget {}", setup.budget_name()));
         let message = format!(
-            "{} failed (seed {}, budget {}; {}). {}",
+            "{} failed (seed {}{}; {}). {}",
             count(failed.len(), "case"),
             setup.seed,
-            setup.budget_name(),
+            budget.unwrap_or_default(),
             outcome.totals(),
             first_of(failed)
         );
         breach(Gate::NoFailures, message);
     }
-    if outcome.signature == Some(Signature::ForwardOnly) {
+    // A user's program need not have a backward pass.
+    if outcome.signature == Some(Signature::ForwardOnly) && setup.program.is_none() {
         let message = format!(
             "no marker has a backward sentinel: {}",
             outcome.signature_text()

@@ -67,6 +67,8 @@ pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -
         format!("{tool} was judged on its own promises, and only optrace's can say ship")
     } else if outcome.setup.library.is_some() {
         "a run with --namespace judges only those operators, and never says ship".to_owned()
+    } else if outcome.setup.program.is_some() {
+        "one program shows too little of a profiler, and never says ship".to_owned()
     } else if outcome.stand_in {
         "the GPU's tracer was a stand-in, which never says ship".to_owned()
     } else if !outcome.is_full_sweep() {

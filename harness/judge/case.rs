@@ -242,7 +242,7 @@ impl<'a> Judge<'a> {
 }
 
 /// Notes what torch.profiler saw, less the workload's own ranges.
-fn describe(reference: &Reference, seen: &mut Seen) {
+pub fn describe(reference: &Reference, seen: &mut Seen) {
     let is_the_workloads = |name: &str| {
         name == MARKED_RANGE || name.starts_with(MODULE_PREFIX) || name.starts_with(CALL_PREFIX)
     };

@@ -81,7 +81,8 @@ pub fn check(
             check_overload(range, event, checks)?;
         }
         if logged.has_shapes || !recorded.shapes {
-            check_inputs(range, event.filter(|_| recorded.shapes), &logged.case)?;
+            let may_be_nested = logged.case.contains("nested") || logged.case.contains("padded");
+            check_inputs(range, event.filter(|_| recorded.shapes), may_be_nested)?;
             checks.note(Subject::Shapes, recorded.shapes);
         }
     }
@@ -182,7 +183,7 @@ fn check_compiles(scopes: &[Scope], logged: &CaseLog) -> Result<(), Failure> {
     })
 }
 
-fn check_overload(
+pub fn check_overload(
     range: &Range,
     event: Option<&Event>,
     checks: &mut Checks,
@@ -215,7 +216,11 @@ fn check_own_overload(scopes: &[Scope], case: &str) -> Result<(), Failure> {
     })
 }
 
-fn check_inputs(range: &Range, event: Option<&Event>, case: &str) -> Result<(), Failure> {
+pub fn check_inputs(
+    range: &Range,
+    event: Option<&Event>,
+    may_be_nested: bool,
+) -> Result<(), Failure> {
     let Some(event) = event else {
         return expect(range, "shapes", None).and(expect(range, "dtypes", None));
     };
@@ -235,8 +240,7 @@ fn check_inputs(range: &Range, event: Option<&Event>, case: &str) -> Result<(), 
             }
             // It tells nothing of a nested tensor.
             (Some(expected), Ok(got)) if key == "dtypes" => {
-                (case.contains("nested") || case.contains("padded"))
-                    && adds_only(expected, &got.into())
+                may_be_nested && adds_only(expected, &got.into())
             }
             _ => false,
         };

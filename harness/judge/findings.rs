@@ -233,7 +233,7 @@ fn is_from_fallback(evidence: &Evidence) -> bool {
     warnings.any(|text| text.starts_with(FALLBACK_WARNING))
 }
 
-fn signature(evidence: &Evidence) -> Option<Signature> {
+pub fn signature(evidence: &Evidence) -> Option<Signature> {
     if is_from_fallback(evidence) {
         return Some(Signature::None);
     }
@@ -257,7 +257,7 @@ fn distrust(evidence: &Evidence, judge: &Judge) -> Option<String> {
     })
 }
 
-fn faults(evidence: &Evidence, signature: Option<Signature>) -> Vec<Breach> {
+pub fn faults(evidence: &Evidence, signature: Option<Signature>) -> Vec<Breach> {
     let mut faults = Vec::new();
     if let Some(failure) = &evidence.failures.profiler {
         faults.push(Gate::ProfilerExit.breach(format!("the profiler failed: {failure}")));

@@ -17,6 +17,7 @@ mod pairing;
 mod paths;
 mod process;
 mod profiled;
+pub mod program;
 mod python_tier;
 mod reference;
 mod results;

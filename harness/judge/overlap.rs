@@ -60,8 +60,8 @@ impl Pool {
             |category: SkipCategory| Err(Verdict::Skip(category.because("no marker has its name")));
         let is_kernel_free = operator_of(&case.name).is_some_and(|it| KERNEL_FREE.contains(&it));
         match (case.kind, !matching.is_empty()) {
-            (Kind::Structural | Kind::Scenario | Kind::Probe, true) => Ok(()),
-            (Kind::Structural | Kind::Scenario | Kind::Probe, false) => {
+            (Kind::Structural | Kind::Scenario | Kind::Program | Kind::Probe, true) => Ok(()),
+            (Kind::Structural | Kind::Scenario | Kind::Program | Kind::Probe, false) => {
                 skip(SkipCategory::StructuralMarkerGap)
             }
             (_, true) if expected.is_empty() => Ok(()),

@@ -8,15 +8,48 @@ use super::python_tier::TRITON;
 use crate::evidence::Frame;
 use crate::model::{Failure, Promises, Sentinel};
 
+const BACKWARD_CALLS: [&str; 3] = [
+    "torch.Tensor.backward",
+    "torch.autograd.backward",
+    "torch.autograd.grad",
+];
+
 /// Every marker must spell out the frames around it, and agree with its parent id. Without a promise
 /// of links, only the frames on its own thread are checked.
 pub fn check(pairing: &Pairing, promises: Promises) -> Result<(), Failure> {
+    check_all(pairing, promises, &[])
+}
+
+/// The same for a program whose backward pass hands jobs to other threads, as DDP does to gloo's.
+pub fn check_with_jobs(pairing: &Pairing, promises: Promises) -> Result<(), Failure> {
+    let scopes = pairing.profiled.scopes.iter();
+    let calls: Vec<_> = scopes
+        .filter(|it| it.is_python() && BACKWARD_CALLS.contains(&it.name()))
+        .collect();
+    check_all(pairing, promises, &calls)
+}
+
+/// The frames that a range at the top of its thread has from an earlier one of `calls` on another.
+fn inherited<'a>(scope: &'a Scope, calls: &[&Scope]) -> &'a [Frame] {
+    let (range, around) = (scope.range, scope.marker().around());
+    let is_its_origin = |call: &&Scope| {
+        call.range.thread != range.thread
+            && call.range.start <= range.start
+            && call.marker().frames == around
+    };
+    match calls.iter().any(is_its_origin) {
+        true => around,
+        false => &[],
+    }
+}
+
+fn check_all(pairing: &Pairing, promises: Promises, calls: &[&Scope]) -> Result<(), Failure> {
     let profiled = pairing.profiled;
     if !promises.sentinels {
         return Ok(());
     }
     if !promises.links {
-        return check_own_threads(profiled);
+        return check_own_threads(profiled, calls);
     }
     for (index, scope) in profiled.scopes.iter().enumerate() {
         let mut expected = match pairing.outer(index) {
@@ -25,7 +58,7 @@ pub fn check(pairing: &Pairing, promises: Promises) -> Result<(), Failure> {
                 let range = scope.name().to_owned();
                 return Err(Failure::NoBackwardCall { range });
             }
-            None => Vec::new(),
+            None => inherited(scope, calls).to_vec(),
         };
         if let Some(&forward) = pairing.forward.get(&index) {
             let forward = &profiled.scopes[forward].marker().frames;
@@ -58,7 +91,7 @@ pub fn check(pairing: &Pairing, promises: Promises) -> Result<(), Failure> {
                 .scopes
                 .iter()
                 .rfind(around)
-                .map_or(&[], |outer| &outer.marker().frames),
+                .map_or(inherited(scope, calls), |outer| &outer.marker().frames),
         )?;
         check_backend(scope)?;
     }
@@ -66,14 +99,14 @@ pub fn check(pairing: &Pairing, promises: Promises) -> Result<(), Failure> {
 }
 
 /// A backward node, and the top range of an autograd worker, may have any further frames.
-fn check_own_threads(profiled: &Profiled) -> Result<(), Failure> {
+fn check_own_threads(profiled: &Profiled, calls: &[&Scope]) -> Result<(), Failure> {
     let scopes = &profiled.scopes;
     let is_a_frame = |scope: &&Scope| scope.source != Source::Workload;
     for scope in scopes.iter().filter(is_a_frame) {
         let outer = iter::successors(scope.parent, |&parent| scopes[parent].parent)
             .map(|index| &scopes[index])
             .find(is_a_frame);
-        let around = outer.map_or(&[][..], |outer| &outer.marker().frames);
+        let around = outer.map_or(inherited(scope, calls), |outer| &outer.marker().frames);
         let before = scope.marker().around();
         let may_have_more = scope.marker().own().sentinel() == Some(Sentinel::Backward)
             || outer.is_none() && scope.name().starts_with(ENGINE_RECORD);

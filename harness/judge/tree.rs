@@ -25,7 +25,7 @@ impl Extent {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Role {
     /// An operator or a user's range.
     Operator,
@@ -58,7 +58,7 @@ pub struct Observation {
 }
 
 /// A node as it is compared: its depth, name, role, and sorted GPU work.
-type Line<'a> = (usize, &'a str, Role, Vec<&'a Work>);
+pub type Line<'a> = (usize, &'a str, Role, Vec<&'a Work>);
 
 impl Observation {
     pub fn of(extent: Extent) -> Self {
@@ -95,7 +95,7 @@ impl Observation {
         threads
     }
 
-    fn lines(&self, thread: &[usize], with_work: bool) -> Vec<Line<'_>> {
+    pub fn lines(&self, thread: &[usize], with_work: bool) -> Vec<Line<'_>> {
         let line = |&index: &usize| {
             let node = &self.nodes[index];
             let depth =

@@ -23,6 +23,11 @@ pub enum Failure {
     /// The case's own range must be there once.
     CaseRanges { got: usize },
     NoKernels { expected: usize },
+    /// Of a user's program.
+    LostProcess,
+    ExtraProcess,
+    /// Where in a user's program the next failure lies.
+    Place { range: String, layer: Option<String>, line: Option<String> },
     /// Each tree has a line for each operator.
     Operators { expected: String, got: String },
     /// The same trees, with a line for each piece of work too.
@@ -109,6 +114,16 @@ impl Failure {
             NoKernels { expected } => {
                 format!(
                     "the profiler has no kernel in this case, and torch.profiler has {expected}"
+                )
+            }
+            LostProcess => "the profiler has no trace of this process".into(),
+            ExtraProcess => "the program has this process only under the profiler".into(),
+            Place { range, layer, line } => {
+                let layer = layer.iter().map(|layer| format!(", in the layer {layer}"));
+                let line = line.iter().map(|line| format!(", at {line}"));
+                format!(
+                    "the first difference is at {range}{}",
+                    String::from_iter(layer.chain(line))
                 )
             }
             Operators { .. } => "the operator trees differ:".into(),

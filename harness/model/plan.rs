@@ -15,6 +15,8 @@ pub const TIMING_PROBE: &str = "probe.timing";
 pub const PROBES: [&str; 2] = [FIRST_PROBE, PROBE];
 /// Stands for a case's name in the two ranges around the import of a library.
 pub const IMPORTING: &str = "import";
+/// The first process of a user's program, after which the others are named.
+pub const PROGRAM: &str = "program";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
@@ -53,6 +55,9 @@ pub struct Setup {
     pub pool: usize,
     pub selection: Selection,
     pub shard: Option<Shard>,
+    /// The user's command, if that is judged in place of the workload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
 }
 
 /// The operators that a run judges in place of ATen's, and the modules that register them.
@@ -127,7 +132,7 @@ impl Setup {
 
     /// Whether every case was asked for, if not of this shard then of another.
     pub fn asks_for_all(&self) -> bool {
-        self.budget.is_none() && !self.selection.filtered
+        self.budget.is_none() && !self.selection.filtered && self.program.is_none()
     }
 
     /// What keeps two parts from belonging to one run, as `seed: 1 and 2`. Shards may differ.
@@ -162,6 +167,13 @@ impl Case {
             kind: Kind::Probe,
             own_kernel: false,
             skip: None,
+        }
+    }
+
+    pub fn program(name: &str) -> Self {
+        Self {
+            kind: Kind::Program,
+            ..Self::probe(name)
         }
     }
 
@@ -203,6 +215,8 @@ pub enum Kind {
     Structural,
     /// A whole program.
     Scenario,
+    /// A process of the user's own program.
+    Program,
     #[serde(skip)]
     Probe,
 }

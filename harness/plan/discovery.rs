@@ -169,6 +169,7 @@ impl Discovery {
             pool,
             selection: Selection::default(),
             shard: None,
+            program: None,
         };
         Ok(Plan {
             schema: Plan::SCHEMA,

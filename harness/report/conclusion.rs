@@ -51,6 +51,17 @@ impl Report {
             0 => format!(" and {structural}"),
             scenarios => format!(", {structural} and {}", count(scenarios, "scenario")),
         };
+        if self.outcome.setup.program.is_some() {
+            let operators = self
+                .outcome
+                .with_status(Status::Pass)
+                .map(|case| case.operators);
+            let (operators, processes) = (
+                count(operators.sum::<usize>(), "operator"),
+                passed(Kind::Program),
+            );
+            cases = format!("{operators} in {processes} of the program's processes");
+        }
         let failed = self.outcome.with_status(Status::Fail).count();
         let but = match (failed, self.comparison.waived.len()) {
             (0, _) => String::new(),

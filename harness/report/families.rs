@@ -53,7 +53,7 @@ pub fn of(case: &CaseResult) -> Family {
             name: "structural",
             hint: "",
         },
-        Kind::Scenario => Family {
+        Kind::Scenario | Kind::Program => Family {
             name: "scenarios",
             hint: "",
         },

@@ -39,6 +39,7 @@ struct Stored {
     pool: usize,
     selection: Selection,
     shard: Option<Shard>,
+    program: Option<String>,
     signature: Option<Signature>,
     probe_sentinels: Option<Sentinels>,
     faults: Vec<Breach>,
@@ -107,6 +108,7 @@ pub fn render(report: &Report) -> String {
         pool: setup.pool,
         selection: setup.selection,
         shard: setup.shard,
+        program: setup.program,
         signature,
         probe_sentinels: probe,
         faults: gate::distinct(faults),
@@ -193,6 +195,7 @@ pub fn read(path: &Path) -> Result<(Outcome, Option<String>)> {
             pool: stored.pool,
             selection: stored.selection,
             shard: stored.shard,
+            program: stored.program,
         },
         period: (stored.started.zip(stored.duration_ns)).map(|(started, duration_ns)| Period {
             started,

@@ -56,7 +56,14 @@ impl Report {
     fn summary(&self) -> String {
         format!(
             "Summary: {} — {}{}",
-            count(self.outcome.cases.len(), "op"),
+            count(
+                self.outcome.cases.len(),
+                if self.outcome.setup.program.is_some() {
+                    "case"
+                } else {
+                    "op"
+                }
+            ),
             self.outcome.totals(),
             if self.is_by_overlap() {
                 " (by the overlap rule)"
@@ -92,10 +99,15 @@ impl Report {
                 setup.gpu.as_deref().unwrap_or("unknown")
             ),
             device => format!(
-                "{} ({}); {} matched in the measured rounds",
+                "{} ({}); {} matched{}",
                 device.name(),
                 setup.gpu.as_deref().unwrap_or("unknown"),
-                count(kernels, "kernel")
+                count(kernels, "kernel"),
+                if setup.program.is_some() {
+                    ""
+                } else {
+                    " in the measured rounds"
+                }
             ),
         };
         let scenarios = match cases(Kind::Scenario) {
@@ -150,7 +162,8 @@ impl Report {
             ("tracer", tracer.clone()),
             ("overhead", self.outcome.checks.pace().map(overhead)),
             ("tier", Some(self.outcome.tier().to_owned())),
-            ("cases", Some(cases)),
+            ("cases", setup.program.is_none().then_some(cases)),
+            ("program", setup.program.clone()),
             ("shard", setup.shard.map(String::from)),
             ("baseline", self.comparison.baseline.clone()),
         ]

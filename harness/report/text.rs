@@ -42,7 +42,9 @@ pub fn render(report: &Report, passes: bool, verbose: bool, coloured: bool) -> S
         lines.extend(case_lines(report, case, verbose, red));
     }
     lines.push(format!("\n{}", report.summary()));
-    lines.extend(accounts(report));
+    if outcome.setup.program.is_none() {
+        lines.extend(accounts(report));
+    }
     lines.extend(skip_breakdown(outcome));
     lines.extend(argument_gaps(outcome));
     if outcome.setup.promises().sentinels && outcome.signature.is_some() {

@@ -5,6 +5,7 @@ pub mod folder;
 pub mod interrupt;
 pub mod process;
 mod profiler;
+pub mod program;
 pub mod python;
 mod search;
 

@@ -1,6 +1,7 @@
 //! A run on this machine: from finding a Python to the outcome.
 
 mod attempts;
+pub mod program;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -4,6 +4,8 @@ pub const SLOW: &[&str] = &[
     "coverage::fields::a_real_profiler_that_changes_results_or_copies_an_old_trace_fails",
     "coverage::harness::the_fallback_tier_fails_the_sentinel_gate",
     "coverage::harness::the_self_test_catches_every_fault",
+    "coverage::programs::a_program_passes_and_each_damage_fails",
+    "coverage::programs::a_program_with_its_own_profiler_is_refused",
     "coverage::library::a_librarys_operators_are_judged_and_its_import_hides_nothing",
     "coverage::library::a_wrong_module_or_namespace_is_named",
     "coverage::nvtx::without_ncu_or_its_gpu_the_status_is_3",

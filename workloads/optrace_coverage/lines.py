@@ -10,8 +10,8 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from types import FrameType
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -26,17 +26,28 @@ _last = threading.local()
 _files: dict[str, str | None] = {}
 
 
+def _workloads_name(path: str) -> str | None:
+    return path.removeprefix(_FOLDER) if path.startswith(_FOLDER) and path != __file__ else None
+
+
+# Says which files are traced, and under which names.
+name_of: Callable[[str], str | None] = _workloads_name
+# A function whose calls are traced too, and what a frame adds to its line.
+also_traced: CodeType | None = None
+remark: Callable[[FrameType | None], str] | None = None
+
+
 def _name(path: str) -> str | None:
     if path not in _files:
-        is_ours = path.startswith(_FOLDER) and path != __file__
-        _files[path] = path.removeprefix(_FOLDER) if is_ours else None
+        _files[path] = name_of(path)
     return _files[path]
 
 
 def _say(frame: FrameType | None) -> None:
+    more = remark(frame) if remark else ""
     while frame and not _name(frame.f_code.co_filename):
         frame = frame.f_back
-    line = f"{_name(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+    line = f"{_name(frame.f_code.co_filename)}:{frame.f_lineno}{more}" if frame else ""
     if line != getattr(_last, "line", None):
         _last.line = line
         with torch._C._profiler._RecordFunctionFast(PREFIX + line):
@@ -49,7 +60,8 @@ def _on_line(frame: FrameType, event: str, _argument: object) -> Any:
 
 
 def _on_call(frame: FrameType, event: str, argument: object) -> Any:
-    return _on_line(frame, event, argument) if _is_on and _name(frame.f_code.co_filename) else None
+    is_traced = _is_on and (_name(frame.f_code.co_filename) or frame.f_code is also_traced)
+    return _on_line(frame, event, argument) if is_traced else None
 
 
 def follow_this_thread(*_arguments: object) -> None:

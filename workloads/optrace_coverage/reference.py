@@ -44,6 +44,15 @@ def _session(shapes: bool, stacks: bool = False, **wanted: bool) -> Any:
     )
 
 
+def session_of_all_threads(shapes: bool) -> Any:
+    return _session(
+        shapes,
+        profile_all_threads=True,
+        capture_overload_names=_HAS_OVERLOADS,
+        expose_kineto_event_metadata=_HAS_LAUNCHES,
+    )
+
+
 @functools.cache
 def _paces(details: bool) -> dict[str, tuple[int, int]]:
     """With no profiler, which is before the first session, and then as users run torch.profiler."""
@@ -77,11 +86,11 @@ def observe(options: argparse.Namespace) -> Iterator[None]:
             yield
         time.sleep(margin)
     # `profiler.events()` would merge nested operators of one name.
-    report.update(_read(profiler.profiler.kineto_results, options.shapes))
+    report.update(read(profiler.profiler.kineto_results, options.shapes))
     report.update(paces if case == probes.TIMING else {})
 
 
-def _read(results: Any, shapes: bool) -> dict[str, Any]:
+def read(results: Any, shapes: bool) -> dict[str, Any]:
     operators = _operators(results.experimental_event_tree())
     origin = results.trace_start_ns()
     events: list[Event] = []

@@ -12,6 +12,7 @@ mod library;
 mod methods;
 mod nightly;
 mod nvtx;
+mod programs;
 mod recipes;
 pub mod recording;
 mod reports;
@@ -34,6 +35,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         methods::all,
         nightly::all,
         nvtx::all,
+        programs::all,
         recipes::all,
         reports::all,
         rocm::all,

@@ -1,0 +1,152 @@
+//! Takes a user's program through its runs: alone, twice under torch.profiler, and under the profiler.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow};
+use optrace::support::cache;
+use serde::{Deserialize, Serialize};
+
+use super::folder::{self, ProcessFailures};
+use super::process::{self, Job};
+use super::{Profiler, Session};
+use crate::model::{Details, Device, Exit, OrStop, Setup, Stop, files};
+
+/// Written last, so a run without it was cut short.
+pub const RECORD: &str = "program.json";
+const ALONE: &str = "alone";
+pub const REFERENCES: [&str; 2] = ["reference1", "reference2"];
+pub const PROFILED: &str = "profiled";
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub details: Details,
+    pub failures: ProcessFailures,
+}
+
+/// What a process says of itself, as `workloads/optrace_coverage/program/process.py` writes it.
+#[derive(Deserialize)]
+pub struct Member {
+    pub pid: u64,
+    /// The nearest ancestor that imported torch.
+    pub parent: u64,
+    /// In ticks of the system's clock.
+    pub born: u64,
+    pub rank: Option<u64>,
+    pub is_forked: bool,
+}
+
+/// The processes of one run that imported torch, oldest first.
+pub fn members(logs: &Path) -> Result<Vec<Member>> {
+    let mut members = Vec::<Member>::new();
+    for entry in fs::read_dir(logs).with_context(|| format!("cannot read {}", logs.display()))? {
+        let file = entry?.path();
+        if file.extension().is_some_and(|ending| ending == "process") {
+            members.push(files::read_json(&file)?);
+        }
+    }
+    members.sort_by_key(|member| (member.born, member.pid));
+    Ok(members)
+}
+
+pub struct Program<'a> {
+    pub session: &'a Session,
+    pub profiler: &'a Profiler,
+    pub setup: &'a Setup,
+    pub words: &'a [String],
+}
+
+impl Program<'_> {
+    pub fn run(&self) -> Result<(), Stop> {
+        self.rehearse()?;
+        self.observe().or_stop(Exit::Inconclusive)
+    }
+
+    /// This also fills the program's caches, so that all observed runs do the same.
+    fn rehearse(&self) -> Result<(), Stop> {
+        let logs = self.session.path(ALONE);
+        let failure = self.start(ALONE, ALONE, &[]).or_stop(Exit::Inconclusive)?;
+        if let Ok(name) = fs::read_to_string(logs.join("profiler")) {
+            let error = anyhow!(
+                "the program runs a profiler of its own: {name}. The reference cannot run beside it, so turn it off"
+            );
+            return Err(error).or_stop(Exit::Usage);
+        }
+        let error = match failure {
+            Some(failure) => anyhow!("the program fails with no profiler running: {failure}"),
+            None if members(&logs).or_stop(Exit::Environment)?.is_empty() => anyhow!(
+                "no process of the program imported torch, or its Python ignores PYTHONPATH, as with -E or -I"
+            ),
+            None => return Ok(()),
+        };
+        Err(error).or_stop(Exit::Inconclusive)
+    }
+
+    fn observe(&self) -> Result<()> {
+        let (session, on_gpu) = (self.session, self.setup.device != Device::Cpu);
+        let mut failures = ProcessFailures::default();
+        for name in REFERENCES {
+            let failure = self.start(name, if on_gpu { "cuda" } else { "cpu" }, &[])?;
+            failures.reference = failures.reference.or(failure);
+        }
+        let (out, details) = (session.path(folder::PROFILE), self.details());
+        cache::create_private(&out)?;
+        failures.profiler =
+            self.start(PROFILED, PROFILED, &self.profiler.command(&out, details))?;
+        let record = serde_json::to_string_pretty(&Record { details, failures })?;
+        files::write_text(&session.path(RECORD), &record)
+    }
+
+    fn details(&self) -> Details {
+        match self.profiler.takes_details {
+            true => self.session.limits.details.unwrap_or(Details::On),
+            false => Details::IfPresent,
+        }
+    }
+
+    /// Runs the program after the words of `launcher`, and returns how it went wrong.
+    fn start(&self, name: &str, role: &str, launcher: &[OsString]) -> Result<Option<String>> {
+        let (session, logs) = (self.session, self.session.path(name));
+        fs::create_dir(&logs)?;
+        let own = self.words.iter().map(OsString::from);
+        let words: Vec<_> = launcher.iter().cloned().chain(own).collect();
+        let has_shapes = self.details() != Details::Off;
+        // Dynamo would compile the tracer of lines.
+        let has_lines = !session.path(ALONE).join("compiles").exists();
+        let site = session.path("program_site");
+        // Sockets are made in the temporary folder, and their paths must be short.
+        let command = (session.command_with(&words, env::temp_dir()))
+            .env("PYTHONPATH", with_first("PYTHONPATH", &site)?)
+            .env("OPTRACE_PROGRAM_LOGS", &logs)
+            .env("OPTRACE_PROGRAM_ROLE", role)
+            .env("OPTRACE_PROGRAM_SEED", self.setup.seed.to_string())
+            .env("OPTRACE_PROGRAM_SHAPES", has_shapes.to_string())
+            .env("OPTRACE_PROGRAM_LINES", has_lines.to_string())
+            // How a pool of threads shares an operator's work is chance.
+            .env("OMP_NUM_THREADS", "1")
+            .env("MKL_NUM_THREADS", "1")
+            .env("TORCHINDUCTOR_COMPILE_THREADS", "1");
+        let job = Job {
+            command: match session.python.parent().filter(|it| it.is_absolute()) {
+                Some(folder) => command.env("PATH", with_first("PATH", folder)?),
+                None => command,
+            },
+            output: logs.join("output.log"),
+            results: logs.join("results"),
+            limit: session.limit(0),
+            case_limit: None,
+        };
+        let failure = process::run(&job, &process::progress_bar("Running the program", 1));
+        let failure = failure.with_context(|| format!("cannot run {}", self.words[0]))?;
+        Ok(failure.map(|failure| format!("it {failure}{}", process::tail(&job.output))))
+    }
+}
+
+fn with_first(variable: &str, folder: &Path) -> Result<OsString> {
+    let users = env::var_os(variable).filter(|path| !path.is_empty());
+    let folders = users.iter().flat_map(env::split_paths);
+    Ok(env::join_paths(
+        [folder.to_owned()].into_iter().chain(folders),
+    )?)
+}
