@@ -8,6 +8,8 @@ const FEWEST: usize = 20;
 /// By which factor a median may be off: of a run's kernels, and of a part of its GPU work.
 const ALL_KERNELS: f64 = 1.07;
 const SOME_WORK: f64 = 1.4;
+/// The bus is shared with other processes, and may be twice as slow for one run as for the next.
+const TRANSFERS: f64 = 3.0;
 /// Each profiler's own cost is a large part of a short operator, and a slow one truly makes it longer.
 const LEAVES: (f64, f64) = (0.2, f64::INFINITY);
 /// Unless the machine is too busy, half of all kernels repeat their durations within this factor.
@@ -51,6 +53,7 @@ pub fn check(durations: &Durations, of: Of, checks: &mut Checks) -> Option<Breac
             within(SOME_WORK),
         ),
         ("copies and fills", &durations.copies, within(SOME_WORK)),
+        ("transfers", &durations.transfers, within(TRANSFERS)),
     ];
     match median(&durations.repeats, |pair| {
         ratio(pair).max(ratio(pair).recip())
@@ -119,6 +122,18 @@ mod tests {
             let got = [Of::Attempt, Of::Run].map(|of| verdict(&kernels(clock), of));
             assert_eq!(got, expected, "{index}");
         }
+    }
+
+    #[test]
+    fn only_transfers_may_take_twice_as_long() {
+        let mut durations = kernels(|it| it);
+        durations.transfers = vec![(800, 1664); FEWEST];
+        assert_eq!(verdict(&durations, Of::Attempt), "pass");
+        durations.copies.clone_from(&durations.transfers);
+        assert_eq!(verdict(&durations, Of::Attempt), "fail");
+        durations.copies.clear();
+        durations.transfers.fill((800, 3200));
+        assert_eq!(verdict(&durations, Of::Attempt), "fail");
     }
 
     #[test]

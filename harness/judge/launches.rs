@@ -108,7 +108,12 @@ pub fn check(
     let mut earlier = HashMap::new();
     for (expected, got) in iter::zip(sides[0].iter().flatten(), sides[1].iter().flatten()) {
         if !expected.is_kernel {
-            durations.copies.push((expected.length, got.length));
+            let kind = if expected.text.starts_with("from") {
+                &mut durations.transfers
+            } else {
+                &mut durations.copies
+            };
+            kind.push((expected.length, got.length));
             continue;
         }
         durations.kernels.push((expected.length, got.length));

@@ -182,7 +182,10 @@ impl Checks {
 #[derive(Debug, Clone, Default)]
 pub struct Durations {
     pub kernels: Vec<(u64, u64)>,
+    /// Copies and fills within one GPU.
     pub copies: Vec<(u64, u64)>,
+    /// Copies to or from the host, or between GPUs.
+    pub transfers: Vec<(u64, u64)>,
     /// Operators that call no other.
     pub leaves: Vec<(u64, u64)>,
     /// Here both are torch.profiler's, of a kernel that a case launched twice alike.
@@ -195,6 +198,7 @@ impl Durations {
     pub fn add(&mut self, other: &Self) {
         self.kernels.extend(&other.kernels);
         self.copies.extend(&other.copies);
+        self.transfers.extend(&other.transfers);
         self.leaves.extend(&other.leaves);
         self.repeats.extend(&other.repeats);
         self.delays.extend(&other.delays);
