@@ -97,6 +97,10 @@ fn check_lines(ranges: &Ranges) {
         ranges.values("nn.Module.Softplus.forward", "stalled_at")[0],
         line("busy")
     );
+    assert_eq!(
+        ranges.values("aten::cosh", "stalled_at")[0],
+        line("no line inside")
+    );
 }
 
 fn check_annotations(ranges: &Ranges) {

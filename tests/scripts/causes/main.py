@@ -40,6 +40,15 @@ for _ in torch.utils.data.DataLoader([x]):  # load
     sum(range(10_000_000))  # busy
     nn.Softplus()(x)
 
+
+def without_lines():
+    time.sleep(0.1)
+    x.cosh()
+
+
+without_lines.__code__ = without_lines.__code__.replace(co_linetable=b"")
+without_lines()  # no line inside
+
 PAGEABLE, PINNED, DEVICE = 1, 2, 3
 with record_function("waits"):  # waits
     driver.fake_synchronize(1)  # synchronize
