@@ -58,11 +58,7 @@ fn those_for_a_cpu_pass() {
             .iter()
             .all(|case| case["kind"] == "scenario")
     );
-    for part in [
-        "5  needs_gpu",
-        "ignored (needs_gpu: ",
-        "only operators were checked",
-    ] {
+    for part in ["5  needs_gpu", "5 ignored", "only operators were checked"] {
         assert_has(&judged.text, part);
     }
     let (report, case) = (&judged.report, judged.case(TRITON));

@@ -252,6 +252,7 @@ fn a_report_of_the_first_release_still_merges() {
         "started",
         "duration_ns",
         "library",
+        "program",
     ] {
         old[added] = judged.report[added].clone();
     }
