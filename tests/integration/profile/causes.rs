@@ -120,8 +120,11 @@ fn check_annotations(ranges: &Ranges) {
         ]
     );
     let phase = line("phase");
+    let mut extdata = ranges.named("phase 1").next().unwrap().extdata.clone();
+    // On a busy machine, any range can come after a pause.
+    extdata.as_object_mut().unwrap().remove("stalled_at");
     assert_eq!(
-        ranges.named("phase 1").next().unwrap().extdata,
+        extdata,
         json!({"message": format!("phase 1:#1@{phase}|torch"), "user_source": phase, "annotation": true})
     );
 }
