@@ -96,10 +96,13 @@ impl Analysis {
 
     fn new(trace: &Trace, filter: &Filter, steady: bool) -> Self {
         let steps = Steps::of(trace, &filter.steps, &windows::times(trace, filter));
-        let views = Self::views(trace, filter, &steps, steady);
-        let exchange = Exchange::of(trace, &steps);
-        let stragglers = exchange.stragglers.iter().map(Straggler::finding);
-        let findings = findings::of(trace, &steps, stragglers.collect());
+        let explain = || {
+            let exchange = Exchange::of(trace, &steps);
+            let stragglers = exchange.stragglers.iter().map(Straggler::finding);
+            (findings::of(trace, &steps, stragglers.collect()), exchange)
+        };
+        let views = || Self::views(trace, filter, &steps, steady);
+        let (views, (findings, exchange)) = rayon::join(views, explain);
         Self {
             exchange,
             steps,

@@ -5,9 +5,10 @@ use std::num::NonZeroU16;
 
 use anyhow::{Result, anyhow, ensure};
 use foldhash::{HashMap, HashMapExt};
+use rayon::prelude::*;
 
 use super::marker::is_engine_step;
-use super::order::sort_nearly_sorted;
+use super::order::{search_near, sort_nearly_sorted};
 use super::workers::hang_workers;
 use super::{Agent, Domain, Id, Label, Process, Region, RegionKind, Tables, WorkKind};
 
@@ -79,13 +80,17 @@ fn find_parents(process: &mut Process, parents: &[u64], order: &[Id<Region>]) {
 }
 
 fn find_launches(process: &mut Process, order: &[Id<Region>]) {
+    let launched = process.work.par_iter_mut().filter(|work| work.id != 0);
+    launched.for_each_init(
+        || Ids::new(order),
+        |ids, work| {
+            work.launch = ids.find(&process.regions, work.id, work.time.start);
+            if let (0, Some(launch)) = (work.thread, work.launch) {
+                work.thread = process.regions[launch.index()].thread;
+            }
+        },
+    );
     let mut ids = Ids::new(order);
-    for work in process.work.iter_mut().filter(|work| work.id != 0) {
-        work.launch = ids.find(&process.regions, work.id, work.time.start);
-        if let (0, Some(launch)) = (work.thread, work.launch) {
-            work.thread = process.regions[launch.index()].thread;
-        }
-    }
     for (stretch, id) in std::mem::take(&mut process.replays) {
         for work in &mut process.work[stretch] {
             work.replayed_in = ids.find(&process.regions, id, work.time.start);
@@ -152,20 +157,7 @@ impl<'a> Ids<'a> {
             let region = &regions[found.index()];
             (region.id, region.time.start) <= (id, time)
         };
-        let mut reach = 2;
-        let (low, high) = loop {
-            let (low, high) = (
-                self.cursor.saturating_sub(reach),
-                (self.cursor + reach).min(self.order.len()),
-            );
-            if (low == 0 || is_before(&self.order[low - 1]))
-                && !self.order.get(high).is_some_and(is_before)
-            {
-                break (low, high);
-            }
-            reach *= 8;
-        };
-        self.cursor = low + self.order[low..high].partition_point(is_before);
+        self.cursor = search_near(self.order, self.cursor, is_before);
         let near = [self.cursor.wrapping_sub(1), self.cursor].into_iter();
         near.filter_map(|place| self.order.get(place).copied())
             .find(|found| regions[found.index()].id == id)

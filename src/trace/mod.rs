@@ -29,7 +29,7 @@ pub use link::{Draft, MOST_DEPTH, Nesting, descend, nest_by_time};
 use marker::{Form, Marker};
 use messages::Messages;
 pub use messages::{Message, take_numbers};
-pub use order::sort_nearly_sorted;
+pub use order::{search_near, sort_nearly_sorted};
 pub use records::*;
 pub use workers::hang;
 

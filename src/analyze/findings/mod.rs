@@ -7,6 +7,8 @@ mod words;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
+
 use super::steps::{Cause, FoundBy, Job, Site, Split, Steps, Track, Use};
 use crate::support::terminal::count;
 use crate::trace::{Time, Trace};
@@ -113,6 +115,7 @@ impl<'a> Trial<'a> {
             .iter()
             .filter(|it| !self.is_noise(it))
             .take(MOST_SUSPECTS);
+        let tried = Vec::from_iter(tried).into_par_iter();
         let mut gains: Vec<_> = tried.map(|it| (it.clone(), self.gain(it))).collect();
         for cause in [Cause::HostSync, Cause::Copy] {
             self.join_waits(cause, &all, &mut gains);

@@ -3,8 +3,11 @@
 //! The host dispatches operators and passes through its stretches. The GPU is one queue, whose work
 //! cannot start before its launch. A wait lasts until the work that it waited for has ended.
 
+use std::cell::Cell;
+use std::num::NonZeroU32;
+
 use crate::analyze::steps::{Cause, Job, SKEW_NS, Step, Stretch, Track, Use};
-use crate::trace::Time;
+use crate::trace::{Time, search_near};
 
 /// The GPU needs about this long between two queued kernels.
 const TURN_NS: u64 = 1_000;
@@ -39,8 +42,8 @@ struct Hold {
     /// Of a wait, what follows the end of the GPU's work.
     ns: f64,
     site: u32,
-    /// For a wait, how many pieces must have ended.
-    needs: Option<usize>,
+    /// For a wait, one more than the number of pieces that must have ended.
+    needs: Option<NonZeroU32>,
 }
 
 pub struct Replay {
@@ -56,12 +59,15 @@ pub struct Replay {
 struct Clock<'a> {
     stretches: &'a [Stretch],
     time: Time,
+    /// The answer of the last search among them. The next is mostly the same, or the one after it.
+    passed: Cell<usize>,
 }
 
 impl Clock<'_> {
     /// A moment inside a stretch stands at its start, and comes with it.
     fn position(&self, at: u64) -> (Position, Option<&Stretch>) {
-        let passed = self.stretches.partition_point(|it| it.time.end <= at);
+        let passed = search_near(self.stretches, self.passed.get(), |it| it.time.end <= at);
+        self.passed.set(passed);
         let inside = self.stretches.get(passed).filter(|it| it.time.start <= at);
         let at = inside.map_or(at, |it| it.time.start);
         let ns = at.saturating_sub(self.resumed(passed)) as f32;
@@ -82,23 +88,25 @@ impl Replay {
     pub fn of(track: &Track) -> Self {
         let (steps, time): (Vec<&Step>, _) = (track.steady().collect(), track.steady_time());
         let stretches = track.stretches_in(time);
-        let clock = Clock { stretches, time };
+        let clock = Clock {
+            stretches,
+            time,
+            passed: Cell::new(0),
+        };
         let ends = [time.start]
             .into_iter()
             .chain(steps.iter().map(|step| step.host.end));
         let ends: Vec<u64> = ends.collect();
-        let mut parts = parts(track, time.start);
-        parts.retain(|(_, job)| track.device.launch(job) < time.end);
-        let mut needed = 0;
+        let parts = parts(track, time.start).filter(|(_, job)| track.device.launch(job) < time.end);
+        let (mut unneeded, mut needed) = (parts.clone().peekable(), NonZeroU32::MIN);
         let holds = stretches.iter().enumerate().map(|(index, stretch)| {
             let Time { mut start, end } = stretch.time.within(time);
             let lead = start.saturating_sub(clock.resumed(index)) as f64;
             let needs = is_wait(track.cause(stretch)).then(|| {
-                while let Some((part, job)) = parts.get(needed)
-                    && part.end <= end.saturating_add(SKEW_NS)
-                    && track.device.launch(job) < end
-                {
-                    (needed, start) = (needed + 1, start.max(part.end));
+                while let Some((part, _)) = unneeded.next_if(|(part, job)| {
+                    part.end <= end.saturating_add(SKEW_NS) && track.device.launch(job) < end
+                }) {
+                    (needed, start) = (needed.saturating_add(1), start.max(part.end));
                 }
                 needed
             });
@@ -121,7 +129,7 @@ impl Replay {
                 .map(|it| it.overhead_ns as f64)
                 .sum::<f64>();
         Self {
-            pieces: pieces(track, &clock, &parts, &ends),
+            pieces: pieces(track, &clock, parts, &ends),
             holds,
             ends: ends.iter().map(|&end| clock.position(end).0).collect(),
             own_share: (1.0 - overhead / dispatch).clamp(0.0, 1.0),
@@ -156,7 +164,7 @@ impl Replay {
             let start = resumed[index] + pace * hold.lead;
             let end = match hold.needs {
                 _ if is_gone(hold.site) => start,
-                Some(count) => start.max(play(&resumed, count)) + hold.ns,
+                Some(count) => start.max(play(&resumed, count.get() as usize - 1)) + hold.ns,
                 None => start + hold.ns,
             };
             resumed.push(end);
@@ -174,33 +182,37 @@ impl Replay {
 
 /// The GPU's busy time, in order and apart, each part with the job that fills it. A large copy has only
 /// what nothing else fills, as no more would go with it.
-fn parts(track: &Track, from: u64) -> Vec<(Time, &Job)> {
-    let (mut parts, mut reached, mut copy) = (Vec::new(), from, None::<&Job>);
-    let mut add = |job, time: Time| {
-        if time.end > reached.max(time.start) {
-            parts.push((Time::between(time.start.max(reached), time.end), job));
+fn parts(track: &Track, mut reached: u64) -> impl Iterator<Item = (Time, &Job)> + Clone {
+    let mut copy = None::<&Job>;
+    let jobs = track.device.jobs.iter().map(Some).chain([None]);
+    let spans = jobs.flat_map(move |job| {
+        let until = Time::between(0, job.map_or(u64::MAX, |job| job.time.start));
+        let before = copy.map(|copy| (copy.time.within(until), copy));
+        let large =
+            job.filter(|job| job.kind == Use::Copy && track.copy_sites.contains_key(&job.work));
+        if large.is_some_and(|job| copy.is_none_or(|copy| copy.time.end < job.time.end)) {
+            copy = large;
+        }
+        let own = job.filter(|_| large.is_none()).map(|job| (job.time, job));
+        before.into_iter().chain(own)
+    });
+    spans.filter_map(move |(time, job)| {
+        let start = time.start.max(reached);
+        (time.end > start).then(|| {
             reached = time.end;
-        }
-    };
-    for job in &track.device.jobs {
-        if let Some(copy) = copy {
-            add(copy, copy.time.within(Time::between(0, job.time.start)));
-        }
-        if job.kind != Use::Copy || !track.copy_sites.contains_key(&job.work) {
-            add(job, job.time);
-        } else if copy.is_none_or(|copy| copy.time.end < job.time.end) {
-            copy = Some(job);
-        }
-    }
-    if let Some(copy) = copy {
-        add(copy, copy.time);
-    }
-    parts
+            (Time::between(start, time.end), job)
+        })
+    })
 }
 
-fn pieces(track: &Track, clock: &Clock, parts: &[(Time, &Job)], ends: &[u64]) -> Vec<Piece> {
-    let mut reached = clock.time.start;
-    let piece = |&(time, job): &(Time, &Job)| {
+fn pieces<'a>(
+    track: &Track,
+    clock: &Clock,
+    parts: impl Iterator<Item = (Time, &'a Job)>,
+    ends: &[u64],
+) -> Vec<Piece> {
+    let (mut reached, mut step) = (clock.time.start, 0);
+    let piece = |(time, job): (Time, &Job)| {
         let launch = track.device.launch(job);
         let (position, inside) = clock.position(launch.max(clock.time.start));
         let cause = inside.and_then(|stretch| track.cause(stretch));
@@ -218,14 +230,17 @@ fn pieces(track: &Track, clock: &Clock, parts: &[(Time, &Job)], ends: &[u64]) ->
         let copy = is_copy
             .then(|| track.copy_sites.get(&job.work).copied())
             .flatten();
+        step = search_near(ends, step, |&end| end <= launch);
         Piece {
             launch: position,
             delay: ready.saturating_sub(since) as f32,
             ns: (time.end - start) as f32,
             site: copy.or(inside.map(|it| it.site)).unwrap_or(NO_SITE),
             is_part: copy.is_some() || cause == Some(Cause::Compile) || is_copy && is_wait(cause),
-            step: ends.partition_point(|&end| end <= launch) as u32,
+            step: step as u32,
         }
     };
-    parts.iter().map(piece).collect()
+    let mut pieces = Vec::with_capacity(track.device.jobs.len());
+    pieces.extend(parts.map(piece));
+    pieces
 }

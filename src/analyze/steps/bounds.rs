@@ -86,7 +86,9 @@ impl Search<'_> {
     }
 
     fn outermost(&self, role: Role) -> Vec<&Region> {
-        apart(self.seen().filter(|it| self.classes.role(it) == role))
+        let Outline { order, roles, .. } = self.outline;
+        let found = order.iter().filter(|id| roles[id.index()] == role);
+        apart(found.map(|&id| self.process.region(id)))
     }
 
     /// Those of the outline that start within `time`.

@@ -1,6 +1,7 @@
 //! The GPU's side of a process: its work in order, with the time of each launch.
 
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use super::kinds::{Phase, Use};
 use super::roles::is_collective_kernel;
@@ -31,10 +32,13 @@ pub struct Device {
 impl Device {
     pub fn of(process: &Process, tables: &Tables, phases: &[Phase]) -> Self {
         let (mut device, mut kinds) = (Self::default(), HashMap::default());
-        device.launches.reserve_exact(process.work.len());
+        let launches = process
+            .work
+            .par_iter()
+            .map(|it| launch(it, process, tables));
+        launches.collect_into_vec(&mut device.launches);
         device.jobs.reserve_exact(process.work.len());
         for (index, work) in process.work.iter().enumerate() {
-            device.launches.push(launch(work, process, tables));
             let kind = kinds
                 .entry(work.activity)
                 .or_insert_with(|| kind(work, tables));
@@ -47,9 +51,7 @@ impl Device {
                 });
             }
         }
-        device
-            .jobs
-            .sort_unstable_by_key(|job| (job.time.start, job.work.index()));
+        device.jobs.sort_by_key(|job| job.time.start);
         device.guess_launches(process, tables);
         device
     }

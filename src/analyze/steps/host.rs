@@ -9,7 +9,7 @@ use super::kinds::{Cause, Phase};
 use super::outline::sort_key;
 use super::roles::Role;
 use super::sites::{Site, Sites};
-use crate::trace::{Id, Region, Time, Work};
+use crate::trace::{Id, Region, Time, Work, search_near};
 
 /// Python between two operators takes less than this, unless it does work of its own.
 const STALL_NS: u64 = 200_000;
@@ -51,6 +51,8 @@ struct Walk<'a> {
     copies: HashMap<Option<Id<Region>>, Copies>,
     /// Sorted. Empty without a GPU.
     launches: Vec<u64>,
+    /// How many of them are known to lie in the past.
+    launched: usize,
     /// The collectives on gloo's threads, by end.
     exchanges: Vec<Id<Region>>,
     open: Vec<Open>,
@@ -73,15 +75,20 @@ impl Host {
             sites: Sites::new(process, tables, classes),
             copies: copies::find(process, tables, classes, device),
             launches: device.jobs.iter().map(|job| device.launch(job)).collect(),
-            exchanges: Vec::new(),
+            launched: 0,
+            exchanges: search.outline.all(|role| role == Role::Exchange).collect(),
             open: Vec::new(),
             before: None,
             now: 0,
             host: Self::default(),
         };
-        walk.launches.sort_unstable();
+        walk.launches.sort();
+        (walk.exchanges).sort_by_key(|&id| process.region(id).time.end);
         walk.host.changes.push((0, Phase::Other));
         let order = walk.order(thread);
+        // Lists that grow in steps leave holes in the heap, which count as used memory.
+        walk.host.changes.reserve(2 * order.len());
+        walk.host.stretches.reserve(order.len());
         walk.now = order.first().map_or(0, |&id| walk.region(id).time.start);
         for index in 0..order.len() {
             walk.enter(&order[index..]);
@@ -111,7 +118,7 @@ impl<'a> Walk<'a> {
     }
 
     fn role(&self, id: Id<Region>) -> Role {
-        self.search.classes.role(self.region(id))
+        self.search.outline.roles[id.index()]
     }
 
     fn phase(&self, id: Id<Region>) -> Phase {
@@ -123,40 +130,38 @@ impl<'a> Walk<'a> {
     }
 
     /// The outline with all that holds up the host, on `thread` and on those that run its backward.
-    fn order(&mut self, thread: u32) -> Vec<Id<Region>> {
-        let mut order = self.search.outline.order.clone();
-        let nodes = order.iter().filter(|&&id| self.role(id) == Role::Node);
+    fn order(&self, thread: u32) -> Vec<Id<Region>> {
+        let seen = &self.search.outline.order;
+        let nodes = seen.iter().filter(|&&id| self.role(id) == Role::Node);
         let mut threads: HashSet<u32> = nodes.map(|&id| self.region(id).thread).collect();
         threads.insert(thread);
-        let seen: &[_] = &self.search.outline.order;
-        let mut is_seen = vec![false; self.search.process.regions.len()];
-        seen.iter().for_each(|id| is_seen[id.index()] = true);
-        for id in (0..is_seen.len()).map(Id::new) {
-            match self.role(id) {
-                Role::Exchange => self.exchanges.push(id),
-                Role::Sync | Role::Compile if !is_seen[id.index()] => order.push(id),
-                _ => continue,
-            }
-            is_seen[id.index()] = true;
+        let is_followed = |id: &Id<Region>| {
+            let region = self.region(*id);
+            let is_near = region.thread == thread || threads.contains(&region.thread);
+            is_near && region.time.ns().is_some() && self.role(*id) != Role::Exchange
+        };
+        let key = |id: &Id<Region>| sort_key(self.region(*id), self.search.classes);
+        let mut hidden = self.hidden();
+        hidden.sort_by_key(|id| (key(id), id.index()));
+        let (mut order, mut rest) = (Vec::with_capacity(seen.len() + hidden.len()), &seen[..]);
+        for id in hidden {
+            let before;
+            (before, rest) = rest.split_at(search_near(rest, 0, |it| key(it) <= key(&id)));
+            order.extend(before.iter().copied().chain([id]).filter(is_followed));
         }
-        order.extend(
-            self.copies
-                .keys()
-                .flatten()
-                .filter(|id| !is_seen[id.index()]),
-        );
-        let process = self.search.process;
-        self.exchanges
-            .sort_by_key(|&id| process.region(id).time.end);
-        if order.len() > seen.len() {
-            order.sort_by_key(|&id| sort_key(process.region(id), self.search.classes));
-        }
-        order.retain(|&id| {
-            let region = self.region(id);
-            let is_timed = region.time.ns().is_some();
-            is_timed && threads.contains(&region.thread) && self.role(id) != Role::Exchange
-        });
+        order.extend(rest.iter().copied().filter(is_followed));
         order
+    }
+
+    /// What holds up the host from inside an operator, where the outline does not see it.
+    fn hidden(&self) -> Vec<Id<Region>> {
+        let outline = self.search.outline;
+        let mut is_seen = vec![false; outline.roles.len()];
+        (outline.order.iter()).for_each(|id| is_seen[id.index()] = true);
+        let holds = outline.all(|role| matches!(role, Role::Sync | Role::Compile));
+        let holds = holds.chain(self.copies.keys().flatten().copied());
+        let hidden = holds.filter(|id| !std::mem::replace(&mut is_seen[id.index()], true));
+        hidden.collect()
     }
 
     /// Enters the first of the regions that are still to come.
@@ -240,7 +245,7 @@ impl<'a> Walk<'a> {
                 self.sites.of_region(None, id, id)
             }
             Some((id, role)) if !role.holds_python() => {
-                if ns < LONG_STALL_NS || !self.has_gpu() || self.launches_in(start, end) > 2 {
+                if ns < LONG_STALL_NS || !self.has_gpu() || self.is_launching(start, end) {
                     return;
                 }
                 self.sites.of_region(Some(Cause::HostCode), id, id)
@@ -252,7 +257,7 @@ impl<'a> Walk<'a> {
             {
                 return;
             }
-            _ if ns < STALL_NS || self.launches_in(start, end) > 2 => return,
+            _ if ns < STALL_NS || self.is_launching(start, end) => return,
             _ => self.sites.of_python([around, self.before, after], rest),
         };
         self.add(start, end, site);
@@ -275,9 +280,11 @@ impl<'a> Walk<'a> {
         (time.end > start && time.start < end).then_some(last)
     }
 
-    fn launches_in(&self, start: u64, end: u64) -> usize {
-        let before = |time| self.launches.partition_point(|&launch| launch < time);
-        before(end) - before(start)
+    /// Whether more than two launches fall in this time, which starts no earlier than the last one did.
+    fn is_launching(&mut self, start: u64, end: u64) -> bool {
+        let rest = self.launches[self.launched..].iter();
+        self.launched += rest.take_while(|&&launch| launch < start).count();
+        (self.launches.get(self.launched + 2)).is_some_and(|&launch| launch < end)
     }
 
     fn note_phase(&mut self, phase: Phase) {

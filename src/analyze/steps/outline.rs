@@ -9,6 +9,8 @@ use crate::trace::{Id, Process, Region, descend, sort_nearly_sorted};
 pub struct Outline {
     /// The regions that are not inside an operator, by start.
     pub order: Vec<Id<Region>>,
+    /// Of every region. A search by role reads these, which are far smaller than the regions.
+    pub roles: Vec<Role>,
     /// Of every region.
     pub phases: Vec<Phase>,
 }
@@ -31,14 +33,16 @@ struct State {
 impl Outline {
     pub fn of(process: &Process, classes: &Classes) -> Self {
         let regions = &process.regions;
+        let mut roles = vec![Role::Mark; regions.len()];
         let states = descend(regions, |outer, index| {
+            roles[index] = classes.role(&regions[index]);
             state(outer, &regions[index], classes)
         });
         let mut states = states.expect("reading has checked the depth");
         let seen = (0..regions.len()).filter(|&index| states[index].is_some_and(|it| it.is_seen));
         let mut order: Vec<_> = seen.map(Id::new).collect();
         sort_nearly_sorted(&mut order, |&id| sort_key(process.region(id), classes));
-        for (id, phase) in place_loose_operators(process, classes, &order, &states) {
+        for (id, phase) in place_loose_operators(&roles, &order, &states) {
             if let Some(state) = &mut states[id.index()] {
                 state.phase = Some(phase);
             }
@@ -50,8 +54,19 @@ impl Outline {
         let phases = phases.expect("reading has checked the depth");
         Self {
             order,
+            roles,
             phases: phases.into_iter().flatten().collect(),
         }
+    }
+
+    /// The regions with such a role, inside operators too.
+    pub fn all(&self, is_wanted: impl Fn(Role) -> bool) -> impl Iterator<Item = Id<Region>> {
+        let found = self
+            .roles
+            .iter()
+            .enumerate()
+            .filter(move |(_, role)| is_wanted(**role));
+        found.map(|(index, _)| Id::new(index))
     }
 }
 
@@ -97,8 +112,7 @@ struct Run {
 
 /// An operator outside any module has its phase from what comes before and after it.
 fn place_loose_operators(
-    process: &Process,
-    classes: &Classes,
+    roles: &[Role],
     order: &[Id<Region>],
     states: &[Option<State>],
 ) -> Vec<(Id<Region>, Phase)> {
@@ -107,7 +121,7 @@ fn place_loose_operators(
     let is_all_forward = !tells(Phase::Forward) && !tells(Phase::Backward);
     let (mut placed, mut run) = (Vec::new(), Run::default());
     for &id in order {
-        let role = classes.role(process.region(id));
+        let role = roles[id.index()];
         match phase_of(id) {
             // A step with a closure runs the whole model.
             phase @ (None | Some(Phase::Optimizer)) if role.is_operator() => {

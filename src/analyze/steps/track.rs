@@ -7,7 +7,7 @@ use super::device::Device;
 use super::host::{Host, Stretch};
 use super::kinds::{Cause, Phase, Use};
 use super::sites::Site;
-use crate::trace::{Id, Time, Work};
+use crate::trace::{Id, Time, Work, search_near};
 
 /// A compile after so many steps is no longer part of the warm-up.
 const COMPILED_BY: usize = 3;
@@ -270,10 +270,7 @@ fn holder<'a, T>(
     at: u64,
     next: &mut usize,
 ) -> Option<&'a mut T> {
-    let is_over = |item: &T| time(item).end <= at;
-    if items.get(*next).is_some_and(is_over) || !items[..*next].last().is_none_or(is_over) {
-        *next = items.partition_point(is_over);
-    }
+    *next = search_near(items, *next, |item| time(item).end <= at);
     items.get_mut(*next).filter(|item| time(item).start <= at)
 }
 
@@ -307,7 +304,7 @@ fn spans(changes: &[(u64, Phase)], time: Time) -> impl Iterator<Item = (Time, Ph
 
 /// While the host waits for the GPU, the phase is that of the GPU's work.
 fn splice(host: &[(u64, Phase)], gpu: &[(u64, Phase)], waits: &[Time]) -> Vec<(u64, Phase)> {
-    let (mut changes, mut now) = (Vec::new(), 0);
+    let (mut changes, mut now) = (Vec::with_capacity(host.len()), 0);
     for &wait in waits.iter().chain([&Time::between(u64::MAX, u64::MAX)]) {
         let both = spans(host, Time::between(now, wait.start)).chain(spans(gpu, wait));
         changes.extend(both.map(|(time, phase)| (time.start, phase)));
