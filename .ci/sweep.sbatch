@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # A full sweep as a Slurm job array, and its merge. DIR is a new folder that all nodes share, and
-# optrace-coverage must be on PATH. Further arguments go to optrace-coverage.
+# optrace-coverage must be on PATH. Further arguments go to optrace-coverage, and DEVICE can name
+# another device than cuda.
 #
 #   array=$(sbatch --parsable --array=1-4 --gpus=1 .ci/sweep.sbatch shard DIR)
 #   sbatch --dependency="afterany:$array" .ci/sweep.sbatch merge DIR --baseline FILE --require-ship
@@ -22,7 +23,7 @@ shard)
     index=${SLURM_ARRAY_TASK_ID:?submit this with --array=1-N}
     # All tasks of an array have its id, and so one seed. A task that is submitted again by itself
     # needs COVERAGE_SEED and SHARDS as they were.
-    exec optrace-coverage --coverage-all --device cuda \
+    exec optrace-coverage --coverage-all --device "${DEVICE:-cuda}" \
         --coverage-seed "${COVERAGE_SEED:-$SLURM_ARRAY_JOB_ID}" \
         --shard "$index/${SHARDS:-$SLURM_ARRAY_TASK_COUNT}" \
         --report-json "$out/shard-$index.json" "$@"
