@@ -9,6 +9,7 @@ use crate::formats::load::read_live;
 use crate::record::collector::{Recovered, has_spools, run};
 use crate::record::tracers;
 use crate::support::files::listing;
+use crate::support::memory;
 use crate::support::terminal::{count, printable, warn};
 use crate::trace::Trace;
 
@@ -21,6 +22,7 @@ pub struct Inputs {
 
 /// Reads the traces at `paths`, and the spools that a killed `optrace profile` left there.
 pub fn load(paths: &[PathBuf]) -> Result<Trace> {
+    memory::return_large_blocks();
     let mut recovered = Recovered::default();
     let scratch = std::cell::LazyCell::new(|| tempfile::TempDir::with_prefix("optrace-"));
     for folder in paths.iter().filter(|path| has_spools(path)) {

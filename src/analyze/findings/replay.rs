@@ -240,7 +240,5 @@ fn pieces<'a>(
             step: step as u32,
         }
     };
-    let mut pieces = Vec::with_capacity(track.device.jobs.len());
-    pieces.extend(parts.map(piece));
-    pieces
+    parts.map(piece).collect()
 }

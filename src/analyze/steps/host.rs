@@ -86,9 +86,6 @@ impl Host {
         (walk.exchanges).sort_by_key(|&id| process.region(id).time.end);
         walk.host.changes.push((0, Phase::Other));
         let order = walk.order(thread);
-        // Lists that grow in steps leave holes in the heap, which count as used memory.
-        walk.host.changes.reserve(2 * order.len());
-        walk.host.stretches.reserve(order.len());
         walk.now = order.first().map_or(0, |&id| walk.region(id).time.start);
         for index in 0..order.len() {
             walk.enter(&order[index..]);

@@ -304,7 +304,7 @@ fn spans(changes: &[(u64, Phase)], time: Time) -> impl Iterator<Item = (Time, Ph
 
 /// While the host waits for the GPU, the phase is that of the GPU's work.
 fn splice(host: &[(u64, Phase)], gpu: &[(u64, Phase)], waits: &[Time]) -> Vec<(u64, Phase)> {
-    let (mut changes, mut now) = (Vec::with_capacity(host.len()), 0);
+    let (mut changes, mut now) = (Vec::new(), 0);
     for &wait in waits.iter().chain([&Time::between(u64::MAX, u64::MAX)]) {
         let both = spans(host, Time::between(now, wait.start)).chain(spans(gpu, wait));
         changes.extend(both.map(|(time, phase)| (time.start, phase)));
