@@ -17,6 +17,7 @@ use crate::analyze::{self, Analysis, Filter, Operators};
 use crate::formats::{csv, export};
 use crate::support::glob::Patterns;
 use crate::support::terminal;
+use crate::trace::Trace;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -174,31 +175,24 @@ impl Arguments {
         };
         let paths = &self.inputs.paths;
         let (trace, filter) = (load(paths)?, self.filters.build()?);
-        // Collecting counters distorts the host's times, and they are what the user came for.
-        let has_counters = trace.processes.iter().any(|it| !it.counters.is_empty());
-        let is_overview = matches!(format, Format::Text) && chosen.is_empty() && !has_counters;
-        let analysis = match is_overview {
-            true => Analysis::of_steady(&trace, &filter),
-            false => Analysis::of(&trace, &filter),
-        };
-        analysis.steps.check(&filter.steps)?;
-        let text = match format {
-            Format::Text if is_overview => overview::render(&analysis, &layout),
-            Format::Text if chosen.is_empty() => {
-                let views = [View::Source, View::Operator, View::Layer];
-                let top = layout.top.or((!layout.all).then_some(20));
-                analyze::text::render(&analysis, &views, &Layout { top, ..layout })
-            }
-            Format::Text => analyze::text::render(&analysis, &chosen, &layout),
-            Format::Csv => {
-                warn_of_gaps(&trace);
-                csv::write::view::render(&views::whole(&analysis, chosen[0], &layout))?
-            }
-            Format::Json => analyze::json::render(&analysis),
-            Format::Html => {
-                let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-                analyze::html::render(&trace, &filter, &analysis, &names.join(", "))?
-            }
+        let (analysis, text) = if format == Format::Text && chosen.is_empty() {
+            first_screen(&trace, &filter, &layout)?
+        } else {
+            let analysis = Analysis::of(&trace, &filter);
+            analysis.steps.check(&filter.steps)?;
+            let text = match format {
+                Format::Text => analyze::text::render(&analysis, &chosen, &layout),
+                Format::Csv => {
+                    warn_of_gaps(&trace);
+                    csv::write::view::render(&views::whole(&analysis, chosen[0], &layout))?
+                }
+                Format::Json => analyze::json::render(&analysis),
+                Format::Html => {
+                    let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+                    analyze::html::render(&trace, &filter, &analysis, &names.join(", "))?
+                }
+            };
+            (analysis, text)
         };
         match &self.output {
             Some(file) => {
@@ -217,6 +211,25 @@ impl Arguments {
         }
         Ok(0)
     }
+}
+
+/// The text that `analyze` gives unless views are named.
+pub fn first_screen(trace: &Trace, filter: &Filter, layout: &Layout) -> Result<(Analysis, String)> {
+    // Collecting counters distorts the host's times, and they are what the user came for.
+    let has_counters = trace.processes.iter().any(|it| !it.counters.is_empty());
+    let analysis = match has_counters {
+        true => Analysis::of(trace, filter),
+        false => Analysis::of_steady(trace, filter),
+    };
+    analysis.steps.check(&filter.steps)?;
+    let text = if has_counters {
+        let views = [View::Source, View::Operator, View::Layer];
+        let top = layout.top.or((!layout.all).then_some(20));
+        analyze::text::render(&analysis, &views, &Layout { top, ..*layout })
+    } else {
+        overview::render(&analysis, layout)
+    };
+    Ok((analysis, text))
 }
 
 fn share(text: &str) -> Result<f64> {

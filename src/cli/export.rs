@@ -74,7 +74,7 @@ impl Arguments {
     }
 }
 
-fn name(text: &str) -> Result<String> {
+pub fn name(text: &str) -> Result<String> {
     ensure!(!text.contains('/'), "expected a name, not a path");
     Ok(text.to_owned())
 }

@@ -1,8 +1,10 @@
 //! The `optrace` command line. Each command's file turns its flags into plain settings.
 
+mod afterwards;
 mod analyze;
 mod attach;
 mod build_shim;
+mod completions;
 mod diff;
 mod doctor;
 mod export;
@@ -13,7 +15,7 @@ mod values;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::support::terminal;
 
@@ -41,6 +43,8 @@ enum Command {
     Diff(diff::Arguments),
     /// Check this machine: Python, torch, the compiler, GPUs and tracers. Record one operator as a trial
     Doctor(doctor::Arguments),
+    /// Print the script with which a shell completes commands and flags
+    Completions(completions::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -53,6 +57,7 @@ pub fn main() -> ExitCode {
         Command::Export(arguments) => arguments.run().map(|()| 0),
         Command::Diff(arguments) => arguments.run(),
         Command::Doctor(arguments) => arguments.run(),
+        Command::Completions(arguments) => arguments.run(Command::command()).map(|()| 0),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         terminal::say(&format!("optrace: error: {error:#}"));

@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
+use super::afterwards;
 use super::values::{Gpu, seconds};
 use crate::protocol::settings::{Detail, Window};
 use crate::record::launcher::{self, Settings};
@@ -17,13 +18,13 @@ use crate::record::tracers::Request;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Where the databases go; it is created if need be
+    /// Where the databases go; it is created if need be. It may hold %rank%, %hostname% and %env{NAME}%
     #[arg(short, long, value_name = "DIR", default_value = "optrace-out")]
     output: PathBuf,
     /// Stop recording once the run's files reach this size, such as 500MB or 2GiB [default: half of the free space]
     #[arg(long, value_name = "SIZE", value_parser = size, allow_hyphen_values = true)]
     max_size: Option<u64>,
-    /// The command and its arguments. optrace exits with its status
+    /// The command or the Python script, and its arguments. optrace exits with its status
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]
@@ -32,12 +33,14 @@ pub struct Arguments {
     window: WindowFlags,
     #[command(flatten)]
     gpu: GpuFlags,
+    #[command(flatten)]
+    afterwards: afterwards::Flags,
 }
 
 impl Arguments {
     pub fn run(self) -> Result<u8> {
         let passes = passes(self.gpu.counters);
-        launcher::profile(Settings {
+        let recorded = launcher::profile(Settings {
             output: self.output,
             max_size: self.max_size,
             command: self.command,
@@ -49,7 +52,9 @@ impl Arguments {
                 selection: self.gpu.counters_in,
             },
             passes,
-        })
+        })?;
+        let is_written = self.afterwards.run(&recorded);
+        Ok(recorded.status.max((!is_written).into()))
     }
 }
 

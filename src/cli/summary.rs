@@ -9,6 +9,7 @@ use super::values::name_variants;
 use crate::analyze::summary::{Settings, Summary, Unit, whole_name};
 use crate::formats::export;
 use crate::support::terminal;
+use crate::trace::Trace;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,6 +27,7 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "As in rocprofv3")]
+#[group(id = "tables")]
 pub struct Flags {
     /// One table of everything
     #[arg(short = 'S', long)]
@@ -62,25 +64,35 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         let (settings, trace) = (self.flags.settings(None), load(&self.inputs.paths)?);
         warn_of_gaps(&trace);
-        let mut summary = Summary::of(&trace.processes, &trace.tables, settings.kernel_rename);
-        if !self.full_names && ["stdout", "stderr"].contains(&&*self.summary_output_file) {
-            summary = summary.shortened();
-        }
-        for pattern in &settings.groups {
-            if summary.domains(pattern)?.is_empty() {
-                terminal::warn(&format!(
-                    "`{pattern}` matches the whole name of no domain in the trace"
-                ));
-            }
-        }
-        let text = summary.render(&settings)?;
-        match &*self.summary_output_file {
-            "stdout" => terminal::print(&text)?,
-            "stderr" => terminal::say(&text),
-            file => export::write_text(Path::new(file), "trace_summary.txt", &text, &trace.files)?,
-        }
-        Ok(())
+        write(
+            &trace,
+            &settings,
+            self.summary_output_file.as_ref(),
+            self.full_names,
+        )
     }
+}
+
+/// `file` may be `stdout` or `stderr`, where names are shortened unless `full_names` is set.
+pub fn write(trace: &Trace, settings: &Settings, file: &Path, full_names: bool) -> Result<()> {
+    let mut summary = Summary::of(&trace.processes, &trace.tables, settings.kernel_rename);
+    if !full_names && matches!(file.to_str(), Some("stdout" | "stderr")) {
+        summary = summary.shortened();
+    }
+    for pattern in &settings.groups {
+        if summary.domains(pattern)?.is_empty() {
+            terminal::warn(&format!(
+                "`{pattern}` matches the whole name of no domain in the trace"
+            ));
+        }
+    }
+    let text = summary.render(settings)?;
+    match file.to_str() {
+        Some("stdout") => terminal::print(&text)?,
+        Some("stderr") => terminal::say(&text),
+        _ => export::write_text(file, "trace_summary.txt", &text, &trace.files)?,
+    }
+    Ok(())
 }
 
 fn group(text: &str) -> Result<String, String> {

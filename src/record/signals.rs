@@ -93,6 +93,13 @@ impl Interruption {
     }
 }
 
+/// The command has ended and its databases are whole, so a signal may end us again.
+pub fn end_at_the_next() {
+    for signal in [SIGINT, SIGQUIT, SIGTERM] {
+        let _ = signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()));
+    }
+}
+
 /// The last signal that asked us to stop, since a relay was first installed.
 pub fn stop_signal() -> Option<u8> {
     Some(STOP.load(Ordering::Relaxed) as u8).filter(|&signal| signal != 0)

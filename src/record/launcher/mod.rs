@@ -2,13 +2,15 @@
 
 mod budget;
 mod environment;
+mod nested;
 mod pass;
 mod run_id;
 mod supervisor;
 mod uninstrumented;
+mod words;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -29,18 +31,38 @@ pub struct Settings {
     pub passes: Vec<Vec<String>>,
 }
 
-/// Returns the exit status of the last run, which is the first that fails.
-pub fn profile(settings: Settings) -> Result<u8> {
-    let (folder, command, mut request) = (&settings.output, &settings.command, settings.request);
+pub struct Recorded {
+    /// Of the last run, which is the first that fails.
+    pub status: u8,
+    pub folder: PathBuf,
+    /// Those that this command made, in all its passes.
+    pub databases: Vec<PathBuf>,
+}
+
+pub fn profile(settings: Settings) -> Result<Recorded> {
+    let (folder, mut databases) = (words::expand(&settings.output)?, Vec::new());
+    let written = settings.output.clone();
+    let status = run_passes(settings, &folder, &mut databases)?;
+    words::check_ranks(&written, &databases);
+    Ok(Recorded {
+        status,
+        folder,
+        databases,
+    })
+}
+
+fn run_passes(settings: Settings, folder: &Path, databases: &mut Vec<PathBuf>) -> Result<u8> {
+    let (command, mut request) = (&words::with_python(settings.command)?, settings.request);
     let tracer = &*tracers::choose(settings.vendor, &command[0], &mut request)?;
     let properties = tracer.properties(&request);
     request.details.extend(properties.details);
     let output = std::path::absolute(folder)
         .with_context(|| format!("cannot find the output folder {}", folder.display()))?;
+    nested::announce(&output);
     let mut budget = Budget::new(&output, settings.max_size);
     let all = settings.passes.len();
     if all < 2 || !properties.needs_a_run_per_pass {
-        return pass::run(folder, command, &request, tracer, &mut budget);
+        return pass::run(folder, command, &request, tracer, &mut budget, databases);
     }
     // Once we have relayed signals, a new child no longer inherits what `nohup` did.
     let ignoring = ["/bin/sh", "-c", "trap '' HUP; exec \"$@\"", "sh"].map(OsString::from);
@@ -61,7 +83,7 @@ pub fn profile(settings: Settings) -> Result<u8> {
         }
         request.counters = counters;
         let folder = folder.join(format!("{PASS_PREFIX}{number}"));
-        let status = pass::run(&folder, &command, &request, tracer, &mut budget)?;
+        let status = pass::run(&folder, &command, &request, tracer, &mut budget, databases)?;
         if status != 0 {
             if number < all {
                 warn(&format!(

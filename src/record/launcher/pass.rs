@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, panic, process};
 
 use anyhow::{Context, Result};
@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::budget::Budget;
 use super::supervisor::supervise;
 use super::uninstrumented::CAUSES;
-use super::{environment, run_id};
+use super::{environment, nested, run_id};
 use crate::protocol::settings::Window;
 use crate::record::collector::run::{Description, Run};
 use crate::record::collector::{Collector, Outcome, SizeLimit};
@@ -18,12 +18,14 @@ use crate::record::tracers::{Request, Session, Tracer};
 use crate::support::terminal::{count, say, warn};
 
 /// Returns the command's exit status, or 128+N after signal N. It fails only before the command starts.
+/// It adds the databases that it made to `databases`.
 pub fn run(
     folder: &Path,
     command: &[OsString],
     request: &Request,
     tracer: &dyn Tracer,
     budget: &mut Budget,
+    databases: &mut Vec<PathBuf>,
 ) -> Result<u8> {
     let cannot_write = || format!("cannot write to the output folder {}", folder.display());
     fs::create_dir_all(folder).with_context(cannot_write)?;
@@ -70,7 +72,9 @@ pub fn run(
     }));
     budget.count_databases(outcome.files());
     budget.is_spent = outcome.has_reached_the_limit;
-    if !(exit.lingers && outcome.is_empty()) {
+    databases.extend(outcome.files().map(Path::to_owned));
+    let is_elsewhere = nested::report(spool) || exit.lingers;
+    if !(is_elsewhere && outcome.is_empty()) {
         report(&outcome, folder, request.window);
     }
     let place = format!("in {}, where `optrace analyze` finds them", spool.display());

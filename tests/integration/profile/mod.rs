@@ -4,6 +4,7 @@ mod attribution;
 mod causes;
 mod commands;
 mod counters;
+mod courtesies;
 mod emit;
 mod fake_gpu;
 mod fallback;
@@ -29,6 +30,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         attribution::all,
         causes::all,
         commands::all,
+        courtesies::all,
         emit::all,
         counters::all,
         fake_gpu::all,

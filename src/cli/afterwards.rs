@@ -1,0 +1,140 @@
+//! What `optrace profile` writes and shows once its command has ended.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::load::load;
+use super::{analyze, export, summary};
+use crate::analyze::views::Layout;
+use crate::analyze::{Analysis, Filter, html};
+use crate::formats::export::{Export, Format, write_text};
+use crate::protocol::settings;
+use crate::record::collector::contain;
+use crate::record::launcher::Recorded;
+use crate::record::signals;
+use crate::support::terminal::{say, warn};
+
+/// Larger databases would keep the user waiting for a screen that they did not ask for.
+const MOST_SHOWN_BYTES: u64 = 2_000_000_000;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "After the run")]
+pub struct Flags {
+    /// Also write the trace in these formats, into a folder beside the databases
+    #[arg(short = 'f', long, value_enum, value_name = "FORMAT", value_delimiter = ',', num_args = 1..)]
+    output_format: Vec<Output>,
+    /// Write the summary tables into that folder, as trace_NAME.txt [default: stderr]
+    #[arg(long, value_name = "NAME", value_parser = export::name)]
+    summary_output_file: Option<String>,
+    /// On a terminal, do not end with the first screen of `optrace analyze`
+    #[arg(long)]
+    no_analysis: bool,
+    #[command(flatten)]
+    tables: summary::Flags,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+enum Output {
+    /// The databases, which are always written
+    Rocpd,
+    Csv,
+    Json,
+    #[value(alias = "pftrace")]
+    Perfetto,
+    Otf2,
+    Folded,
+    /// The page of `optrace analyze`
+    Html,
+}
+
+impl Flags {
+    /// Returns whether all that was asked for is written. A failure harms neither the rest nor the databases.
+    pub fn run(mut self, recorded: &Recorded) -> bool {
+        let databases = &recorded.databases;
+        let Some(first) = databases.first() else {
+            return true;
+        };
+        let stem = first.file_name().unwrap_or_default().to_string_lossy();
+        let folder = recorded
+            .folder
+            .join(stem.replace("_results.db", "_exports"));
+        let (mut tables, file) = (self.tables.settings(None), self.summary_output_file);
+        tables.total |= file.is_some() && !tables.asks_for_tables();
+        // Each rank that has its own optrace would show a screen.
+        let is_watched = io::stderr().is_terminal() && settings::rank().is_none();
+        let is_shown = is_watched && !self.no_analysis && size(databases) <= MOST_SHOWN_BYTES;
+        if is_shown || tables.asks_for_tables() || !self.output_format.is_empty() {
+            signals::end_at_the_next();
+        }
+        let mut is_done = true;
+        let mut attempt = |work: &dyn Fn() -> Result<()>| {
+            let failure = contain(work).err();
+            is_done &= failure
+                .inspect(|error| say(&format!("optrace: error: {error:#}")))
+                .is_none();
+        };
+        self.output_format.sort();
+        self.output_format.dedup();
+        for output in self.output_format {
+            attempt(&|| output.write(databases, &folder, tables.kernel_rename));
+        }
+        if tables.asks_for_tables() {
+            let file = match file.as_deref().unwrap_or("stderr") {
+                stream @ ("stdout" | "stderr") => stream.into(),
+                name => folder.join(format!("trace_{name}.txt")),
+            };
+            attempt(&|| summary::write(&load(databases)?, &tables, &file, false));
+        }
+        if is_shown {
+            let (filter, layout) = (Filter::default(), Layout::default());
+            match contain(|| analyze::first_screen(&load(databases)?, &filter, &layout)) {
+                Ok((_, screen)) => say(&format!("\n{}", screen.trim_end())),
+                Err(error) => warn(&format!("cannot show the analysis: {error:#}")),
+            }
+        }
+        is_done
+    }
+}
+
+impl Output {
+    fn write(self, databases: &[PathBuf], folder: &Path, kernel_rename: bool) -> Result<()> {
+        let (format, out) = match self {
+            Self::Rocpd => return Ok(()),
+            Self::Csv => (Format::Csv, "csv"),
+            Self::Json => (Format::Json, ""),
+            Self::Perfetto => (Format::Perfetto, ""),
+            Self::Otf2 => (Format::Otf2, ""),
+            Self::Folded => (Format::Folded, ""),
+            Self::Html => return page(databases, folder),
+        };
+        let settings = crate::analyze::summary::Settings {
+            kernel_rename,
+            ..Default::default()
+        };
+        let export = Export::new(format, &folder.join(out), databases)?;
+        let written = export.write(load(databases)?, &settings)?;
+        say(&format!("optrace: wrote {}", written.display()));
+        Ok(())
+    }
+}
+
+fn page(databases: &[PathBuf], folder: &Path) -> Result<()> {
+    let (trace, filter) = (load(databases)?, Filter::default());
+    let title = folder.parent().unwrap_or(folder).to_string_lossy();
+    let page = html::render(&trace, &filter, &Analysis::of(&trace, &filter), &title)?;
+    let file = folder.join("analysis.html");
+    write_text(&file, "analysis.html", &page, databases)?;
+    say(&format!("optrace: wrote {}", file.display()));
+    Ok(())
+}
+
+fn size(files: &[PathBuf]) -> u64 {
+    files
+        .iter()
+        .flat_map(|file| file.metadata())
+        .map(|it| it.len())
+        .sum()
+}
