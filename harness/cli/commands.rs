@@ -44,6 +44,7 @@ impl Options {
         } else {
             words.extend(details_flag(self.details));
             words.extend(setup.shard.map(|shard| format!("--shard={shard}")));
+            words.extend(self.all_scenarios.then(|| "--all-scenarios".to_owned()));
             words.extend(self.self_test.then(|| "--self-test".to_owned()));
             let libtest = &self.libtest;
             words.extend(libtest.skip.iter().map(|part| format!("--skip={part}")));

@@ -48,9 +48,12 @@ pub struct Options {
         help_heading = "Cases"
     )]
     pub coverage_n: usize,
-    /// Run every overload and every scenario, whatever the budget
+    /// Run every overload and the small scenarios, whatever the budget
     #[arg(long, help_heading = "Cases")]
     pub coverage_all: bool,
+    /// Add every scenario, also those of scenario.fault and scenario.model
+    #[arg(long, help_heading = "Cases", conflicts_with_all = ["program", "namespaces"])]
+    pub all_scenarios: bool,
     #[arg(long, value_enum, default_value_t = DeviceChoice::Auto, help_heading = "Cases")]
     pub device: DeviceChoice,
     /// Run only the Ith of N disjoint parts of the cases, counting from 1
@@ -288,6 +291,7 @@ impl Options {
                 library: self.library(),
                 filter: self.libtest.filter.clone().unwrap_or_default(),
                 is_exact: self.libtest.exact,
+                all_scenarios: self.all_scenarios,
             },
             place: match (&self.resume, &self.keep) {
                 (Some(folder), _) => Place::Resumed(folder),

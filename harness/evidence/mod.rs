@@ -8,6 +8,7 @@ mod nvtx;
 mod program;
 mod recording;
 mod rocpd;
+mod scenario;
 mod spelling;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,8 @@ pub use marker::{Frame, Marker};
 pub use program::{ProgramEvidence, Watched};
 pub use recording::{Activity, Agent, Process, Range, Recording};
 pub use rocpd::Rules;
+pub use rocpd::tally::{Group, Tally};
+pub use scenario::{Ran, Scenario, Told};
 
 /// What one attempt left.
 #[derive(Clone)]

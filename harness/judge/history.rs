@@ -37,7 +37,10 @@ impl History {
             distrust,
             ..
         } = findings;
-        self.newest = self.newest.max((number, findings.crashed));
+        // A scenario with processes of its own has no probe.
+        if findings.crashed || findings.is_closed {
+            self.newest = self.newest.max((number, findings.crashed));
+        }
         self.faults.extend(findings.faults);
         self.has_closed |= findings.is_closed;
         self.checks.add(&findings.checks);

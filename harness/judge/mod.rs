@@ -22,6 +22,7 @@ mod python_tier;
 mod reference;
 mod results;
 mod rocm;
+pub mod scenario;
 #[cfg(test)]
 mod tests;
 mod times;

@@ -68,6 +68,12 @@ pub enum Failure {
     UnexpectedMarker { got: String },
     MarkerExtent { marker: String },
     MarkerLine { marker: String, expected: String, got: String },
+    /// Lines of what a scenario states, such as its `ranges` or its `output`.
+    Statement { subject: String, expected: String, got: String },
+    /// The next failures are of this process of a scenario.
+    InProcess { process: String },
+    /// What would break a gate in a run of many cases.
+    Whole { reason: String },
     /// Under the overlap rule.
     NoNamesake,
     NoCommonKernel { expected: Vec<String>, got: Vec<String> },
@@ -222,7 +228,9 @@ impl Failure {
             NoCommonKernel { .. } => {
                 "by the overlap rule, its markers have none of torch.profiler's kernels".into()
             }
-            Stated { reason } => reason.clone(),
+            Statement { subject, .. } => format!("the scenario states other {subject}:"),
+            InProcess { process } => format!("the trace of the process {process} is wrong:"),
+            Stated { reason } | Whole { reason } => reason.clone(),
         }
     }
 
@@ -235,7 +243,8 @@ impl Failure {
             | Self::GpuWork { expected, got }
             | Self::Launches { expected, got }
             | Self::Waits { expected, got }
-            | Self::Streams { expected, got } => diff(expected, got),
+            | Self::Streams { expected, got } => diff("torch.profiler", expected, got),
+            Self::Statement { expected, got, .. } => diff("scenario", expected, got),
             Self::Path { expected, got, .. } => vec![
                 (Tone::Expected, format!("- {}", expected.join(" / "))),
                 (Tone::Got, format!("+ {}", got.join(" / "))),
@@ -246,9 +255,9 @@ impl Failure {
     }
 }
 
-fn diff(expected: &str, got: &str) -> Vec<(Tone, String)> {
+fn diff(truth: &str, expected: &str, got: &str) -> Vec<(Tone, String)> {
     let mut lines = vec![
-        (Tone::Expected, "--- torch.profiler".to_owned()),
+        (Tone::Expected, format!("--- {truth}")),
         (Tone::Got, "+++ profiler".to_owned()),
     ];
     let diff = TextDiff::from_lines(expected, got);

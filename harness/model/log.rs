@@ -20,6 +20,8 @@ pub const MODULE_PREFIX: &str = "optrace.module ";
 /// The names of the ranges that it opens through NVTX start so.
 pub const NVTX_PREFIX: &str = "nvtx.";
 pub const CALL_PREFIX: &str = "optrace.call ";
+/// A range of one such name lies around a graph's capture and around its replays.
+pub const GRAPH_PREFIX: &str = "optrace.graph ";
 
 /// The last word of one process on each case that it started.
 pub type Log = HashMap<String, CaseLog>;

@@ -8,12 +8,9 @@ use serde::Deserialize;
 
 use super::sample;
 use crate::model::{
-    Case, Device, Kind, Library, Method, Plan, Selection, Setup, SkipCategory, nearest,
+    Case, Device, Family, Kind, Library, Method, Plan, Selection, Setup, SkipCategory, nearest,
     without_label,
 };
-
-/// How every scenario's name starts.
-const SCENARIO: &str = "scenario";
 
 /// What the user asked for.
 pub struct Choice {
@@ -27,6 +24,8 @@ pub struct Choice {
     /// The name filter, or nothing. It can add cases that the budget leaves out.
     pub filter: String,
     pub is_exact: bool,
+    /// Also those that only their name selects.
+    pub all_scenarios: bool,
 }
 
 /// The output of `workloads/optrace_coverage/discover.py`.
@@ -131,11 +130,8 @@ impl Discovery {
         overloads.extend(further.map(|&case| case.to_owned()));
         overloads.sort();
 
-        // Scenarios are outside the budget: a sample has them only if the filter asks for them.
-
-        if budget.is_some() && !filter.starts_with(SCENARIO) {
-            self.scenarios.clear();
-        }
+        self.scenarios
+            .retain(|name| choice.all_scenarios || Family::plans(name, budget.is_none(), filter));
         self.scenarios.sort();
         self.structural.sort();
         let aten = overloads.into_iter().map(|name| Case {
@@ -148,7 +144,10 @@ impl Discovery {
         let scenarios = self.scenarios.into_iter().zip(repeat(Kind::Scenario));
         let written_out = structural.chain(scenarios).map(|(name, kind)| Case {
             skip: (device == Device::Cpu && self.need_a_gpu.contains(&name))
-                .then(|| SkipCategory::NeedsGpu.because("this call needs a GPU")),
+                .then(|| SkipCategory::NeedsGpu.because("this call needs a GPU"))
+                .or_else(|| {
+                    Family::of(&name)?.skip(method, device, self.need_a_gpu.contains(&name))
+                }),
             name,
             kind,
             own_kernel: false,
@@ -223,6 +222,7 @@ mod tests {
             library: None,
             filter: String::new(),
             is_exact: false,
+            all_scenarios: false,
         };
         change(&mut choice);
         Discovery::deserialize(found)?.plan(&choice, &[])

@@ -6,7 +6,7 @@ use askama::Template;
 use serde_json::json;
 
 use super::recipes::Recipe;
-use crate::model::{Called, FIRST_PROBE, Kind, PROBE, Plan};
+use crate::model::{Called, FIRST_PROBE, Family, Kind, PROBE, Plan};
 
 const PYTHON_KEYWORDS: &str = "False None True and as assert async await break class continue def del \
     elif else except finally for from global if import in is lambda nonlocal not or pass raise return \
@@ -65,7 +65,7 @@ pub fn render(plan: &Plan, recipes: &HashMap<String, Recipe>, folder: &str) -> S
         device: plan.setup.device.torch_name(),
         calls: calls.collect(),
         structural: cases(Kind::Structural).collect(),
-        scenarios: cases(Kind::Scenario).collect(),
+        scenarios: (cases(Kind::Scenario).filter(|it| Family::of(it).is_none())).collect(),
         first_probe: FIRST_PROBE,
         probe: PROBE,
     };

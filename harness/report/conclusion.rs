@@ -4,7 +4,7 @@ use optrace::support::terminal::count;
 
 use super::Report;
 use crate::gate::Advice;
-use crate::model::{Device, Exit, Gate, Kind, Status, Tool};
+use crate::model::{Device, Exit, Family, Gate, Kind, Status, Tool};
 
 impl Report {
     /// A sample was never meant to decide on a release, so its text does not say that it could not.
@@ -68,7 +68,12 @@ impl Report {
             (_, 0) => format!(", but not on {}", count(failed, "case")),
             (_, waived) => format!(", but not on {} ({waived} waived)", count(failed, "case")),
         };
-        format!("the profiler agreed with torch.profiler on {cases}{but}")
+        let mut names = self.outcome.cases.iter().map(|case| &case.name);
+        let truth = match names.any(|name| Family::of(name) == Some(Family::Fault)) {
+            true => "torch.profiler, or with what a scenario states,",
+            false => "torch.profiler",
+        };
+        format!("the profiler agreed with {truth} on {cases}{but}")
     }
 
     fn next(&self) -> String {

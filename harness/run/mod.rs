@@ -7,6 +7,7 @@ pub mod process;
 mod profiler;
 pub mod program;
 pub mod python;
+pub mod scenario;
 mod search;
 
 use std::env;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
+use indicatif::ProgressBar;
 use optrace::support::cache;
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +16,11 @@ use crate::model::{Details, Device, Exit, OrStop, Setup, Stop, files};
 
 /// Written last, so a run without it was cut short.
 pub const RECORD: &str = "program.json";
-const ALONE: &str = "alone";
+pub const ALONE: &str = "alone";
 pub const REFERENCES: [&str; 2] = ["reference1", "reference2"];
 pub const PROFILED: &str = "profiled";
+/// In the folder of each run.
+pub const OUTPUT: &str = "output.log";
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
@@ -55,18 +58,21 @@ pub struct Program<'a> {
     pub profiler: &'a Profiler,
     pub setup: &'a Setup,
     pub words: &'a [String],
+    /// Gets a folder for each run.
+    pub folder: &'a Path,
+    pub bar: &'a ProgressBar,
 }
 
 impl Program<'_> {
     pub fn run(&self) -> Result<(), Stop> {
         self.rehearse()?;
-        self.observe().or_stop(Exit::Inconclusive)
+        self.observe().map(drop).or_stop(Exit::Inconclusive)
     }
 
     /// This also fills the program's caches, so that all observed runs do the same.
     fn rehearse(&self) -> Result<(), Stop> {
-        let logs = self.session.path(ALONE);
-        let failure = self.start(ALONE, ALONE, &[]).or_stop(Exit::Inconclusive)?;
+        let logs = self.folder.join(ALONE);
+        let failure = self.alone().or_stop(Exit::Inconclusive)?;
         if let Ok(name) = fs::read_to_string(logs.join("profiler")) {
             let error = anyhow!(
                 "the program runs a profiler of its own: {name}. The reference cannot run beside it, so turn it off"
@@ -83,19 +89,26 @@ impl Program<'_> {
         Err(error).or_stop(Exit::Inconclusive)
     }
 
-    fn observe(&self) -> Result<()> {
-        let (session, on_gpu) = (self.session, self.setup.device != Device::Cpu);
+    /// Returns how it went wrong.
+    pub fn alone(&self) -> Result<Option<String>> {
+        self.start(ALONE, ALONE, &[])
+    }
+
+    pub fn observe(&self) -> Result<Record> {
+        let on_gpu = self.setup.device != Device::Cpu;
         let mut failures = ProcessFailures::default();
         for name in REFERENCES {
             let failure = self.start(name, if on_gpu { "cuda" } else { "cpu" }, &[])?;
             failures.reference = failures.reference.or(failure);
         }
-        let (out, details) = (session.path(folder::PROFILE), self.details());
+        let (out, details) = (self.folder.join(folder::PROFILE), self.details());
         cache::create_private(&out)?;
         failures.profiler =
             self.start(PROFILED, PROFILED, &self.profiler.command(&out, details))?;
-        let record = serde_json::to_string_pretty(&Record { details, failures })?;
-        files::write_text(&session.path(RECORD), &record)
+        let record = Record { details, failures };
+        let text = serde_json::to_string_pretty(&record)?;
+        files::write_text(&self.folder.join(RECORD), &text)?;
+        Ok(record)
     }
 
     fn details(&self) -> Details {
@@ -107,13 +120,13 @@ impl Program<'_> {
 
     /// Runs the program after the words of `launcher`, and returns how it went wrong.
     fn start(&self, name: &str, role: &str, launcher: &[OsString]) -> Result<Option<String>> {
-        let (session, logs) = (self.session, self.session.path(name));
+        let (session, logs) = (self.session, self.folder.join(name));
         fs::create_dir(&logs)?;
         let own = self.words.iter().map(OsString::from);
         let words: Vec<_> = launcher.iter().cloned().chain(own).collect();
         let has_shapes = self.details() != Details::Off;
         // Dynamo would compile the tracer of lines.
-        let has_lines = !session.path(ALONE).join("compiles").exists();
+        let has_lines = !self.folder.join(ALONE).join("compiles").exists();
         let site = session.path("program_site");
         // Sockets are made in the temporary folder, and their paths must be short.
         let command = (session.command_with(&words, env::temp_dir()))
@@ -132,12 +145,12 @@ impl Program<'_> {
                 Some(folder) => command.env("PATH", with_first("PATH", folder)?),
                 None => command,
             },
-            output: logs.join("output.log"),
+            output: logs.join(OUTPUT),
             results: logs.join("results"),
             limit: session.limit(0),
             case_limit: None,
         };
-        let failure = process::run(&job, &process::progress_bar("Running the program", 1));
+        let failure = process::run(&job, self.bar);
         let failure = failure.with_context(|| format!("cannot run {}", self.words[0]))?;
         Ok(failure.map(|failure| format!("it {failure}{}", process::tail(&job.output))))
     }

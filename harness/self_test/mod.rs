@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use crate::evidence::{Evidence, Rules};
 use crate::judge::{Findings, History};
-use crate::model::{CaseResult, Catch, Device, Gate, Outcome, Plan, Planting, Status};
+use crate::model::{CaseResult, Catch, Device, Family, Gate, Outcome, Plan, Planting, Status};
 use crate::run::{folder, interrupt};
 use crate::sweep::Attempts;
 use crate::{evidence, gate};
@@ -92,6 +92,7 @@ fn attempts(run: &Path, plan: &Plan) -> Result<Vec<Sound>> {
     };
     let mut all: Vec<_> = evidence::attempts(run)?
         .into_par_iter()
+        .filter(|(_, attempt)| !matches!(evidence::Scenario::attempt_of(attempt), Ok(Some(_))))
         .map(read)
         .collect::<Result<_>>()?;
     all.retain(|attempt| !attempt.passed.is_empty());
@@ -141,6 +142,7 @@ fn plant(fault: &Fault, attempts: &[Sound], place: &str) -> Result<Planting> {
 fn crash(sweep: &Attempts, clean: &Outcome) -> Result<Planting> {
     let passed: Names = clean
         .with_status(Status::Pass)
+        .filter(|case| Family::of(&case.name).is_none())
         .take(3)
         .map(|case| case.name.clone())
         .collect();

@@ -10,10 +10,10 @@ use std::{panic, thread};
 use anyhow::{Context, Result};
 use optrace::support::terminal::{count, say};
 
-use crate::evidence::Evidence;
-use crate::judge::{Findings, History};
-use crate::model::{Breach, Case, Details, Gate, Plan, Status};
-use crate::run::{Profiler, Runner, Session, folder, interrupt, process};
+use crate::evidence::{Evidence, Scenario};
+use crate::judge::{self, Findings, History};
+use crate::model::{Breach, Case, Details, Family, Gate, Plan, Setup, Status};
+use crate::run::{Profiler, Runner, Session, folder, interrupt, process, scenario};
 
 /// An interrupted run loses at most this many cases per job.
 const MOST_PER_ATTEMPT: usize = 250;
@@ -48,14 +48,19 @@ impl Attempts<'_> {
     fn run_attempts(&self, history: &mut History) -> Result<Option<Breach>> {
         let cases = &self.plan.cases;
         let by_name: HashMap<_, _> = cases.iter().map(|case| (&case.name, case)).collect();
-        let pending: Vec<_> = cases
+        let (pending, apart): (Vec<_>, Vec<_>) = cases
             .iter()
             .filter(|case| history.needs_an_attempt(case))
             .cloned()
-            .collect();
+            .partition(|case| Family::of(&case.name).is_none());
         let batches = batches(&pending, self.session.limits.jobs);
         let details = self.details(batches.len());
         let mut queue: VecDeque<_> = batches.into_iter().zip(details).collect();
+        queue.extend(apart.into_iter().filter_map(|case| {
+            let details = self.forced_details();
+            let details = details.unwrap_or(Family::of(&case.name)?.details());
+            Some((vec![case], details))
+        }));
         let bar = process::progress_bar(
             "Running the cases",
             queue
@@ -154,12 +159,16 @@ impl Attempts<'_> {
         error.map_or(Ok((!queue.is_empty()).then(gave_up)), Err)
     }
 
-    /// For each of so many attempts. The seed says which half gets them, and a single one does.
-    fn details(&self, attempts: usize) -> impl Iterator<Item = Details> {
-        let forced = match self.profiler.takes_details {
+    fn forced_details(&self) -> Option<Details> {
+        match self.profiler.takes_details {
             true => self.session.limits.details,
             false => Some(Details::IfPresent),
-        };
+        }
+    }
+
+    /// For each of so many attempts. The seed says which half gets them, and a single one does.
+    fn details(&self, attempts: usize) -> impl Iterator<Item = Details> {
+        let forced = self.forced_details();
         let first = if attempts > 1 {
             self.plan.setup.seed % 2
         } else {
@@ -179,8 +188,11 @@ impl Attempts<'_> {
         details: Details,
     ) -> Result<Findings> {
         let folder = folder::of_attempt(self.folder, number);
-        runner.run(&folder, batch, details)?;
-        Ok(Findings::of(&Evidence::read(&folder, &self.plan.setup)?))
+        match batch.first().and_then(|case| Family::of(&case.name)) {
+            Some(_) => scenario::run(runner, &self.plan.setup, &folder, &batch[0], details)?,
+            None => runner.run(&folder, batch, details)?,
+        }
+        findings(&folder, &self.plan.setup)
     }
 
     /// For whoever watches the run. Verdicts are always worked out again from the attempts.
@@ -197,6 +209,14 @@ impl Attempts<'_> {
         file.and_then(|mut file| file.write_all(lines.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// What the finished attempt in this folder says.
+pub fn findings(attempt: &Path, setup: &Setup) -> Result<Findings> {
+    Ok(match Scenario::read(attempt, setup)? {
+        Some(scenario) => judge::scenario::findings(&scenario, setup),
+        None => Findings::of(&Evidence::read(attempt, setup)?),
+    })
 }
 
 /// Even batches that keep all jobs busy, and two at least, for a run with details and one without.

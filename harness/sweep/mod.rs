@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use optrace::support::terminal::{count, say};
 use rayon::prelude::*;
 
-use crate::evidence::{self, Evidence};
-use crate::judge::{Findings, History};
+use crate::evidence;
+use crate::judge::History;
 use crate::model::{
     Device, Exit, Gate, Kind, OrStop, Outcome, Period, Plan, Setup, Stop, Tool, files,
 };
@@ -20,6 +20,7 @@ use crate::plan::recipes::{Overload, Table};
 use crate::plan::{Choice, recipes};
 use crate::run::{self, Limits, Place, Profiler, Session, folder, interrupt, python};
 pub use attempts::Attempts;
+use attempts::findings;
 
 /// What the user asked of a run.
 pub struct Request<'a> {
@@ -49,9 +50,8 @@ pub struct Sweep<'a> {
 
 /// What the finished attempts in a folder say.
 pub fn history(folder: &Path, setup: &Setup) -> Result<History, Stop> {
-    let judge = |(number, attempt): (u32, PathBuf)| {
-        anyhow::Ok((number, Findings::of(&Evidence::read(&attempt, setup)?)))
-    };
+    let judge =
+        |(number, attempt): (u32, PathBuf)| anyhow::Ok((number, findings(&attempt, setup)?));
     let attempts = evidence::attempts(folder).or_stop(Exit::Usage)?;
     let judged: Vec<_> = attempts.into_par_iter().map(judge).collect();
     let mut history = History::default();

@@ -12,7 +12,7 @@ use crate::evidence::ProgramEvidence;
 use crate::judge;
 use crate::model::{Device, Exit, OrStop, Outcome, Period, Selection, Setup, Stop, files};
 use crate::run::program::Program;
-use crate::run::{Session, folder, interrupt, python};
+use crate::run::{Session, folder, interrupt, process, python};
 
 pub fn start(request: &Request, words: &[String]) -> Result<Session, Stop> {
     // A Python that the command names by its path is the one that will run.
@@ -37,13 +37,15 @@ pub fn run(request: &Request, session: &Session, words: &[String]) -> Result<Out
     plan.setup.profiler = Some(profiler.identity().or_stop(Exit::Environment)?);
     plan.setup.program = Some(shell_words::join(mask_words(words)));
     let setup = &plan.setup;
-    let program = Program {
+    Program {
         session,
         profiler: &profiler,
         setup,
         words,
-    };
-    program.run()?;
+        folder: &session.folder,
+        bar: &process::progress_bar("Running the program", 1),
+    }
+    .run()?;
     session.save(&plan).or_stop(Exit::Environment)?;
     let period = serde_json::json!(Period::since(started)).to_string();
     files::write_text(&session.path(folder::PERIOD), &period).or_stop(Exit::Environment)?;

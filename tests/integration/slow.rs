@@ -14,6 +14,8 @@ pub const SLOW: &[&str] = &[
     "coverage::rocm::a_failure_of_rocprofv3_fails_the_run",
     "coverage::rocm::a_whole_run_goes_through_the_stand_in",
     "coverage::rocm::without_rocprofv3_the_status_is_3",
+    "coverage::scenario_programs::a_model_passes_and_each_damage_fails",
+    "coverage::scenario_programs::stated_scenarios_pass_and_each_damage_fails",
     "profile::attribution::compiled_code_matches_the_reference_cold_and_warm",
     "profile::causes::they_are_the_same_without_patches",
     "profile::commands::a_python_that_ignores_our_environment_is_named",

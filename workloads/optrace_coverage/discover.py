@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 
+import scenario_programs
 from optrace_coverage import library, machine, scenarios, structural
+from scenario_programs import registry
 
 _COMPOSITE_KEYS = (
     "CompositeImplicitAutograd",
@@ -61,8 +63,8 @@ def main(output: str, request_file: str | None = None) -> None:
         # A library's operator for another device is a case too, so that its skip says so.
         "composite_overloads": overloads(aten, *_COMPOSITE_KEYS) + overloads(others),
         "structural": list(structural.CASES),
-        "scenarios": list(scenarios.CASES),
-        "need_a_gpu": list(structural.NEED_A_GPU | scenarios.NEED_A_GPU),
+        "scenarios": [*scenarios.CASES, *scenario_programs.names()],
+        "need_a_gpu": [*structural.NEED_A_GPU, *scenarios.NEED_A_GPU, *registry.NEED_A_GPU],
     }
     with open(output, "w") as file:
         json.dump(facts, file)

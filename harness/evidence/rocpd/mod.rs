@@ -5,6 +5,7 @@
 
 mod rows;
 mod rules;
+pub mod tally;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;

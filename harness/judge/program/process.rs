@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::iter;
 
 use super::repeats::Repeats;
 use super::{fields, place};
@@ -10,7 +11,7 @@ use crate::judge::case::describe;
 use crate::judge::details::Recorded;
 use crate::judge::pairing::Pairing;
 use crate::judge::profiled::{Profiled, Trace};
-use crate::judge::reference::{Reference, USER_SCOPE, is_replay};
+use crate::judge::reference::{GraphNames, Reference, USER_SCOPE, is_replay};
 use crate::judge::tree::{self, Extent, Observation, Span};
 use crate::judge::{paths, times};
 use crate::model::{
@@ -53,7 +54,7 @@ impl Judge<'_> {
         let mut references = [first.map_err(incomplete)?, second.map_err(incomplete)?];
         let process = [bounded(process)];
         let mut profiled = self.cut_out(&process, &references)?;
-        let hole = references.iter().find_map(hole);
+        let hole = iter::zip(&references, logs).find_map(|(it, logged)| hole(it, logged));
         let [first, second] = &mut references;
         for side in [&mut first.seen, &mut second.seen, &mut profiled.seen] {
             free_batches(side);
@@ -139,8 +140,9 @@ impl Judge<'_> {
     }
 }
 
-fn hole(reference: &Reference) -> Option<String> {
-    let calls = || reference.calls.iter();
+fn hole(reference: &Reference, logged: &CaseLog) -> Option<String> {
+    let names = GraphNames::of(&logged.events);
+    let calls = || (reference.calls.iter()).filter(|call| names.at(call.start).is_none());
     let captures = calls().filter(|call| call.name.contains("StreamBeginCapture"));
     let has_several = captures.count() > 1 && calls().any(|call| is_replay(call));
     let several = "torch.profiler does not tell which of several graphs is replayed";

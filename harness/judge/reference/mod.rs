@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use super::tree::{self, Extent, Node, Observation, Role, Span, only_in};
 use crate::model::{Event, EventKind, Failure, Promises, WORKLOAD_PREFIX, Work};
-pub use graph::is_replay;
+pub use graph::{GraphNames, is_replay};
 use work::Placed;
 
 /// Values of `at::RecordScope`.

@@ -40,6 +40,7 @@ impl<'a> Reference<'a> {
             }
         }
         let captures = graph::captures(&self.calls);
+        let names = graph::GraphNames::of(self.events);
         let captured: HashSet<_> = captures
             .iter()
             .flat_map(|it| &it.1)
@@ -48,7 +49,7 @@ impl<'a> Reference<'a> {
         for call in self.calls.clone() {
             if graphs && graph::is_replay(call) {
                 let replayed = by_launch.remove(&call.id).unwrap_or_default();
-                self.place_replay(call, replayed, graph::replayed_by(call, &captures));
+                self.place_replay(call, replayed, graph::replayed_by(call, &captures, &names));
             } else if call.launches_a_kernel()
                 && !by_launch.contains_key(&call.id)
                 && !captured.contains(&call.id)

@@ -106,8 +106,8 @@ impl Thread {
 }
 
 /// Gives `visit` each frame's path and a way to its line, innermost first, until it breaks. With a
-/// snapshot, it visits those frames of it whose code this thread is still running, and that were at
-/// an instruction with a line. Some that the compiler adds have none.
+/// snapshot, it visits those frames of it whose code this thread is still running.
+/// The line is 0 at an instruction that has none, as some that the compiler adds.
 pub fn walk(
     snapshot: Option<&[Spot]>,
     mut visit: impl FnMut(&[u8], &dyn Fn() -> u32) -> ControlFlow<()>,
@@ -119,9 +119,8 @@ pub fn walk(
         visit(&path, &|| reader.line(spot))
     };
     let is_alive = |spot: &Spot| reader.own_spots().any(|own| own.code == spot.code);
-    let is_known = |spot: &Spot| is_alive(spot) && reader.line(*spot) > 0;
     let _ = match snapshot {
-        Some(spots) => spots.iter().copied().filter(is_known).try_for_each(visit),
+        Some(spots) => spots.iter().copied().filter(is_alive).try_for_each(visit),
         None => reader.own_spots().try_for_each(visit),
     };
 }

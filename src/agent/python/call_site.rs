@@ -96,7 +96,8 @@ impl Finder {
                 Some(known) => self.remembered_site(gil, frame, code, known),
                 None => fresh_site(gil, frame, code),
             };
-            if let Some((site, is_users)) = found {
+            // Code without a table of lines is passed over.
+            if let Some((site, is_users)) = found.filter(|(site, _)| site.line > 0) {
                 innermost = innermost.or(Some(site));
                 if is_users {
                     user = Some(site);

@@ -32,13 +32,16 @@ impl Lines {
         let mut lines = Self::default();
         stack::walk(snapshot, |path, line| {
             let (author, file) = files::identify(path);
-            if author != Author::Framework && lines.innermost.is_none() {
-                lines.innermost = Some(spell(file, line()));
-            }
+            let is_wanted =
+                author == Author::User || author == Author::Library && lines.innermost.is_none();
+            let Some(line) = is_wanted.then(line).filter(|&line| line > 0) else {
+                return ControlFlow::Continue(());
+            };
+            lines.innermost.get_or_insert_with(|| spell(file, line));
             if author != Author::User {
                 return ControlFlow::Continue(());
             }
-            lines.user = Some(spell(file, line()));
+            lines.user = Some(spell(file, line));
             ControlFlow::Break(())
         });
         lines

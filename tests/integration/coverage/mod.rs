@@ -17,6 +17,7 @@ mod recipes;
 pub mod recording;
 mod reports;
 mod rocm;
+mod scenario_programs;
 mod scenarios;
 mod schedulers;
 mod shards;
@@ -39,6 +40,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         recipes::all,
         reports::all,
         rocm::all,
+        scenario_programs::all,
         scenarios::all,
         schedulers::all,
         shards::all,

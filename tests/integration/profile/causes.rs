@@ -101,6 +101,7 @@ fn check_lines(ranges: &Ranges) {
         ranges.values("aten::cosh", "stalled_at")[0],
         line("no line inside")
     );
+    assert_eq!(module("Mish")[2], line("no line inside"));
 }
 
 fn check_annotations(ranges: &Ranges) {

@@ -44,6 +44,7 @@ for _ in torch.utils.data.DataLoader([x]):  # load
 def without_lines():
     time.sleep(0.1)
     x.cosh()
+    nn.Mish()(x)
 
 
 without_lines.__code__ = without_lines.__code__.replace(co_linetable=b"")

@@ -1,0 +1,1 @@
+"""Programs in which a profiler can do harm or be silently wrong. Each states what is right."""

@@ -1,0 +1,90 @@
+"""A window must hold all of its part of a job, and nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+from torch.profiler import record_function
+
+from scenario_programs.faults.statement import (
+    Ranges,
+    Statement,
+    fault,
+    launches,
+    ones,
+    say,
+    synchronize,
+)
+
+_PATIENCE_S = 120
+
+
+def _stage(name: str, is_recorded: bool) -> list[Ranges]:
+    """A forward and a backward pass, in a range of this name."""
+    with record_function(name):
+        nn.Tanh()(ones().requires_grad_()).sum().backward()
+    synchronize()
+    if not is_recorded:
+        return [Ranges(name, 0)]
+    forward = "nn.Module.Tanh.forward / aten::tanh"
+    engine = "torch.Tensor.backward / autograd::engine::evaluate_function: TanhBackward0"
+    return [
+        Ranges(name, 1),
+        launches(f"{name} / {forward}", 1),
+        launches(f"{name} / {engine} / {forward} / TanhBackward0", 1),
+    ]
+
+
+@fault()
+def step_window() -> Statement:
+    """Of nine steps, the fourth to the seventh are recorded."""
+    weight, ranges = torch.zeros(1), []
+    weight.grad = torch.ones(1)
+    optimizer = torch.optim.SGD([weight], lr=1)
+    for step in range(1, 10):
+        ranges += _stage(f"step {step}", is_recorded=4 <= step <= 7)
+        optimizer.step()
+    say(int(weight))
+    ranges.append(Ranges("optimizer.SGD.step", 4))
+    return Statement(ranges, output=["-9"], flags=["--skip-steps", "3", "--steps", "4"])
+
+
+@contextlib.contextmanager
+def _attached(knock: str) -> Iterator[None]:
+    """The window is known to be open once the trace shows a range that was made for the purpose."""
+    if not (given := os.environ.get("OPTRACE_SCENARIO_PROFILER")):
+        yield
+        return
+    *optrace, out = json.loads(given)
+    attach = subprocess.Popen([*optrace, "attach", str(os.getpid()), "--duration", "3600"])
+    analyze, deadline = [*optrace, "analyze", out], time.monotonic() + _PATIENCE_S
+    try:
+        while knock.encode() not in subprocess.run(analyze, capture_output=True).stdout:
+            if attach.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError("`attach` opened no window")
+            with record_function(knock):
+                time.sleep(0.2)
+        yield
+    finally:
+        attach.send_signal(signal.SIGINT)
+    if status := attach.wait(_PATIENCE_S):
+        raise RuntimeError(f"`attach` ended with {status}")
+
+
+@fault()
+def attach() -> Statement:
+    """A job in standby is attached to twice."""
+    ranges = _stage("before", is_recorded=False)
+    for turn in ("first", "second"):
+        with _attached(knock=f"{turn}_knock"):
+            ranges += _stage(f"{turn} window", is_recorded=True)
+        ranges += _stage(f"after the {turn}", is_recorded=False)
+    return Statement(ranges, flags=["--standby"])
