@@ -57,7 +57,7 @@ fn check_facts(process: &Process, logged: &CaseLog, causes: bool) -> Result<(), 
             ));
         }
     }
-    let own = [("tier", "c++")].into_iter();
+    let own = [("tier", "c++"), ("worker", "")].into_iter();
     let facts = logged
         .process
         .iter()

@@ -45,8 +45,8 @@ const TABLES: [&str; 13] = [
     "memory_copy",
 ];
 /// The tags `optrace.NAME` that become facts of the process.
-const TAGS: [&str; 8] = [
-    "torch", "tier", "tracer", "overhead", "run", "version", "rank", "gpu",
+const TAGS: [&str; 9] = [
+    "torch", "tier", "tracer", "overhead", "run", "version", "rank", "gpu", "worker",
 ];
 
 /// What to do about the [`RULES`].

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::iter;
 
-use super::place;
+use super::{modules, place};
 use crate::evidence::Range;
 use crate::judge::details::{self, Recorded};
 use crate::judge::lines::Lines;
@@ -60,6 +60,10 @@ pub fn check(
         if let Some((subject, line)) = subject.zip(line).filter(|_| !is_inside) {
             checked = checked.and(check_line(range, line));
             checks.note(subject, true);
+        }
+        if event.overload.is_some() && !is_inside {
+            let scopes = &pairing.profiled.scopes;
+            checked = checked.and(modules::check(scopes, scope, logged, event, checks));
         }
         if let Err(failure) = checked {
             return Err(Verdict::Fail(vec![

@@ -1,6 +1,7 @@
 //! The verdict on a user's program. Each of its processes that ran an operator is a case.
 
 mod fields;
+mod modules;
 mod place;
 mod process;
 mod repeats;
@@ -13,16 +14,19 @@ use super::findings::{faults, signature};
 use crate::evidence::{Process, ProgramEvidence, Range, Recording, Watched};
 use crate::model::{
     Case, CaseLog, CaseResult, Checks, Durations, EventKind, Failure, Gate, Outcome, Seen, Setup,
-    SkipCategory, Verdict, WORKLOAD_PREFIX,
+    SkipCategory, Subject, Verdict, WORKLOAD_PREFIX,
 };
 
 /// Only the harness's own workload can say what these should be.
-const NEVER_COMPARED: [&str; 3] = [
-    "which Python calls have a marker, and the markers' lines",
+const NEVER_COMPARED: [&str; 2] = [
     "the lines of stalls and of backward nodes, the sizes of collectives, and the causes of compiles",
     "the exit statuses of children, unless the program passes them on",
 ];
 
+const MARKERS: &str = "which Python calls have a marker, and the markers' lines";
+/// Layers are compared only where the markers of modules are.
+const OTHER_MARKERS: &str = "the markers' lines, the markers of calls other than modules', and the layers of outermost modules, shared modules and backward nodes";
+const WORKER: &str = "worker";
 const FORKED: &str = "forked processes, which torch.profiler can record only with --device cpu";
 
 pub fn outcome(evidence: &ProgramEvidence, setup: &Setup) -> Outcome {
@@ -50,8 +54,21 @@ pub fn outcome(evidence: &ProgramEvidence, setup: &Setup) -> Outcome {
         all.add(&seen.durations);
     }
     let unread = profiled.recording.unread.iter().map(String::as_str);
-    for what in unread.chain(NEVER_COMPARED) {
+    let markers = match checks.compared.contains(&Subject::Layers) {
+        true => OTHER_MARKERS,
+        false => MARKERS,
+    };
+    for what in unread.chain(NEVER_COMPARED).chain([markers]) {
         checks.leave_out(what, None);
+    }
+    for (name, process) in pids
+        .iter()
+        .filter_map(|(name, &pid)| Some((name, with_pid(evidence, pid)?)))
+    {
+        let is_told = matches!(references[0].get(name), Some(Watched::Whole(it)) if it.process.contains_key(WORKER));
+        if process.facts.contains_key(WORKER) && !is_told {
+            checks.leave_out("the tag `optrace.worker`", None);
+        }
     }
     let mut faults = faults(profiled, signature);
     let wrong = |why| Gate::Process.breach(format!("the profiler's trace is wrong: {why}"));
@@ -80,6 +97,26 @@ pub fn outcome(evidence: &ProgramEvidence, setup: &Setup) -> Outcome {
 
 fn pid_of(process: &Process) -> Option<u64> {
     process.facts.get("pid")?.parse().ok()
+}
+
+fn with_pid(evidence: &ProgramEvidence, pid: u64) -> Option<&Process> {
+    let mut processes = evidence.profiled.recording.processes.iter();
+    processes.find(|process| pid_of(process) == Some(pid))
+}
+
+/// Whether the trace calls the process a DataLoader's worker, if the reference tells.
+fn check_role(logged: &CaseLog, process: &Process) -> Result<(), Verdict> {
+    let got = process.facts.get(WORKER).map_or("", String::as_str);
+    match logged
+        .process
+        .get(WORKER)
+        .filter(|expected| *expected != got)
+    {
+        Some(expected) => {
+            Err(Failure::field("the process", "tag of a worker", expected, got).into())
+        }
+        None => Ok(()),
+    }
 }
 
 fn check_processes(evidence: &ProgramEvidence) -> Result<(), String> {
@@ -113,8 +150,7 @@ fn is_idle(logged: &CaseLog) -> bool {
 /// `None` if there is nothing to judge: the process does not repeat, or no side saw it work.
 fn case(evidence: &ProgramEvidence, name: &str, recorded: Recorded) -> Option<CaseResult> {
     let (profiled, pid) = (&evidence.profiled, evidence.pids.get(name).copied());
-    let mut processes = profiled.recording.processes.iter();
-    let process = processes.find(|process| pid.is_some() && pid_of(process) == pid);
+    let process = pid.and_then(|pid| with_pid(evidence, pid));
     let is_torchs = |range: &Range| range.marker.own().sentinel().is_some();
     let has_work =
         process.is_some_and(|it| !it.activities.is_empty() || it.ranges.iter().any(is_torchs));
@@ -140,7 +176,8 @@ fn case(evidence: &ProgramEvidence, name: &str, recorded: Recorded) -> Option<Ca
                     promises: profiled.promises(),
                     recorded,
                 };
-                let compared = judge.compare([first, second], process, &mut seen);
+                let compared = check_role(first, process)
+                    .and_then(|()| judge.compare([first, second], process, &mut seen));
                 compared.err().unwrap_or(Verdict::Pass)
             }
         },

@@ -19,7 +19,7 @@ pub fn line_and_layer<'a>(
 ) -> (Option<&'a str>, Option<&'a str>) {
     let text = event.line.and_then(|line| logged.lines.get(line));
     let mut parts = text.into_iter().flat_map(|text| text.split('\t'));
-    (parts.next(), parts.next())
+    (parts.next(), parts.next().filter(|layer| !layer.is_empty()))
 }
 
 /// What runs in a backward node has the place of its forward operator.

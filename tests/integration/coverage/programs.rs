@@ -40,7 +40,7 @@ fn damage(kept: &Path, operator: &str, sql: Option<&str>) -> impl FnOnce() + use
         let sql = sql
             .replace('$', &suffix[0])
             .replace('?', &regions_of(operator));
-        assert_eq!(database.execute(&sql, []).unwrap(), 1);
+        assert!(database.execute(&sql, []).unwrap() > 0);
     } else {
         fs::remove_file(&file).unwrap();
     }
@@ -78,6 +78,11 @@ fn a_program_passes_and_each_damage_fails() {
     ] {
         assert_has(&judged.report["not_checked"].to_string(), part);
     }
+    assert!(
+        !judged.report["not_checked"]
+            .to_string()
+            .contains("optrace.worker")
+    );
 
     let lose = Some("DELETE FROM rocpd_region$ WHERE event_id = ?");
     let edit = |old, new| {
@@ -87,6 +92,9 @@ fn a_program_passes_and_each_damage_fails() {
         edit("aten::tanh", "aten::tan"),
         edit("nn.Module.Tanh", "nn.Module.ReLU"),
     );
+    let relabel = edit("\"layer\":\"1\"", "\"layer\":\"0\"");
+    let promote =
+        "INSERT INTO rocpd_metadata$ (tag, value) VALUES ('optrace.worker', 'DataLoader')";
     let place = format!(
         "at aten::tanh, in the layer 1, at {}",
         location(SCRIPT, "model(batch)")
@@ -99,6 +107,18 @@ fn a_program_passes_and_each_damage_fails() {
             Some(&*misplace),
             "program",
             "the wrong frames",
+        ),
+        (
+            "nn.Module.Tanh.forward",
+            Some(&*relabel),
+            "program",
+            "the layer `0` in place of `1`",
+        ),
+        (
+            "aten::tanh",
+            Some(promote),
+            "program",
+            "the tag of a worker",
         ),
         ("aten::cos", lose, "program.child1", "at aten::cos"),
         (
@@ -119,6 +139,13 @@ fn a_program_passes_and_each_damage_fails() {
         assert_has(&judged.text, reason);
         mend();
     }
+
+    // A profiler that takes one module for another does so in every marker.
+    let everywhere =
+        "UPDATE rocpd_event$ SET extdata = replace(extdata, 'Module.Tanh', 'Module.ReLU')";
+    let _ = damage(&kept, "aten::tanh", Some(everywhere));
+    let reason = "the markers of modules `Sequential ReLU` in place of `Sequential Tanh`";
+    assert_has(&judge(out.path(), &["--judge", folder]).text, reason);
 }
 
 fn a_program_with_its_own_profiler_is_refused() {

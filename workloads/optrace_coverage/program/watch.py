@@ -15,23 +15,17 @@ import sys
 import threading
 import time
 import warnings
-import weakref
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import torch
 
 from optrace_coverage import lines, make, reference
-from optrace_coverage.program import loaders
+from optrace_coverage.program import loaders, modules
 from optrace_coverage.running import BEGIN_PREFIX, END_PREFIX
 
 _CASE = "program"
 _HARNESS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
-
-# By a module's id, as a module need not be hashable.
-_layers: dict[int, str] = {}
 
 
 class Watch:
@@ -52,11 +46,14 @@ class Watch:
         if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._terminate)
         if os.environ["OPTRACE_PROGRAM_LINES"] == "true":
-            lines.name_of, lines.also_traced, lines.remark = _users_name, _MODULE_CALL, _layer
+            lines.name_of, lines.also_traced = _users_name, modules.CALL
+            lines.remark = modules.layer_and_calls if role == "cpu" else modules.layer
             self._stack.enter_context(lines.tracing({}))
 
     def _begin(self) -> None:
         self._is_finishing = False
+        # What a worker forks keeps its parent's record of being one.
+        self._inherited = torch.utils.data.get_worker_info()
         self._around = torch._C._profiler._RecordFunctionFast(lines.PREFIX)
         with torch._C._profiler._RecordFunctionFast(BEGIN_PREFIX + _CASE):
             pass
@@ -92,6 +89,10 @@ class Watch:
         events = report["events"]
         first = max(at for at, it in enumerate(events) if it["name"] == BEGIN_PREFIX + _CASE)
         report |= {"case": _CASE, "done": True, "events": events[first:]}
+        if self._role == "cpu" and not self._inherited:
+            report["process"] = {
+                "worker": "DataLoader" if torch.utils.data.get_worker_info() else ""
+            }
         part = self._logs / f"{os.getpid()}.part"
         part.write_text(json.dumps(report, separators=(",", ":")))
         part.replace(part.with_suffix(".events"))
@@ -104,21 +105,6 @@ def _libraries() -> tuple[str, ...]:
         with contextlib.suppress(OSError):
             folders += [folder] * any(name.endswith(".dist-info") for name in os.listdir(folder))
     return (*(os.path.join(it, "") for it in folders if it != os.getcwd()), _HARNESS, "<frozen ")
-
-
-def _layer(frame: FrameType | None) -> str:
-    """The innermost module that is being called, by its path in the outermost."""
-    modules = []
-    while frame:
-        if frame.f_code is _MODULE_CALL:
-            modules.append(frame.f_locals["self"])
-        frame = frame.f_back
-    for module in reversed(modules):
-        if id(module) not in _layers:
-            for path, inner in module.named_modules():
-                _layers.setdefault(id(inner), path or type(inner).__name__)
-                weakref.finalize(inner, _layers.pop, id(inner), None)
-    return f"\t{_layers[id(modules[0])]}" if modules else ""
 
 
 def _users_name(path: str) -> str | None:
