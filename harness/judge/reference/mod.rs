@@ -15,8 +15,12 @@ use work::Placed;
 const FUNCTION_SCOPE: u8 = 0;
 const BACKWARD_SCOPE: u8 = 1;
 pub const USER_SCOPE: u8 = 7;
-/// Autograd's node above several roots. It takes a number that the last operator only showed.
-const GRAPH_ROOT: &str = "torch::autograd::GraphRoot";
+/// No operator makes these nodes, so each takes a number that the last operator only showed. They are
+/// autograd's node above several roots, and dynamo's stand-in for the history of an input.
+const MADE_BY_NO_OPERATOR: [&str; 2] = [
+    "torch::autograd::GraphRoot",
+    "torch::autograd::DelayedError",
+];
 
 pub struct Reference<'a> {
     events: &'a [Event],
@@ -215,7 +219,7 @@ impl<'a> Reference<'a> {
     /// The node of the operator that made this backward node: the last to show its number.
     pub fn forward_of(&self, backward: usize) -> Option<usize> {
         let node = &self.events[self.seen.nodes[backward].source];
-        if node.name == GRAPH_ROOT {
+        if MADE_BY_NO_OPERATOR.contains(&&*node.name) {
             return None;
         }
         self.seen.nodes[..backward].iter().rposition(|candidate| {

@@ -190,8 +190,10 @@ fn a_backward_node_holds_the_last_operator_that_showed_its_number() {
         (step.sequence, step.forward_thread) = (5, 1);
     };
     clean(BACKWARD).with(borrowed).gives("PASS");
-    let root = BACKWARD.replace("   MmBackward0;", "   torch::autograd::GraphRoot;");
-    changed(&root, "backward=5", "backward=99").gives("PASS");
+    for node in ["GraphRoot", "DelayedError"] {
+        let own = BACKWARD.replace("   MmBackward0;", &format!("   torch::autograd::{node};"));
+        changed(&own, "backward=5", "backward=99").gives("PASS");
+    }
 }
 
 #[test]
