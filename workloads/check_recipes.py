@@ -5,7 +5,7 @@ import sys
 
 for case, recipe in json.load(sys.stdin).items():
     try:
-        for source in (*recipe["inputs"], f"call({recipe['call']})"):
+        for source in (*recipe["inputs"], f"{recipe['function'] or 'call'}({recipe['call']})"):
             if "\n" in source or "\r" in source:
                 raise ValueError("it spans several lines")
             compile(source, "recipe", "exec")

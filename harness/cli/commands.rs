@@ -25,6 +25,9 @@ impl Options {
             (_, Some(budget)) => words.extend(["--coverage-n".to_owned(), budget.to_string()]),
             (_, None) => words.push("--coverage-all".to_owned()),
         }
+        if setup.variants != self.default_variants() {
+            words.extend(["--variants".to_owned(), word(setup.variants)]);
+        }
         words.extend(["--device".to_owned(), setup.device.name().to_owned()]);
         words.extend(setup.library.iter().flat_map(|it| it.flags()));
         let Method { tool, rule } = setup.method;

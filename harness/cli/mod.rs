@@ -235,6 +235,7 @@ fn judge(
     }
     let mut outcome = sweep::history(run, &plan.setup)?.outcome(&plan);
     outcome.period = folder::read_period(run).or_stop(Exit::Usage)?;
+    sweep::scripts::attach(run, &mut outcome);
     options.add_reruns(program, &mut outcome);
     if options.self_test {
         options

@@ -11,7 +11,7 @@ use clap::{Parser, ValueEnum};
 use libtest_mimic::ColorSetting;
 
 use crate::gate::Demands;
-use crate::model::{Details, Device, Library, Method, Rule, Shard, Tool};
+use crate::model::{Details, Device, Library, Method, Rule, Shard, Tool, Variants};
 use crate::plan::Choice;
 use crate::run::{Limits, Place};
 use crate::sweep::Request;
@@ -54,6 +54,9 @@ pub struct Options {
     /// Add every scenario, also those of scenario.fault and scenario.model
     #[arg(long, help_heading = "Cases", conflicts_with_all = ["program", "namespaces"])]
     pub all_scenarios: bool,
+    /// Also call each overload with other types, sizes and layouts, and with its backward [default: none]
+    #[arg(long, value_enum, value_name = "WHICH", conflicts_with_all = ["program", "write_recipes", "compare"], help_heading = "Cases")]
+    pub variants: Option<Variants>,
     #[arg(long, value_enum, default_value_t = DeviceChoice::Auto, help_heading = "Cases")]
     pub device: DeviceChoice,
     /// Run only the Ith of N disjoint parts of the cases, counting from 1
@@ -217,6 +220,20 @@ impl ValueEnum for Rule {
     }
 }
 
+impl ValueEnum for Variants {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::None, Self::Sample, Self::All]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::None => PossibleValue::new("none").help("Only each overload's recipe"),
+            Self::Sample => PossibleValue::new("sample").help("Three that the seed chooses"),
+            Self::All => PossibleValue::new("all").help("All that are valid"),
+        })
+    }
+}
+
 /// What the harness is to do.
 pub enum Mode<'a> {
     Merge(&'a [PathBuf]),
@@ -286,6 +303,7 @@ impl Options {
             choice: Choice {
                 seed: agreed.unwrap_or_else(|| rand::random::<u32>().into()),
                 budget: is_a_sample.then_some(self.coverage_n),
+                variants: self.variants.unwrap_or(self.default_variants()),
                 device: self.device(),
                 method: self.method(),
                 library: self.library(),
@@ -315,6 +333,11 @@ impl Options {
             profiler_command: self.profiler_cmd.as_ref().map(|words| &words.0[..]),
             is_listing: self.libtest.list,
         }
+    }
+
+    /// What a run has without `--variants`. Nothing else decides that.
+    pub fn default_variants(&self) -> Variants {
+        Variants::None
     }
 
     pub fn device(&self) -> Option<Device> {

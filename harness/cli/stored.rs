@@ -12,6 +12,7 @@ impl Options {
     pub fn prefer(&mut self, stored: &Setup) {
         self.tool.get_or_insert(stored.method.tool);
         self.verdict.get_or_insert(stored.method.rule);
+        self.variants.get_or_insert(stored.variants);
         if let Some(library) = stored.library.clone() {
             (self.imports, self.namespaces) = (library.imports, library.namespaces);
         }
@@ -49,6 +50,11 @@ impl Options {
             !self.coverage_all || stored.budget.is_none(),
             "--coverage-all was asked for, but the stored run is a sample of {}",
             stored.budget_name()
+        );
+        ensure!(
+            self.variants.is_none_or(|it| it == stored.variants),
+            "other variants were asked for than the stored run's, which has --variants {}",
+            word(stored.variants)
         );
         ensure!(
             self.tool.is_none_or(|tool| tool == stored.method.tool),

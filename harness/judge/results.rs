@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::model::{CaseLog, Checks, Device, Digest, Failure, Subject, operator_of};
+use crate::model::{CaseLog, Checks, Device, Digest, Failure, Subject, VARIANT, operator_of};
 
 const UNREPEATABLE: &str = "results that are uninitialised, unreadable or differ from run to run";
 const ROUNDED: &str = "the last digits of results whose kernels add in no fixed order";
@@ -21,10 +21,18 @@ static RACING: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// The first gives the quickest algorithm, and the second lets LAPACK read pivots that it never set.
 const ERRATIC: [&str; 2] = ["_cslt_sparse_mm_search", "linalg_lstsq"];
+/// A variant's inputs have equal values, and on a GPU these give the index of any of them.
+const PICKING: [&str; 4] = ["kthvalue", "median", "nanmedian", "mode"];
 
 fn is_unspecified(case: &str, device: Device) -> bool {
     let operator = operator_of(case).unwrap_or_default();
-    ERRATIC.contains(&operator) || device != Device::Cpu && RACING.is_match(operator)
+    let has_ties = case.contains(VARIANT) && PICKING.contains(&operator);
+    // A copy of uninitialised memory as bool keeps too little of the plain run's pattern.
+    let is_unset =
+        case.contains(VARIANT) && ["empty", "resize"].iter().any(|it| operator.contains(it));
+    ERRATIC.contains(&operator)
+        || is_unset
+        || device != Device::Cpu && (RACING.is_match(operator) || has_ties)
 }
 
 /// The logs are those of the plain run, the reference, and the run under the profiler.
@@ -136,6 +144,18 @@ mod tests {
         assert!(
             !passes("scatter_.src", Device::Cpu, "2") && !passes("scatter_add", Device::Cuda, "2")
         );
+    }
+
+    #[test]
+    fn only_a_variant_may_have_ties_or_unset_truth_values() {
+        let passes = |name: &str, device| {
+            let mut logs = ["int=1", "int=1", "int=2"].map(log);
+            logs[0].case = format!("torch.ops.aten.{name}");
+            check(logs.each_ref(), device, &mut Checks::default()).is_ok()
+        };
+        assert!(passes("empty.out+bool", Device::Cpu) && passes("median.dim+bool", Device::Cuda));
+        assert!(!passes("empty.out", Device::Cpu) && !passes("median.dim", Device::Cuda));
+        assert!(!passes("add.out+bool", Device::Cuda) && !passes("median.dim+bool", Device::Cpu));
     }
 
     #[test]

@@ -28,6 +28,8 @@ pub enum Failure {
     ExtraProcess,
     /// Where in a user's program the next failure lies.
     Place { range: String, layer: Option<String>, line: Option<String> },
+    /// The smallest variant with the next failures. Without a label, they came only with all together.
+    Variant { label: Option<String> },
     /// Each tree has a line for each operator.
     Operators { expected: String, got: String },
     /// The same trees, with a line for each piece of work too.
@@ -132,6 +134,10 @@ impl Failure {
                     String::from_iter(layer.chain(line))
                 )
             }
+            Variant { label: Some(label) } => {
+                format!("in the variant {label}, the smallest that fails:")
+            }
+            Variant { label: None } => "in its variants together, and in none alone:".into(),
             Operators { .. } => "the operator trees differ:".into(),
             GpuWork { .. } => "the GPU work differs:".into(),
             MissingWork { expected } => format!("the profiler lacks a {expected}"),

@@ -16,6 +16,7 @@ mod plan;
 mod shard;
 mod signature;
 mod statement;
+mod variants;
 mod verdict;
 mod work;
 
@@ -34,6 +35,7 @@ pub use plan::*;
 pub use shard::Shard;
 pub use signature::{Sentinel, Sentinels, Signature};
 pub use statement::{Stated, Statement};
+pub use variants::*;
 pub use verdict::{CaseResult, Seen, Side, Status, Verdict};
 pub use work::Work;
 

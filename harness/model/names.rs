@@ -15,7 +15,7 @@ pub struct Called<'a> {
 
 impl<'a> Called<'a> {
     pub fn by(case: &'a str) -> Option<Self> {
-        let name = without_label(case).strip_prefix(OPERATOR_PREFIX)?;
+        let name = without_label(super::without_variant(case)).strip_prefix(OPERATOR_PREFIX)?;
         let (namespace, name) = name.split_once('.')?;
         let (operator, overload) = name.split_once('.').unwrap_or((name, "default"));
         Some(Self {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::files::sha256;
-use super::{Device, Method, Promises, Shard, word};
+use super::{Device, Method, Promises, Shard, Variants, word};
 
 /// Every process runs this small backward pass after its cases, so that the gates always see one
 /// and, on a GPU, a kernel.
@@ -37,6 +37,8 @@ pub struct Setup {
     pub seed: u64,
     /// `None` for every overload.
     pub budget: Option<usize>,
+    #[serde(default)]
+    pub variants: Variants,
     pub device: Device,
     pub gpu: Option<String>,
     pub driver: Option<String>,
@@ -157,6 +159,9 @@ pub struct Case {
     /// Set if it was found unable to run before any profiler was involved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skip: Option<Skip>,
+    /// In an attempt, the labels of the variants that it runs together.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variants: Vec<String>,
 }
 
 impl Case {
@@ -167,6 +172,7 @@ impl Case {
             kind: Kind::Probe,
             own_kernel: false,
             skip: None,
+            variants: Vec::new(),
         }
     }
 
@@ -233,7 +239,7 @@ pub struct Skip {
 pub enum SkipCategory {
     /// The search found no arguments that the overload accepts.
     ArgumentBuilderGap,
-    /// The overload takes dimension names, which `torch.ops` cannot pass.
+    /// The overload takes dimension names, and its table has no call of its public function.
     NamedDimensions,
     NeedsGpu,
     /// The overload is for a device or library that is not here.

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Case, Checks, Details, Durations, Failure, Kind, Sentinels, Skip, SkipCategory, word};
+use super::{
+    Case, Checks, Details, Durations, Failure, Kind, Sentinels, Skip, SkipCategory, Varied, word,
+};
 
 /// The judge gives one for each attempt at a case, and a report holds the one that decides.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,7 +27,11 @@ pub struct CaseResult {
     pub flaky: Option<Side>,
     /// Empty unless there were several.
     pub attempts: Vec<Verdict>,
-    /// A report stores neither of these.
+    /// Of an overload, in a run with variants.
+    pub variants: Option<Varied>,
+    /// A report stores none of these.
+    #[serde(skip)]
+    pub labels: Vec<String>,
     #[serde(skip)]
     pub details: Details,
     #[serde(skip)]
@@ -133,6 +139,8 @@ impl CaseResult {
             rerun: None,
             flaky: None,
             attempts: Vec::new(),
+            variants: None,
+            labels: case.variants.clone(),
             details: Details::default(),
             seen: None,
         }
@@ -148,9 +156,12 @@ impl CaseResult {
 
     /// One line on why it did not pass.
     pub fn headline(&self) -> String {
-        let reason = match (&self.verdict, self.verdict.failures().first()) {
+        let reason = match (&self.verdict, self.verdict.failures()) {
             (Verdict::Skip(skip), _) => format!("{}: {}", skip.category.name(), skip.reason),
-            (_, first) => first.map(Failure::summary).unwrap_or_default(),
+            (_, [place @ Failure::Variant { .. }, first, ..]) => {
+                format!("{} {}", place.summary(), first.summary())
+            }
+            (_, all) => all.first().map(Failure::summary).unwrap_or_default(),
         };
         let line = reason.lines().next().unwrap_or_default();
         line.trim_end_matches(':').to_owned()

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::sample;
 use crate::model::{
-    Case, Device, Family, Kind, Library, Method, Plan, Selection, Setup, SkipCategory, nearest,
-    without_label,
+    Case, Device, Family, Kind, Library, Method, Plan, Selection, Setup, SkipCategory, Variants,
+    nearest, without_label,
 };
 
 /// What the user asked for.
@@ -17,6 +17,7 @@ pub struct Choice {
     pub seed: u64,
     /// `None` for every overload.
     pub budget: Option<usize>,
+    pub variants: Variants,
     /// `None` for a GPU if torch sees one.
     pub device: Option<Device>,
     pub method: Method,
@@ -139,6 +140,7 @@ impl Discovery {
             name,
             kind: Kind::Aten,
             skip: None,
+            variants: Vec::new(),
         });
         let structural = self.structural.into_iter().zip(repeat(Kind::Structural));
         let scenarios = self.scenarios.into_iter().zip(repeat(Kind::Scenario));
@@ -151,10 +153,12 @@ impl Discovery {
             name,
             kind,
             own_kernel: false,
+            variants: Vec::new(),
         });
         let setup = Setup {
             seed,
             budget,
+            variants: choice.variants,
             device,
             gpu: self.gpu.filter(|_| device != Device::Cpu),
             python: self.python,
@@ -217,6 +221,7 @@ mod tests {
         let mut choice = Choice {
             seed: 1,
             budget: Some(0),
+            variants: Variants::None,
             device: None,
             method: Method::default(),
             library: None,

@@ -26,6 +26,8 @@ pub struct Recipe {
     pub inputs: Vec<String>,
     /// What goes between the call's brackets.
     pub call: String,
+    /// Source for what is called, if `torch.ops` alone cannot make the call.
+    pub function: Option<String>,
     /// The values of `SIDE` and `REAL` that are valid in every combination.
     sides: Vec<u32>,
     dtypes: Vec<String>,
@@ -44,6 +46,7 @@ pub enum Overload {
 struct WrittenOverload {
     inputs: Option<Vec<String>>,
     call: Option<String>,
+    function: Option<String>,
     sides: Option<Vec<u32>>,
     dtypes: Option<Vec<String>>,
     skip: Option<SkipCategory>,
@@ -89,8 +92,18 @@ fn has_a_valid_label(key: &str) -> bool {
 }
 
 impl Recipe {
+    /// Variants start from this type, whatever the seed.
+    pub fn first_dtype(&self) -> &str {
+        &self.dtypes[0]
+    }
+
+    /// Whether it is known to be valid for more than one `SIDE`.
+    pub fn scales(&self) -> bool {
+        self.sides.len() > 1
+    }
+
     /// The `SIDE` and `REAL` that a seed gives this case.
-    pub fn variant(&self, seed: u64, case: &str) -> (u32, &str) {
+    pub fn seeded(&self, seed: u64, case: &str) -> (u32, &str) {
         let pick = |what: &str, among: usize| {
             (stable_hash(&format!("{seed} {case} {what}")) % among as u64) as usize
         };
@@ -108,13 +121,14 @@ impl TryFrom<WrittenOverload> for Overload {
         let WrittenOverload {
             inputs,
             call,
+            function,
             sides,
             dtypes,
             skip,
             reason,
         } = written;
         match ((inputs, call, sides, dtypes), (skip, reason)) {
-            ((None, None, None, None), (Some(category), Some(reason))) => {
+            ((None, None, None, None), (Some(category), Some(reason))) if function.is_none() => {
                 Ok(Self::Gap(category.because(reason)))
             }
             ((Some(inputs), Some(call), sides, dtypes), (None, None)) => {
@@ -132,6 +146,7 @@ impl TryFrom<WrittenOverload> for Overload {
                 Ok(Self::Recipe(Recipe {
                     inputs,
                     call,
+                    function,
                     sides,
                     dtypes,
                 }))
@@ -284,16 +299,21 @@ pub fn render(setup: &Setup, entries: &BTreeMap<String, Overload>) -> String {
             Overload::Recipe(Recipe {
                 inputs,
                 call,
+                function,
                 sides,
                 dtypes,
             }) => {
+                let function = function
+                    .iter()
+                    .map(|it| format!("function = {}, ", json!(it)));
                 let inputs: Vec<_> = inputs
                     .iter()
                     .map(|input| json!(input).to_string())
                     .collect();
                 format!(
-                    "inputs = [{}], call = {}, sides = {sides:?}, dtypes = {dtypes:?}",
+                    "inputs = [{}], {}call = {}, sides = {sides:?}, dtypes = {dtypes:?}",
                     inputs.join(", "),
+                    String::from_iter(function),
                     json!(call)
                 )
             }
@@ -329,14 +349,15 @@ mod tests {
     }
 
     #[test]
-    fn seeds_reach_every_variant_and_no_other() {
+    fn seeds_reach_every_side_and_type_and_no_other() {
         let recipe = Recipe {
             inputs: Vec::new(),
             call: String::new(),
+            function: None,
             sides: vec![4, 6],
             dtypes: vec!["float32".to_owned(), "float64".to_owned()],
         };
-        let reached: HashSet<_> = (0..50).map(|seed| recipe.variant(seed, "x")).collect();
+        let reached: HashSet<_> = (0..50).map(|seed| recipe.seeded(seed, "x")).collect();
         assert_eq!(
             reached,
             [

@@ -6,7 +6,7 @@ use askama::Template;
 use serde_json::json;
 
 use super::recipes::Recipe;
-use crate::model::{Called, FIRST_PROBE, Family, Kind, PROBE, Plan};
+use crate::model::{Called, FIRST_PROBE, Family, Kind, PROBE, Plan, Variants};
 
 const PYTHON_KEYWORDS: &str = "False None True and as assert async await break class continue def del \
     elif else except finally for from global if import in is lambda nonlocal not or pass raise return \
@@ -24,6 +24,7 @@ struct Call<'a> {
 #[template(path = "coverage_workload.py.jinja", escape = "none")]
 struct Workload<'a> {
     seed: u64,
+    has_variants: bool,
     device: &'a str,
     /// The arguments of `import_modules`.
     imports: Option<String>,
@@ -34,26 +35,42 @@ struct Workload<'a> {
     probe: &'a str,
 }
 
-/// The script for the plan's cases that are not skipped. Imports are looked for in `folder`.
-pub fn render(plan: &Plan, recipes: &HashMap<String, Recipe>, folder: &str) -> String {
-    let seed = plan.setup.seed;
-    let cases = |kind| {
-        plan.cases
-            .iter()
-            .filter(move |case| case.kind == kind && case.skip.is_none())
-            .map(|case| &*case.name)
-    };
-    let calls = cases(Kind::Aten).filter_map(|name| {
-        let recipe = recipes.get(name)?;
-        let (side, dtype) = recipe.variant(seed, name);
+#[derive(Template)]
+#[template(path = "coverage_inputs.py.jinja", escape = "none")]
+struct Inputs<'a> {
+    calls: Vec<Call<'a>>,
+}
+
+fn runnable(plan: &Plan, kind: Kind) -> impl Iterator<Item = &str> {
+    let cases = plan.cases.iter();
+    let cases = cases.filter(move |case| case.kind == kind && case.skip.is_none());
+    cases.map(|case| &*case.name)
+}
+
+fn calls<'a>(plan: &'a Plan, recipes: &'a HashMap<String, Recipe>) -> Vec<Call<'a>> {
+    let call = |name: &'a str| {
+        let (recipe, called) = (recipes.get(name)?, Called::by(name)?);
+        let (side, dtype) = recipe.seeded(plan.setup.seed, name);
         Some(Call {
             name,
-            function: function(&Called::by(name)?),
+            function: (recipe.function.clone()).unwrap_or_else(|| function(&called)),
             side,
             dtype,
             recipe,
         })
-    });
+    };
+    runnable(plan, Kind::Aten).filter_map(call).collect()
+}
+
+/// The module from which variants take their recipes.
+pub fn render_inputs(plan: &Plan, recipes: &HashMap<String, Recipe>) -> String {
+    let calls = calls(plan, recipes);
+    let text = Inputs { calls }.render();
+    text.expect("writing to a string cannot fail")
+}
+
+/// The script for the plan's cases that are not skipped. Imports are looked for in `folder`.
+pub fn render(plan: &Plan, recipes: &HashMap<String, Recipe>, folder: &str) -> String {
     let library = plan
         .setup
         .library
@@ -61,11 +78,12 @@ pub fn render(plan: &Plan, recipes: &HashMap<String, Recipe>, folder: &str) -> S
         .filter(|it| !it.imports.is_empty());
     let workload = Workload {
         imports: library.map(|it| format!("{}, {}", json!(it.imports), json!(folder))),
-        seed,
+        seed: plan.setup.seed,
+        has_variants: plan.setup.variants != Variants::None,
         device: plan.setup.device.torch_name(),
-        calls: calls.collect(),
-        structural: cases(Kind::Structural).collect(),
-        scenarios: (cases(Kind::Scenario).filter(|it| Family::of(it).is_none())).collect(),
+        calls: calls(plan, recipes),
+        structural: runnable(plan, Kind::Structural).collect(),
+        scenarios: (runnable(plan, Kind::Scenario).filter(|it| Family::of(it).is_none())).collect(),
         first_probe: FIRST_PROBE,
         probe: PROBE,
     };

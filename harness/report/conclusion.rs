@@ -43,6 +43,9 @@ impl Report {
             cases.filter(|case| case.kind == kind).count()
         };
         let mut cases = count(passed(Kind::Aten), "operator");
+        if let Some(variants) = super::variants::passed(&self.outcome) {
+            cases += &format!(" with {}", count(variants, "variant"));
+        }
         let structural = count(passed(Kind::Structural), "structural case");
         cases += &match passed(Kind::Scenario) {
             _ if self.outcome.setup.library.is_some() => {

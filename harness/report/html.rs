@@ -7,7 +7,7 @@ use askama::Template;
 
 use super::account::Account;
 use super::{Report, families};
-use crate::model::{CaseResult, Tone};
+use crate::model::{CaseResult, Failure, Tone};
 
 #[derive(Template)]
 #[template(path = "coverage_report.html")]
@@ -70,7 +70,9 @@ fn row<'a>(report: &Report, case: &'a CaseResult, family: &'static str) -> Row<'
         Tone::Expected => "lacking",
         Tone::Got => "extra",
     };
-    let details = report.failure_lines(case).into_iter().skip(1);
+    let is_of_a_variant = matches!(case.verdict.failures(), [Failure::Variant { .. }, ..]);
+    let in_the_headline = 1 + usize::from(is_of_a_variant);
+    let details = report.failure_lines(case).into_iter().skip(in_the_headline);
     Row {
         case,
         status: report

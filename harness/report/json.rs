@@ -11,7 +11,7 @@ use super::account::Account;
 use crate::gate::{self, Advice};
 use crate::model::{
     Breach, CaseResult, Checks, Device, Exit, Kind, Library, Method, Outcome, Period, Planting,
-    ProfilerIdentity, Selection, Sentinels, Setup, Shard, Signature, Status, files,
+    ProfilerIdentity, Selection, Sentinels, Setup, Shard, Signature, Status, Variants, files,
 };
 
 const SCHEMA: u32 = 1;
@@ -24,6 +24,8 @@ struct Stored {
     duration_ns: Option<u64>,
     library: Option<Library>,
     budget: Option<usize>,
+    #[serde(default)]
+    variants: Variants,
     device: Device,
     gpu: Option<String>,
     driver: Option<String>,
@@ -91,6 +93,7 @@ pub fn render(report: &Report) -> String {
         started: period.map(|it| it.started),
         library: setup.library,
         budget: setup.budget,
+        variants: setup.variants,
         device: setup.device,
         gpu: setup.gpu,
         driver: setup.driver,
@@ -182,6 +185,7 @@ pub fn read(path: &Path) -> Result<(Outcome, Option<String>)> {
         setup: Setup {
             seed: stored.seed,
             budget: stored.budget,
+            variants: stored.variants,
             device: stored.device,
             gpu: stored.gpu,
             driver: stored.driver,

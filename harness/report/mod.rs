@@ -10,6 +10,7 @@ pub mod libtest;
 pub mod markdown;
 pub mod series;
 pub mod text;
+mod variants;
 
 use optrace::support::terminal::count;
 
@@ -163,6 +164,7 @@ impl Report {
             ("overhead", self.outcome.checks.pace().map(overhead)),
             ("tier", Some(self.outcome.tier().to_owned())),
             ("cases", setup.program.is_none().then_some(cases)),
+            ("variants", variants::fact(&self.outcome)),
             ("program", setup.program.clone()),
             ("shard", setup.shard.map(String::from)),
             ("baseline", self.comparison.baseline.clone()),
@@ -215,7 +217,8 @@ impl Report {
         });
         let notes = flaky
             .into_iter()
-            .chain(self.waiver(case).map(Waiver::to_string));
+            .chain(self.waiver(case).map(Waiver::to_string))
+            .chain(variants::notes(case));
         let failures = case.verdict.failures().iter().flat_map(Failure::lines);
         failures
             .chain(notes.map(|note| (Tone::Plain, note)))

@@ -136,6 +136,14 @@ fn notes(
         Status::Fail => report.failure_text(case).lines().map(red).collect(),
     };
     notes.extend(case.rerun.iter().map(|rerun| format!("rerun: {rerun}")));
+    if let Some(varied) = case.variants.as_ref().filter(|_| verbose) {
+        let (count, some) = (varied.passed.len(), some_of(&varied.passed, LISTED));
+        notes.push(
+            format!("[match] variants ({count}): {some}")
+                .trim_end()
+                .to_owned(),
+        );
+    }
     if let Some(seen) = case
         .seen
         .as_ref()

@@ -14,7 +14,7 @@ use super::folder::{self, Attempt, ProcessFailures};
 use super::process::{self, Job};
 use super::{Profiler, Session, WORKLOAD, with_strict_heap};
 use crate::model::{
-    Case, Details, FIRST_PROBE, Log, PROBE, PROBES, SkipCategory, TIMING_PROBE, Tool, files,
+    Case, Details, FIRST_PROBE, Log, PROBE, PROBES, Setup, SkipCategory, TIMING_PROBE, Tool, files,
     interrupted,
 };
 
@@ -22,6 +22,7 @@ const REFERENCE: &str = "coverage_reference.py";
 
 pub struct Runner<'a> {
     pub session: &'a Session,
+    pub setup: &'a Setup,
     pub profiler: &'a Profiler,
     /// The self-test's crash, which happens only under the profiler.
     pub crash_in: Option<&'a str>,
@@ -41,6 +42,7 @@ impl Runner<'_> {
         fs::create_dir_all(folder)?;
         // AMD's tools store the whole environment.
         cache::create_private(&out)?;
+        (self.session).choose_variants(self.setup, folder, &mut cases)?;
         let mut failures = ProcessFailures {
             alone: self.rehearse(folder, &mut cases)?,
             ..ProcessFailures::default()
@@ -129,7 +131,7 @@ impl Runner<'_> {
             let why = failure.as_deref().unwrap_or("it wrote no results");
             bail!("torch or the device does not work, even with no profiler running: {why}");
         }
-        for case in cases {
+        for case in cases.iter_mut().filter(|case| case.skip.is_none()) {
             case.skip =
                 error_of(&case.name).map(|error| SkipCategory::WorkloadRuntimeError.because(error));
         }
@@ -155,6 +157,12 @@ impl Runner<'_> {
             ]
             .map(Into::into),
         );
+        if cases.iter().any(|case| !case.variants.is_empty()) {
+            words.extend([
+                "--variants".into(),
+                log.with_file_name(folder::VARIANTS).into(),
+            ]);
+        }
         let runnable = cases
             .iter()
             .filter(|case| case.skip.is_none())

@@ -23,6 +23,10 @@ pub const ATTEMPT: &str = "attempt.json";
 pub const ALONE_LOG: &str = "workload.jsonl";
 pub const REFERENCE_LOG: &str = "reference.jsonl";
 pub const PROFILED_LOG: &str = "profiled.jsonl";
+/// Which variants of an attempt's overloads are valid, and why the others are not.
+pub const VARIANTS: &str = "variants.jsonl";
+/// The scripts that repeat failed calls.
+pub const SCRIPTS: &str = "scripts";
 pub const PROFILE: &str = "profile";
 /// What ncu leaves in [`PROFILE`].
 pub const NCU_LOG: &str = "ncu.csv";

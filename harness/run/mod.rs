@@ -9,6 +9,7 @@ pub mod program;
 pub mod python;
 pub mod scenario;
 mod search;
+mod variants;
 
 use std::env;
 use std::ffi::OsString;
@@ -142,8 +143,14 @@ impl Session {
     }
 
     /// The module's last argument is the file for its results.
-    fn module_job(&self, module: &str, results: &str, arguments: &[&Path], cases: usize) -> Job {
-        let results = self.path(results);
+    fn module_job(
+        &self,
+        module: &str,
+        results: impl AsRef<Path>,
+        arguments: &[&Path],
+        cases: usize,
+    ) -> Job {
+        let results = self.folder.join(results);
         let mut words: Vec<OsString> = vec![
             self.python.clone().into(),
             "-m".into(),
@@ -207,11 +214,15 @@ fn run_to_success(job: &Job, bar: &ProgressBar) -> Result<()> {
 }
 
 fn with_strict_heap(job: Job) -> Job {
+    with_tunables(job, STRICT_HEAP)
+}
+
+fn with_tunables(job: Job, tunables: &str) -> Job {
     let users = env::var("GLIBC_TUNABLES")
         .map(|value| value + ":")
         .unwrap_or_default();
     Job {
-        command: job.command.env("GLIBC_TUNABLES", users + STRICT_HEAP),
+        command: job.command.env("GLIBC_TUNABLES", users + tunables),
         ..job
     }
 }

@@ -9,10 +9,11 @@ use serde::Deserialize;
 use super::{
     Session, WORKLOAD, library_request, process, run_to_success, users_folder, with_strict_heap,
 };
-use crate::model::{Kind, Plan, Setup, files};
+use crate::model::{Kind, Plan, Setup, Variants, files};
 use crate::plan::recipes::{Overload, Recipe, Table};
 use crate::plan::workload;
 
+const INPUTS: &str = "coverage_inputs.py";
 /// Importing torch costs about as much as searching for this many overloads' arguments.
 const OVERLOADS_PER_SEARCHER: usize = 15;
 
@@ -42,6 +43,9 @@ impl Session {
             }
         }
         self.save(plan)?;
+        if plan.setup.variants != Variants::None {
+            files::write_text(&self.path(INPUTS), &workload::render_inputs(plan, &recipes))?;
+        }
         files::write_text(
             &self.path(WORKLOAD),
             &workload::render(plan, &recipes, &users_folder()?),

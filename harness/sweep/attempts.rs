@@ -12,11 +12,13 @@ use optrace::support::terminal::{count, say};
 
 use crate::evidence::{Evidence, Scenario};
 use crate::judge::{self, Findings, History};
-use crate::model::{Breach, Case, Details, Family, Gate, Plan, Setup, Status};
+use crate::model::{Breach, Case, Details, Family, Gate, Plan, Setup, Status, without_variant};
 use crate::run::{Profiler, Runner, Session, folder, interrupt, process, scenario};
 
 /// An interrupted run loses at most this many cases per job.
 const MOST_PER_ATTEMPT: usize = 250;
+/// The same for variants, whose attempts start a process more.
+const MOST_VARIED: usize = 400;
 /// Fewer are not worth starting three more processes for.
 const LEAST_PER_ATTEMPT: usize = 25;
 /// Beyond this something is wrong with more than a few cases, and each costs many processes.
@@ -47,15 +49,24 @@ impl Attempts<'_> {
 
     fn run_attempts(&self, history: &mut History) -> Result<Option<Breach>> {
         let cases = &self.plan.cases;
-        let by_name: HashMap<_, _> = cases.iter().map(|case| (&case.name, case)).collect();
+        let by_name: HashMap<_, _> = cases.iter().map(|case| (&*case.name, case)).collect();
+        let case_named = |name: String| {
+            let overloads = by_name[without_variant(&name)].clone();
+            Case { name, ..overloads }
+        };
         let (pending, apart): (Vec<_>, Vec<_>) = cases
             .iter()
             .filter(|case| history.needs_an_attempt(case))
             .cloned()
             .partition(|case| Family::of(&case.name).is_none());
-        let batches = batches(&pending, self.session.limits.jobs);
-        let details = self.details(batches.len());
-        let mut queue: VecDeque<_> = batches.into_iter().zip(details).collect();
+        // No variant shares a process with a recipe, so none can harm one.
+        let mut queue = VecDeque::new();
+        let together = history.due_together(self.plan);
+        for (cases, most) in [(pending, MOST_PER_ATTEMPT), (together, MOST_VARIED)] {
+            let batches = batches(&cases, most, self.session.limits.jobs);
+            let details = self.details(batches.len());
+            queue.extend(batches.into_iter().zip(details));
+        }
         queue.extend(apart.into_iter().filter_map(|case| {
             let details = self.forced_details();
             let details = details.unwrap_or(Family::of(&case.name)?.details());
@@ -70,6 +81,7 @@ impl Attempts<'_> {
         );
         let runner = Runner {
             session: self.session,
+            setup: &self.plan.setup,
             profiler: self.profiler,
             crash_in: self.crash_in,
             bar: &bar,
@@ -84,6 +96,11 @@ impl Attempts<'_> {
 
         thread::scope(|scope| {
             loop {
+                if running == 0 && queue.is_empty() {
+                    queue.extend(self.single_variants(history));
+                    let lines = queue.iter().map(|(batch, _)| Runner::lines(batch.len()));
+                    bar.inc_length(lines.sum::<usize>() as u64);
+                }
                 if running == 0 && queue.is_empty() && (last_crashed || !history.is_closed()) {
                     // Only the probes: after a crash, both sides must still see the device.
                     queue.extend(self.details(1).take(1).map(|it| (Vec::new(), it)));
@@ -140,14 +157,15 @@ impl Attempts<'_> {
                 let judged = count(findings.judged.len(), "case");
                 for group in history.add(number, findings) {
                     bar.inc_length(Runner::lines(group.len()) as u64);
-                    let group = group.iter().map(|name| by_name[name].clone());
+                    let group = group.into_iter().map(case_named);
                     queue.push_back((group.collect(), details));
                 }
                 if bar.is_hidden() {
                     let left = cases
                         .iter()
                         .filter(|it| history.needs_an_attempt(it))
-                        .count();
+                        .count()
+                        + history.due_together(self.plan).len();
                     let seconds = bar.elapsed().as_secs();
                     say(&format!(
                         "optrace-coverage: attempt {number} judged {judged}, and {failed} failed; {left} to go after {seconds} s"
@@ -157,6 +175,17 @@ impl Attempts<'_> {
         });
         let gave_up = || Gate::Complete.breach(format!("the run gave up after {crashes} crashes"));
         error.map_or(Ok((!queue.is_empty()).then(gave_up)), Err)
+    }
+
+    fn single_variants(&self, history: &History) -> Vec<(Vec<Case>, Details)> {
+        let (due, mut queue) = (history.due_alone(self.plan), Vec::new());
+        for details in [Details::On, Details::Off, Details::IfPresent] {
+            let alike = due.iter().filter(|it| it.1 == details);
+            let cases: Vec<_> = alike.map(|it| it.0.clone()).collect();
+            let batches = batches(&cases, MOST_VARIED, self.session.limits.jobs).into_iter();
+            queue.extend(batches.map(|batch| (batch, details)));
+        }
+        queue
     }
 
     fn forced_details(&self) -> Option<Details> {
@@ -221,12 +250,8 @@ pub fn findings(attempt: &Path, setup: &Setup) -> Result<Findings> {
 
 /// Even batches that keep all jobs busy, and two at least, for a run with details and one without.
 /// The last go first: structural cases are the slowest.
-fn batches<T: Clone>(cases: &[T], jobs: usize) -> VecDeque<Vec<T>> {
-    let count = cases
-        .len()
-        .div_ceil(MOST_PER_ATTEMPT)
-        .max(2)
-        .next_multiple_of(jobs);
+fn batches<T: Clone>(cases: &[T], most: usize, jobs: usize) -> VecDeque<Vec<T>> {
+    let count = cases.len().div_ceil(most).max(2).next_multiple_of(jobs);
     let size = cases.len().div_ceil(count.max(1)).max(LEAST_PER_ATTEMPT);
     cases.chunks(size).rev().map(<[T]>::to_vec).collect()
 }
@@ -241,7 +266,7 @@ mod tests {
         #[test]
         fn batches_hold_every_case_once(count in 0_usize..4000, jobs in 1_usize..40) {
             let cases: Vec<_> = (0..count).collect();
-            let batches = batches(&cases, jobs);
+            let batches = batches(&cases, MOST_PER_ATTEMPT, jobs);
             prop_assert!(batches.iter().all(|batch| (1..=MOST_PER_ATTEMPT).contains(&batch.len())));
             prop_assert_eq!(batches.into_iter().rev().flatten().collect::<Vec<_>>(), cases);
         }

@@ -2,6 +2,7 @@
 
 mod attempts;
 pub mod program;
+pub mod scripts;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -188,6 +189,10 @@ impl<'a> Sweep<'a> {
         };
         let (mut outcome, is_cut_short) = (history.outcome(&self.plan), stop.is_some());
         outcome.faults.splice(..0, stop);
+        if !interrupt::has_come() {
+            scripts::write(&self.session, &outcome);
+        }
+        scripts::attach(&self.session.folder, &mut outcome);
         outcome.period = Some(self.note_period());
         Ok((outcome, is_cut_short))
     }

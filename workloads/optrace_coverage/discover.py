@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import json
 import platform
@@ -68,6 +69,7 @@ def main(output: str, request_file: str | None = None) -> None:
     }
     with open(output, "w") as file:
         json.dump(facts, file)
+    gc.freeze()  # the run waits for this process, whose last collection would take half a second
 
 
 if __name__ == "__main__":

@@ -101,11 +101,11 @@ def spin(nanoseconds: int, readings: int, stream: int) -> None:
     _call("cuLaunchKernel", _kernel(), *shape, ctypes.c_void_p(stream), pointers, None)
 
 
-def scribble_on_free_memory() -> None:
+def scribble_on_free_memory(most_of_a_block: int = 1 << 62) -> None:
     """A result that nothing initialises then differs from that of any other run, not by luck."""
     for segment in torch.cuda.memory_snapshot():
         for block in segment["blocks"]:
             if block["state"] == "inactive":
-                address, size = ctypes.c_uint64(block["address"]), ctypes.c_size_t(block["size"])
-                _call("cuMemsetD8_v2", address, 0x5A, size)
+                size = ctypes.c_size_t(min(block["size"], most_of_a_block))
+                _call("cuMemsetD8_v2", ctypes.c_uint64(block["address"]), 0x5A, size)
     torch.cuda.synchronize()

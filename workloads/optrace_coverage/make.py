@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import torch
 from torch import Tensor
 
 device = torch.device("cpu")
+_draws_on_the_device = False
 
 
 def use_device(name: str) -> None:
@@ -27,8 +29,28 @@ def reseed(seed: int, case: str) -> None:
         torch.cuda.default_generators[0].manual_seed(value)
 
 
+@contextlib.contextmanager
+def drawing_on_the_device() -> Iterator[None]:
+    """For variants, whose inputs can be large, and of any type."""
+    global _draws_on_the_device
+    _draws_on_the_device = True
+    try:
+        yield
+    finally:
+        _draws_on_the_device = False
+
+
+def _drawn_on_the_device(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    drawn = torch.empty(shape, dtype=dtype, device=device)
+    if dtype.is_floating_point or dtype.is_complex:
+        return drawn.uniform_(0.1, 0.9)
+    return drawn.random_(0, 2) if dtype == torch.bool else drawn.random_(1, 4)
+
+
 def uniform(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
     """Values in [0.1, 0.9), which most functions accept: logarithms, probabilities, divisors."""
+    if _draws_on_the_device and (dtype.itemsize > 1 or dtype == torch.bool):
+        return _drawn_on_the_device(shape, dtype)
     drawn = torch.rand(shape, dtype=dtype if dtype.is_complex else torch.float32)
     return (drawn * 0.8 + 0.1).to(device, dtype)
 

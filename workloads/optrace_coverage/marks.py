@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import importlib
 import os
 import sys
 import threading
@@ -15,7 +16,7 @@ from typing import Any
 import torch
 from torch.profiler import record_function
 
-from optrace_coverage import log
+from optrace_coverage import log, make
 
 MARKED_RANGE = "optrace.marked"
 MODULE_PREFIX = "optrace.module "
@@ -98,6 +99,11 @@ def compiled(function: Any, **options: Any) -> Any:
     code = function.__code__
     place = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
     log.report["compiled"] = f"{code.co_name} ({place})"
+    if make.device.type == "cpu":
+        # torch 2.11 ignores the variable for this, and would precompile in each run's TMPDIR.
+        config: Any = importlib.import_module("torch._inductor.config")
+        if hasattr(config, "cpp_cache_precompile_headers"):
+            config.cpp_cache_precompile_headers = False
     return torch.compile(function, fullgraph=True, **options)
 
 

@@ -40,6 +40,7 @@ class Parameter:
 class Recipe:
     inputs: tuple[str, ...]  # statements, which may use SIDE and REAL
     call: str  # what goes between the call's brackets
+    function: str | None = None  # source for what is called, if not the overload itself
 
 
 def _parameter(argument: Any) -> Parameter:
@@ -102,6 +103,14 @@ class Overload:
                 inputs = sibling.inputs()
                 if len(inputs) == len(sibling.parameters) and set(self.inputs()) <= set(inputs):
                     yield sibling
+
+    def in_place_sibling(self) -> Overload | None:
+        packet = getattr(self._operators, self.packet + "_", None)
+        for variant in getattr(packet, "overloads", list)():
+            sibling = Overload(f"{PREFIX}{self.namespace}.{self.packet}_.{variant}")
+            if sibling.inputs() == self.inputs():
+                return sibling
+        return None
 
     def out_recipe(self, sibling: Overload, theirs: Recipe) -> Recipe:
         """The sibling's inputs, and outputs like its results."""

@@ -29,6 +29,7 @@ _LETTERS = {
 }
 
 _kept: list[object] = []
+_digested: list[dict[str, Any]] = []
 
 
 def keep(*values: object) -> None:
@@ -41,13 +42,20 @@ def keep_call(returned: object) -> None:
     _kept.append(list(sys._getframe(1).f_locals.values()) if returned is None else returned)
 
 
+def keep_digest(value: object) -> None:
+    """Sums it up at once, so that its memory can go."""
+    with torch.no_grad():
+        _digested.extend(map(_describe, _leaves(value)))
+
+
 def forget() -> None:
     _kept.clear()
+    _digested.clear()
 
 
 def digest() -> list[dict[str, Any]]:
     with torch.no_grad():
-        return [_describe(value) for value in _leaves(_kept)]
+        return _digested + [_describe(value) for value in _leaves(_kept)]
 
 
 def _leaves(value: object) -> Iterator[object]:
@@ -101,7 +109,7 @@ def _sums(data: bytes, dtype: torch.dtype) -> dict[str, Any]:
     words = array.array({2: "H", 4: "I", 8: "Q"}[struct.calcsize(letter)], data)
     words = words[:: max(1, len(words) // SAMPLED)]
     if dtype == torch.bfloat16:  # the upper half of a float32
-        letter, data = "f", struct.pack(f"{len(words)}I", *(word << 16 for word in words))
+        letter, data = "f", struct.pack(f"{len(words)}I", *map((1 << 16).__mul__, words))
     else:
         data = words.tobytes()
     values = struct.unpack(f"{len(words)}{letter}", data)

@@ -22,6 +22,7 @@ from optrace_coverage.marks import Context
 WARM_UPS = 3
 OPERATOR_WARM_UPS = 1
 OPERATOR_PREFIX = "torch.ops."
+VARIANT = "+"
 CASE_PREFIX = "optrace.case "
 BEGIN_PREFIX = "optrace.begin "
 END_PREFIX = "optrace.end "
@@ -40,6 +41,14 @@ Observer = Callable[[argparse.Namespace], Context]
 _cases: dict[str, Case] = {}
 _imported: list[str] = []
 _seed = 0
+# Whether this process overwrites the GPU's free memory before each operator.
+scribbles = False
+# Gives the case of some variants, from its name and the file of `--variants`.
+find_variants: Callable[[str, str | None], Case] | None = None
+
+
+def seed() -> int:
+    return _seed
 
 
 def configure(seed: int, device: str) -> None:
@@ -88,7 +97,7 @@ def synchronize() -> None:
 @contextlib.contextmanager
 def _measured(name: str, options: argparse.Namespace) -> Iterator[None]:
     synchronize()
-    if options.scribble and name.startswith(OPERATOR_PREFIX) and driver.is_in_use():
+    if scribbles and name.startswith(OPERATOR_PREFIX) and VARIANT not in name:
         driver.scribble_on_free_memory()
     is_ncus = options.profiler == "emit-nvtx"
     observer = outside.emit_nvtx(CASE_PREFIX + name) if is_ncus else contextlib.nullcontext()
@@ -98,7 +107,8 @@ def _measured(name: str, options: argparse.Namespace) -> Iterator[None]:
 
 
 def _rounds(name: str, options: argparse.Namespace) -> Rounds:
-    for _ in range(OPERATOR_WARM_UPS if name.startswith(OPERATOR_PREFIX) else WARM_UPS):
+    warm_ups = OPERATOR_WARM_UPS if name.startswith(OPERATOR_PREFIX) else WARM_UPS
+    for _ in range(0 if VARIANT in name else warm_ups):
         make.reseed(_seed, name)
         yield contextlib.nullcontext()
         results.forget()
@@ -136,15 +146,22 @@ def _options() -> argparse.Namespace:
     flag("--profiler", choices=["emit-nvtx", "rocprof-compute"], help="run under it")
     flag("--scribble", action="store_true", help="overwrite free GPU memory before each operator")
     flag("--shapes", action="store_true", help="have torch.profiler record operators' inputs")
+    flag("--variants", metavar="FILE", help="which variants each CASE+variants runs")
     flag("cases", nargs="*", metavar="CASE", help="default: all")
     options = parser.parse_args()
+    for name in options.cases:
+        if find_variants and VARIANT in name:
+            with contextlib.suppress(KeyError):
+                _cases[name] = find_variants(name, options.variants)
     for unknown in set(options.cases) - set(_cases):
         parser.error(f"there is no case {unknown}")
     return options
 
 
 def main(observe: Observer = lambda _options: contextlib.nullcontext()) -> None:
+    global scribbles
     options = _options()
+    scribbles = options.scribble and driver.is_in_use()
     if options.profiler == "rocprof-compute":
         marks.new_range = outside.roctx_range
     faulthandler.enable()  # a crash then shows its line

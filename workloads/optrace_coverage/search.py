@@ -11,13 +11,14 @@ import heapq
 import re
 from typing import Protocol
 
-from optrace_coverage import families, make
+from optrace_coverage import families, indirect, make
 from optrace_coverage.candidates import Theme, candidates, quantized_themes, themes
 from optrace_coverage.overload import OMIT, Overload, Parameter, Recipe
 
 MOST_ATTEMPTS = 2500
 MOST_ATTEMPTS_WITHOUT_PROGRESS = 400
 NONE_ACCEPTED = "no arguments were accepted; "
+_ONLY_LAYOUT = "with the only layout that it takes: "
 CRASHED = "it crashed, hung or left the bounds of its inputs"
 # What torch says when the overload is for a device or library that is not here.
 _OTHER_BACKEND = re.compile(
@@ -26,6 +27,14 @@ _OTHER_BACKEND = re.compile(
     r"|expects CPU tensor|to have CPU Backend|NYI: CUDA|compute capability|requires FA3"
     r"|should be overridden",
     re.IGNORECASE,
+)
+_REFUSED = re.compile(
+    "no longer supported|deprecated and|was removed|has been removed"
+    "|You passed a dimname|not yet supported with named tensors|NYI: named tensors"
+)
+# A generated copying or `out=` form has kernels for dense tensors, which its operator refuses.
+_NO_KERNEL = re.compile(
+    r"Could not run 'aten::\w+(_copy|\.out)' with arguments from the '(Sparse|NestedTensor)"
 )
 # These are offered for every device, but read their inputs as host memory without a check.
 _HOST_ONLY = re.compile(
@@ -54,7 +63,14 @@ def first_line(error: Exception) -> str:
 
 def find(overload: Overload, bench: Bench) -> Recipe:
     """A recipe that the bench accepts, or NotFoundError."""
-    _refuse_impossible(overload)
+    if not is_for_this_device(overload):
+        raise NotFoundError("other_backend", "it works on the host's memory only")
+    if written := indirect.recipe(overload):
+        try:
+            bench.check(overload, written)
+        except Exception as error:
+            raise _not_found(first_line(error)) from None
+        return written
     errors = []
     has_family = overload.namespace == "aten" and not any(overload.functional_siblings())
     for family in families.of(overload.packet) if has_family else []:
@@ -70,7 +86,7 @@ def find(overload: Overload, bench: Bench) -> Recipe:
             bench.check(overload, recipe)
             return recipe
         except NotFoundError as gap:
-            errors.append(gap.args[1].removeprefix(NONE_ACCEPTED))
+            errors.append(gap.args[1].removeprefix(NONE_ACCEPTED).removeprefix(_ONLY_LAYOUT))
         except Exception as error:
             errors.append(first_line(error))
     # With inputs known to be right, a guess that gets past the crash would only hide it.
@@ -87,16 +103,6 @@ def is_for_this_device(overload: Overload) -> bool:
 def _is_packed_on_the_host(overload: Overload) -> bool:
     is_quantized = overload.namespace in ("quantized", "_quantized")
     return is_quantized and any("PackedParams" in each.kind for each in overload.parameters)
-
-
-def _refuse_impossible(overload: Overload) -> None:
-    if not is_for_this_device(overload):
-        raise NotFoundError("other_backend", "it works on the host's memory only")
-    for parameter in overload.parameters if overload.namespace == "aten" else []:
-        if re.fullmatch(r"(dim\d?|dims|names|order|(start|end|out)_dim)", parameter.name) and (
-            parameter.kind.startswith("str") and not parameter.optional
-        ):
-            raise NotFoundError("named_dimensions", "torch.ops cannot pass dimension names")
 
 
 def _family_recipe(overload: Overload, family: families.Family, bench: Bench) -> Recipe:
@@ -170,6 +176,8 @@ def _not_found(error: str) -> NotFoundError:
         return NotFoundError("other_backend", error)
     if error.startswith("EmptyResultError"):
         return NotFoundError("no_work", error)
-    if re.search("no longer supported|deprecated and|was removed|has been removed", error):
+    if _NO_KERNEL.search(error):
+        return NotFoundError("always_raises", _ONLY_LAYOUT + error)
+    if _REFUSED.search(error):
         return NotFoundError("always_raises", error)
     return NotFoundError("argument_builder_gap", NONE_ACCEPTED + error)

@@ -20,6 +20,12 @@ from optrace_coverage.running import WARM_UPS
 # A stray access further than this from a tensor could land on other memory, and go unseen.
 FENCE_BYTES = 256 * mmap.PAGESIZE
 _NO_ACCESS = 0
+_SCOPE: dict[str, Any] = {
+    "torch": torch,
+    "aten": torch.ops.aten,
+    "make": make,
+    "families": families,
+}
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -35,12 +41,15 @@ class EmptyResultError(Exception):
 
 def arguments(recipe: Recipe, variant: Variant) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Makes the inputs as the workload will."""
-    scope = {"torch": torch, "aten": torch.ops.aten, "make": make, "families": families}
-    scope.update(SIDE=variant.side, REAL=getattr(torch, variant.dtype))
+    scope = _SCOPE | {"SIDE": variant.side, "REAL": getattr(torch, variant.dtype)}
     for statement in (*recipe.inputs, f"_made = (lambda *a, **k: (a, k))({recipe.call})"):
         exec(_compiled(statement), scope)
     made: tuple[tuple[Any, ...], dict[str, Any]] = scope["_made"]
     return made
+
+
+def _function(overload: Overload, recipe: Recipe) -> Any:
+    return eval(recipe.function, dict(_SCOPE)) if recipe.function else overload.function
 
 
 @functools.cache
@@ -56,7 +65,7 @@ def check(overload: Overload, recipe: Recipe, variant: Variant) -> None:
         if round_ < 2 or make.device.type != "cpu":
             plain, named = arguments(recipe, variant)
             _refuse_other_device(overload, list(_tensors([plain, *named.values()])))
-            results = list(_tensors(overload.function(*plain, **named)))
+            results = list(_tensors(_function(overload, recipe)(*plain, **named)))
         else:
             _call_fenced(overload, recipe, variant, at_end=round_ == 2)
     if results and not any(each.numel() for each in results):
@@ -89,7 +98,7 @@ def _call_fenced(overload: Overload, recipe: Recipe, variant: Variant, at_end: b
             ):
                 for tensor in _tensors(value):
                     fence(tensor, at_end)
-        overload.function(*plain, **named)
+        _function(overload, recipe)(*plain, **named)
 
     try:
         call(with_outputs=True)
@@ -117,5 +126,10 @@ def fence(tensor: Tensor, at_end: bool) -> None:
     offset = FENCE_BYTES + (room - size) * at_end
     new = torch.frombuffer(memory, dtype=torch.uint8, count=size, offset=offset).untyped_storage()
     new.copy_(old)
-    with torch.no_grad():
+    names = tensor.names if getattr(tensor, "has_names", bool)() else None
+    with torch.inference_mode() if tensor.is_inference() else torch.no_grad():
+        if names:
+            tensor.rename_(None)
         tensor.set_(new, tensor.storage_offset(), tensor.shape, tensor.stride())
+        if names:
+            tensor.rename_(*names)

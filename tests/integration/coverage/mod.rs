@@ -21,6 +21,7 @@ mod scenario_programs;
 mod scenarios;
 mod schedulers;
 mod shards;
+mod variants;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     [
@@ -44,6 +45,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         scenarios::all,
         schedulers::all,
         shards::all,
+        variants::all,
     ]
     .iter()
     .flat_map(|all| all())

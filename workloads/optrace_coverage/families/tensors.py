@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
+from typing import Any
+
 import torch
 
 from optrace_coverage import make
@@ -153,3 +156,21 @@ def half_spectrum(_op: str, side: int, real: torch.dtype) -> Given:
 def short_time_spectrum(_op: str, side: int, real: torch.dtype) -> Given:
     given = {"self": make.uniform([8 * side], real), "window": make.uniform([8], real)}
     return given | {"n_fft": 8, "hop_length": 2, "return_complex": True}
+
+
+def in_a_distributed_context(operator: Any) -> Any:
+    """Calls it with the id of a context of distributed autograd."""
+    autograd = importlib.import_module("torch.distributed.autograd")
+    autograd._init(0)
+    with autograd.context() as context:
+        return operator(context)
+
+
+def on_this_thread(operator: Any) -> Any:
+    """For a backward pass that has no marker, which other threads would need."""
+
+    def call(*arguments: Any) -> Any:
+        with torch.autograd.set_multithreading_enabled(False):
+            return operator(*arguments)
+
+    return call

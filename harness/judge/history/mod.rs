@@ -1,5 +1,7 @@
 //! The attempts of a run so far: which cases need another, and what they add up to.
 
+mod variants;
+
 use std::collections::HashMap;
 
 use super::durations::Of;
@@ -7,7 +9,7 @@ use super::findings::Findings;
 use super::{durations, rocm};
 use crate::model::{
     Breach, Case, CaseResult, Checks, Device, Durations, Gate, Outcome, Plan, Seen, Sentinels,
-    Side, Signature, SkipCategory, Status, Verdict,
+    Side, Signature, SkipCategory, Status, VARIANT, Verdict,
 };
 
 #[derive(Default)]
@@ -53,7 +55,19 @@ impl History {
             self.faults.extend(distrust.as_deref().map(distrusted));
         }
         let mut again = Vec::new();
-        for result in judged {
+        for mut result in judged {
+            // No report lists what variants held, which is most of a sweep.
+            if let Some(seen) = result
+                .seen
+                .as_mut()
+                .filter(|_| result.name.contains(VARIANT))
+            {
+                (
+                    seen.operators,
+                    seen.reference_kernels,
+                    seen.profiled_kernels,
+                ) = Default::default();
+            }
             let name = result.name.clone();
             self.distrust.insert(name.clone(), distrust.clone());
             let tries = self.tries.entry(name.clone()).or_default();
@@ -80,23 +94,32 @@ impl History {
         self.tries.get(&case.name).map_or(&[], Vec::as_slice)
     }
 
+    fn result_of(&self, case: &Case) -> CaseResult {
+        result(case, self.tries_of(case))
+    }
+
     pub fn outcome(&self, plan: &Plan) -> Outcome {
         let mut faults = self.faults.clone();
         let (mut cases, mut checks, mut durations) =
             (Vec::new(), self.checks.clone(), self.durations.clone());
+        let mut tally = variants::Tally::default();
         for case in &plan.cases {
-            let distrust = self.distrust.get(&case.name).and_then(Option::as_deref);
-            faults.extend(distrust.map(distrusted));
-            let mut result = result(case, self.tries_of(case));
+            let mut result = self.result_of(case);
+            let variants = self.add_variants((plan, case), &mut result, &mut tally, &mut checks);
             if let (Device::Rocm, Verdict::Skip(skip)) = (plan.setup.device, &mut result.verdict) {
                 skip.category = rocm::explain(&case.name, skip.category);
             }
-            if let Some(seen) = &result.seen {
-                checks.add(&seen.checks);
-                durations.add(&seen.durations);
+            for part in variants.iter().chain([&result]) {
+                let distrust = self.distrust.get(&part.name).and_then(Option::as_deref);
+                faults.extend(distrust.map(distrusted));
+                if let Some(seen) = &part.seen {
+                    checks.add(&seen.checks);
+                    durations.add(&seen.durations);
+                }
             }
             cases.push(result);
         }
+        faults.extend(tally.check());
         faults.extend(durations::check(&durations, Of::Run, &mut checks));
         if !self.is_closed() {
             let message = "the run did not end with a probe that both sides saw";
