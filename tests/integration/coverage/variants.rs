@@ -70,9 +70,9 @@ fn the_smallest_failing_variant_is_named_and_a_fatal_one_harms_nothing() {
 /// The judge fails a case whose call reaches another overload than its name says.
 fn named_dimensions_reach_their_own_overloads() {
     let folder = Out::new();
-    let judged = judge(folder.path(), &["--coverage-all", ".names_"]);
+    let judged = judge(folder.path(), &["--coverage-all", "names_out"]);
     assert_eq!(judged.status, 0, "{}", judged.text);
-    for overload in ["cat.names_out", "max.names_dim_max", "std.names_dim"] {
+    for overload in ["cat.names_out", "std.names_out", "std.correction_names_out"] {
         let case = judged.case(&format!("torch.ops.aten.{overload}"));
         assert_eq!(case["status"], "PASS", "{case}");
     }
