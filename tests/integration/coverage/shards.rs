@@ -238,6 +238,7 @@ fn a_report_of_the_first_release_still_merges() {
     for case in judged.report["cases"].as_array_mut().unwrap() {
         case.as_object_mut().unwrap().remove("failures").unwrap();
         case.as_object_mut().unwrap().remove("duration_ns").unwrap();
+        case.as_object_mut().unwrap().remove("variants").unwrap();
         for attempt in case["attempts"].as_array_mut().unwrap() {
             attempt.as_object_mut().unwrap().remove("failures").unwrap();
         }
@@ -253,6 +254,7 @@ fn a_report_of_the_first_release_still_merges() {
         "duration_ns",
         "library",
         "program",
+        "variants",
     ] {
         old[added] = judged.report[added].clone();
     }
