@@ -81,7 +81,7 @@ class Chooser:
                 is_enough = is_a_sample and len(self._sizes) == SAMPLED
                 if is_enough or self._accepts(label) or self._invalid[label].endswith(_SAME):
                     break
-        valid = sorted(self._sizes, key=self._sizes.__getitem__)
+        valid = sorted(self._sizes, key=lambda it: (self._sizes[it], it.count("-")))
         return {"case": self._case, "valid": valid, "invalid": self._invalid}
 
     def _candidates(self) -> list[list[str]]:
