@@ -41,7 +41,7 @@ class EmptyResultError(Exception):
 
 def arguments(recipe: Recipe, variant: Variant) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Makes the inputs as the workload will."""
-    scope = _SCOPE | {"SIDE": variant.side, "REAL": getattr(torch, variant.dtype)}
+    scope: dict[str, Any] = _SCOPE | {"SIDE": variant.side, "REAL": getattr(torch, variant.dtype)}
     for statement in (*recipe.inputs, f"_made = (lambda *a, **k: (a, k))({recipe.call})"):
         exec(_compiled(statement), scope)
     made: tuple[tuple[Any, ...], dict[str, Any]] = scope["_made"]
