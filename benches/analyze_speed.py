@@ -106,6 +106,7 @@ def convert(optrace: str, database: Path, form: str) -> Path:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--optrace", default=str(ROOT / "target/release/optrace"))
+    parser.add_argument("--against", help="another build, which reads the larger trace in turn")
     parser.add_argument("--kernels", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--format", choices=["rocpd", "csv", "json"], default="rocpd")
@@ -117,10 +118,11 @@ def main() -> int:
             kernels = repeat(database, wanted)
             traces[kernels] = convert(options.optrace, database, options.format)
         os.sync()  # or writing them back would compete for the cores
-        rounds = [
-            [analyze(options.optrace, trace, n) for n, trace in traces.items()]
-            for _ in range(options.rounds)
-        ]
+        rounds, others = [], []
+        for _ in range(options.rounds):
+            rounds.append([analyze(options.optrace, trace, n) for n, trace in traces.items()])
+            if options.against:
+                others.append(analyze(options.against, traces[kernels], kernels))
     medians = []
     for kernels, runs in zip(traces, zip(*rounds, strict=True), strict=True):
         seconds, processor, megabytes, disk, ranges, _ = zip(*runs, strict=True)
@@ -130,6 +132,14 @@ def main() -> int:
         print(f"{size}: {medians[-1]:.2f} s ({spread}), {max(megabytes):.0f} MB")
         print(f"  {statistics.median(processor):.2f} s of processor time", end=", ")
         print(f"{min(disk):.0f} to {max(disk):.0f} MB read from disk")
+    if others:
+        ratios = [
+            ours[1].seconds / other.seconds for ours, other in zip(rounds, others, strict=True)
+        ]
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"over the other build's time: {statistics.median(ratios):.2f} ({spread})")
+        theirs = statistics.median(other.seconds for other in others)
+        print(f"  it takes {theirs:.2f} s and {max(it.peak_megabytes for it in others):.0f} MB")
     growth = medians[1] / medians[0]
     is_met = medians[1] < MOST_SECONDS and max(megabytes) < MOST_MEGABYTES and growth <= MOST_GROWTH
     print(f"ten times the input takes {growth:.1f} times as long")

@@ -5,6 +5,7 @@ mod coverage;
 mod doctor;
 mod fake_rocm;
 mod profile;
+mod python_package;
 mod slow;
 mod support;
 mod tutorial;
@@ -78,6 +79,7 @@ fn main() -> std::process::ExitCode {
         doctor::all,
         fake_rocm::all,
         profile::all,
+        python_package::all,
         tutorial::all,
     ];
     let trials: Vec<_> = modules.iter().flat_map(|all| all()).collect();
