@@ -19,7 +19,7 @@ fn the_workflows_pass_actionlint() {
     let workflows = ["ci", "nightly-gpu", "release-gate", "wheels"]
         .map(|name| format!(".github/workflows/{name}.yml"));
     let config = ["-config-file", ".github/actionlint.yaml"].map(str::to_owned);
-    let ran = run(&duct::cmd("actionlint", [config, workflows].concat()).dir(project("")));
+    let ran = run(&duct::cmd("actionlint", [&config[..], &workflows].concat()).dir(project("")));
     assert_eq!(ran.status, 0, "{ran:#?}");
 }
 
