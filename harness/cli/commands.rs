@@ -31,7 +31,12 @@ impl Options {
         words.extend(["--device".to_owned(), setup.device.name().to_owned()]);
         words.extend(setup.library.iter().flat_map(|it| it.flags()));
         let Method { tool, rule } = setup.method;
-        if tool != Tool::default() {
+        if tool.own_spec().is_some() && self.profiler_spec.is_none() {
+            words.extend([
+                "--profiler-spec".to_owned(),
+                format!("{}.toml", tool.name()),
+            ]);
+        } else if tool != Tool::default() && self.profiler_spec.is_none() {
             words.extend(["--profiler".to_owned(), tool.name()]);
         }
         if rule != Rule::default() {
@@ -87,6 +92,7 @@ impl Options {
         let mut words = path_flags([
             ("--python", self.python.as_deref()),
             ("--recipes", self.recipes.as_deref()),
+            ("--profiler-spec", self.profiler_spec.as_deref()),
         ]);
         if let Some(Words(command)) = &self.profiler_cmd {
             words.extend(["--profiler-cmd".to_owned(), shell_words::join(command)]);

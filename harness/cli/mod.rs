@@ -1,5 +1,6 @@
 //! The command line, and what each mode does with the rest of the harness.
 
+mod check;
 mod commands;
 mod nextest;
 mod options;
@@ -45,6 +46,9 @@ fn dispatch(mut options: Options) -> Result<Exit, Stop> {
         .or(shared.as_ref().map(SharedRun::seed));
     let baseline = prepare(&mut options).or_stop(Exit::Usage)?;
     let options = &options;
+    if let Some(path) = &options.check {
+        return check::run(path, options.report_json.as_deref());
+    }
     if let Some(Words(words)) = &options.program {
         return run_program(options, program, words);
     }
@@ -97,6 +101,7 @@ fn dispatch(mut options: Options) -> Result<Exit, Stop> {
 
 /// Checks the flags, empties old reports, and reads the baseline.
 fn prepare(options: &mut Options) -> anyhow::Result<Option<Baseline>> {
+    options.read_spec()?;
     if let Some(kept) = &options.resume {
         let stored = sweep::plan_to_resume(kept)?.setup;
         options.check_against(&stored)?;

@@ -11,7 +11,7 @@ use clap::{Parser, ValueEnum};
 use libtest_mimic::ColorSetting;
 
 use crate::gate::Demands;
-use crate::model::{Details, Device, Library, Method, Rule, Shard, Tool, Variants};
+use crate::model::{Details, Device, Library, Method, Rule, Shard, Spec, Tool, Variants};
 use crate::plan::Choice;
 use crate::run::{Limits, Place};
 use crate::sweep::Request;
@@ -113,6 +113,17 @@ pub struct Options {
         help_heading = "Running"
     )]
     pub tool: Option<Tool>,
+    /// Judge the profiler that this TOML file describes: its command, its format and its promises
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["tool", "program", "compare"], help_heading = "Running")]
+    pub profiler_spec: Option<PathBuf>,
+    #[arg(skip)]
+    spec_command: Option<Vec<String>>,
+    /// Run nothing: apply the rules that need no reference to this trace, or folder of traces, of any tool
+    #[arg(long, value_name = "PATH", help_heading = "Running",
+        conflicts_with_all = ["keep", "judge", "resume", "merge", "compare", "shard", "filter", "skip", "list", "print_python",
+            "write_recipes", "recipes", "self_test", "baseline", "require_ship", "max_overhead", "junit", "report_html",
+            "namespaces", "program", "tool", "profiler_spec", "profiler_cmd", "verdict", "coverage_all"])]
+    pub check: Option<PathBuf>,
     /// The rule that decides each case [default: exact]
     #[arg(long, value_enum, value_name = "RULE", help_heading = "Running")]
     pub verdict: Option<Rule>,
@@ -192,7 +203,7 @@ pub enum DeviceChoice {
 
 impl ValueEnum for Tool {
     fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Optrace, Self::RocprofCompute, Self::EmitNvtx]
+        &Self::BUILT_IN
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
@@ -203,6 +214,9 @@ impl ValueEnum for Tool {
             Self::EmitNvtx => {
                 PossibleValue::new("emit-nvtx").help("PyTorch's emit_nvtx under NVIDIA's ncu")
             }
+            Self::TorchProfiler => PossibleValue::new("torch-profiler")
+                .help("torch.profiler's exported trace and key_averages()"),
+            Self::Described(_) => return None,
         })
     }
 }
@@ -275,6 +289,18 @@ fn parse_ratio(text: &str) -> Result<f64> {
 }
 
 impl Options {
+    /// Takes the profiler and its command from the file of `--profiler-spec`.
+    pub fn read_spec(&mut self) -> Result<()> {
+        if let Some(file) = &self.profiler_spec {
+            let read =
+                Spec::read(file).and_then(|(spec, words)| Ok((Tool::described(spec)?, words)));
+            let (tool, words) =
+                read.with_context(|| format!("cannot use the spec {}", file.display()))?;
+            (self.tool, self.spec_command) = (Some(tool), Some(words));
+        }
+        Ok(())
+    }
+
     pub fn demands(&self) -> Demands {
         Demands {
             ship: self.require_ship,
@@ -330,7 +356,8 @@ impl Options {
             python: self.python.as_deref(),
             may_download: !self.no_download,
             recipes: self.recipes.as_deref(),
-            profiler_command: self.profiler_cmd.as_ref().map(|words| &words.0[..]),
+            profiler_command: (self.profiler_cmd.as_ref().map(|words| &words.0[..]))
+                .or(self.spec_command.as_deref()),
             is_listing: self.libtest.list,
         }
     }
@@ -366,9 +393,8 @@ impl Options {
 
     pub fn check_self_test(&self, method: Method) -> Result<()> {
         ensure!(
-            !self.self_test || method == Method::default(),
-            "--self-test plants faults for {}, not for {method}",
-            Method::default()
+            !self.self_test || method.rule == Rule::Exact,
+            "--self-test plants faults for the exact rule, which the overlap rule would miss"
         );
         Ok(())
     }

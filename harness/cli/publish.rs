@@ -25,6 +25,8 @@ pub fn clear_reports(options: &Options) -> anyhow::Result<()> {
                 .baseline
                 .iter()
                 .chain(&options.recipes)
+                .chain(&options.profiler_spec)
+                .chain(&options.check)
                 .chain(&options.compare)
                 .any(is_it),
             "{} is an input of this run, and a report would overwrite it",
@@ -38,7 +40,7 @@ pub fn clear_reports(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn write(file: &Path, text: &str) -> anyhow::Result<()> {
+pub fn write(file: &Path, text: &str) -> anyhow::Result<()> {
     let folder = file.parent().map_or(Ok(()), fs::create_dir_all);
     let written = folder.and_then(|()| fs::write(file, text));
     written.with_context(|| format!("cannot write {}", file.display()))

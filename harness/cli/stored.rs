@@ -59,7 +59,9 @@ impl Options {
         ensure!(
             self.tool.is_none_or(|tool| tool == stored.method.tool),
             "another profiler was asked for than the stored run's, which is {}",
-            stored.method.tool.name()
+            (stored.method.tool.own_spec())
+                .map_or(stored.method.tool.name(), |it| serde_json::json!(it)
+                    .to_string())
         );
         Ok(())
     }

@@ -1,4 +1,6 @@
 //! A range's text, which spells out its path: `outer/inner:#2@train.py:3/#1@aten.nested:0|torch`.
+//!
+//! A flat one has a single frame: `inner:n/a|seqNr=7|tid=1|scope=FUNCTION|args=()|torch`.
 
 use std::fmt;
 
@@ -9,6 +11,8 @@ use crate::model::Sentinel;
 pub struct Marker {
     pub frames: Vec<Frame>,
     pub backend: Option<&'static str>,
+    /// Of a flat marker: the sentinel that its scope stands for, which a Python call's lacks.
+    pub flat: Option<Option<Sentinel>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,7 +45,19 @@ impl Marker {
         Self {
             frames: frames(body).unwrap_or_else(|| vec![plain()]),
             backend: suffixed.map(|(_, backend)| backend),
+            flat: None,
         }
+    }
+
+    /// Also takes the forms that only other profilers write: flat, and stacked with arguments.
+    pub fn parse_any(text: &str) -> Self {
+        let body = text.split("|args=").next().unwrap_or(text);
+        flat(body).unwrap_or_else(|| Self::parse(body))
+    }
+
+    /// Which of PyTorch's records it is; `None` for a Python call, and for a plain text.
+    pub fn role(&self) -> Option<Sentinel> {
+        self.flat.unwrap_or_else(|| self.own().sentinel())
     }
 
     /// The frame that the marker's own range stands for.
@@ -93,6 +109,31 @@ fn frames(body: &str) -> Option<Vec<Frame>> {
     (names.len() == contexts.len()).then(|| names.iter().zip(&contexts).map(frame).collect())?
 }
 
+fn flat(body: &str) -> Option<Marker> {
+    let (head, fields) = body.split_once("|seqNr=")?;
+    let name = head.strip_suffix(":n/a").or_else(|| {
+        let (rest, line) = head.rsplit_once(':')?;
+        line.parse::<u32>().ok().and(Some(rest.rsplit_once(':')?.0))
+    })?;
+    let mut fields = fields.split('|');
+    let is_numbered = fields.next()?.parse::<u64>().is_ok();
+    let role = match fields.find_map(|field| field.strip_prefix("scope="))? {
+        "n/a" => None,
+        "BACKWARD_FUNCTION" if is_numbered => Some(Sentinel::Backward),
+        "BACKWARD_FUNCTION" => Some(Sentinel::Engine),
+        _ => Some(Sentinel::Nested),
+    };
+    Some(Marker {
+        frames: vec![Frame {
+            name: unescape(name),
+            call: 0,
+            location: head[name.len() + 1..].to_owned(),
+        }],
+        backend: None,
+        flat: Some(role),
+    })
+}
+
 fn unescape(name: &str) -> String {
     if !name.contains('%') {
         return name.to_owned();
@@ -135,6 +176,40 @@ mod tests {
         ];
         assert_eq!(known.map(sentinel), Sentinel::ALL.map(Some));
         assert_eq!(["aten:1", "aten", "xaten:0"].map(sentinel), [None; 3]);
+    }
+
+    #[test]
+    fn a_flat_marker_has_its_role_from_its_scope() {
+        use Sentinel::*;
+        for (head, number, scope, name, location, role) in [
+            ("a::b:n/a", "7", "FUNCTION", "a::b", "n/a", Some(Nested)),
+            (
+                "B:n/a",
+                "7",
+                "BACKWARD_FUNCTION",
+                "B",
+                "n/a",
+                Some(Backward),
+            ),
+            (
+                "A:n/a",
+                "n/a",
+                "BACKWARD_FUNCTION",
+                "A",
+                "n/a",
+                Some(Engine),
+            ),
+            ("a%2Fb:net.py:19", "n/a", "n/a", "a/b", "net.py:19", None),
+        ] {
+            let text = format!("{head}|seqNr={number}|tid=1|scope={scope}|args=(x)|torch");
+            let marker = Marker::parse_any(&text);
+            let own = marker.own();
+            assert_eq!(
+                (&*own.name, &*own.location, marker.role()),
+                (name, location, role)
+            );
+            assert!(Marker::parse(&text).is_plain());
+        }
     }
 
     #[test]

@@ -2,14 +2,19 @@
 //!
 //! These readers share no code with the profiler's, and refuse what `optrace analyze` would forgive.
 
-mod compute;
+mod kineto;
 mod marker;
+mod nsys;
 mod nvtx;
+mod packed;
 mod program;
 mod recording;
 mod rocpd;
+mod rocprofv3;
 mod scenario;
 mod spelling;
+pub mod survey;
+mod tables;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,13 +22,14 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::model::{
-    Case, CaseLog, Details, Device, EventKind, Log, Method, Promises, Setup, Tool, Work, files,
+    Case, CaseLog, Details, Device, EventKind, Format, Log, MarkerForm, Method, Promises, Setup,
+    Tool, Work, files,
 };
 use crate::run::folder;
 use crate::run::folder::ProcessFailures;
 pub use marker::{Frame, Marker};
 pub use program::{ProgramEvidence, Watched};
-pub use recording::{Activity, Agent, Process, Range, Recording};
+pub use recording::{Activity, Agent, Listing, Process, Range, Recording, parents_by_time};
 pub use rocpd::Rules;
 pub use rocpd::tally::{Group, Tally};
 pub use scenario::{Ran, Scenario, Told};
@@ -64,8 +70,10 @@ impl Evidence {
             false => Ok(Log::new()),
         };
         let mut reference = log(folder::REFERENCE_LOG, observed)?;
+        let mut profiled = log(folder::PROFILED_LOG, observed)?;
         if is_respelled(setup.method.tool, setup.device) {
-            reference.values_mut().for_each(respell_events);
+            let logs = reference.values_mut().chain(profiled.values_mut());
+            logs.for_each(respell_events);
         }
         let logs = Self {
             device: setup.device,
@@ -75,7 +83,7 @@ impl Evidence {
             failures,
             alone: log(folder::ALONE_LOG, true)?.into(),
             reference: reference.into(),
-            profiled: log(folder::PROFILED_LOG, observed)?.into(),
+            profiled: profiled.into(),
             recording: Recording::default(),
         };
         Ok(logs.with_profile(&attempt.join(folder::PROFILE), Rules::Note))
@@ -87,8 +95,13 @@ impl Evidence {
             Tool::Optrace if self.device == Device::Rocm => rocpd::read(profile, Rules::Ignore),
             Tool::Optrace if !self.is_whole() => rocpd::read(profile, Rules::NoteOld),
             Tool::Optrace => rocpd::read(profile, rules),
-            Tool::RocprofCompute => compute::read(profile),
-            Tool::EmitNvtx => nvtx::read(profile),
+            Tool::TorchProfiler => Ok(kineto::read_each(profile, &self.profiled)),
+            tool => match tool.spec().format {
+                Format::Rocpd => rocpd::read(profile, Rules::Foreign),
+                Format::Rocprofv3Csv => tables::read(profile),
+                Format::KinetoJson => kineto::read(profile),
+                Format::Ncu => nvtx::read(profile),
+            },
         };
         let mut recording = read.unwrap_or_else(|error| Recording {
             unreadable: Some(format!("{error:#}")),
@@ -114,7 +127,18 @@ impl Evidence {
     }
 
     pub fn promises(&self) -> Promises {
-        self.method.tool.promises(self.device)
+        let mut promises = self.method.tool.promises(self.device);
+        promises.sentinels &= !self.is_flat();
+        promises
+    }
+
+    /// Whether the profiler may write flat markers, and wrote no others.
+    pub fn is_flat(&self) -> bool {
+        let forms = [MarkerForm::Flat, MarkerForm::StackedOrFlat];
+        let markers = || self.recording.ranges().map(|range| &range.marker);
+        forms.contains(&self.method.tool.spec().markers)
+            && markers().any(|it| it.flat.is_some())
+            && markers().all(|it| it.flat.is_some() || it.is_plain())
     }
 }
 
@@ -127,6 +151,9 @@ fn respell_events(logged: &mut CaseLog) {
     let events = logged.events.iter_mut();
     for event in events.filter(|event| event.kind == EventKind::Gpu) {
         event.name = spelling::normal(&event.name);
+    }
+    for row in logged.averages.iter_mut().filter(|row| row.on_gpu) {
+        row.name = spelling::normal(&row.name);
     }
 }
 

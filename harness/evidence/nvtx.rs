@@ -76,16 +76,8 @@ fn process(launches: impl IntoIterator<Item = Launch>) -> Process {
 impl Builder {
     fn open(&mut self, name: &str, thread: u64, start: u64) -> usize {
         let ranges = &mut self.process.ranges;
-        ranges.push(Range {
-            row: 0,
-            id: ranges.len() as u64 + 1,
-            parent: 0,
-            thread,
-            start,
-            end: start,
-            marker: Marker::parse(name),
-            extdata: Default::default(),
-        });
+        let id = ranges.len() as u64 + 1;
+        ranges.push(Range::new(id, thread, (start, start), Marker::parse(name)));
         ranges.len() - 1
     }
 

@@ -1,5 +1,6 @@
 //! What a profiler recorded, whatever the format of its files, and the join of work to ranges.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{fmt, iter};
 
@@ -16,6 +17,8 @@ const MOST_DEPTH: usize = 1024;
 pub struct Recording {
     /// Why the files cannot be read. There is nothing else then.
     pub unreadable: Option<String>,
+    /// The same by case, for a profiler that leaves a file for each.
+    pub unreadable_cases: BTreeMap<String, String>,
     pub processes: Vec<Process>,
     /// Why it is partial; empty if it is whole.
     pub losses: Vec<String>,
@@ -61,7 +64,7 @@ impl Extdata {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Agent {
     #[default]
     Cpu,
@@ -122,6 +125,19 @@ impl Recording {
 }
 
 impl Range {
+    pub fn new(id: u64, thread: u64, (start, end): (u64, u64), marker: Marker) -> Self {
+        Self {
+            row: 0,
+            id,
+            parent: 0,
+            thread,
+            start,
+            end,
+            marker,
+            extdata: Extdata::default(),
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.marker.own().name
     }
@@ -140,6 +156,30 @@ pub struct Listing {
     pub others: Vec<(u64, u64)>,
     /// Each with the id of the call or range that launched it.
     pub activities: Vec<(u64, Activity)>,
+    pub facts: BTreeMap<String, String>,
+    /// Python's calls and other spans, which nest apart from the ranges and own no work.
+    pub frames: Vec<Range>,
+    /// It tells on which stream each kernel ran.
+    pub has_streams: bool,
+    /// Its tool never records launches without their work.
+    pub has_all_work: bool,
+}
+
+/// For each range and then each call, the id of the innermost range around its start, or 0.
+pub fn parents_by_time(ranges: &[Range], calls: &[Range]) -> Vec<u64> {
+    let mut all: Vec<_> = ranges.iter().chain(calls).enumerate().collect();
+    all.sort_by_key(|&(index, it)| {
+        let is_a_call = index >= ranges.len();
+        (it.thread, it.start, is_a_call, Reverse(it.end), it.id)
+    });
+    let (mut parents, mut open) = (vec![0; all.len()], Vec::<&Range>::new());
+    for (index, record) in all {
+        let is_over = |it: &mut &Range| it.thread != record.thread || it.end <= record.start;
+        while open.pop_if(is_over).is_some() {}
+        parents[index] = open.last().map_or(0, |outer| outer.id);
+        open.extend((index < ranges.len()).then_some(record));
+    }
+    parents
 }
 
 /// Whether a record of this category is one of ROCTX's ranges or marks, and not a call of some API.
@@ -150,6 +190,14 @@ pub fn is_annotation(category: &str) -> bool {
 }
 
 impl Listing {
+    /// For a format without parent ids.
+    pub fn place_calls(&mut self) {
+        let parents = parents_by_time(&self.ranges, &self.calls);
+        for (call, &parent) in iter::zip(&mut self.calls, &parents[self.ranges.len()..]) {
+            call.parent = parent;
+        }
+    }
+
     /// Gives each activity its owner.
     pub fn join(self) -> Result<Process> {
         let of_ranges = self
@@ -199,7 +247,7 @@ impl Listing {
             ranges: self.ranges,
             calls: self.calls,
             activities,
-            facts: BTreeMap::new(),
+            facts: self.facts,
         })
     }
 }

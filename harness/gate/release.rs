@@ -36,7 +36,10 @@ impl Advice {
 /// Torch has overloads that cannot be called, but every other case was written to run.
 fn is_a_lost_check(case: &CaseResult) -> bool {
     let skip = case.skip_category();
-    case.kind != Kind::Aten && skip.is_some_and(|skip| skip != SkipCategory::NeedsGpu)
+    case.kind != Kind::Aten
+        && skip.is_some_and(|skip| {
+            !matches!(skip, SkipCategory::NeedsGpu | SkipCategory::NothingPromised)
+        })
 }
 
 pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -> Release {
@@ -58,13 +61,12 @@ pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -
         return release(Advice::Block, &reason);
     }
     let verified = outcome.with_status(Status::Pass).count();
+    let promised = outcome.cases.len() - outcome.skipped(SkipCategory::NothingPromised).count();
+    let (tool, device) = (outcome.setup.method.tool, outcome.setup.device);
     let doubt = if let Some(reason) = names(None) {
         reason
     } else if outcome.setup.method.rule == Rule::Overlap {
         "the overlap rule is for comparison, and never says ship".to_owned()
-    } else if outcome.setup.method.tool != Tool::Optrace {
-        let tool = outcome.setup.method.tool.name();
-        format!("{tool} was judged on its own promises, and only optrace's can say ship")
     } else if outcome.setup.library.is_some() {
         "a run with --namespace judges only those operators, and never says ship".to_owned()
     } else if outcome.setup.program.is_some() {
@@ -74,11 +76,14 @@ pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -
     } else if !outcome.is_full_sweep() {
         "only a full sweep (--coverage-all, with no filter, and all shards merged) can say ship"
             .to_owned()
-    } else if outcome.signature != Some(Signature::Full) {
+    } else if tool == Tool::Optrace && outcome.signature != Some(Signature::Full) {
         "only the C++ tier can say ship".to_owned()
     } else if waived * 100 > outcome.cases.len() * MOST_PERCENT_WAIVED {
         format!("a run cannot ship with more than {MOST_PERCENT_WAIVED}% of its cases waived")
-    } else if let Some(what) = outcome.checks.missing_to_ship(outcome.setup.device) {
+    } else if let Some(what) = outcome
+        .checks
+        .missing_to_ship(device, tool.promises(device))
+    {
         format!("the run did not check {what}")
     } else if comparison.is_from_a_sample {
         "the baseline is of a sample, so a lost case could go unseen; bless a full sweep".to_owned()
@@ -86,11 +91,18 @@ pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -
         format!("{name} is skipped, and the baseline does not have it; bless a full sweep")
     } else if let Some(case) = outcome.cases.iter().find(|case| is_a_lost_check(case)) {
         format!("{} was not checked: {}", case.name, case.headline())
-    } else if verified * 100 < outcome.cases.len() * LEAST_PERCENT_VERIFIED {
+    } else if verified * 100 < promised * LEAST_PERCENT_VERIFIED {
         format!("fewer than {LEAST_PERCENT_VERIFIED}% of the cases were verified")
     } else {
         let mut reason = "a full sweep on the C++ tier passed".to_owned();
-        if outcome.setup.device == Device::Cpu {
+        if tool != Tool::Optrace {
+            reason = format!(
+                "a full sweep passed for what {} promises only, which is {}, and left {} unchecked",
+                tool.name(),
+                tool.promised(device).join(", "),
+                count(outcome.unchecked().len(), "subject")
+            );
+        } else if device == Device::Cpu {
             reason += ", for operators only";
         }
         if comparison.baseline.is_none() {

@@ -6,11 +6,11 @@ use super::pairing::Pairing;
 use super::profiled::Trace;
 use super::reference::Reference;
 use super::tree::Extent;
-use super::{fields, paths, python_tier, results};
+use super::{fields, paths, python_tier, results, session, times};
 use crate::evidence::{Evidence, Frame, Range};
 use crate::model::{
-    CALL_PREFIX, Called, Case, CaseLog, CaseResult, Failure, Kind, MARKED_RANGE, MODULE_PREFIX,
-    Promises, Rule, Seen, Sentinels, SkipCategory, Subject, Verdict, files,
+    CALL_PREFIX, Called, Case, CaseLog, CaseResult, Device, Failure, Kind, MARKED_RANGE,
+    MODULE_PREFIX, Promises, Rule, Seen, Sentinels, SkipCategory, Subject, Verdict, files,
 };
 
 pub struct Judge<'a> {
@@ -55,7 +55,7 @@ impl<'a> Judge<'a> {
 
     /// Whether more is compared than the trees of the measured rounds.
     pub fn is_thorough(&self) -> bool {
-        self.promises.fields && self.pool.is_none()
+        self.promises.first_calls && self.pool.is_none()
     }
 
     pub fn case(&self, case: &Case) -> CaseResult {
@@ -140,9 +140,10 @@ impl<'a> Judge<'a> {
         self.compare_exactly(case, logged, &reference, seen)?;
         let mut hole = reference.hole;
         if self.is_thorough() && logged.is_whole() {
-            let (_, whole) = self
+            let (_, mut whole) = self
                 .reference(&case.name, Extent::Whole)
                 .map_err(incomplete)?;
+            whole.keep_promised(self.promises);
             self.compare_exactly(case, logged, &whole, seen)?;
             seen.checks.note(Subject::FirstCalls, true);
             hole = hole.or(whole.hole);
@@ -175,6 +176,9 @@ impl<'a> Judge<'a> {
         if evidence.recording.unreadable.is_some() {
             return Err(Failure::Unreadable);
         }
+        if let Some(error) = evidence.recording.unreadable_cases.get(case).cloned() {
+            return Err(Failure::UnreadableCase { error });
+        }
         if self.promises.idle_operators && self.pool.is_none() {
             self.trace.window(case, Extent::Measured)?;
         }
@@ -192,8 +196,9 @@ impl<'a> Judge<'a> {
         let (promises, kernels) = (self.promises, reference.kernel_names());
         let has_a_hole = reference.hole.is_some();
         // Such a profiler sees a case only through its kernels.
-        if !promises.idle_operators && self.trace.kernels(&case.name).is_none() {
-            let idle = "it launches no kernel, and this profiler records nothing else";
+        let is_idle = |own: usize| own == 0 && reference.seen.work().next().is_none();
+        if !promises.idle_operators && self.trace.kernels(&case.name).is_none_or(is_idle) {
+            let idle = "it launches no kernel, and this profiler promises nothing else";
             return match kernels.len() + reference.lost.len() {
                 0 if has_a_hole => Ok(()),
                 0 => Err(SkipCategory::NothingPromised.because(idle).into()),
@@ -212,6 +217,9 @@ impl<'a> Judge<'a> {
             logged.marker.as_ref(),
             promises.markers,
         );
+        if !promises.idle_operators {
+            profiled.seen.drop_idle_nodes();
+        }
         if has_a_hole && !promises.idle_operators {
             // Each missing kernel takes its operators with it, so the trees cannot be lined up.
             return all_of([reference.check_kernels(&profiled.seen), markers]);
@@ -228,16 +236,29 @@ impl<'a> Judge<'a> {
             paths::check(&pairing, promises).and_then(|()| reference.check_hole(&left_over));
         all_of([paths, markers])?;
         let is_widest = (reference.extent == Extent::Whole) == logged.is_whole();
-        match self.is_thorough() && is_widest {
-            true => all_of(fields::check(
-                self.evidence,
-                self.recorded,
-                &pairing,
-                logged,
-                seen,
-            )),
-            false => Ok(()),
+        if !self.is_thorough() || !is_widest {
+            return Ok(());
         }
+        if promises.fields {
+            let (evidence, recorded) = (self.evidence, self.recorded);
+            return all_of(fields::check(evidence, recorded, &pairing, logged, seen));
+        }
+        let (own, mut checked) = (&self.evidence.profiled[&case.name], Vec::new());
+        if promises.times {
+            let is_cuda = self.evidence.device == Device::Cuda;
+            checked.extend([
+                times::check_ranges_on_any_clock(&profiled, own, promises.markers),
+                times::check_lengths(&profiled, own, &mut seen.checks),
+                times::check_causes(&profiled, is_cuda),
+            ]);
+        }
+        if promises.averages {
+            checked.extend([
+                session::check_export(&profiled, own),
+                session::check_averages(own),
+            ]);
+        }
+        all_of(checked)
     }
 }
 

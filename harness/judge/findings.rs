@@ -197,7 +197,11 @@ impl Findings {
                 times::note_precision(plain, result.verdict == Verdict::Pass, &mut self.checks);
             }
         }
-        self.checks.paces.extend(pace(evidence));
+        // torch.profiler's cost is the measure of the others'.
+        let is_measured = !evidence.promises().averages;
+        self.checks
+            .paces
+            .extend(pace(evidence).filter(|_| is_measured));
     }
 }
 
@@ -234,8 +238,12 @@ fn is_from_fallback(evidence: &Evidence) -> bool {
 }
 
 pub fn signature(evidence: &Evidence) -> Option<Signature> {
-    if is_from_fallback(evidence) {
+    let has_no_sentinels = !evidence.promises().roles && evidence.recording.unreadable.is_none();
+    if is_from_fallback(evidence) || has_no_sentinels {
         return Some(Signature::None);
+    }
+    if evidence.is_flat() {
+        return Some(Signature::Flat);
     }
     let is_readable = evidence.recording.unreadable.is_none();
     is_readable.then(|| sentinels(evidence.recording.ranges()).signature())

@@ -22,7 +22,9 @@ mod python_tier;
 mod reference;
 mod results;
 mod rocm;
+pub mod rules;
 pub mod scenario;
+mod session;
 #[cfg(test)]
 mod tests;
 mod times;

@@ -19,7 +19,7 @@ pub fn check(evidence: &Evidence, checks: &mut Checks) -> Result<(), String> {
     for what in &recording.unread {
         checks.leave_out(what, None);
     }
-    if !evidence.is_whole() {
+    if !evidence.is_whole() || !evidence.promises().fields {
         return Ok(());
     }
     let [process] = &recording.processes[..] else {

@@ -60,6 +60,8 @@ pub enum Source {
     Python,
     /// The workload, past the profiler: it is in no marker's path.
     Workload,
+    /// A record of PyTorch's that the profiler has, but does not promise.
+    Unpromised,
 }
 
 pub struct Profiled<'a> {
@@ -194,12 +196,14 @@ impl<'a> Trace<'a> {
         self.promises.copies || activity.work.kernel().is_some()
     }
 
-    fn source(&self, marker: &Marker) -> Source {
+    fn source(&self, marker: &Marker, reference: &Observation) -> Source {
         let own = marker.own();
         let is_plain = marker.is_plain() && own.name.starts_with(WORKLOAD_PREFIX);
-        if !self.promises.sentinels || own.sentinel().is_some() {
+        if reference.unpromised.contains_key(&own.name) {
+            Source::Unpromised
+        } else if !self.promises.roles || marker.role().is_some() {
             Source::Torch
-        } else if is_plain && !self.promises.user_ranges {
+        } else if is_plain && self.promises.roctx {
             Source::Workload
         } else {
             Source::Python
@@ -236,37 +240,47 @@ impl<'a> Trace<'a> {
             calls: calls.collect(),
             end,
         };
-        let mut owned = Vec::new();
+        let mut owned = Vec::<Vec<_>>::new();
         for index in std::iter::once(own).chain(others) {
             let range = &process.ranges[index];
             let work = process.owned.get(&index).into_iter().flatten().copied();
-            let work: Vec<_> = work.filter(|work| self.is_promised(work)).collect();
+            let mut work: Vec<_> = work.filter(|work| self.is_promised(work)).collect();
             let scope = Scope {
                 range,
-                source: self.source(&range.marker),
+                source: self.source(&range.marker, reference),
                 parent: None,
                 owns_work: !work.is_empty(),
             };
             let name = range.name();
             check_times(range, end, &work)?;
+            let is_counted = reference.asynchronous.contains_key(name);
+            let is_asynchronous = is_counted || reference.unpromised.get(name) == Some(&true);
+            if is_asynchronous && self.promises.owns_by_time {
+                let holds = |outer: &Scope| {
+                    outer.range.thread == range.thread && outer.range.holds(range.start)
+                };
+                if let Some(outer) = profiled.scopes.iter().rposition(holds) {
+                    owned[outer].append(&mut work);
+                }
+            }
             if range.extdata.flag("unfinished") {
                 return Err(Failure::Unclosed {
                     range: name.to_owned(),
                 });
-            } else if !reference.asynchronous.contains_key(name) {
+            } else if !is_asynchronous {
                 profiled.scopes.push(scope);
                 owned.push(work);
-            } else if work.is_empty() {
+            } else if !work.is_empty() {
+                return Err(Failure::AsynchronousOwner {
+                    range: name.to_owned(),
+                });
+            } else if is_counted {
                 *profiled
                     .seen
                     .asynchronous
                     .entry(name.to_string())
                     .or_default() += 1;
                 profiled.asynchronous.push(scope);
-            } else {
-                return Err(Failure::AsynchronousOwner {
-                    range: name.to_owned(),
-                });
             }
         }
         profiled.nest()?;
@@ -395,10 +409,11 @@ impl<'a> Profiled<'a> {
             let parent = scope
                 .parent
                 .and_then(|parent| node_of.get(&parent).copied());
-            let node = if source > 0 && scope.is_python() {
+            let is_left_out = matches!(scope.source, Source::Python | Source::Unpromised);
+            let node = if source > 0 && is_left_out {
                 parent
             } else {
-                let role = match scope.marker().own().sentinel() {
+                let role = match scope.marker().role() {
                     Some(Sentinel::Backward) => Role::Backward,
                     Some(Sentinel::Engine) => Role::Engine,
                     _ => Role::Operator,

@@ -68,6 +68,9 @@ pub fn check(
     expected: Option<&ExpectedMarker>,
     promised: Markers,
 ) -> Result<(), Failure> {
+    if promised == Markers::None {
+        return Ok(());
+    }
     let scopes = &profiled.scopes[..];
     let own = expected.filter(|it| promised.include(&it.name));
     if own.is_some() && scopes.iter().all(|scope| scope.name() != MARKED_RANGE) {
@@ -99,7 +102,7 @@ pub fn check(
             .parent
             .is_some_and(|outer| is_marker(&scopes[outer], name));
         let may_be_nested = match kind {
-            _ if promised == Markers::Amds => is_among(&AMDS),
+            _ if promised == Markers::Amds => is_among(&AMDS) || is_a_modules_method(name),
             _ if COMPILER.contains(&name) => kind != Kind::Aten,
             Kind::Scenario => IN_SCENARIOS.contains(&name),
             Kind::Probe => IN_PROBES.contains(&name),
@@ -117,6 +120,14 @@ pub fn check(
         }
     }
     Ok(())
+}
+
+/// AMD's later releases wrap these too.
+fn is_a_modules_method(name: &str) -> bool {
+    let method = name
+        .strip_prefix("nn.Module.")
+        .and_then(|it| it.rsplit_once('.'));
+    method.is_some_and(|(_, method)| ["__init__", "to", "cuda", "cpu"].contains(&method))
 }
 
 fn children(scopes: &[Scope], parent: usize) -> impl Iterator<Item = usize> {

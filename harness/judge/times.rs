@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::iter;
 
 use super::profiled::{Placed, Profiled};
-use crate::evidence::Range;
-use crate::model::{CaseLog, Checks, Failure, Launch, Subject, Timed};
+use crate::evidence::{Activity, Range};
+use crate::model::{CaseLog, Checks, Failure, Launch, Markers, Subject, Timed};
 
 /// How far the profiler's clock may be from the workload's.
 const HOST_SLACK_NS: u64 = 10_000;
@@ -17,6 +17,7 @@ const KERNEL_SLACK: (u64, u64) = (2, 5_000);
 /// Readings that lie further apart, in hundredths of a range, would let a wrong clock through.
 const LOOSEST_READINGS: u64 = 8;
 const SPIN_RANGE: &str = "optrace.spin";
+const SPIN: &str = "the kernel of known length";
 
 /// Nothing takes no time, work runs after its launch, and the case ends by waiting for the GPU.
 pub fn check_causes(profiled: &Profiled, has_gpu_times: bool) -> Result<(), Failure> {
@@ -46,11 +47,46 @@ pub fn check_causes(profiled: &Profiled, has_gpu_times: bool) -> Result<(), Fail
 
 /// A range's ends must lie between the readings on both sides of them, however busy the machine is.
 pub fn check_ranges(profiled: &Profiled, logged: &CaseLog) -> Result<(), Failure> {
+    check_readings(profiled, &logged.timed)
+}
+
+/// The same for a clock with another origin. One shift must fit all of a case's readings.
+pub fn check_ranges_on_any_clock(
+    profiled: &Profiled,
+    logged: &CaseLog,
+    markers: Markers,
+) -> Result<(), Failure> {
+    let mut all = logged.timed.clone();
+    all.retain(|timed| !timed.name.starts_with("nn.Module.") || markers.include(&timed.name));
+    let (mut least, mut most, mut turns) = (i128::MIN, i128::MAX, HashMap::new());
+    for timed in &all {
+        let ranges = profiled.scopes.iter().map(|scope| scope.range);
+        let turn = turns.entry(&timed.name).and_modify(|it| *it += 1);
+        let mut named = ranges.filter(|range| range.name() == timed.name);
+        if let Some(range) = named.nth(*turn.or_insert(0)) {
+            let gap = |own: u64, reading: u64| i128::from(own) - i128::from(reading);
+            let (began, ended) = timed.inner.unwrap_or((timed.outer.1, timed.outer.0));
+            least = least.max(gap(range.start, began).max(gap(range.end, timed.outer.1)));
+            most = most.min(gap(range.start, timed.outer.0).min(gap(range.end, ended)));
+        }
+    }
+    let shift = least.midpoint(most);
+    let moved = |(start, end): (u64, u64)| {
+        let moved = |time: u64| u64::try_from(i128::from(time) + shift).unwrap_or(0);
+        (moved(start), moved(end))
+    };
+    for timed in &mut all {
+        (timed.outer, timed.inner) = (moved(timed.outer), timed.inner.map(moved));
+    }
+    check_readings(profiled, &all)
+}
+
+fn check_readings(profiled: &Profiled, all: &[Timed]) -> Result<(), Failure> {
     let mut by_name = HashMap::<&str, Vec<&Timed>>::new();
-    for timed in &logged.timed {
+    for timed in all {
         by_name.entry(&timed.name).or_default().push(timed);
     }
-    for first in &logged.timed {
+    for first in all {
         let Some(readings) = by_name.remove(&*first.name) else {
             continue;
         };
@@ -121,8 +157,17 @@ pub fn note_precision(plain: &CaseLog, has_passed: bool, checks: &mut Checks) {
     }
 }
 
-/// A kernel lasts at least as long as it timed itself. It lasts longer only if the GPU turned to
-/// another process at its very start or end, which cannot happen to most.
+fn spins<'a>(profiled: &Profiled<'a>, logged: &CaseLog) -> Result<Vec<&'a Activity>, Failure> {
+    let is_a_spin = |placed: &&Placed| placed.launcher.name() == SPIN_RANGE;
+    let spins = profiled.placed.iter().filter(is_a_spin);
+    let spins: Vec<_> = spins.map(|it| it.activity).collect();
+    match (logged.spins.len(), spins.len()) {
+        (expected, got) if expected != got => Err(Failure::field(SPIN, "count", expected, got)),
+        _ => Ok(spins),
+    }
+}
+
+/// The kernels of known length have their launch data, and their lengths.
 pub fn check_kernels(
     profiled: &Profiled,
     logged: &CaseLog,
@@ -131,24 +176,7 @@ pub fn check_kernels(
     let Some(kernel) = &logged.spin_kernel else {
         return Ok(());
     };
-    let is_a_spin = |placed: &&Placed| placed.launcher.name() == SPIN_RANGE;
-    let spins: Vec<_> = profiled
-        .placed
-        .iter()
-        .filter(is_a_spin)
-        .map(|it| it.activity)
-        .collect();
-    let what = "the kernel of known length";
-    if spins.len() != logged.spins.len() {
-        return Err(Failure::field(
-            what,
-            "count",
-            logged.spins.len(),
-            spins.len(),
-        ));
-    }
-    let mut too_long = Vec::new();
-    for (spin, &readings) in iter::zip(&spins, &logged.spins) {
+    for spin in spins(profiled, logged)? {
         let said =
             |symbol, launch, scratch| format!("{symbol}, {launch}, {scratch} of local memory");
         // The driver counts the registers that the code uses, and CUPTI those that a thread gets.
@@ -159,8 +187,24 @@ pub fn check_kernels(
         let expected = said(&kernel.symbol, launch, kernel.scratch);
         let got = said(&spin.symbol, spin.launch, spin.scratch);
         if expected != got {
-            return Err(Failure::field(what, "launch", expected, got));
+            return Err(Failure::field(SPIN, "launch", expected, got));
         }
+    }
+    check_lengths(profiled, logged, checks)
+}
+
+/// A kernel lasts at least as long as it timed itself. It lasts longer only if the GPU turned to
+/// another process at its very start or end, which cannot happen to most.
+pub fn check_lengths(
+    profiled: &Profiled,
+    logged: &CaseLog,
+    checks: &mut Checks,
+) -> Result<(), Failure> {
+    if logged.spin_kernel.is_none() {
+        return Ok(());
+    }
+    let (spins, mut too_long) = (spins(profiled, logged)?, Vec::new());
+    for (spin, &readings) in iter::zip(&spins, &logged.spins) {
         let (expected, got) = (length(readings), spin.end - spin.start);
         let slack = expected * KERNEL_SLACK.0 / 100 + KERNEL_SLACK.1;
         if got + slack < expected {

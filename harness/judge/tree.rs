@@ -55,6 +55,8 @@ pub struct Observation {
     pub nodes: Vec<Node>,
     /// Records that may end on another thread have no place in a tree: only their counts.
     pub asynchronous: BTreeMap<String, usize>,
+    /// The reference's names that the profiler need not have, and whether each is asynchronous.
+    pub unpromised: BTreeMap<String, bool>,
 }
 
 /// A node as it is compared: its depth, name, role, and sorted GPU work.

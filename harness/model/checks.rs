@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Device;
+use super::{Device, Promises};
 
 /// How many cases a line of text names.
 const NAMED: usize = 6;
@@ -66,10 +66,16 @@ impl Subject {
     }
 
     /// The others depend on the profiler's flags, on the device, or on the release of torch.
-    fn is_needed_to_ship(self, device: Device) -> bool {
-        use Subject::*;
-        matches!(self, FirstCalls | Process | Results | HostTimes)
-            || device == Device::Cuda && matches!(self, KernelTimes | Durations | Order)
+    fn is_needed_to_ship(self, device: Device, promises: Promises) -> bool {
+        match self {
+            Self::Results => true,
+            Self::FirstCalls => promises.first_calls,
+            Self::Process => promises.fields,
+            Self::HostTimes => promises.times,
+            Self::KernelTimes => promises.times && device == Device::Cuda,
+            Self::Durations | Self::Order => promises.fields && device == Device::Cuda,
+            _ => false,
+        }
     }
 }
 
@@ -164,9 +170,13 @@ impl Checks {
     }
 
     /// The first of those without which no release can ship.
-    pub fn missing_to_ship(&self, device: Device) -> Option<String> {
+    pub fn missing_to_ship(&self, device: Device, promises: Promises) -> Option<String> {
         let mut lacking = self.lacking(device);
-        Some(lacking.find(|it| it.0.is_needed_to_ship(device))?.1)
+        Some(
+            lacking
+                .find(|it| it.0.is_needed_to_ship(device, promises))?
+                .1,
+        )
     }
 
     #[cfg(test)]

@@ -18,6 +18,8 @@ pub enum Failure {
     Raised { error: String },
     /// A gate says why.
     Unreadable,
+    /// Of a profiler that leaves a file for each case.
+    UnreadableCase { error: String },
     Results { expected: String, got: String },
     FallbackTier,
     /// The case's own range must be there once.
@@ -113,6 +115,7 @@ impl Failure {
             ),
             Raised { error } => format!("it runs alone, but under the profiler it raised {error}"),
             Unreadable => "the profiler's trace cannot be read".into(),
+            UnreadableCase { error } => format!("its trace cannot be read: {error}"),
             Results { expected, got } => {
                 format!("under the profiler it computed {got}, and without one {expected}")
             }

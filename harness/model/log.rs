@@ -66,6 +66,11 @@ pub struct CaseLog {
     #[serde(default)]
     pub imported: Vec<String>,
 
+    /// With `--profiler torch-profiler`: the name of the exported trace, and `key_averages()`.
+    pub exported: Option<String>,
+    #[serde(default)]
+    pub averages: Vec<Average>,
+
     /// The rest is the reference's.
     #[serde(default)]
     pub events: Vec<Event>,
@@ -94,6 +99,18 @@ impl CaseLog {
     pub fn is_whole(&self) -> bool {
         !self.threads.is_empty()
     }
+}
+
+/// A row of `key_averages()`, with its times in nanoseconds.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct Average {
+    pub name: String,
+    pub on_gpu: bool,
+    pub count: i64,
+    pub total: i64,
+    /// On the host: the time outside its children, and that of the GPU work that it launched itself.
+    pub own: i64,
+    pub launched: i64,
 }
 
 /// The Python-tier marker that a structural case must get.

@@ -87,7 +87,7 @@ impl Outcome {
     }
 
     pub fn tier(&self) -> &'static str {
-        if !self.setup.promises().sentinels {
+        if !self.setup.promises().roles {
             return "none";
         }
         self.signature.map_or("unknown", Signature::tier)
@@ -102,7 +102,8 @@ impl Outcome {
     /// All that the run did not compare, in words.
     pub fn unchecked(&self) -> Vec<String> {
         let Setup { method, device, .. } = self.setup;
-        let of_method = method.unchecked(device).into_iter().map(str::to_owned);
+        let of_method = method.unchecked(device, self.signature == Some(Signature::Flat));
+        let of_method = of_method.into_iter().map(str::to_owned);
         of_method.chain(self.checks.unchecked(device)).collect()
     }
 

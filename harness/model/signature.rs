@@ -40,6 +40,8 @@ pub struct Sentinels(pub [u64; 4]);
 pub enum Signature {
     None,
     ForwardOnly,
+    /// The markers are flat ones, which have no sentinels.
+    Flat,
     Full,
 }
 

@@ -102,7 +102,7 @@ impl Discovery {
         let device = self.device(choice.device)?;
         if let Some(needed) = method.tool.needs(device) {
             let (tool, device) = (method.tool.name(), device.name());
-            bail!("--profiler {tool} needs {needed}, and the device is {device}");
+            bail!("the profiler {tool} needs {needed}, and the device is {device}");
         }
         if choice.library.is_some() {
             (self.structural, self.scenarios) = Default::default();

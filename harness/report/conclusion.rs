@@ -33,7 +33,11 @@ impl Report {
             _ if self.is_by_overlap() => ", by the overlap rule only".to_owned(),
             Tool::Optrace if setup.device == Device::Cpu => ", for operators only".to_owned(),
             Tool::Optrace => String::new(),
-            tool => format!(", for what {} promises only", tool.name()),
+            tool => format!(
+                ", for what {} promises only ({})",
+                tool.name(),
+                tool.promised(setup.device).join(", ")
+            ),
         }
     }
 
@@ -98,6 +102,9 @@ impl Report {
             }
             (Some(Gate::Ship) | None, _) if setup.library.is_some() => {
                 "before a release, also run --coverage-all without --namespace".to_owned()
+            }
+            (None, Advice::Ship) if setup.method.tool != Tool::Optrace => {
+                "it may ship on those promises, and nothing under `unchecked` is proved".to_owned()
             }
             (None, Advice::Ship) => "this build may ship".to_owned(),
             (Some(Gate::Ship) | None, _) => {

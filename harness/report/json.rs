@@ -136,6 +136,7 @@ pub fn render(report: &Report) -> String {
     for (field, derived) in [
         ("schema", json!(SCHEMA)),
         ("kernels_checked", json!(setup.device != Device::Cpu)),
+        ("promises", json!(setup.method.tool.promised(setup.device))),
         ("not_checked", json!(outcome.unchecked())),
         ("overhead", json!(overhead)),
         ("conclusion", json!(report.conclusion())),

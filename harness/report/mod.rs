@@ -131,8 +131,14 @@ impl Report {
             .profiler
             .as_ref()
             .map(|it| format!("{} (sha256 {})", it.command, it.sha256));
-        let promises = (setup.method.tool != Tool::Optrace)
-            .then(|| format!("those of {}", setup.method.tool.name()));
+        let tool = setup.method.tool;
+        let promises = (tool != Tool::Optrace).then(|| {
+            format!(
+                "those of {}: {}",
+                tool.name(),
+                tool.promised(setup.device).join(", ")
+            )
+        });
         let overlap = "overlap: AMD's looser rule, by which one kernel name in common is enough";
         let unchecked = self.outcome.unchecked().join("; ");
         let stand_in = "the GPU's tracer was a stand-in, so this says nothing of real hardware";

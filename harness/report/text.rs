@@ -9,7 +9,7 @@ use super::account::Account;
 use super::{Report, families};
 use crate::gate::Release;
 use crate::judge::in_both;
-use crate::model::{CaseResult, Device, Exit, Outcome, Seen, SkipCategory, Status};
+use crate::model::{CaseResult, Device, Exit, Outcome, Seen, Signature, SkipCategory, Status};
 
 const MATCH_ITEMS: usize = 8;
 const SKIP_NAMES: usize = 12;
@@ -47,7 +47,9 @@ pub fn render(report: &Report, passes: bool, verbose: bool, coloured: bool) -> S
     }
     lines.extend(skip_breakdown(outcome));
     lines.extend(argument_gaps(outcome));
-    if outcome.setup.promises().sentinels && outcome.signature.is_some() {
+    if outcome.setup.promises().sentinels
+        && outcome.signature.is_some_and(|it| it != Signature::Flat)
+    {
         lines.push(format!(
             "\nC++ tier signature: {}",
             outcome.signature_text()

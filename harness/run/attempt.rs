@@ -12,13 +12,15 @@ use optrace::support::cache;
 
 use super::folder::{self, Attempt, ProcessFailures};
 use super::process::{self, Job};
+use super::profiler::PYTHON;
 use super::{Profiler, Session, WORKLOAD, with_strict_heap};
 use crate::model::{
-    Case, Details, FIRST_PROBE, Log, PROBE, PROBES, Setup, SkipCategory, TIMING_PROBE, Tool, files,
-    interrupted,
+    Case, Details, FIRST_PROBE, Log, PROBE, PROBES, Promise, Ranges, Setup, SkipCategory,
+    TIMING_PROBE, Tool, files, interrupted,
 };
 
 const REFERENCE: &str = "coverage_reference.py";
+const UNDER_TORCH_PROFILER: &str = "coverage_torch_profiler.py";
 
 pub struct Runner<'a> {
     pub session: &'a Session,
@@ -54,7 +56,8 @@ impl Runner<'_> {
                 Ok(failure.map(|failure| format!("it {}", describe(&failure, &log(), &job))))
             };
             let log = folder.join(folder::REFERENCE_LOG);
-            let has_shapes = details != Details::Off && self.profiler.tool == Tool::Optrace;
+            let has_shapes = details != Details::Off
+                && matches!(self.profiler.tool, Tool::Optrace | Tool::TorchProfiler);
             let script = if has_shapes {
                 &[REFERENCE, "--shapes"][..]
             } else {
@@ -62,12 +65,12 @@ impl Runner<'_> {
             };
             failures.reference = observe(self.job(None, script, &log, &cases)?)?;
             let crash = self.crash_in.iter().flat_map(|&case| ["--crash-in", case]);
-            let mut script: Vec<_> = std::iter::once(WORKLOAD).chain(crash).collect();
-            let tool = self.profiler.tool;
-            let name = tool.name();
-            if tool != Tool::Optrace {
-                script.extend(["--profiler", &name]);
-            }
+            let script: Vec<_> = self
+                .profiled_script()
+                .iter()
+                .copied()
+                .chain(crash)
+                .collect();
             let log = folder.join(folder::PROFILED_LOG);
             failures.profiler = observe(self.job(Some((&out, details)), &script, &log, &cases)?)?;
         }
@@ -79,27 +82,39 @@ impl Runner<'_> {
         files::write_text(&folder.join(folder::ATTEMPT), &attempt)
     }
 
+    /// The script, and the flags that tell it what it must do by itself for this profiler.
+    fn profiled_script(&self) -> &'static [&'static str] {
+        match self.profiler.tool {
+            Tool::TorchProfiler => &[UNDER_TORCH_PROFILER],
+            Tool::EmitNvtx => &[WORKLOAD, "--profiler", "emit-nvtx"],
+            tool if tool.spec().ranges == Ranges::Roctx => {
+                &[WORKLOAD, "--profiler", "rocprof-compute"]
+            }
+            _ => &[WORKLOAD],
+        }
+    }
+
     fn under_profiler(
         &self,
         (out, details): (&Path, Details),
         workload: Vec<OsString>,
     ) -> Result<duct::Expression> {
-        let (session, words) = (
-            self.session,
-            [self.profiler.command(out, details), workload].concat(),
-        );
+        let (session, mut words) = (self.session, self.profiler.command(out, details));
+        for word in words.iter_mut().filter(|word| *word == PYTHON) {
+            *word = session.python.clone().into();
+        }
+        words.extend(workload);
+        // Where a launcher runs the script, the script's folder is not on Python's path.
+        let launched = || {
+            let users = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+            let folders = users.iter().flat_map(env::split_paths);
+            let path = env::join_paths(folders.chain([session.folder.clone()]));
+            path.map(|path| session.command(&words).env("PYTHONPATH", path))
+        };
         Ok(match self.profiler.tool {
-            Tool::Optrace => session.command(&words),
-            // Its launcher runs the script, whose folder is then not on Python's path.
-            Tool::RocprofCompute => {
-                let users = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
-                let folders = users.iter().flat_map(env::split_paths);
-                let path = env::join_paths(folders.chain([session.folder.clone()]))?;
-                session
-                    .command(&words)
-                    .env("PYTHONPATH", path)
-                    .env("ROCPROF", "rocprofiler-sdk")
-            }
+            Tool::Optrace | Tool::TorchProfiler => session.command(&words),
+            Tool::Described(_) => launched()?,
+            Tool::RocprofCompute => launched()?.env("ROCPROF", "rocprofiler-sdk"),
             // Every ncu on a machine must find the same lock there, or one of them fails.
             Tool::EmitNvtx => session.command_with(&words, env::temp_dir()),
         })
@@ -167,7 +182,7 @@ impl Runner<'_> {
             .iter()
             .filter(|case| case.skip.is_none())
             .map(|case| &*case.name);
-        let timing = (self.profiler.tool == Tool::Optrace).then_some(TIMING_PROBE);
+        let timing = (self.profiler.tool.spec().has(Promise::Times)).then_some(TIMING_PROBE);
         let names = [FIRST_PROBE]
             .into_iter()
             .chain(timing)

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use optrace::foreign::ncu::{self, DURATION, FLAGS, Ncu};
 use optrace::foreign::rocprofv3::{self, Rocprofv3, Torch};
 use optrace::support::programs;
@@ -20,11 +20,15 @@ const NCU_FLAGS: &str = "--profile-from-start off --cache-control none";
 const COMPUTE_FLAGS: &str = "profile -VVV -n optrace_coverage --no-roof \
     --experimental --torch-trace --iteration-multiplexing";
 
+/// In a command, it stands for the run's Python.
+pub const PYTHON: &str = "{python}";
+
 pub struct Profiler {
     pub tool: Tool,
     /// It is optrace, and its words are ours.
     pub takes_details: bool,
-    program: PathBuf,
+    /// `None` for torch.profiler, which the workload starts by itself.
+    program: Option<PathBuf>,
     arguments: Vec<String>,
     /// The programs and scripts among its arguments: the first word may be a mere wrapper.
     wrapped: Vec<PathBuf>,
@@ -75,8 +79,10 @@ impl Profiler {
     pub fn installed(tool: Tool, on_rocm: Option<&Path>) -> Result<Self> {
         let found = match tool {
             Tool::Optrace => return Self::optrace(on_rocm),
-            Tool::RocprofCompute => rocprof_compute(),
-            Tool::EmitNvtx => ncu(),
+            Tool::RocprofCompute => rocprof_compute().map(|(path, words)| (Some(path), words)),
+            Tool::EmitNvtx => ncu().map(|(path, words)| (Some(path), words)),
+            Tool::TorchProfiler => Ok((None, Vec::new())),
+            Tool::Described(_) => Err(anyhow!("its command is in its file; pass --profiler-spec")),
         };
         let (program, arguments) =
             found.with_context(|| format!("cannot run the profiler {}", tool.name()))?;
@@ -100,9 +106,11 @@ impl Profiler {
         Ok(Self {
             tool: Tool::Optrace,
             takes_details: true,
-            program: beside
-                .or_else(|| programs::find("optrace"))
-                .context("`optrace` is neither beside this program nor on PATH")?,
+            program: Some(
+                beside
+                    .or_else(|| programs::find("optrace"))
+                    .context("`optrace` is neither beside this program nor on PATH")?,
+            ),
             arguments: words(&format!("profile {gpu} -o {{out}} --")),
             wrapped: Vec::new(),
         })
@@ -112,7 +120,7 @@ impl Profiler {
         let (name, arguments) = words
             .split_first()
             .context("the profiler's command is empty")?;
-        let program = programs::find(name);
+        let program = programs::find(name).or((name == PYTHON).then(|| name.into()));
         let code = |word: &String| {
             let is_script = word.ends_with(".py") || word.ends_with(".sh");
             let script = PathBuf::from(word);
@@ -121,9 +129,9 @@ impl Profiler {
         Ok(Self {
             tool,
             takes_details: false,
-            program: program.with_context(|| {
+            program: Some(program.with_context(|| {
                 format!("cannot start the profiler: there is no program {name}")
-            })?,
+            })?),
             arguments: arguments.to_vec(),
             wrapped: arguments.iter().filter_map(code).collect(),
         })
@@ -138,23 +146,27 @@ impl Profiler {
         if details == Details::On {
             arguments.splice(1..1, ["--shapes".into(), "--lines".into()]);
         }
-        std::iter::once(self.program.clone().into())
-            .chain(arguments)
-            .collect()
+        let program = self.program.iter().map(OsString::from);
+        program.chain(arguments).collect()
     }
 
-    pub fn identity(&self) -> Result<ProfilerIdentity> {
+    /// `None` for torch.profiler, which the release of torch names.
+    pub fn identity(&self) -> Result<Option<ProfilerIdentity>> {
+        let Some(program) = &self.program else {
+            return Ok(None);
+        };
         let mut bytes = Vec::new();
-        for file in std::iter::once(&self.program).chain(&self.wrapped) {
+        let own = Some(program).filter(|it| it.as_os_str() != PYTHON);
+        for file in own.into_iter().chain(&self.wrapped) {
             bytes
                 .extend(fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
         }
-        let name = self.program.file_name().unwrap_or_default().display();
+        let name = program.file_name().unwrap_or_default().display();
         let arguments = optrace::support::secrets::mask_words(&self.arguments);
-        Ok(ProfilerIdentity {
+        Ok(Some(ProfilerIdentity {
             command: format!("{name} {}", shell_words::join(arguments)),
             sha256: sha256(bytes),
-        })
+        }))
     }
 }
 
@@ -172,14 +184,17 @@ mod tests {
         let command = format!("sh {} {{out}}", script.path().display());
         let [old, new] = ["old", "new"].map(|text| {
             fs::write(&script, text).unwrap();
-            profiler(&command).identity().unwrap().sha256
+            profiler(&command).identity().unwrap().unwrap().sha256
         });
         assert_ne!(old, new);
     }
 
     #[test]
     fn secrets_stay_out_of_its_identity() {
-        let identity = profiler("sh --api-key hunter2 {out}").identity().unwrap();
+        let identity = profiler("sh --api-key hunter2 {out}")
+            .identity()
+            .unwrap()
+            .unwrap();
         assert_eq!(identity.command, "sh --api-key '***' {out}");
     }
 

@@ -10,7 +10,22 @@ use tempfile::TempDir;
 
 use super::Sound;
 use crate::evidence::{Activity, Evidence, Frame, Process, Range, Rules};
-use crate::model::{CASE_PREFIX, ExpectedMarker};
+use crate::model::{CASE_PREFIX, ExpectedMarker, Promises};
+
+/// The ways in which a fault changes what a profiler recorded.
+pub trait Edit {
+    /// Writes a range's marker, parent and times.
+    fn save(&self, range: &Range) -> Result<()>;
+    /// Takes out a range. What it held moves up.
+    fn lose(&self, range: &Range) -> Result<()>;
+    /// Adds a twin of the range as it is stored, which starts then.
+    fn repeat(&self, range: &Range, start: u64) -> Result<()>;
+    fn lose_work(&self, work: &Activity) -> Result<()>;
+    fn repeat_kernel(&self, kernel: &Activity) -> Result<()>;
+    fn give(&self, kernel: &Activity, owner: &Range) -> Result<()>;
+    /// Replaces a location in every marker.
+    fn relocate(&self, old: &str, new: &str) -> Result<()>;
+}
 
 /// An attempt's database, in a folder of its own.
 pub struct Copy {
@@ -54,8 +69,25 @@ impl Copy {
         Ok(attempt.evidence.with_profile(self.folder.path(), rules))
     }
 
-    /// Writes a range's marker, parent and times.
-    pub fn save(&self, range: &Range) -> Result<()> {
+    /// Adds a twin of a row and of its event. `change` sets columns of the row, and `event` those of the event.
+    fn duplicate(&self, table: &str, row: u64, change: &str, event: &str) -> Result<()> {
+        let sql = format!(
+            "CREATE TEMP TABLE twin AS SELECT * FROM {table}~ WHERE id = {row};
+            CREATE TEMP TABLE event AS SELECT * FROM rocpd_event~ WHERE id = (SELECT event_id FROM twin);
+            UPDATE event SET id = NULL {event};
+            INSERT INTO rocpd_event~ SELECT * FROM event;
+            UPDATE twin SET id = NULL, event_id = last_insert_rowid() {change};
+            INSERT INTO {table}~ SELECT * FROM twin;
+            DROP TABLE twin; DROP TABLE event"
+        );
+        Ok(self
+            .database
+            .execute_batch(&sql.replace('~', &self.suffix))?)
+    }
+}
+
+impl Edit for Copy {
+    fn save(&self, range: &Range) -> Result<()> {
         let [row, parent, start, end] =
             [range.row, range.parent, range.start, range.end].map(u64::cast_signed);
         self.run(
@@ -70,8 +102,7 @@ impl Copy {
         Ok(())
     }
 
-    /// Takes out a range. What it held moves up.
-    pub fn lose(&self, range: &Range) -> Result<()> {
+    fn lose(&self, range: &Range) -> Result<()> {
         let ids = [range.parent, range.id].map(u64::cast_signed);
         self.run(
             "DELETE FROM rocpd_region~ WHERE id = ?",
@@ -88,21 +119,38 @@ impl Copy {
         Ok(())
     }
 
-    /// Adds a twin of a row and of its event, and returns the new row's id. `change` sets columns of
-    /// the row, and `event` those of the event.
-    pub fn duplicate(&self, table: &str, row: u64, change: &str, event: &str) -> Result<u64> {
-        let sql = format!(
-            "CREATE TEMP TABLE twin AS SELECT * FROM {table}~ WHERE id = {row};
-            CREATE TEMP TABLE event AS SELECT * FROM rocpd_event~ WHERE id = (SELECT event_id FROM twin);
-            UPDATE event SET id = NULL {event};
-            INSERT INTO rocpd_event~ SELECT * FROM event;
-            UPDATE twin SET id = NULL, event_id = last_insert_rowid() {change};
-            INSERT INTO {table}~ SELECT * FROM twin;
-            DROP TABLE twin; DROP TABLE event"
+    fn repeat(&self, range: &Range, start: u64) -> Result<()> {
+        let (start, id) = (
+            format!(", start = {start}"),
+            ", stack_id = stack_id + (1 << 40)",
         );
-        self.database
-            .execute_batch(&sql.replace('~', &self.suffix))?;
-        Ok(self.database.last_insert_rowid().cast_unsigned())
+        self.duplicate("rocpd_region", range.row, &start, id)
+    }
+
+    fn lose_work(&self, work: &Activity) -> Result<()> {
+        let table = work
+            .work
+            .kernel()
+            .map_or("memory_copy", |_| "kernel_dispatch");
+        let sql = format!("DELETE FROM rocpd_{table}~ WHERE id = ?");
+        Ok(self.run(&sql, [work.row.cast_signed()]).map(drop)?)
+    }
+
+    fn repeat_kernel(&self, kernel: &Activity) -> Result<()> {
+        let change = ", dispatch_id = dispatch_id + (1 << 40)";
+        self.duplicate("rocpd_kernel_dispatch", kernel.row, change, "")
+    }
+
+    fn give(&self, kernel: &Activity, owner: &Range) -> Result<()> {
+        let sql = "UPDATE rocpd_event~ SET stack_id = ?1, parent_stack_id = ?1 \
+            WHERE id = (SELECT event_id FROM rocpd_kernel_dispatch~ WHERE id = ?2)";
+        let ids = [owner.id, kernel.row].map(u64::cast_signed);
+        Ok(self.run(sql, ids).map(drop)?)
+    }
+
+    fn relocate(&self, old: &str, new: &str) -> Result<()> {
+        let sql = "UPDATE rocpd_event~ SET extdata = replace(extdata, '@' || ?, '@' || ?)";
+        Ok(self.run(sql, [old, new]).map(drop)?)
     }
 }
 
@@ -113,7 +161,9 @@ pub struct Site<'a> {
     pub ranges: Vec<&'a Range>,
     /// Each with its owner.
     pub work: Vec<(&'a Activity, &'a Range)>,
+    /// The one that its case must get, if the profiler promises it.
     pub marker: Option<&'a ExpectedMarker>,
+    pub promises: Promises,
 }
 
 pub fn sites(attempt: &Sound) -> Vec<Site<'_>> {
@@ -122,7 +172,7 @@ pub fn sites(attempt: &Sound) -> Vec<Site<'_>> {
         reference,
         ..
     } = &attempt.evidence;
-    let mut sites = Vec::new();
+    let (mut sites, promises) = (Vec::new(), attempt.evidence.promises());
     for Process {
         ranges, activities, ..
     } in &recording.processes
@@ -147,7 +197,9 @@ pub fn sites(attempt: &Sound) -> Vec<Site<'_>> {
                 name,
                 ranges: inside.copied().collect(),
                 work: work.filter(|(_, owner)| own.holds(owner.start)).collect(),
-                marker: reference[name].marker.as_ref(),
+                marker: (reference[name].marker.as_ref())
+                    .filter(|it| promises.markers.include(&it.name)),
+                promises,
             });
         }
     }
@@ -182,7 +234,7 @@ impl<'a> Site<'a> {
             .is_some_and(|it| (&it.name, &it.location) == (&frame.name, &frame.location))
     }
 
-    pub fn edit_frames(&self, copy: &Copy, change: impl Fn(&mut Vec<Frame>)) -> Result<()> {
+    pub fn edit_frames(&self, copy: &dyn Edit, change: impl Fn(&mut Vec<Frame>)) -> Result<()> {
         for mut range in self.ranges.iter().copied().cloned() {
             change(&mut range.marker.frames);
             copy.save(&range)?;

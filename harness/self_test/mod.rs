@@ -1,8 +1,10 @@
 //! Proof that the harness can fail: faults planted in the files that the real profiler left.
 
+mod draft;
 mod edits;
 mod faults;
 mod mutations;
+mod whole;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -17,10 +19,13 @@ use tempfile::TempDir;
 
 use crate::evidence::{Evidence, Rules};
 use crate::judge::{Findings, History};
-use crate::model::{CaseResult, Catch, Device, Family, Gate, Outcome, Plan, Planting, Status};
+use crate::model::{
+    CaseResult, Catch, Device, Family, Gate, Outcome, Plan, Planting, Status, Tool,
+};
 use crate::run::{folder, interrupt};
 use crate::sweep::Attempts;
 use crate::{evidence, gate};
+use draft::Draft;
 use edits::Copy;
 use faults::{FAULTS, Fault};
 
@@ -61,11 +66,17 @@ struct Sound {
 
 fn plant_all(run: &Path, plan: &Plan) -> Result<Vec<Planting>> {
     let (own, device, scratch) = (attempts(run, plan)?, plan.setup.device, TempDir::new()?);
+    if plan.setup.method.tool != Tool::Optrace {
+        return plant_in_anothers(&own);
+    }
     let [sample, scenarios] =
         [0, 1].map(|it| golden(GOLDEN[it], &scratch.path().join(it.to_string())));
     let (sample, scenarios) = (sample?, scenarios?);
     let mut plantings = Vec::new();
-    for fault in &FAULTS {
+    for fault in FAULTS
+        .iter()
+        .filter(|it| (it.breaks)(plan.setup.promises()))
+    {
         interrupt::check()?;
         plantings.push(match fault.needs_kernels && device == Device::Cpu {
             true => plant(fault, &sample, " of the golden GPU recording")?,
@@ -80,10 +91,32 @@ fn plant_all(run: &Path, plan: &Plan) -> Result<Vec<Planting>> {
     Ok(plantings)
 }
 
+/// Only what the profiler promises is damaged, and only in its own files.
+fn plant_in_anothers(attempts: &[Sound]) -> Result<Vec<Planting>> {
+    let first = attempts
+        .first()
+        .context("no attempt has a case that passed")?;
+    let (promises, has_kernels) = (
+        first.evidence.promises(),
+        first.evidence.device != Device::Cpu,
+    );
+    let applies = |it: &&Fault| (it.breaks)(promises) && (has_kernels || !it.needs_kernels);
+    let mut plantings = Vec::new();
+    for fault in FAULTS.iter().filter(applies) {
+        interrupt::check()?;
+        plantings.push(plant(fault, attempts, "")?);
+    }
+    plantings.extend(whole::plant(first)?);
+    Ok(plantings)
+}
+
 /// Those in which some case passed, the smallest first.
 fn attempts(run: &Path, plan: &Plan) -> Result<Vec<Sound>> {
     let read = |(_, attempt): (u32, PathBuf)| {
-        let evidence = Evidence::read(&attempt, &plan.setup)?;
+        let mut evidence = Evidence::read(&attempt, &plan.setup)?;
+        if evidence.method.tool != Tool::Optrace {
+            draft::number(&mut evidence);
+        }
         Ok(Sound {
             passed: names(&Findings::of(&evidence).judged, Status::Pass),
             profile: attempt.join(folder::PROFILE),
@@ -120,8 +153,14 @@ fn names(cases: &[CaseResult], status: Status) -> Names {
 
 fn plant(fault: &Fault, attempts: &[Sound], place: &str) -> Result<Planting> {
     let judge = |attempt: &Sound| {
+        let sites = edits::sites(attempt);
+        if attempt.evidence.method.tool != Tool::Optrace {
+            let draft = Draft::of(&attempt.evidence);
+            let victims = fault.plant.apply(&draft, &sites)?;
+            return Ok((victims, Findings::of(&draft.finish())));
+        }
         let copy = Copy::of(attempt)?;
-        let victims = fault.plant.apply(&copy, &edits::sites(attempt))?;
+        let victims = fault.plant.apply(&copy, &sites)?;
         Ok((victims, Findings::of(&copy.read(attempt, Rules::Note)?)))
     };
     let judged: Vec<_> = attempts.par_iter().map(judge).collect::<Result<_>>()?;

@@ -171,7 +171,7 @@ impl<'a> Sweep<'a> {
             .foreign
             .take()
             .map_or_else(|| self.request.profiler(on_rocm), Ok)?;
-        plan.setup.profiler = Some(profiler.identity().or_stop(Exit::Environment)?);
+        plan.setup.profiler = profiler.identity().or_stop(Exit::Environment)?;
         match self.request.place {
             Place::Resumed(_) => *plan = resumed(&session.folder, plan).or_stop(Exit::Usage)?,
             _ => session.save(plan).or_stop(Exit::Environment)?,

@@ -34,7 +34,7 @@ pub fn run(request: &Request, session: &Session, words: &[String]) -> Result<Out
     let profiler = request.profiler(on_rocm)?;
     plan.cases.clear();
     plan.setup.pool = 0;
-    plan.setup.profiler = Some(profiler.identity().or_stop(Exit::Environment)?);
+    plan.setup.profiler = profiler.identity().or_stop(Exit::Environment)?;
     plan.setup.program = Some(shell_words::join(mask_words(words)));
     let setup = &plan.setup;
     Program {

@@ -18,6 +18,8 @@ pub const SLOW: &[&str] = &[
     "coverage::scenario_programs::stated_scenarios_pass_and_each_damage_fails",
     "coverage::variants::named_dimensions_reach_their_own_overloads",
     "coverage::variants::the_smallest_failing_variant_is_named_and_a_fatal_one_harms_nothing",
+    "coverage::specs::a_described_profiler_runs_and_tests_itself",
+    "coverage::specs::torch_profiler_passes_and_a_wrong_export_or_row_fails",
     "profile::attribution::compiled_code_matches_the_reference_cold_and_warm",
     "profile::causes::they_are_the_same_without_patches",
     "profile::commands::a_python_that_ignores_our_environment_is_named",

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import functools
 import json
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -66,28 +67,66 @@ def _paces(details: bool) -> dict[str, tuple[int, int]]:
 
 
 @contextlib.contextmanager
+def _watching(session: Any) -> Iterator[None]:
+    margin = WINDOW_MARGIN_S if make.device.type == "cuda" else 0
+    with session:
+        # With this flag set, compiled code emits ranges that no other tool receives.
+        torch.autograd.profiler._set_is_profiler_enabled(False)
+        time.sleep(margin)
+        # Outside any range, the tree of events loses those that start while a kernel runs.
+        with torch._C._profiler._RecordFunctionFast(lines.PREFIX):
+            yield
+        time.sleep(margin)
+
+
+@contextlib.contextmanager
 def observe(options: argparse.Namespace) -> Iterator[None]:
     report, case = log.report, log.report["case"]
     paces = _paces(options.shapes) if probes.TIMING in options.cases else {}
-    margin = WINDOW_MARGIN_S if make.device.type == "cuda" else 0
     session = _session(
         options.shapes,
         profile_all_threads=case in WATCH_ALL_THREADS,
         capture_overload_names=_HAS_OVERLOADS,
         expose_kineto_event_metadata=_HAS_LAUNCHES,
     )
-    with session as profiler:
-        # With this flag set, compiled code emits ranges that no other tool receives.
-        torch.autograd.profiler._set_is_profiler_enabled(False)
-        time.sleep(margin)
-        tracing = contextlib.nullcontext() if case in COMPILING else lines.tracing(report)
-        # Outside any range, the tree of events loses those that start while a kernel runs.
-        with torch._C._profiler._RecordFunctionFast(lines.PREFIX), tracing:
-            yield
-        time.sleep(margin)
-    # `profiler.events()` would merge nested operators of one name.
-    report.update(read(profiler.profiler.kineto_results, options.shapes))
+    tracing = contextlib.nullcontext() if case in COMPILING else lines.tracing(report)
+    with _watching(session), tracing:
+        yield
+    # `session.events()` would merge nested operators of one name.
+    report.update(read(session.profiler.kineto_results, options.shapes))
     report.update(paces if case == probes.TIMING else {})
+
+
+@contextlib.contextmanager
+def observe_as_a_user(options: argparse.Namespace) -> Iterator[None]:
+    """Exports the case's trace, and reports `key_averages()` beside the session's raw events."""
+    report = log.report
+    session = _session(shapes=True, profile_all_threads=report["case"] in WATCH_ALL_THREADS)
+    with _watching(session):
+        yield
+    folder = os.path.join(os.path.dirname(options.log or ""), "profile")
+    os.makedirs(folder, exist_ok=True)
+    report["exported"] = f"{len(os.listdir(folder)):04}.json"
+    session.export_chrome_trace(os.path.join(folder, report["exported"]))
+    report["averages"] = [_average(row) for row in session.key_averages() if _is_judged(row)]
+    report["events"] = read(session.profiler.kineto_results, shapes=False)["events"]
+
+
+def _is_judged(row: Any) -> bool:
+    """A GPU's annotations only repeat the host's."""
+    is_a_copy = row.device_type != torch.autograd.DeviceType.CPU and row.is_user_annotation
+    return not is_a_copy and row.key != lines.PREFIX
+
+
+def _average(row: Any) -> dict[str, Any]:
+    on_gpu = row.device_type != torch.autograd.DeviceType.CPU
+    times = {
+        "total": row.device_time_total if on_gpu else row.cpu_time_total,
+        "own": 0 if on_gpu else row.self_cpu_time_total,
+        "launched": 0 if on_gpu else row.self_device_time_total,
+    }
+    in_ns = {key: round(1000 * value) for key, value in times.items()}
+    return {"name": row.key, "on_gpu": on_gpu, "count": row.count} | in_ns
 
 
 def read(results: Any, shapes: bool) -> dict[str, Any]:

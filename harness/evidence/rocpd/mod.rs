@@ -15,6 +15,7 @@ use optrace::support::files::files_under;
 use optrace::support::terminal::count;
 use rusqlite::{Connection, OpenFlags, Row};
 
+use super::recording::Listing;
 use super::{Recording, spelling};
 use rows::Key;
 use rules::{FACTS, LATER_RULES, RULES};
@@ -59,6 +60,8 @@ pub enum Rules {
     Refuse,
     /// Another tool has added to the database.
     Ignore,
+    /// It is another profiler's, whose markers may have any form.
+    Foreign,
 }
 
 /// Reads every `*.db` under the folder.
@@ -73,7 +76,11 @@ pub fn read(folder: &Path, rules: Rules) -> Result<Recording> {
     );
     let (mut recording, mut homes) = (Recording::default(), HashMap::new());
     for file in &files {
-        for key in add_file(file, rules, &mut recording).with_context(|| cannot_read(file))? {
+        for (key, listing) in
+            listings(file, rules, &mut recording).with_context(|| cannot_read(file))?
+        {
+            let process = listing.join().with_context(|| cannot_read(file))?;
+            recording.processes.push(process);
             if let Some(other) = homes.insert(key, file) {
                 let (first, second) = (other.display(), file.display());
                 bail!("{first} and {second} hold the same process, which would count twice");
@@ -83,8 +90,12 @@ pub fn read(folder: &Path, rules: Rules) -> Result<Recording> {
     Ok(recording)
 }
 
-/// Returns the processes that it added.
-fn add_file(file: &Path, rules: Rules, recording: &mut Recording) -> Result<Vec<Key>> {
+/// The file's processes. `recording` gets what is said of them all.
+pub fn listings(
+    file: &Path,
+    rules: Rules,
+    recording: &mut Recording,
+) -> Result<BTreeMap<Key, Listing>> {
     let database = Database(Connection::open_with_flags(
         file,
         OpenFlags::SQLITE_OPEN_READ_ONLY,
@@ -109,15 +120,13 @@ fn add_file(file: &Path, rules: Rules, recording: &mut Recording) -> Result<Vec<
     let sql = "SELECT count(*) FROM rocpd_info_agent \
         WHERE instr(name, 'stand-in') OR instr(product_name, 'stand-in')";
     recording.is_stand_in |= database.number(sql)? > 0;
-    let mut keys = Vec::new();
-    for (key, listing) in rows::listings(&database, &mut recording.unread)? {
-        let mut process = listing.join()?;
-        process.facts = database.facts(&key.0)?;
-        process.facts.extend(tags.clone());
-        recording.processes.push(process);
-        keys.push(key);
+    let mut listings = rows::listings(&database, rules, &mut recording.unread)?;
+    for (key, listing) in &mut listings {
+        listing.facts = database.facts(&key.0)?;
+        listing.facts.extend(tags.clone());
+        listing.has_streams = true;
     }
-    Ok(keys)
+    Ok(listings)
 }
 
 struct Database(Connection);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rusqlite::Row;
 use serde_json::{Map, Value};
 
-use super::Database;
+use super::{Database, Rules};
 use crate::evidence::recording::{Extdata, Listing, is_annotation};
 use crate::evidence::{Activity, Agent, Marker, Range};
 use crate::model::{Launch, Work};
@@ -36,6 +36,7 @@ pub type Key = (String, u64);
 /// `unread` gets the keys of `extdata` that no judge knows.
 pub fn listings(
     database: &Database,
+    rules: Rules,
     unread: &mut BTreeSet<String>,
 ) -> Result<BTreeMap<Key, Listing>> {
     let mut listings = BTreeMap::new();
@@ -77,7 +78,7 @@ pub fn listings(
             let activity = match view {
                 "kernels" => kernel(row, extdata, &symbols)?,
                 "memory_copies" => copy(row, extdata)?,
-                _ => return add_region(row, extdata, listing, view == "sample_regions"),
+                _ => return add_region(row, extdata, listing, view == "sample_regions", rules),
             };
             listing.activities.push((id(row, 3)?, activity));
             Ok(())
@@ -132,9 +133,19 @@ fn add_region(
     mut extdata: Extdata,
     listing: &mut Listing,
     is_sample: bool,
+    rules: Rules,
 ) -> Result<()> {
     let (category, function): (String, String) = (row.get(9)?, row.get(10)?);
     let message = extdata.0.remove("message");
+    let is_foreign = rules == Rules::Foreign;
+    let parse = if is_foreign {
+        Marker::parse_any
+    } else {
+        Marker::parse
+    };
+    if is_foreign && function == "roctxProcessRangeA" {
+        extdata.0.insert("asynchronous".to_owned(), true.into());
+    }
     let range = Range {
         row: number(row, 2)?,
         id: id(row, 3)?,
@@ -142,7 +153,7 @@ fn add_region(
         thread: number(row, 6)?,
         start: number(row, 4)?,
         end: number(row, 5)?,
-        marker: Marker::parse(
+        marker: parse(
             message
                 .as_ref()
                 .and_then(Value::as_str)
@@ -152,7 +163,7 @@ fn add_region(
     };
     // AMD files a range that took no time among the marks, but no mark spells out a path.
     let is_a_mark = (is_sample || function == "roctxMarkA") && range.marker.is_plain();
-    if category == "CUDA_RUNTIME_API" {
+    if category == "CUDA_RUNTIME_API" || is_foreign && category.starts_with("HIP_") {
         listing.calls.push(range);
     } else if !is_annotation(&category) || function == "roctxGetThreadId" || is_a_mark {
         listing.others.push((range.id, range.parent));

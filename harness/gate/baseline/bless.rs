@@ -85,6 +85,10 @@ fn with_section(text: &str, outcome: &Outcome) -> Result<String> {
         document["profiler"] = value(setup.method.tool.name());
         document["verdict"] = value(word(setup.method.rule));
     }
+    if let Some(spec) = setup.method.tool.own_spec() {
+        let table: DocumentMut = toml::to_string(spec)?.parse()?;
+        document.entry("spec").or_insert(table.into_item());
+    }
     let mut section = document.as_item_mut();
     for key in [setup.device.name(), setup.torch_release()] {
         let mut table = Table::new();

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::model::{
-    CaseResult, Device, Method, Outcome, Rule, Setup, SkipCategory, Tool, Verdict, files,
+    CaseResult, Device, Method, Outcome, Rule, Setup, SkipCategory, Spec, Tool, Verdict, files,
 };
 pub use bless::bless;
 pub use compare::Comparison;
@@ -44,7 +44,8 @@ struct Section {
 struct WrittenBaseline {
     #[serde(rename = "schema")]
     _schema: u32,
-    profiler: Option<Tool>,
+    profiler: Option<String>,
+    spec: Option<Spec>,
     verdict: Option<Rule>,
     #[serde(default)]
     waivers: Vec<Spanned<WrittenWaiver>>,
@@ -142,9 +143,11 @@ impl Baseline {
         let is_blank = sections.is_empty()
             && waivers.is_empty()
             && written.profiler.is_none()
+            && written.spec.is_none()
             && written.verdict.is_none();
         let method = Method {
-            tool: written.profiler.unwrap_or_default(),
+            tool: Tool::stored(written.profiler.as_deref(), written.spec)
+                .with_context(|| format!("{} is damaged", path.display()))?,
             rule: written.verdict.unwrap_or_default(),
         };
         Ok(Self {

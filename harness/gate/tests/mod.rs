@@ -203,7 +203,7 @@ fn only_a_whole_clean_sweep_of_optrace_ships() {
         ),
         (
             |it| it.setup.method.tool = Tool::EmitNvtx,
-            "only optrace's can say ship",
+            "passed for what emit-nvtx promises only, which is kernels, user-ranges",
         ),
         (|it| it.stand_in = true, "was a stand-in"),
         (|it| it.setup.budget = Some(100), "only a full sweep"),

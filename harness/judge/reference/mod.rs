@@ -5,6 +5,7 @@ mod work;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::iter;
 
 use super::tree::{self, Extent, Node, Observation, Role, Span, only_in};
 use crate::model::{Event, EventKind, Failure, Promises, WORKLOAD_PREFIX, Work};
@@ -138,12 +139,19 @@ impl<'a> Reference<'a> {
                 .for_each(|node| node.work.retain(is_kernel));
             self.orphans.retain(is_kernel);
         }
+        let asynchronous: Vec<_> = seen.asynchronous.keys().cloned().collect();
         if !promises.user_ranges {
+            let names: Vec<_> = seen.nodes.iter().map(|node| node.name.clone()).collect();
+            seen.unpromised
+                .extend(names.into_iter().zip(iter::repeat(false)));
             let is_heard = |event: &Event| {
                 [FUNCTION_SCOPE, BACKWARD_SCOPE].contains(&event.scope)
                     || event.name.starts_with(WORKLOAD_PREFIX)
             };
             let places = seen.retain(|_, node| is_heard(&events[node.source]));
+            for node in &seen.nodes {
+                seen.unpromised.remove(&node.name);
+            }
             self.lost = self.lost.iter().filter_map(|&node| places[node]).collect();
             seen.asynchronous.retain(|name, _| {
                 events
@@ -155,7 +163,9 @@ impl<'a> Reference<'a> {
             seen.drop_idle_nodes();
             seen.asynchronous.clear();
         }
-        if !promises.sentinels {
+        let gone = (asynchronous.into_iter()).filter(|name| !seen.asynchronous.contains_key(name));
+        seen.unpromised.extend(gone.zip(iter::repeat(true)));
+        if !promises.roles {
             seen.nodes
                 .iter_mut()
                 .for_each(|node| node.role = Role::Operator);

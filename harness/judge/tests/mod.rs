@@ -170,7 +170,11 @@ impl Writer {
             thread,
             start: self.now,
             end: 0,
-            marker: Marker { frames, backend },
+            marker: Marker {
+                frames,
+                backend,
+                flat: None,
+            },
             extdata: Default::default(),
         };
         if name == "aten::add" {

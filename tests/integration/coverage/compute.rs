@@ -16,7 +16,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         it_is_invoked_as_amds_test_invokes_it,
         a_missing_program_or_library_is_status_3,
-        both_layouts_pass_and_never_ship,
+        both_layouts_pass,
+        flat_markers_ship_on_their_promises_and_can_fail,
         a_broken_promise_fails,
         tables_that_are_missing_or_doubled_fail,
         tables_may_be_gzipped_but_not_damaged,
@@ -93,7 +94,7 @@ fn recast(recording: Recording, layout: &str) -> Recording {
     recording
 }
 
-fn both_layouts_pass_and_never_ship() {
+fn both_layouts_pass() {
     let ours = Recording::whole().judge(&[]);
     for layout in ["rocpd", "csv"] {
         let judged =
@@ -104,12 +105,36 @@ fn both_layouts_pass_and_never_ship() {
             judged.case(BACKWARD)["kernels"],
             ours.case(BACKWARD)["kernels"]
         );
-        assert_has(&judged.text, "only optrace's can say ship");
+        assert_has(&judged.text, "the run did not check the program's results");
         assert_has(
             &judged.text,
             "unchecked record_function ranges and TorchScript functions;\n            copies and fills;",
         );
     }
+}
+
+fn flat_markers_ship_on_their_promises_and_can_fail() {
+    let recording = recast(Recording::in_full(LINEAR).into_a_full_sweep(), "flat");
+    let judged = recording.judge(&["--require-ship"]);
+    assert_eq!(
+        (judged.status, judged.release()),
+        (0, "ship"),
+        "{}",
+        judged.text
+    );
+    assert_has(
+        &judged.text,
+        "sentinels and the paths in markers, as the markers are flat",
+    );
+    assert_has(
+        &judged.text,
+        "promises only, which is kernels, operators, amd-markers, and left",
+    );
+
+    // Without the C++ tier, an operator's marker has no scope.
+    recording.edit_rows(MARKERS, |row| row.replace("scope=FUNCTION", "scope=n/a"));
+    let judged = recording.judge(&["--exact", LINEAR]);
+    assert_eq!((judged.status, judged.names("FAIL")), (1, vec![LINEAR]));
 }
 
 fn a_broken_promise_fails() {

@@ -1,6 +1,7 @@
 //! Tests of `optrace-coverage`.
 
 mod baseline;
+mod check;
 mod compute;
 mod damage;
 mod database;
@@ -21,11 +22,13 @@ mod scenario_programs;
 mod scenarios;
 mod schedulers;
 mod shards;
+mod specs;
 mod variants;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     [
         baseline::all,
+        check::all,
         compute::all,
         damage::all,
         database::all,
@@ -46,6 +49,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         schedulers::all,
         shards::all,
         variants::all,
+        specs::all,
     ]
     .iter()
     .flat_map(|all| all())

@@ -158,7 +158,7 @@ fn without_ncu_or_its_gpu_the_status_is_3() {
     let ncu = folder.path().join("ncu");
     fs::write(&ncu, "#!/bin/sh\necho gpu__time_duration Counter\n").unwrap();
     fs::set_permissions(&ncu, fs::Permissions::from_mode(0o755)).unwrap();
-    refused("--profiler emit-nvtx needs an NVIDIA GPU, and the device is cpu");
+    refused("the profiler emit-nvtx needs an NVIDIA GPU, and the device is cpu");
 }
 
 fn it_runs_under_ncu() {

@@ -20,7 +20,8 @@ COUNTERS = (
     "GUID Correlation_Id Dispatch_ID Kernel_Name Start_Timestamp End_Timestamp "
     "Counter_Name Counter_Value"
 )
-RANGES = "SELECT extdata, tid, stack_id, parent_stack_id, start, end FROM regions ORDER BY start"
+RANGES = """SELECT extdata, tid, stack_id, parent_stack_id, start, end FROM regions
+    WHERE category LIKE 'MARKER%' ORDER BY start"""
 WORK = """SELECT stack_id, name, start, end FROM kernels UNION ALL
     SELECT stack_id, '__amd_rocclr_copyBuffer', start, end FROM memory_copies
     WHERE name LIKE '%DEVICE_TO_DEVICE'"""
@@ -38,7 +39,17 @@ def wire(frames):
     return f"{'/'.join(names)}:#{'/#'.join([first, *rest])}"
 
 
-def markers(ranges, plain):
+def flat(frames):
+    """Its own frame alone, as AMD's later releases write it."""
+    name, context = frames[-1]
+    place, number, scope = context.split("@", 1)[1], "n/a", "n/a"
+    if place.endswith(":0"):
+        scope = "BACKWARD_FUNCTION" if place.startswith("autograd") else "FUNCTION"
+        place, number = "n/a", 7 if place == "autograd.bwd:0" else "n/a"
+    return f"{name}:{place}|seqNr={number}|tid=1|ftid=0|ltid=n/a|scope={scope}|args=()"
+
+
+def markers(ranges, plain, wire):
     """The rows, as (text, thread, id, start, end), and the id that each range's kernels get."""
     rows, owners = [], {}
     for extdata, thread, own, parent, start, end in ranges:
@@ -60,8 +71,8 @@ def markers(ranges, plain):
 
 def write(database, folder, layout, plain=""):
     connection = sqlite3.connect(database)
-    ranges, owners = markers(connection.execute(RANGES), plain)
-    is_rocpd = layout == "rocpd"
+    ranges, owners = markers(connection.execute(RANGES), plain, flat if layout == "flat" else wire)
+    is_rocpd = layout != "csv"
     start = folder / ("ml_api_trace_pmc_perf_0" if is_rocpd else "pmc_perf_0/ml_api_trace_77")
     start.parent.mkdir(exist_ok=True)
 
