@@ -106,6 +106,11 @@ pub fn check(
             _ if COMPILER.contains(&name) => kind != Kind::Aten,
             Kind::Scenario => IN_SCENARIOS.contains(&name),
             Kind::Probe => IN_PROBES.contains(&name),
+            // An operator that is written in Python gets its backward so.
+            Kind::Aten if name == "torch.autograd.Function.apply" => {
+                let outer = scope.parent.map_or("", |outer| scopes[outer].name());
+                outer.contains("::") && !outer.starts_with("aten::")
+            }
             _ => expected.is_some_and(|expected| name != expected.name) && is_among(&NESTED),
         };
         let is_a_leaf =

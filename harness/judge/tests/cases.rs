@@ -248,6 +248,13 @@ fn a_marker_that_nothing_accounts_for_fails() {
         (ADD, "torch.cuda.a@s.py:1\n  torch.cuda.b@s.py:1", true),
         (ADD, "torch.cuda.a@s.py:1\n  torch.cuda.a@s.py:1", false),
         (ADD, "torch.cuda.a@s.py:1\n  aten::t", false),
+        (ADD, "my::op\n  torch.autograd.Function.apply@s.py:1", true),
+        (
+            ADD,
+            "aten::t\n  torch.autograd.Function.apply@s.py:1",
+            false,
+        ),
+        (ADD, "torch.autograd.Function.apply@s.py:1", false),
         (LINEAR, "torch.Tensor.sum@s.py:1", true),
         (LINEAR, "nn.Module.X.forward@s.py:1", false),
         (&call, "torch.jit.trace@s.py:1", false),
