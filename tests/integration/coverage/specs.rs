@@ -155,16 +155,30 @@ fn a_described_profiler_runs_and_tests_itself() {
     let text = fs::read_to_string(launcher.join("kineto.toml")).unwrap();
     let text = text.replace("{here}", launcher.to_str().unwrap());
     fs::write(&spec, text.replace(", \"times\"", "")).unwrap();
+    let (spec, kept) = (spec.to_str().unwrap(), folder.path().join("kept"));
+    let run = kept.to_str().unwrap();
     let flags = [
         "--profiler-spec",
-        spec.to_str().unwrap(),
-        "--self-test",
+        spec,
+        "--keep",
+        run,
         "--exact",
-        STEP,
+        "Optimizer.Adam.step",
     ];
     let judged = judge(folder.path(), &flags);
+    assert_eq!(judged.status, 0, "{}", judged.text);
+    let judged = Judged::of(|report| {
+        duct::cmd!(
+            COVERAGE,
+            "--judge",
+            run,
+            "--self-test",
+            "--report-json",
+            report
+        )
+    });
     let plantings = judged.report["self_test"].as_array().unwrap();
-    assert_eq!((judged.status, plantings.len()), (0, 7), "{}", judged.text);
+    assert_eq!((judged.status, plantings.len()), (0, 6), "{}", judged.text);
 }
 
 fn torch_profiler_passes_and_a_wrong_export_or_row_fails() {
