@@ -9,6 +9,9 @@ use super::edits::{Edit, Site};
 use crate::evidence::Range;
 use crate::model::{Gate, Markers, Promises, Sentinel};
 
+/// torch opens this range around each step of an optimizer.
+const STEP: &str = "Optimizer.step#";
+
 /// `None`, with nothing changed, where a case has no place for the fault.
 type Planted = Option<Result<()>>;
 
@@ -113,13 +116,9 @@ fn rename_owner(copy: &dyn Edit, site: &Site) -> Planted {
     rename(copy, owners.find(|it| it.name().starts_with("aten::"))?)
 }
 
-/// torch opens this range around each step of an optimizer.
 fn rename_step(copy: &dyn Edit, site: &Site) -> Planted {
     let mut ranges = site.ranges.iter();
-    rename(
-        copy,
-        ranges.find(|it| it.name().starts_with("Optimizer.step#"))?,
-    )
+    rename(copy, ranges.find(|it| it.name().starts_with(STEP))?)
 }
 
 fn drop_copy(copy: &dyn Edit, site: &Site) -> Planted {
@@ -135,7 +134,9 @@ fn reparent_operator(copy: &dyn Edit, site: &Site) -> Planted {
         .iter()
         .all(|other| !(leaf.start + 1..parent.end).contains(&other.start));
     // Another profiler may not promise the range around it.
-    let is_judged = site.promises.fields || parent.name().starts_with("aten::");
+    let is_judged = site.promises.fields
+        || parent.name().starts_with("aten::")
+        || site.promises.user_ranges && parent.name().starts_with(STEP);
     (is_last && is_judged && parent.id != site.ranges[0].id && parent.parent != 0).then_some(())?;
     leaf.parent = parent.parent;
     if let Some(outer) = leaf.marker.frames.len().checked_sub(2) {
