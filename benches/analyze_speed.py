@@ -70,7 +70,16 @@ def repeat(path: Path, kernels: int) -> int:
         return one("SELECT count(*) FROM rocpd_kernel_dispatch")
 
 
+def warm(trace: Path) -> None:
+    """A virtual machine may soon drop its cached files, and a run would then time the disk."""
+    for path in [trace] if trace.is_file() else filter(Path.is_file, trace.rglob("*")):
+        with path.open("rb") as file:
+            while file.read(1 << 24):
+                pass
+
+
 def analyze(optrace: str, trace: Path, kernels: int) -> Run:
+    warm(trace)
     with tempfile.TemporaryFile() as report:
         start = time.perf_counter()
         child = subprocess.Popen([optrace, "analyze", trace, "--format", "json"], stdout=report)

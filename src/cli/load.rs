@@ -22,7 +22,6 @@ pub struct Inputs {
 
 /// Reads the traces at `paths`, and the spools that a killed `optrace profile` left there.
 pub fn load(paths: &[PathBuf]) -> Result<Trace> {
-    memory::return_large_blocks();
     let mut recovered = Recovered::default();
     let scratch = std::cell::LazyCell::new(|| tempfile::TempDir::with_prefix("optrace-"));
     for folder in paths.iter().filter(|path| has_spools(path)) {
@@ -46,6 +45,8 @@ pub fn load(paths: &[PathBuf]) -> Result<Trace> {
         unended.iter().for_each(|run| flag_unended(&mut trace, run));
     }
     tracers::flag_unjoined(&mut trace, folders);
+    // Reading reuses its blocks, and what follows does not.
+    memory::return_large_blocks();
     Ok(trace)
 }
 

@@ -115,7 +115,7 @@ impl<'a> Trial<'a> {
             .iter()
             .filter(|it| !self.is_noise(it))
             .take(MOST_SUSPECTS);
-        let tried = Vec::from_iter(tried).into_par_iter();
+        let tried = Vec::from_iter(tried.filter(|it| !self.is_too_short(it))).into_par_iter();
         let mut gains: Vec<_> = tried.map(|it| (it.clone(), self.gain(it))).collect();
         for cause in [Cause::HostSync, Cause::Copy] {
             self.join_waits(cause, &all, &mut gains);
@@ -139,6 +139,13 @@ impl<'a> Trial<'a> {
         suspect.cause == Cause::HostCode
             && 2 * sums.count <= self.usual.len() as u64
             && sums.ns / sums.count < TIME_SLICE_NS
+    }
+
+    /// No fix gains more than the time that it takes out. Waits are tried all the same, as they may be joined.
+    fn is_too_short(&self, suspect: &Suspect) -> bool {
+        let ns = suspect.sums.ns as f64 / self.usual.len() as f64;
+        // The half allows for the steps that `saving` leaves out.
+        matches!(suspect.cause, Cause::HostCode | Cause::Input) && ns < self.least_ns / 2.0
     }
 
     fn without<'s>(&self, suspects: impl IntoIterator<Item = &'s Suspect>) -> Vec<bool> {

@@ -1,7 +1,6 @@
 //! The GPU's side of a process: its work in order, with the time of each launch.
 
 use foldhash::HashMap;
-use rayon::prelude::*;
 
 use super::kinds::{Phase, Use};
 use super::roles::is_collective_kernel;
@@ -18,7 +17,6 @@ pub struct Job {
     pub time: Time,
     pub work: Id<Work>,
     pub kind: Use,
-    pub phase: Phase,
 }
 
 #[derive(Default)]
@@ -30,15 +28,12 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn of(process: &Process, tables: &Tables, phases: &[Phase]) -> Self {
+    pub fn of(process: &Process, tables: &Tables) -> Self {
         let (mut device, mut kinds) = (Self::default(), HashMap::default());
-        let launches = process
-            .work
-            .par_iter()
-            .map(|it| launch(it, process, tables));
-        launches.collect_into_vec(&mut device.launches);
+        device.launches.reserve_exact(process.work.len());
         device.jobs.reserve_exact(process.work.len());
         for (index, work) in process.work.iter().enumerate() {
+            device.launches.push(launch(work, process, tables));
             let kind = kinds
                 .entry(work.activity)
                 .or_insert_with(|| kind(work, tables));
@@ -47,7 +42,6 @@ impl Device {
                     time: work.time,
                     work: Id::new(index),
                     kind,
-                    phase: work.launch.map_or(Phase::Other, |id| phases[id.index()]),
                 });
             }
         }
@@ -119,12 +113,14 @@ impl Device {
         advance(u64::MAX, &reached);
     }
 
-    /// When the GPU began to work for another phase.
-    pub fn phase_changes(&self) -> Vec<(u64, Phase)> {
+    /// When the GPU began to work for another phase. `phases` are those of the regions.
+    pub fn phase_changes(&self, process: &Process, phases: &[Phase]) -> Vec<(u64, Phase)> {
         let mut changes = vec![(0, Phase::Other)];
         for job in &self.jobs {
-            if changes.last().is_some_and(|last| last.1 != job.phase) {
-                changes.push((job.time.start, job.phase));
+            let launch = process.work[job.work.index()].launch;
+            let phase = launch.map_or(Phase::Other, |id| phases[id.index()]);
+            if changes.last().is_some_and(|last| last.1 != phase) {
+                changes.push((job.time.start, phase));
             }
         }
         changes

@@ -30,6 +30,7 @@ pub use track::{Gap, Step, Track};
 use crate::protocol::note::Topic;
 use crate::trace::{Id, Region, Trace};
 use bounds::Search;
+use device::Device;
 use outline::Outline;
 use roles::Classes;
 use sites::Sites;
@@ -61,7 +62,10 @@ impl Steps {
     pub fn of(trace: &Trace, choice: &Choice, windows: &[Option<Range<u64>>]) -> Self {
         let (tables, classes) = (&trace.tables, Classes::of(&trace.tables));
         let found = trace.processes.iter().enumerate().map(|(index, process)| {
-            let mut outline = Outline::of(process, &classes);
+            let (mut outline, device) = rayon::join(
+                || Outline::of(process, &classes),
+                || Device::of(process, tables),
+            );
             if process.about.note(Topic::Worker).is_some() {
                 outline.phases.fill(Phase::Input);
                 return (outline.phases, None);
@@ -75,7 +79,7 @@ impl Steps {
             let bounds = windows[index]
                 .as_ref()
                 .and_then(|_| search.run(&choice.marker));
-            let track = bounds.map(|bounds| Track::new(index, &search, bounds));
+            let track = bounds.map(|bounds| Track::new(index, &search, bounds, device));
             (outline.phases, track)
         });
         let (phases, tracks): (Vec<_>, Vec<_>) = found.unzip();

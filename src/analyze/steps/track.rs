@@ -66,11 +66,14 @@ pub struct Gap {
 }
 
 impl Track {
-    pub(super) fn new(index: usize, search: &Search, bounds: Bounds) -> Self {
+    pub(super) fn new(index: usize, search: &Search, bounds: Bounds, device: Device) -> Self {
         let process = search.process;
-        let device = Device::of(process, search.tables, &search.outline.phases);
-        let host = Host::of(search, bounds.thread, &device);
-        let paced = paced_by_gpu(&bounds.steps, &device);
+        let on_gpu = || {
+            let changes = device.phase_changes(process, &search.outline.phases);
+            (changes, paced_by_gpu(&bounds.steps, &device))
+        };
+        let (host, (gpu_changes, paced)) =
+            rayon::join(|| Host::of(search, bounds.thread, &device), on_gpu);
         let waits = host.stretches.iter().filter(|stretch| {
             let cause = host.sites[stretch.site as usize].cause;
             matches!(cause, Some(Cause::HostSync | Cause::Copy))
@@ -97,7 +100,7 @@ impl Track {
             thread: bounds.thread,
             found_by: bounds.found_by,
             steps: steps.collect(),
-            changes: splice(&host.changes, &device.phase_changes(), &waits),
+            changes: splice(&host.changes, &gpu_changes, &waits),
             stretches: host.stretches,
             sites: host.sites,
             copy_sites: host.copy_sites,
