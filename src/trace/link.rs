@@ -11,6 +11,7 @@ use super::marker::is_engine_step;
 use super::order::{search_near, sort_nearly_sorted};
 use super::workers::hang_workers;
 use super::{Agent, Domain, Id, Label, Process, Region, RegionKind, Tables, WorkKind};
+use crate::support::threads;
 
 /// The deepest nesting that is read. Python's own stack ends sooner.
 pub const MOST_DEPTH: usize = 1024;
@@ -80,6 +81,7 @@ fn find_parents(process: &mut Process, parents: &[u64], order: &[Id<Region>]) {
 }
 
 fn find_launches(process: &mut Process, order: &[Id<Region>]) {
+    threads::prepare();
     let launched = process.work.par_iter_mut().filter(|work| work.id != 0);
     launched.for_each_init(
         || Ids::new(order),

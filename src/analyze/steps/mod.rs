@@ -28,6 +28,7 @@ pub use sites::Site;
 pub use track::{Gap, Step, Track};
 
 use crate::protocol::note::Topic;
+use crate::support::threads;
 use crate::trace::{Id, Region, Trace};
 use bounds::Search;
 use device::Device;
@@ -60,6 +61,7 @@ pub struct Split {
 impl Steps {
     /// `windows` has, for each process, the time in which a step must lie; `None` leaves it out.
     pub fn of(trace: &Trace, choice: &Choice, windows: &[Option<Range<u64>>]) -> Self {
+        threads::prepare();
         let (tables, classes) = (&trace.tables, Classes::of(&trace.tables));
         let found = trace.processes.iter().enumerate().map(|(index, process)| {
             let (mut outline, device) = rayon::join(

@@ -255,6 +255,8 @@ fn a_report_of_the_first_release_still_merges() {
         "library",
         "program",
         "variants",
+        "profiler_spec",
+        "promises",
     ] {
         old[added] = judged.report[added].clone();
     }
