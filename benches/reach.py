@@ -1,6 +1,6 @@
 """Measures how much of three real jobs' GPU time is in kernels that a kept sweep launched.
 
-    optrace-coverage --coverage-all --variants all --keep kept
+    optrace-coverage --coverage-all --keep kept
     python benches/reach.py kept
 
 It needs transformers, and exits with 1 if a job's share is below 70%. Kernels are matched by their
@@ -34,7 +34,9 @@ def launched(kept: Path, device: str) -> tuple[set[str], set[str]]:
     plain: set[str] = set()
     varied: set[str] = set()
     for attempt in kept.glob("attempts/*/attempt.json*"):
-        if json.loads("".join(read(attempt.with_name("attempt.json"))))["failures"]["alone"]:
+        ran = json.loads("".join(read(attempt.with_name("attempt.json"))))
+        # A scenario with processes of its own has no such log.
+        if ran["failures"]["alone"] or not any(attempt.parent.glob("reference.jsonl*")):
             continue
         whole = (line for line in read(attempt.with_name("reference.jsonl")) if line.endswith("\n"))
         for case in map(json.loads, whole):

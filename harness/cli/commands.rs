@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use super::options::{CASE_TIMEOUT, Options, Words};
-use crate::model::{CaseResult, Details, Method, Outcome, Rule, Setup, Status, Tool, word};
+use crate::model::{
+    CaseResult, Details, Failure, Method, Outcome, Rule, Setup, Status, Tool, Variants, word,
+};
 
 impl Options {
     /// Gives each failed case the command that runs it alone.
@@ -25,7 +27,10 @@ impl Options {
             (_, Some(budget)) => words.extend(["--coverage-n".to_owned(), budget.to_string()]),
             (_, None) => words.push("--coverage-all".to_owned()),
         }
-        if setup.variants != self.default_variants() {
+        let is_a_variants =
+            |it: &CaseResult| matches!(it.verdict.failures(), [Failure::Variant { .. }, ..]);
+        let variants_matter = setup.program.is_none() && case.is_none_or(is_a_variants);
+        if variants_matter && setup.variants != Variants::usual(setup.budget, setup.method) {
             words.extend(["--variants".to_owned(), word(setup.variants)]);
         }
         words.extend(["--device".to_owned(), setup.device.name().to_owned()]);
@@ -52,7 +57,6 @@ impl Options {
         } else {
             words.extend(details_flag(self.details));
             words.extend(setup.shard.map(|shard| format!("--shard={shard}")));
-            words.extend(self.all_scenarios.then(|| "--all-scenarios".to_owned()));
             words.extend(self.self_test.then(|| "--self-test".to_owned()));
             let libtest = &self.libtest;
             words.extend(libtest.skip.iter().map(|part| format!("--skip={part}")));

@@ -48,13 +48,10 @@ pub struct Options {
         help_heading = "Cases"
     )]
     pub coverage_n: usize,
-    /// Run every overload and the small scenarios, whatever the budget
+    /// Run every overload, variant and scenario, whatever the budget
     #[arg(long, help_heading = "Cases")]
     pub coverage_all: bool,
-    /// Add every scenario, also those of scenario.fault and scenario.model
-    #[arg(long, help_heading = "Cases", conflicts_with_all = ["program", "namespaces"])]
-    pub all_scenarios: bool,
-    /// Also call each overload with other types, sizes and layouts, and with its backward [default: none]
+    /// Also call each overload with other types, sizes and layouts, and with its backward [default: sample, and all with --coverage-all]
     #[arg(long, value_enum, value_name = "WHICH", conflicts_with_all = ["program", "write_recipes", "compare"], help_heading = "Cases")]
     pub variants: Option<Variants>,
     #[arg(long, value_enum, default_value_t = DeviceChoice::Auto, help_heading = "Cases")]
@@ -324,18 +321,18 @@ impl Options {
         // Shards must agree on a seed, so theirs is never random.
         let agreed = self.coverage_seed.or(self.shard.map(|_| 0));
         let is_a_sample = !self.coverage_all && self.write_recipes.is_none();
+        let budget = is_a_sample.then_some(self.coverage_n);
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         Request {
             choice: Choice {
                 seed: agreed.unwrap_or_else(|| rand::random::<u32>().into()),
-                budget: is_a_sample.then_some(self.coverage_n),
-                variants: self.variants.unwrap_or(self.default_variants()),
+                budget,
+                variants: (self.variants).unwrap_or(Variants::usual(budget, self.method())),
                 device: self.device(),
                 method: self.method(),
                 library: self.library(),
                 filter: self.libtest.filter.clone().unwrap_or_default(),
                 is_exact: self.libtest.exact,
-                all_scenarios: self.all_scenarios,
             },
             place: match (&self.resume, &self.keep) {
                 (Some(folder), _) => Place::Resumed(folder),
@@ -360,11 +357,6 @@ impl Options {
                 .or(self.spec_command.as_deref()),
             is_listing: self.libtest.list,
         }
-    }
-
-    /// What a run has without `--variants`. Nothing else decides that.
-    pub fn default_variants(&self) -> Variants {
-        Variants::None
     }
 
     pub fn device(&self) -> Option<Device> {

@@ -2,7 +2,7 @@
 
 use libtest_mimic::{Arguments, Trial};
 
-use crate::model::{Case, Exit, Family, Plan, Selection, Shard, nearest};
+use crate::model::{Case, Exit, Plan, Selection, Shard, nearest};
 
 /// A trial that is only ever listed or filtered out.
 fn placeholder(name: &str) -> Trial {
@@ -46,11 +46,7 @@ pub fn list(arguments: &Arguments, shard: Option<Shard>, plan: &Plan, ignore_ski
 /// Help for a filter that selects nothing. `names` has all cases, whatever the budget.
 pub fn advice(arguments: &Arguments, names: &[String]) -> String {
     let is_selected = |name: &String| !arguments.is_filtered_out(&placeholder(name));
-    let mut selected = names.iter().filter(|name| is_selected(name));
     match &arguments.filter {
-        Some(_) if selected.any(|name| Family::of(name).is_some()) => {
-            "It names scenarios that run only on request; try --all-scenarios".to_owned()
-        }
         Some(_) if names.iter().any(is_selected) => {
             "It names cases outside this sample or device; try --coverage-all".to_owned()
         }

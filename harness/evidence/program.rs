@@ -28,11 +28,17 @@ pub struct ProgramEvidence {
     /// The processes under the profiler, by name.
     pub pids: BTreeMap<String, u64>,
     pub references: [Records; 2],
+    /// The system's clock before and after the profiler's run.
+    pub span: (u64, u64),
 }
 
 impl ProgramEvidence {
     pub fn read(run: &Path, setup: &Setup) -> Result<Self> {
-        let Record { details, failures } = files::read_json(&run.join(RECORD))?;
+        let Record {
+            details,
+            failures,
+            span,
+        } = files::read_json(&run.join(RECORD))?;
         let [first, second] = REFERENCES.map(|name| records(&run.join(name), setup));
         let whole = CaseLog {
             threads: vec![0],
@@ -54,6 +60,7 @@ impl ProgramEvidence {
             profiled: logs.with_profile(&run.join(folder::PROFILE), Rules::Note),
             pids: members.map(|(name, it)| (name, it.pid)).collect(),
             references: [first?, second?],
+            span,
         })
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Comparison;
 use crate::model::{
     Breach, CaseResult, Device, Exit, Kind, Outcome, Rule, Signature, SkipCategory, Status, Tool,
-    word,
+    Variants, word,
 };
 
 /// A sweep that skips more than the rest says too little, whatever the reasons.
@@ -104,6 +104,9 @@ pub fn decide(outcome: &Outcome, comparison: &Comparison, breaches: &[Breach]) -
             );
         } else if device == Device::Cpu {
             reason += ", for operators only";
+        }
+        if outcome.setup.variants != Variants::All {
+            reason += &format!(", with --variants {}", word(outcome.setup.variants));
         }
         if comparison.baseline.is_none() {
             reason += ", with no baseline to compare";

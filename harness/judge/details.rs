@@ -235,8 +235,10 @@ pub fn check_inputs(
         let got = serde_json::from_str::<Vec<Value>>(range.extdata.text(key).unwrap_or("[]"));
         let is_excused = match (expected, got) {
             // Of a custom autograd function, only torch.profiler hears the inputs that are no tensors.
-            (Some(Value::Array(all)), Ok(got)) if event.overload.is_none() => {
-                all.iter().filter(|input| !input.is_null()).eq(&got)
+            (Some(Value::Array(all)), Ok(got))
+                if event.overload.is_none() && all.iter().filter(|it| !it.is_null()).eq(&got) =>
+            {
+                true
             }
             // It tells nothing of a nested tensor.
             (Some(expected), Ok(got)) if key == "dtypes" => {

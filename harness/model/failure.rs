@@ -53,6 +53,7 @@ pub enum Failure {
     KernelLength { expected: u64, got: u64 },
     /// In nanoseconds, from start to end.
     RangeTime { range: String, expected: (u64, u64), got: (u64, u64) },
+    OutsideRun { range: String, expected: (u64, u64), got: (u64, u64) },
     CallTime { call: String, expected: (u64, u64), got: (u64, u64) },
     WorkTime { range: String, expected: (u64, u64), got: (u64, u64) },
     AsynchronousOwner { range: String },
@@ -170,6 +171,14 @@ impl Failure {
                 got,
             } => format!(
                 "by the workload's clock {range} ran from {} to {} ns, and in the trace from {} to {}",
+                expected.0, expected.1, got.0, got.1
+            ),
+            OutsideRun {
+                range,
+                expected,
+                got,
+            } => format!(
+                "the program ran from {} to {} ns, and the trace has {range} from {} to {}",
                 expected.0, expected.1, got.0, got.1
             ),
             WorkTime {

@@ -1,9 +1,6 @@
-//! The scenarios that are programs of their own, and which scenarios a run has.
+//! The scenarios that are programs of their own.
 
 use super::{Details, Device, Method, Rule, Skip, SkipCategory};
-
-/// How every scenario's name starts.
-const SCENARIO: &str = "scenario";
 
 /// Each of its scenarios has an attempt to itself. Other scenarios share the workload's process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,19 +24,6 @@ impl Family {
         }
     }
 
-    /// Whether a full sweep and the filter `scenario` leave it out.
-    fn runs_only_on_request(self) -> bool {
-        matches!(self, Self::Fault | Self::Model)
-    }
-
-    /// Whether a run has this scenario, of any family or none. All are outside the budget.
-    pub fn plans(scenario: &str, is_a_full_sweep: bool, filter: &str) -> bool {
-        match Self::of(scenario).filter(|it| it.runs_only_on_request()) {
-            Some(family) => filter.starts_with(family.prefix()),
-            None => is_a_full_sweep || filter.starts_with(SCENARIO),
-        }
-    }
-
     /// Unless the user chooses.
     pub fn details(self) -> Details {
         match self {
@@ -56,26 +40,5 @@ impl Family {
         }
         (self == Self::Fault && needs_a_gpu && device == Device::Rocm)
             .then(|| SkipCategory::NvidiaOnly.because("it calls NVIDIA's driver or CUPTI"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_family_runs_only_by_its_name() {
-        let names = ["scenario.graph", "scenario.fault.a", "scenario.model.b"];
-        for (is_a_full_sweep, filter, expected) in [
-            (false, "", [false, false, false]),
-            (true, "", [true, false, false]),
-            (false, "scenario", [true, false, false]),
-            (true, "scenario.", [true, false, false]),
-            (false, "scenario.fault", [true, true, false]),
-            (false, "scenario.model.b", [true, false, true]),
-        ] {
-            let planned = names.map(|name| Family::plans(name, is_a_full_sweep, filter));
-            assert_eq!(planned, expected, "{filter}");
-        }
     }
 }

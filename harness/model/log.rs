@@ -209,6 +209,9 @@ pub struct Event {
     pub overload: Option<String>,
     pub shapes: Option<Value>,
     pub dtypes: Option<Value>,
+    /// The judge found that torch.profiler mixed its inputs up with others'.
+    #[serde(skip)]
+    pub has_wrong_inputs: bool,
     /// An index into [`CaseLog::lines`].
     pub line: Option<usize>,
     /// The workload uses the first GPU.

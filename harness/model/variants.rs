@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Case;
+use super::{Case, Method, Rule, Tool};
 
 pub const VARIANT: char = '+';
 /// Stands for a label, in the case that has all of an overload's variants.
@@ -20,6 +20,19 @@ pub enum Variants {
     None,
     Sample,
     All,
+}
+
+impl Variants {
+    /// What a run has without `--variants`. A tool that reads counters stops the GPU at each
+    /// kernel, and the overlap rule is that of AMD's test, which has no variants.
+    pub fn usual(budget: Option<usize>, method: Method) -> Self {
+        let reads_counters = matches!(method.tool, Tool::EmitNvtx | Tool::RocprofCompute);
+        match budget {
+            _ if reads_counters || method.rule == Rule::Overlap => Self::None,
+            Some(_) => Self::Sample,
+            None => Self::All,
+        }
+    }
 }
 
 /// What became of one overload's valid variants. Each list has the smallest first.

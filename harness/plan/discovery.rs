@@ -25,8 +25,6 @@ pub struct Choice {
     /// The name filter, or nothing. It can add cases that the budget leaves out.
     pub filter: String,
     pub is_exact: bool,
-    /// Also those that only their name selects.
-    pub all_scenarios: bool,
 }
 
 /// The output of `workloads/optrace_coverage/discover.py`.
@@ -131,8 +129,10 @@ impl Discovery {
         overloads.extend(further.map(|&case| case.to_owned()));
         overloads.sort();
 
-        self.scenarios
-            .retain(|name| choice.all_scenarios || Family::plans(name, budget.is_none(), filter));
+        // They are outside the budget.
+        if budget.is_some() && !filter.starts_with("scenario") {
+            self.scenarios.clear();
+        }
         self.scenarios.sort();
         self.structural.sort();
         let aten = overloads.into_iter().map(|name| Case {
@@ -227,7 +227,6 @@ mod tests {
             library: None,
             filter: String::new(),
             is_exact: false,
-            all_scenarios: false,
         };
         change(&mut choice);
         Discovery::deserialize(found)?.plan(&choice, &[])

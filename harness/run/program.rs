@@ -2,11 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
 use optrace::support::cache;
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::folder::{self, ProcessFailures};
@@ -26,6 +28,8 @@ pub const OUTPUT: &str = "output.log";
 pub struct Record {
     pub details: Details,
     pub failures: ProcessFailures,
+    /// The system's clock before and after the profiler's run.
+    pub span: (u64, u64),
 }
 
 /// What a process says of itself, as `workloads/optrace_coverage/program/process.py` writes it.
@@ -103,9 +107,14 @@ impl Program<'_> {
         }
         let (out, details) = (self.folder.join(folder::PROFILE), self.details());
         cache::create_private(&out)?;
+        let began = now();
         failures.profiler =
             self.start(PROFILED, PROFILED, &self.profiler.command(&out, details))?;
-        let record = Record { details, failures };
+        let record = Record {
+            details,
+            failures,
+            span: (began, now()),
+        };
         let text = serde_json::to_string_pretty(&record)?;
         files::write_text(&self.folder.join(RECORD), &text)?;
         Ok(record)
@@ -154,6 +163,12 @@ impl Program<'_> {
         let failure = failure.with_context(|| format!("cannot run {}", self.words[0]))?;
         Ok(failure.map(|failure| format!("it {failure}{}", process::tail(&job.output))))
     }
+}
+
+/// On the clock of rocpd's times.
+fn now() -> u64 {
+    let time = Duration::try_from(clock_gettime(ClockId::Boottime));
+    time.map_or(0, |it| it.as_nanos() as u64)
 }
 
 fn with_first(variable: &str, folder: &Path) -> Result<OsString> {

@@ -25,7 +25,10 @@ fn sweep() -> Outcome {
     names.push(GAP);
     names.sort_unstable();
     names.extend([MODULE, "scenario.a"]);
-    let Plan { setup, cases, .. } = Plan::of_names(&names);
+    let Plan {
+        mut setup, cases, ..
+    } = Plan::of_names(&names);
+    setup.variants = Variants::All;
     let passed = |case| CaseResult {
         kernels: 1,
         ..CaseResult::new(case, Verdict::Pass)
@@ -180,8 +183,12 @@ fn a_breach_names_its_cause() {
 fn only_a_whole_clean_sweep_of_optrace_ships() {
     use SkipCategory::*;
     let ships = "a full sweep on the C++ tier passed, with no baseline to compare";
-    let table: [(Change, &str); 15] = [
+    let table: [(Change, &str); 16] = [
         (|_| {}, ships),
+        (
+            |it| it.setup.variants = Variants::None,
+            "passed, with --variants none, with no",
+        ),
         (
             |it| it.setup.device = Device::Cpu,
             "passed, for operators only, with no",

@@ -14,6 +14,8 @@ use crate::judge::{launches, waits};
 use crate::model::{CaseLog, Checks, Failure, Seen, Subject, Verdict};
 
 const LOOSE_JOBS: &str = "the overloads, shapes and lines of what a DataLoader receives, and on threads other than the main one and autograd's";
+const MIXED_INPUTS: &str =
+    "the shapes of calls whose inputs made torch.profiler run operators of its own";
 
 /// `logged` is the first reference's log.
 pub fn check(
@@ -45,7 +47,9 @@ pub fn check(
             continue;
         }
         let mut checked = details::check_overload(range, Some(event), checks);
-        if recorded.shapes && logged.has_shapes && !varying.contains(&*node.name) {
+        if event.has_wrong_inputs {
+            checks.leave_out(MIXED_INPUTS, Some(case));
+        } else if recorded.shapes && logged.has_shapes && !varying.contains(&*node.name) {
             checked = checked.and(details::check_inputs(range, Some(event), true));
             checks.note(Subject::Shapes, event.shapes.is_some());
         }

@@ -2,6 +2,7 @@
 
 mod fields;
 mod modules;
+mod observer;
 mod place;
 mod process;
 mod repeats;
@@ -34,6 +35,7 @@ pub fn outcome(evidence: &ProgramEvidence, setup: &Setup) -> Outcome {
         profiled,
         pids,
         references,
+        ..
     } = evidence;
     let (signature, recorded) = (signature(profiled), Recorded::of(profiled));
     let (mut checks, mut all, mut cases) = (Checks::default(), Durations::default(), Vec::new());
@@ -119,6 +121,19 @@ fn check_role(logged: &CaseLog, process: &Process) -> Result<(), Verdict> {
     }
 }
 
+fn check_clock(process: &Process, expected: (u64, u64)) -> Result<(), Verdict> {
+    let is_outside = |it: &&Range| it.start < expected.0 || it.end > expected.1;
+    match process.ranges.iter().find(is_outside) {
+        Some(range) => Err(Failure::OutsideRun {
+            range: range.name().to_owned(),
+            expected,
+            got: (range.start, range.end),
+        }
+        .into()),
+        None => Ok(()),
+    }
+}
+
 fn check_processes(evidence: &ProgramEvidence) -> Result<(), String> {
     let Recording {
         processes,
@@ -177,6 +192,7 @@ fn case(evidence: &ProgramEvidence, name: &str, recorded: Recorded) -> Option<Ca
                     recorded,
                 };
                 let compared = check_role(first, process)
+                    .and_then(|()| check_clock(process, evidence.span))
                     .and_then(|()| judge.compare([first, second], process, &mut seen));
                 compared.err().unwrap_or(Verdict::Pass)
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::iter;
 
 use super::repeats::Repeats;
-use super::{fields, place};
+use super::{fields, observer, place};
 use crate::evidence::{Marker, Process, Range};
 use crate::judge::case::describe;
 use crate::judge::details::Recorded;
@@ -47,7 +47,7 @@ impl Judge<'_> {
                 format!("where the range `{name}` lies, as it crosses another or never ends");
             seen.checks.leave_out(&what, Some(self.name));
         }
-        let events = logs.map(|logged| only_counting(&crossing, &logged.events));
+        let events = logs.map(|it| only_counting(&crossing, observer::programs_own(&it.events)));
         let [first, second] = events
             .each_ref()
             .map(|events| Reference::build(events, PROGRAM, Extent::Whole, self.promises.graphs));
@@ -182,12 +182,11 @@ fn crossing(events: &[Event]) -> BTreeSet<&str> {
 }
 
 /// The ranges of these names then have no place in the tree, as asynchronous records have none.
-fn only_counting(names: &BTreeSet<&str>, events: &[Event]) -> Vec<Event> {
-    let count = |event: &Event| Event {
-        asynchronous: event.asynchronous || names.contains(&*event.name),
-        ..event.clone()
-    };
-    events.iter().map(count).collect()
+fn only_counting(names: &BTreeSet<&str>, mut events: Vec<Event>) -> Vec<Event> {
+    for event in &mut events {
+        event.asynchronous |= names.contains(&*event.name);
+    }
+    events
 }
 
 /// Adds the two empty ranges between which the reference has all of a process.

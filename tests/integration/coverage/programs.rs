@@ -95,6 +95,7 @@ fn a_program_passes_and_each_damage_fails() {
     let relabel = edit("\"layer\":\"1\"", "\"layer\":\"0\"");
     let promote =
         "INSERT INTO rocpd_metadata$ (tag, value) VALUES ('optrace.worker', 'DataLoader')";
+    let slow_clock = "UPDATE rocpd_region$ SET start = start / 2, end = end / 2";
     let place = format!(
         "at aten::tanh, in the layer 1, at {}",
         location(SCRIPT, "model(batch)")
@@ -119,6 +120,12 @@ fn a_program_passes_and_each_damage_fails() {
             Some(promote),
             "program",
             "the tag of a worker",
+        ),
+        (
+            "aten::cos",
+            Some(slow_clock),
+            "program.child1",
+            "the program ran from",
         ),
         ("aten::cos", lose, "program.child1", "at aten::cos"),
         (

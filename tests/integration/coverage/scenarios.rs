@@ -45,7 +45,8 @@ fn move_work(recording: &Recording, from: &Range, to: i64) {
 
 fn those_for_a_cpu_pass() {
     // Inductor cannot cope with the quotes in the name of an `Out`.
-    let judged = judge(tempfile::tempdir().unwrap().path(), &["scenario"]);
+    let flags = ["scenario", "--skip=.fault.", "--skip=.model."];
+    let judged = judge(tempfile::tempdir().unwrap().path(), &flags);
     assert_eq!(
         (judged.status, judged.names("PASS").len()),
         (0, 9),

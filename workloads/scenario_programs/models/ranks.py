@@ -15,7 +15,7 @@ from torch import Tensor, distributed, nn
 
 from optrace_coverage import make
 from scenario_programs.models import decoder
-from scenario_programs.models.modes import STORE, Mode, compiled, model, train
+from scenario_programs.models.modes import STORE, Mode, compiled, model, sized, train
 
 _PATIENCE = datetime.timedelta(minutes=5)
 
@@ -61,7 +61,11 @@ def _train(spread: Callable[[decoder.Decoder], nn.Module], mode: Mode) -> Tensor
 
 @model("ddp", Mode.EAGER, Mode.COMPILED)
 def _replicated(mode: Mode) -> Tensor:
-    return _train(nn.parallel.DistributedDataParallel, mode)
+    # Dynamo cuts a graph where DDP starts another bucket.
+    bucket_mb = sized(25, 0.01)
+    return _train(
+        lambda net: nn.parallel.DistributedDataParallel(net, bucket_cap_mb=bucket_mb), mode
+    )
 
 
 @model("fsdp", Mode.EAGER, Mode.COMPILED)
