@@ -3,12 +3,12 @@
 mod afterwards;
 mod analyze;
 mod attach;
-mod build_shim;
 mod completions;
 mod diff;
 mod doctor;
 mod export;
 mod load;
+mod measure_torch;
 mod profile;
 mod summary;
 mod values;
@@ -30,9 +30,9 @@ enum Command {
     Profile(profile::Arguments),
     /// Record, for a while, a job that was started with `optrace profile --standby`
     Attach(attach::Arguments),
-    /// Build the C++ tier for one torch, and print its path. The Python tier calls this
+    /// Print the layout of a torch that the agent does not know. The Python tier calls this
     #[command(hide = true)]
-    BuildShim(build_shim::Arguments),
+    MeasureTorch(measure_torch::Arguments),
     /// Show where the kernels of a trace came from: the ledger, call trees and tables
     Analyze(analyze::Arguments),
     /// Print rocprofv3's summary tables for a trace
@@ -51,7 +51,7 @@ pub fn main() -> ExitCode {
     let status = match Command::parse() {
         Command::Profile(arguments) => arguments.run(),
         Command::Attach(arguments) => arguments.run().map(|()| 0),
-        Command::BuildShim(arguments) => arguments.run().map(|()| 0),
+        Command::MeasureTorch(arguments) => arguments.run().map(|()| 0),
         Command::Analyze(arguments) => arguments.run(),
         Command::Summary(arguments) => arguments.run().map(|()| 0),
         Command::Export(arguments) => arguments.run().map(|()| 0),

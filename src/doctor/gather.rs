@@ -12,7 +12,7 @@ use super::facts::{Device, Facts, Found, Python, Tool, Trial};
 use super::runner::Runner;
 use crate::formats::load;
 use crate::protocol::note::Topic;
-use crate::record::cpp_tier;
+use crate::record::torch_layout;
 use crate::record::tracers::ncu::Ncu;
 use crate::record::tracers::rocprofv3::Rocprofv3;
 use crate::record::tracers::{Vendor, find};
@@ -71,7 +71,7 @@ fn found(result: Result<String>) -> Found {
 
 /// Its command, and the first line of its version.
 fn compiler(runner: &Runner) -> Result<String> {
-    let words = cpp_tier::compiler()?;
+    let words = torch_layout::compiler()?;
     let name = shell_words::join(&words);
     let flags = words[1..].iter().map(String::as_str).chain(["--version"]);
     let ended = runner.run(&duct::cmd(&words[0], flags))?;

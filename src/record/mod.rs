@@ -2,8 +2,8 @@
 
 pub mod attach;
 pub mod collector;
-pub mod cpp_tier;
 pub mod launcher;
 mod processes;
 pub mod signals;
+pub mod torch_layout;
 pub mod tracers;

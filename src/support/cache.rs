@@ -1,4 +1,4 @@
-//! The user's private cache: the unpacked runtime, C++ tiers and the harness's Python.
+//! The user's private cache: the unpacked runtime, the layouts of unknown torches, and the harness's Python.
 
 use std::env;
 use std::fs::{self, DirBuilder, File};

@@ -1,4 +1,4 @@
-//! The agent's C interface, called by the C++ tier, the Python tier, the CUDA driver and NVTX.
+//! The agent's C interface, called by the Python tier, the CUDA driver and NVTX.
 
 #![expect(unsafe_code, reason = "it exports functions by name")]
 

@@ -1,76 +1,96 @@
-//! What the tiers that see operators call, and the two ends of a scope.
+//! Starts the tiers that see operators, and takes the two ends of a scope.
 
+use std::borrow::Cow;
 use std::ffi::{CString, c_char};
-use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicUsize;
+use std::ptr;
 
 use crate::protocol::records::Record;
-use crate::protocol::settings::Detail;
-use crate::python::scope::{Pop, Push, Scope};
-use crate::spool::{self, tasks};
-use crate::sys::{self, Text, loader};
-use crate::torch::ranges::{self, Range};
-use crate::torch::{RecordFunction, collectives, fallback, torchscript};
-use crate::window;
+use crate::python::scope::Scope;
+use crate::sys::{self, Text};
+use crate::torch::dtypes::{self, Dtype};
+use crate::torch::probe::Specimens;
+use crate::torch::{collectives, fallback, hand_offs, layout, tier, torchscript};
+use crate::{spool, window};
 
-/// The functions that the C++ tier calls; see `Agent` in `shim.cpp`.
-#[repr(C)]
-struct Interface {
-    begin: extern "C" fn(&Range),
-    end: extern "C" fn(&RecordFunction, bool),
-    push: Push,
-    pop: Pop,
-    shapes: Option<extern "C" fn(Option<Text>, Option<Text>)>,
-    source: Option<extern "C" fn()>,
-    collective: extern "C" fn(Option<Text>, i64),
-    fault: extern "C" fn(),
-    announce_script: extern "C" fn(&RecordFunction, torchscript::IsInterpreting),
-    check_scripts: extern "C" fn(),
-    task: extern "C" fn() -> u64,
-    own_import: Option<extern "C" fn(usize) -> Option<NonNull<AtomicUsize>>>,
+fn read(text: Option<Text<'_>>) -> Cow<'_, str> {
+    String::from_utf8_lossy(sys::bytes(text))
 }
 
-/// Starts the C++ tier, given its entry point. Returns whether torch took the callback.
+/// Null, or a C string that is never freed.
+fn give(text: Option<impl Into<Vec<u8>>>) -> *const c_char {
+    let text = text.and_then(|text| CString::new(text).ok());
+    text.map_or(ptr::null(), |text| text.into_raw())
+}
+
+/// Returns null for a torch that is not known; see [`layout::known`].
 #[unsafe(no_mangle)]
-extern "C" fn optrace_install(install: extern "C" fn(&Interface) -> bool, may_patch: bool) -> bool {
-    install(&Interface {
-        begin: ranges::begin,
-        end: ranges::end,
-        push: optrace_push,
-        pop: optrace_pop,
-        shapes: Detail::Shapes.is_wanted().then_some(ranges::shapes),
-        source: Detail::Lines.is_wanted().then_some(ranges::source),
-        collective: collectives::describe,
-        fault: super::optrace_fault,
-        announce_script: torchscript::announce,
-        check_scripts: torchscript::check,
-        task: tasks::identity,
-        own_import: may_patch.then_some(loader::own_import),
-    })
+extern "C" fn optrace_known_layout(words: Option<Text>) -> *const c_char {
+    give(layout::known(&read(words)))
 }
 
-/// Has the window switch the tier that has started: the C++ tier, or without its switch the fallback.
 #[unsafe(no_mangle)]
-extern "C" fn optrace_control_operators(switch: Option<extern "C" fn(bool)>) {
-    window::control_operators(switch.unwrap_or(fallback::switch));
+extern "C" fn optrace_add_dtype(number: u8, name: Option<Text>, bytes: u32) {
+    let (name, bytes) = (read(name).into_owned(), bytes.into());
+    dtypes::add(number, Dtype { name, bytes });
 }
 
-/// The program has made a process group.
+/// Returns null, or else the reason why it cannot; see [`tier::start`].
 #[unsafe(no_mangle)]
-extern "C" fn optrace_add_group(name: Option<Text>, size: u32) {
-    collectives::add_group(sys::bytes(name), size);
+extern "C" fn optrace_start_tier(
+    path: Option<Text>,
+    row: Option<Text>,
+    specimens: &Specimens,
+    may_patch: bool,
+) -> *const c_char {
+    give(tier::start(&read(path), &read(row), *specimens, may_patch).err())
 }
 
-/// Returns null, or else the reason why it cannot; see [`fallback::start`].
+/// Likewise; see [`fallback::start`].
 #[unsafe(no_mangle)]
 extern "C" fn optrace_start_fallback(
     path: Option<Text>,
     exercise: extern "C" fn(),
 ) -> *const c_char {
-    match fallback::start(&String::from_utf8_lossy(sys::bytes(path)), exercise) {
-        Ok(()) => ptr::null(),
-        Err(reason) => CString::new(reason).unwrap_or_default().into_raw(),
-    }
+    give(fallback::start(&read(path), exercise).err())
+}
+
+/// Likewise; see [`collectives::start`].
+#[unsafe(no_mangle)]
+extern "C" fn optrace_start_collectives(path: Option<Text>) -> *const c_char {
+    give(collectives::start(&read(path)).err())
+}
+
+/// Has the window switch the tier that has started.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_control_operators(is_fallback: bool) {
+    window::control_operators(match is_fallback {
+        true => fallback::switch,
+        false => tier::switch,
+    });
+}
+
+/// See [`collectives::watch`].
+#[unsafe(no_mangle)]
+extern "C" fn optrace_watch_collective(
+    name: Text,
+    overload: Text,
+    arguments: u32,
+    group: u32,
+    moves_data: bool,
+) {
+    collectives::watch(name, overload, arguments as _, group as _, moves_data);
+}
+
+/// The program has made a process group.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_add_group(address: usize, name: Option<Text>, size: u32) {
+    collectives::add_group(address, sys::bytes(name), size);
+}
+
+/// It is the callback of a weak reference to the group.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_remove_group(address: usize, _reference: usize) {
+    collectives::remove_group(address);
 }
 
 /// A future will end this task's innermost `record_function` range with that name.
@@ -93,4 +113,16 @@ extern "C" fn optrace_pop() {
         #[inline(always)]
         |stream| stream.write(Record::Pop),
     );
+}
+
+/// Like [`optrace_push`], for a scope that torch's worker threads can work for, or that is inside one.
+#[unsafe(no_mangle)]
+extern "C" fn optrace_push_for_torch(scope: &Scope, hands_off: u32) {
+    hand_offs::open_scope(hands_off != 0, |number| optrace_push(scope, number));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn optrace_pop_for_torch() {
+    hand_offs::close_scope();
+    optrace_pop();
 }

@@ -135,7 +135,7 @@ impl Watch {
 
 /// Tells the calling task from the others on its thread. It is the same as a scope opens and as it
 /// closes, and only then may it be asked for.
-pub extern "C" fn identity() -> u64 {
+pub fn identity() -> u64 {
     let key =
         |state: ThreadState| (state.entered_contexts().next()).or_else(|| state.greenlet(true));
     ThreadState::own().and_then(key).unwrap_or(NAMELESS)

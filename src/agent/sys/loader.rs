@@ -119,7 +119,7 @@ pub fn path_at(address: usize) -> Option<String> {
 }
 
 /// The writable entry through which the library that defines a function calls it.
-pub extern "C" fn own_import(function: usize) -> Option<NonNull<AtomicUsize>> {
+pub fn own_import(function: usize) -> Option<NonNull<AtomicUsize>> {
     let mut found = None;
     each(|object| {
         if object.holds(function) {

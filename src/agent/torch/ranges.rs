@@ -1,19 +1,17 @@
 //! Writes the two ends of each of torch's ranges. This is the hot path.
 
-use super::{RecordFunction, torchscript};
-use crate::protocol::records::{Attribute, Operator, Record};
+use super::cxx::callbacks::RecordFunction;
+use super::torchscript;
+use crate::protocol::records::{Operator, Record};
 use crate::python::lines::Lines;
 use crate::python::stalls;
 use crate::spool;
-use crate::sys::{self, Text};
+use crate::sys::Text;
 
-/// An `at::RecordFunction` that is starting; see `Range` in `shim.cpp`.
-#[repr(C)]
+/// An `at::RecordFunction` that is starting.
 pub struct Range<'a> {
     pub name: Option<Text<'a>>,
     pub record: &'a RecordFunction,
-    /// Gives an operator's overload name, which lasts until this thread asks again.
-    pub overload: extern "C" fn(&RecordFunction) -> Option<Text<'_>>,
     pub sequence: i64,
     pub sequence_thread: u32,
     pub origin: u32,
@@ -23,14 +21,16 @@ pub struct Range<'a> {
     pub is_users: bool,
 }
 
-pub extern "C" fn begin(range: &Range) {
+/// `overload` gives an operator's overload name. It is asked only once for each operator.
+#[inline(always)]
+pub fn begin<'a>(range: &Range<'a>, overload: impl Fn() -> Option<Text<'a>>) {
     torchscript::check();
     if range.is_users {
         Lines::without_gil().announce();
     }
     let mut paused_at = 0;
     let name = range.name.unwrap_or_default();
-    let overload = || (range.overload)(range.record).map(Text::bytes);
+    let overload = || overload().map(Text::bytes);
     spool::record(
         #[inline(always)]
         |stream| {
@@ -54,20 +54,12 @@ pub extern "C" fn begin(range: &Range) {
 }
 
 /// It may be called on any thread.
-pub extern "C" fn end(record: &RecordFunction, made_node: bool) {
+#[inline(always)]
+pub fn end(record: &RecordFunction, made_node: bool) {
     let token = record.token();
     torchscript::end(token);
     spool::record(
         #[inline(always)]
         |stream| stream.write(Record::End { token, made_node }),
     );
-}
-
-pub extern "C" fn shapes(shapes: Option<Text>, dtypes: Option<Text>) {
-    spool::record_attribute(Attribute::Shapes, sys::bytes(shapes));
-    spool::record_attribute(Attribute::Dtypes, sys::bytes(dtypes));
-}
-
-pub extern "C" fn source() {
-    Lines::with_gil().announce();
 }

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::RecordFunction;
+use super::cxx::callbacks::RecordFunction;
 use crate::protocol::records::Record;
 use crate::spool;
 
@@ -54,7 +54,7 @@ impl Scripts {
 
 /// The next range to begin on this thread is a TorchScript function's.
 #[inline(never)]
-pub extern "C" fn announce(record: &RecordFunction, is_interpreting: IsInterpreting) {
+pub fn announce(record: &RecordFunction, is_interpreting: IsInterpreting) {
     let depth = (&raw const record).addr();
     SCRIPTS.with(|scripts| {
         // The interpreter is running again, but a function that it calls is deeper in the stack.
@@ -73,7 +73,7 @@ pub extern "C" fn announce(record: &RecordFunction, is_interpreting: IsInterpret
 
 /// Comes before each new range, and between two pieces of a pool's work.
 #[inline(always)]
-pub extern "C" fn check() {
+pub fn check() {
     #[cold]
     fn check_listed() {
         SCRIPTS.with(|scripts| {

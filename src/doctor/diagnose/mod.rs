@@ -20,6 +20,7 @@ const OLDEST_TORCH: [u32; 2] = [2, 6];
 /// In the warning of the fallback tier, what stands before the cause.
 const FALLBACK_CAUSE: &str = " Cause: ";
 const CURE_PYTHON: &str = "install Python 3.10 or later, or name one with --python";
+const CURE_CACHE: &str = "set OPTRACE_CACHE_DIR to a folder that only you can write";
 const CURE_COMPILER: &str = "install g++, or set CXX";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -85,19 +86,15 @@ impl Check {
 }
 
 pub fn checks(facts: &Facts) -> Vec<Check> {
-    let found = |name, found: &Found, cure| match found {
-        Found::Found(text) => Check::ok(name, text),
-        Found::Error(error) => Check::warning(name, error, cure),
+    let cache = match &facts.cache {
+        Found::Found(text) => Check::ok("cache", text),
+        Found::Error(error) => Check::warning("cache", error, CURE_CACHE),
     };
     let mut checks = vec![
         python(facts.python.as_ref()),
         torch(facts.python.as_ref()),
-        found("compiler", &facts.compiler, CURE_COMPILER),
-        found(
-            "cache",
-            &facts.cache,
-            "set OPTRACE_CACHE_DIR to a folder that only you can write",
-        ),
+        compiler(facts),
+        cache,
         tier(facts.trial.as_ref()),
         gpu(facts),
     ];
@@ -170,6 +167,21 @@ fn torch(python: Option<&Python>) -> Check {
 /// Why the probe did not reach its end.
 fn why(python: &Python) -> &str {
     python.failure.as_deref().unwrap_or("it ended early")
+}
+
+/// Only a torch that optrace does not know needs one.
+fn compiler(facts: &Facts) -> Check {
+    let tier = facts.trial.as_ref().and_then(|trial| trial.tier.as_deref());
+    match &facts.compiler {
+        Found::Found(text) => Check::ok("compiler", text),
+        Found::Error(error) if tier == Some("python") => {
+            Check::warning("compiler", error, CURE_COMPILER)
+        }
+        Found::Error(_) => Check::absent(
+            "compiler",
+            "none; only a torch that optrace does not know needs one",
+        ),
+    }
 }
 
 fn tier(trial: Option<&Trial>) -> Check {

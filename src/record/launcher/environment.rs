@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use crate::protocol::records::SPOOL_VARIABLE;
 use crate::protocol::settings::{DETAILS_VARIABLE, WINDOW_VARIABLE, Window};
 use crate::record::tracers::{Launch, Request};
-use crate::record::{collector, cpp_tier};
+use crate::record::{collector, torch_layout};
 use crate::support::cache::{self, Files};
 use crate::support::terminal::warn;
 
@@ -49,7 +49,7 @@ pub fn prepare(command: &[OsString], spool: &Path, request: &Request) -> Result<
         (DETAILS_VARIABLE, names.join(",").into()),
         (WINDOW_VARIABLE, window.unwrap_or_default().into()),
         (SPOOL_VARIABLE, spool.into()),
-        (cpp_tier::FOLDER_VARIABLE, cache.into()),
+        (torch_layout::FOLDER_VARIABLE, cache.into()),
         ("OPTRACE_EXECUTABLE", env::current_exe()?.into()),
         ("PYTHONPATH", python_path),
     ];

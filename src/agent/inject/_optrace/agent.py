@@ -43,7 +43,7 @@ class _Scope(ctypes.Structure):
 
 
 class Sink:
-    """Opens and closes scopes through a pair of C functions, the agent's or the shim's."""
+    """Opens and closes scopes through a pair of the agent's C functions."""
 
     def __init__(self, push: Any, pop: Any) -> None:
         push.restype = pop.restype = None

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import inspect
 import re
+import weakref
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 
 import torch
 
 from _optrace import agent, faults, hooks, imports, scopes
+from _optrace.backends.torch import native
 from _optrace.backends.torch.labels import mark, named
 from _optrace.dynamo import hidden
 
 # pybind11 starts a docstring, or each overload in it, with the signature.
 _RETURNS_WORK = re.compile(r"\) -> [\w.:]*\bWork\b")
 _TAKES_GROUP_AND_TENSORS = re.compile(r"^\w+\((?=.*ProcessGroup)(?=.*Tensor)")
+# By address. Each has the agent forget its process group, before another can take that place.
+_groups: dict[int, weakref.ref[object]] = {}
 
 
 def _mark_methods() -> set[str]:
@@ -69,28 +75,60 @@ def _mark_functional(module: ModuleType) -> None:
             mark(module, name, named(f"{module.__name__}.{name}"))
 
 
-def _note_newest_group() -> None:
-    for group, name in list(torch.distributed.distributed_c10d._world.pg_names.items())[-1:]:
-        agent.library.optrace_add_group(scopes.encode(name), group.size())
+def _note_groups(newest_only: bool) -> None:
+    groups = list(torch.distributed.distributed_c10d._world.pg_names.items())
+    remove = agent.library.optrace_remove_group
+    remove.argtypes = ctypes.c_size_t, ctypes.py_object
+    for group, name in groups[-1:] if newest_only else groups:
+        address = native.address_of(group)
+        _groups[address] = weakref.ref(group, functools.partial(remove, address))
+        agent.library.optrace_add_group(ctypes.c_size_t(address), scopes.encode(name), group.size())
 
 
 @hidden
 def _registered(*_args: object, **_kwargs: object) -> None:
-    faults.attempt(_note_newest_group, None)
+    faults.attempt(lambda: _note_groups(newest_only=True), None)
+
+
+def _watch_operators() -> None:
+    """Has the C++ tier record each collective's size and group; see src/agent/torch/collectives.rs."""
+    try:
+        native.require(agent.library.optrace_start_collectives, native.LIBRARY)
+    except native.UnavailableError as error:
+        agent.problem(f"collectives have no sizes or groups with this torch: {error}")
+        return
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    for full_name in torch._C._dispatch_get_all_op_names():
+        if not full_name.startswith("c10d::") or has_kernel(full_name, "BackendSelect"):
+            continue
+        name, _, overload = full_name.partition(".")
+        try:
+            schema = torch._C._dispatch_find_schema_or_throw(name, overload).schema()
+        except RuntimeError:
+            continue  # it has a kernel, but nothing has defined it yet
+        arguments = [argument.name for argument in schema.arguments]
+        if "process_group" in arguments:
+            places = len(arguments), arguments.index("process_group")
+            agent.library.optrace_watch_collective(
+                name.encode(), overload.encode(), *places, "barrier" not in name
+            )
 
 
 def collectives() -> None:
     distributed = torch.distributed
     if not distributed.is_available():
         return
-    native = [
+    built_in = [
         name
         for name, value in vars(distributed).items()
         if type(value) is BuiltinFunctionType
         and _TAKES_GROUP_AND_TENSORS.search(value.__doc__ or "")
     ]
-    for name in (*_users(distributed.distributed_c10d, _mark_methods()), *native):
+    for name in (*_users(distributed.distributed_c10d, _mark_methods()), *built_in):
         mark(distributed, name, named(f"torch.distributed.{name}"))
     mark(distributed.Work, "wait", named("torch.distributed.Work.wait"))
     hooks.hook(distributed.distributed_c10d, "_register_process_group", after=_registered)
+    _note_groups(newest_only=False)
     imports.after_import("torch.distributed._functional_collectives", _mark_functional)
+    if "torch" in scopes.native_tiers:
+        _watch_operators()

@@ -19,17 +19,16 @@ _UNAVAILABLE = "the C++ tier is unavailable"
 def start() -> None:
     bare = overhead.time_operator()
     try:
-        scopes.native_tiers["torch"], switch = native.load()
+        scopes.native_tiers["torch"] = native.start()
     except native.UnavailableError as error:
         if not _fall_back(str(error)):
             return
-        switch = None
     else:
         agent.note("tier", "c++")
     try:
         overhead.measure(bare)
     finally:
-        agent.library.optrace_control_operators(switch)
+        agent.library.optrace_control_operators("torch" not in scopes.native_tiers)
 
 
 def _fall_back(cause: str) -> bool:
@@ -55,8 +54,7 @@ def _fall_back(cause: str) -> bool:
 
 def watch_switch() -> None:
     """Makes the trace partial if the program turns RecordFunction off, which hides operators."""
-    path = os.path.join(os.path.dirname(torch.__file__), "lib/libtorch_cpu.so")
-    is_on = ctypes.PyDLL(path)["_ZN2at23isRecordFunctionEnabledEv"]
+    is_on = ctypes.PyDLL(os.fsdecode(native.LIBRARY))["_ZN2at23isRecordFunctionEnabledEv"]
     is_on.restype = ctypes.c_bool
     reported = False
 

@@ -1,31 +1,22 @@
-//! Builds the C++ tier (`shim.cpp`) against one torch, once, and keeps it in the cache.
+//! Measures a torch that the agent does not know, with `layout.cpp`, and keeps the row in the cache.
 
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::support::{cache, files, programs};
 
-const SOURCE: &str = include_str!("../agent/torch/shim.cpp");
-const HEADERS: [(&str, &str); 2] = [
-    (
-        "shim_collectives.h",
-        include_str!("../agent/torch/shim_collectives.h"),
-    ),
-    (
-        "shim_restore.h",
-        include_str!("../agent/torch/shim_restore.h"),
-    ),
-];
-const FLAGS: &str = "-O2 -DNDEBUG -shared -fPIC -fno-plt -fvisibility=hidden";
-/// Names the folder for built tiers. The launcher sets it, having checked that it is private.
-pub const FOLDER_VARIABLE: &str = "OPTRACE_SHIM_DIR";
+const SOURCE: &str = include_str!("../agent/torch/layout.cpp");
+/// The last two leave out what the headers define and the program does not use, which needs torch.
+const FLAGS: &str = "-w -DNDEBUG -fno-access-control -ffunction-sections -Wl,--gc-sections";
+/// Names the folder for the rows. The launcher sets it, having checked that it is private.
+pub const FOLDER_VARIABLE: &str = "OPTRACE_LAYOUT_DIR";
 
-/// The path of the library for the torch in the folder `torch`.
-pub fn build(torch: &Path, version: &str, cxx11_abi: u8) -> Result<PathBuf> {
+/// The row of the torch in the folder `torch`.
+pub fn measure(torch: &Path, version: &str, cxx11_abi: u8) -> Result<Vec<u8>> {
     let folder =
         PathBuf::from(env::var_os(FOLDER_VARIABLE).context("not run under `optrace profile`")?);
     // A torch rebuilt in place keeps its version, but not its library's size and time.
@@ -34,33 +25,32 @@ pub fn build(torch: &Path, version: &str, cxx11_abi: u8) -> Result<PathBuf> {
         .unwrap_or_default();
     let key = cache::key([
         SOURCE.as_bytes(),
-        HEADERS.map(|header| header.1).concat().as_bytes(),
         torch.as_os_str().as_encoded_bytes(),
         version.as_bytes(),
         &[cxx11_abi],
         stamp.as_bytes(),
     ]);
-    let library = folder.join(format!("shim-{key}.so"));
-    cache::discard_if_shared(&library)?;
-    if !library.exists() {
-        let _lock = cache::lock(&library)?;
-        if !library.exists() {
-            let built = compile(torch, cxx11_abi, tempfile::tempdir_in(&folder)?.path())?;
-            files::replace_unsynced(&library, 0o700, |out| out.write_all(&built))?;
+    let file = folder.join(format!("layout-{key}"));
+    cache::discard_if_shared(&file)?;
+    if !file.exists() {
+        let _lock = cache::lock(&file)?;
+        if !file.exists() {
+            let scratch = tempfile::tempdir_in(&folder)?;
+            let program = compile(torch, cxx11_abi, scratch.path())?;
+            let (status, row) = programs::ask(&duct::cmd!(program))?;
+            ensure!(status.success(), "measuring it failed: {status}: {row}");
+            files::replace_unsynced(&file, 0o600, |out| out.write_all(row.as_bytes()))?;
         }
     }
-    Ok(library)
+    Ok(fs::read(file)?)
 }
 
-/// The library's contents.
-fn compile(torch: &Path, cxx11_abi: u8, scratch: &Path) -> Result<Vec<u8>> {
+/// The program's path.
+fn compile(torch: &Path, cxx11_abi: u8, scratch: &Path) -> Result<PathBuf> {
     let compiler = compiler()?;
     let name = &compiler[0];
-    let (source, library) = (scratch.join("shim.cpp"), scratch.join("shim.so"));
+    let (source, program) = (scratch.join("layout.cpp"), scratch.join("layout"));
     fs::write(&source, SOURCE)?;
-    for (name, text) in HEADERS {
-        fs::write(scratch.join(name), text)?;
-    }
     let mut first_complaint = None;
     // The newest torch headers need C++20; old compilers have only C++17.
     for standard in ["c++20", "c++17"] {
@@ -68,20 +58,19 @@ fn compile(torch: &Path, cxx11_abi: u8, scratch: &Path) -> Result<Vec<u8>> {
         let mut words: Vec<PathBuf> = compiler[1..].iter().map(Into::into).collect();
         words.extend(flags.split(' ').map(Into::into));
         words.extend(["-isystem".into(), torch.join("include"), source.clone()]);
-        words.extend(["-o".into(), library.clone(), "-L".into(), torch.join("lib")]);
-        words.extend(["-ltorch_cpu", "-lc10"].map(Into::into));
+        words.extend(["-o".into(), program.clone()]);
         let (status, text) = programs::ask(&duct::cmd(name, words)).with_context(|| {
             format!("cannot run the C++ compiler `{name}`. Cure: install g++, or set CXX")
         })?;
         if status.success() {
-            return Ok(fs::read(library)?);
+            return Ok(program);
         }
         let error = text.lines().find(|line| line.contains("error"));
         let line = error.or(text.lines().next());
         first_complaint.get_or_insert(line.map_or(status.to_string(), str::to_owned));
     }
     bail!(
-        "`{name}` could not compile against {}: {}. Cure: set CXX to a compiler that this torch supports",
+        "`{name}` could not compile against {}: {}. Cure: update optrace, or set CXX to a compiler that this torch supports",
         torch.display(),
         first_complaint.unwrap_or_default()
     )

@@ -1,9 +1,9 @@
-//! `optrace build-shim`.
+//! `optrace measure-torch`.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::record::cpp_tier;
+use crate::record::torch_layout;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,7 +17,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        let library = cpp_tier::build(&self.torch_folder, &self.torch_version, self.cxx11_abi)?;
-        Ok(io::stdout().write_all(library.as_os_str().as_encoded_bytes())?)
+        let row = torch_layout::measure(&self.torch_folder, &self.torch_version, self.cxx11_abi)?;
+        Ok(io::stdout().write_all(&row)?)
     }
 }

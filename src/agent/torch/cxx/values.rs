@@ -1,0 +1,180 @@
+//! Reads the arguments of an operator, each of which is a `c10::IValue`.
+
+use std::slice;
+
+use super::Reader;
+use super::callbacks::RecordFunction;
+use crate::sys::Library;
+
+const VALUE_SIZE: usize = 16;
+const TAG: usize = 8;
+/// A careful reader takes no longer list for true.
+const MOST_IN_PROBE: usize = 16;
+
+/// The `aoti_torch_*` functions are torch's stable C interface, and return 0 on success.
+#[derive(Clone)]
+pub struct Values {
+    pub reader: Reader,
+    /// The address of `UndefinedTensorImpl::_singleton`.
+    undefined: usize,
+    is_tensor_list: extern "C" fn(usize) -> bool,
+    dimensions: extern "C" fn(usize, &mut i64) -> i32,
+    sizes: extern "C" fn(usize, &mut *const i64) -> i32,
+    elements: extern "C" fn(usize, &mut i64) -> i32,
+    dtype: extern "C" fn(usize, &mut i32) -> i32,
+}
+
+impl Values {
+    pub fn load(torch: &Library, reader: Reader) -> Result<Self, String> {
+        // SAFETY: each type matches the declaration in ivalue.h or in aoti_torch/c/shim.h.
+        unsafe {
+            Ok(Self {
+                reader,
+                undefined: torch.function(c"_ZN3c1019UndefinedTensorImpl10_singletonE")?,
+                is_tensor_list: torch.function(c"_ZNK3c106IValue12isTensorListEv")?,
+                dimensions: torch.function(c"aoti_torch_get_dim")?,
+                sizes: torch.function(c"aoti_torch_get_sizes")?,
+                elements: torch.function(c"aoti_torch_get_numel")?,
+                dtype: torch.function(c"aoti_torch_get_dtype")?,
+            })
+        }
+    }
+
+    /// Only a range that is beginning has them, and only if a callback needs them.
+    pub fn inputs<'a>(&'a self, record: &'a RecordFunction) -> List<'a> {
+        let array = record.address() + self.reader.layout.inputs;
+        self.list(self.reader.read(array), self.reader.read(array + 8))
+    }
+
+    /// The items of a `std::vector`.
+    pub(super) fn vector(&self, address: usize) -> List<'_> {
+        let [start, end]: [usize; 2] = self.reader.read(address);
+        self.list(start, end.wrapping_sub(start) / VALUE_SIZE)
+    }
+
+    fn list(&self, start: usize, length: usize) -> List<'_> {
+        let is_wild = self.reader.is_careful && length > MOST_IN_PROBE;
+        List {
+            torch: self,
+            start,
+            length: if is_wild { 0 } else { length },
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct List<'a> {
+    torch: &'a Values,
+    start: usize,
+    length: usize,
+}
+
+impl<'a> List<'a> {
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Value<'a>> {
+        (0..self.length).map(move |index| Value {
+            torch: self.torch,
+            address: self.start.wrapping_add(index * VALUE_SIZE),
+        })
+    }
+
+    pub(super) fn last(self, length: usize) -> Option<Self> {
+        Some(Self {
+            start: self.start + self.length.checked_sub(length)? * VALUE_SIZE,
+            length,
+            ..self
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    torch: &'a Values,
+    address: usize,
+}
+
+impl<'a> Value<'a> {
+    /// What it points to, if it has that tag.
+    fn target(self, tag: usize) -> Option<usize> {
+        let reader = &self.torch.reader;
+        let own: u32 = reader.read(self.address.wrapping_add(TAG));
+        (own as usize == tag).then(|| reader.read(self.address))
+    }
+
+    /// `None` for an undefined one too.
+    pub fn tensor(self) -> Option<Tensor<'a>> {
+        let body = self.target(self.torch.reader.layout.tensor_tag)?;
+        (body != self.torch.undefined).then_some(Tensor { value: self, body })
+    }
+
+    pub fn list(self) -> Option<List<'a>> {
+        let layout = &self.torch.reader.layout;
+        let list = self.target(layout.list_tag)?;
+        Some(self.torch.vector(list.wrapping_add(layout.items)))
+    }
+
+    pub fn is_tensor_list(self) -> bool {
+        (self.torch.is_tensor_list)(self.address)
+    }
+
+    /// The address of the C++ object that it wraps, such as a process group.
+    pub fn wrapped(self) -> Option<usize> {
+        let layout = &self.torch.reader.layout;
+        let slots = self.target(layout.object_tag)?.wrapping_add(layout.slots);
+        (self.torch.vector(slots).iter().next()?).target(layout.capsule_tag)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Tensor<'a> {
+    /// It starts with the `at::Tensor`.
+    value: Value<'a>,
+    /// The address of its `TensorImpl`.
+    pub body: usize,
+}
+
+impl<'a> Tensor<'a> {
+    /// Its set of dispatch keys.
+    pub fn keys(self) -> usize {
+        let reader = &self.value.torch.reader;
+        reader.read(self.body.wrapping_add(reader.layout.keys))
+    }
+
+    pub fn is_nested(self) -> bool {
+        self.keys() & self.value.torch.reader.layout.nested_mask != 0
+    }
+
+    pub fn is_sparse(self) -> bool {
+        self.keys() & self.value.torch.reader.layout.sparse_mask != 0
+    }
+
+    /// Torch refuses to count such a one's sizes, and logs that.
+    pub fn is_symbolic(self) -> bool {
+        let reader = &self.value.torch.reader;
+        let bit = reader.layout.symbolic_bit;
+        reader.read::<u8>(self.body.wrapping_add(bit / 8)) >> (bit % 8) & 1 == 1
+    }
+
+    fn ask<T>(self, question: extern "C" fn(usize, &mut T) -> i32, mut answer: T) -> Option<T> {
+        (question(self.value.address, &mut answer) == 0).then_some(answer)
+    }
+
+    pub fn sizes(self) -> Option<&'a [i64]> {
+        let torch = self.value.torch;
+        let length = usize::try_from(self.ask(torch.dimensions, 0)?).ok()?;
+        if length == 0 {
+            return Some(&[]);
+        }
+        let start = self.ask(torch.sizes, std::ptr::null())?;
+        // SAFETY: a tensor has a size for each dimension, and keeps them while it is an argument.
+        Some(unsafe { slice::from_raw_parts(start, length) })
+    }
+
+    pub fn elements(self) -> Option<u64> {
+        self.ask(self.value.torch.elements, 0)?.try_into().ok()
+    }
+
+    /// Its `c10::ScalarType`.
+    pub fn dtype(self) -> Option<u8> {
+        self.ask(self.value.torch.dtype, 0)?.try_into().ok()
+    }
+}
