@@ -19,7 +19,9 @@ from pathlib import Path
 
 AGENT = Path(__file__).resolve().parents[1] / "src/agent"
 TABLE = AGENT / "torch/layouts.txt"
-HEADING = "# Written by .ci/layouts.py. Each row names a torch, and then has what layout.cpp prints."
+HEADING = (
+    "# Written by .ci/layouts.py. Each row names a torch, and then has what layout.cpp prints."
+)
 # As in src/record/torch_layout.rs.
 FLAGS = "-std=c++20 -w -DNDEBUG -fno-access-control -ffunction-sections -Wl,--gc-sections".split()
 digest = runpy.run_path(str(AGENT / "inject/_optrace/backends/torch/headers.py"))["digest"]
@@ -54,7 +56,9 @@ def main() -> None:
     for wanted in sys.argv[1:] or dict.fromkeys(map(release_of, rows)):
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)
-            new = list(measure(Path(wanted) if "/" in wanted else download(wanted, scratch), scratch))
+            new = list(
+                measure(Path(wanted) if "/" in wanted else download(wanted, scratch), scratch)
+            )
         rows = [row for row in rows if release_of(row) != release_of(new[0])] + new
         rows.sort(key=lambda row: [int(part) for part in re.findall(r"\d+", release_of(row))])
         TABLE.write_text("\n".join([HEADING, *rows, ""]))

@@ -242,6 +242,8 @@ pub enum SkipCategory {
     /// The overload takes dimension names, and its table has no call of its public function.
     NamedDimensions,
     NeedsGpu,
+    /// The case builds code, and the machine has no compiler.
+    NeedsCompiler,
     /// The overload is for a device or library that is not here.
     OtherBackend,
     /// This torch refuses every call of it.

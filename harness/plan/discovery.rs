@@ -42,6 +42,11 @@ pub struct Discovery {
     structural: Vec<String>,
     scenarios: Vec<String>,
     need_a_gpu: Vec<String>,
+    /// The cases that build code for the device, if there is no compiler for that.
+    #[serde(default)]
+    cpu_lacks_a_compiler: Vec<String>,
+    #[serde(default)]
+    gpu_lacks_a_compiler: Vec<String>,
     #[serde(default)]
     namespaces: Vec<String>,
     import_error: Option<String>,
@@ -144,9 +149,15 @@ impl Discovery {
         });
         let structural = self.structural.into_iter().zip(repeat(Kind::Structural));
         let scenarios = self.scenarios.into_iter().zip(repeat(Kind::Scenario));
+        let lack_a_compiler = match device {
+            Device::Cpu => &self.cpu_lacks_a_compiler,
+            _ => &self.gpu_lacks_a_compiler,
+        };
+        let needs_compiler = || SkipCategory::NeedsCompiler.because("this case compiles code");
         let written_out = structural.chain(scenarios).map(|(name, kind)| Case {
             skip: (device == Device::Cpu && self.need_a_gpu.contains(&name))
                 .then(|| SkipCategory::NeedsGpu.because("this call needs a GPU"))
+                .or_else(|| lack_a_compiler.contains(&name).then(needs_compiler))
                 .or_else(|| {
                     Family::of(&name)?.skip(method, device, self.need_a_gpu.contains(&name))
                 }),

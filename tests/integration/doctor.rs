@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use duct::Expression;
 use serde_json::{Value, json};
 
-use crate::support::{OPTRACE, Out, PYTHON, assert_has, has_gpu, run, script};
+use crate::support::{OPTRACE, OtherTorch, Out, PYTHON, assert_has, has_gpu, run, script};
 use crate::{fake_rocm, tests};
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -72,11 +72,16 @@ fn write_program(path: &Path, text: &str) {
 }
 
 fn a_fit_machine_records_an_operator() {
-    let report = Report::of(&doctor(&[]).env("A_SECRET", "hush"), 0);
+    let command = doctor(&[]).env("CXX", "no-such-compiler");
+    let report = Report::of(&command.env("A_SECRET", "hush"), 0);
     report
         .has("python", "ok", &PYTHON)
         .has("torch", "ok", "site-packages/torch")
-        .has("compiler", "ok", "++")
+        .has(
+            "compiler",
+            "absent",
+            "only a torch that optrace does not know",
+        )
         .has("tier", "ok", "C++")
         .has("conflicts", "ok", "none")
         .has("operator", "ok", "aten::add");
@@ -144,11 +149,7 @@ fn a_torch_that_breaks_or_hangs_is_named() {
 }
 
 fn without_a_compiler_the_fallback_is_named() {
-    let cache = Out::new();
-    let command = doctor(&[])
-        .env("CXX", "no-such-compiler")
-        .env("OPTRACE_CACHE_DIR", cache.path());
-    Report::of(&command, 0)
+    Report::of(&OtherTorch::unknown().without_a_compiler(&doctor(&[])), 0)
         .has("compiler", "warning", "no-such-compiler")
         .has("tier", "warning", "install g++")
         .has("operator", "ok", "aten::add");

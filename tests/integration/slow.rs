@@ -2,6 +2,7 @@
 
 pub const SLOW: &[&str] = &[
     "coverage::fields::a_real_profiler_that_changes_results_or_copies_an_old_trace_fails",
+    "coverage::harness::cases_that_compile_skip_without_a_compiler",
     "coverage::harness::the_fallback_tier_fails_the_sentinel_gate",
     "coverage::harness::the_self_test_catches_every_fault",
     "coverage::library::a_librarys_operators_are_judged_and_its_import_hides_nothing",
@@ -34,6 +35,10 @@ pub const SLOW: &[&str] = &[
     "profile::fake_gpu::idle_workers_lose_nothing_to_sigterm",
     "profile::fake_gpu::kernels_keep_their_own_names_after_an_unload",
     "profile::fake_gpu::updates_children_and_bodies_have_their_own_owners",
+    "profile::layouts::a_known_release_needs_no_headers",
+    "profile::layouts::awkward_inputs_are_described_without_a_compiler",
+    "profile::layouts::eight_processes_measure_an_unknown_torch_once",
+    "profile::layouts::the_probe_refuses_wrong_layouts_and_survives_them",
     "profile::losses::a_spool_is_freed_as_it_is_stored_and_the_rest_is_recovered",
     "profile::losses::cached_code_that_others_can_write_is_replaced",
     "profile::losses::two_hundred_killed_programs_keep_every_operator",
@@ -45,7 +50,6 @@ pub const SLOW: &[&str] = &[
     "profile::tasks::a_launch_after_a_switch_is_its_tasks",
     "profile::tasks::a_long_backward_pass_is_linked_whole",
     "profile::tiers::compilers_and_pickles_are_unchanged",
-    "profile::tiers::eight_processes_build_the_cpp_tier_once",
     "profile::tiers::exceptions_from_signal_handlers_pass_and_leave_no_scope_open",
     "profile::transparency::debuggers_profilers_and_inspect_see_what_they_see_alone",
     "profile::transparency::dill_cloudpickle_and_coverage_see_what_they_see_alone",

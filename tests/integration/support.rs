@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -231,5 +232,61 @@ impl Analysis {
             .iter()
             .map(|&field| self.0["ledger"][field].clone())
             .collect()
+    }
+}
+
+/// The tests' torch with other headers, made of links.
+pub struct OtherTorch {
+    site: Out,
+    cache: Out,
+}
+
+impl OtherTorch {
+    /// A build that the table of layouts does not have.
+    pub fn unknown() -> Self {
+        Self::with_header(|text| text + "// another build\n")
+    }
+
+    /// `change` gives its `record_function.h`.
+    pub fn with_header(change: impl FnOnce(String) -> String) -> Self {
+        let (other, header) = (Self::without_headers(), "include/ATen/record_function.h");
+        other.link_all_but("include", "ATen");
+        other.link_all_but("include/ATen", "record_function.h");
+        let text = fs::read_to_string(Self::real().join(header)).unwrap();
+        fs::write(other.site.path().join("torch").join(header), change(text)).unwrap();
+        other
+    }
+
+    pub fn without_headers() -> Self {
+        let (site, cache) = (Out::new(), Out::new());
+        let other = Self { site, cache };
+        other.link_all_but("", "include");
+        other
+    }
+
+    fn real() -> &'static Path {
+        const FIND: &str = "import importlib.util as u; print(u.find_spec('torch').origin)";
+        static ORIGIN: LazyLock<String> =
+            LazyLock::new(|| duct::cmd!(&*PYTHON, "-c", FIND).read().unwrap());
+        Path::new(&*ORIGIN).parent().unwrap()
+    }
+
+    fn link_all_but(&self, folder: &str, name: &str) {
+        let own = self.site.path().join("torch").join(folder);
+        fs::create_dir_all(&own).unwrap();
+        for entry in fs::read_dir(Self::real().join(folder)).unwrap().flatten() {
+            if entry.file_name() != name {
+                symlink(entry.path(), own.join(entry.file_name())).unwrap();
+            }
+        }
+    }
+
+    pub fn first_on_path(&self, command: &Expression) -> Expression {
+        command.env("PYTHONPATH", self.site.path())
+    }
+
+    pub fn without_a_compiler(&self, command: &Expression) -> Expression {
+        let command = self.first_on_path(command).env("CXX", "no-such-compiler");
+        command.env("OPTRACE_CACHE_DIR", self.cache.path())
     }
 }

@@ -70,7 +70,7 @@ def originals(thing):
 
 
 def patched():
-    agent, shim = mapped("/liboptrace_agent", "x"), mapped("/shim-", "x")
+    agent = mapped("/liboptrace_agent", "x")
     marked = [torch.nn.Module.__call__, torch.optim.SGD.step, Twice.apply, compiled]
     marked += [
         sys.modules["_frozen_importlib"]._load_unlocked,
@@ -81,7 +81,7 @@ def patched():
     definition = ctypes.c_size_t.from_address(id(builtin) + object.__basicsize__).value
     imports = mapped("/libtorch_cpu.so", "w")
     found = {
-        "imports": any(points_into(shim, span.start, len(span)) for span in imports),
+        "imports": any(points_into(agent, span.start, len(span)) for span in imports),
         "vectorcall": any(points_into(agent, id(it), type(it).__basicsize__) for it in functions),
         "definitions": points_into(agent, definition, 16),
         "types": any(type(function) is not types.FunctionType for function in functions),

@@ -38,7 +38,7 @@ def mapped(name, mode):
 
 
 def redirected_entries():
-    code = mapped("/shim-", "x")
+    code = mapped("/liboptrace_agent", "x")
     return sum(
         any(word in part for part in code)
         for span in mapped("/libtorch_cpu.so", "w")

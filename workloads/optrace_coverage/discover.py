@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 import scenario_programs
-from optrace_coverage import library, machine, scenarios, structural
+from optrace_coverage import compilers, library, machine, scenarios, structural
 from scenario_programs import registry
 
 _COMPOSITE_KEYS = (
@@ -67,6 +67,9 @@ def main(output: str, request_file: str | None = None) -> None:
         "scenarios": [*scenarios.CASES, *scenario_programs.names()],
         "need_a_gpu": [*structural.NEED_A_GPU, *scenarios.NEED_A_GPU, *registry.NEED_A_GPU],
     }
+    written_out = [*structural.CASES, *scenarios.CASES, *scenario_programs.names()]
+    for device in ("cpu", "gpu"):
+        facts[f"{device}_lacks_a_compiler"] = compilers.lacking(device, written_out)
     with open(output, "w") as file:
         json.dump(facts, file)
     gc.freeze()  # the run waits for this process, whose last collection would take half a second

@@ -17,6 +17,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_passing_run_cleans_up,
         a_profiler_that_exits_badly_fails_and_the_evidence_is_kept,
         a_profiler_that_hangs_is_stopped,
+        cases_that_compile_skip_without_a_compiler,
         the_fallback_tier_fails_the_sentinel_gate,
         a_missing_torch_or_gpu_is_status_3,
         a_filter_that_selects_nothing_is_inconclusive,
@@ -161,14 +162,21 @@ fn a_profiler_that_hangs_is_stopped() {
     assert_has(&judged.text, "was stopped at its time limit of 3 s");
 }
 
+fn cases_that_compile_skip_without_a_compiler() {
+    let judged = Judged::of(|report| {
+        let report = report.to_str().unwrap();
+        let command = harness(&["--exact", "torch.compile", ADD, "--report-json", report]);
+        command.env("CXX", "no-such-compiler")
+    });
+    assert_has(&judged.text, "needs_compiler");
+    assert_has(&judged.text, "1 PASS, 0 FAIL, 1 SKIP");
+}
+
 fn the_fallback_tier_fails_the_sentinel_gate() {
-    let (temporary, cache) = (Out::new(), Out::new());
+    let (temporary, torch) = (Out::new(), crate::support::OtherTorch::unknown());
     let judged = Judged::of(|report| {
         let command = harness(&["--exact", ADD, "--report-json", report.to_str().unwrap()]);
-        command
-            .env("TMPDIR", temporary.path())
-            .env("OPTRACE_CACHE_DIR", cache.path())
-            .env("CXX", "no-such-compiler")
+        torch.without_a_compiler(&command.env("TMPDIR", temporary.path()))
     });
     assert_eq!(
         (judged.status, judged.gates()),

@@ -246,9 +246,7 @@ fn nvtx_hears_them_with_their_starts() {
 fn the_fallback_tier_is_heard_too() {
     let (out, recorder) = (Out::new(), Recorder::new(&[SDK]));
     let command = recorder.profile(&out, "roctx", "crossing");
-    let ran = run(&command
-        .env("CXX", "false")
-        .env("OPTRACE_CACHE_DIR", recorder.file("cache")));
+    let ran = run(&crate::support::OtherTorch::unknown().without_a_compiler(&command));
     assert_has(&ran.stderr, "so the fallback tier records");
     assert_crossing_story(&recorder, &out);
 }

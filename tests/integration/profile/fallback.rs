@@ -1,15 +1,12 @@
-//! Recording without a C++ compiler.
+//! Recording an unknown torch without a C++ compiler.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::Path;
 
 use duct::Expression;
 use serde_json::json;
 
 use super::recorded::{expression, profile, python, quietly};
-use crate::support::{Out, PYTHON, Ran, assert_has, rows, run};
+use crate::support::{OtherTorch, Out, Ran, assert_has, rows, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -20,10 +17,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     ]
 }
 
-fn without_a_compiler(command: &Expression) -> Ran {
-    let cache = Out::new();
-    let command = command.env("CXX", "no-such-compiler");
-    let ran = run(&command.env("OPTRACE_CACHE_DIR", cache.path()));
+fn without_a_compiler(torch: &OtherTorch, command: &Expression) -> Ran {
+    let ran = run(&torch.without_a_compiler(command));
     assert_eq!(ran.status, 0, "{ran:#?}");
     assert_has(&ran.stderr, "`no-such-compiler`. Cure: install g++");
     ran
@@ -47,7 +42,7 @@ fn outline(out: &Out) -> BTreeSet<(String, usize)> {
 
 fn results_keep_every_bit_and_the_ranges_are_the_cpp_tiers() {
     let (command, out) = (python("same_digits.py", &[]), Out::new());
-    let ran = without_a_compiler(&profile(&out, &[], command.clone()));
+    let ran = without_a_compiler(&OtherTorch::unknown(), &profile(&out, &[], command.clone()));
     assert_eq!(ran.stdout, quietly(&expression(&command)).stdout);
     assert_eq!(ran.stdout.lines().count(), 5);
 
@@ -74,33 +69,20 @@ fn results_keep_every_bit_and_the_ranges_are_the_cpp_tiers() {
 fn a_window_turns_it_on_and_off() {
     let out = Out::new();
     let flags = ["--skip-steps", "1", "--steps", "1"];
-    without_a_compiler(&profile(&out, &flags, python("train.py", &["cpu"])));
+    without_a_compiler(
+        &OtherTorch::unknown(),
+        &profile(&out, &flags, python("train.py", &["cpu"])),
+    );
     let messages = out.messages();
     let count = |name| messages.iter().filter(|text| text.contains(name)).count();
     assert_eq!(["aten::addmm:#", "aten::neg:#"].map(count), [1, 0]);
 }
 
 fn a_torch_with_another_callback_gets_markers_alone() {
-    let find = "import importlib.util as u; print(u.find_spec('torch').origin)";
-    let origin = duct::cmd!(&*PYTHON, "-c", find).read().unwrap();
-    let (real, site) = (Path::new(&origin).parent().unwrap(), Out::new());
-    let (torch, header) = (site.path().join("torch"), "include/ATen/record_function.h");
-    fs::create_dir_all(torch.join("include/ATen")).unwrap();
-    for entry in fs::read_dir(real).unwrap().flatten() {
-        if entry.file_name() != "include" {
-            symlink(entry.path(), torch.join(entry.file_name())).unwrap();
-        }
-    }
-    let text = fs::read_to_string(real.join(header)).unwrap();
-    let moved = text.replace(
-        "StartCallback start_;",
-        "void* first_; StartCallback start_;",
-    );
-    fs::write(torch.join(header), moved).unwrap();
-
+    let first = "StartCallback start_;";
+    let torch = OtherTorch::with_header(|text| text.replace(first, &format!("void* a_; {first}")));
     let out = Out::new();
-    let command = profile(&out, &[], python("modules.py", &[]));
-    let ran = without_a_compiler(&command.env("PYTHONPATH", site.path()));
+    let ran = without_a_compiler(&torch, &profile(&out, &[], python("modules.py", &[])));
     assert_has(&ran.stderr, "Only markers and GPU work are recorded");
     let messages = out.messages().join("\n");
     assert!(

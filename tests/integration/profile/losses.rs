@@ -314,6 +314,7 @@ fn odd_names_come_back_whole() {
 
 fn cached_code_that_others_can_write_is_replaced() {
     let (cache, out) = (Out::new(), Out::new());
+    let torch = crate::support::OtherTorch::unknown();
     let lax = ["sh", "-c", "umask 0; exec \"$@\"", "sh"];
     let record = |out: &Out| {
         let program = after(
@@ -326,6 +327,7 @@ fn cached_code_that_others_can_write_is_replaced() {
             python("one_operator.py", &[]),
         );
         let command = expression(&after(&lax, under_optrace(out, &[], program)));
+        let command = torch.first_on_path(&command);
         assert_eq!(
             quietly(&command.env("OPTRACE_CACHE_DIR", cache.path())).stdout,
             "700\n"
@@ -339,12 +341,12 @@ fn cached_code_that_others_can_write_is_replaced() {
         cache.files().into_iter().find(is_it).unwrap()
     };
     record(&out);
-    fs::write(entry("shim-"), "not a library").unwrap();
+    fs::write(entry("layout-"), "not a layout").unwrap();
     fs::write(entry("runtime-").join("ctypes.py"), "raise SystemExit(9)").unwrap();
-    for path in [entry("shim-"), entry("runtime-")] {
+    for (path, mode) in [(entry("layout-"), 0o600), (entry("runtime-"), 0o700)] {
         assert_eq!(
             fs::metadata(&path).unwrap().permissions().mode() & 0o777,
-            0o700
+            mode
         );
         fs::set_permissions(path, fs::Permissions::from_mode(0o777)).unwrap();
     }

@@ -10,6 +10,7 @@ mod fake_gpu;
 mod fallback;
 mod gpu;
 mod launcher;
+mod layouts;
 mod limits;
 mod losses;
 mod model;
@@ -37,6 +38,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         fallback::all,
         gpu::all,
         launcher::all,
+        layouts::all,
         losses::all,
         model::all,
         rocm::all,

@@ -24,7 +24,6 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_fault_in_a_hook_is_counted_and_kept_from_the_program,
         the_programs_own_profiler_works,
         an_old_torch_is_named,
-        eight_processes_build_the_cpp_tier_once,
     ]
 }
 
@@ -280,33 +279,4 @@ fn an_old_torch_is_named() {
         &ran.stderr,
         "torch 1.13.1+cpu is not supported: optrace needs 2.6 or later",
     );
-}
-
-fn eight_processes_build_the_cpp_tier_once() {
-    let (cache, outs) = (Out::new(), [(); 8].map(|()| Out::new()));
-    let log = cache.path().join("compiles");
-    let compiler = shell_words::join([
-        "sh",
-        "-c",
-        r#"echo once >> "$0"; exec c++ "$@""#,
-        log.to_str().unwrap(),
-    ]);
-    let start = |out: &Out| {
-        out.profile_script("scopes.py", &[])
-            .env("OPTRACE_CACHE_DIR", cache.path())
-            .env("CXX", &compiler)
-            .start()
-            .unwrap()
-    };
-    for (running, out) in outs.each_ref().map(start).iter().zip(&outs) {
-        running.wait().unwrap();
-        assert_eq!(
-            crate::support::rows(
-                &out.database(),
-                "SELECT value FROM rocpd_metadata WHERE tag = 'optrace.tier'"
-            ),
-            ["c++"]
-        );
-    }
-    assert_eq!(fs::read_to_string(log).unwrap(), "once\n");
 }

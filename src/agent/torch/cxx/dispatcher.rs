@@ -115,7 +115,11 @@ impl Dispatcher {
         let functionalities =
             (1..reader.layout.first_keys.len()).map(|at| 1 << (backends + at - 1));
         let mut sets = functionalities.flat_map(|bit| (0..backends).map(move |on| bit | 1 << on));
-        if names == [name.to_bytes(), b"Tensor"] && sets.all(agrees) {
+        let has_backends = |place: &[u16; 2]| place[1].count_ones() as usize == backends;
+        if names == [name.to_bytes(), b"Tensor"]
+            && self.places.get(1).is_some_and(has_backends)
+            && sets.all(agrees)
+        {
             return Ok(());
         }
         Err("the probe did not find an operator's kernels".to_owned())

@@ -141,7 +141,9 @@ def _start_if_probed(row: bytes) -> None:
         0 if group is None else address_of(group),
         tuple(mask.raw_repr() for mask in masks),
     )
-    require(agent.library.optrace_start_tier, LIBRARY, row, ctypes.byref(specimens), hooks.MAY_PATCH)
+    require(
+        agent.library.optrace_start_tier, LIBRARY, row, ctypes.byref(specimens), hooks.MAY_PATCH
+    )
 
 
 def _check_header(path: str) -> None:
