@@ -11,7 +11,7 @@ warnings.simplefilter("ignore")
 
 
 class Sized(torch.Tensor):
-    """Python tells its sizes."""
+    """Only Python can tell its sizes, and nobody may ask."""
 
     @staticmethod
     def __new__(cls):
@@ -19,7 +19,8 @@ class Sized(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, operator, _types, args, _kwargs):
-        return {"dim": 2, "size": (8, 9), "sym_size": (8, 9)}.get(operator._opname, args[0])
+        print(operator._opname)
+        return args[0]
 
 
 torch.ones(1, 2, 1, 2, 1, 2, 3, dtype=torch.bfloat16).sin()
@@ -32,11 +33,14 @@ with FakeTensorMode(shape_env=ShapeEnv()) as mode:
 
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 other = dist.new_group()
-dist.all_reduce(torch.ones(3, dtype=torch.float64), group=other)
+# They outlive the groups. Torch 2.6 can deadlock if a group ends while its thread frees a tensor.
+doubles, sparse = torch.ones(3, dtype=torch.float64), torch.eye(2).to_sparse()
+part, whole = torch.ones(5, dtype=torch.int8), [torch.ones(5, dtype=torch.int8)]
+dist.all_reduce(doubles, group=other)
 dist.destroy_process_group(other)
 del other
-dist.all_reduce(torch.eye(2).to_sparse())
-dist.all_gather([torch.ones(5, dtype=torch.int8)], torch.ones(5, dtype=torch.int8))
+dist.all_reduce(sparse)
+dist.all_gather(whole, part)
 dist.barrier()
 for wrong in (
     lambda: dist.group.WORLD.allgather([[torch.ones(2)]], [torch.ones(3)]),

@@ -66,7 +66,7 @@ fn largest(arguments: List) -> Option<u64> {
 /// Of a tensor, or of all in a list. It is unknown for a sparse or symbolic one.
 fn bytes_of(value: Value) -> Option<u64> {
     match (value.tensor(), value.list()) {
-        (Some(tensor), _) if tensor.is_sparse() || tensor.is_symbolic() => None,
+        (Some(tensor), _) if tensor.is_sparse() || tensor.hides_sizes() => None,
         (Some(tensor), _) => tensor.elements()?.checked_mul(dtypes::of(tensor)?.bytes),
         (_, Some(list)) => list.iter().map(bytes_of).sum(),
         _ => Some(0),

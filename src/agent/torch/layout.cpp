@@ -108,9 +108,9 @@ size_t debug_slot() {
 }
 
 // A bit field has no offset, so this sets it and looks for it.
-size_t symbolic_bit() {
-  alignas(TensorImpl) static unsigned char bytes[sizeof(TensorImpl)];
-  reinterpret_cast<TensorImpl*>(bytes)->has_symbolic_sizes_strides_ = true;
+size_t bit_of(void (*set)(TensorImpl&)) {
+  alignas(TensorImpl) unsigned char bytes[sizeof(TensorImpl)]{};
+  set(*reinterpret_cast<TensorImpl*>(bytes));
   size_t bit = 0;
   while (!(bytes[bit / 8] >> bit % 8 & 1)) ++bit;
   return bit;
@@ -153,7 +153,9 @@ int main() {
   print("items", offsetof(c10::detail::ListImpl, list));
   print("slots", offsetof(c10::ivalue::Object, slots_));
   print("keys", offsetof(TensorImpl, key_set_));
-  print("symbolic_bit", symbolic_bit());
+  print("symbolic_bit", bit_of([](TensorImpl& it) { it.has_symbolic_sizes_strides_ = true; }));
+  static_assert(int(TensorImpl::SizesStridesPolicy::CustomSizes) == 2);
+  print("python_sizes_bit", bit_of([](TensorImpl& it) { it.python_custom_sizes_strides_ = 2; }));
   print("nested_mask", DispatchKeySet(DispatchKey::NestedTensor).raw_repr());
   print("sparse_mask", DispatchKeySet(DispatchKey::Sparse).raw_repr());
   print("after_mask", DispatchKeySet(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect).raw_repr());

@@ -61,8 +61,9 @@ layout! {
 
     /// In a `TensorImpl`.
     keys,
-    /// Likewise, but in bits.
+    // Likewise, but in bits.
     symbolic_bit,
+    python_sizes_bit,
     // Sets of dispatch keys.
     nested_mask,
     sparse_mask,

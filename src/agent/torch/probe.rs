@@ -144,12 +144,12 @@ impl Trial {
         let items = list.list().map(|list| list.iter().map(is_tensor).collect());
 
         let keys = tensor.tensor().map(|tensor| tensor.keys());
-        let is_symbolic = tensor.tensor().map(|tensor| tensor.is_symbolic());
+        let hides_sizes = tensor.tensor().map(|tensor| tensor.hides_sizes());
         self.findings.extend([
             ("a user's range", reader.overload(record).is_none()),
             ("a tensor", is_tensor(tensor) && number.tensor().is_none()),
             ("a tensor's keys", keys == Some(specimens.tensor_keys)),
-            ("a tensor's flags", is_symbolic == Some(false)),
+            ("a tensor's flags", hides_sizes == Some(false)),
             ("a list's items", items == Some(vec![true, true])),
             ("a group", group.wrapped().unwrap_or(0) == specimens.group),
         ]);

@@ -58,7 +58,7 @@ impl Description {
     }
 
     fn add_shape(&mut self, tensor: Tensor) {
-        let has_sizes = !tensor.is_nested() && !tensor.is_symbolic();
+        let has_sizes = !tensor.is_nested() && !tensor.hides_sizes();
         let Some(sizes) = has_sizes.then(|| tensor.sizes()).flatten() else {
             self.has_fault |= has_sizes;
             self.shapes += "null";

@@ -26,7 +26,7 @@ fn awkward_inputs_are_described_without_a_compiler() {
     let (out, cache, command) = (Out::new(), Out::new(), python("awkward_inputs.py", &[]));
     let profiled = profile(&out, &["--shapes"], command.clone()).env("CXX", "no-such-compiler");
     let ran = quietly(&profiled.env("OPTRACE_CACHE_DIR", cache.path()));
-    assert_eq!(ran.stdout.lines().count(), 3);
+    assert_eq!(ran.stdout.lines().count(), 4);
     assert_eq!(ran.stdout, quietly(&expression(&command)).stdout);
 
     let ranges = Ranges::of(&out);
@@ -34,7 +34,7 @@ fn awkward_inputs_are_described_without_a_compiler() {
         ("aten::sin", "[[1,2,1,2,1,2,3]]", "bfloat16"),
         ("aten::cos", "[[]]", "complex64"),
         ("aten::tan", "[[4]]", "float32"),
-        ("aten::exp", "[[8,9]]", "float32"),
+        ("aten::exp", "[null]", "float32"),
         ("aten::log", "[null]", "float32"),
     ] {
         assert_eq!(ranges.values(name, "shapes")[0], shapes, "{name}");
@@ -57,7 +57,12 @@ fn the_probe_refuses_wrong_layouts_and_survives_them() {
     let ran = crate::support::run(&command.env("OPTRACE_BACKENDS", ""));
     assert_eq!(ran.status, 0, "{ran:#?}");
     // These hold no address, and read as 0 in all that the probe may make.
-    let unseen = ["forward_thread", "debug_slot", "symbolic_bit"];
+    let unseen = [
+        "forward_thread",
+        "debug_slot",
+        "symbolic_bit",
+        "python_sizes_bit",
+    ];
     assert!(
         ran.stdout.lines().all(|it| unseen.contains(&it)),
         "{ran:#?}"

@@ -147,11 +147,11 @@ impl<'a> Tensor<'a> {
         self.keys() & self.value.torch.reader.layout.sparse_mask != 0
     }
 
-    /// Torch refuses to count such a one's sizes, and logs that.
-    pub fn is_symbolic(self) -> bool {
+    /// Torch would refuse to tell its sizes, as they are symbolic, or would ask Python for them.
+    pub fn hides_sizes(self) -> bool {
         let reader = &self.value.torch.reader;
-        let bit = reader.layout.symbolic_bit;
-        reader.read::<u8>(self.body.wrapping_add(bit / 8)) >> (bit % 8) & 1 == 1
+        let is_set = |bit| reader.read::<u8>(self.body.wrapping_add(bit / 8)) >> (bit % 8) & 1 == 1;
+        is_set(reader.layout.symbolic_bit) || is_set(reader.layout.python_sizes_bit)
     }
 
     fn ask<T>(self, question: extern "C" fn(usize, &mut T) -> i32, mut answer: T) -> Option<T> {

@@ -91,7 +91,7 @@ def _registered(*_args: object, **_kwargs: object) -> None:
 
 
 def _watch_operators() -> None:
-    """Has the C++ tier record each collective's size and group; see src/agent/torch/collectives.rs."""
+    """Records each collective's size and group; see src/agent/torch/collectives.rs."""
     try:
         native.require(agent.library.optrace_start_collectives, native.LIBRARY)
     except native.UnavailableError as error:
