@@ -147,6 +147,8 @@ int main() {
   print("state_enabled", kHasMore<State> ? 0 : offsetof(State, tls_record_function_enabled_));
   print("debug_slot", debug_slot<c10::DebugInfoKind>());
   print("tensor_tag", size_t(IValue::Tag::Tensor));
+  print("int_tag", size_t(IValue::Tag::Int));
+  print("bool_tag", size_t(IValue::Tag::Bool));
   print("list_tag", size_t(IValue::Tag::GenericList));
   print("object_tag", size_t(IValue::Tag::Object));
   print("capsule_tag", size_t(IValue::Tag::Capsule));
@@ -156,6 +158,9 @@ int main() {
   print("symbolic_bit", bit_of([](TensorImpl& it) { it.has_symbolic_sizes_strides_ = true; }));
   static_assert(int(TensorImpl::SizesStridesPolicy::CustomSizes) == 2);
   print("python_sizes_bit", bit_of([](TensorImpl& it) { it.python_custom_sizes_strides_ = 2; }));
+  print("custom_strides_bit", bit_of([](TensorImpl& it) { it.sizes_strides_policy_ = 1; }));
+  print("custom_sizes_bit", bit_of([](TensorImpl& it) { it.sizes_strides_policy_ = 2; }));
+  print("dense_mask", DispatchKeySet(DispatchKey::Dense).raw_repr());
   print("nested_mask", DispatchKeySet(DispatchKey::NestedTensor).raw_repr());
   print("sparse_mask", DispatchKeySet(DispatchKey::Sparse).raw_repr());
   print("after_mask", DispatchKeySet(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect).raw_repr());

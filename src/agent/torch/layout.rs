@@ -51,6 +51,8 @@ layout! {
 
     // Values of `IValue::Tag`.
     tensor_tag,
+    int_tag,
+    bool_tag,
     list_tag,
     object_tag,
     capsule_tag,
@@ -64,7 +66,10 @@ layout! {
     // Likewise, but in bits.
     symbolic_bit,
     python_sizes_bit,
+    custom_strides_bit,
+    custom_sizes_bit,
     // Sets of dispatch keys.
+    dense_mask,
     nested_mask,
     sparse_mask,
     /// Those that a call can go on to from `BackendSelect`.

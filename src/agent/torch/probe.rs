@@ -16,14 +16,14 @@ use super::library::Torch;
 use super::shapes::Description;
 use crate::sys::{self, Library};
 
-const SHAPES: &str = "[[2,3],[[2,3],[2,3]],null,null]";
-const DTYPES: &str = r#"["int16",["int16","int16"],null,null]"#;
+const SHAPES: &str = "[[2,3],[[2,3],[2,3]],null,null,null]";
+const DTYPES: &str = r#"["int16",["int16","int16"],null,null,null]"#;
 
 /// What Python has made for the probe; see `native.py`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Specimens {
-    /// Opens a user's range with the inputs `tensor, [tensor, tensor], 7, group`, and in it calls
+    /// Opens a user's range with the inputs `tensor, [tensor, tensor], 7, True, group`, and in it calls
     /// `aten::transpose.int` with gradients on.
     exercise: extern "C" fn(),
     /// The address of its `TensorImpl`. It has 2 by 3 elements of `int16`.
@@ -32,7 +32,7 @@ pub struct Specimens {
     /// The address of a process group, or 0 if this torch has none.
     group: usize,
     /// As in the layout.
-    masks: [usize; 3],
+    masks: [usize; 4],
 }
 
 /// What is checked, and whether it held.
@@ -113,7 +113,12 @@ fn check_thread_state(torch: &Torch) -> Findings {
 
 fn check_ranges(torch: &Torch, specimens: Specimens, thread: u64) -> Findings {
     let layout = &torch.reader().layout;
-    let masks = [layout.nested_mask, layout.sparse_mask, layout.after_mask];
+    let masks = [
+        layout.dense_mask,
+        layout.nested_mask,
+        layout.sparse_mask,
+        layout.after_mask,
+    ];
     TRIAL.set(Some(Trial {
         values: torch.values.clone(),
         specimens,
@@ -138,7 +143,7 @@ impl Trial {
         let (reader, specimens) = (&self.values.reader, self.specimens);
         let is_tensor = |value: Value| value.tensor().is_some_and(|it| it.body == specimens.tensor);
         let inputs = self.values.inputs(record);
-        let [tensor, list, number, group] = inputs.iter().collect::<Vec<_>>()[..] else {
+        let [tensor, list, number, flag, group] = inputs.iter().collect::<Vec<_>>()[..] else {
             return self.findings.push(("a range's inputs", false));
         };
         let items = list.list().map(|list| list.iter().map(is_tensor).collect());
@@ -148,6 +153,14 @@ impl Trial {
         self.findings.extend([
             ("a user's range", reader.overload(record).is_none()),
             ("a tensor", is_tensor(tensor) && number.tensor().is_none()),
+            (
+                "an integer",
+                number.int() == Some(7) && flag.int().is_none(),
+            ),
+            (
+                "a boolean",
+                flag.bool() == Some(true) && number.bool().is_none(),
+            ),
             ("a tensor's keys", keys == Some(specimens.tensor_keys)),
             ("a tensor's flags", hides_sizes == Some(false)),
             ("a list's items", items == Some(vec![true, true])),
@@ -156,7 +169,9 @@ impl Trial {
         if self.findings.iter().all(|(_, held)| *held) {
             let seen = Description::of(inputs);
             let is_right = seen.shapes == SHAPES && seen.dtypes == DTYPES;
+            let strides = tensor.tensor().and_then(|tensor| tensor.strides());
             self.findings.push(("shapes and dtypes", is_right));
+            self.findings.push(("strides", strides == Some(&[3, 1])));
         }
     }
 

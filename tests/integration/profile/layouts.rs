@@ -56,17 +56,10 @@ fn the_probe_refuses_wrong_layouts_and_survives_them() {
     let command = out.profile_script("wrong_layouts.py", &[]);
     let ran = crate::support::run(&command.env("OPTRACE_BACKENDS", ""));
     assert_eq!(ran.status, 0, "{ran:#?}");
-    // These hold no address, and read as 0 in all that the probe may make.
-    let unseen = [
-        "forward_thread",
-        "debug_slot",
-        "symbolic_bit",
-        "python_sizes_bit",
-    ];
-    assert!(
-        ran.stdout.lines().all(|it| unseen.contains(&it)),
-        "{ran:#?}"
-    );
+    // These lead to no address, and nothing that the probe may make has them set.
+    let is_unseen =
+        |it: &str| it.ends_with("_bit") || ["forward_thread", "debug_slot"].contains(&it);
+    assert!(ran.stdout.lines().all(is_unseen), "{ran:#?}");
 }
 
 fn a_known_release_needs_no_headers() {

@@ -11,6 +11,8 @@ const TAG: usize = 8;
 /// A careful reader takes no longer list for true.
 const MOST_IN_PROBE: usize = 16;
 
+type Array = extern "C" fn(usize, &mut *const i64) -> i32;
+
 /// The `aoti_torch_*` functions are torch's stable C interface, and return 0 on success.
 #[derive(Clone)]
 pub struct Values {
@@ -19,7 +21,8 @@ pub struct Values {
     undefined: usize,
     is_tensor_list: extern "C" fn(usize) -> bool,
     dimensions: extern "C" fn(usize, &mut i64) -> i32,
-    sizes: extern "C" fn(usize, &mut *const i64) -> i32,
+    sizes: Array,
+    strides: Array,
     elements: extern "C" fn(usize, &mut i64) -> i32,
     dtype: extern "C" fn(usize, &mut i32) -> i32,
 }
@@ -34,6 +37,7 @@ impl Values {
                 is_tensor_list: torch.function(c"_ZNK3c106IValue12isTensorListEv")?,
                 dimensions: torch.function(c"aoti_torch_get_dim")?,
                 sizes: torch.function(c"aoti_torch_get_sizes")?,
+                strides: torch.function(c"aoti_torch_get_strides")?,
                 elements: torch.function(c"aoti_torch_get_numel")?,
                 dtype: torch.function(c"aoti_torch_get_dtype")?,
             })
@@ -93,7 +97,7 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// What it points to, if it has that tag.
+    /// Its number or its pointer, if it has that tag.
     fn target(self, tag: usize) -> Option<usize> {
         let reader = &self.torch.reader;
         let own: u32 = reader.read(self.address.wrapping_add(TAG));
@@ -104,6 +108,14 @@ impl<'a> Value<'a> {
     pub fn tensor(self) -> Option<Tensor<'a>> {
         let body = self.target(self.torch.reader.layout.tensor_tag)?;
         (body != self.torch.undefined).then_some(Tensor { value: self, body })
+    }
+
+    pub fn int(self) -> Option<i64> {
+        Some(self.target(self.torch.reader.layout.int_tag)? as i64)
+    }
+
+    pub fn bool(self) -> Option<bool> {
+        Some(self.target(self.torch.reader.layout.bool_tag)? as u8 != 0)
     }
 
     pub fn list(self) -> Option<List<'a>> {
@@ -147,26 +159,43 @@ impl<'a> Tensor<'a> {
         self.keys() & self.value.torch.reader.layout.sparse_mask != 0
     }
 
+    fn has_either(self, bits: [usize; 2]) -> bool {
+        let byte = |at| (self.value.torch.reader).read::<u8>(self.body.wrapping_add(at));
+        (bits.into_iter()).any(|bit| byte(bit / 8) >> (bit % 8) & 1 == 1)
+    }
+
     /// Torch would refuse to tell its sizes, as they are symbolic, or would ask Python for them.
     pub fn hides_sizes(self) -> bool {
-        let reader = &self.value.torch.reader;
-        let is_set = |bit| reader.read::<u8>(self.body.wrapping_add(bit / 8)) >> (bit % 8) & 1 == 1;
-        is_set(reader.layout.symbolic_bit) || is_set(reader.layout.python_sizes_bit)
+        let layout = &self.value.torch.reader.layout;
+        self.has_either([layout.symbolic_bit, layout.python_sizes_bit])
     }
 
     fn ask<T>(self, question: extern "C" fn(usize, &mut T) -> i32, mut answer: T) -> Option<T> {
         (question(self.value.address, &mut answer) == 0).then_some(answer)
     }
 
-    pub fn sizes(self) -> Option<&'a [i64]> {
-        let torch = self.value.torch;
-        let length = usize::try_from(self.ask(torch.dimensions, 0)?).ok()?;
+    fn for_each_dimension(self, question: Array) -> Option<&'a [i64]> {
+        let length = usize::try_from(self.ask(self.value.torch.dimensions, 0)?).ok()?;
         if length == 0 {
             return Some(&[]);
         }
-        let start = self.ask(torch.sizes, std::ptr::null())?;
-        // SAFETY: a tensor has a size for each dimension, and keeps them while it is an argument.
+        let start = self.ask(question, std::ptr::null())?;
+        // SAFETY: a tensor has one for each dimension, and keeps them while it is an argument.
         Some(unsafe { slice::from_raw_parts(start, length) })
+    }
+
+    /// It must neither be nested nor hide its sizes.
+    pub fn sizes(self) -> Option<&'a [i64]> {
+        self.for_each_dimension(self.value.torch.sizes)
+    }
+
+    /// `None` for all but a plain, dense tensor.
+    pub fn strides(self) -> Option<&'a [i64]> {
+        let (torch, layout) = (self.value.torch, &self.value.torch.reader.layout);
+        let is_plain = self.keys() & layout.dense_mask != 0
+            && !self.has_either([layout.custom_strides_bit, layout.custom_sizes_bit])
+            && !self.hides_sizes();
+        is_plain.then(|| self.for_each_dimension(torch.strides))?
     }
 
     pub fn elements(self) -> Option<u64> {

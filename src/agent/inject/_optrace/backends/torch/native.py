@@ -40,7 +40,7 @@ class _Specimens(ctypes.Structure):
     _fields_ = (
         ("exercise", _Exercise),
         *((name, ctypes.c_size_t) for name in ("tensor", "tensor_keys", "group")),
-        ("masks", ctypes.c_size_t * 3),
+        ("masks", ctypes.c_size_t * 4),
     )
 
 
@@ -122,7 +122,7 @@ def _start_if_probed(row: bytes) -> None:
     core, keys = torch._C, torch._C.DispatchKey
     tensor = torch.empty(2, 3, dtype=torch.int16, device="cpu")
     group = torch.distributed.ProcessGroup(0, 1) if torch.distributed.is_available() else None
-    inputs = tensor, [tensor, tensor], 7, None if group is None else group.boxed()
+    inputs = tensor, [tensor, tensor], 7, True, None if group is None else group.boxed()
 
     def exercise() -> None:
         record = torch.autograd._record_function_with_args_enter("optrace.probe", *inputs)
@@ -130,6 +130,7 @@ def _start_if_probed(row: bytes) -> None:
         torch.autograd._record_function_with_args_exit(record)
 
     masks = (
+        core.DispatchKeySet(keys.Dense),
         core.DispatchKeySet(keys.NestedTensor),
         core.DispatchKeySet(keys.Sparse),
         core._dispatch_keyset_full_after(keys.BackendSelect),
