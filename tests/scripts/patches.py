@@ -8,6 +8,7 @@ import types
 
 import torch
 import torch.distributed as dist
+from own_memory import is_restore_redirected, mapped, points_into
 from torch.profiler import ProfilerActivity, profile
 
 
@@ -52,17 +53,6 @@ def scripted_class():
             self.value = value
 
 
-def mapped(name, mode):
-    with open("/proc/self/maps") as lines:
-        rows = [line.split() for line in lines if name in line]
-    return [range(*(int(end, 16) for end in row[0].split("-"))) for row in rows if mode in row[1]]
-
-
-def points_into(code, start, size):
-    words = (ctypes.c_size_t * (size // 8)).from_address(start)
-    return any(word in part for word in words for part in code)
-
-
 def originals(thing):
     """The function, and all that it wraps."""
     thing = getattr(thing, "__func__", thing)
@@ -79,9 +69,8 @@ def patched():
     functions = [function for thing in marked for function in originals(thing)]
     builtin = originals(vars(dist.ProcessGroup)["barrier"])[-1]
     definition = ctypes.c_size_t.from_address(id(builtin) + object.__basicsize__).value
-    imports = mapped("/libtorch_cpu.so", "w")
     found = {
-        "imports": any(points_into(agent, span.start, len(span)) for span in imports),
+        "imports": is_restore_redirected(),
         "vectorcall": any(points_into(agent, id(it), type(it).__basicsize__) for it in functions),
         "definitions": points_into(agent, definition, 16),
         "types": any(type(function) is not types.FunctionType for function in functions),

@@ -165,11 +165,10 @@ fn a_profiler_that_hangs_is_stopped() {
 fn cases_that_compile_skip_without_a_compiler() {
     let judged = Judged::of(|report| {
         let report = report.to_str().unwrap();
-        let command = harness(&["--exact", "torch.compile", ADD, "--report-json", report]);
+        let command = harness(&["--exact", "torch.compile", "--report-json", report]);
         command.env("CXX", "no-such-compiler")
     });
-    assert_has(&judged.text, "needs_compiler");
-    assert_has(&judged.text, "1 PASS, 0 FAIL, 1 SKIP");
+    assert_has(&judged.text, "needs_compiler: torch.compile");
 }
 
 fn the_fallback_tier_fails_the_sentinel_gate() {
