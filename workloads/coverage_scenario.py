@@ -2,7 +2,10 @@
 
 import sys
 
-import scenario_programs
+from optrace_coverage import startup
+
+with startup.importing():
+    import scenario_programs
 
 if __name__ == "__main__":
     if len(sys.argv) < 3 or sys.argv[1] not in scenario_programs.names():

@@ -17,7 +17,7 @@ use crate::run::{Limits, Place};
 use crate::sweep::Request;
 
 /// Each job holds a torch and, on a GPU, a CUDA context.
-const MOST_DEFAULT_JOBS: usize = 8;
+const MOST_DEFAULT_JOBS: usize = 16;
 pub const CASE_TIMEOUT: u32 = 180;
 
 #[derive(Clone, Parser)]
@@ -137,7 +137,7 @@ pub struct Options {
     /// A case that takes longer than this has hung
     #[arg(long, value_name = "SECONDS", default_value_t = CASE_TIMEOUT, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Running")]
     pub case_timeout: u32,
-    /// How many processes run side by side [default: one per core, at most 8]
+    /// How many processes run cases side by side [default: one per core, at most 16 and one per 5 GB of the GPU]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), help_heading = "Running")]
     jobs: Option<u16>,
     /// Work in this new or empty folder, and keep it whatever the verdict
@@ -345,6 +345,7 @@ impl Options {
                 jobs: self
                     .jobs
                     .map_or_else(|| cores().min(MOST_DEFAULT_JOBS), usize::from),
+                are_jobs_chosen: self.jobs.is_some(),
                 hide_gpus: self.device == DeviceChoice::Cpu,
                 details: self
                     .details

@@ -12,6 +12,9 @@ use crate::model::{
     nearest, without_label,
 };
 
+/// What a job's processes need of a GPU's memory at most, for variants with a model's sizes.
+const GPU_BYTES_PER_JOB: u64 = 5_000_000_000;
+
 /// What the user asked for.
 pub struct Choice {
     pub seed: u64,
@@ -34,6 +37,7 @@ pub struct Discovery {
     torch: String,
     rocm: bool,
     gpu: Option<String>,
+    gpu_bytes: Option<u64>,
     driver: Option<String>,
     /// Those with a kernel of their own for the device.
     cpu_overloads: HashSet<String>,
@@ -70,6 +74,12 @@ impl Discovery {
             ),
             None => Ok(()),
         }
+    }
+
+    /// How many jobs the GPU has the memory for.
+    pub fn most_jobs(&self) -> usize {
+        let fit = |bytes: u64| (bytes / GPU_BYTES_PER_JOB).max(1) as usize;
+        self.gpu_bytes.map_or(usize::MAX, fit)
     }
 
     /// Every case that some flags select, on some device.

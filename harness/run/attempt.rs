@@ -1,21 +1,23 @@
-//! Takes some cases through three fresh processes: alone, under torch.profiler, and under the
-//! profiler.
+//! Takes some cases through three processes: alone, under torch.profiler, and under the profiler.
+//!
+//! The first two are forked from servers. The third is started as a user would start it.
 
 use std::ffi::OsString;
+use std::io::{self, PipeWriter, Write};
 use std::path::Path;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 use optrace::support::cache;
 
 use super::folder::{self, Attempt, ProcessFailures};
-use super::process::{self, Job};
+use super::process::{self, Job, Spawned};
 use super::profiler::PYTHON;
-use super::{Profiler, Session, WORKLOAD, with_strict_heap};
+use super::{Heap, Leaving, Profiler, Session, Slots, WORKLOAD};
 use crate::model::{
-    Case, Details, FIRST_PROBE, Log, PROBE, PROBES, Promise, Ranges, Setup, SkipCategory,
+    Case, Details, FIRST_PROBE, Kind, Log, PROBE, PROBES, Promise, Ranges, Setup, SkipCategory,
     TIMING_PROBE, Tool, files, interrupted,
 };
 
@@ -29,6 +31,14 @@ pub struct Runner<'a> {
     /// The self-test's crash, which happens only under the profiler.
     pub crash_in: Option<&'a str>,
     pub bar: &'a ProgressBar,
+    pub slots: &'a Slots,
+}
+
+/// The profiled process, started ahead of its turn so that its imports pass beside the plain run.
+/// It runs its first probe, and then reads which cases to leave out.
+struct Waiting {
+    process: Spawned,
+    input: PipeWriter,
 }
 
 impl Runner<'_> {
@@ -44,35 +54,28 @@ impl Runner<'_> {
         fs::create_dir_all(folder)?;
         // AMD's tools store the whole environment.
         cache::create_private(&out)?;
+        let profiled = self.job(&folder.join(folder::PROFILED_LOG), &cases)?;
+        let waiting = self.start_early((&out, details), &profiled, &cases)?;
+        let slot = self.slots.take();
         (self.session).choose_variants(self.setup, folder, &mut cases)?;
         let mut failures = ProcessFailures {
             alone: self.rehearse(folder, &mut cases)?,
             ..ProcessFailures::default()
         };
         if failures.alone.is_none() {
-            let observe = |job: Job| -> Result<_> {
-                let failure = process::run(&job, self.bar)?;
-                let log = || folder::read_log(&job.results).unwrap_or_default();
-                Ok(failure.map(|failure| format!("it {}", describe(&failure, &log(), &job))))
-            };
-            let log = folder.join(folder::REFERENCE_LOG);
-            let has_shapes = details != Details::Off
-                && matches!(self.profiler.tool, Tool::Optrace | Tool::TorchProfiler);
-            let script = if has_shapes {
-                &[REFERENCE, "--shapes"][..]
-            } else {
-                &[REFERENCE]
-            };
-            failures.reference = observe(self.job(None, script, &log, &cases)?)?;
-            let crash = self.crash_in.iter().flat_map(|&case| ["--crash-in", case]);
-            let script: Vec<_> = self
-                .profiled_script()
-                .iter()
-                .copied()
-                .chain(crash)
-                .collect();
-            let log = folder.join(folder::PROFILED_LOG);
-            failures.profiler = observe(self.job(Some((&out, details)), &script, &log, &cases)?)?;
+            (failures.reference, failures.profiler) = thread::scope(|scope| {
+                let other =
+                    scope.spawn(|| self.profile((&out, details), &profiled, &cases, waiting));
+                let reference = self.observe(folder, details, &cases);
+                drop(slot);
+                let profiler = other.join().expect("the profiler's thread panicked");
+                anyhow::Ok((reference?, profiler?))
+            })?;
+        } else {
+            drop(waiting);
+            fs::remove_file(&profiled.results)?;
+            fs::remove_dir_all(&out)?;
+            cache::create_private(&out)?;
         }
         let attempt = serde_json::to_string_pretty(&Attempt {
             cases,
@@ -82,16 +85,76 @@ impl Runner<'_> {
         files::write_text(&folder.join(folder::ATTEMPT), &attempt)
     }
 
+    /// Returns how the reference went wrong.
+    fn observe(&self, folder: &Path, details: Details, cases: &[Case]) -> Result<Option<String>> {
+        let has_shapes = details != Details::Off
+            && matches!(self.profiler.tool, Tool::Optrace | Tool::TorchProfiler);
+        let script = if has_shapes {
+            &[REFERENCE, "--shapes"][..]
+        } else {
+            &[REFERENCE]
+        };
+        let job = self.job(&folder.join(folder::REFERENCE_LOG), cases)?;
+        let words = self.words(script, &job, cases);
+        let failure = (self.session).fork(Heap::Usual, &words, Leaving::AtOnce, &job, self.bar)?;
+        Ok(observed(failure, &job))
+    }
+
+    /// Another's command may take a lock, or not pass its input on. And with one job, the GPU may
+    /// admit only one process.
+    fn start_early(
+        &self,
+        out: (&Path, Details),
+        job: &Job,
+        cases: &[Case],
+    ) -> Result<Option<Waiting>> {
+        if !self.profiler.takes_details || self.session.limits.jobs == 1 {
+            return Ok(None);
+        }
+        let script = [self.profiled_script(), vec!["--wait"]].concat();
+        let command = self.under_profiler(out, self.words(&script, job, cases))?;
+        let (its_input, input) = io::pipe()?;
+        let process = process::start(&command.stdin_file(its_input), job)?;
+        Ok(Some(Waiting { process, input }))
+    }
+
+    /// Returns how the run under the profiler went wrong.
+    fn profile(
+        &self,
+        out: (&Path, Details),
+        job: &Job,
+        cases: &[Case],
+        waiting: Option<Waiting>,
+    ) -> Result<Option<String>> {
+        let _slot = self.slots.take();
+        let failure = match waiting {
+            Some(Waiting { process, mut input }) => {
+                let skipped = cases.iter().filter(|case| case.skip.is_some());
+                let names: String = skipped.flat_map(|case| [&case.name, "\n"]).collect();
+                // A process that has hung reads nothing, and its time limit must still count.
+                thread::spawn(move || input.write_all(names.as_bytes()));
+                process::watch(process, job, self.bar)?
+            }
+            None => {
+                let words = self.words(&self.profiled_script(), job, cases);
+                process::run(&self.under_profiler(out, words)?, job, self.bar)?
+            }
+        };
+        Ok(observed(failure, job))
+    }
+
     /// The script, and the flags that tell it what it must do by itself for this profiler.
-    fn profiled_script(&self) -> &'static [&'static str] {
-        match self.profiler.tool {
+    fn profiled_script(&self) -> Vec<&str> {
+        let script: &[&str] = match self.profiler.tool {
             Tool::TorchProfiler => &[UNDER_TORCH_PROFILER],
             Tool::EmitNvtx => &[WORKLOAD, "--profiler", "emit-nvtx"],
             tool if tool.spec().ranges == Ranges::Roctx => {
                 &[WORKLOAD, "--profiler", "rocprof-compute"]
             }
             _ => &[WORKLOAD],
-        }
+        };
+        let crash = self.crash_in.iter().flat_map(|&case| ["--crash-in", case]);
+        script.iter().copied().chain(crash).collect()
     }
 
     fn under_profiler(
@@ -103,6 +166,7 @@ impl Runner<'_> {
         for word in words.iter_mut().filter(|word| *word == PYTHON) {
             *word = session.python.clone().into();
         }
+        words.push(session.python.clone().into());
         words.extend(workload);
         // Where a launcher runs the script, the script's folder is not on Python's path.
         let launched = || {
@@ -122,15 +186,34 @@ impl Runner<'_> {
 
     /// What fails here is no profiler's fault. This also fills the compilers' caches, so that both
     /// observed runs get the same code.
+    ///
+    /// Overloads need a strict heap, and the other cases the imports of the references' server. So
+    /// an attempt with both runs in two parts, which leave one log.
     fn rehearse(&self, folder: &Path, cases: &mut [Case]) -> Result<Option<String>> {
-        let job = self.job(
-            None,
-            &[WORKLOAD, "--scribble"],
-            &folder.join(folder::ALONE_LOG),
-            cases,
-        )?;
-        let job = with_strict_heap(job);
-        let failure = process::run(&job, self.bar)?;
+        let (log, mut lines) = (folder.join(folder::ALONE_LOG), Vec::new());
+        if cases.is_empty() {
+            return self.rehearse_part(&log, cases);
+        }
+        let mut failure = None;
+        for part in cases.chunk_by_mut(|a, b| (a.kind == Kind::Aten) == (b.kind == Kind::Aten)) {
+            failure = self.rehearse_part(&log, part)?;
+            lines.extend(fs::read(&log)?);
+            if failure.is_some() {
+                break;
+            }
+        }
+        fs::write(&log, lines)?;
+        Ok(failure)
+    }
+
+    fn rehearse_part(&self, log: &Path, cases: &mut [Case]) -> Result<Option<String>> {
+        let heap = match cases.first().map(|case| case.kind) {
+            Some(Kind::Aten) => Heap::of_overloads(self.setup.device),
+            _ => Heap::Usual,
+        };
+        let job = self.job(log, cases)?;
+        let words = self.words(&[WORKLOAD, "--scribble"], &job, cases);
+        let failure = (self.session).fork(heap, &words, Leaving::AsUsual, &job, self.bar)?;
         let log = folder::read_log(&job.results)?;
         let error_of = |case: &str| log.get(case).and_then(|entry| entry.error.as_ref());
         let probe_error = PROBES.into_iter().chain([TIMING_PROBE]).find_map(error_of);
@@ -153,26 +236,25 @@ impl Runner<'_> {
         Ok(failure)
     }
 
-    /// With `out`, the profiler runs the script and leaves its files there.
-    fn job(
-        &self,
-        out: Option<(&Path, Details)>,
-        script: &[&str],
-        log: &Path,
-        cases: &[Case],
-    ) -> Result<Job> {
-        let session = self.session;
+    fn job(&self, log: &Path, cases: &[Case]) -> Result<Job> {
         fs::write(log, "")?;
-        let mut words = Vec::<OsString>::from(
-            [
-                session.python.clone(),
-                session.path(script[0]),
-                "--log".into(),
-                log.into(),
-            ]
-            .map(Into::into),
-        );
-        if cases.iter().any(|case| !case.variants.is_empty()) {
+        Ok(Job {
+            output: log.with_extension("log"),
+            results: log.to_owned(),
+            limit: self.session.limit(cases.len()),
+            case_limit: Some(Duration::from_secs(self.session.limits.case_timeout.into())),
+        })
+    }
+
+    /// Those that follow `python`.
+    fn words(&self, script: &[&str], job: &Job, cases: &[Case]) -> Vec<OsString> {
+        let log = &job.results;
+        let mut words = vec![
+            self.session.path(script[0]).into(),
+            "--log".into(),
+            log.into(),
+        ];
+        if cases.iter().any(|case| case.all_variants_of().is_some()) {
             words.extend([
                 "--variants".into(),
                 log.with_file_name(folder::VARIANTS).into(),
@@ -189,17 +271,13 @@ impl Runner<'_> {
             .chain(runnable)
             .chain([PROBE]);
         words.extend(script[1..].iter().copied().chain(names).map(Into::into));
-        Ok(Job {
-            command: match out {
-                Some(out) => self.under_profiler(out, words)?,
-                None => session.command(&words),
-            },
-            output: log.with_extension("log"),
-            results: log.to_owned(),
-            limit: session.limit(cases.len()),
-            case_limit: Some(Duration::from_secs(session.limits.case_timeout.into())),
-        })
+        words
     }
+}
+
+fn observed(failure: Option<String>, job: &Job) -> Option<String> {
+    let log = || folder::read_log(&job.results).unwrap_or_default();
+    failure.map(|failure| format!("it {}", describe(&failure, &log(), job)))
 }
 
 fn describe(failure: &str, log: &Log, job: &Job) -> String {

@@ -1,6 +1,6 @@
 //! The files of a run's folder.
 //!
-//! A run is a series of attempts. Each takes some cases through three fresh processes: alone,
+//! A run is a series of attempts. Each takes some cases through three processes: alone,
 //! under torch.profiler, and under the profiler.
 
 use std::fs::{self, File};

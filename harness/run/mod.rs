@@ -9,31 +9,36 @@ pub mod program;
 pub mod python;
 pub mod scenario;
 mod search;
+mod server;
+mod slots;
 mod variants;
 
 use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use optrace::support::cache::{self, Files};
 use tempfile::TempDir;
 
-use crate::model::{Details, Exit, Library, OrStop, Plan, Stop, files};
+use crate::model::{Details, Device, Exit, Family, Kind, Library, OrStop, Plan, Stop, files};
 use crate::plan::Discovery;
 use crate::plan::recipes::Table;
 pub use attempt::Runner;
 use process::Job;
 pub use profiler::Profiler;
+use server::{Heap, Leaving, Server, Servers};
+pub use slots::Slots;
 
 const SCRIPTS: &Files = include!(concat!(env!("OUT_DIR"), "/workload_files.rs"));
 const WORKLOAD: &str = "coverage_workload.py";
-/// Makes glibc overwrite freed memory at once. An operator that uses it (`cudnn_batch_norm.out` in
-/// torch 2.11) then crashes by itself, instead of passing by luck and killing a later case.
-const STRICT_HEAP: &str = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165";
+const SERVER: &str = "coverage_server.py";
+/// A machine with a GPU has one of these.
+const GPU_FILES: [&str; 3] = ["/dev/nvidiactl", "/dev/kfd", "/dev/dxg"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place<'a> {
@@ -49,14 +54,17 @@ pub struct Limits {
     /// Seconds for each process; `None` to go by the number of its cases.
     pub timeout: Option<u32>,
     pub case_timeout: u32,
-    /// How many processes run side by side.
+    /// How many processes run cases side by side.
     pub jobs: usize,
+    /// By the user. If not, a small GPU gets fewer.
+    pub are_jobs_chosen: bool,
     pub hide_gpus: bool,
     /// For all attempts; `None` for every other one.
     pub details: Option<Details>,
 }
 
 pub struct Session {
+    servers: Servers,
     pub python: PathBuf,
     pub folder: PathBuf,
     /// Removes the folder, unless the user chose it.
@@ -88,8 +96,16 @@ impl Session {
         if !matches!(place, Place::Resumed(_)) {
             cache::unpack(SCRIPTS, &folder).or_stop(Exit::Environment)?;
         }
+        if !folder.join(SERVER).exists() {
+            let error = anyhow!(
+                "the run in {} has the scripts of another release, so this one cannot go on with it",
+                folder.display()
+            );
+            return Err(error).or_stop(Exit::Usage);
+        }
         fs::create_dir_all(folder.join("tmp")).or_stop(Exit::Environment)?;
         Ok(Self {
+            servers: Servers::default(),
             python,
             folder,
             cleanup,
@@ -100,6 +116,7 @@ impl Session {
 
     /// Returns the folder if it stays.
     pub fn close(mut self, keep: bool) -> Option<PathBuf> {
+        self.servers = Servers::default();
         let _ = fs::remove_dir_all(self.path("tmp"));
         if let Some(cleanup) = &mut self.cleanup {
             cleanup.disable_cleanup(keep);
@@ -110,14 +127,16 @@ impl Session {
     pub fn discover(&self, library: Option<&Library>) -> Result<Discovery, Stop> {
         let request = self.path("tmp/library.json");
         let arguments = library.map(|_| &*request);
-        let job = self.module_job("discover", "discovery.json", arguments.as_slice(), 0);
+        let (words, job) = self.module_job("discover", "discovery.json", arguments.as_slice(), 0);
         let imports = library.iter().flat_map(|it| &it.imports);
         let modules: String = imports.flat_map(|it| [" and ", it]).collect();
         let discover = || {
             if library.is_some() {
                 fs::write(&request, library_request(library)?.to_string())?;
             }
-            run_to_success(&job, &process::progress_bar("Asking torch", 1)).with_context(|| {
+            let bar = process::progress_bar("Asking torch", 1);
+            let failure = self.fork(Heap::Usual, &words, Leaving::AtOnce, &job, &bar);
+            succeeded(failure, &job).with_context(|| {
                 format!("{} cannot import torch{modules}", self.python.display())
             })?;
             files::read_json(&job.results)
@@ -125,6 +144,48 @@ impl Session {
         let discovery = discover();
         interrupt::check().or_stop(Exit::Inconclusive)?;
         discovery.or_stop(Exit::Environment)
+    }
+
+    /// Has the server for overloads import torch while the other does. The device is not known yet,
+    /// and a wrong guess costs only time.
+    pub fn expect_overloads(&self) -> Result<()> {
+        let has_gpu = !self.limits.hide_gpus && GPU_FILES.iter().any(|it| Path::new(it).exists());
+        let device = if has_gpu { Device::Cuda } else { Device::Cpu };
+        self.server(Heap::of_overloads(device)).map(drop)
+    }
+
+    /// Has the references' server import what the plan's cases would.
+    pub fn expect_attempts(&self, plan: &Plan) -> Result<()> {
+        let mut cases = plan.cases.iter().filter(|case| case.skip.is_none());
+        let compiles = cases.any(|case| {
+            let is_written_out = case.kind != Kind::Aten && Family::of(&case.name).is_none();
+            is_written_out && case.name.contains("compile")
+        });
+        let server = self.server(Heap::Usual)?;
+        server.load(plan.setup.device != Device::Cpu, compiles);
+        Ok(())
+    }
+
+    fn server(&self, heap: Heap) -> Result<Arc<Server>> {
+        self.servers.get(heap, || {
+            let command = self.python_with(&[self.path(SERVER).into()]);
+            let output = self.path(&format!("tmp/server-{heap:?}.log"));
+            Server::start(&heap.apply(command), output)
+        })
+    }
+
+    /// As [`process::run`] of this Python with these words, without importing torch again.
+    fn fork(
+        &self,
+        heap: Heap,
+        words: &[OsString],
+        leaving: Leaving,
+        job: &Job,
+        bar: &ProgressBar,
+    ) -> Result<Option<String>> {
+        interrupt::check()?;
+        let server = self.server(heap)?;
+        process::watch(server.fork(words, &job.output, leaving)?, job, bar)
     }
 
     pub fn save(&self, plan: &Plan) -> Result<()> {
@@ -142,34 +203,35 @@ impl Session {
         Duration::from_secs(self.limits.timeout.map_or(600 + cases as u64, u64::from))
     }
 
-    /// The module's last argument is the file for its results.
+    /// Python's words for a module, which must start in the run's folder. Its last argument is the
+    /// file for its results.
     fn module_job(
         &self,
         module: &str,
         results: impl AsRef<Path>,
         arguments: &[&Path],
         cases: usize,
-    ) -> Job {
+    ) -> (Vec<OsString>, Job) {
         let results = self.folder.join(results);
-        let mut words: Vec<OsString> = vec![
-            self.python.clone().into(),
-            "-m".into(),
-            format!("optrace_coverage.{module}").into(),
-        ];
+        let mut words = vec!["-m".into(), format!("optrace_coverage.{module}").into()];
         words.extend(arguments.iter().copied().chain([&*results]).map(Into::into));
-        let mut command = self.command(&words).dir(&self.folder);
-        // The cases run in the user's folder, and must find the same modules.
-        if let Some(Ok(path)) = env::var_os("PYTHONPATH")
-            .map(|path| env::join_paths(env::split_paths(&path).flat_map(std::path::absolute)))
-        {
-            command = command.env("PYTHONPATH", path);
-        }
-        Job {
-            command,
+        let job = Job {
             output: results.with_extension("log"),
             results,
             limit: self.limit(cases),
             case_limit: None,
+        };
+        (words, job)
+    }
+
+    /// For a process that may leave the user's folder, and must still find the same modules.
+    fn python_with(&self, words: &[OsString]) -> duct::Expression {
+        let command = self.command(&[&[self.python.clone().into()], words].concat());
+        let absolute =
+            |path| env::join_paths(env::split_paths(&path).flat_map(std::path::absolute));
+        match env::var_os("PYTHONPATH").map(absolute) {
+            Some(Ok(path)) => command.env("PYTHONPATH", path),
+            _ => command,
         }
     }
 
@@ -206,24 +268,10 @@ fn library_request(library: Option<&Library>) -> Result<serde_json::Value> {
     Ok(request)
 }
 
-fn run_to_success(job: &Job, bar: &ProgressBar) -> Result<()> {
-    match process::run(job, bar)? {
+fn succeeded(failure: Result<Option<String>>, job: &Job) -> Result<()> {
+    match failure? {
         Some(failure) => bail!("it {failure}{}", process::tail(&job.output)),
         None => Ok(()),
-    }
-}
-
-fn with_strict_heap(job: Job) -> Job {
-    with_tunables(job, STRICT_HEAP)
-}
-
-fn with_tunables(job: Job, tunables: &str) -> Job {
-    let users = env::var("GLIBC_TUNABLES")
-        .map(|value| value + ":")
-        .unwrap_or_default();
-    Job {
-        command: job.command.env("GLIBC_TUNABLES", users + tunables),
-        ..job
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,10 +18,9 @@ const TAIL_LINES: usize = 15;
 const LOG_PERIOD: Duration = Duration::from_secs(20);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// A signal to a whole job can reach a child a moment before it reaches us.
-const SIGNAL_DELAY: Duration = Duration::from_millis(200);
+pub const SIGNAL_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Job {
-    pub command: duct::Expression,
     /// Gets its standard output and error.
     pub output: PathBuf,
     /// The file of results that it writes a line at a time.
@@ -50,33 +50,36 @@ pub fn progress_bar(stage: &'static str, lines: usize) -> ProgressBar {
 }
 
 fn progress_line(bar: &ProgressBar) -> String {
-    let percent = bar.position() * 100 / bar.length().unwrap_or(0).max(1);
+    let percent = (bar.position() * 100 / bar.length().unwrap_or(0).max(1)).min(100);
     let (stage, seconds) = (bar.message(), bar.elapsed().as_secs());
     format!("optrace-coverage: {stage}: {percent}% after {seconds} s")
 }
 
-/// Returns how the job went wrong, unless it exited with 0. `bar` moves with each line of results.
-/// An error means that the job could not be started, or that the run was interrupted.
-pub fn run(job: &Job, bar: &ProgressBar) -> Result<Option<String>> {
+/// It is killed with its descendants, if it still runs, when it is dropped.
+pub trait Process {
+    /// `None` if it has not ended in that time.
+    fn wait(&mut self, patience: Duration) -> Result<Option<ExitStatus>>;
+}
+
+/// Starts the command, and then does as [`watch`].
+pub fn run(command: &duct::Expression, job: &Job, bar: &ProgressBar) -> Result<Option<String>> {
+    watch(start(&command.stdin_null(), job)?, job, bar)
+}
+
+pub fn start(command: &duct::Expression, job: &Job) -> Result<Spawned> {
     interrupt::check()?;
-    let command = job
-        .command
-        .stdin_null()
-        .stderr_to_stdout()
-        .stdout_path(&job.output)
-        .unchecked();
-    let running = Running(
-        command
-            .start()
-            .with_context(|| format!("cannot start {:?}", job.command))?,
-    );
+    Spawned::of(command.stderr_to_stdout().stdout_path(&job.output))
+}
+
+/// Returns how the job went wrong, unless it exited with 0. Its limits count from now, and `bar`
+/// moves with each line of results. An error means that the job could not be started, or that the
+/// run was interrupted.
+pub fn watch(mut process: impl Process, job: &Job, bar: &ProgressBar) -> Result<Option<String>> {
     let (began, mut last_line) = (Instant::now(), Instant::now());
     let (mut results, mut lines) = (None, 0);
     loop {
-        let status = running
-            .0
-            .wait_timeout(POLL_PERIOD)?
-            .map(|ended| ended.status);
+        let status = process.wait(POLL_PERIOD);
+        let status = status.or_else(|error| interrupt::check().and(Err(error)))?;
         let new = new_lines(&job.results, &mut results);
         bar.inc(new);
         if new > 0 {
@@ -123,10 +126,28 @@ fn new_lines(path: &Path, file: &mut Option<File>) -> u64 {
     bytes.iter().filter(|&&byte| byte == b'\n').count() as u64
 }
 
-/// Kills the job, if it still runs, when it is dropped.
-struct Running(duct::Handle);
+pub struct Spawned(duct::Handle);
 
-impl Drop for Running {
+impl Spawned {
+    pub fn of(command: duct::Expression) -> Result<Self> {
+        let handle = command.unchecked().start();
+        Ok(Self(
+            handle.with_context(|| format!("cannot start {command:?}"))?,
+        ))
+    }
+
+    pub fn status(&self) -> Result<Option<ExitStatus>> {
+        Ok(self.0.try_wait()?.map(|ended| ended.status))
+    }
+}
+
+impl Process for Spawned {
+    fn wait(&mut self, patience: Duration) -> Result<Option<ExitStatus>> {
+        Ok(self.0.wait_timeout(patience)?.map(|ended| ended.status))
+    }
+}
+
+impl Drop for Spawned {
     fn drop(&mut self) {
         if matches!(self.0.try_wait(), Ok(None)) {
             kill_trees(self.0.pids().into_iter().map(|pid| pid as i32).collect());
@@ -137,7 +158,7 @@ impl Drop for Running {
 
 /// Jobs stay in our process group, so that Ctrl-C reaches them. Their descendants are therefore
 /// found through `/proc`, each generation once its parents are stopped.
-fn kill_trees(generation: Vec<i32>) {
+pub fn kill_trees(generation: Vec<i32>) {
     if generation.is_empty() {
         return;
     }
@@ -163,15 +184,15 @@ mod tests {
     /// How the script ended, and its output. The limits are in milliseconds.
     fn shell(script: &str, limit: u64, case_limit: u64) -> (Option<String>, String) {
         let folder = tempfile::tempdir().unwrap();
+        let command = duct::cmd!("sh", "-c", script).dir(folder.path());
         let job = Job {
-            command: duct::cmd!("sh", "-c", script).dir(folder.path()),
             output: folder.path().join("output"),
             results: folder.path().join("results"),
             limit: Duration::from_millis(limit),
             case_limit: Some(Duration::from_millis(case_limit)),
         };
         (
-            run(&job, &ProgressBar::hidden()).unwrap(),
+            run(&command, &job, &ProgressBar::hidden()).unwrap(),
             tail(&job.output),
         )
     }

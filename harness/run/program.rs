@@ -149,17 +149,17 @@ impl Program<'_> {
             .env("OMP_NUM_THREADS", "1")
             .env("MKL_NUM_THREADS", "1")
             .env("TORCHINDUCTOR_COMPILE_THREADS", "1");
+        let command = match session.python.parent().filter(|it| it.is_absolute()) {
+            Some(folder) => command.env("PATH", with_first("PATH", folder)?),
+            None => command,
+        };
         let job = Job {
-            command: match session.python.parent().filter(|it| it.is_absolute()) {
-                Some(folder) => command.env("PATH", with_first("PATH", folder)?),
-                None => command,
-            },
             output: logs.join(OUTPUT),
             results: logs.join("results"),
             limit: session.limit(0),
             case_limit: None,
         };
-        let failure = process::run(&job, self.bar);
+        let failure = process::run(&command, &job, self.bar);
         let failure = failure.with_context(|| format!("cannot run {}", self.words[0]))?;
         Ok(failure.map(|failure| format!("it {failure}{}", process::tail(&job.output))))
     }

@@ -29,7 +29,7 @@ pub fn run(
     details: Details,
 ) -> Result<()> {
     fs::create_dir_all(folder)?;
-    let session = runner.session;
+    let (session, _slot) = (runner.session, runner.slots.take());
     let files = [session.python.clone(), session.path(SCRIPT)];
     let mut words = files.map(|it| it.to_string_lossy().into_owned()).to_vec();
     words.extend([&case.name, setup.device.torch_name()].map(str::to_owned));
@@ -98,15 +98,15 @@ fn start(
 ) -> Result<Option<String>> {
     let logs = program.folder.join(name);
     fs::create_dir(&logs)?;
+    let command = (program.session.command(&words))
+        .env("OPTRACE_PROGRAM_LOGS", &logs)
+        .env("OPTRACE_SCENARIO_PROFILER", profiler);
     let job = Job {
-        command: (program.session.command(&words))
-            .env("OPTRACE_PROGRAM_LOGS", &logs)
-            .env("OPTRACE_SCENARIO_PROFILER", profiler),
         output: logs.join(OUTPUT),
         results: logs.join("results"),
         limit: program.session.limit(0),
         case_limit: None,
     };
-    let failure = process::run(&job, program.bar)?;
+    let failure = process::run(&command, &job, program.bar)?;
     Ok(failure.map(|failure| format!("it {failure}{}", process::tail(&job.output))))
 }

@@ -6,9 +6,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-use super::{
-    Session, WORKLOAD, library_request, process, run_to_success, users_folder, with_strict_heap,
-};
+use super::{Heap, Session, WORKLOAD, library_request, process, succeeded, users_folder};
 use crate::model::{Kind, Plan, Setup, Variants, files};
 use crate::plan::recipes::{Overload, Recipe, Table};
 use crate::plan::workload;
@@ -81,13 +79,10 @@ impl Session {
             asked["cases"] = serde_json::json!(share);
             fs::write(&request, asked.to_string())?;
             let results = format!("arguments-{index}.jsonl");
-            let job = with_strict_heap(self.module_job(
-                "find_arguments",
-                &results,
-                &[&request],
-                share.len(),
-            ));
-            run_to_success(&job, &bar)?;
+            let (words, job) =
+                self.module_job("find_arguments", &results, &[&request], share.len());
+            let command = Heap::Strict.apply(self.python_with(&words).dir(&self.folder));
+            succeeded(process::run(&command, &job, &bar), &job)?;
             files::read_lines(&job.results)
         };
         let shares: Result<Vec<_>> = thread::scope(|scope| {

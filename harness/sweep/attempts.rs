@@ -10,17 +10,12 @@ use std::{panic, thread};
 use anyhow::{Context, Result};
 use optrace::support::terminal::{count, say};
 
+use super::batches::{self, MOST_VARIED};
 use crate::evidence::{Evidence, Scenario};
 use crate::judge::{self, Findings, History};
 use crate::model::{Breach, Case, Details, Family, Gate, Plan, Setup, Status, without_variant};
-use crate::run::{Profiler, Runner, Session, folder, interrupt, process, scenario};
+use crate::run::{Profiler, Runner, Session, Slots, folder, interrupt, process, scenario};
 
-/// An interrupted run loses at most this many cases per job.
-const MOST_PER_ATTEMPT: usize = 250;
-/// The same for variants, whose attempts start a process more.
-const MOST_VARIED: usize = 400;
-/// Fewer are not worth starting three more processes for.
-const LEAST_PER_ATTEMPT: usize = 25;
 /// Beyond this something is wrong with more than a few cases, and each costs many processes.
 const MOST_CRASHES: usize = 60;
 const RESULTS: &str = "results.jsonl";
@@ -54,24 +49,14 @@ impl Attempts<'_> {
             let overloads = by_name[without_variant(&name)].clone();
             Case { name, ..overloads }
         };
-        let (pending, apart): (Vec<_>, Vec<_>) = cases
+        let mut queue = self.first_attempts(history);
+        if queue
             .iter()
-            .filter(|case| history.needs_an_attempt(case))
-            .cloned()
-            .partition(|case| Family::of(&case.name).is_none());
-        // No variant shares a process with a recipe, so none can harm one.
-        let mut queue = VecDeque::new();
-        let together = history.due_together(self.plan);
-        for (cases, most) in [(pending, MOST_PER_ATTEMPT), (together, MOST_VARIED)] {
-            let batches = batches(&cases, most, self.session.limits.jobs);
-            let details = self.details(batches.len());
-            queue.extend(batches.into_iter().zip(details));
+            .any(|(batch, _)| Family::of(&batch[0].name).is_none())
+        {
+            self.session.expect_attempts(self.plan)?;
         }
-        queue.extend(apart.into_iter().filter_map(|case| {
-            let details = self.forced_details();
-            let details = details.unwrap_or(Family::of(&case.name)?.details());
-            Some((vec![case], details))
-        }));
+        let slots = Slots::new(self.session.limits.jobs);
         let bar = process::progress_bar(
             "Running the cases",
             queue
@@ -85,6 +70,7 @@ impl Attempts<'_> {
             profiler: self.profiler,
             crash_in: self.crash_in,
             bar: &bar,
+            slots: &slots,
         };
         let mut number = folder::attempt_numbers(self.folder)?
             .last()
@@ -177,12 +163,33 @@ impl Attempts<'_> {
         error.map_or(Ok((!queue.is_empty()).then(gave_up)), Err)
     }
 
+    /// The longest come first, so that the jobs end together.
+    fn first_attempts(&self, history: &History) -> VecDeque<(Vec<Case>, Details)> {
+        let cases = self.plan.cases.iter();
+        let (pending, apart): (Vec<_>, Vec<_>) = cases
+            .filter(|case| history.needs_an_attempt(case))
+            .cloned()
+            .partition(|case| Family::of(&case.name).is_none());
+        let together = history.due_together(self.plan);
+        let shared = batches::of_a_run(&pending, &together, self.session.limits.jobs);
+        let details = self.details(shared.len());
+        let (long, short): (Vec<_>, Vec<_>) = (apart.into_iter())
+            .filter_map(|case| {
+                let details = self.forced_details();
+                let details = details.unwrap_or(Family::of(&case.name)?.details());
+                Some((vec![case], details))
+            })
+            .partition(|(batch, _)| batches::is_long(&batch[0]));
+        let shared = shared.into_iter().zip(details);
+        long.into_iter().chain(shared).chain(short).collect()
+    }
+
     fn single_variants(&self, history: &History) -> Vec<(Vec<Case>, Details)> {
         let (due, mut queue) = (history.due_alone(self.plan), Vec::new());
         for details in [Details::On, Details::Off, Details::IfPresent] {
             let alike = due.iter().filter(|it| it.1 == details);
             let cases: Vec<_> = alike.map(|it| it.0.clone()).collect();
-            let batches = batches(&cases, MOST_VARIED, self.session.limits.jobs).into_iter();
+            let batches = batches::deal(&cases, MOST_VARIED, self.session.limits.jobs).into_iter();
             queue.extend(batches.map(|batch| (batch, details)));
         }
         queue
@@ -246,29 +253,4 @@ pub fn findings(attempt: &Path, setup: &Setup) -> Result<Findings> {
         Some(scenario) => judge::scenario::findings(&scenario, setup),
         None => Findings::of(&Evidence::read(attempt, setup)?),
     })
-}
-
-/// Even batches that keep all jobs busy, and two at least, for a run with details and one without.
-/// The last go first: structural cases are the slowest.
-fn batches<T: Clone>(cases: &[T], most: usize, jobs: usize) -> VecDeque<Vec<T>> {
-    let count = cases.len().div_ceil(most).max(2).next_multiple_of(jobs);
-    let size = cases.len().div_ceil(count.max(1)).max(LEAST_PER_ATTEMPT);
-    cases.chunks(size).rev().map(<[T]>::to_vec).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #[test]
-        fn batches_hold_every_case_once(count in 0_usize..4000, jobs in 1_usize..40) {
-            let cases: Vec<_> = (0..count).collect();
-            let batches = batches(&cases, MOST_PER_ATTEMPT, jobs);
-            prop_assert!(batches.iter().all(|batch| (1..=MOST_PER_ATTEMPT).contains(&batch.len())));
-            prop_assert_eq!(batches.into_iter().rev().flatten().collect::<Vec<_>>(), cases);
-        }
-    }
 }

@@ -1,6 +1,7 @@
 //! A run on this machine: from finding a Python to the outcome.
 
 mod attempts;
+mod batches;
 pub mod program;
 pub mod scripts;
 
@@ -15,7 +16,8 @@ use rayon::prelude::*;
 use crate::evidence;
 use crate::judge::History;
 use crate::model::{
-    Device, Exit, Gate, Kind, OrStop, Outcome, Period, Plan, Setup, Stop, Tool, files,
+    Device, Exit, Gate, Kind, OPERATOR_PREFIX, OrStop, Outcome, Period, Plan, Setup, Stop, Tool,
+    files,
 };
 use crate::plan::recipes::{Overload, Table};
 use crate::plan::{Choice, recipes};
@@ -90,9 +92,16 @@ impl<'a> Sweep<'a> {
         let python =
             python::find(request.python, request.may_download).or_stop(Exit::Environment)?;
         interrupt::install().or_stop(Exit::Environment)?;
-        let session = Session::start(python, request.place, request.limits)?;
+        let mut session = Session::start(python, request.place, request.limits)?;
+        let filter = &request.choice.filter;
+        if !request.is_listing && (filter.is_empty() || filter.starts_with(OPERATOR_PREFIX)) {
+            session.expect_overloads().or_stop(Exit::Environment)?;
+        }
         let library = request.choice.library.as_ref();
         let found = session.discover(library)?;
+        if !session.limits.are_jobs_chosen {
+            session.limits.jobs = session.limits.jobs.min(found.most_jobs());
+        }
         library
             .map_or(Ok(()), |it| found.check(it))
             .or_stop(Exit::Usage)?;

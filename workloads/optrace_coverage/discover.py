@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import hashlib
 import json
 import platform
@@ -58,6 +57,7 @@ def main(output: str, request_file: str | None = None) -> None:
         "torch": torch.__version__,
         "rocm": torch.version.hip is not None,
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "gpu_bytes": machine.gpu_bytes(),
         "driver": machine.driver() if torch.cuda.is_available() else None,
         "cpu_overloads": overloads(aten, "CPU") + overloads(others, "CPU", "QuantizedCPU"),
         "gpu_overloads": overloads(aten, "CUDA") + overloads(others, "CUDA", "QuantizedCUDA"),
@@ -72,7 +72,6 @@ def main(output: str, request_file: str | None = None) -> None:
         facts[f"{device}_lacks_a_compiler"] = compilers.lacking(device, written_out)
     with open(output, "w") as file:
         json.dump(facts, file)
-    gc.freeze()  # the run waits for this process, whose last collection would take half a second
 
 
 if __name__ == "__main__":

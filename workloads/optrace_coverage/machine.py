@@ -51,6 +51,12 @@ def threads() -> set[int]:
     return set(map(int, os.listdir("/proc/self/task")))
 
 
+def gpu_bytes() -> int | None:
+    """Of the GPU that this process has begun to use."""
+    is_in_use = torch.cuda.is_initialized()
+    return torch.cuda.get_device_properties(0).total_memory if is_in_use else None
+
+
 def driver() -> str | None:
     return _amds_driver() if torch.version.hip else _nvidias_driver()
 

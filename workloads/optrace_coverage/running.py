@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import faulthandler
 import json
-import os
 import resource
 import signal
 import sys
@@ -15,7 +14,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from optrace_coverage import driver, library, log, machine, make, marks, outside, results
+from optrace_coverage import driver, library, log, machine, make, marks, outside, results, startup
 from optrace_coverage.marks import Context
 
 # TorchScript settles on its final graph at the third call. An operator learns all in its first.
@@ -26,7 +25,7 @@ VARIANT = "+"
 CASE_PREFIX = "optrace.case "
 BEGIN_PREFIX = "optrace.begin "
 END_PREFIX = "optrace.end "
-LAST_PROBE = "probe"
+FIRST_PROBE, LAST_PROBE = "probe.first", "probe"
 IMPORTING = "import"
 # The cases that start threads of their own, which torch.profiler follows only if it is asked to.
 WATCH_ALL_THREADS: set[str] = set()
@@ -58,14 +57,7 @@ def configure(seed: int, device: str) -> None:
     # torch.profiler does not follow operators into the intra-op thread pool.
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    for name, value in {
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
-        "TORCHINDUCTOR_COMPILE_THREADS": "1",
-        "TORCHINDUCTOR_VEC_ISA_OK": "0",  # or every process spends 15 s on probing the CPU
-        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
-    }.items():
-        os.environ.setdefault(name, value)
+    startup.set_variables()
     marks.follow_modules()
 
 
@@ -126,6 +118,8 @@ def _run(name: str, observe: Observer, options: argparse.Namespace) -> None:
     try:
         with observe(options):
             marks.instant(BEGIN_PREFIX + name)
+            if options.wait and name == FIRST_PROBE and not COMPILING.isdisjoint(options.cases):
+                startup.load_compiler(make.device.type == "cuda")
             make.reseed(_seed, name)
             _cases[name](_rounds(name, options))
             if name == LAST_PROBE:
@@ -147,15 +141,29 @@ def _options() -> argparse.Namespace:
     flag("--scribble", action="store_true", help="overwrite free GPU memory before each operator")
     flag("--shapes", action="store_true", help="have torch.profiler record operators' inputs")
     flag("--variants", metavar="FILE", help="which variants each CASE+variants runs")
+    flag("--wait", action="store_true", help="after one case, read which to leave out from stdin")
     flag("cases", nargs="*", metavar="CASE", help="default: all")
-    options = parser.parse_args()
-    for name in options.cases:
+    return parser.parse_args()
+
+
+def _found(names: list[str], options: argparse.Namespace) -> list[str]:
+    for name in names:
         if find_variants and VARIANT in name:
             with contextlib.suppress(KeyError):
                 _cases[name] = find_variants(name, options.variants)
-    for unknown in set(options.cases) - set(_cases):
-        parser.error(f"there is no case {unknown}")
-    return options
+        if name not in _cases:
+            sys.exit(f"there is no case {name}")
+    return names
+
+
+def _names(options: argparse.Namespace) -> Iterator[str]:
+    """With `--wait`, this process has started before the run that tells which cases can run."""
+    names = options.cases or list(_cases)
+    if options.wait:
+        yield from _found(names[:1], options)
+        left_out = set(sys.stdin.read().splitlines())
+        names = [name for name in names[1:] if name not in left_out]
+    yield from _found(names, options)
 
 
 def main(observe: Observer = lambda _options: contextlib.nullcontext()) -> None:
@@ -166,7 +174,7 @@ def main(observe: Observer = lambda _options: contextlib.nullcontext()) -> None:
         marks.new_range = outside.roctx_range
     faulthandler.enable()  # a crash then shows its line
     with open(options.log, "w") if options.log else contextlib.nullcontext(sys.stdout) as file:
-        for name in options.cases or _cases:
+        for name in _names(options):
             print(json.dumps({"case": name, "done": False}), file=file, flush=True)
             if name == options.crash_in:
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

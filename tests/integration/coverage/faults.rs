@@ -22,6 +22,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_run_whose_only_case_kills_the_workload_is_inconclusive,
         a_device_that_is_dead_after_a_crash_is_status_3,
         an_interrupted_run_writes_its_reports_and_resumes,
+        a_server_that_is_killed_ends_the_run_with_status_3,
+        a_profiled_process_that_started_early_follows_the_plain_run,
     ];
     all.extend(tests![Gpu: a_gpu_assert_is_a_failure_only_under_the_profiler]);
     all
@@ -139,6 +141,40 @@ fn a_device_that_is_dead_after_a_crash_is_status_3() {
         (3, "environment", "inconclusive")
     );
     assert_has(&judged.text, "torch or the device does not work");
+}
+
+fn a_server_that_is_killed_ends_the_run_with_status_3() {
+    let judged = judge(&format!("reference:{LINEAR}:orphan"), &["--exact", LINEAR]);
+    assert_eq!((judged.status, judged.gates()[0]), (3, "environment"));
+    assert_has(&judged.text, "the process that forks the others ended");
+}
+
+/// It leaves out the case that raised there, and ends if that run dies.
+fn a_profiled_process_that_started_early_follows_the_plain_run() {
+    const RECIPES: &str = r#"schema = 1
+[overloads]
+"sinh" = { call = "x", inputs = [
+    "log = str(__import__('sys').argv)",
+    "_ = 'workload.jsonl' in log and 1 / 0",
+    "_ = 'profiled.jsonl' in log and __import__('os').abort()",
+    "x = make.uniform([4])",
+] }"#;
+    let folder = Out::new();
+    let recipes = folder.path().join("own.toml");
+    fs::write(&recipes, RECIPES).unwrap();
+    let flags =
+        "--device cpu --jobs 2 --variants none --coverage-all torch.ops.aten.sinh --recipes";
+    let flags: Vec<_> = flags.split(' ').chain(recipes.to_str()).collect();
+    let judged = judge("workload:torch.ops.aten.sinh.out:segfault:once", &flags);
+    assert_eq!(
+        (judged.status, judged.names("SKIP")),
+        (0, vec!["torch.ops.aten.sinh"]),
+        "{}",
+        judged.text
+    );
+    assert_has(&judged.text, "ZeroDivisionError");
+    let crashed = judged.case("torch.ops.aten.sinh.out");
+    assert_eq!(attempts(crashed), ["SKIP", "PASS"]);
 }
 
 fn wait_for(file: &Path, text: &str) {

@@ -65,14 +65,28 @@ def profile(out: Path, command: list[str]) -> None:
     sys.exit(status if status >= 0 else 128 - status)
 
 
-match sys.argv[1:]:
-    case ["-c", _]:
-        pass  # the harness asks whether this Python has torch
-    case ["-m", "optrace_coverage.discover", output]:
-        discover(output)
-    case ["profile", out, *command]:
-        profile(Path(out), command)
-    case [_, "--log", log, *cases]:
-        run(Path(log), cases)
-    case arguments:
-        sys.exit(f"the recording has no answer to {arguments}")
+def serve(script: str) -> None:
+    """The real server forks, and each child replays."""
+    sys.path.insert(0, str(Path(script).parent))
+    from optrace_coverage import server
+
+    main(server.next_child(load=lambda **_: None)["words"])
+
+
+def main(words: list[str]) -> None:
+    match words:
+        case ["-c", _]:
+            pass  # the harness asks whether this Python has torch
+        case [script] if script.endswith("coverage_server.py"):
+            serve(script)
+        case ["-m", "optrace_coverage.discover", output]:
+            discover(output)
+        case ["profile", out, *command]:
+            profile(Path(out), command)
+        case [_, "--log", log, *cases]:
+            run(Path(log), cases)
+        case _:
+            sys.exit(f"the recording has no answer to {words}")
+
+
+main(sys.argv[1:])

@@ -9,6 +9,7 @@ import builtins
 import ctypes
 import os
 import resource
+import signal
 import sys
 import time
 from pathlib import Path
@@ -26,6 +27,9 @@ def strike(case, action, when=""):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if action == "segfault":
         ctypes.string_at(0)
+    elif action == "orphan":
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(600)
     elif action == "assert":
         torch = sys.modules["torch"]
         torch._assert_async(torch.zeros((), device="cuda"))
