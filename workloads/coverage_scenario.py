@@ -2,9 +2,11 @@
 
 import sys
 
-from optrace_coverage import startup
+from optrace_coverage import program, startup
 
+startup.set_variables()
 with startup.importing():
+    program.catch_up()
     import scenario_programs
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ use optrace::support::cache;
 use super::folder::{self, Attempt, ProcessFailures};
 use super::process::{self, Job, Spawned};
 use super::profiler::PYTHON;
-use super::{Heap, Leaving, Profiler, Session, Slots, WORKLOAD};
+use super::{Child, Heap, Leaving, Profiler, Session, Slots, WORKLOAD};
 use crate::model::{
     Case, Details, FIRST_PROBE, Kind, Log, PROBE, PROBES, Promise, Ranges, Setup, SkipCategory,
     TIMING_PROBE, Tool, files, interrupted,
@@ -96,7 +96,8 @@ impl Runner<'_> {
         };
         let job = self.job(&folder.join(folder::REFERENCE_LOG), cases)?;
         let words = self.words(script, &job, cases);
-        let failure = (self.session).fork(Heap::Usual, &words, Leaving::AtOnce, &job, self.bar)?;
+        let child = Child::new(&words, Leaving::AtOnce);
+        let failure = self.session.fork(Heap::Usual, &child, &job, self.bar)?;
         Ok(observed(failure, &job))
     }
 
@@ -213,7 +214,8 @@ impl Runner<'_> {
         };
         let job = self.job(log, cases)?;
         let words = self.words(&[WORKLOAD, "--scribble"], &job, cases);
-        let failure = (self.session).fork(heap, &words, Leaving::AsUsual, &job, self.bar)?;
+        let child = Child::new(&words, Leaving::AsUsual);
+        let failure = self.session.fork(heap, &child, &job, self.bar)?;
         let log = folder::read_log(&job.results)?;
         let error_of = |case: &str| log.get(case).and_then(|entry| entry.error.as_ref());
         let probe_error = PROBES.into_iter().chain([TIMING_PROBE]).find_map(error_of);

@@ -31,7 +31,7 @@ use crate::plan::recipes::Table;
 pub use attempt::Runner;
 use process::Job;
 pub use profiler::Profiler;
-use server::{Heap, Leaving, Server, Servers};
+use server::{Child, Heap, Leaving, Server, Servers};
 pub use slots::Slots;
 
 const SCRIPTS: &Files = include!(concat!(env!("OUT_DIR"), "/workload_files.rs"));
@@ -135,7 +135,12 @@ impl Session {
                 fs::write(&request, library_request(library)?.to_string())?;
             }
             let bar = process::progress_bar("Asking torch", 1);
-            let failure = self.fork(Heap::Usual, &words, Leaving::AtOnce, &job, &bar);
+            let failure = self.fork(
+                Heap::Usual,
+                &Child::new(&words, Leaving::AtOnce),
+                &job,
+                &bar,
+            );
             succeeded(failure, &job).with_context(|| {
                 format!("{} cannot import torch{modules}", self.python.display())
             })?;
@@ -156,11 +161,14 @@ impl Session {
 
     /// Has the references' server import what the plan's cases would.
     pub fn expect_attempts(&self, plan: &Plan) -> Result<()> {
-        let mut cases = plan.cases.iter().filter(|case| case.skip.is_none());
-        let compiles = cases.any(|case| {
-            let is_written_out = case.kind != Kind::Aten && Family::of(&case.name).is_none();
-            is_written_out && case.name.contains("compile")
-        });
+        let cases = plan.cases.iter().filter(|case| case.skip.is_none());
+        let mut cases = cases
+            .filter(|it| Family::of(&it.name) != Some(Family::Fault))
+            .peekable();
+        if cases.peek().is_none() {
+            return Ok(());
+        }
+        let compiles = cases.any(|it| it.kind != Kind::Aten && it.name.contains("compile"));
         let server = self.server(Heap::Usual)?;
         server.load(plan.setup.device != Device::Cpu, compiles);
         Ok(())
@@ -174,18 +182,17 @@ impl Session {
         })
     }
 
-    /// As [`process::run`] of this Python with these words, without importing torch again.
+    /// As [`process::run`], without importing torch again.
     fn fork(
         &self,
         heap: Heap,
-        words: &[OsString],
-        leaving: Leaving,
+        child: &Child,
         job: &Job,
         bar: &ProgressBar,
     ) -> Result<Option<String>> {
         interrupt::check()?;
         let server = self.server(heap)?;
-        process::watch(server.fork(words, &job.output, leaving)?, job, bar)
+        process::watch(server.fork(child, &job.output), job, bar)
     }
 
     pub fn save(&self, plan: &Plan) -> Result<()> {

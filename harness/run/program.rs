@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::{self, ProcessFailures};
 use super::process::{self, Job};
-use super::{Profiler, Session};
+use super::{Child, Heap, Leaving, Profiler, Session};
 use crate::model::{Details, Device, Exit, OrStop, Setup, Stop, files};
 
 /// Written last, so a run without it was cut short.
@@ -62,6 +62,8 @@ pub struct Program<'a> {
     pub profiler: &'a Profiler,
     pub setup: &'a Setup,
     pub words: &'a [String],
+    /// It is a script of ours, whose runs without the profiler can be forked from a server.
+    pub is_a_scenario: bool,
     /// Gets a folder for each run.
     pub folder: &'a Path,
     pub bar: &'a ProgressBar,
@@ -136,30 +138,42 @@ impl Program<'_> {
         let has_shapes = self.details() != Details::Off;
         // Dynamo would compile the tracer of lines.
         let has_lines = !self.folder.join(ALONE).join("compiles").exists();
-        let site = session.path("program_site");
-        // Sockets are made in the temporary folder, and their paths must be short.
-        let command = (session.command_with(&words, env::temp_dir()))
-            .env("PYTHONPATH", with_first("PYTHONPATH", &site)?)
-            .env("OPTRACE_PROGRAM_LOGS", &logs)
-            .env("OPTRACE_PROGRAM_ROLE", role)
-            .env("OPTRACE_PROGRAM_SEED", self.setup.seed.to_string())
-            .env("OPTRACE_PROGRAM_SHAPES", has_shapes.to_string())
-            .env("OPTRACE_PROGRAM_LINES", has_lines.to_string())
+        let site = with_first("PYTHONPATH", &session.path("program_site"))?;
+        let mut variables: Vec<(_, OsString)> = vec![
+            ("PYTHONPATH", site),
+            ("OPTRACE_PROGRAM_LOGS", logs.clone().into()),
+            ("OPTRACE_PROGRAM_ROLE", role.into()),
+            ("OPTRACE_PROGRAM_SEED", self.setup.seed.to_string().into()),
+            ("OPTRACE_PROGRAM_SHAPES", has_shapes.to_string().into()),
+            ("OPTRACE_PROGRAM_LINES", has_lines.to_string().into()),
+            // Sockets are made in the temporary folder, and their paths must be short.
+            ("TMPDIR", env::temp_dir().into()),
             // How a pool of threads shares an operator's work is chance.
-            .env("OMP_NUM_THREADS", "1")
-            .env("MKL_NUM_THREADS", "1")
-            .env("TORCHINDUCTOR_COMPILE_THREADS", "1");
-        let command = match session.python.parent().filter(|it| it.is_absolute()) {
-            Some(folder) => command.env("PATH", with_first("PATH", folder)?),
-            None => command,
-        };
+            ("OMP_NUM_THREADS", "1".into()),
+            ("MKL_NUM_THREADS", "1".into()),
+            ("TORCHINDUCTOR_COMPILE_THREADS", "1".into()),
+        ];
+        if let Some(folder) = session.python.parent().filter(|it| it.is_absolute()) {
+            variables.push(("PATH", with_first("PATH", folder)?));
+        }
         let job = Job {
             output: logs.join(OUTPUT),
             results: logs.join("results"),
             limit: session.limit(0),
             case_limit: None,
         };
-        let failure = process::run(&command, &job, self.bar);
+        let failure = if self.is_a_scenario && name != PROFILED {
+            let child = Child {
+                words: &words[1..],
+                variables: &variables,
+                leaving: Leaving::AsUsual,
+            };
+            session.fork(Heap::Usual, &child, &job, self.bar)
+        } else {
+            let command = session.command_with(&words, env::temp_dir());
+            let command = (variables.iter()).fold(command, |it, (name, value)| it.env(name, value));
+            process::run(&command, &job, self.bar)
+        };
         let failure = failure.with_context(|| format!("cannot run {}", self.words[0]))?;
         Ok(failure.map(|failure| format!("it {failure}{}", process::tail(&job.output))))
     }

@@ -38,6 +38,7 @@ pub fn run(
         profiler: runner.profiler,
         setup,
         words: &words,
+        is_a_scenario: true,
         folder,
         bar: runner.bar,
     };

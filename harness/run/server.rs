@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -12,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, thread};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -64,6 +65,36 @@ pub enum Leaving {
     /// Through Python's teardown, as the profiled process does.
     AsUsual,
     AtOnce,
+}
+
+pub struct Child<'a> {
+    /// Those that would follow `python`.
+    pub words: &'a [OsString],
+    /// For its environment. What torch reads as it is imported has been read.
+    pub variables: &'a [(&'a str, OsString)],
+    pub leaving: Leaving,
+}
+
+impl<'a> Child<'a> {
+    pub fn new(words: &'a [OsString], leaving: Leaving) -> Self {
+        Self {
+            words,
+            variables: &[],
+            leaving,
+        }
+    }
+
+    /// As bytes, since paths need not be text.
+    fn request(&self, id: Option<usize>, output: &Path) -> Value {
+        let variables = self.variables.iter();
+        json!({
+            "id": id,
+            "words": Vec::from_iter(self.words.iter().map(|word| word.as_bytes())),
+            "variables": Vec::from_iter(variables.map(|(name, value)| (name, value.as_bytes()))),
+            "output": output.as_os_str().as_bytes(),
+            "tears_down": self.leaving == Leaving::AsUsual,
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -119,8 +150,7 @@ impl Server {
         self.send(json!({"load": {"has_gpu": has_gpu, "compiles": compiles}}));
     }
 
-    /// `words` are those that would follow `python`.
-    pub fn fork(&self, words: &[OsString], output: &Path, leaving: Leaving) -> Result<Forked<'_>> {
+    pub fn fork(&self, child: &Child, output: &Path) -> Forked<'_> {
         let (sender, events) = mpsc::channel();
         let mut listeners = self.listeners.lock().expect("no holder panics");
         let id = listeners.as_mut().map(|all| {
@@ -128,16 +158,12 @@ impl Server {
             all.len() - 1
         });
         drop(listeners);
-        let words: Option<Vec<_>> = words.iter().map(|word| word.to_str()).collect();
-        let (words, output) = (words.zip(output.to_str()))
-            .with_context(|| format!("the path {} is not UTF-8", output.display()))?;
-        let tears_down = leaving == Leaving::AsUsual;
-        self.send(json!({"id": id, "words": words, "output": output, "tears_down": tears_down}));
-        Ok(Forked {
+        self.send(child.request(id, output));
+        Forked {
             server: self,
             events,
             pid: None,
-        })
+        }
     }
 
     /// If the server has ended, waiting for a child tells why.

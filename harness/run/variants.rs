@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Heap, Leaving, Session, folder, library_request, succeeded};
+use super::{Child, Heap, Leaving, Session, folder, library_request, succeeded};
 use crate::model::{Case, Setup, SkipCategory, files};
 
 #[derive(Deserialize)]
@@ -39,7 +39,7 @@ impl Session {
         fs::write(&asked, request(setup, json!(names))?)?;
         let (words, job) = self.module_job("variants.choose", &results, &[&asked], names.len());
         let (heap, bar) = (Heap::of_overloads(setup.device), ProgressBar::hidden());
-        let failure = self.fork(heap, &words, Leaving::AtOnce, &job, &bar);
+        let failure = self.fork(heap, &Child::new(&words, Leaving::AtOnce), &job, &bar);
         succeeded(failure, &job).context("the choice of variants failed")?;
         let lines = files::read_lines::<Chosen>(&results)?.into_iter();
         let mut lines: HashMap<_, _> = lines.map(|it| (it.case.clone(), it)).collect();
@@ -66,7 +66,12 @@ impl Session {
         let (words, job) = self.module_job("standalone", folder::SCRIPTS, &[&asked], calls.len());
         fs::create_dir_all(&job.results)?;
         let bar = ProgressBar::hidden();
-        let failure = self.fork(Heap::Usual, &words, Leaving::AtOnce, &job, &bar);
+        let failure = self.fork(
+            Heap::Usual,
+            &Child::new(&words, Leaving::AtOnce),
+            &job,
+            &bar,
+        );
         succeeded(failure, &job).context("cannot write the failures' scripts")
     }
 }

@@ -50,10 +50,7 @@ impl Attempts<'_> {
             Case { name, ..overloads }
         };
         let mut queue = self.first_attempts(history);
-        if queue
-            .iter()
-            .any(|(batch, _)| Family::of(&batch[0].name).is_none())
-        {
+        if !queue.is_empty() {
             self.session.expect_attempts(self.plan)?;
         }
         let slots = Slots::new(self.session.limits.jobs);

@@ -42,6 +42,7 @@ pub fn run(request: &Request, session: &Session, words: &[String]) -> Result<Out
         profiler: &profiler,
         setup,
         words,
+        is_a_scenario: false,
         folder: &session.folder,
         bar: &process::progress_bar("Running the program", 1),
     }

@@ -25,7 +25,7 @@ Request = dict[str, Any]
 
 
 def next_child(load: Callable[..., None]) -> Request:
-    """Returns only in a child, which writes to the request's output."""
+    """Returns only in a child, which has the request's output and variables."""
     events = os.dup(1)
     os.dup2(2, 1)
     children: dict[int, int] = {}
@@ -36,8 +36,7 @@ def next_child(load: Callable[..., None]) -> Request:
             sys.stdout.flush()
             if not (pid := os.fork()):
                 os.close(events)
-                _enter(request)
-                return request
+                return _enter(request)
             children[pid] = request["id"]
             _say(events, request["id"], started=pid)
         for pid in list(children):
@@ -66,13 +65,16 @@ def _say(events: int, child: int, **event: int) -> None:
     os.write(events, f"\n{json.dumps([child, event])}\n".encode())
 
 
-def _enter(request: Request) -> None:
-    with open(os.devnull) as nothing, open(request["output"], "w") as output:
+def _enter(request: Request) -> Request:
+    """Paths and words come as lists of bytes."""
+    with open(os.devnull) as nothing, open(bytes(request["output"]), "w") as output:
         for file, number in ((nothing, 0), (output, 1), (output, 2)):
             os.dup2(file.fileno(), number)
+    os.environb.update((name.encode(), bytes(value)) for name, value in request["variables"])
     # Two children would agree in draws that nothing seeds, as no two fresh processes do.
     if generator := sys.modules.get("numpy.random"):
         generator.seed()
+    return request | {"words": [os.fsdecode(bytes(word)) for word in request["words"]]}
 
 
 def run(request: Request) -> None:

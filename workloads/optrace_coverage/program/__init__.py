@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -27,6 +28,13 @@ class _Finder:
 
             loader.exec_module = execute_and_begin
         return spec
+
+
+def catch_up() -> None:
+    """In a run's process that was forked from a server, which had imported torch already."""
+    name = f"{__name__}.process"
+    if "OPTRACE_PROGRAM_ROLE" in os.environ and "torch" in sys.modules and name not in sys.modules:
+        importlib.import_module(name).begin()
 
 
 def start() -> None:
