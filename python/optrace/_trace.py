@@ -34,6 +34,8 @@ class Trace:
     """Each path of ranges, with the GPU work at and below it."""
     kernels: Table
     """The kernels by name, the longest in all first."""
+    host_syncs: Table
+    """Each line at which the host has waited for a GPU, and how often."""
     ledger: dict[str, Any]
     """The totals, and whether any records are missing."""
     report: dict[str, Any]
@@ -62,6 +64,7 @@ class Trace:
             (_flat(totals | details) for totals, details in kernels),
             ["name", "calls", "total_ns", "mean_ns", "min_ns", "max_ns"],
         )
+        self.host_syncs = Table(report["host_syncs"], ["name", "location", "calls"])
 
     def text(self) -> str:
         """Reads the files again, and gives the first screen of `optrace analyze`."""
@@ -72,7 +75,7 @@ class Trace:
         return self._analyze("html")
 
     def __repr__(self) -> str:
-        tables = ("steps", "findings", "layers", "operators", "kernels")
+        tables = ("steps", "findings", "layers", "operators", "kernels", "host_syncs")
         sizes = ", ".join(f"{name}: {len(getattr(self, name))}" for name in tables)
         return f"<optrace.Trace with the tables {sizes}>"
 

@@ -9,6 +9,7 @@ mod cpython;
 mod cuda;
 mod emit;
 mod ffi;
+mod late;
 #[allow(dead_code, reason = "the collector and the readers use the rest")]
 #[path = "../protocol/mod.rs"]
 mod protocol;

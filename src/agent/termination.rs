@@ -31,6 +31,11 @@ pub fn become_worker() {
     watch();
 }
 
+/// Tells a new run what the earlier ones have learnt.
+pub fn tell_of_worker() {
+    spool::set_fact(control::WORKER, IS_WORKER.load(Relaxed).into());
+}
+
 /// Says that this process has GPU records, and that a thread of it will call [`sleep`].
 pub fn expect_collector() {
     OWNER.store(process::id(), Release);

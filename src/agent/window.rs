@@ -7,20 +7,24 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
-use std::{fs, process, thread};
+use std::{process, thread};
 
 use crate::protocol::note::Topic;
 use crate::protocol::records::control;
-use crate::protocol::settings::{ATTACHED_UNTIL, Window};
-use crate::spool::{self, RECORDING, allowance, is_recording};
+use crate::protocol::settings::Window;
+use crate::spool::{self, RECORDING, allowance, is_recording, run};
 use crate::sys::sync::{Leaked, lock};
 use crate::{cuda, emit, sys};
 
-const POLL_PERIOD: Duration = Duration::from_millis(50);
+pub const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 static OPERATORS: OnceLock<extern "C" fn(bool)> = OnceLock::new();
 /// A forked child makes its own.
 static FOLLOWER: Leaked<Follower> = Leaked::none();
+/// The process that has begun to stop.
+static STOPPING: AtomicU32 = AtomicU32::new(0);
+/// How many blocks of the program keep the window open in standby.
+static HOLDS: AtomicU32 = AtomicU32::new(0);
 
 struct Follower {
     pid: u32,
@@ -45,9 +49,31 @@ pub fn join(start: impl FnOnce()) {
     let follower = follower();
     let _held = lock(&follower.switching);
     start();
-    if follower.window.is_some() || allowance::is_spent() {
+    if follower.window.is_some() || run::is_late() || allowance::is_spent() {
         apply(is_recording());
     }
+}
+
+/// Opens or closes the window of a run that this process has joined late.
+pub fn switch_late(open: bool) {
+    STOPPING.store(0, Relaxed);
+    follower().switch(Some(open));
+}
+
+/// A block of the program begins or ends. Returns false, and does nothing, unless the run is in standby.
+pub fn hold(begins: bool) -> bool {
+    let follower = follower();
+    let is_in_standby = follower.window == Some(Window::Standby);
+    if is_in_standby {
+        let change = |holds: u32| holds.checked_add_signed(if begins { 1 } else { -1 });
+        let _ = HOLDS.fetch_update(Relaxed, Relaxed, change);
+        follower.set(is_asked_for());
+    }
+    is_in_standby
+}
+
+fn is_asked_for() -> bool {
+    HOLDS.load(Relaxed) > 0 || run::current().and_then(run::Run::is_attached) == Some(true)
 }
 
 pub fn steps_finished(steps: u64) {
@@ -60,7 +86,6 @@ pub fn steps_finished(steps: u64) {
 /// Stops recording for good. Another thread does it, as the caller is in the middle of a record,
 /// inside a callback of PyTorch's or CUPTI's.
 fn stop_soon() {
-    static STOPPING: AtomicU32 = AtomicU32::new(0);
     let stop = || follower().stop();
     let pid = process::id();
     if STOPPING.swap(pid, Relaxed) != pid && sys::spawn("optrace-stop", stop).is_err() {
@@ -99,9 +124,11 @@ impl Follower {
             Window::Steps { from, .. } => self.switch((!forked).then_some(from == 0)),
             Window::Time { from, to } => self.watch(move || (from..to).contains(&sys::now())),
             Window::Standby => {
-                let link = spool::root().unwrap_or("".as_ref()).join(ATTACHED_UNTIL);
-                let until = move || fs::read_link(&link).ok()?.to_str()?.parse::<u64>().ok();
-                self.watch(move || until().is_some_and(|until| sys::now() < until));
+                // A child would never see the end of its parent's block.
+                if forked {
+                    HOLDS.store(0, Relaxed);
+                }
+                self.watch(is_asked_for);
             }
         }
     }
@@ -140,7 +167,8 @@ impl Follower {
 
     fn switch(&self, open: Option<bool>) {
         let _held = lock(&self.switching);
-        apply(open.unwrap_or_else(is_recording));
+        // A block may have begun since the caller looked.
+        apply(open.unwrap_or_else(is_recording) || HOLDS.load(Relaxed) > 0);
     }
 }
 

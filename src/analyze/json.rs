@@ -14,6 +14,10 @@ pub fn render(analysis: &Analysis) -> String {
     let mut account = ledger(&analysis.ledger);
     account["skipped"] = json!(analysis.skipped);
 
+    let host_syncs = (analysis.host_syncs.iter()).map(
+        |((location, name), calls)| json!({"name": name, "location": location, "calls": calls}),
+    );
+
     let by_kernel = ranked(&analysis.kernels).into_iter().map(|(name, tally)| {
         let counters = analysis
             .kernel_counters
@@ -114,6 +118,8 @@ pub fn render(analysis: &Analysis) -> String {
                 .map(ranks::json::straggler)
                 .collect(),
         ),
+        ("gpu_traced", analysis.is_gpu_traced.into()),
+        ("host_syncs", host_syncs.collect()),
         ("steps", steps(&analysis.steps)),
         ("findings", analysis.findings.iter().map(finding).collect()),
     ] {

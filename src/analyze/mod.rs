@@ -33,6 +33,7 @@ pub use places::NO_LAYER;
 pub use tree::Node;
 pub use windows::{cut_to_steps, windows};
 
+use crate::protocol::note::Topic;
 use crate::trace::{Process, Trace};
 use cost::merge;
 use counters::Counters;
@@ -40,7 +41,7 @@ use findings::Finding;
 use gather::{Gathered, Gatherer};
 use places::{Operator, Step};
 use ranks::{Exchange, Straggler};
-use steps::{Steps, Window};
+use steps::{HostSyncs, Steps, Window};
 use tree::{Share, Tree};
 
 /// Of the two entries of [`Analysis::unattributed`].
@@ -82,6 +83,9 @@ pub struct Analysis {
     pub steps: Steps,
     /// Largest first.
     pub findings: Vec<Finding>,
+    pub host_syncs: HostSyncs,
+    /// Whether some process had a GPU, and a tracer that would have reported its work.
+    pub is_gpu_traced: bool,
 }
 
 impl Analysis {
@@ -99,14 +103,20 @@ impl Analysis {
         let explain = || {
             let exchange = Exchange::of(trace, &steps);
             let stragglers = exchange.stragglers.iter().map(Straggler::finding);
-            (findings::of(trace, &steps, stragglers.collect()), exchange)
+            let findings = findings::of(trace, &steps, stragglers.collect());
+            let host_syncs = steps.host_syncs(trace, &windows(trace, filter, &steps, false));
+            (findings, exchange, host_syncs)
         };
+        let is_traced =
+            |it: &Process| !it.work.is_empty() || it.about.note(Topic::Tracer).is_some();
         let views = || Self::views(trace, filter, &steps, steady);
-        let (views, (findings, exchange)) = rayon::join(views, explain);
+        let (views, (findings, exchange, host_syncs)) = rayon::join(views, explain);
         Self {
             exchange,
             steps,
             findings,
+            host_syncs,
+            is_gpu_traced: trace.processes.iter().any(is_traced),
             ..views
         }
     }

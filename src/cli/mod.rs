@@ -28,7 +28,7 @@ const CHECK_FAILED: u8 = 3;
 enum Command {
     /// Run a command, and write one rocpd database per process that used PyTorch or a GPU
     Profile(profile::Arguments),
-    /// Record, for a while, a job that was started with `optrace profile --standby`
+    /// Record a running job for a while, and leave it running
     Attach(attach::Arguments),
     /// Print the layout of a torch that the agent does not know. The Python tier calls this
     #[command(hide = true)]

@@ -5,13 +5,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use bytesize::ByteSize;
+use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
 use super::afterwards;
-use super::values::{Gpu, seconds};
+use super::values::{Gpu, seconds, size};
 use crate::protocol::settings::{Detail, Window};
 use crate::record::launcher::{self, Settings};
 use crate::record::tracers::Request;
@@ -144,10 +143,10 @@ fn passes(flags: Vec<Counters>) -> Vec<Vec<String>> {
 #[derive(Args)]
 #[command(next_help_heading = "When to record")]
 struct WindowFlags {
-    /// Start after this many optimizer steps
+    /// Start after this many steps: an optimizer's, or calls of optrace.step()
     #[arg(long, value_name = "N", conflicts_with_all = ["delay", "duration", "standby"])]
     skip_steps: Option<u64>,
-    /// Stop after recording this many optimizer steps
+    /// Stop after recording this many steps
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), conflicts_with_all = ["delay", "duration", "standby"])]
     steps: Option<u64>,
     /// Start this long after the command
@@ -156,7 +155,7 @@ struct WindowFlags {
     /// Stop after recording for this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "standby")]
     duration: Option<Duration>,
-    /// Record only while `optrace attach` asks for it
+    /// Record only while `optrace attach` or `with optrace.profile()` asks for it
     #[arg(long)]
     standby: bool,
 }
@@ -173,16 +172,6 @@ impl WindowFlags {
         let time = time.map(|(from, to)| Window::Time { from, to });
         steps.or(time).or(self.standby.then_some(Window::Standby))
     }
-}
-
-fn size(text: &str) -> Result<u64> {
-    let size: ByteSize = (text.parse())
-        .map_err(|_| anyhow!("expected a number and a unit, such as 500MB or 2GiB"))?;
-    ensure!(
-        size >= ByteSize::mb(1),
-        "the least is 1MB, as an empty database takes half of that"
-    );
-    Ok(size.as_u64())
 }
 
 #[cfg(test)]

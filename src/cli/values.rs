@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
 use clap::ValueEnum;
 
 use crate::record::tracers::Vendor;
@@ -60,4 +61,14 @@ pub fn percent(text: &str) -> Result<f64> {
         Ok(percent) if percent >= 0.0 && percent.is_finite() => Ok(percent),
         _ => bail!("expected a percentage, such as 99.5"),
     }
+}
+
+pub fn size(text: &str) -> Result<u64> {
+    let size: ByteSize = (text.parse())
+        .map_err(|_| anyhow!("expected a number and a unit, such as 500MB or 2GiB"))?;
+    ensure!(
+        size >= ByteSize::mb(1),
+        "the least is 1MB, as an empty database takes half of that"
+    );
+    Ok(size.as_u64())
 }

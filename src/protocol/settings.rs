@@ -1,5 +1,6 @@
 //! What the launcher asks of the agent, through the environment. Both sides compile this file.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, fmt};
 
 use super::named::named;
@@ -14,9 +15,11 @@ pub const SELECTION_VARIABLE: &str = "OPTRACE_SELECTION";
 pub const SELECTED_RANGE: &str = "optrace.selected";
 /// ncu gives no times, so with a selection this NVTX start/stop range is open from then on.
 pub const CLOSED_RANGE: &str = "optrace.closed";
-/// A symbolic link in the run's spool, whose target is the time until which a job in standby
+/// A symbolic link in the run's spool, whose target is the time until which an attached job
 /// records. A link is replaced in one step, and read without a file descriptor.
 pub const ATTACHED_UNTIL: &str = "attached-until";
+/// How long a process that leaves a run waits for its work on the GPU, in seconds.
+pub const LEAVING_PATIENCE: u64 = 60;
 /// A named pipe in the run's spool. A process that cannot make its own writes `PID CAUSE` there.
 pub const UNRECORDED: &str = "unrecorded";
 /// A file in the run's spool, which describes the run and is locked for as long as the launcher lives.
@@ -73,9 +76,23 @@ named! {
     }
 }
 
+/// A bit for each detail, in a process that was started without our variables.
+static CHOSEN_LATE: AtomicU32 = AtomicU32::new(0);
+
 impl Detail {
     pub fn is_wanted(self) -> bool {
-        env::var(DETAILS_VARIABLE).is_ok_and(|all| all.split(',').any(|name| name == self.name()))
+        CHOSEN_LATE.load(Ordering::Relaxed) & 1 << self as u32 != 0
+            || env::var(DETAILS_VARIABLE).is_ok_and(|all| self.is_among(&all))
+    }
+
+    /// Takes what [`DETAILS_VARIABLE`] would hold.
+    pub fn choose_late(all: &str) {
+        let chosen = Self::ALL.into_iter().filter(|it| it.is_among(all));
+        CHOSEN_LATE.store(chosen.map(|it| 1 << it as u32).sum(), Ordering::Relaxed);
+    }
+
+    fn is_among(self, all: &str) -> bool {
+        all.split(',').any(|name| name == self.name())
     }
 }
 

@@ -52,6 +52,7 @@ struct {
 const char *last_name, *unloaded_name;
 uint32_t last_correlation;
 uint64_t callbacks;
+bool has_started;
 thread_local uint32_t current_stream = 7;
 thread_local bool skips_runtime;
 std::recursive_mutex mutex;
@@ -135,6 +136,7 @@ void memory(Function id, uint64_t address, uint64_t bytes) {
 extern "C" {
 
 void fake_init() {
+  has_started = true;
   const char* path = getenv("CUDA_INJECTION64_PATH");
   if (void* agent = path ? dlopen(path, RTLD_NOW) : nullptr) {
     reinterpret_cast<int (*)()>(dlsym(agent, "InitializeInjection"))();
@@ -199,6 +201,7 @@ int fake_is_tracing() { return tool.enabled[kDriver][kLaunch] || tool.kinds[kCon
 int cudaGetDeviceCount(int* count) { return *count = 1, 0; }
 // A function that this library has when it is loaded as libcuda.so.1.
 int cuLaunchKernel() { return 1; }
+int cuCtxGetCurrent(void** context) { return *context = &tool, has_started ? 0 : 3; }
 int cuDeviceGetName(char* name, int, int device) { return device ? 1 : (strcpy(name, "Fake GPU"), 0); }
 int cuDeviceGetUuid_v2(uint8_t* uuid, int) { return memset(uuid, 0x0a, 16), 0; }
 // A function's handle is its name, and only a gemm has a stack frame.
@@ -232,7 +235,8 @@ int cuptiSubscribe(void** handle, decltype(tool.on_call) callback, void* first_a
   return *handle = &tool, tool.on_call = callback, tool.first_argument = first_argument, 0;
 }
 
-int cuptiUnsubscribe(void*) {
+int cuptiUnsubscribe(void* handle) {
+  if (handle != &tool) return 1;
   memset(tool.enabled, 0, sizeof tool.enabled);
   return tool.on_call = nullptr, 0;
 }

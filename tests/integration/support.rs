@@ -89,6 +89,15 @@ pub fn run(command: &Expression) -> Ran {
     }
 }
 
+/// Gives a command the Python package and its program, straight from the checkout.
+pub fn with_package(command: Expression) -> Expression {
+    let folder = Path::new(OPTRACE).parent().unwrap().display();
+    let path = format!("{folder}:{}", std::env::var("PATH").unwrap());
+    command
+        .env("PATH", path)
+        .env("PYTHONPATH", project("python"))
+}
+
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "expected `{part}` in:\n{text}");

@@ -2,17 +2,19 @@
 
 import ast
 import contextlib
+import gc
 import io
 import sys
 import tempfile
 import unittest
+import weakref
 from pathlib import Path
 from unittest import mock
 
 INJECTED = Path(__file__).parents[2] / "src" / "agent" / "inject"
 sys.path.insert(0, str(INJECTED))
 
-from _optrace import backends, registry, scopes, startup  # noqa: E402
+from _optrace import backends, heap, registry, scopes, startup  # noqa: E402
 
 
 class Selection(unittest.TestCase):
@@ -29,6 +31,19 @@ class Selection(unittest.TestCase):
         self.assertEqual(self.calls("torch"), [["torch"]])
         self.assertEqual(self.calls("torch , , triton"), [["torch", "triton"]])
         self.assertEqual(self.calls(["torch", "triton"]), [["torch", "triton"]])
+
+
+class Heap(unittest.TestCase):
+    def test_a_search_finds_subclasses_and_keeps_nothing_alive(self):
+        base = type("Base", (), {})
+        derived, other = type("Derived", (base,), {}), type("Other", (), {})
+        self.addCleanup(gc.enable)
+        gc.disable()
+        wanted, bystander = [base(), derived()], other()
+        reference = weakref.ref(bystander)
+        self.assertCountEqual(heap.instances(base), wanted)
+        del bystander
+        self.assertIsNone(reference())
 
 
 class Registry(unittest.TestCase):

@@ -82,6 +82,9 @@ pub fn prevent(gil: &Gil, function: &WeakReference) {
     hooked.push(WeakReference(gil.retain(&function.0)));
     // SAFETY: both types are static, and have one layout.
     unsafe { (*referent(function).header()).kind = state.current_type.get() };
+    drop(hooked);
+    // After a late start, dynamo may be at work already.
+    follow_evaluator(gil);
 }
 
 /// Gives the functions the type that the current evaluator needs.

@@ -71,7 +71,7 @@ fn on_module(tracer: &Tracer, module: &Resource<ModuleData>) {
         .get()
         .and_then(|it| cubin::launching_kernels(it.cubin()));
     for kernel in kernels.into_iter().flatten() {
-        tracer.launchers.wake().insert(symbols::keep(kernel), ());
+        (tracer.launchers.wake().entry(symbols::keep(kernel))).or_default();
     }
 }
 

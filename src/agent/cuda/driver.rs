@@ -8,7 +8,7 @@ use std::{ptr, slice};
 
 use super::cupti::data::{GraphHandle, Handle, NodeHandle};
 use super::symbols::{self, Symbol};
-use crate::sys::{self, Library, Text};
+use crate::sys::{self, Library, Text, loader};
 
 const FILE: &str = "libcuda.so.1";
 /// `CUgraphNodeType`.
@@ -98,6 +98,16 @@ unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
 pub fn lacks(name: &CStr) -> bool {
     // SAFETY: the function is never called.
     Library::open(FILE).is_ok() && unsafe { function::<extern "C" fn()>(name) }.is_none()
+}
+
+/// This thread's context, or 0. `None` if the driver has not started; asking does not start it.
+pub fn context() -> Option<Handle> {
+    let driver = Library::open(&loader::path_of("libcuda.so")?).ok()?;
+    // SAFETY: the type matches the declaration in cuda.h.
+    let get: extern "C" fn(&mut Handle) -> c_int =
+        unsafe { driver.function(c"cuCtxGetCurrent") }.ok()?;
+    let mut context = 0;
+    (get(&mut context) == 0).then_some(context)
 }
 
 /// Asks for the length, and then for the handles.

@@ -24,10 +24,11 @@ use std::sync::{Mutex, Once, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::cuda::cupti::{Refusal, stand_ins};
+use crate::cuda::cupti::{Refusal, handover, stand_ins};
 use crate::protocol::note::Topic;
 use crate::protocol::records::Record;
-use crate::protocol::settings::{Detail, Window};
+use crate::protocol::settings::{Detail, LEAVING_PATIENCE, Window};
+use crate::spool::run::{self, OncePerRun};
 use crate::sys::sync::lock;
 use crate::{spool, sys, termination};
 use tracer::{Loss, Tracer, report};
@@ -39,6 +40,7 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(10);
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
 
 static CALLED: AtomicBool = AtomicBool::new(false);
+static STARTED_LATE: OncePerRun = OncePerRun::new();
 static TRACER: OnceLock<&Tracer> = OnceLock::new();
 /// Whether the exit has begun. Held during a flush, so that the exit waits for it.
 static EXITING: Mutex<bool> = Mutex::new(false);
@@ -49,7 +51,10 @@ fn is_wanted() -> bool {
 
 /// Takes over the program's calls of CUPTI, which can come before the driver starts.
 pub fn prepare() {
-    if is_wanted() {
+    // A program that was started without us may be using CUPTI already.
+    let is_untouched =
+        || !run::is_late() || stand_ins::are_in_place() || driver::context().is_none();
+    if is_wanted() && is_untouched() {
         stand_ins::take_over_if_present();
     }
 }
@@ -61,6 +66,43 @@ pub fn driver_called() -> bool {
 pub fn start() {
     if !CALLED.swap(true, Relaxed) {
         report("GPU kernels", subscribe());
+    }
+}
+
+/// Like [`start`] for each run that this process joins late, if the driver has started by now.
+/// `has_profiler` says that the program's own profiler is at work.
+pub fn start_late(has_profiler: bool) {
+    if driver::context().is_none() {
+        return prepare();
+    }
+    if !is_inherited() {
+        STARTED_LATE.call(|| match tracer() {
+            Some(tracer) => {
+                spool::note(Topic::Tracer, &tracer.hub.cupti.path);
+                tracer.recall_shutdown();
+            }
+            None => {
+                let claimed = handover::claim(has_profiler);
+                report("GPU kernels", claimed.and_then(|()| subscribe()));
+            }
+        });
+    }
+}
+
+/// Whether CUPTI was started by a parent. A child that is forked after that cannot use CUDA.
+fn is_inherited() -> bool {
+    TRACER.get().is_some_and(|it| it.hub.is_inherited())
+}
+
+/// Only torch tells us that the driver has started.
+pub fn check_late_start() {
+    if spool::is_recording() && !is_inherited() && driver::context().is_some_and(|it| it != 0) {
+        STARTED_LATE.call(|| {
+            spool::problem(
+                "GPU kernels are not recorded: another library than torch started CUDA during the \
+                 recording. Cure: call torch.cuda.init() first.",
+            );
+        });
     }
 }
 
@@ -87,7 +129,7 @@ fn subscribe() -> Result<(), Refusal> {
     // Without this thread, records still arrive as buffers fill, and at the exit.
     let _ = sys::spawn("optrace-flush", || flush_periodically(tracer));
     termination::expect_collector();
-    if Window::wanted().is_none() {
+    if Window::wanted().is_none() && !run::is_late() {
         switch(true);
     }
     Ok(())
@@ -99,10 +141,31 @@ pub fn finish() {
     }
 }
 
+/// Collects the work of a window that has closed, in a process that goes on.
+pub fn drain() {
+    let Some(tracer) = tracer() else { return };
+    let (exiting, began) = (lock(&EXITING), Instant::now());
+    if *exiting {
+        return;
+    }
+    // The program's own profiler keeps buffers out, and a forced flush would spoil its records.
+    let is_shared = tracer.watches_launches();
+    let patience = if is_shared {
+        EXIT_PATIENCE
+    } else {
+        Duration::from_secs(LEAVING_PATIENCE)
+    };
+    while flush(tracer, false) && began.elapsed() < patience {
+        thread::sleep(Duration::from_millis(2));
+    }
+    flush(tracer, !is_shared);
+    records::decide(tracer, true);
+}
+
 /// Only after [`finish`], and while the driver still works.
 pub fn measure_overhead() {
     static MEASURED: Once = Once::new();
-    if let Some(tracer) = tracer() {
+    if let Some(tracer) = tracer().filter(|_| !run::is_late()) {
         MEASURED.call_once(|| {
             if let Some(ns) = overhead::of_a_launch(tracer) {
                 spool::note(Topic::Overhead, &format!("launch={ns}"));
@@ -139,12 +202,12 @@ fn flush_periodically(tracer: &Tracer) {
 
 /// Returns whether CUPTI still holds records.
 fn flush(tracer: &Tracer, forced: bool) -> bool {
-    static NAMED_DEVICES: Once = Once::new();
+    static NAMED_DEVICES: OncePerRun = OncePerRun::new();
     if !tracer.has_been_on.load(Relaxed) || tracer.has_lost(Loss::Shutdown) {
         return false;
     }
-    if tracer.last_launch.load(Relaxed) != 0 {
-        NAMED_DEVICES.call_once(|| {
+    if tracer.last_launch.load(Relaxed) != 0 && spool::is_open() {
+        NAMED_DEVICES.call(|| {
             for (index, name) in (0..).zip(tracer.graphs.driver.device_names()) {
                 spool::record_shared(|stream| stream.write_with_text(Record::Device(index), &name));
                 if let Some(uuid) = tracer.graphs.driver.device_uuid(index) {

@@ -103,12 +103,15 @@ fn write(tracer: &Tracer, mut run: Execution, work: activity::Work) {
 }
 
 fn tell_of_launcher(tracer: &Tracer, symbol: Symbol) {
-    if (tracer.launchers.get()).is_some_and(|mut all| all.remove(symbol).is_some()) {
+    let tell = || {
         let name = sys::demangle(symbol).unwrap_or_else(|| symbol.to_vec());
         spool::problem(&format!(
             "the work that the kernel {:?} launches from the GPU is not recorded: CUPTI does not \
              report it",
             String::from_utf8_lossy(&name)
         ));
+    };
+    if let Some(all) = tracer.launchers.get() {
+        all.get(symbol).inspect(|once| once.call(tell));
     }
 }

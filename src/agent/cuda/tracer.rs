@@ -1,8 +1,8 @@
 //! What optrace asks of CUPTI, and the state that its callbacks and its records share.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Mutex, Once};
 
 use super::activity::{self, Work};
 use super::calls::Call;
@@ -19,6 +19,7 @@ use crate::protocol::note::Topic;
 use crate::protocol::records::Execution;
 use crate::protocol::settings::Detail;
 use crate::spool;
+use crate::spool::run::OncePerRun;
 use crate::sys::sync::Dormant;
 
 const WORK: [u32; 4] = [
@@ -31,7 +32,7 @@ const WORK: [u32; 4] = [
 /// Of the launches outside the window.
 const MOST_OUTSIDE: usize = 1 << 20;
 
-/// Each of these losses is told once.
+/// Each of these losses is told once in a run.
 #[derive(Clone, Copy)]
 pub enum Loss {
     Shutdown,
@@ -57,13 +58,13 @@ pub struct Tracer {
     pub outside: Dormant<Recent<u32, (), MOST_OUTSIDE>>,
     /// Woken by the first unload of a module.
     pub names: Dormant<Launched>,
-    /// The kernels that launch work from the GPU, until that has been told.
-    pub launchers: Dormant<Map<Symbol, ()>>,
+    /// The kernels that launch work from the GPU.
+    pub launchers: Dormant<Map<Symbol, OncePerRun>>,
     pub graphs: Graphs,
     pub scratch: Scratch,
     /// Work in conditional bodies whose launch is not yet certain.
     pub undecided: Mutex<Vec<(Execution, Work)>>,
-    losses: [Once; 4],
+    losses: [OncePerRun; 4],
 }
 
 pub fn report(what: &str, result: Result<(), Refusal>) {
@@ -102,7 +103,7 @@ impl Tracer {
             graphs: Graphs::new(&hub.cupti),
             scratch: Scratch::default(),
             undecided: Mutex::default(),
-            losses: [const { Once::new() }; 4],
+            losses: Default::default(),
         }
     }
 
@@ -254,8 +255,15 @@ impl Tracer {
         }
     }
 
+    /// Tells a new run of the one loss that cannot be noticed again.
+    pub fn recall_shutdown(&self) {
+        if self.has_lost(Loss::Shutdown) {
+            self.lose(Loss::Shutdown, "that happened before this recording");
+        }
+    }
+
     pub fn has_lost(&self, loss: Loss) -> bool {
-        self.losses[loss as usize].is_completed()
+        self.losses[loss as usize].was_called()
     }
 
     pub fn lose(&self, loss: Loss, cause: &str) {
@@ -273,6 +281,6 @@ impl Tracer {
                 "a graph's kernels are not recorded while the program has CUPTI trace whole graphs"
             }
         };
-        self.losses[loss as usize].call_once(|| spool::problem(&format!("{text}{cause}")));
+        self.losses[loss as usize].call(|| spool::problem(&format!("{text}{cause}")));
     }
 }

@@ -2,6 +2,7 @@
 
 #![expect(unsafe_code, reason = "it exports functions by name")]
 
+mod late;
 mod python;
 mod torch;
 
@@ -19,6 +20,7 @@ use crate::{cuda, emit, spool, termination, window};
 /// Starts the live ranges, and follows the run's window. A forked child must call it again.
 #[unsafe(no_mangle)]
 extern "C" fn optrace_start() {
+    crate::late::follow_parent();
     thread_state::start(spool::warning);
     emit::start(spool::warning);
     collectives::start_anew();
@@ -99,6 +101,7 @@ extern "C" fn optrace_finish_python() {
 extern "C" fn optrace_finish() {
     // A pool sends SIGTERM to workers that are already exiting. Here, its handler would wait for us.
     sys::without_signals(|| {
+        crate::late::leave();
         cuda::finish();
         spool::mark_time(control::FINISHED);
     });

@@ -64,11 +64,12 @@ pub fn note(since: u64, is_operator: bool) {
 impl Watch {
     fn line_since(&'static self, since: u64) -> Option<Vec<u8>> {
         let thread = Thread::own()?;
+        // The helper can outlast a run, and so the stream.
+        spool::record(|stream| {
+            stream.clock.start_pulse();
+            Ok(())
+        });
         if !self.has_helper.swap(true, Relaxed) {
-            spool::record(|stream| {
-                stream.clock.start_pulse();
-                Ok(())
-            });
             let _ = sys::spawn("optrace-stalls", move || self.follow(thread));
         }
         let samples = mem::take(&mut *self.samples.try_lock().ok()?);

@@ -2,21 +2,19 @@
 //!
 //! The launcher only renews the allowance, so the size limit holds after the launcher has gone.
 
-use std::fs::File;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::run::{self, Run};
 use crate::emit::annotator::{Annotator, Kind};
-use crate::protocol::settings::{RUN_FILE, allowance};
+use crate::protocol::settings::allowance;
 use crate::sys;
 
 static STOP: OnceLock<fn()> = OnceLock::new();
 
 fn word(index: usize) -> Option<&'static AtomicU64> {
-    static WORDS: OnceLock<Option<&[AtomicU64]>> = OnceLock::new();
-    let map = || sys::map_for_life(&super::root()?.join(allowance::FILE), allowance::WORDS).ok();
-    WORDS.get_or_init(map).map(|words| &words[index])
+    Some(&run::current()?.allowance()?[index])
 }
 
 fn get(index: usize) -> u64 {
@@ -57,15 +55,10 @@ pub fn pay(bytes: u64) {
     };
     if (left.fetch_sub(bytes, Relaxed) as i64) < bytes as i64
         && (stopped.compare_exchange(0, sys::now(), Relaxed, Relaxed)).is_ok()
-        && launcher_is_gone()
+        && run::current().is_some_and(Run::collector_is_gone)
     {
         super::warn(&allowance::reached("their size limit"));
     }
-}
-
-fn launcher_is_gone() -> bool {
-    let file = super::root().and_then(|root| File::open(root.join(RUN_FILE)).ok());
-    file.is_some_and(|file| file.try_lock_shared().is_ok())
 }
 
 /// Tells the tool that the launcher has started around us that recording has stopped.

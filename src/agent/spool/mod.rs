@@ -3,6 +3,7 @@
 pub mod allowance;
 pub mod clock;
 pub mod names;
+pub mod run;
 mod stream;
 pub mod tasks;
 
@@ -14,11 +15,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, OnceLock};
-use std::{env, mem, process};
+use std::{mem, process, ptr};
 
 use crate::emit;
 use crate::protocol::note::{self, Topic};
-use crate::protocol::records::{Attribute, MAGIC, NameId, Record, SPOOL_VARIABLE, control};
+use crate::protocol::records::{Attribute, MAGIC, NameId, Record, control};
 use crate::protocol::settings;
 use crate::spool::stream::Stream;
 use crate::sys::sync::{Leaked, lock};
@@ -26,8 +27,10 @@ use crate::sys::{self, Mapping};
 
 /// Whether the run's window is open. Only the module `window` changes it.
 pub static RECORDING: AtomicBool = AtomicBool::new(true);
-/// All state that a forked child must not inherit.
+/// All state that neither a forked child nor a later run must inherit.
 static CURRENT: Leaked<OnceLock<Option<Process>>> = Leaked::none();
+/// Those that lie between the process that loaded us and this one.
+static FORKS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     static WRITER: RefCell<Writer> = const { RefCell::new(Writer::NEW) };
@@ -45,7 +48,7 @@ struct Process {
 }
 
 impl Process {
-    /// `None` outside `optrace profile`, if the folder cannot be made, or if the run had reached
+    /// `None` outside any run, if the folder cannot be made, or if the run had reached
     /// its size limit when this process first asked.
     fn current() -> Option<&'static Self> {
         CURRENT.get_or_default().get_or_init(Self::start).as_ref()
@@ -55,6 +58,7 @@ impl Process {
     fn start() -> Option<Self> {
         static HOOKED: AtomicBool = AtomicBool::new(false);
         extern "C" fn start_anew() {
+            FORKS.fetch_add(1, Relaxed);
             CURRENT.clear();
             emit::start_anew();
         }
@@ -76,8 +80,10 @@ impl Process {
             words[control::PID].store(process::id().into(), Relaxed);
             words[control::PARENT_PID].store(std::os::unix::process::parent_id().into(), Relaxed);
             words[control::STARTED].store(started, Relaxed);
+            words[control::LATE].store(run::is_late().into(), Relaxed);
         })?;
-        let locked = sys::lock_for_life(&folder.join(control::FILE));
+        // A process that outlives its runs must not keep a descriptor for each.
+        let locked = !run::is_late() && sys::lock_for_life(&folder.join(control::FILE));
         control.words()[control::LOCKED].store(locked.into(), Release);
         let process = Self {
             folder,
@@ -127,17 +133,29 @@ impl Process {
 
 #[repr(C)]
 struct Writer {
-    /// The address in [`CURRENT`] when the stream was made. It differs after a fork.
+    /// The address in [`CURRENT`] when the stream was made. It differs after a fork, and in a later run.
     owner: usize,
     /// `None` after a failure. A stream never resumes: a gap would misplace all that follows it.
     stream: Option<Stream>,
+    /// [`FORKS`] when the stream was made.
+    forks: u32,
 }
 
 impl Writer {
     const NEW: Self = Self {
         owner: usize::MAX,
         stream: None,
+        forks: 0,
     };
+
+    /// `owner` is the value of [`CURRENT`] that the stream is for.
+    fn on(stream: Option<Stream>, owner: &OnceLock<Option<Process>>) -> Self {
+        Self {
+            owner: ptr::from_ref(owner).addr(),
+            stream,
+            forks: FORKS.load(Relaxed),
+        }
+    }
 
     #[inline(always)]
     fn is_ours(&self) -> bool {
@@ -169,31 +187,60 @@ impl Writer {
 
     #[cold]
     fn adopt(&mut self) {
-        // Any stream here is the parent's, from before a fork, and is not mapped in this process.
-        mem::forget(self.stream.take());
-        self.stream = Process::current().and_then(|process| {
+        let owner = CURRENT.get_or_default();
+        let process = owner.get_or_init(Process::start).as_ref();
+        let stream = process.and_then(|process| {
             process
                 .new_stream()
                 .map_err(|error| process.explain(&error))
                 .ok()
         });
-        self.owner = CURRENT.address();
+        *self = Self::on(stream, owner);
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        if !self.is_ours() {
+        // A parent's stream is not mapped in this process.
+        if self.forks != FORKS.load(Relaxed) {
             mem::forget(self.stream.take());
         }
     }
 }
 
-/// The run's spool. It is remembered, as a program may clear its environment and then fork.
+/// The run's spool.
 pub fn root() -> Option<&'static Path> {
-    static ROOT: OnceLock<Option<PathBuf>> = OnceLock::new();
-    ROOT.get_or_init(|| env::var_os(SPOOL_VARIABLE).map(PathBuf::from))
-        .as_deref()
+    Some(&run::current()?.spool)
+}
+
+/// Whether records are kept.
+pub fn is_open() -> bool {
+    Process::current().is_some()
+}
+
+/// Lets go of this process's folder, and throws all records away until [`resume`].
+pub fn suspend() {
+    let old = CURRENT.get();
+    if CURRENT.replace(old, OnceLock::from(None)).is_none() {
+        return suspend();
+    }
+    if let Some(process) = old.and_then(|cell| cell.get()?.as_ref()) {
+        *lock(&process.shared) = Writer::NEW;
+        sys::part_from_file(process.control.words());
+    }
+}
+
+/// The next record makes a folder in the current run.
+pub fn resume() {
+    CURRENT.clear();
+}
+
+/// Tells the collector that only the ends of open ranges can still come. It may then delete the folder.
+pub fn wind_down() {
+    if let Some(process) = CURRENT.get().and_then(|cell| cell.get()?.as_ref()) {
+        process.warned.store(true, Relaxed);
+    }
+    mark_time(control::FINISHED);
 }
 
 fn report_unrecorded(root: &Path, error: &io::Error) {
@@ -223,11 +270,13 @@ pub fn is_rehearsing() -> bool {
 
 /// Until [`end_rehearsal`], this thread's records are thrown away. Returns false if they cannot be.
 pub fn begin_rehearsal() -> bool {
-    let stream = Process::current().and_then(|process| Stream::for_rehearsal(&process.folder).ok());
+    let own = Process::current().map(|process| &*process.folder);
+    let folder = own.or(root().filter(|_| run::is_late()));
+    let stream = folder.and_then(|folder| Stream::for_rehearsal(folder).ok());
     let is_ready = stream.is_some();
     if is_ready {
-        let owner = CURRENT.address();
-        SET_ASIDE.set(Some(WRITER.replace(Writer { owner, stream })));
+        let writer = Writer::on(stream, CURRENT.get_or_default());
+        SET_ASIDE.set(Some(WRITER.replace(writer)));
         IS_REHEARSING.set(true);
     }
     is_ready

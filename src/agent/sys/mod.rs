@@ -239,6 +239,24 @@ pub fn map_for_life(path: &Path, words: usize) -> io::Result<&'static [AtomicU64
     Ok(unsafe { slice::from_raw_parts(start.cast(), words) })
 }
 
+/// Puts private zeros in the place of a mapped file, which can then leave the disk. Other threads
+/// may still be using the words, which start a page.
+pub fn part_from_file(words: &'static [AtomicU64]) {
+    const PRIVATE_FIXED_ANONYMOUS: c_int = 0x32;
+    let (start, length) = (words.as_ptr().cast_mut().cast(), size_of_val(words));
+    // SAFETY: the pages are a mapping of our own. They stay valid, and are reached only as atomics.
+    unsafe {
+        mmap(
+            start,
+            length,
+            PROT_READ_WRITE,
+            PRIVATE_FIXED_ANONYMOUS,
+            -1,
+            0,
+        )
+    };
+}
+
 /// A shared library that stays loaded.
 pub struct Library(*mut c_void);
 

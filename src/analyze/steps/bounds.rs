@@ -17,7 +17,7 @@ const LONGEST_CYCLE: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FoundBy {
-    /// The name of the first range that the user's pattern matches.
+    /// The name of the first range that the user's pattern matches, or of the user's marks.
     Pattern(String),
     ProfilerStep,
     Optimizer,
@@ -72,7 +72,8 @@ impl Search<'_> {
             return self.by_pattern(marker);
         }
         let updates = self.outermost(Role::Optimizer);
-        (self.by_profiler_step(&updates))
+        (self.by_marks())
+            .or_else(|| self.by_profiler_step(&updates))
             .or_else(|| self.by_replay(&updates))
             .or_else(|| self.by_optimizer(&updates))
             .or_else(|| self.by_repeated_range())
@@ -117,6 +118,38 @@ impl Search<'_> {
         found.sort_by_key(|region| sort_key(region, self.classes));
         let ends = apart(found);
         self.ending_with(FoundBy::Pattern(self.name(ends.first()?)), &ends)
+    }
+
+    /// Each `optrace.step()` ends a step, but for one that comes before all work.
+    fn by_marks(&self) -> Option<Bounds> {
+        let marks = self.outermost(Role::StepMark);
+        let before = self.during(Time::between(0, marks.first()?.time.start));
+        let first = self
+            .first_of_a_step(before)
+            .or(before.first().map(|&id| self.process.region(id)));
+        let ends = marks.iter().map(|mark| mark.time.end);
+        let bounds: Vec<_> = first
+            .map(|it| it.time.start)
+            .into_iter()
+            .chain(ends)
+            .collect();
+        (bounds.len() > 1).then(|| Bounds {
+            found_by: FoundBy::Pattern(self.name(marks[0])),
+            thread: marks[0].thread,
+            steps: bounds
+                .windows(2)
+                .map(|it| Time::between(it[0], it[1]))
+                .collect(),
+        })
+    }
+
+    /// What comes before it builds the model.
+    fn first_of_a_step(&self, among: &[Id<Region>]) -> Option<&Region> {
+        let begins = |&&id: &&Id<Region>| {
+            self.outline.phases[id.index()] == Phase::Forward
+                || self.classes.role(self.process.region(id)) == Role::Loader
+        };
+        among.iter().find(begins).map(|&id| self.process.region(id))
     }
 
     fn by_profiler_step(&self, updates: &[&Region]) -> Option<Bounds> {
@@ -275,12 +308,8 @@ impl Search<'_> {
         let first = ends.first()?;
         let mut start = first.time.start;
         if matches!(self.classes.role(first), Role::Optimizer | Role::Backward) {
-            let begins = |&&id: &&Id<Region>| {
-                self.outline.phases[id.index()] == Phase::Forward
-                    || self.classes.role(self.process.region(id)) == Role::Loader
-            };
-            let found = self.during(Time::between(0, start)).iter().find(begins);
-            start = found.map_or(start, |&id| self.process.region(id).time.start);
+            let found = self.first_of_a_step(self.during(Time::between(0, start)));
+            start = found.map_or(start, |region| region.time.start);
         }
         let steps = ends.iter().map(|region| {
             let end = region.time.end;

@@ -11,6 +11,7 @@ mod roles;
 mod select;
 mod sites;
 mod track;
+mod waits;
 
 use std::ops::Range;
 
@@ -26,6 +27,7 @@ pub use roles::{is_collective_kernel, is_line};
 pub use select::{Choice, Selection, Window};
 pub use sites::Site;
 pub use track::{Gap, Step, Track};
+pub use waits::HostSyncs;
 
 use crate::protocol::note::Topic;
 use crate::support::threads;
@@ -183,6 +185,17 @@ impl Steps {
             time,
             steps: Some((host, own.map_or(&[], |track| &track.device.launches))),
         })
+    }
+
+    /// `windows` has one for each process that is not left out.
+    pub fn host_syncs(&self, trace: &Trace, windows: &[Option<Window>]) -> HostSyncs {
+        let mut all = HostSyncs::new();
+        for (process, window) in trace.processes.iter().zip(windows) {
+            if let Some(window) = window {
+                waits::count(process, &trace.tables, &self.classes, window, &mut all);
+            }
+        }
+        all
     }
 
     /// Where in the program these regions of a track are: all the sites, and the index of each region's.

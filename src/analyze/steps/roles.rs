@@ -14,6 +14,8 @@ pub enum Role {
     /// A range of the program's own, or any other around Python code.
     Wrapper,
     ProfilerStep,
+    /// A call of `optrace.step()`.
+    StepMark,
     Module,
     /// A call of compiled code.
     Compiled,
@@ -51,7 +53,7 @@ impl Role {
         use Role::*;
         matches!(
             self,
-            Wrapper | ProfilerStep | Module | Compiled | Backward | Optimizer | ZeroGrad
+            Wrapper | ProfilerStep | StepMark | Module | Compiled | Backward | Optimizer | ZeroGrad
         )
     }
 
@@ -169,6 +171,7 @@ fn role(frame: &Frame) -> Role {
         "torch.Tensor.backward" | "torch.autograd.backward" | "torch.autograd.grad" => {
             Role::Backward
         }
+        "optrace.step" => Role::StepMark,
         "torch.cuda.synchronize" => Role::Sync,
         "torch.cuda.CUDAGraph.replay" => Role::Replay,
         "torch.compile.compiling" | "torch.compile.recompiling" | "torch.compile.autotuning" => {

@@ -28,7 +28,7 @@ pub mod control {
     pub const STARTED: usize = 3;
     /// Records that could not be written, or that CUPTI lost.
     pub const DROPPED: usize = 4;
-    /// When the process reached an orderly exit; 0 until then.
+    /// When the process reached an orderly exit, or left the run; 0 until then.
     pub const FINISHED: usize = 5;
     /// 1 once the process holds a POSIX lock on this file.
     pub const LOCKED: usize = 6;
@@ -42,6 +42,8 @@ pub mod control {
     pub const TERMINATED: usize = 10;
     /// When the process stopped recording because the run reached its size limit; otherwise 0.
     pub const STOPPED: usize = 11;
+    /// 1 in a process that was started without us. It takes no lock, and lives on after [`FINISHED`].
+    pub const LATE: usize = 12;
     pub const WORDS: usize = 16;
 }
 

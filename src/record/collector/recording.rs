@@ -19,6 +19,8 @@ use crate::protocol::records::control;
 
 /// Records per transaction, so that one busy process cannot starve the launcher's other duties.
 const BATCH: usize = 100_000;
+/// For so many nanoseconds after a process has left its run, its open ranges can still end.
+const WIND_DOWN: u64 = 2_000_000_000;
 
 pub struct Recording {
     spool: Spool,
@@ -33,6 +35,8 @@ pub struct Recording {
     /// The database has been told that the run reached its size limit.
     is_stopped: bool,
     last_read: Instant,
+    /// The process goes on without us, and we have all that it will write.
+    has_left: bool,
 }
 
 impl Recording {
@@ -58,6 +62,7 @@ impl Recording {
             cutoff: Cutoff::default(),
             is_stopped: false,
             last_read: Instant::now(),
+            has_left: false,
         })
     }
 
@@ -86,7 +91,7 @@ impl Recording {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.spool.writer_is_gone() == Some(true)
+        self.has_left || self.spool.writer_is_gone() == Some(true)
     }
 
     /// Whether it is worth waiting for.
@@ -95,7 +100,7 @@ impl Recording {
             return self.spool.is_locked() == Some(true);
         }
         let is_over = || self.spool.fact(control::FINISHED) != 0 || self.spool.was_cut_short();
-        !self.spool.writer_is_gone().unwrap_or_else(is_over)
+        !self.has_left && !self.spool.writer_is_gone().unwrap_or_else(is_over)
     }
 
     /// For how long it has had no record.
@@ -106,6 +111,7 @@ impl Recording {
     /// Stores a batch of the records from before `horizon`. Returns whether more are waiting.
     pub fn advance(&mut self, horizon: u64, quota: &mut Quota) -> Result<bool> {
         self.heed_the_limit(quota)?;
+        let left_at = self.spool.left_at();
         let more = self.spool.drain(horizon, BATCH, |mut entry| {
             self.last_time = self.last_time.max(entry.time);
             self.cutoff.see(&mut entry);
@@ -124,6 +130,12 @@ impl Recording {
             self.cutoff.keeps_nothing = true;
             Ok(())
         })?;
+        let patience = if self.attribution.is_idle() {
+            0
+        } else {
+            WIND_DOWN
+        };
+        self.has_left |= !more && left_at.is_some_and(|time| time + patience < horizon);
         if let read @ 1.. = mem::take(&mut self.spool.read_bytes) {
             quota.count_read(read);
             self.last_read = Instant::now();

@@ -119,6 +119,7 @@ mod tests {
             let description = Description {
                 id: "run".to_owned(),
                 standby: false,
+                is_late: false,
                 job: None,
             };
             for _ in 0..500 {

@@ -18,6 +18,9 @@ pub(super) const SPOOL_PREFIX: &str = ".optrace-spool-";
 pub struct Description {
     pub id: String,
     pub standby: bool,
+    /// It has no command: processes that were started without us join it.
+    #[serde(default)]
+    pub is_late: bool,
     /// The same for all ranks of a job that each have their own launcher.
     pub job: Option<String>,
 }

@@ -123,7 +123,15 @@ impl Spool {
     /// Neither sign is enough alone: a program that closes all its files loses the lock, and one in
     /// another pid namespace has a pid that means nothing here.
     pub fn writer_is_gone(&self) -> Option<bool> {
-        Some(!self.is_locked()? && !is_running(self.fact(control::PID)))
+        // One that joined late takes no lock, and is in our namespace.
+        let is_locked = self.fact(control::LATE) == 0 && self.is_locked()?;
+        Some(!is_locked && !is_running(self.fact(control::PID)))
+    }
+
+    /// When a process that was started without us left the run.
+    pub fn left_at(&self) -> Option<u64> {
+        Some(self.fact(control::FINISHED))
+            .filter(|&time| time != 0 && self.fact(control::LATE) != 0)
     }
 
     /// Whether the process died while it set up its folder, where it takes its lock before it

@@ -2,6 +2,7 @@
 
 mod budget;
 mod environment;
+pub mod late;
 mod nested;
 mod pass;
 mod run_id;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 pub use self::environment::AGENT_FILE;
+pub use self::uninstrumented::users_command;
 use super::signals::{ignores_hangups, stop_signal};
 use super::tracers::{self, Request, Vendor};
 use crate::support::terminal::warn;

@@ -32,6 +32,7 @@ pub fn run(
     let description = Description {
         id: run_id::choose(folder),
         standby: request.window == Some(Window::Standby),
+        is_late: false,
         job: run_id::job_key(),
     };
     // The program may change folder, and SQLite would take a relative `file:x` for a URI.
@@ -75,7 +76,8 @@ pub fn run(
     databases.extend(outcome.files().map(Path::to_owned));
     let is_elsewhere = nested::report(spool) || exit.lingers;
     if !(is_elsewhere && outcome.is_empty()) {
-        report(&outcome, folder, request.window);
+        let why_bare = format!("that process did not use PyTorch, or {CAUSES}");
+        report(&outcome, folder, &why_empty(request.window), &why_bare);
     }
     let place = format!("in {}, where `optrace analyze` finds them", spool.display());
     if exit.lingers {
@@ -102,16 +104,26 @@ fn without_unwinding<T>(status: u8, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Warnings always show. The totals show only on a terminal, to leave redirected streams alone.
-fn report(outcome: &Outcome, folder: &Path, window: Option<Window>) {
+fn why_empty(window: Option<Window>) -> String {
+    match window {
+        Some(Window::Steps { .. }) => "no optimizer's steps reached the window".into(),
+        Some(Window::Time { .. }) => "no operator or kernel ran in the window".into(),
+        Some(Window::Standby) => {
+            "no operator or kernel ran during an `optrace attach`, or in a `with optrace.profile()`"
+                .into()
+        }
+        None => format!("no process ran a PyTorch operator or a GPU kernel, or {CAUSES}"),
+    }
+}
+
+/// `why_bare` explains kernels without operators. Warnings always show. The totals show only on a terminal, to leave redirected streams alone.
+pub fn report(outcome: &Outcome, folder: &Path, why_empty: &str, why_bare: &str) {
     let (mut ranges, mut kernels) = (0, 0);
     for totals in &outcome.databases {
         let file = totals.file.display();
         (ranges, kernels) = (ranges + totals.ranges, kernels + totals.kernels);
         if totals.kernels > 0 && totals.ranges == 0 && !outcome.has_reached_the_limit {
-            warn(&format!(
-                "{file} has kernels but no operators: that process did not use PyTorch, or {CAUSES}"
-            ));
+            warn(&format!("{file} has kernels but no operators: {why_bare}"));
         }
         for problem in &totals.problems {
             warn(&format!("{file} is partial: {problem}"));
@@ -121,13 +133,7 @@ fn report(outcome: &Outcome, folder: &Path, window: Option<Window>) {
         say(&format!("optrace: error: {error:#}"));
     }
     if outcome.is_empty() {
-        let why = match window {
-            Some(Window::Steps { .. }) => "no optimizer's steps reached the window",
-            Some(Window::Time { .. }) => "no operator or kernel ran in the window",
-            Some(Window::Standby) => "no operator or kernel ran during an `optrace attach`",
-            None => &format!("no process ran a PyTorch operator or a GPU kernel, or {CAUSES}"),
-        };
-        warn(&format!("nothing was recorded: {why}"));
+        warn(&format!("nothing was recorded: {why_empty}"));
     } else if io::stderr().is_terminal() {
         say(&format!(
             "optrace: {} and {} in {}. Next: optrace analyze {}",

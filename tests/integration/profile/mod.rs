@@ -9,6 +9,7 @@ mod emit;
 mod fake_gpu;
 mod fallback;
 mod gpu;
+mod late;
 mod launcher;
 mod layouts;
 mod limits;
@@ -37,6 +38,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         fake_gpu::all,
         fallback::all,
         gpu::all,
+        late::all,
         launcher::all,
         layouts::all,
         losses::all,

@@ -36,13 +36,13 @@ fn steps(out: &Out) -> Vec<u64> {
 }
 
 /// A job that runs until it is finished or dropped.
-struct Job {
+pub struct Job {
     output: BufReader<ReaderHandle>,
     input: PipeWriter,
 }
 
 impl Job {
-    fn start(command: duct::Expression) -> Self {
+    pub fn start(command: duct::Expression) -> Self {
         let (reader, input) = std::io::pipe().unwrap();
         let command = command
             .env("PYTHONDONTWRITEBYTECODE", "1")
@@ -53,16 +53,16 @@ impl Job {
         }
     }
 
-    fn line(&mut self) -> String {
+    pub fn line(&mut self) -> String {
         self.output.by_ref().lines().next().unwrap().unwrap()
     }
 
-    fn pid(&self) -> u32 {
+    pub fn pid(&self) -> u32 {
         self.output.get_ref().pids()[0]
     }
 
     /// Returns its last step.
-    fn finish(self) -> u64 {
+    pub fn finish(self) -> u64 {
         drop(self.input);
         let lines: Vec<_> = self.output.lines().map(Result::unwrap).collect();
         lines
@@ -204,7 +204,6 @@ fn attach_and_window_flags_name_what_is_wrong() {
         assert_has(&ran.stderr, why);
     };
     refused(u32::MAX, "there is no process");
-    refused(std::process::id(), "does not run under optrace");
     let out = Out::new();
     let mut job = Job::start(profile(
         &out,

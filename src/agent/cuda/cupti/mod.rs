@@ -7,6 +7,7 @@
 
 mod buffers;
 pub mod data;
+pub mod handover;
 pub mod hub;
 mod relay;
 pub mod stand_ins;
@@ -73,6 +74,7 @@ pub struct Cupti {
     version: extern "C" fn(&mut u32) -> Status,
     result_string: extern "C" fn(Status, &mut Option<Text<'static>>) -> Status,
     subscribe: extern "C" fn(&mut Subscriber, OnCall, usize) -> Status,
+    unsubscribe: extern "C" fn(Subscriber) -> Status,
     callback_name: extern "C" fn(u32, u32, &mut Option<Text<'static>>) -> Status,
     callback_state: extern "C" fn(&mut u32, Subscriber, u32, u32) -> Status,
     enable_callback: extern "C" fn(u32, Subscriber, u32, u32) -> Status,
@@ -136,6 +138,7 @@ impl Cupti {
                 version: library.function(c"cuptiGetVersion")?,
                 result_string: library.function(c"cuptiGetResultString")?,
                 subscribe: library.function(c"cuptiSubscribe")?,
+                unsubscribe: library.function(c"cuptiUnsubscribe")?,
                 callback_name: library.function(c"cuptiGetCallbackName")?,
                 callback_state: library.function(c"cuptiGetCallbackState")?,
                 enable_callback: library.function(c"cuptiEnableCallback")?,

@@ -55,6 +55,10 @@ pub fn take_over() -> Result<&'static Hub, Refusal> {
     Ok(hub)
 }
 
+pub fn are_in_place() -> bool {
+    ORIGINALS.get().is_some()
+}
+
 /// Like [`take_over`], but a machine without a GPU never searches for CUPTI.
 pub fn take_over_if_present() {
     if env::var_os(PATH_VARIABLE).is_some() || loader::path_of(FILE).is_some() {

@@ -89,6 +89,12 @@ def note(topic: Topic, value: str) -> None:
     library.optrace_note(*_notes[-1])
 
 
+def repeat_notes() -> None:
+    """For a new database: a forked child's, or a later run's."""
+    for topic, value in _notes:
+        library.optrace_note(topic, value)
+
+
 def problem(text: str) -> None:
     """Tells the user that data is being lost, and marks the trace as partial."""
     warn(text)
@@ -123,8 +129,7 @@ def finish() -> None:
 @hooks.unobserved
 def _start_in_child() -> None:
     library.optrace_start()
-    for topic, value in _notes:
-        library.optrace_note(topic, value)
+    repeat_notes()
 
 
 @hooks.unobserved

@@ -11,17 +11,24 @@ from _optrace.messages import warn
 
 
 def start() -> None:
-    backends = os.environ.get("OPTRACE_BACKENDS", "torch,triton")
-    if "OPTRACE_SPOOL" not in os.environ or not backends:
+    if "OPTRACE_SPOOL" not in os.environ or not backends():
         return
     try:
-        hooks.start()
+        start_hooks()
     except (ImportError, OSError) as error:
         atexit.register(_explain, error)
         return
+    select(backends())
+
+
+def backends() -> str:
+    return os.environ.get("OPTRACE_BACKENDS", "torch,triton")
+
+
+def start_hooks() -> None:
+    hooks.start()
     imports.start()
     atexit.register(hooks.unobserved(_finish))  # the first to be registered runs last
-    select(backends)
 
 
 def select(backends: str | list[str]) -> None:

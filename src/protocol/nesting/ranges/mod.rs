@@ -217,6 +217,11 @@ impl Ranges {
         }
     }
 
+    #[allow(dead_code, reason = "only the collector waits for ranges to end")]
+    pub fn are_all_closed(&self) -> bool {
+        self.detached.is_empty() && self.stacks.values().all(|stack| stack.top().is_none())
+    }
+
     /// Closes, at `end`, the ranges that the process left open.
     pub fn unfinished(&mut self, end: u64) -> impl Iterator<Item = Range> {
         self.homes.clear();

@@ -146,6 +146,10 @@ impl Attribution {
             .collect()
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.nesting.ranges.are_all_closed()
+    }
+
     /// Closes, at `end`, what the process left open.
     pub fn unfinished(&mut self, end: u64) -> Vec<Row> {
         let calls = self.api_calls.abandon_all().map(Row::ApiCall);

@@ -6,12 +6,21 @@ import os
 
 import torch
 
-from _optrace import agent, imports
+from _optrace import agent, faults, imports, settings
 
 
 def watch() -> None:
-    _check_tracer()
+    if settings.late and not torch.version.hip:
+        torch.cuda._lazy_call(_start_late)
+    else:
+        _check_tracer()
     imports.after_import("triton._C.libproton", lambda _: agent.library.optrace_share_cupti())
+
+
+def _start_late() -> None:
+    from _optrace import late
+
+    faults.attempt(late.start_cuda, None)
 
 
 def _check_tracer() -> None:

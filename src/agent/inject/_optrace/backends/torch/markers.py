@@ -11,11 +11,14 @@ from typing import Any
 
 import torch
 
-from _optrace import agent, faults, hooks, imports, scopes
+from _optrace import agent, faults, hooks, imports, location, scopes
 from _optrace.backends.torch import compiles, inductor, layers, nvtx, steps
 from _optrace.backends.torch.collectives import collectives
 from _optrace.backends.torch.labels import mark, mark_each, mark_module_call, named, per_instance
 from _optrace.dynamo import hidden
+
+_STEP = per_instance(lambda self: f"optimizer.{type(self).__name__}.step", {})
+_COUNTS_STEPS = agent.wants_steps()
 
 
 def _module_marker(module: Any) -> str:
@@ -36,16 +39,30 @@ def modules() -> None:
         hooks.hook(torch.nn.Module, name, after=made)
 
 
+def mark_optimizer(kind: type) -> None:
+    counting = {"after": steps.finished, "role": hooks.STEP} if _COUNTS_STEPS else {}
+    mark(kind, "step", _STEP, **counting)
+
+
 def optimizers() -> None:
     """Marks a class's `step` once torch has wrapped it, at its first construction or unpickling."""
-    label = per_instance(lambda self: f"optimizer.{type(self).__name__}.step", {})
-    counting = {"after": steps.finished, "role": hooks.STEP} if agent.wants_steps() else {}
 
     @hidden
     def mark_step(_result: None, self: Any) -> None:
-        faults.attempt(lambda: mark(type(self), "step", label, **counting), None)
+        faults.attempt(lambda: mark_optimizer(type(self)), None)
 
     hooks.hook(torch.optim.Optimizer, "_patch_step_function", after=mark_step)
+
+
+def _follow_package(package: ModuleType) -> None:
+    """Another project has a package of this name too."""
+    if hasattr(package, "PartialTraceWarning"):
+        location.add_root(package.__path__[0])
+        mark(package, "step", named("optrace.step"), after=steps.marked if _COUNTS_STEPS else None)
+
+
+def own_steps() -> None:
+    imports.after_import("optrace", _follow_package)
 
 
 def autograd() -> None:
@@ -57,7 +74,7 @@ def autograd() -> None:
     mark(autograd.Function, "apply", named("torch.autograd.Function.apply", counted=False))
 
 
-def _mark_compiled(compiled: Any, model: Any) -> Any:
+def mark_compiled(compiled: Any, model: Any) -> Any:
     """Gives the function to call. A module keeps its type, and is marked as modules are."""
     if model is None or compiled is model or not isinstance(compiled, FunctionType):
         return compiled
@@ -78,7 +95,7 @@ def compilers() -> None:
 
     @hidden
     def after(compiled: Any, /, model: Any = None, *_args: Any, **_kwargs: Any) -> Any:
-        return faults.attempt(functools.partial(_mark_compiled, compiled, model), None)
+        return faults.attempt(functools.partial(mark_compiled, compiled, model), None)
 
     mark(torch, "compile", label, after=after)
     mark_each(torch.jit, "torch.jit", "script trace")
@@ -119,6 +136,7 @@ INSTALLERS = (
     plain_functions_for_dynamo,
     modules,
     optimizers,
+    own_steps,
     autograd,
     compilers,
     compiles.compiling,

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from _optrace import agent, hooks
+from _optrace import agent, hooks, settings
 from _optrace.backends.torch import headers
 
 _FOLDER = os.path.dirname(torch.__file__)
@@ -91,12 +91,13 @@ def _known_layout() -> bytes | None:
 def _measure_layout() -> bytes:
     result = subprocess.run(
         [
-            os.environ["OPTRACE_EXECUTABLE"],
+            settings.environment()["OPTRACE_EXECUTABLE"],
             "measure-torch",
             f"--torch-folder={_FOLDER}",
             f"--torch-version={torch.__version__} {torch.version.git_version}",
             f"--cxx11-abi={_ABI}",
         ],
+        env=settings.environment(),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         check=False,

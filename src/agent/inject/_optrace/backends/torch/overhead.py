@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import torch
 
-from _optrace import agent
+from _optrace import agent, settings
 from _optrace.backends.torch.labels import mark, named
 
 # The records of all calls must fit into the one segment of a rehearsal.
@@ -29,11 +29,13 @@ def _time(call: Callable[[], object]) -> int:
 
 def time_operator() -> int:
     """Takes one that calls no other."""
-    return _time(functools.partial(torch.empty, 0, device="cpu"))
+    return 0 if settings.is_attached else _time(functools.partial(torch.empty, 0, device="cpu"))
 
 
 def measure(bare_operator: int) -> None:
     """The tier that sees operators must be on. `bare_operator` is from before it started."""
+    if settings.is_attached:
+        return  # the figures would be those of waiting for the GIL
     holder = SimpleNamespace(call=lambda: None)
     bare_scope = _time(holder.call)
     mark(holder, "call", named("rehearsal", counted=False))

@@ -8,7 +8,7 @@ from _optrace import agent, faults, hooks
 from _optrace.dynamo import hidden
 
 
-def _note_rank() -> None:
+def note_rank() -> None:
     """The workers of `torch.multiprocessing` share their parent's variables."""
     if torch.distributed.get_world_size() > 1:
         agent.note("rank", str(torch.distributed.get_rank()))
@@ -16,17 +16,17 @@ def _note_rank() -> None:
 
 @hidden
 def _joined_group(*_args: object, **_kwargs: object) -> None:
-    faults.attempt(_note_rank, None)
+    faults.attempt(note_rank, None)
 
 
-def _note_worker() -> None:
+def note_worker() -> None:
     agent.note("worker", "DataLoader")
     agent.library.optrace_become_worker()
 
 
 @hidden
 def _became_worker(*_args: object) -> None:
-    faults.attempt(_note_worker, None)
+    faults.attempt(note_worker, None)
 
 
 def roles() -> None:

@@ -6,7 +6,7 @@ import os
 
 import torch
 
-from _optrace import agent, dynamo, hooks, location, scopes
+from _optrace import agent, dynamo, hooks, location, scopes, settings
 from _optrace.backends.torch import futures, gpu, markers, operators, roles
 
 
@@ -22,6 +22,10 @@ def start() -> None:
         from _optrace.backends.torch import unpatched
 
         installers = [unpatched.script_past_wrappers, *installers, unpatched.autograd_in_scripts]
+    if settings.late:
+        from _optrace.backends.torch import earlier
+
+        installers += earlier.INSTALLERS
     for install in installers:
         try:
             install()

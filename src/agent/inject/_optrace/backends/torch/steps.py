@@ -1,4 +1,7 @@
-"""Counts optimizer steps for a window. With several optimizers, the one furthest on counts."""
+"""Counts steps for a window. With several optimizers, the one furthest on counts.
+
+From the program's first `optrace.step()` on, only those calls count.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,20 @@ from _optrace.dynamo import hidden
 # By id: an optimizer's steps, and a reference that removes the entry when it dies.
 _counts: dict[int, tuple[int, weakref.ref[Any]]] = {}
 _most = 0
+_marked = 0
 
 
 @hidden
 def finished(_result: object, /, *args: Any, **_kwargs: Any) -> None:
-    faults.attempt(functools.partial(_count, args[0]), None)
+    if not _marked:
+        faults.attempt(functools.partial(_count, args[0]), None)
+
+
+@hidden
+def marked(_result: None) -> None:
+    global _marked
+    _marked += 1
+    agent.steps_finished(_marked)
 
 
 def _count(optimizer: Any) -> None:
