@@ -20,6 +20,7 @@ from optrace_coverage.running import COMPILING, WATCH_ALL_THREADS
 # Kineto drops GPU work that its clock conversion puts just outside the window.
 WINDOW_MARGIN_S = 0.005
 _Config = torch._C._profiler._ExperimentalConfig
+_TORCH_OP = torch._C._profiler._EventType.TorchOp
 # Older releases of torch lack these.
 _HAS_OVERLOADS = "capture_overload_names" in _Config.__init__.__doc__
 _HAS_LAUNCHES = "expose_kineto_event_metadata" in _Config.__init__.__doc__
@@ -157,8 +158,9 @@ def _operators(roots: list[Any]) -> dict[Key, Any]:
     while pending:
         node = pending.pop()
         pending += node.children
-        if node.tag == torch._C._profiler._EventType.TorchOp:
-            found[node.name, node.correlation_id, node.start_time_ns] = node
+        # Most are the marks of lines, and reading a tag is slow.
+        if not (name := node.name).startswith(lines.PREFIX) and node.tag == _TORCH_OP:
+            found[name, node.correlation_id, node.start_time_ns] = node
     return found
 
 
