@@ -59,7 +59,7 @@ def load_compiler(has_gpu: bool) -> None:
     with importing():
         importlib.import_module("torch._inductor.compile_fx")
         for module, function in _HASHES.items():
-            with contextlib.suppress(ImportError, AttributeError):  # private, and may move
+            with contextlib.suppress(Exception):  # they are private, and Triton may be missing
                 getattr(importlib.import_module(module), function)()
         if not has_gpu:
             with contextlib.suppress(ImportError):  # it needs setuptools
