@@ -13,6 +13,8 @@ import optrace
 
 driver = ctypes.CDLL(sys.argv[1])
 driver.fake_init()
+driver.fake_launch(b"unloaded", 0)
+driver.fake_unload()
 os.chdir(sys.argv[2])
 warnings.simplefilter("error")
 
@@ -86,6 +88,6 @@ descriptors = os.listdir("/proc/self/fd")
 for count in (1, 2):
     with contextlib.redirect_stderr(io.StringIO()), optrace.profile("again") as block:
         launch(count)
-    assert block.load().ledger["kernels"] == count
+    assert [(it["name"], it["calls"]) for it in block.load().kernels] == [("kernel", count)]
 assert ledger("again") == (3, "") and os.listdir("/proc/self/fd") == descriptors
 print("done")

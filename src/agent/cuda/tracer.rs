@@ -19,7 +19,7 @@ use crate::protocol::note::Topic;
 use crate::protocol::records::Execution;
 use crate::protocol::settings::Detail;
 use crate::spool;
-use crate::spool::run::OncePerRun;
+use crate::spool::run::{self, OncePerRun};
 use crate::sys::sync::Dormant;
 
 const WORK: [u32; 4] = [
@@ -145,7 +145,8 @@ impl Tracer {
     pub fn watch_lasting(&self) -> Result<(), Refusal> {
         self.switch_driver_calls(Call::is_lasting, true)?;
         let watch = |id| self.switch_callback(cupti::RESOURCE_DOMAIN, id, true);
-        if watch(cupti::MODULE_UNLOADING).is_err() {
+        // Before a late start, CUPTI may have seen an unload for the program's own profiler.
+        if watch(cupti::MODULE_UNLOADING).is_err() || run::is_late() {
             drop(self.names.wake());
         }
         let resources = [

@@ -70,11 +70,7 @@ def hold_window(*, begins: bool) -> bool:
 def _has_profiler() -> bool:
     """Whether torch.profiler has CUPTI to itself, and is recording or warming up."""
     kind = getattr(sys.modules.get("torch.autograd.profiler"), "profile", None)
-    if (
-        kind is None
-        or _library.optrace_shares_cupti()
-        or not sys.modules["torch"].cuda._initialized
-    ):
+    if kind is None or _library.optrace_shares_cupti() or not sys.modules["torch"].version.cuda:
         return False
     return any(
         getattr(it, "entered", False) and it.use_device == "cuda" and it.kineto_results is None
