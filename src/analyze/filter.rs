@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::places::{Place, Places};
+use super::roofline::Formulas;
 use super::steps::Choice;
 use crate::protocol::marker;
 use crate::support::glob::Patterns;
@@ -26,6 +27,7 @@ pub struct Filter {
     pub layers: Patterns,
     pub kernels: Patterns,
     pub backends: Vec<String>,
+    pub formulas: Formulas,
 }
 
 impl Filter {

@@ -1,5 +1,6 @@
 //! One pass over a process's records, which sums them by place.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -11,6 +12,7 @@ use super::filter::{Filter, Selector};
 use super::ledger::Ledger;
 use super::multiplexed;
 use super::places::{Home, Homes, Place, Places};
+use super::roofline::{Effort, Run};
 use super::steps::{Phase, Window};
 use crate::support::terminal::count;
 use crate::trace::counter::without_instance;
@@ -42,6 +44,7 @@ pub struct Gatherer<'a> {
     /// By kernel name and counter name too.
     counters: HashMap<(Home, Text, Text), Readings>,
     taken_kernels: HashMap<Text, bool>,
+    efforts: BTreeMap<usize, Effort>,
 }
 
 /// What the views are made of.
@@ -52,6 +55,8 @@ pub struct Gathered {
     pub unattributed: [Own; 2],
     /// By kernel name.
     pub kernel_counters: HashMap<Arc<str>, Counters>,
+    /// By the index of a place that passes the filter.
+    pub efforts: BTreeMap<usize, Effort>,
 }
 
 impl<'a> Gatherer<'a> {
@@ -67,12 +72,19 @@ impl<'a> Gatherer<'a> {
             kernels: HashMap::default(),
             counters: HashMap::default(),
             taken_kernels: HashMap::default(),
+            efforts: BTreeMap::new(),
         }
     }
 
     /// Gives the account of the records in the first window, and takes those in the second, which is a
     /// part of it. `phases` are those of the regions.
-    pub fn add(&mut self, process: &Process, phases: &[Phase], windows: [&Window; 2]) -> Ledger {
+    pub fn add(
+        &mut self,
+        process: &Process,
+        phases: &[Phase],
+        runs: &[Run],
+        windows: [&Window; 2],
+    ) -> Ledger {
         let (tables, window) = (self.tables, windows[0]);
         let named = |notes: &[String]| {
             notes
@@ -92,6 +104,14 @@ impl<'a> Gatherer<'a> {
         let place_of = &self.places.of(process, tables);
         self.select_new_places();
         self.add_regions(process, phases, windows, place_of, &mut ledger);
+        // The time of some of an operator's kernels says nothing of its speed.
+        let is_whole = |it: &&Run| !self.filter.kernels.is_set() && it.is_in(windows[1], process);
+        for run in runs.iter().filter(is_whole) {
+            let place = place_of(run.region.index()).map(Id::index);
+            if let Some(place) = place.filter(|&it| self.sums[it].is_selected) {
+                *self.efforts.entry(place).or_default() += run.effort;
+            }
+        }
         let homes = self.places.homes(process, tables, place_of);
         let kernels = self.add_work(process, phases, windows, homes, &mut ledger);
         self.add_counters(process, &kernels, &mut ledger);
@@ -262,6 +282,7 @@ impl<'a> Gatherer<'a> {
             places: self.places,
             unattributed: self.unattributed,
             kernel_counters,
+            efforts: self.efforts,
         }
     }
 

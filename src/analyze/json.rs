@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::cost::{Cost, Kernels, Tally, ranked};
 use super::counters::{method, values};
 use super::findings::Finding;
-use super::steps::{Phase, Steps, Use};
+use super::roofline::{Effort, Roofline};
+use super::steps::{Phase, Use};
 use super::{Analysis, Ledger, Node, ranks};
 
 const SCHEMA: u32 = 1;
@@ -47,7 +48,9 @@ pub fn render(analysis: &Analysis) -> String {
             let part = json!({"kernels": part.kernels, "gpu_ns": part.kernel_ns, "host_ns": part.host_ns});
             (phase.name(), part)
         });
-        with(phases.collect(), json!({"layer": path.join("."), "counters": values(&node.counters)}))
+        let (layer, counters) = (path.join("."), values(&node.counters));
+        let row = effort(analysis.roofline.layers.get(&layer));
+        with(with(phases.collect(), row), json!({"layer": layer, "counters": counters}))
     });
     let shapes = analysis.shapes().into_iter().map(|(operator, own)| {
         let row = json!({
@@ -59,7 +62,10 @@ pub fn render(analysis: &Analysis) -> String {
             "host_ns": own.cost.host_ns,
             "counters": values(&own.counters),
         });
-        with(cost(&own.cost), row)
+        with(
+            with(cost(&own.cost), row),
+            effort(analysis.roofline.operators.get(operator)),
+        )
     });
     let exchange = &analysis.exchange;
     let ranks = analysis.ranks.iter().map(|rank| {
@@ -120,7 +126,8 @@ pub fn render(analysis: &Analysis) -> String {
         ),
         ("gpu_traced", analysis.is_gpu_traced.into()),
         ("host_syncs", host_syncs.collect()),
-        ("steps", steps(&analysis.steps)),
+        ("steps", steps(analysis)),
+        ("roofline", roofline(&analysis.roofline)),
         ("findings", analysis.findings.iter().map(finding).collect()),
     ] {
         report[key] = value;
@@ -128,23 +135,26 @@ pub fn render(analysis: &Analysis) -> String {
     format!("{report:#}\n")
 }
 
-fn steps(steps: &Steps) -> Value {
+fn steps(analysis: &Analysis) -> Value {
+    let steps = &analysis.steps;
     let named = |names: &[&str], times: &[u64]| -> Value {
         names.iter().copied().zip(times.iter().copied()).collect()
     };
-    let each = steps.tracks.iter().flat_map(|track| {
-        track.steps.iter().map(move |step| {
-            json!({
-                "index": step.index,
-                "rank": track.rank,
-                "pid": track.pid,
-                "warmup": step.warmup,
-                "start_ns": step.time.start,
-                "wall_ns": step.wall_ns(),
-                "phases": named(&Phase::ALL.map(Phase::name), &step.phases),
-                "gpu": step.gpu.map(|gpu| named(&Use::ALL.map(Use::name), &gpu)),
-                "overhead_ns": step.overhead_ns,
-            })
+    let each = analysis.each_step().map(|(track, step, effort)| {
+        let (flops, bytes) = effort.totals().unzip();
+        json!({
+            "index": step.index,
+            "rank": track.rank,
+            "pid": track.pid,
+            "warmup": step.warmup,
+            "start_ns": step.time.start,
+            "wall_ns": step.wall_ns(),
+            "phases": named(&Phase::ALL.map(Phase::name), &step.phases),
+            "gpu": step.gpu.map(|gpu| named(&Use::ALL.map(Use::name), &gpu)),
+            "overhead_ns": step.overhead_ns,
+            "flops": flops.map(whole),
+            "bytes": bytes.map(whole),
+            "utilisation": effort.utilisation(step.wall_ns()),
         })
     });
     let track = steps.tracks.first().filter(|_| steps.are_found());
@@ -153,6 +163,40 @@ fn steps(steps: &Steps) -> Value {
         "median_ns": steps.median_ns(),
         "each": each.collect::<Value>(),
     })
+}
+
+/// A count that may be too large for an integer.
+fn whole(count: f64) -> Value {
+    match count < 9e18 {
+        true => json!(count.round() as u64),
+        false => json!(count),
+    }
+}
+
+/// Only a row with a model has more than two nulls.
+fn effort(effort: Option<&Effort>) -> Value {
+    let Some(it) = effort.filter(|it| it.calls > 0) else {
+        return json!({"flops": null, "bytes": null});
+    };
+    json!({
+        "flops": whole(it.flops),
+        "bytes": whole(it.bytes),
+        "roofline": {
+            "calls": it.calls,
+            "modelled_ns": it.ns,
+            "unmodelled_ns": it.bare_ns,
+            "share_of_roof": it.against_roofs().map(|(least, real)| least as f64 / real as f64),
+            "limiter": it.limiter(),
+            "spare_ns": it.spare_ns(),
+        },
+    })
+}
+
+fn roofline(roofline: &Roofline) -> Value {
+    with(
+        effort(Some(&roofline.total)),
+        json!({"roofs": roofline.roofs}),
+    )
 }
 
 fn finding(finding: &Finding) -> Value {

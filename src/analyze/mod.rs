@@ -14,6 +14,7 @@ mod ledger;
 mod multiplexed;
 mod places;
 pub mod ranks;
+pub mod roofline;
 pub mod steps;
 pub mod summary;
 pub mod text;
@@ -34,14 +35,15 @@ pub use tree::Node;
 pub use windows::{cut_to_steps, windows};
 
 use crate::protocol::note::Topic;
-use crate::trace::{Process, Trace};
+use crate::trace::{Id, Process, Trace};
 use cost::merge;
 use counters::Counters;
 use findings::Finding;
 use gather::{Gathered, Gatherer};
 use places::{Operator, Step};
 use ranks::{Exchange, Straggler};
-use steps::{HostSyncs, Steps, Window};
+use roofline::{Effort, Roofline, Runs};
+use steps::{HostSyncs, Steps, Track, Window};
 use tree::{Share, Tree};
 
 /// Of the two entries of [`Analysis::unattributed`].
@@ -86,6 +88,10 @@ pub struct Analysis {
     pub host_syncs: HostSyncs,
     /// Whether some process had a GPU, and a tracer that would have reported its work.
     pub is_gpu_traced: bool,
+    pub roofline: Roofline,
+    /// By track, and then by step.
+    pub step_efforts: Vec<Vec<Effort>>,
+    runs: Runs,
 }
 
 impl Analysis {
@@ -100,18 +106,25 @@ impl Analysis {
 
     fn new(trace: &Trace, filter: &Filter, steady: bool) -> Self {
         let steps = Steps::of(trace, &filter.steps, &windows::times(trace, filter));
+        let runs = Runs::of(trace, &filter.formulas);
         let explain = || {
             let exchange = Exchange::of(trace, &steps);
             let stragglers = exchange.stragglers.iter().map(Straggler::finding);
-            let findings = findings::of(trace, &steps, stragglers.collect());
+            let findings = findings::of(trace, &steps, &runs, stragglers.collect());
             let host_syncs = steps.host_syncs(trace, &windows(trace, filter, &steps, false));
             (findings, exchange, host_syncs)
         };
         let is_traced =
             |it: &Process| !it.work.is_empty() || it.about.note(Topic::Tracer).is_some();
-        let views = || Self::views(trace, filter, &steps, steady);
+        let views = || Self::views(trace, filter, (&steps, &runs), steady);
         let (views, (findings, exchange, host_syncs)) = rayon::join(views, explain);
+        let efforts = steps
+            .tracks
+            .iter()
+            .map(|it| roofline::of_steps(trace, it, &runs));
         Self {
+            step_efforts: efforts.collect(),
+            runs,
             exchange,
             steps,
             findings,
@@ -123,10 +136,10 @@ impl Analysis {
 
     /// The views of the steady steps alone.
     pub fn steady(&self, trace: &Trace, filter: &Filter) -> Self {
-        Self::views(trace, filter, &self.steps, true)
+        Self::views(trace, filter, (&self.steps, &self.runs), true)
     }
 
-    fn views(trace: &Trace, filter: &Filter, steps: &Steps, steady: bool) -> Self {
+    fn views(trace: &Trace, filter: &Filter, (steps, runs): (&Steps, &Runs), steady: bool) -> Self {
         let mut analysis = Self {
             skipped: trace.skipped.clone(),
             is_narrowed: filter.narrows(),
@@ -146,7 +159,7 @@ impl Analysis {
                 continue;
             };
             let both = [window, shown[index].as_ref().unwrap_or(&nothing)];
-            let ledger = gatherer.add(process, steps.phases(index), both);
+            let ledger = gatherer.add(process, steps.phases(index), runs.in_process(index), both);
             // Those without a rank come last, each by itself.
             let rank = ranks
                 .entry(about.rank.ok_or(index))
@@ -163,6 +176,7 @@ impl Analysis {
         analysis.ranks = ranks.into_values().collect();
         analysis.count_shared_gpus(trace, &windows);
         analysis.fill_views(gatherer.finish());
+        analysis.roofline.note_roofs(trace);
         analysis.warn(trace, filter);
         analysis
     }
@@ -180,6 +194,18 @@ impl Analysis {
         } else {
             Clock::Host
         }
+    }
+
+    /// Each step, with its track and its effort.
+    pub fn each_step(&self) -> impl Iterator<Item = (&Track, &steps::Step, Effort)> + Clone {
+        let tracks = self.steps.tracks.iter().zip(&self.step_efforts);
+        tracks.flat_map(|(track, all)| {
+            track
+                .steps
+                .iter()
+                .zip(all)
+                .map(move |it| (track, it.0, *it.1))
+        })
     }
 
     /// All that the views show, attributed or not.
@@ -257,6 +283,10 @@ impl Analysis {
                 *self.operators.entry(place.operator.clone()).or_default() += own;
                 merge(&mut self.kernels, &own.kernels);
             }
+        }
+        for (&place, &effort) in &gathered.efforts {
+            self.roofline
+                .add(&gathered.places.all[Id::new(place)], effort);
         }
         self.unattributed = gathered.unattributed;
         self.kernel_counters = gathered.kernel_counters;

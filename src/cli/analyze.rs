@@ -1,22 +1,25 @@
 //! `optrace analyze`, and the filters that it shares with `optrace diff`.
 
+use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::CHECK_FAILED;
 use super::load::{Inputs, load, warn_of_gaps};
 use super::values::{name_variants, percent};
+use crate::analyze::roofline::Formulas;
 use crate::analyze::steps::{Choice, Selection};
 use crate::analyze::text::overview;
 use crate::analyze::views::{self, Layout, Sort, View};
 use crate::analyze::{self, Analysis, Filter, Operators};
+use crate::formats::load::roofs;
 use crate::formats::{csv, export};
 use crate::support::glob::Patterns;
-use crate::support::terminal;
+use crate::support::{terminal, text};
 use crate::trace::Trace;
 
 #[derive(clap::Args)]
@@ -44,6 +47,12 @@ pub struct Arguments {
     /// Exit with status 3 unless the trace is whole, and this share of the kernels' time is attributed
     #[arg(long, value_name = "PERCENT", value_parser = share)]
     min_attributed: Option<f64>,
+    /// Hold the operators against these roofs [default: those that `optrace roofs` put beside the trace]
+    #[arg(long, value_name = "FILE")]
+    roofs: Option<PathBuf>,
+    /// A TOML file with the FLOPs and bytes of your own operators
+    #[arg(long, value_name = "FILE")]
+    formulas: Option<PathBuf>,
     #[command(flatten)]
     filters: Filters,
 }
@@ -74,6 +83,7 @@ name_variants! { View:
     Kernel "kernel",
     Rank "rank" "Each rank's work and waiting, and the straggler",
     Collective "collective" "Collectives, with their sizes and bandwidth",
+    Roofline "roofline" "Each operator's and layer's FLOP/s and bandwidth, beside the device's",
 }
 
 #[derive(clap::Args)]
@@ -134,6 +144,7 @@ impl Filters {
             layers: Patterns::new(&self.layer)?,
             kernels: Patterns::new(&self.kernel)?,
             backends: self.backend,
+            formulas: Formulas::default(),
         })
     }
 }
@@ -174,7 +185,22 @@ impl Arguments {
             sort: self.sort,
         };
         let paths = &self.inputs.paths;
-        let (trace, filter) = (load(paths)?, self.filters.build()?);
+        let formulas = self
+            .formulas
+            .as_deref()
+            .map(formulas)
+            .transpose()?
+            .unwrap_or_default();
+        let roofs = self.roofs.as_deref().map(roofs::read).transpose()?;
+        let (mut trace, filter) = (
+            load(paths)?,
+            Filter {
+                formulas,
+                ..self.filters.build()?
+            },
+        );
+        filter.formulas.check(&trace.tables)?;
+        trace.roofs = roofs.map_or(trace.roofs, |it| vec![it]);
         let (analysis, text) = if format == Format::Text && chosen.is_empty() {
             first_screen(&trace, &filter, &layout)?
         } else {
@@ -230,6 +256,11 @@ pub fn first_screen(trace: &Trace, filter: &Filter, layout: &Layout) -> Result<(
         overview::render(&analysis, layout)
     };
     Ok((analysis, text))
+}
+
+fn formulas(file: &Path) -> Result<Formulas> {
+    let read = || Formulas::parse(&text::decode(&fs::read(file)?));
+    read().with_context(|| format!("cannot read {}", file.display()))
 }
 
 fn share(text: &str) -> Result<f64> {

@@ -10,6 +10,7 @@ mod export;
 mod load;
 mod measure_torch;
 mod profile;
+mod roofs;
 mod summary;
 mod values;
 
@@ -41,6 +42,8 @@ enum Command {
     Export(export::Arguments),
     /// Show the operators, layers and kernels that changed from trace A to trace B
     Diff(diff::Arguments),
+    /// Measure what this machine's device can compute and move at best, for `analyze --by roofline`
+    Roofs(roofs::Arguments),
     /// Check this machine: Python, torch, the compiler, GPUs and tracers. Record one operator as a trial
     Doctor(doctor::Arguments),
     /// Print the script with which a shell completes commands and flags
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Summary(arguments) => arguments.run().map(|()| 0),
         Command::Export(arguments) => arguments.run().map(|()| 0),
         Command::Diff(arguments) => arguments.run(),
+        Command::Roofs(arguments) => arguments.run().map(|()| 0),
         Command::Doctor(arguments) => arguments.run(),
         Command::Completions(arguments) => arguments.run(Command::command()).map(|()| 0),
     };

@@ -58,6 +58,10 @@ details! {
         layer,
         shapes,
         dtypes,
+        /// Only if some input is broadcast, or is not dense.
+        strides,
+        /// Integers, truth values and lists of them, for the operators that `scalars` names.
+        scalars,
         /// `file:line`. The file has its folders, where it lies below the script's or a library's.
         source,
         /// The innermost line of the user's own code, in the form of `source`.

@@ -6,5 +6,6 @@ pub mod named;
 pub mod nesting;
 pub mod note;
 pub mod records;
+pub mod scalars;
 pub mod settings;
 pub mod waits;

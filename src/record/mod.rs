@@ -4,6 +4,7 @@ pub mod attach;
 pub mod collector;
 pub mod launcher;
 mod processes;
+pub mod roofs;
 pub mod signals;
 pub mod torch_layout;
 pub mod tracers;

@@ -13,6 +13,7 @@ mod messages;
 mod order;
 mod records;
 pub mod rename;
+mod roofs;
 mod workers;
 
 use std::borrow::Cow;
@@ -31,6 +32,7 @@ use messages::Messages;
 pub use messages::{Message, take_numbers};
 pub use order::{search_near, sort_nearly_sorted};
 pub use records::*;
+pub use roofs::{ROOFS_ENDING, Roofs};
 pub use workers::hang;
 
 #[derive(Default)]
@@ -41,6 +43,8 @@ pub struct Trace {
     pub files: Vec<PathBuf>,
     /// Files that were passed over, each with the reason.
     pub skipped: Vec<String>,
+    /// Those that are stored with it.
+    pub roofs: Vec<Roofs>,
 }
 
 #[derive(Default)]

@@ -1,6 +1,7 @@
 //! Says what makes a step slow, and what a fix could gain. `docs/slow-steps.md` gives the method.
 
 mod replay;
+mod slow_operators;
 mod suspects;
 mod words;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
+use super::roofline::Runs;
 use super::steps::{Cause, FoundBy, Job, Site, Split, Steps, Track, Use};
 use crate::support::terminal::count;
 use crate::trace::{Time, Trace};
@@ -40,14 +42,12 @@ pub struct Finding {
 }
 
 /// Largest first. `others` are those that compare the ranks.
-pub fn of(trace: &Trace, steps: &Steps, others: Vec<Finding>) -> Vec<Finding> {
-    let of_track = |track| Trial::new(trace, steps, track).findings();
+pub fn of(trace: &Trace, steps: &Steps, runs: &Runs, others: Vec<Finding>) -> Vec<Finding> {
+    let of_track = |track| Trial::new(trace, steps, track).findings(runs);
     let all: Vec<Finding> = steps.tracks.iter().flat_map(of_track).collect();
     let mut same: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
     for finding in &all {
-        let what = finding
-            .location
-            .is_none()
+        let what = (finding.location.is_none() || finding.cause == Cause::SlowOperator)
             .then(|| finding.text.split(' ').next());
         let key = (
             finding.cause,
@@ -109,7 +109,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    fn findings(&self) -> Vec<Finding> {
+    fn findings(&self, runs: &Runs) -> Vec<Finding> {
         let all = suspects::of(self.trace, self.track);
         let tried = all
             .iter()
@@ -125,7 +125,8 @@ impl<'a> Trial<'a> {
             let words = words::of_suspect(&suspect, self.count());
             self.finding(suspect.cause, suspect.site, gain, words)
         });
-        findings.chain(self.launch_bound(&all)).collect()
+        let findings = findings.chain(self.launch_bound(&all));
+        findings.chain(self.slow_operators(runs)).collect()
     }
 
     /// Of the steady steps, if there are steps.
@@ -146,6 +147,39 @@ impl<'a> Trial<'a> {
         let ns = suspect.sums.ns as f64 / self.usual.len() as f64;
         // The half allows for the steps that `saving` leaves out.
         matches!(suspect.cause, Cause::HostCode | Cause::Input) && ns < self.least_ns / 2.0
+    }
+
+    /// What operators could gain at their roofs. The replay spreads each one's saving over all GPU work.
+    fn slow_operators(&self, runs: &Runs) -> Vec<Finding> {
+        let gpu_ns: u64 = (self.track.steady().filter_map(|it| it.gpu))
+            .map(|uses| uses.iter().sum::<u64>() - uses[Use::Idle as usize])
+            .sum();
+        let all = slow_operators::of(self.trace, self.track, runs).into_iter();
+        let gains = all.map(|it| {
+            let gain = match gpu_ns {
+                0 => it.spare_ns as f64 / self.usual.len() as f64,
+                _ => {
+                    let pace = (1.0 - it.spare_ns as f64 / gpu_ns as f64).max(0.0);
+                    saving(
+                        &self.usual,
+                        &self.replay.run_at(&[], self.replay.own_share, pace),
+                        false,
+                    )
+                }
+            };
+            (it, gain)
+        });
+        let worthy = gains.take_while(|(_, gain)| *gain >= self.least_ns);
+        let finding = |(slow, gain): (slow_operators::Slow, f64)| {
+            let (mut sites, _) = self.steps.locate(self.trace, self.track, &[slow.region]);
+            self.finding(
+                Cause::SlowOperator,
+                sites.swap_remove(0),
+                gain,
+                slow.words(),
+            )
+        };
+        worthy.map(finding).collect()
     }
 
     fn without<'s>(&self, suspects: impl IntoIterator<Item = &'s Suspect>) -> Vec<bool> {

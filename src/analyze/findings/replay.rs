@@ -139,6 +139,11 @@ impl Replay {
     /// The time of each step, if the sites that are `gone` took none, and dispatching took `pace` times
     /// as long.
     pub fn run(&self, gone: &[bool], pace: f64) -> Vec<f64> {
+        self.run_at(gone, pace, 1.0)
+    }
+
+    /// The same, if the GPU's work also took `gpu_pace` times as long.
+    pub fn run_at(&self, gone: &[bool], pace: f64, gpu_pace: f64) -> Vec<f64> {
         let is_gone = |site: u32| gone.get(site as usize) == Some(&true);
         // When the host went on after each number of stretches.
         let mut resumed = Vec::with_capacity(self.holds.len() + 1);
@@ -155,7 +160,8 @@ impl Replay {
                     (true, false) => (0.0, piece.ns),
                     (false, _) => (piece.delay, piece.ns),
                 };
-                free = free.max(at(resumed, piece.launch) + f64::from(delay)) + f64::from(ns);
+                free = free.max(at(resumed, piece.launch) + f64::from(delay))
+                    + gpu_pace * f64::from(ns);
                 done[piece.step as usize] = free;
             }
             free

@@ -4,6 +4,7 @@ pub mod bars;
 pub mod embed;
 mod facts;
 mod lanes;
+mod roofline;
 mod story;
 mod timeline;
 mod trees;
@@ -33,6 +34,7 @@ struct Page<'a> {
     counters: Vec<String>,
     /// The frames that the trees lack.
     merged: usize,
+    roofline: Option<roofline::Plot>,
     data: String,
 }
 
@@ -58,6 +60,7 @@ pub fn render(
         clock: analysis.clock().name(),
         counters: names.map(|name| counters::heading(&name)).collect(),
         merged,
+        roofline: roofline::of(analysis),
         data,
     }
     .render()

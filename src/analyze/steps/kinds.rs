@@ -51,6 +51,7 @@ pub enum Cause {
     HostCode,
     Copy,
     Compile,
+    SlowOperator,
 }
 
 impl Cause {
@@ -72,6 +73,7 @@ impl Cause {
             Self::HostCode => ("host_code", "Host code"),
             Self::Copy => ("copy", "Slow copy"),
             Self::Compile => ("compile", "Compiling"),
+            Self::SlowOperator => ("slow_operator", "Slow operator"),
         }
     }
 }

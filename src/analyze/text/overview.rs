@@ -6,10 +6,11 @@ use std::fmt::Write;
 
 use super::ledger;
 use crate::analyze::findings::Finding;
+use crate::analyze::roofline::Effort;
 use crate::analyze::steps::{Phase, Split, Steps, Use};
 use crate::analyze::views::{Layout, ranks_in_brief};
 use crate::analyze::{Analysis, Clock, Cost};
-use crate::support::terminal::{Table, count, duration, printable};
+use crate::support::terminal::{Table, count, duration, printable, scaled};
 
 const LINES: usize = 50;
 const COLUMNS: usize = 120;
@@ -19,14 +20,13 @@ const MOST_RANKS: usize = 4;
 const MOST_ROWS: usize = 10;
 /// A table's blank line, title and headings.
 const TABLE_LINES: usize = 3;
-const HINT: &str =
-    "More: --by step,source,operator,layer,shape,kernel,rank,collective, or --format html.\n";
+const HINT: &str = "More: --by step,source,operator,layer,shape,kernel,rank,collective,roofline, or --format html.\n";
 
 /// For an analysis whose views are of the steady steps.
 pub fn render(analysis: &Analysis, layout: &Layout) -> String {
     let all = layout.all;
     let most = |rows: usize| if all { usize::MAX } else { rows };
-    let mut head = steps(&analysis.steps);
+    let mut head = steps(&analysis.steps) + &utilisation(analysis);
     let mut tail = String::new();
     if analysis.ranks.iter().filter(|it| it.rank.is_some()).count() > 1 {
         tail += &ranks_in_brief(analysis, layout.most(MOST_RANKS));
@@ -91,6 +91,22 @@ fn steps(steps: &Steps) -> String {
         let _ = writeln!(text, "  GPU   {}", parts(&Use::ALL.map(Use::name), &gpu));
     }
     text + &remarks(&split, median)
+}
+
+/// Of the steady steps, where they can be held against roofs.
+fn utilisation(analysis: &Analysis) -> String {
+    let (mut all, mut wall_ns) = (Effort::default(), 0_u64);
+    for (_, step, effort) in analysis.each_step().filter(|it| !it.1.warmup) {
+        all += effort;
+        wall_ns = wall_ns.saturating_add(step.wall_ns());
+    }
+    all.utilisation(wall_ns).map_or(String::new(), |used| {
+        let rate = scaled(1e9 * all.flops / wall_ns as f64);
+        format!(
+            "  The step does {rate}FLOP/s, and so uses {:.1}% of the device's arithmetic.\n",
+            100.0 * used
+        )
+    })
 }
 
 fn remarks(split: &Split, median: u64) -> String {

@@ -2,6 +2,7 @@
 
 mod columns;
 mod ranks;
+pub mod roofline;
 mod sheet;
 mod steps;
 mod tables;
@@ -22,6 +23,7 @@ pub enum View {
     Kernel,
     Rank,
     Collective,
+    Roofline,
 }
 
 /// What rows are ordered by. The largest comes first.
@@ -60,7 +62,7 @@ impl View {
         match self {
             Self::Source | Self::Operator | Self::Shape => true,
             Self::Layer => !matches!(sort, Sort::Calls | Sort::Mean),
-            Self::Kernel | Self::Collective => sort != Sort::Host,
+            Self::Kernel | Self::Collective | Self::Roofline => sort != Sort::Host,
             Self::Step | Self::Rank => matches!(sort, Sort::Time | Sort::Own | Sort::Host),
         }
     }
@@ -76,6 +78,7 @@ impl View {
             Self::Kernel => tables::kernels,
             Self::Rank => ranks::ranks,
             Self::Collective => ranks::collectives,
+            Self::Roofline => roofline::operators,
         };
         build(analysis, is_whole)
     }
@@ -95,6 +98,10 @@ pub fn text(analysis: &Analysis, view: View, layout: &Layout) -> String {
         View::Rank => {
             let collectives = show(ranks::collectives(analysis, layout.all), ROWS / 4);
             text + &ranks::stragglers(analysis) + &collectives
+        }
+        View::Roofline => {
+            let layers = show(roofline::layers(analysis), ROWS / 2);
+            roofline::heading(analysis) + &text + &layers
         }
         View::Step if text.is_empty() => "\nNo steps were found.\n".to_owned(),
         View::Collective if text.is_empty() => "\nThe steps have no collectives.\n".to_owned(),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use bytesize::ByteSize;
 
 use super::Sort;
-use crate::support::terminal::{Table, duration, share};
+use crate::support::terminal::{Table, duration, scaled, share};
 
 #[derive(Debug, Clone)]
 pub enum Cell {
@@ -30,6 +30,15 @@ impl Cell {
 
     pub fn time(ns: Option<u64>) -> Self {
         ns.map_or(Self::Unknown, Self::Time)
+    }
+
+    /// So many in a second.
+    pub fn flops(rate: f64) -> Self {
+        Self::Reading(rate.round(), scaled(rate))
+    }
+
+    pub fn fraction(fraction: f64) -> Self {
+        Self::Share((1e6 * fraction) as u64, 1_000_000)
     }
 
     fn spelled(self) -> String {

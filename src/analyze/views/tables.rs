@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::columns::{CounterColumns, Entry, brief_kernels, lines, spread};
 use super::sheet::{Cell, Keys, Sheet};
 use crate::analyze::cost::ranked;
-use crate::analyze::places::Role;
+use crate::analyze::places::{Operator, Role};
 use crate::analyze::steps::is_line;
 use crate::analyze::{Analysis, Clock, Node, REASONS, Tally};
 
@@ -114,11 +114,7 @@ pub fn shapes(analysis: &Analysis, is_whole: bool) -> Sheet {
         if clock == Clock::Gpu && ns == 0 && own.cost.kernels.count == 0 {
             continue;
         }
-        let joined = |parts: [Option<&Arc<str>>; 2], between| {
-            Vec::from_iter(parts.into_iter().flatten().cloned()).join(between)
-        };
-        let name = joined([Some(&operator.name), operator.overload.as_ref()], ".");
-        let inputs = joined([operator.shapes.as_ref(), operator.dtypes.as_ref()], " ");
+        let (name, inputs) = (name(operator), inputs(operator));
         let mut cells = vec![
             ("time", time_field(clock), Cell::Time(ns)),
             (
@@ -142,6 +138,19 @@ pub fn shapes(analysis: &Analysis, is_whole: bool) -> Sheet {
         sheet.add(0, keys, cells);
     }
     sheet
+}
+
+fn joined(parts: [Option<&Arc<str>>; 2], between: &str) -> String {
+    Vec::from_iter(parts.into_iter().flatten().cloned()).join(between)
+}
+
+/// With its overload.
+pub fn name(operator: &Operator) -> String {
+    joined([Some(&operator.name), operator.overload.as_ref()], ".")
+}
+
+pub fn inputs(operator: &Operator) -> String {
+    joined([operator.shapes.as_ref(), operator.dtypes.as_ref()], " ")
 }
 
 pub fn time_field(clock: Clock) -> &'static str {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::protocol::scalars;
 use crate::trace::{Borrowed, Details, Shape, Texts, Time};
 
 #[derive(Default, Deserialize)]
@@ -70,6 +71,8 @@ arguments! {
     registers: "registers per thread",
     shapes: "Input Dims",
     dtypes: "Input type",
+    strides: "Input Strides",
+    scalars: "Concrete Inputs",
     pub sequence: "Sequence number",
     elements_in: "In msg nelems",
     elements_out: "Out msg nelems",
@@ -113,6 +116,33 @@ fn listed(value: &Value) -> String {
     }
 }
 
+/// Whether that holds for any of the tensors, of which only a dense one has a stride for each size.
+fn is_broadcast_or_sparse(shapes: &Value, strides: &Value) -> bool {
+    match (shapes, strides) {
+        (Value::Array(shapes), Value::Array(strides)) => {
+            let mut pairs = shapes.iter().zip(strides);
+            shapes.len() != strides.len() || pairs.any(|it| is_broadcast_or_sparse(it.0, it.1))
+        }
+        _ => number(strides) == Some(0) && number(shapes) > Some(1),
+    }
+}
+
+/// From Python's spelling, `["", "[1, 1]", "True", "0.5"]`, to `[null,[1,1],true,null]`.
+fn integers(inputs: &Value) -> Option<String> {
+    let is_whole = |it: &Value| it.is_i64() || it.is_boolean();
+    let integer = |input: &Value| {
+        let value: Value = serde_json::from_str(&input.as_str()?.to_lowercase()).ok()?;
+        let is_kept = value
+            .as_array()
+            .map_or(is_whole(&value), |all| all.iter().all(is_whole));
+        is_kept.then_some(value)
+    };
+    let all: Vec<_> = inputs.as_array()?.iter().map(integer).collect();
+    all.iter()
+        .any(Option::is_some)
+        .then(|| Value::from(all).to_string())
+}
+
 impl Event {
     pub fn start(&self) -> Result<u64> {
         let start = self
@@ -142,6 +172,10 @@ impl Event {
             is_given.then(|| texts.text(&listed(value)))
         };
         let (shapes, dtypes) = (list(&args.shapes), list(&args.dtypes));
+        let is_odd = is_broadcast_or_sparse(&args.shapes, &args.strides);
+        let strides = is_odd.then(|| list(&args.strides)).flatten();
+        let scalars = scalars::are_kept(&self.name).then(|| integers(&args.scalars));
+        let scalars = scalars.flatten().map(|it| texts.text(&it));
         let elements = number(&args.elements_in).max(number(&args.elements_out));
         let width = args.element_type.as_str().and_then(element_bytes);
         let bytes = elements
@@ -151,6 +185,8 @@ impl Event {
         Details {
             shapes,
             dtypes,
+            strides,
+            scalars,
             bytes: bytes.filter(|&bytes| bytes > 0),
             group: group.map(|name| texts.text(name)),
             group_size: number(&args.group_size).and_then(|size| size.try_into().ok()),

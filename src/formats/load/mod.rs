@@ -5,6 +5,7 @@ mod implausible;
 mod json;
 mod passes;
 mod replays;
+pub mod roofs;
 #[cfg(test)]
 mod tests;
 mod unmatched_passes;
@@ -72,12 +73,13 @@ pub fn read_live(
     if let Some(folder) = live.filter(|_| reader.processes.is_empty()) {
         reader.add_unborn(folder);
     }
-    let trace = reader.finish()?;
+    let mut trace = reader.finish()?;
     if trace.processes.is_empty() {
         let names = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(", ");
         let first = format!("{names} holds no rocpd database, and no other trace");
         bail!([vec![first], trace.skipped].concat().join("\n  "));
     }
+    trace.roofs = roofs::beside(&trace.files)?;
     Ok(trace)
 }
 
@@ -255,6 +257,7 @@ impl Reader {
             processes,
             files: self.files,
             skipped: self.skipped,
+            roofs: Vec::new(),
         })
     }
 }

@@ -94,3 +94,10 @@ pub fn duration(ns: u64) -> String {
         _ => format!("{:.2} s", ns as f64 / 1e9),
     }
 }
+
+/// With the SI prefix that suits it: `412.3 T`.
+pub fn scaled(number: f64) -> String {
+    let steps = ((number.log10() / 3.0) as usize).min(6);
+    let prefix = ["", "k", "M", "G", "T", "P", "E"][steps];
+    format!("{:.1} {prefix}", number / 1e3_f64.powi(steps as i32))
+}

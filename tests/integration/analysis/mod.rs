@@ -18,6 +18,7 @@ mod passed_over;
 mod places;
 mod ranks;
 mod rocpd;
+mod roofline;
 mod running_job;
 mod samples;
 mod sheets;
@@ -47,6 +48,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         ranks::all,
         running_job::all,
         rocpd::all,
+        roofline::all,
         samples::all,
         sheets::all,
         steps::all,

@@ -1,0 +1,143 @@
+//! What a label says of the ranges that have it.
+
+use super::formulas::Formulas;
+use super::inputs::Inputs;
+use super::need::Need;
+use super::{passes, products};
+use crate::trace::{Label, Tables};
+
+/// Operators run on fake tensors in there.
+const COMPILING: [&str; 2] = ["torch.compile.compiling", "torch.compile.recompiling"];
+/// It launches its graph once, which no other range promises.
+const REPLAY: &str = "CUDAGraph.replay";
+
+#[derive(Clone, Copy)]
+pub enum Model {
+    None,
+    Of(Need),
+    Compiling,
+    Replay,
+}
+
+impl Model {
+    pub fn of(label: &Label, tables: &Tables, formulas: &Formulas) -> Self {
+        let (marker, it) = (tables.marker(label), &label.details);
+        let texts = [it.shapes, it.dtypes, it.strides, it.scalars];
+        let texts = texts.map(|text| Some(&*tables.texts[text?]));
+        match marker.name() {
+            name if COMPILING.contains(&name) => Self::Compiling,
+            name if name.ends_with(REPLAY) => Self::Replay,
+            name => need(name, texts, formulas).map_or(Self::None, Self::Of),
+        }
+    }
+}
+
+/// `texts` are the call's shapes, dtypes, strides and scalars.
+fn need(name: &str, texts: [Option<&str>; 4], formulas: &Formulas) -> Option<Need> {
+    let inputs = Inputs::parse(texts)?;
+    let built_in = || {
+        let name = name.strip_prefix("aten::")?;
+        products::need(name, &inputs).or_else(|| passes::need(name, &inputs))
+    };
+    let need = formulas.need(name, &inputs).or_else(built_in)?;
+    let is_sound = |it: f64| (0.0..1e30).contains(&it);
+    (is_sound(need.flops) && is_sound(need.bytes)).then_some(need)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A call is its name, shapes, dtypes, strides and scalars. `f` is float32, `h` bfloat16, and `_` null.
+    fn totals(call: &str, formulas: &str) -> Option<(f64, f64)> {
+        let (name, rest) = call.split_once(' ').unwrap();
+        let rest = rest.replace("[f", "[float32").replace(",f", ",float32");
+        let rest = rest
+            .replace('h', "bfloat16")
+            .replace('_', "null")
+            .replace("float32alse", "false");
+        let mut words = rest.split(' ').map(|it| Some(it).filter(|&it| it != "-"));
+        let texts = [(); 4].map(|()| words.next().flatten());
+        need(name, texts, &Formulas::parse(formulas).unwrap()).map(|it| (it.flops, it.bytes))
+    }
+
+    #[test]
+    fn each_operand_moves_once() {
+        for (call, expected) in [
+            ("aten::mm [[2,3],[3,5]] [h,h]", Some((60, 62))),
+            (
+                "aten::addmm [[5],[2,3],[3,5],_,_] [f,f,f,_,_]",
+                Some((60, 144)),
+            ),
+            ("aten::mv [[2,3],[3]] [f,f]", Some((12, 44))),
+            ("aten::mul [[4,1],[8]] [h,f]", Some((32, 168))),
+            ("aten::mul [[4],[]] [h,float64]", Some((4, 16))),
+            ("aten::mul [[4],[4],[4]] [f,f,f]", Some((4, 48))),
+            (
+                "aten::add_ [[4,8],[4,8],_] [h,f,_] [[8,1],[0,1],_]",
+                Some((32, 160)),
+            ),
+            ("aten::lt [[4],_] [f,_]", Some((4, 20))),
+            ("aten::copy_ [[4],[4],_] [h,f,_]", Some((0, 24))),
+            ("aten::cat [[[2],[3]],_] [[f,f],_]", Some((0, 40))),
+            ("aten::_foreach_mul_ [[[2],[3]],_] [[f,h],_]", Some((5, 28))),
+            ("aten::sum [[4,8],_] [f,_]", Some((32, 132))),
+            (
+                "aten::sum [[4,8],_,_,_] [f,_,_,_] - [_,[-1],false,_]",
+                Some((32, 144)),
+            ),
+            (
+                "aten::_scaled_dot_product_flash_attention [[1,2,4,8],[1,1,4,8],[1,1,4,8],_,_] [h,h,h,_,_] - [_,_,_,_,true]",
+                Some((640, 384)),
+            ),
+            // Without its scalars, with a sparse input, and composite.
+            ("aten::sum [[4,8],_,_,_] [f,_,_,_]", None),
+            (
+                "aten::convolution [[1,1,4],[1,1,2],_,_,_,_,_,_,_] [f,f,_,_,_,_,_,_,_]",
+                None,
+            ),
+            ("aten::mm [[2,3],[3,5]] [f,f] [_,[5,1]]", None),
+            ("aten::linear [[2,3],[5,3],_] [f,f,_]", None),
+            // As torch.profiler writes them.
+            ("aten::relu [[4]] [c10::Half]", Some((4, 16))),
+            ("aten::_foreach_mul_ [[[2]],[]] [TensorList,Scalar]", None),
+        ] {
+            let expected = expected.map(|(flops, bytes)| (f64::from(flops), f64::from(bytes)));
+            assert_eq!(totals(call, ""), expected, "{call}");
+        }
+    }
+
+    #[test]
+    fn a_users_formula_reads_the_inputs() {
+        let formulas = r#""my::op" = { flops = "scalar(1) * size(0, -1)", bytes = "2 * bytes(0) + elements(0)" }"#;
+        assert_eq!(
+            totals("my::op [[2,3],_] [f,_] - [_,7]", formulas),
+            Some((21.0, 54.0))
+        );
+        assert_eq!(totals("my::op [[2,3],_] [f,_]", formulas), None);
+        for (old, new, cause) in [
+            ("size(0, -1)", "side(0)", "`side` is none of"),
+            ("2 *", "* *", "no arithmetic expression"),
+            ("my::", "", "no namespace"),
+            ("bytes =", "byte =", "unknown field"),
+        ] {
+            let error = Formulas::parse(&formulas.replace(old, new)).unwrap_err();
+            assert!(format!("{error:#}").contains(cause), "{error:#}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn no_text_makes_it_panic(
+            name in "aten::(mm|convolution|convolution_backward|sum|add|cat|avg_pool2d|index_select|_scaled_dot_product_flash_attention)",
+            lists in prop::array::uniform3(r"\[((\[(-?[0-9]{1,19},){0,4}[0-9]\]|null|true|\[\]|\[|é),){0,11}0\]"),
+        ) {
+            let dtypes = format!("[{}null]", "float32,".repeat(lists[0].matches("],").count()));
+            let texts = [&lists[0], &dtypes, &lists[1], &lists[2]].map(|it| Some(&**it));
+            let need = need(&name, texts, &Formulas::default());
+            prop_assert!(need.is_none_or(|it| it.flops >= 0.0 && it.bytes >= 0.0));
+        }
+    }
+}

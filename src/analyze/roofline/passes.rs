@@ -1,0 +1,167 @@
+//! What the operators need that pass over their tensors once. They wait for memory, so their FLOPs
+//! are only a convention: one for each element, and a few for softmax, a norm or an optimizer.
+
+use super::inputs::{Dtype, Inputs, Tensor};
+use super::need::Need;
+use crate::protocol::scalars::REDUCTIONS;
+
+/// By the number of their operands. A tensor after those is the `out` argument.
+const ELEMENTWISE: [&str; 3] = [
+    "abs neg sign sgn sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p sin cos tan tanh erf \
+     sigmoid relu gelu silu mish elu leaky_relu hardtanh hardswish hardsigmoid softplus threshold \
+     floor ceil round trunc bitwise_not nan_to_num",
+    "add sub rsub mul div pow remainder fmod floor_divide maximum minimum clamp_min clamp_max atan2 \
+     bitwise_and bitwise_or bitwise_xor masked_fill threshold_backward gelu_backward silu_backward \
+     mish_backward sigmoid_backward tanh_backward leaky_relu_backward hardtanh_backward \
+     hardswish_backward hardsigmoid_backward softplus_backward native_dropout_backward",
+    "where lerp addcmul addcdiv clamp",
+];
+const TESTS: [&str; 2] = [
+    "isnan signbit logical_not",
+    "eq ne lt le gt ge logical_and logical_or logical_xor",
+];
+const FILLS: &str = "fill_ zero_ uniform_ normal_ bernoulli_ random_ exponential_";
+
+fn has(words: &str, name: &str) -> bool {
+    words.split_whitespace().any(|word| word == name)
+}
+
+/// `name` has no namespace.
+pub fn need(name: &str, inputs: &Inputs) -> Option<Need> {
+    if let Some(name) = name.strip_prefix("_foreach_") {
+        return inputs.each().map(|it| need(name, &it)).sum();
+    }
+    let operands = |lists: &[&str]| {
+        let is_in = |words: &&str| has(words, name.strip_suffix('_').unwrap_or(name));
+        lists.iter().position(is_in).map(|index| index + 1)
+    };
+    if let Some(count) = operands(&ELEMENTWISE).or(operands(&TESTS)) {
+        let own = inputs.tensor(0).filter(|_| name.ends_with('_'));
+        let dtype = own
+            .map(|it| it.dtype)
+            .or(operands(&TESTS).and(Some(Dtype::BOOL)));
+        return elementwise(inputs, count, dtype);
+    }
+    match name {
+        _ if REDUCTIONS.contains(&name) => reduction(inputs, 1),
+        "linalg_vector_norm" => reduction(inputs, 2),
+        "_softmax" | "_log_softmax" => pass(inputs, 1, 0, 5.0),
+        "_softmax_backward_data" | "_log_softmax_backward_data" => pass(inputs, 2, 0, 4.0),
+        "native_layer_norm" | "native_group_norm" | "_fused_rms_norm" => pass(inputs, 4, 0, 5.0),
+        "native_batch_norm" | "cudnn_batch_norm" | "miopen_batch_norm" => pass(inputs, 3, 0, 5.0),
+        _ if name.ends_with("_norm_backward") => pass(inputs, 2, 1, 10.0),
+        "cumsum" | "cumprod" => pass(inputs, 1, 0, 1.0),
+        "tril" | "triu" | "flip" => pass(inputs, 1, 0, 0.0),
+        "native_dropout" => {
+            let all = pass(inputs, 1, 0, 1.0)?;
+            Some(Need::plain(all.flops, all.bytes + all.flops))
+        }
+        "_fused_adam_" | "_fused_adamw_" => Some(optimizer(inputs, 5, 12.0)),
+        "_fused_sgd_" => Some(optimizer(inputs, 3, 4.0)),
+        _ => Some(Need::plain(0.0, moved(name, inputs)?)),
+    }
+}
+
+/// `dtype` is the result's, where the operands' do not decide it.
+fn elementwise(inputs: &Inputs, count: usize, dtype: Option<Dtype>) -> Option<Need> {
+    let operands = || (0..count).filter_map(|at| inputs.tensor(at));
+    let rank = operands().map(|it| it.sizes.len()).max()?;
+    let side = |back: usize| {
+        let mut sides = operands().filter_map(|it| it.size(-1 - back as isize));
+        sides.find(|&side| side != 1.0).unwrap_or(1.0)
+    };
+    let elements: f64 = (0..rank).map(side).product();
+    // A tensor without dimensions is often a Python number, whose type counts for nothing.
+    let weight = |it: &&Tensor| {
+        (
+            !it.sizes.is_empty(),
+            it.dtype.has_fractions(),
+            it.dtype.bytes as u8,
+        )
+    };
+    let dtype = dtype.or(operands().max_by_key(weight).map(|it| it.dtype))?;
+    let read: f64 = operands()
+        .filter(|it| !it.sizes.is_empty())
+        .map(|it| it.bytes)
+        .sum();
+    Some(Need::plain(elements, read + elements * dtype.bytes))
+}
+
+/// `at` is the place of its dimensions, in the overloads that have them and `keepdim`.
+fn reduction(inputs: &Inputs, at: usize) -> Option<Need> {
+    let input = inputs.tensor(0).filter(|_| inputs.tensor(1).is_none())?;
+    let mut results = 1.0;
+    if inputs.count() > at + 1 {
+        (at..inputs.count()).find_map(|at| inputs.numbers(at))?;
+        if let Some(dimensions) = inputs.numbers(at).filter(|it| !it.is_empty()) {
+            let sides = dimensions
+                .iter()
+                .map(|&it| input.size(it as isize).unwrap_or(1.0));
+            results = input.elements() / sides.product::<f64>().max(1.0);
+        }
+    }
+    Some(Need::plain(
+        input.elements(),
+        input.bytes + results * input.dtype.bytes,
+    ))
+}
+
+/// It reads its first `count` inputs, and writes a tensor like the one at `like`.
+fn pass(inputs: &Inputs, count: usize, like: usize, flops: f64) -> Option<Need> {
+    let result = inputs.tensor(like)?;
+    let bytes = inputs.bytes(0..count) + result.dense_bytes();
+    Some(Need::plain(flops * result.elements(), bytes))
+}
+
+/// It reads its first `lists`, and writes all but the second, which has the gradients.
+fn optimizer(inputs: &Inputs, lists: usize, flops: f64) -> Need {
+    let elements: f64 = inputs.tensors(0).iter().map(Tensor::elements).sum();
+    Need::plain(
+        flops * elements,
+        2.0 * inputs.bytes(0..lists) - inputs.bytes([1]),
+    )
+}
+
+/// The bytes of an operator that only moves values.
+fn moved(name: &str, inputs: &Inputs) -> Option<f64> {
+    let first = inputs.tensors(0).first()?;
+    let picked = |index: usize, each: f64| {
+        let indices = inputs.tensor(index)?;
+        Some(indices.bytes + 2.0 * indices.elements() * each)
+    };
+    Some(match name {
+        _ if has(FILLS, name) => first.bytes,
+        "copy_" => inputs.bytes(0..2),
+        "norm" if inputs.count() <= 3 => first.bytes,
+        "cat" => (inputs.tensors(0).iter())
+            .map(|it| it.bytes + it.dense_bytes())
+            .sum(),
+        "index_select" => picked(
+            2,
+            first.dense_bytes() / first.size(inputs.number(1)? as isize)?,
+        )?,
+        "gather" => picked(2, first.dtype.bytes)?,
+        "nll_loss_forward" => picked(1, first.dtype.bytes / 2.0)?,
+        "nll_loss_backward" => inputs.bytes([2]) + inputs.tensor(1)?.dense_bytes(),
+        "embedding_dense_backward" => {
+            inputs.bytes(0..2) + inputs.number(2)? * first.size(-1)? * first.dtype.bytes
+        }
+        "max_pool2d_with_indices_backward" => {
+            inputs.bytes([0, 7]) + inputs.tensor(1)?.dense_bytes()
+        }
+        "max_pool2d_with_indices" => {
+            first.bytes + windows(inputs, first)? * (first.dtype.bytes + 8.0)
+        }
+        "avg_pool2d" => first.bytes + windows(inputs, first)? * first.dtype.bytes,
+        _ => return None,
+    })
+}
+
+/// About how many results a pooling has. Without strides, its windows lie side by side.
+fn windows(inputs: &Inputs, images: &Tensor) -> Option<f64> {
+    let strides = inputs
+        .numbers(2)
+        .filter(|it| !it.is_empty())
+        .or(inputs.numbers(1))?;
+    Some((images.elements() / (strides.first()? * strides.last()?)).floor())
+}
