@@ -21,6 +21,8 @@ const AUTOTUNERS: [&str; 2] = ["torch.compile.autotuning", "triton.Autotuner."];
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Recorded {
     pub shapes: bool,
+    /// Strides and scalars, which come with the shapes but for release 0.1.0.
+    pub arguments: bool,
     pub lines: bool,
     /// What release 0.1.0 did not record: the user's own lines, waits, payloads and replays' ranges.
     pub causes: bool,
@@ -32,11 +34,13 @@ impl Recorded {
         match evidence.details {
             Details::IfPresent => Self {
                 shapes: any(&|it| it.extdata.has("shapes") || it.extdata.has("dtypes")),
+                arguments: any(&|it| it.extdata.has("scalars") || it.extdata.has("strides")),
                 lines: any(&|it| it.extdata.has("overload") && it.extdata.has("source")),
                 causes: any(&|it| it.extdata.has("user_source")),
             },
             details => Self {
                 shapes: details == Details::On,
+                arguments: details == Details::On,
                 lines: details == Details::On,
                 causes: evidence.is_whole(),
             },
@@ -83,6 +87,7 @@ pub fn check(
         if logged.has_shapes || !recorded.shapes {
             let may_be_nested = logged.case.contains("nested") || logged.case.contains("padded");
             check_inputs(range, event.filter(|_| recorded.shapes), may_be_nested)?;
+            super::arguments::check(range, event.filter(|_| recorded.arguments))?;
             checks.note(Subject::Shapes, recorded.shapes);
         }
     }

@@ -4,6 +4,7 @@
 //! they are equal, `pairing` lines them up for the checks of `paths`, `details`, `lines` and `launches`.
 //! `findings` sums up one attempt, and `history` all attempts of a run.
 
+mod arguments;
 mod case;
 mod details;
 mod durations;

@@ -209,6 +209,10 @@ pub struct Event {
     pub overload: Option<String>,
     pub shapes: Option<Value>,
     pub dtypes: Option<Value>,
+    /// Of each dense tensor.
+    pub strides: Option<Value>,
+    /// Each input that is an integer, a truth value or a short list of those.
+    pub scalars: Option<Vec<Value>>,
     /// The judge found that torch.profiler mixed its inputs up with others'.
     #[serde(skip)]
     pub has_wrong_inputs: bool,

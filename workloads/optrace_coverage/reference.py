@@ -190,7 +190,16 @@ def _operator(raw: Any, node: Any, shapes: bool) -> Event:
     if shapes and (inputs := node.extra_fields.inputs):
         event["shapes"] = _each(inputs, lambda tensor: tensor.sizes)
         event["dtypes"] = _each(inputs, lambda tensor: str(tensor.dtype).removeprefix("torch."))
+        event["strides"] = _each(
+            inputs, lambda it: it.strides if it.layout == torch.strided else None
+        )
+        event["scalars"] = list(map(_integers, raw.concrete_inputs()))
     return event
+
+
+def _integers(value: object) -> object:
+    items = value if isinstance(value, list) else [value]
+    return value if all(isinstance(item, int) for item in items) else None
 
 
 @functools.cache

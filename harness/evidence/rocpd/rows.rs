@@ -14,7 +14,8 @@ use crate::model::{Launch, Work};
 /// The keys of `extdata` that the judge checks, with the test of each one's type.
 const KEYS: [(&str, TypeTest); 3] = [
     (
-        "message overload layer shapes dtypes source user_source stalled_at group compiled reason",
+        "message overload layer shapes dtypes strides scalars source user_source stalled_at group \
+        compiled reason",
         Value::is_string,
     ),
     (

@@ -10,7 +10,7 @@ use crate::judge::lines::Lines;
 use crate::judge::pairing::{ENGINE_RECORD, Pairing};
 use crate::judge::reference::USER_SCOPE;
 use crate::judge::tree::{Node, Role};
-use crate::judge::{launches, waits};
+use crate::judge::{arguments, launches, waits};
 use crate::model::{CaseLog, Checks, Failure, Seen, Subject, Verdict};
 
 const LOOSE_JOBS: &str = "the overloads, shapes and lines of what a DataLoader receives, and on threads other than the main one and autograd's";
@@ -51,6 +51,10 @@ pub fn check(
             checks.leave_out(MIXED_INPUTS, Some(case));
         } else if recorded.shapes && logged.has_shapes && !varying.contains(&*node.name) {
             checked = checked.and(details::check_inputs(range, Some(event), true));
+            checked = checked.and(arguments::check(
+                range,
+                Some(event).filter(|_| recorded.arguments),
+            ));
             checks.note(Subject::Shapes, event.shapes.is_some());
         }
         let subject = match event.overload {
@@ -97,7 +101,10 @@ fn loose(nodes: &[Node]) -> Vec<bool> {
 fn varying_inputs<'a>([first, second]: &'a [Pairing; 2], is_loose: &[bool]) -> HashSet<&'a str> {
     let scopes = iter::zip(&first.scope_of, is_loose).filter(|(_, is_loose)| !**is_loose);
     let pairs = scopes.filter_map(|(&it, _)| first.event_of[it].zip(second.event_of[it]));
-    let differing = pairs.filter(|(a, b)| (&a.shapes, &a.dtypes) != (&b.shapes, &b.dtypes));
+    let differing = pairs.filter(|(a, b)| {
+        (&a.shapes, &a.dtypes, &a.strides, &a.scalars)
+            != (&b.shapes, &b.dtypes, &b.strides, &b.scalars)
+    });
     differing.map(|(event, _)| &*event.name).collect()
 }
 

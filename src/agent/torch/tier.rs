@@ -12,9 +12,10 @@ use super::layout::Layout;
 use super::library::{TORCH, Torch};
 use super::probe::{self, Specimens};
 use super::ranges::{self, Range};
-use super::shapes::Description;
+use super::shapes::{self, Description};
 use super::{hand_offs, restore, torchscript};
 use crate::protocol::records::{Attribute, control};
+use crate::protocol::scalars;
 use crate::protocol::settings::Detail;
 use crate::python::lines::Lines;
 use crate::spool;
@@ -116,11 +117,21 @@ struct WithShapes;
 
 impl Listener for WithShapes {
     fn begin(record: &RecordFunction) {
-        let inputs = TORCH.get().map(|torch| torch.values.inputs(record));
-        if let Some(inputs) = inputs.filter(|inputs| inputs.iter().len() > 0) {
+        let Some(torch) = TORCH.get() else { return };
+        let inputs = torch.values.inputs(record);
+        if inputs.iter().len() > 0 {
             let seen = Description::of(inputs);
             spool::record_attribute(Attribute::Shapes, seen.shapes.as_bytes());
             spool::record_attribute(Attribute::Dtypes, seen.dtypes.as_bytes());
+            if let Some(strides) = shapes::strides(inputs) {
+                spool::record_attribute(Attribute::Strides, strides.as_bytes());
+            }
+            let name = (torch.callbacks.name)(record).unwrap_or_default();
+            if str::from_utf8(name.bytes()).is_ok_and(scalars::are_kept)
+                && let Some(scalars) = shapes::scalars(inputs)
+            {
+                spool::record_attribute(Attribute::Scalars, scalars.as_bytes());
+            }
             if seen.has_fault {
                 spool::count(control::FAULTS, 1);
             }

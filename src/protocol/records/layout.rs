@@ -149,6 +149,8 @@ layouts! {
         28 text [] => (Attribute(super::Attribute::StalledAt, text));
         29 text [] => (Attribute(super::Attribute::Compiled, text));
         30 text [] => (Attribute(super::Attribute::Reason, text));
+        32 text [] => (Attribute(super::Attribute::Strides, text));
+        33 text [] => (Attribute(super::Attribute::Scalars, text));
         41 [token] => (Suspend { token });
         42 name [] => (HandOver(name));
     }

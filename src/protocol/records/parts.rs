@@ -47,6 +47,8 @@ pub struct PythonFrame {
 pub enum Attribute {
     Shapes,
     Dtypes,
+    Strides,
+    Scalars,
     Source,
     UserSource,
     Compiled,

@@ -104,6 +104,8 @@ fn text_bytes(row: &Row) -> usize {
         &details.layer,
         &details.shapes,
         &details.dtypes,
+        &details.strides,
+        &details.scalars,
         &details.source,
     ];
     let entries = texts.into_iter().flatten().map(|text| text.len() + 12);

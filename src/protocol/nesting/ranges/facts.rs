@@ -29,10 +29,10 @@ pub fn lines(
 }
 
 impl Ranges {
-    /// Shapes and dtypes that are too long are left out, as a part of them would not be JSON.
+    /// A description of inputs that is too long is left out, as a part of it would not be JSON.
     pub fn announce(&mut self, stream: u32, kind: Attribute, value: &Name) {
         let (text, is_cut) = match kind {
-            Attribute::Shapes | Attribute::Dtypes => {
+            Attribute::Shapes | Attribute::Dtypes | Attribute::Strides | Attribute::Scalars => {
                 ((!value.is_cut).then(|| value.plain.clone()), value.is_cut)
             }
             _ => (Some(value.brief().clone()), value.short.is_some()),
@@ -41,6 +41,8 @@ impl Ranges {
         let place = match kind {
             Attribute::Shapes => Some(&mut self.next(stream).shapes),
             Attribute::Dtypes => Some(&mut self.next(stream).dtypes),
+            Attribute::Strides => Some(&mut self.next(stream).strides),
+            Attribute::Scalars => Some(&mut self.next(stream).scalars),
             Attribute::Source => Some(&mut self.next(stream).source),
             Attribute::UserSource => Some(&mut self.next(stream).user_source),
             Attribute::Compiled => Some(&mut self.next(stream).compiled),
