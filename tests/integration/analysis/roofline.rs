@@ -104,7 +104,7 @@ fn operators_are_held_against_the_roofs() {
     let folder = job();
     let text = folder.output("analyze job.json --by roofline");
     for part in [
-        "64.1% of the GPU time has a model",
+        "64.12% of the GPU time has a model",
         "optrace roofs",
         "no model",
     ] {
@@ -117,7 +117,8 @@ fn operators_are_held_against_the_roofs() {
         json!([
             ["aten::add", 300_000_000, 3_600_000_000_u64],
             ["aten::sort", null, null],
-            ["aten::mm", 12_000_000_000_u64, 72_000_000]
+            ["aten::mm", 12_000_000_000_u64, 72_000_000],
+            ["ProfilerStep#N", null, null]
         ])
     );
     let [add, mm] = [0, 2].map(|row| report["shapes"][row]["roofline"].clone());

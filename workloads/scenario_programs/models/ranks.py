@@ -62,7 +62,7 @@ def _train(spread: Callable[[decoder.Decoder], nn.Module], mode: Mode) -> Tensor
 @model("ddp", Mode.EAGER, Mode.COMPILED)
 def _replicated(mode: Mode) -> Tensor:
     # Dynamo cuts a graph where DDP starts another bucket.
-    bucket_mb = sized(25, 0.01)
+    bucket_mb, distributed._DEFAULT_FIRST_BUCKET_BYTES = sized((25, 1 << 20), (0.01, 1 << 10))
     return _train(
         lambda net: nn.parallel.DistributedDataParallel(net, bucket_cap_mb=bucket_mb), mode
     )
