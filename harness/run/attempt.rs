@@ -59,7 +59,7 @@ impl Runner<'_> {
         let slot = self.slots.take();
         (self.session).choose_variants(self.setup, folder, &mut cases)?;
         let mut failures = ProcessFailures {
-            alone: self.rehearse(folder, &mut cases)?,
+            alone: self.rehearse(folder, &mut cases, Leaving::AtOnce)?,
             ..ProcessFailures::default()
         };
         if failures.alone.is_none() {
@@ -71,6 +71,10 @@ impl Runner<'_> {
                 let profiler = other.join().expect("the profiler's thread panicked");
                 anyhow::Ok((reference?, profiler?))
             })?;
+            // Python's teardown is slow, so only now is it asked whether that fails by itself.
+            if failures.profiler.is_some() && has_ended_its_cases(&profiled) {
+                failures.alone = self.rehearse(folder, &mut cases, Leaving::AsUsual)?;
+            }
         } else {
             drop(waiting);
             fs::remove_file(&profiled.results)?;
@@ -190,14 +194,19 @@ impl Runner<'_> {
     ///
     /// Overloads need a strict heap, and the other cases the imports of the references' server. So
     /// an attempt with both runs in two parts, which leave one log.
-    fn rehearse(&self, folder: &Path, cases: &mut [Case]) -> Result<Option<String>> {
+    fn rehearse(
+        &self,
+        folder: &Path,
+        cases: &mut [Case],
+        leaving: Leaving,
+    ) -> Result<Option<String>> {
         let (log, mut lines) = (folder.join(folder::ALONE_LOG), Vec::new());
         if cases.is_empty() {
-            return self.rehearse_part(&log, cases);
+            return self.rehearse_part(&log, cases, leaving);
         }
         let mut failure = None;
         for part in cases.chunk_by_mut(|a, b| (a.kind == Kind::Aten) == (b.kind == Kind::Aten)) {
-            failure = self.rehearse_part(&log, part)?;
+            failure = self.rehearse_part(&log, part, leaving)?;
             lines.extend(fs::read(&log)?);
             if failure.is_some() {
                 break;
@@ -207,14 +216,19 @@ impl Runner<'_> {
         Ok(failure)
     }
 
-    fn rehearse_part(&self, log: &Path, cases: &mut [Case]) -> Result<Option<String>> {
+    fn rehearse_part(
+        &self,
+        log: &Path,
+        cases: &mut [Case],
+        leaving: Leaving,
+    ) -> Result<Option<String>> {
         let heap = match cases.first().map(|case| case.kind) {
             Some(Kind::Aten) => Heap::of_overloads(self.setup.device),
             _ => Heap::Usual,
         };
         let job = self.job(log, cases)?;
         let words = self.words(&[WORKLOAD, "--scribble"], &job, cases);
-        let child = Child::new(&words, Leaving::AsUsual);
+        let child = Child::new(&words, leaving);
         let failure = self.session.fork(heap, &child, &job, self.bar)?;
         let log = folder::read_log(&job.results)?;
         let error_of = |case: &str| log.get(case).and_then(|entry| entry.error.as_ref());
@@ -275,6 +289,11 @@ impl Runner<'_> {
         words.extend(script[1..].iter().copied().chain(names).map(Into::into));
         words
     }
+}
+
+fn has_ended_its_cases(job: &Job) -> bool {
+    let log = folder::read_log(&job.results).unwrap_or_default();
+    log.get(PROBE).is_some_and(|probe| probe.done)
 }
 
 fn observed(failure: Option<String>, job: &Job) -> Option<String> {

@@ -43,7 +43,7 @@ pub struct Attempt {
 /// How each of the three processes went wrong, if it did.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ProcessFailures {
-    /// If this one did, the others never started.
+    /// If this one did, the others do not count.
     pub alone: Option<String>,
     pub reference: Option<String>,
     pub profiler: Option<String>,

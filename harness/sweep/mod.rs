@@ -114,6 +114,9 @@ impl<'a> Sweep<'a> {
         let mut plan = found
             .plan(&request.choice, &further)
             .or_stop(Exit::Environment)?;
+        if request.choice.filter.is_empty() && !request.is_listing {
+            session.expect_attempts(&plan).or_stop(Exit::Environment)?;
+        }
         names.extend(further.into_iter().map(str::to_owned));
         let table = Table::shipped(&plan.setup).and_then(|shipped| match own_table {
             Some(own) => session

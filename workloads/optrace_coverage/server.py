@@ -14,10 +14,10 @@ import select
 import signal
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
-POLL_S = 0.005
+POLL_S = 0.01
 # A process has one of these open once it has started a GPU's driver, which no fork can then use.
 _DRIVERS = {"/dev/nvidia-uvm", "/dev/kfd", "/dev/dxg"}
 
@@ -29,7 +29,7 @@ def next_child(load: Callable[..., None]) -> Request:
     events = os.dup(1)
     os.dup2(2, 1)
     children: dict[int, int] = {}
-    for request in _requests():
+    for request in _requests(children):
         if "load" in request:
             load(**request["load"])
         elif request:
@@ -48,11 +48,11 @@ def next_child(load: Callable[..., None]) -> Request:
     os._exit(0)
 
 
-def _requests() -> Iterator[Request]:
-    """With an empty one whenever none has come for a moment."""
+def _requests(children: Sized) -> Iterator[Request]:
+    """While there are children to wait for, an empty one comes whenever no other does."""
     unfinished = b""
     while True:
-        while not select.select([0], [], [], POLL_S)[0]:
+        while not select.select([0], [], [], POLL_S if children else None)[0]:
             yield {}
         if not (more := os.read(0, 1 << 16)):
             return
@@ -95,6 +95,11 @@ def run(request: Request) -> None:
     with open(script, "rb") as file:
         code = compile(file.read(), script, "exec", dont_inherit=True)
     exec(code, vars(main))
+    leave(request)
+
+
+def leave(request: Request) -> None:
+    """Returns if Python is to tear itself down."""
     if not request["tears_down"]:
         atexit._run_exitfuncs()
         sys.stdout.flush()

@@ -22,6 +22,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_run_whose_only_case_kills_the_workload_is_inconclusive,
         a_device_that_is_dead_after_a_crash_is_status_3,
         an_interrupted_run_writes_its_reports_and_resumes,
+        a_crash_in_the_teardown_is_a_failure_only_under_the_profiler,
         a_server_that_is_killed_ends_the_run_with_status_3,
         a_profiled_process_that_started_early_follows_the_plain_run,
     ];
@@ -141,6 +142,14 @@ fn a_device_that_is_dead_after_a_crash_is_status_3() {
         (3, "environment", "inconclusive")
     );
     assert_has(&judged.text, "torch or the device does not work");
+}
+
+fn a_crash_in_the_teardown_is_a_failure_only_under_the_profiler() {
+    let under_profiler = format!("profiled:{LINEAR}:teardown");
+    let always = format!("{under_profiler} workload:{LINEAR}:teardown");
+    for (faults, gate) in [(under_profiler, "profiler_exit"), (always, "some_pass")] {
+        assert_eq!(judge(&faults, &["--exact", LINEAR]).gates(), [gate]);
+    }
 }
 
 fn a_server_that_is_killed_ends_the_run_with_status_3() {

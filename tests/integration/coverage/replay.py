@@ -70,7 +70,9 @@ def serve(script: str) -> None:
     sys.path.insert(0, str(Path(script).parent))
     from optrace_coverage import server
 
-    main(server.next_child(load=lambda **_: None)["words"])
+    request = server.next_child(load=lambda **_: None)
+    main(request["words"])
+    server.leave(request)
 
 
 def main(words: list[str]) -> None:

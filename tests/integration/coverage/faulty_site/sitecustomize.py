@@ -15,6 +15,14 @@ import time
 from pathlib import Path
 
 plain_print = builtins.print
+KEPT = []
+
+
+class Fatal:
+    """It ends the process as Python tears its modules down."""
+
+    def __del__(self, leave=os._exit):
+        leave(9)
 
 
 def strike(case, action, when=""):
@@ -27,6 +35,8 @@ def strike(case, action, when=""):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if action == "segfault":
         ctypes.string_at(0)
+    elif action == "teardown":
+        KEPT.append(Fatal())
     elif action == "orphan":
         os.kill(os.getppid(), signal.SIGKILL)
         time.sleep(600)
