@@ -22,7 +22,7 @@ from costs.report import Report
 
 BENCHES = Path(__file__).resolve().parent.parent
 ALL_CORES = sorted(os.sched_getaffinity(0))
-# Seconds. A start may have to build the C++ tier.
+# Seconds. A start may have to measure an unknown torch.
 PATIENCE, PATIENCE_AT_START = 60, 240
 SAMPLE_PERIOD = 0.005
 

@@ -61,7 +61,9 @@ pub(super) fn run(library: &Library, torch: &Torch, specimens: Specimens) -> Res
 
 fn verdict(findings: Findings) -> Result<(), String> {
     match findings.into_iter().find(|(_, held)| !held) {
-        Some((what, _)) => Err(format!("the probe did not find {what}")),
+        Some((what, _)) => Err(format!(
+            "this torch does not match its headers: the probe did not find {what}"
+        )),
         None => Ok(()),
     }
 }
