@@ -5,6 +5,7 @@ pub const SLOW: &[&str] = &[
     "coverage::faults::a_profiled_process_that_started_early_follows_the_plain_run",
     "coverage::fields::a_real_profiler_that_changes_results_or_copies_an_old_trace_fails",
     "coverage::harness::cases_that_compile_skip_without_a_compiler",
+    "coverage::harness::a_server_loads_the_compiler_without_triton_or_the_driver",
     "coverage::harness::the_fallback_tier_fails_the_sentinel_gate",
     "coverage::harness::the_self_test_catches_every_fault",
     "coverage::library::a_librarys_operators_are_judged_and_its_import_hides_nothing",

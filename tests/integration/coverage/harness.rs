@@ -20,6 +20,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         cases_that_compile_skip_without_a_compiler,
         the_fallback_tier_fails_the_sentinel_gate,
         a_missing_torch_or_gpu_is_status_3,
+        a_server_loads_the_compiler_without_triton_or_the_driver,
         a_filter_that_selects_nothing_is_inconclusive,
         the_self_test_catches_every_fault,
     ]
@@ -243,6 +244,19 @@ fn a_missing_torch_or_gpu_is_status_3() {
         assert_eq!(ran.status, 3, "{ran:#?}");
         assert_has(&ran.stderr, cause);
     }
+}
+
+/// A torch for CPUs has no Triton, and no child could use a GPU that the server had asked for.
+fn a_server_loads_the_compiler_without_triton_or_the_driver() {
+    const SCRIPT: &str = "import sys; sys.modules['triton'] = None
+import torch
+from optrace_coverage import startup
+asked = []
+torch._C._cuda_getDeviceCount = lambda: asked.append(1) or 0
+startup.load_for_children(has_gpu=False, compiles=True)
+print('torch._inductor.compile_fx' in sys.modules, asked)";
+    let ran = run(&duct::cmd!(&*PYTHON, "-B", "-c", SCRIPT).dir(project("workloads")));
+    assert_eq!(ran.stdout, "True []\n", "{ran:#?}");
 }
 
 fn a_filter_that_selects_nothing_is_inconclusive() {
