@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from optrace_coverage import lines, log, make, probes
+from optrace_coverage import lines, log, make, probes, startup
 from optrace_coverage.running import COMPILING, WATCH_ALL_THREADS
 
 # Kineto drops GPU work that its clock conversion puts just outside the window.
@@ -36,9 +36,22 @@ Event = dict[str, Any]
 Key = tuple[str, int, int]
 
 
+class _WithoutImports(profile):  # type: ignore[misc]
+    """Torch 2.8 looks for `torch._inductor` as a session starts, and so imports dynamo, which runs
+    operators. In a run without torch.profiler, those belong to the first case that needs dynamo."""
+
+    def prepare_trace(self) -> None:
+        lazy = torch._lazy_modules
+        torch._lazy_modules = lazy - {"_inductor"}
+        try:
+            super().prepare_trace()
+        finally:
+            torch._lazy_modules = lazy
+
+
 def _session(shapes: bool, stacks: bool = False, **wanted: bool) -> Any:
     gpu = [ProfilerActivity.CUDA] if make.device.type == "cuda" else []
-    return profile(
+    return (profile if startup.may_load_ahead() else _WithoutImports)(
         activities=[ProfilerActivity.CPU, *gpu],
         record_shapes=shapes,
         with_stack=stacks,

@@ -47,14 +47,14 @@ def importing() -> Iterator[None]:
         gc.enable()
 
 
-def _may_load_ahead() -> bool:
+def may_load_ahead() -> bool:
     release = importlib.import_module("torch").__version__.split(".")[:2]
     return tuple(map(int, release)) >= OLDEST_TO_LOAD_AHEAD
 
 
 def load_compiler(has_gpu: bool) -> None:
     """Does what the first `torch.compile` would, before it looks at a function."""
-    if not _may_load_ahead():
+    if not may_load_ahead():
         return
     with importing():
         importlib.import_module("torch._inductor.compile_fx")
@@ -68,7 +68,7 @@ def load_compiler(has_gpu: bool) -> None:
 
 def load_for_children(has_gpu: bool, compiles: bool) -> None:
     """torch.profiler and the optimizers import dynamo."""
-    if not _may_load_ahead():
+    if not may_load_ahead():
         return
     set_variables()
     with importing(), _without_the_driver(has_gpu):
