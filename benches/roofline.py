@@ -85,7 +85,7 @@ def coverage() -> bool:
         times = report["roofline"]["roofline"]
         shares.append(times["modelled_ns"] / (times["modelled_ns"] + times["unmodelled_ns"]))
         print(f"{job}: {shares[-1]:.1%} of the GPU time has a model")
-    return min(shares) >= 0.9
+    return all(share >= 0.9 for share in shares)
 
 
 def compare_bytes() -> bool:

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::roofline::Runs;
 use super::steps::{Cause, FoundBy, Job, Site, Split, Steps, Track, Use};
 use crate::support::terminal::count;
-use crate::trace::{Time, Trace};
+use crate::trace::{Id, Region, Time, Trace};
 use replay::Replay;
 use suspects::{Sums, Suspect, common_layer};
 
@@ -157,9 +157,9 @@ impl<'a> Trial<'a> {
         let all = slow_operators::of(self.trace, self.track, runs).into_iter();
         let gains = all.map(|it| {
             let gain = match gpu_ns {
-                0 => it.spare_ns as f64 / self.usual.len() as f64,
+                0 => it.spare_ns() / self.usual.len() as f64,
                 _ => {
-                    let pace = (1.0 - it.spare_ns as f64 / gpu_ns as f64).max(0.0);
+                    let pace = (1.0 - it.spare_ns() / gpu_ns as f64).max(0.0);
                     saving(
                         &self.usual,
                         &self.replay.run_at(&[], self.replay.own_share, pace),
@@ -171,13 +171,9 @@ impl<'a> Trial<'a> {
         });
         let worthy = gains.take_while(|(_, gain)| *gain >= self.least_ns);
         let finding = |(slow, gain): (slow_operators::Slow, f64)| {
-            let (mut sites, _) = self.steps.locate(self.trace, self.track, &[slow.region]);
-            self.finding(
-                Cause::SlowOperator,
-                sites.swap_remove(0),
-                gain,
-                slow.words(),
-            )
+            let (calls, spare): (Vec<_>, Vec<_>) = slow.calls.iter().copied().unzip();
+            let site = self.costliest_line(&calls, spare);
+            self.finding(Cause::SlowOperator, site, gain, slow.words())
         };
         worthy.map(finding).collect()
     }
@@ -264,13 +260,24 @@ impl<'a> Trial<'a> {
             }
             reached = reached.max(job.time.end);
         }
-        let (sites, indices) = self.steps.locate(self.trace, self.track, &owners);
-        idlest(
-            indices
-                .iter()
-                .map(|&index| &sites[index as usize])
-                .zip(gaps),
-        )
+        self.costliest_line(&owners, gaps)
+    }
+
+    /// The line whose regions have the largest sum of these times.
+    fn costliest_line(&self, regions: &[Id<Region>], times: Vec<u64>) -> Site {
+        let (sites, indices) = self.steps.locate(self.trace, self.track, regions);
+        let mut lines = BTreeMap::new();
+        for (index, ns) in indices.into_iter().zip(times) {
+            let site = &sites[index as usize];
+            let key = (&site.location, &site.library_location);
+            let (sum, known) = lines.entry(key).or_insert_with(|| (0, site.clone()));
+            *sum += ns;
+            known.layer = common_layer(known.layer.take(), site.layer.as_deref());
+        }
+        let most = lines
+            .into_values()
+            .max_by_key(|(ns, site)| (site.location.is_some(), *ns));
+        most.map(|(_, site)| site).unwrap_or_default()
     }
 
     fn finding(&self, cause: Cause, site: Site, gain: f64, words: (String, &str)) -> Finding {
@@ -285,21 +292,6 @@ impl<'a> Trial<'a> {
             advice: words.1.to_owned(),
         }
     }
-}
-
-/// The line whose launches the GPU waited for longest.
-fn idlest<'a>(gaps: impl Iterator<Item = (&'a Site, u64)>) -> Site {
-    let mut lines = BTreeMap::new();
-    for (site, ns) in gaps {
-        let key = (&site.location, &site.library_location);
-        let (sum, known) = lines.entry(key).or_insert_with(|| (0, site.clone()));
-        *sum += ns;
-        known.layer = common_layer(known.layer.take(), site.layer.as_deref());
-    }
-    let most = lines
-        .into_values()
-        .max_by_key(|(ns, site)| (site.location.is_some(), *ns));
-    most.map(|(_, site)| site).unwrap_or_default()
 }
 
 /// The mean over the steps. Unless `takes_one_off`, the first is left out, as it also fills the GPU's

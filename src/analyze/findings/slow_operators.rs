@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::analyze::roofline::{Effort, Runs};
+use crate::analyze::roofline::{Effort, Run, Runs};
 use crate::analyze::steps::Track;
 use crate::trace::{Id, Region, Trace};
 
@@ -12,65 +12,63 @@ const MOST: usize = 3;
 const GOOD_SHARE: f64 = 0.6;
 
 /// All steady calls of one operator.
+#[derive(Default)]
 pub struct Slow {
     name: String,
     effort: Effort,
-    pub spare_ns: u64,
-    /// The call that could save most.
-    pub region: Id<Region>,
+    /// Each call, and the time that it could save.
+    pub calls: Vec<(Id<Region>, u64)>,
 }
 
 /// Largest first.
 pub fn of(trace: &Trace, track: &Track, runs: &Runs) -> Vec<Slow> {
     let (process, time) = (&trace.processes[track.process], track.steady_time());
-    let mut by_label = BTreeMap::new();
-    for run in runs.in_process(track.process) {
-        if run.effort.spare_ns().is_some() && (time.start..time.end).contains(&run.start(process)) {
-            let label = process.region(run.region).label.index();
-            by_label
-                .entry(label)
-                .or_insert((run.region, Effort::default()))
-                .1 += run.effort;
-        }
+    let (mut names, mut by_name) = (BTreeMap::new(), BTreeMap::<String, Slow>::new());
+    let is_steady = |run: &&Run| (time.start..time.end).contains(&run.start(process));
+    for run in runs.in_process(track.process).iter().filter(is_steady) {
+        let Some(spare_ns) = run.effort.spare_ns() else {
+            continue;
+        };
+        let region = process.region(run.region);
+        let name = || {
+            trace
+                .tables
+                .marker(trace.tables.label(region))
+                .name()
+                .to_owned()
+        };
+        let name = names.entry(region.label.index()).or_insert_with(name);
+        let slow = by_name.entry(name.clone()).or_default();
+        slow.effort += run.effort;
+        slow.calls.push((run.region, spare_ns));
     }
-    let mut groups: Vec<_> = by_label.into_values().collect();
-    groups.sort_by_key(|(_, effort)| Reverse(effort.spare_ns()));
-    let mut by_name = BTreeMap::new();
-    for (region, effort) in groups {
-        let name = trace
-            .tables
-            .marker(trace.tables.label(process.region(region)))
-            .name()
-            .to_owned();
-        by_name.entry(name).or_insert((region, Effort::default())).1 += effort;
-    }
-    let slow = by_name.into_iter().filter_map(|(name, (region, effort))| {
-        let (least, real) = effort.against_roofs()?;
-        let spare_ns = effort
-            .spare_ns()
-            .filter(|_| (least as f64) < GOOD_SHARE * real as f64)?;
-        Some(Slow {
-            name,
-            effort,
-            spare_ns,
-            region,
-        })
-    });
-    let mut slow: Vec<_> = slow.collect();
-    slow.sort_by_key(|it| Reverse(it.spare_ns));
+    let all = by_name
+        .into_iter()
+        .map(|(name, slow)| Slow { name, ..slow });
+    let mut slow: Vec<_> = all.filter(|it| it.share() < GOOD_SHARE).collect();
+    slow.sort_by_key(|it| Reverse(it.effort.spare_ns()));
     slow.truncate(MOST);
     slow
 }
 
 impl Slow {
+    pub fn spare_ns(&self) -> f64 {
+        self.effort.spare_ns().unwrap_or(0) as f64
+    }
+
+    fn share(&self) -> f64 {
+        (self.effort.against_roofs()).map_or(1.0, |(least, real)| least as f64 / real as f64)
+    }
+
     /// The finding's text and advice.
     pub fn words(&self) -> (String, &'static str) {
-        let (least, real) = self.effort.against_roofs().unwrap_or((0, 1));
-        let limiter = self.effort.limiter().unwrap_or_default();
+        let (limiter, percent) = (
+            self.effort.limiter().unwrap_or_default(),
+            100.0 * self.share(),
+        );
         let text = format!(
-            "{} reaches {}% of its {limiter} roof; --by roofline has its shapes.",
-            self.name,
-            100 * u128::from(least) / u128::from(real)
+            "{} reaches {percent:.0}% of its {limiter} roof; --by roofline has its shapes.",
+            self.name
         );
         let advice = match limiter {
             "compute" => {

@@ -54,10 +54,7 @@ mod tests {
     fn totals(call: &str, formulas: &str) -> Option<(f64, f64)> {
         let (name, rest) = call.split_once(' ').unwrap();
         let rest = rest.replace("[f", "[float32").replace(",f", ",float32");
-        let rest = rest
-            .replace('h', "bfloat16")
-            .replace('_', "null")
-            .replace("float32alse", "false");
+        let rest = rest.replace('h', "bfloat16").replace('_', "null");
         let mut words = rest.split(' ').map(|it| Some(it).filter(|&it| it != "-"));
         let texts = [(); 4].map(|()| words.next().flatten());
         need(name, texts, &Formulas::parse(formulas).unwrap()).map(|it| (it.flops, it.bytes))
@@ -73,7 +70,7 @@ mod tests {
             ),
             ("aten::mv [[2,3],[3]] [f,f]", Some((12, 44))),
             ("aten::mul [[4,1],[8]] [h,f]", Some((32, 168))),
-            ("aten::mul [[4],[]] [h,float64]", Some((4, 16))),
+            ("aten::mul [[4],[]] [h,double]", Some((4, 16))),
             ("aten::mul [[4],[4],[4]] [f,f,f]", Some((4, 48))),
             (
                 "aten::add_ [[4,8],[4,8],_] [h,f,_] [[8,1],[0,1],_]",
@@ -85,7 +82,7 @@ mod tests {
             ("aten::_foreach_mul_ [[[2],[3]],_] [[f,h],_]", Some((5, 28))),
             ("aten::sum [[4,8],_] [f,_]", Some((32, 132))),
             (
-                "aten::sum [[4,8],_,_,_] [f,_,_,_] - [_,[-1],false,_]",
+                "aten::sum [[4,8],_,_,_] [f,_,_,_] - [_,[-1],true,_]",
                 Some((32, 144)),
             ),
             (

@@ -89,10 +89,11 @@ def measure(device: Any) -> dict[str, Any]:
 
 
 def name_of(device: Any) -> str:
+    """That of a CPU ends with the number of torch's threads."""
     if device.type == "cuda":
         return str(torch.cuda.get_device_name(device))
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads"
+    return f"{model[1] if model else platform.machine()} x{torch.get_num_threads()}"
 
 
 def main(wanted: str, again: str, cache: str, output: str) -> None:
