@@ -53,8 +53,8 @@ pub fn begin<'a>(range: &Range<'a>, overload: impl Fn() -> Option<Text<'a>>) {
     }
 }
 
-/// It may be called on any thread.
-#[inline(always)]
+/// It may be called on any thread. With one copy, the compiler inlines all that it calls.
+#[inline(never)]
 pub fn end(record: &RecordFunction, made_node: bool) {
     let token = record.token();
     torchscript::end(token);
