@@ -270,6 +270,7 @@ impl OtherTorch {
         let (site, cache) = (Out::new(), Out::new());
         let other = Self { site, cache };
         other.link_all_but("", "include");
+        fs::create_dir_all(other.site.path().join("torch/include/ATen")).unwrap();
         other
     }
 

@@ -13,8 +13,14 @@ import torch
 from _optrace import agent, hooks, settings
 from _optrace.backends.torch import headers
 
-_FOLDER = os.path.dirname(torch.__file__)
-LIBRARY = os.fsencode(os.path.join(_FOLDER, "lib/libtorch_cpu.so"))
+_PACKAGE = os.path.dirname(torch.__file__)
+LIBRARY = os.fsencode(os.path.join(_PACKAGE, "lib/libtorch_cpu.so"))
+# It has `include` and `lib`. Conda keeps both in its prefix, and links to the library from here.
+_FOLDER = (
+    _PACKAGE
+    if os.path.isdir(os.path.join(_PACKAGE, "include/ATen"))
+    else os.path.dirname(os.path.dirname(os.fsdecode(os.path.realpath(LIBRARY))))
+)
 _ABI = int(torch._C._GLIBCXX_USE_CXX11_ABI)
 _Exercise = ctypes.PYFUNCTYPE(None)
 
