@@ -33,12 +33,15 @@ impl Advice {
     }
 }
 
-/// Torch has overloads that cannot be called, but every other case was written to run.
+/// Torch has overloads that cannot be called, but every other case runs if torch has its function.
 fn is_a_lost_check(case: &CaseResult) -> bool {
     let skip = case.skip_category();
     case.kind != Kind::Aten
         && skip.is_some_and(|skip| {
-            !matches!(skip, SkipCategory::NeedsGpu | SkipCategory::NothingPromised)
+            !matches!(
+                skip,
+                SkipCategory::NeedsGpu | SkipCategory::NothingPromised | SkipCategory::AlwaysRaises
+            )
         })
 }
 

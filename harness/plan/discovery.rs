@@ -46,6 +46,9 @@ pub struct Discovery {
     structural: Vec<String>,
     scenarios: Vec<String>,
     need_a_gpu: Vec<String>,
+    /// The cases whose function this torch does not have.
+    #[serde(default)]
+    absent: Vec<String>,
     /// The cases that build code for the device, if there is no compiler for that.
     #[serde(default)]
     cpu_lacks_a_compiler: Vec<String>,
@@ -164,9 +167,11 @@ impl Discovery {
             _ => &self.gpu_lacks_a_compiler,
         };
         let needs_compiler = || SkipCategory::NeedsCompiler.because("this case compiles code");
+        let absent = || SkipCategory::AlwaysRaises.because("this torch has no such function");
         let written_out = structural.chain(scenarios).map(|(name, kind)| Case {
             skip: (device == Device::Cpu && self.need_a_gpu.contains(&name))
                 .then(|| SkipCategory::NeedsGpu.because("this call needs a GPU"))
+                .or_else(|| self.absent.contains(&name).then(absent))
                 .or_else(|| lack_a_compiler.contains(&name).then(needs_compiler))
                 .or_else(|| {
                     Family::of(&name)?.skip(method, device, self.need_a_gpu.contains(&name))

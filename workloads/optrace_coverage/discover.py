@@ -44,6 +44,16 @@ def _import(request: dict[str, Any]) -> dict[str, str]:
     return {"imports_hash": hashlib.sha256(contents).hexdigest()}
 
 
+def _absent() -> list[str]:
+    """The cases whose function this torch has withdrawn, or does not have yet."""
+    scripted = ["torch.jit.script", "torch.jit.trace", "scenario.fault.forked_script"]
+    gloo_is_too_old = torch.__version__ < "2.7" and not torch.cuda.is_available()
+    return [
+        *scripted * (not hasattr(torch.jit, "script")),
+        *["torch.distributed.reduce_scatter"] * gloo_is_too_old,
+    ]
+
+
 def main(output: str, request_file: str | None = None) -> None:
     request = json.loads(Path(request_file).read_text()) if request_file else {}
     imported = _import(request) if request else {}
@@ -65,6 +75,7 @@ def main(output: str, request_file: str | None = None) -> None:
         "composite_overloads": overloads(aten, *_COMPOSITE_KEYS) + overloads(others),
         "structural": list(structural.CASES),
         "scenarios": [*scenarios.CASES, *scenario_programs.names()],
+        "absent": _absent(),
         "need_a_gpu": [*structural.NEED_A_GPU, *scenarios.NEED_A_GPU, *registry.NEED_A_GPU],
     }
     written_out = [*structural.CASES, *scenarios.CASES, *scenario_programs.names()]

@@ -183,7 +183,7 @@ fn a_breach_names_its_cause() {
 fn only_a_whole_clean_sweep_of_optrace_ships() {
     use SkipCategory::*;
     let ships = "a full sweep on the C++ tier passed, with no baseline to compare";
-    let table: [(Change, &str); 16] = [
+    let table: [(Change, &str); 17] = [
         (|_| {}, ships),
         (
             |it| it.setup.variants = Variants::None,
@@ -194,6 +194,7 @@ fn only_a_whole_clean_sweep_of_optrace_ships() {
             "passed, for operators only, with no",
         ),
         (|it| skip(it, MODULE, NeedsGpu), ships),
+        (|it| skip(it, MODULE, AlwaysRaises), ships),
         (|it| skip_more(it, 19, NoWork), ships),
         (|it| skip_more(it, 20, NoWork), "fewer than 80%"),
         (

@@ -91,7 +91,6 @@ fn the_recordings_pass_with_all_that_they_say_checked() {
     }
 }
 
-/// The first attempt has a single case, so most fields are swept quickly.
 fn no_damage_to_any_field_of_the_recordings_goes_unseen() {
     let recording = Recording::of("golden/cuda", LINEAR);
     let mut kept = Vec::new();
