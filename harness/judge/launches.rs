@@ -51,7 +51,7 @@ pub fn check(
         let replay = placed.call.filter(|call| is_replay(call));
         let replay = replay.and_then(|call| reference.owner(call.linked, Some(call)));
         Piece {
-            owner: pairing.scope_of[placed.node],
+            owner: pairing.owner(pairing.scope_of[placed.node]),
             text: text(
                 &work,
                 route,
@@ -79,7 +79,7 @@ pub fn check(
             .number("replayed_in")
             .map(|id| pairing.node_around(id));
         Piece {
-            owner: pairing.profiled.seen.nodes[placed.node].source,
+            owner: pairing.owner(pairing.profiled.seen.nodes[placed.node].source),
             text: text(
                 &placed.work,
                 route(agents),

@@ -21,6 +21,8 @@ pub struct Pairing<'a> {
     /// By a backward node's scope, that of the operator that made it.
     pub forward: HashMap<usize, usize>,
     scope_by_id: HashMap<u64, usize>,
+    /// By a scope of a job that could have swapped places with an earlier one, its like in the first such job.
+    likes: HashMap<usize, usize>,
 }
 
 impl<'a> Pairing<'a> {
@@ -43,6 +45,7 @@ impl<'a> Pairing<'a> {
             scope_of,
             event_of,
             forward,
+            likes: HashMap::new(),
             scope_by_id: profiled
                 .scopes
                 .iter()
@@ -50,6 +53,33 @@ impl<'a> Pairing<'a> {
                 .zip(0..)
                 .collect(),
         }
+    }
+
+    /// Which of two like jobs a program's workers finish first is chance, so no check may tell them
+    /// apart. Autograd's jobs keep their order.
+    pub fn with_loose_jobs(mut self) -> Self {
+        let seen = &self.reference.seen;
+        let mut jobs = seen.threads().split_off(1);
+        jobs.retain(|job| {
+            let top = &seen.nodes[job[0]];
+            top.role == Role::Operator && !top.name.starts_with(ENGINE_RECORD)
+        });
+        let groups = jobs.chunk_by(|a, b| seen.lines(a, true) == seen.lines(b, true));
+        for group in groups.filter(|it| it.len() > 1) {
+            let pairs = group.iter().flat_map(|job| iter::zip(job, &group[0]));
+            (self.likes)
+                .extend(pairs.map(|(&own, &first)| (self.scope_of[own], self.scope_of[first])));
+        }
+        self
+    }
+
+    /// The scope that stands for this one as the owner of work or of a wait.
+    pub fn owner(&self, scope: usize) -> usize {
+        self.likes.get(&scope).copied().unwrap_or(scope)
+    }
+
+    pub fn is_loose(&self, scope: usize) -> bool {
+        self.likes.contains_key(&scope)
     }
 
     pub fn scope_with(&self, id: u64) -> Option<usize> {

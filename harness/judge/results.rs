@@ -16,7 +16,7 @@ const ROUNDED: &str = "the last digits of results whose kernels add in no fixed 
 /// Operators with a few possible results, so that two runs can agree by chance and a third differ.
 /// On a GPU, any of several writes to one place can come last.
 static RACING: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"^(_unsafe)?_?(scatter|as_strided_scatter|put|index_put(_impl)?|index_copy|max_unpool\dd)_?$";
+    let pattern = r"^(_unsafe)?_?(scatter|as_strided_scatter|put|index_put(_impl)?|index_copy|max_unpool\dd|embedding_renorm)_?$";
     Regex::new(pattern).expect("the pattern is valid")
 });
 /// The first gives the quickest algorithm, and the second lets LAPACK read pivots that it never set.

@@ -52,17 +52,17 @@ pub fn check(pairing: &Pairing, lines: &Lines, checks: &mut Checks) -> Result<()
         let name = call.name.split('_').next()?;
         let owner = reference.owner(call.linked, Some(call)).unwrap_or(0);
         (is_a_wait(name) && (name != COPY || pageable.contains(&call.id)))
-            .then(|| (pairing.scope_of[owner], name))
+            .then(|| (pairing.owner(pairing.scope_of[owner]), name))
     });
     let mut sides: [Vec<_>; 2] = [
         expected.collect(),
         got.iter()
-            .map(|call| (pairing.node_around(call.parent), call.name()))
+            .map(|call| (pairing.owner(pairing.node_around(call.parent)), call.name()))
             .collect(),
     ];
-    sides
-        .iter_mut()
-        .for_each(|side| side.sort_by_key(|&(owner, _)| owner));
+    sides.iter_mut().for_each(|side| {
+        side.sort_by_key(|&(owner, name)| (owner, pairing.is_loose(owner).then_some(name)))
+    });
     if sides[0] != sides[1] {
         let line = |(owner, name): (usize, &str)| {
             format!("{} (range {owner}) {name}\n", profiled.scopes[owner].name())

@@ -89,7 +89,9 @@ impl Judge<'_> {
         }
         seen.checks.note(Subject::FirstCalls, true);
         let links = repeats.is_all();
-        let pairings = references.each_ref().map(|it| Pairing::new(&profiled, it));
+        let pairings = references
+            .each_ref()
+            .map(|it| Pairing::new(&profiled, it).with_loose_jobs());
         match crossing.is_empty() {
             true => paths::check_with_jobs(
                 &pairings[0],

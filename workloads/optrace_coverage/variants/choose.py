@@ -33,6 +33,8 @@ _ITERATIVE = re.compile(r"linalg_|svd|eig|cholesky|solve|inverse|det|qr|\.lu_|_l
 ITERATIVE_SIDE = 64
 # A family also makes tensors that the call does not take, and whose growth is therefore unknown.
 FAMILY_SIDE = 512
+# cuDNN takes any other layout without an error, and then computes with memory that nothing set.
+_ONLY_PACKED = "torch.ops.aten._cudnn_ctc_loss"
 _SAME = "it changes nothing"
 
 
@@ -86,7 +88,9 @@ class Chooser:
 
     def _candidates(self) -> list[list[str]]:
         """Of each inner list, only the first that is valid runs."""
-        small = [[label] for label in (*labels.DTYPES, "broadcast", "transposed", "channels_last")]
+        layouts = ["broadcast", "transposed", "channels_last"]
+        layouts *= not self._case.startswith(_ONLY_PACKED)
+        small = [[label] for label in (*labels.DTYPES, *layouts)]
         small.append(["backward", "backward_of_first"])
         large = []
         if side := self._large_side():
