@@ -16,6 +16,7 @@ use crate::record::collector::contain;
 use crate::record::launcher::Recorded;
 use crate::record::signals;
 use crate::support::terminal::{say, warn};
+use crate::trace::Trace;
 
 /// Larger databases would keep the user waiting for a screen that they did not ask for.
 const MOST_SHOWN_BYTES: u64 = 2_000_000_000;
@@ -66,41 +67,55 @@ impl Flags {
         // Each rank that has its own optrace would show a screen.
         let is_watched = io::stderr().is_terminal() && settings::rank().is_none();
         let is_shown = is_watched && !self.no_analysis && size(databases) <= MOST_SHOWN_BYTES;
-        if is_shown || tables.asks_for_tables() || !self.output_format.is_empty() {
-            signals::end_at_the_next();
-        }
-        let mut is_done = true;
-        let mut attempt = |work: &dyn Fn() -> Result<()>| {
-            let failure = contain(work).err();
-            is_done &= failure
-                .inspect(|error| say(&format!("optrace: error: {error:#}")))
-                .is_none();
-        };
+        self.output_format.retain(|&it| it != Output::Rocpd);
         self.output_format.sort();
         self.output_format.dedup();
+        let is_asked = tables.asks_for_tables() || !self.output_format.is_empty();
+        if !is_asked && !is_shown {
+            return true;
+        }
+        signals::end_at_the_next();
+        let unshown = |error| warn(&format!("cannot show the analysis: {error:#}"));
+        let mut trace = match contain(|| load(databases)) {
+            Ok(trace) => trace,
+            Err(error) if is_asked => return is_done(Err(error)),
+            Err(error) => {
+                unshown(error);
+                return true;
+            }
+        };
+        let mut is_written = true;
         for output in self.output_format {
-            attempt(&|| output.write(databases, &folder, tables.kernel_rename));
+            is_written &= is_done(contain(|| {
+                output.write(&mut trace, &folder, tables.kernel_rename)
+            }));
         }
         if tables.asks_for_tables() {
             let file = match file.as_deref().unwrap_or("stderr") {
                 stream @ ("stdout" | "stderr") => stream.into(),
                 name => folder.join(format!("trace_{name}.txt")),
             };
-            attempt(&|| summary::write(&load(databases)?, &tables, &file, false));
+            is_written &= is_done(contain(|| summary::write(&trace, &tables, &file, false)));
         }
         if is_shown {
             let (filter, layout) = (Filter::default(), Layout::default());
-            match contain(|| analyze::first_screen(&load(databases)?, &filter, &layout)) {
+            match contain(|| analyze::first_screen(&trace, &filter, &layout)) {
                 Ok((_, screen)) => say(&format!("\n{}", screen.trim_end())),
-                Err(error) => warn(&format!("cannot show the analysis: {error:#}")),
+                Err(error) => unshown(error),
             }
         }
-        is_done
+        is_written
     }
 }
 
+/// Tells the user of a failure.
+fn is_done(result: Result<()>) -> bool {
+    let tell = |error: &_| say(&format!("optrace: error: {error:#}"));
+    result.inspect_err(tell).is_ok()
+}
+
 impl Output {
-    fn write(self, databases: &[PathBuf], folder: &Path, kernel_rename: bool) -> Result<()> {
+    fn write(self, trace: &mut Trace, folder: &Path, kernel_rename: bool) -> Result<()> {
         let (format, out) = match self {
             Self::Rocpd => return Ok(()),
             Self::Csv => (Format::Csv, "csv"),
@@ -108,25 +123,25 @@ impl Output {
             Self::Perfetto => (Format::Perfetto, ""),
             Self::Otf2 => (Format::Otf2, ""),
             Self::Folded => (Format::Folded, ""),
-            Self::Html => return page(databases, folder),
+            Self::Html => return page(trace, folder),
         };
         let settings = crate::analyze::summary::Settings {
             kernel_rename,
             ..Default::default()
         };
-        let export = Export::new(format, &folder.join(out), databases)?;
-        let written = export.write(load(databases)?, &settings)?;
+        let export = Export::new(format, &folder.join(out), &trace.files)?;
+        let written = export.write(trace, &settings)?;
         say(&format!("optrace: wrote {}", written.display()));
         Ok(())
     }
 }
 
-fn page(databases: &[PathBuf], folder: &Path) -> Result<()> {
-    let (trace, filter) = (load(databases)?, Filter::default());
+fn page(trace: &Trace, folder: &Path) -> Result<()> {
+    let filter = Filter::default();
     let title = folder.parent().unwrap_or(folder).to_string_lossy();
-    let page = html::render(&trace, &filter, &Analysis::of(&trace, &filter), &title)?;
+    let page = html::render(trace, &filter, &Analysis::of(trace, &filter), &title)?;
     let file = folder.join("analysis.html");
-    write_text(&file, "analysis.html", &page, databases)?;
+    write_text(&file, "analysis.html", &page, &trace.files)?;
     say(&format!("optrace: wrote {}", file.display()));
     Ok(())
 }

@@ -64,7 +64,7 @@ impl Arguments {
                 let mut trace = load(paths)?;
                 warn_of_gaps(&trace);
                 cut_to_steps(&mut trace, &filter)?;
-                export.write(trace, &self.flags.settings(self.summary_output_file))?
+                export.write(&mut trace, &self.flags.settings(self.summary_output_file))?
             }
         };
         if self.output.as_os_str() != "-" {

@@ -59,11 +59,11 @@ impl Export {
     }
 
     /// Gives the path that was written. Summary tables go beside it, if `settings` names a file.
-    pub fn write(self, mut trace: Trace, settings: &Settings) -> Result<PathBuf> {
+    pub fn write(self, trace: &mut Trace, settings: &Settings) -> Result<PathBuf> {
         let (path, rename) = (&self.destination.draft(), settings.kernel_rename);
         self.destination.spare(&trace.files)?;
-        identify(&mut trace);
-        let trace = &trace;
+        identify(trace);
+        let trace = &*trace;
         let written = match self.format {
             Format::Csv => csv::write::write(trace, rename, path),
             Format::Json => create(path, |out| {
