@@ -1,10 +1,11 @@
 //! Which operators have their integer arguments stored.
 
 /// The work of an ATen operator with one of these in its name depends on such an argument.
-const TELLING: [&str; 6] = [
+const TELLING: [&str; 7] = [
     "convolution",
     "attention",
     "pool",
+    "softmax",
     "vector_norm",
     "index_select",
     "embedding_dense",

@@ -68,6 +68,11 @@ impl Dtype {
         bytes: 1.0,
     };
 
+    pub const FLOAT32: Self = Self {
+        name: "float32",
+        bytes: 4.0,
+    };
+
     fn named(word: &str) -> Option<Self> {
         let (name, bytes) = match word {
             "float32" | "float" => ("float32", 4),
@@ -90,7 +95,17 @@ impl Dtype {
     }
 
     pub fn has_fractions(self) -> bool {
-        self.name.contains("float") || self.name.starts_with("complex")
+        self.kind() >= 2
+    }
+
+    /// Truth values, integers, floats and complex numbers, in the order in which torch promotes them.
+    pub fn kind(self) -> u8 {
+        match self.name {
+            "bool" => 0,
+            name if name.contains("float") => 2,
+            name if name.starts_with("complex") => 3,
+            _ => 1,
+        }
     }
 }
 

@@ -54,6 +54,7 @@ mod tests {
     fn totals(call: &str, formulas: &str) -> Option<(f64, f64)> {
         let (name, rest) = call.split_once(' ').unwrap();
         let rest = rest.replace("[f", "[float32").replace(",f", ",float32");
+        let rest = rest.replace("float32alse", "false");
         let rest = rest.replace('h', "bfloat16").replace('_', "null");
         let mut words = rest.split(' ').map(|it| Some(it).filter(|&it| it != "-"));
         let texts = [(); 4].map(|()| words.next().flatten());
@@ -104,6 +105,56 @@ mod tests {
             let expected = expected.map(|(flops, bytes)| (f64::from(flops), f64::from(bytes)));
             assert_eq!(totals(call, ""), expected, "{call}");
         }
+    }
+
+    #[test]
+    fn a_result_has_the_type_and_the_size_that_torch_gives_it() {
+        for (call, written) in [
+            ("aten::where [[8],[],[]] [bool,f,f]", 8 * 4),
+            ("aten::mul [[8],[]] [bool,double]", 8 * 4),
+            ("aten::mul [[8],[]] [bool,h]", 8 * 2),
+            ("aten::add [[8],[],_] [bool,long,_]", 8 * 8),
+            ("aten::div [[8],[]] [uint8,long]", 8 * 4),
+            ("aten::argmax [[4,2],_,_] [uint8,_,_] - [_,1,true]", 4 * 8),
+            ("aten::max [[4,2],_,_] [uint8,_,_] - [_,1,true]", 4 * 9),
+            (
+                "aten::sum [[4,2],_,_,_] [bool,_,_,_] - [_,[1],true,_]",
+                4 * 8,
+            ),
+            ("aten::_softmax [[4],_,_] [h,_,_] - [_,0,true]", 4 * 4),
+            (
+                "aten::avg_pool2d [[2,2,2],_,_,_,_] [uint8,_,_,_,_] - [_,[2],[1],[0],false]",
+                2,
+            ),
+            (
+                "aten::avg_pool2d [[1,1,8],_,_,_,_] [uint8,_,_,_,_] - [_,[1,3],[],[0],true]",
+                3,
+            ),
+            (
+                "aten::max_pool2d_with_indices [[1,1,8],_,_,_,_,_] [uint8,_,_,_,_,_] - [_,[1,3],[2],[0,1],[1,2],false]",
+                3 * 9,
+            ),
+        ] {
+            let read = 8;
+            assert_eq!(
+                totals(call, "").unwrap().1,
+                f64::from(read + written),
+                "{call}"
+            );
+        }
+        assert_eq!(totals("aten::_foreach_pow [_,[[2]]] [_,[f]]", ""), None);
+    }
+
+    #[test]
+    fn only_flash_attention_lets_the_last_query_see_all_keys() {
+        let pairs = |name, rest| {
+            let shapes = "[[1,2,1],[1,5,1],[1,5,1],_,_,_,_] [h,h,h,_,_,_,_] -";
+            let call =
+                format!("aten::_scaled_dot_product_{name}_attention {shapes} [_,_,_,_,{rest}]");
+            totals(&call, "").unwrap().0 / 4.0
+        };
+        assert_eq!(pairs("flash", "true"), 4.0 + 5.0);
+        assert_eq!(pairs("efficient", "_,_,true"), 1.0 + 2.0);
     }
 
     #[test]

@@ -20,6 +20,10 @@ const TESTS: [&str; 2] = [
     "isnan signbit logical_not",
     "eq ne lt le gt ge logical_and logical_or logical_xor",
 ];
+/// These make floats of integers.
+const FRACTIONAL: &str = "div sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p sin cos tan tanh erf sigmoid atan2";
+/// Of an index, and of a sum of integers.
+const INDEX_BYTES: f64 = 8.0;
 const FILLS: &str = "fill_ zero_ uniform_ normal_ bernoulli_ random_ exponential_";
 
 fn has(words: &str, name: &str) -> bool {
@@ -29,6 +33,7 @@ fn has(words: &str, name: &str) -> bool {
 /// `name` has no namespace.
 pub fn need(name: &str, inputs: &Inputs) -> Option<Need> {
     if let Some(name) = name.strip_prefix("_foreach_") {
+        inputs.tensors(0).first()?;
         return inputs.each().map(|it| need(name, &it)).sum();
     }
     let operands = |lists: &[&str]| {
@@ -40,12 +45,21 @@ pub fn need(name: &str, inputs: &Inputs) -> Option<Need> {
         let dtype = own
             .map(|it| it.dtype)
             .or(operands(&TESTS).and(Some(Dtype::BOOL)));
-        return elementwise(inputs, count, dtype);
+        return elementwise(name, inputs, count, dtype);
     }
     match name {
-        _ if REDUCTIONS.contains(&name) => reduction(inputs, 1),
-        "linalg_vector_norm" => reduction(inputs, 2),
-        "_softmax" | "_log_softmax" => pass(inputs, 1, 0, 5.0),
+        _ if REDUCTIONS.contains(&name) => reduction(name, inputs, 1),
+        "linalg_vector_norm" => reduction(name, inputs, 2),
+        "norm" if inputs.count() <= 3 => {
+            let input = inputs.tensor(0)?;
+            Some(Need::plain(input.elements(), input.bytes))
+        }
+        "_softmax" | "_log_softmax" => {
+            let all = pass(inputs, 1, 0, 5.0)?;
+            // With `half_to_float`, the result is twice as wide.
+            let more = inputs.number(2).unwrap_or(0.0) * inputs.tensor(0)?.dense_bytes();
+            Some(Need::plain(all.flops, all.bytes + more))
+        }
         "_softmax_backward_data" | "_log_softmax_backward_data" => pass(inputs, 2, 0, 4.0),
         "native_layer_norm" | "native_group_norm" | "_fused_rms_norm" => pass(inputs, 4, 0, 5.0),
         "native_batch_norm" | "cudnn_batch_norm" | "miopen_batch_norm" => pass(inputs, 3, 0, 5.0),
@@ -63,7 +77,7 @@ pub fn need(name: &str, inputs: &Inputs) -> Option<Need> {
 }
 
 /// `dtype` is the result's, where the operands' do not decide it.
-fn elementwise(inputs: &Inputs, count: usize, dtype: Option<Dtype>) -> Option<Need> {
+fn elementwise(name: &str, inputs: &Inputs, count: usize, dtype: Option<Dtype>) -> Option<Need> {
     let operands = || (0..count).filter_map(|at| inputs.tensor(at));
     let rank = operands().map(|it| it.sizes.len()).max()?;
     let side = |back: usize| {
@@ -71,15 +85,7 @@ fn elementwise(inputs: &Inputs, count: usize, dtype: Option<Dtype>) -> Option<Ne
         sides.find(|&side| side != 1.0).unwrap_or(1.0)
     };
     let elements: f64 = (0..rank).map(side).product();
-    // A tensor without dimensions is often a Python number, whose type counts for nothing.
-    let weight = |it: &&Tensor| {
-        (
-            !it.sizes.is_empty(),
-            it.dtype.has_fractions(),
-            it.dtype.bytes as u8,
-        )
-    };
-    let dtype = dtype.or(operands().max_by_key(weight).map(|it| it.dtype))?;
+    let dtype = dtype.or_else(|| promoted(name, inputs, count))?;
     let read: f64 = operands()
         .filter(|it| !it.sizes.is_empty())
         .map(|it| it.bytes)
@@ -87,8 +93,26 @@ fn elementwise(inputs: &Inputs, count: usize, dtype: Option<Dtype>) -> Option<Ne
     Some(Need::plain(elements, read + elements * dtype.bytes))
 }
 
+/// The type of an elementwise result.
+fn promoted(name: &str, inputs: &Inputs, count: usize) -> Option<Dtype> {
+    let widest = |has_dimensions: bool| {
+        // The first operand of `where` only chooses.
+        let operands = (usize::from(name == "where")..count).filter_map(|at| inputs.tensor(at));
+        let dtypes = operands.filter(|it| it.sizes.is_empty() != has_dimensions);
+        (dtypes.map(|it| it.dtype)).max_by_key(|it| (it.kind(), it.bytes as u8))
+    };
+    // A tensor without dimensions is often a Python number, of which only the kind counts.
+    let dtype = match (widest(true), widest(false)) {
+        (Some(large), Some(number)) if number.kind() <= large.kind() => large,
+        (Some(_), Some(number)) if number.name == "float64" => Dtype::FLOAT32,
+        (large, number) => number.or(large)?,
+    };
+    let becomes_float = !dtype.has_fractions() && has(FRACTIONAL, name);
+    Some(if becomes_float { Dtype::FLOAT32 } else { dtype })
+}
+
 /// `at` is the place of its dimensions, in the overloads that have them and `keepdim`.
-fn reduction(inputs: &Inputs, at: usize) -> Option<Need> {
+fn reduction(name: &str, inputs: &Inputs, at: usize) -> Option<Need> {
     let input = inputs.tensor(0).filter(|_| inputs.tensor(1).is_none())?;
     let mut results = 1.0;
     if inputs.count() > at + 1 {
@@ -100,10 +124,14 @@ fn reduction(inputs: &Inputs, at: usize) -> Option<Need> {
             results = input.elements() / sides.product::<f64>().max(1.0);
         }
     }
-    Some(Need::plain(
-        input.elements(),
-        input.bytes + results * input.dtype.bytes,
-    ))
+    let width = match name {
+        "argmax" | "argmin" => INDEX_BYTES,
+        "max" | "min" if inputs.count() > at + 1 => input.dtype.bytes + INDEX_BYTES,
+        "any" | "all" => Dtype::BOOL.bytes,
+        "sum" | "nansum" | "prod" if !input.dtype.has_fractions() => INDEX_BYTES,
+        _ => input.dtype.bytes,
+    };
+    Some(Need::plain(input.elements(), input.bytes + results * width))
 }
 
 /// It reads its first `count` inputs, and writes a tensor like the one at `like`.
@@ -132,7 +160,6 @@ fn moved(name: &str, inputs: &Inputs) -> Option<f64> {
     Some(match name {
         _ if has(FILLS, name) => first.bytes,
         "copy_" => inputs.bytes(0..2),
-        "norm" if inputs.count() <= 3 => first.bytes,
         "cat" => (inputs.tensors(0).iter())
             .map(|it| it.bytes + it.dense_bytes())
             .sum(),
@@ -150,18 +177,33 @@ fn moved(name: &str, inputs: &Inputs) -> Option<f64> {
             inputs.bytes([0, 7]) + inputs.tensor(1)?.dense_bytes()
         }
         "max_pool2d_with_indices" => {
-            first.bytes + windows(inputs, first)? * (first.dtype.bytes + 8.0)
+            first.bytes + windows(inputs, Some(4), 5)? * (first.dtype.bytes + INDEX_BYTES)
         }
-        "avg_pool2d" => first.bytes + windows(inputs, first)? * first.dtype.bytes,
+        "avg_pool2d" => first.bytes + windows(inputs, None, 4)? * first.dtype.bytes,
         _ => return None,
     })
 }
 
-/// About how many results a pooling has. Without strides, its windows lie side by side.
-fn windows(inputs: &Inputs, images: &Tensor) -> Option<f64> {
-    let strides = inputs
-        .numbers(2)
-        .filter(|it| !it.is_empty())
-        .or(inputs.numbers(1))?;
-    Some((images.elements() / (strides.first()? * strides.last()?)).floor())
+/// How many results a pooling has. `dilation` and `ceil_mode` are the places of those inputs.
+fn windows(inputs: &Inputs, dilation: Option<usize>, ceil_mode: usize) -> Option<f64> {
+    let (planes, sides) = inputs.tensor(0)?.sizes.split_last_chunk::<2>()?;
+    let along = |axis: usize| {
+        let setting = |at| {
+            inputs
+                .numbers(at)
+                .and_then(|all| all.get(axis).or(all.first()))
+        };
+        // Without strides, the windows lie side by side.
+        let (size, stride) = (setting(1)?, setting(2).or(setting(1))?);
+        let span = dilation.map_or(Some(&1.0), setting)? * (size - 1.0) + 1.0;
+        let (side, padding) = (sides[axis], setting(3)?);
+        let moves = (side + 2.0 * padding - span) / stride;
+        // No window starts in the padding at the end.
+        let most = ((side + padding) / stride).ceil();
+        Some(match inputs.flag(ceil_mode)? {
+            true => most.min(moves.ceil() + 1.0),
+            false => moves.floor() + 1.0,
+        })
+    };
+    Some(planes.iter().product::<f64>() * along(0)? * along(1)?)
 }

@@ -18,13 +18,21 @@ pub fn need(name: &str, inputs: &Inputs) -> Option<Need> {
         "convolution" | "_convolution" => convolution(inputs),
         "convolution_backward" => convolution_backward(inputs),
         _ => match name.strip_prefix("_scaled_dot_product_")? {
-            "flash_attention" => attention(inputs, 4, None),
-            "flash_attention_for_cpu" => attention(inputs, 4, Some(5)),
-            "efficient_attention" | "cudnn_attention" => attention(inputs, 6, Some(3)),
-            "flash_attention_backward" => attention_backward(inputs, 11, None),
-            "flash_attention_for_cpu_backward" => attention_backward(inputs, 7, Some(8)),
-            "efficient_attention_backward" => attention_backward(inputs, 11, Some(4)),
-            "cudnn_attention_backward" => attention_backward(inputs, 14, Some(8)),
+            "flash_attention" => attention(inputs, Causal::ToTheEnd(4), None),
+            "flash_attention_for_cpu" => attention(inputs, Causal::FromTheStart(4), Some(5)),
+            "efficient_attention" | "cudnn_attention" => {
+                attention(inputs, Causal::FromTheStart(6), Some(3))
+            }
+            "flash_attention_backward" => attention_backward(inputs, Causal::ToTheEnd(11), None),
+            "flash_attention_for_cpu_backward" => {
+                attention_backward(inputs, Causal::FromTheStart(7), Some(8))
+            }
+            "efficient_attention_backward" => {
+                attention_backward(inputs, Causal::FromTheStart(11), Some(4))
+            }
+            "cudnn_attention_backward" => {
+                attention_backward(inputs, Causal::FromTheStart(14), Some(8))
+            }
             _ => None,
         },
     }
@@ -91,6 +99,15 @@ fn convolution_backward(inputs: &Inputs) -> Option<Need> {
     Some(Need::products(terms, input.dtype, bytes))
 }
 
+/// The place of the input `is_causal`, and where the diagonal lies if queries and keys differ in number.
+#[derive(Clone, Copy)]
+enum Causal {
+    /// The first query sees only the first key.
+    FromTheStart(usize),
+    /// The last query is the first to see the last key.
+    ToTheEnd(usize),
+}
+
 /// Of the query, key and value from `first` on.
 struct Heads<'a> {
     query: &'a Tensor,
@@ -101,12 +118,16 @@ struct Heads<'a> {
 }
 
 impl<'a> Heads<'a> {
-    fn of(inputs: &'a Inputs, first: usize, is_causal: usize) -> Option<Self> {
+    fn of(inputs: &'a Inputs, first: usize, causal: Causal) -> Option<Self> {
         let (query, value) = (inputs.tensor(first)?, inputs.tensor(first + 2)?);
         let (queries, keys) = (query.size(-2)?, value.size(-2)?);
         let square = queries.min(keys);
-        let pairs = match inputs.flag(is_causal)? {
-            true => square * (square + 1.0) / 2.0 + (queries - square) * keys,
+        let (at, beside_the_square) = match causal {
+            Causal::FromTheStart(at) => (at, (queries - square) * keys),
+            Causal::ToTheEnd(at) => (at, (keys - square) * queries),
+        };
+        let pairs = match inputs.flag(at)? {
+            true => square * (square + 1.0) / 2.0 + beside_the_square,
             false => queries * keys,
         };
         Some(Self {
@@ -118,9 +139,9 @@ impl<'a> Heads<'a> {
     }
 }
 
-/// `is_causal` and `mask` are the places of those inputs.
-fn attention(inputs: &Inputs, is_causal: usize, mask: Option<usize>) -> Option<Need> {
-    let it = Heads::of(inputs, 0, is_causal)?;
+/// `mask` is the place of that input.
+fn attention(inputs: &Inputs, causal: Causal, mask: Option<usize>) -> Option<Need> {
+    let it = Heads::of(inputs, 0, causal)?;
     let written = it.query.dense_bytes() / it.key_width * it.value_width;
     let bytes = inputs.bytes((0..3).chain(mask)) + written;
     let terms = it.pairs * (it.key_width + it.value_width);
@@ -128,8 +149,8 @@ fn attention(inputs: &Inputs, is_causal: usize, mask: Option<usize>) -> Option<N
 }
 
 /// It computes the scores again, and then four gradients.
-fn attention_backward(inputs: &Inputs, is_causal: usize, mask: Option<usize>) -> Option<Need> {
-    let it = Heads::of(inputs, 1, is_causal)?;
+fn attention_backward(inputs: &Inputs, causal: Causal, mask: Option<usize>) -> Option<Need> {
+    let it = Heads::of(inputs, 1, causal)?;
     let result_and_gradient = 2.0 * inputs.tensor(0)?.dense_bytes();
     let bytes = result_and_gradient + 2.0 * inputs.bytes(1..4) + inputs.bytes(mask);
     let terms = it.pairs * (3.0 * it.key_width + 2.0 * it.value_width);

@@ -48,9 +48,11 @@ impl Runs {
             return Self::default();
         }
         let models: Vec<_> = labels().map(|it| Model::of(it, tables, formulas)).collect();
+        // A DataLoader's worker has only host time, which must not be added to the others' GPU time.
+        let is_on_the_host = trace.processes.iter().all(|it| it.work.is_empty());
         let of_process = |process| {
             let meter = Meter::new(process, tables, &models, Roofs::of(&trace.roofs, process));
-            match process.work.is_empty() {
+            match is_on_the_host {
                 true => meter.on_the_host(),
                 false => meter.on_the_gpu(),
             }

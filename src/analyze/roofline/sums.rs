@@ -32,11 +32,9 @@ impl Roofline {
     }
 
     pub fn note_roofs(&mut self, trace: &Trace) {
-        for roofs in trace
-            .processes
-            .iter()
-            .filter_map(|it| Roofs::of(&trace.roofs, it))
-        {
+        let is_on_the_host = trace.processes.iter().all(|it| it.work.is_empty());
+        let timed = (trace.processes.iter()).filter(|it| is_on_the_host || !it.work.is_empty());
+        for roofs in timed.filter_map(|it| Roofs::of(&trace.roofs, it)) {
             if !self.roofs.contains(roofs) {
                 self.roofs.push(roofs.clone());
             }
