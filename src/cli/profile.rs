@@ -10,9 +10,10 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
 use super::afterwards;
-use super::values::{Gpu, seconds, size};
+use super::values::{Gpu, name_variants, seconds, size};
 use crate::protocol::settings::{Detail, Window};
 use crate::record::launcher::{self, Settings};
+use crate::record::roofs::{self, Measuring};
 use crate::record::tracers::Request;
 
 #[derive(Args)]
@@ -52,6 +53,9 @@ impl Arguments {
             },
             passes,
         })?;
+        if self.details.shapes {
+            roofs::provide(&recorded, self.details.measure_roofs);
+        }
         let is_written = self.afterwards.run(&recorded);
         Ok(recorded.status.max((!is_written).into()))
     }
@@ -63,6 +67,15 @@ struct DetailFlags {
     /// The shapes and dtypes of operators' inputs
     #[arg(long)]
     shapes: bool,
+    /// With --shapes, when to measure the device's roofs after the command, if the cache lacks them
+    #[arg(
+        long,
+        value_enum,
+        value_name = "WHEN",
+        default_value = "auto",
+        requires = "shapes"
+    )]
+    measure_roofs: Measuring,
     /// The user's file and line for each operator that Python called
     #[arg(long)]
     lines: bool,
@@ -75,6 +88,12 @@ struct DetailFlags {
     /// Also open a live range for each scope, for another tool to record
     #[arg(long, value_name = "KIND")]
     emit: Option<Emit>,
+}
+
+name_variants! { Measuring:
+    Auto "auto" "On a terminal, if the device is idle",
+    Always "always",
+    Never "never",
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

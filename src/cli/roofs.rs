@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::formats::load::roofs::parse;
-use crate::record::roofs::measure;
-use crate::support::{files, terminal};
-use crate::trace::ROOFS_ENDING;
+use crate::record::roofs::{Benchmark, store};
+use crate::record::tracers::find;
+use crate::support::terminal;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,18 +34,22 @@ impl Arguments {
         if let Some(folder) = &self.output {
             ensure!(folder.is_dir(), "{} is no folder", folder.display());
         }
-        let text = measure(self.python.as_deref(), &self.device, self.again)?;
-        let roofs = parse(text.as_bytes()).context("the benchmark gave no roofs")?;
-        let Some(folder) = self.output else {
-            return Ok(terminal::print(&text)?);
+        let python = self.python.or_else(|| find::pythons().next());
+        let benchmark = Benchmark {
+            python: &python.context("there is no python3 on PATH; name one with --python")?,
+            device: &self.device,
+            visible: None,
+            again: self.again,
+            is_unasked: false,
         };
-        let name = roofs
-            .device
-            .replace(|it: char| !it.is_ascii_alphanumeric(), "_");
-        let file = folder.join(name + ROOFS_ENDING);
-        files::replace(&file, 0o666, |out| out.write_all(text.as_bytes()))
-            .with_context(|| format!("cannot write {}", file.display()))?;
-        terminal::say(&format!("optrace: wrote {}", file.display()));
+        let roofs = benchmark.run().context("cannot measure the roofs")?;
+        match self.output {
+            Some(folder) => {
+                let file = store(&roofs, &folder)?;
+                terminal::say(&format!("optrace: wrote {}", file.display()));
+            }
+            None => terminal::print(&roofs)?,
+        }
         Ok(())
     }
 }

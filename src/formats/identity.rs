@@ -4,10 +4,10 @@ use foldhash::HashSet;
 use sha2::{Digest, Sha256};
 
 use crate::protocol::note::Topic;
-use crate::trace::{Activity, Interner, Process, Registers, Tables, Text, Time, Trace};
+use crate::trace::{Activity, Interner, Process, Registers, Roofs, Tables, Text, Time, Trace};
 
 /// AMD's formats key a process by its GUID and a kernel by its dispatch id, which some inputs lack or
-/// repeat.
+/// repeat. Each process also gets the notes that an export carries.
 pub fn identify(trace: &mut Trace) {
     let mut guids = HashSet::default();
     for process in &mut trace.processes {
@@ -23,7 +23,10 @@ pub fn identify(trace: &mut Trace) {
             .into_iter()
             .chain((0..).map(|attempt| derived_guid(process, attempt)));
         process.about.guid = candidates.find(|guid| guids.insert(guid.to_ascii_lowercase()));
+        let roofs = Roofs::of(&trace.roofs, process).and_then(|it| serde_json::to_string(it).ok());
         let about = &mut process.about;
+        about.notes.retain(|note| note.0 != Topic::Roofs);
+        about.notes.extend(roofs.map(|it| (Topic::Roofs, it)));
         if about.note(Topic::Version).is_none() {
             about
                 .notes

@@ -19,6 +19,8 @@ named! {
         /// Why the trace is partial.
         Problem = "problem",
         Rank = "rank",
+        /// In an export, the roofs of the process's device, as JSON.
+        Roofs = "roofs",
         Run = "run",
         Selection = "selection",
         Tier = "tier",

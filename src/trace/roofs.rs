@@ -34,7 +34,8 @@ impl Roofs {
         let gpus = process.agents.values().filter(|it| is_gpu && it.is_gpu);
         let names: Vec<_> = gpus
             .map(|it| &it.product)
-            .filter(|it| !it.is_empty())
+            // An export calls a GPU so whose name it does not know.
+            .filter(|it| !it.is_empty() && *it != "GPU")
             .collect();
         let fits = |it: &&Self| it.is_gpu == is_gpu && names.iter().all(|name| **name == it.device);
         let mut fitting = all.iter().filter(fits);

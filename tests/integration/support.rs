@@ -143,10 +143,12 @@ impl Out {
         out
     }
 
+    /// Roofs are left out, as they depend on the user's cache.
     pub fn files(&self) -> Vec<PathBuf> {
         fs::read_dir(self.path())
             .unwrap()
             .map(|entry| entry.unwrap().path())
+            .filter(|file| !file.to_string_lossy().ends_with(".roofs.json"))
             .collect()
     }
 

@@ -79,7 +79,7 @@ pub fn read_live(
         let first = format!("{names} holds no rocpd database, and no other trace");
         bail!([vec![first], trace.skipped].concat().join("\n  "));
     }
-    trace.roofs = roofs::beside(&trace.files)?;
+    trace.roofs = roofs::of(&trace, paths)?;
     Ok(trace)
 }
 

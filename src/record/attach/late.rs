@@ -12,10 +12,11 @@ use super::lease::{Lease, TERM};
 use super::listener::{self, CURE, Listener};
 use super::settings::{POLL_PERIOD, Settings};
 use super::targets;
-use crate::protocol::settings::{LEAVING_PATIENCE, allowance};
+use crate::protocol::settings::{Detail, LEAVING_PATIENCE, allowance};
 use crate::record::collector::run::open_windows;
 use crate::record::launcher::late::{LateRun, Runtime};
 use crate::record::processes::is_running;
+use crate::record::roofs;
 use crate::record::signals::Interruption;
 use crate::support::terminal::{count, say, warn};
 
@@ -59,7 +60,7 @@ pub fn attach(settings: &Settings) -> Result<()> {
             && pids.iter().any(|&pid| is_running(pid.into()))
     });
     let seconds = began.elapsed().as_secs_f64();
-    let databases = finish(run, lease);
+    let databases = finish(run, lease, settings);
     if let Some(folder) = databases.first().and_then(|file| file.parent()) {
         say(&format!(
             "optrace: recorded {} of the job's processes for {seconds:.1} s, in {}. Next: optrace analyze {}",
@@ -83,7 +84,7 @@ pub fn serve_block(settings: &Settings) -> Result<()> {
     collect_while(&mut run, |_| {
         !interruption.has_come() && is_running(settings.pid.into())
     });
-    for database in finish(run, lease) {
+    for database in finish(run, lease, settings) {
         stdout.write_all(&[path::absolute(database)?.as_os_str().as_bytes(), b"\0"].concat())?;
     }
     Ok(stdout.flush()?)
@@ -106,7 +107,7 @@ fn collect_while(run: &mut LateRun, goes_on: impl Fn(&mut LateRun) -> bool) {
 }
 
 /// Has the processes leave, and waits for their last records. A stopped one never closes its window.
-fn finish(mut run: LateRun, lease: Lease) -> Vec<PathBuf> {
+fn finish(mut run: LateRun, lease: Lease, settings: &Settings) -> Vec<PathBuf> {
     drop(lease);
     let began = Instant::now();
     collect_while(&mut run, |run| {
@@ -115,7 +116,11 @@ fn finish(mut run: LateRun, lease: Lease) -> Vec<PathBuf> {
                 && open_windows(run.spool()) < run.collector.processes();
         has_hope && run.collector.has_live_processes()
     });
-    run.finish()
+    let databases = run.finish();
+    if settings.details.contains(&Detail::Shapes) {
+        roofs::copy_cached(&databases);
+    }
+    databases
 }
 
 impl Job {

@@ -39,22 +39,27 @@ pub struct Recorded {
     pub folder: PathBuf,
     /// Those that this command made, in all its passes.
     pub databases: Vec<PathBuf>,
+    /// The command's, if its first word tells that.
+    pub python: Option<PathBuf>,
 }
 
-pub fn profile(settings: Settings) -> Result<Recorded> {
+pub fn profile(mut settings: Settings) -> Result<Recorded> {
     let (folder, mut databases) = (words::expand(&settings.output)?, Vec::new());
     let written = settings.output.clone();
+    settings.command = words::with_python(settings.command)?;
+    let python = tracers::find::interpreter(&settings.command[0]);
     let status = run_passes(settings, &folder, &mut databases)?;
     words::check_ranks(&written, &databases);
     Ok(Recorded {
         status,
         folder,
         databases,
+        python,
     })
 }
 
 fn run_passes(settings: Settings, folder: &Path, databases: &mut Vec<PathBuf>) -> Result<u8> {
-    let (command, mut request) = (&words::with_python(settings.command)?, settings.request);
+    let (command, mut request) = (&settings.command[..], settings.request);
     let tracer = &*tracers::choose(settings.vendor, &command[0], &mut request)?;
     let properties = tracer.properties(&request);
     request.details.extend(properties.details);

@@ -1,4 +1,4 @@
-"""Measures a device's bandwidth and its FLOP/s: `measure.py DEVICE AGAIN CACHE OUTPUT`.
+"""Measures a device's bandwidth and its FLOP/s: `measure.py ORDER CACHE OUTPUT`.
 
 Each figure is the best of several trials, so another job on the device can only lower it.
 """
@@ -27,6 +27,8 @@ TRIALS, MOST_SECONDS = 12, 0.3
 ENOUGH_SECONDS, LARGEST_SIDE = 0.01, 8192
 # Each buffer is far larger than any cache.
 MOVED_BYTES = {"cuda": 1 << 30, "cpu": 1 << 28}
+# Our own context takes about half of this on a GPU, and so would any other process's.
+MOST_IDLE_BYTES = 1 << 30
 
 
 def quickest(work: Callable[[], object], device: Any) -> float:
@@ -96,19 +98,46 @@ def name_of(device: Any) -> str:
     return f"{model[1] if model else platform.machine()} x{torch.get_num_threads()}"
 
 
-def main(wanted: str, again: str, cache: str, output: str) -> None:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    known = [*["cuda"] * bool(gpus), *gpus, "cpu"]
-    if wanted not in ["auto", *known]:
+def is_idle(device: Any) -> bool:
+    """A GPU is if no other process has memory on it, and a CPU if three quarters of it are."""
+    if device.type == "cuda":
+        free, total = torch.cuda.mem_get_info(device.index)
+        return bool(total - free < MOST_IDLE_BYTES)
+
+    def ticks() -> tuple[int, int]:
+        """Those in which the cores were idle or waited for a disk, and all."""
+        counts = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+        return counts[3] + counts[4], sum(counts)
+
+    before = ticks()
+    time.sleep(0.25)
+    idle, passed = (now - then for now, then in zip(ticks(), before, strict=True))
+    return idle >= 0.75 * passed
+
+
+def choose(wanted: str) -> Any:
+    count = 0 if wanted == "cpu" else torch.cuda.device_count()
+    if wanted == "only-gpu" and count != 1:
+        sys.exit(f"torch sees {count} GPUs, and the trace does not tell which to measure")
+    known = [*["cuda"] * bool(count), *(f"cuda:{index}" for index in range(count)), "cpu"]
+    if wanted not in ["auto", "only-gpu", *known]:
         sys.exit(f"torch sees no device {wanted}, but only {', '.join(known)}")
-    device = torch.device(known[0] if wanted == "auto" else wanted)
+    device = torch.device(wanted if wanted in known else known[0])
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
+    return device
+
+
+def main(cache: str, output: str, *, wanted: str, again: bool, if_idle: bool, cores: str) -> None:
+    device = choose(wanted)
     about = {"device": name_of(device), "is_gpu": device.type == "cuda", "torch": torch.__version__}
-    key = hashlib.sha256(f"{about} {platform.node()}".encode()).hexdigest()[:16]
-    cached = Path(cache, f"{key}.json")
-    if again == "true" or not cached.exists():
-        cached.parent.mkdir(exist_ok=True)
+    if device.type == "cpu":
+        about["cores"] = cores
+    cached = Path(cache, f"{hashlib.sha256(str(about).encode()).hexdigest()[:16]}.json")
+    if again or not cached.exists():
+        if if_idle and not is_idle(device):
+            sys.exit(f"something else is using {about['device']}")
+        cached.parent.mkdir(parents=True, exist_ok=True)
         draft = cached.with_suffix(f".{Path(output).name}")
         draft.write_text(json.dumps(about | measure(device), indent=1) + "\n")
         draft.replace(cached)
@@ -116,4 +145,4 @@ def main(wanted: str, again: str, cache: str, output: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[2:], **json.loads(sys.argv[1]))

@@ -18,6 +18,7 @@ mod model;
 mod recorded;
 mod rocm;
 mod rocpd;
+mod roofs;
 mod secrets;
 mod sharing;
 mod shortcuts;
@@ -49,6 +50,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         limits::all,
         tasks::all,
         transparency::all,
+        roofs::all,
         secrets::all,
         sharing::all,
         tiers::all,
