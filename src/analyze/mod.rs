@@ -12,6 +12,7 @@ pub mod json;
 pub mod launches;
 mod ledger;
 mod multiplexed;
+pub mod owners;
 mod places;
 pub mod ranks;
 pub mod roofline;
@@ -30,7 +31,7 @@ use foldhash::HashMap;
 pub use cost::{Clock, Cost, Kernels, Own, Tally};
 pub use filter::{Filter, Operators};
 pub use ledger::Ledger;
-pub use places::NO_LAYER;
+pub use places::{BACKWARD_CALLS, NO_LAYER};
 pub use tree::Node;
 pub use windows::{cut_to_steps, windows};
 

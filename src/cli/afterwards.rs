@@ -43,6 +43,7 @@ enum Output {
     Rocpd,
     Csv,
     Json,
+    AnalysisDb,
     #[value(alias = "pftrace")]
     Perfetto,
     Otf2,
@@ -120,6 +121,7 @@ impl Output {
             Self::Rocpd => return Ok(()),
             Self::Csv => (Format::Csv, "csv"),
             Self::Json => (Format::Json, ""),
+            Self::AnalysisDb => (Format::AnalysisDb, ""),
             Self::Perfetto => (Format::Perfetto, ""),
             Self::Otf2 => (Format::Otf2, ""),
             Self::Folded => (Format::Folded, ""),

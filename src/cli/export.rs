@@ -21,6 +21,9 @@ pub struct Arguments {
     /// The file to write, a folder to write into, or - for standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
+    /// For csv: write rocprof-compute's pair with flat markers and gzipped, as its newest version reads it
+    #[arg(long)]
+    flat: bool,
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
@@ -34,6 +37,7 @@ name_variants! { Format:
     Csv "csv" "A folder: rocprofv3's files, and rocprof-compute's pair and consolidated.csv",
     Json "json" "rocprofv3's JSON",
     Rocpd "rocpd" "One database",
+    AnalysisDb "analysis-db" "rocprof-compute's analysis database, with operators and layers added",
     Perfetto "perfetto" "For ui.perfetto.dev",
     Otf2 "otf2" "NAME.otf2, with NAME.def and NAME/ beside it",
     Folded "folded" "Stacks for flame graph tools",
@@ -43,7 +47,12 @@ name_variants! { Format:
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let paths = &self.inputs.paths;
-        let export = Export::new(self.format, &self.output, paths)?;
+        ensure!(
+            !self.flat || self.format == Format::Csv,
+            "--flat goes only with --format csv"
+        );
+        let mut export = Export::new(self.format, &self.output, paths)?;
+        export.is_flat = self.flat;
         let filter = Filter {
             steps: self.steps.build()?,
             ..Filter::default()

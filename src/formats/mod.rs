@@ -1,5 +1,6 @@
 //! Reads and writes traces, with a folder for each format.
 
+mod analysis_db;
 mod chrome;
 pub mod csv;
 mod device;

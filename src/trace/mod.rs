@@ -136,7 +136,7 @@ impl About {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Agent {
     pub is_gpu: bool,
     /// On AMD, the architecture: `gfx942`.

@@ -22,7 +22,7 @@ pub use replays::Homes;
 pub const NO_LAYER: &str = "(no layer)";
 /// The source line of a tree whose outermost range has none.
 const NO_SOURCE: &str = "unknown:0";
-const BACKWARD_CALLS: [&str; 3] = [
+pub const BACKWARD_CALLS: [&str; 3] = [
     "torch.Tensor.backward",
     "torch.autograd.backward",
     "torch.autograd.grad",

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::identity::identify;
-use super::{csv, folded, otf2, perfetto, rocpd, rocprofv3_json};
+use super::{analysis_db, csv, folded, otf2, perfetto, rocpd, rocprofv3_json};
 use crate::analyze::summary::{Settings, Summary};
 use crate::trace::Trace;
 use destination::{Destination, cannot_write};
@@ -21,6 +21,7 @@ pub enum Format {
     Csv,
     Json,
     Rocpd,
+    AnalysisDb,
     Perfetto,
     Otf2,
     Folded,
@@ -31,6 +32,8 @@ pub enum Format {
 pub struct Export {
     format: Format,
     destination: Destination,
+    /// For [`Format::Csv`]: rocprof-compute's pair has flat markers, and is gzipped.
+    pub is_flat: bool,
 }
 
 impl Export {
@@ -40,6 +43,7 @@ impl Export {
             Format::Csv => Destination::folder(out),
             Format::Json => file("trace_results.json"),
             Format::Rocpd => file("trace_results.db"),
+            Format::AnalysisDb => file("trace_analysis.db"),
             Format::Perfetto => file("trace_results.pftrace"),
             Format::Otf2 if out.extension() == Some("otf2".as_ref()) => file(OTF2_NAME),
             Format::Otf2 => Destination::file(&out.join(OTF2_NAME), OTF2_NAME, inputs),
@@ -49,6 +53,7 @@ impl Export {
         Ok(Self {
             format,
             destination: destination.with_context(|| cannot_write(out))?,
+            is_flat: false,
         })
     }
 
@@ -65,11 +70,12 @@ impl Export {
         identify(trace);
         let trace = &*trace;
         let written = match self.format {
-            Format::Csv => csv::write::write(trace, rename, path),
+            Format::Csv => csv::write::write(trace, rename, self.is_flat, path),
             Format::Json => create(path, |out| {
                 rocprofv3_json::write::write(trace, settings, out)
             }),
             Format::Rocpd => rocpd::export::write(trace, rename, path),
+            Format::AnalysisDb => analysis_db::write(trace, path),
             Format::Perfetto => create(path, |out| perfetto::write(trace, out)),
             Format::Otf2 => otf2::write(trace, rename, path),
             Format::Folded => create(path, |out| folded::write(trace, out)),

@@ -13,6 +13,8 @@ use crate::trace::{Process, RegionKind, Tables, Time};
 /// From the one that tells least to the one that tells most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
+    /// An analysis database of rocprof-compute's.
+    Digest,
     Table,
     Json,
     Rocpd,
@@ -31,6 +33,18 @@ pub fn refuse_repeated_guids(processes: &[(Format, Process)]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A digest is made from other files, and its times need not be theirs, so it counts only by itself.
+pub fn remove_digests(processes: &mut Vec<(Format, Process)>, skipped: &mut Vec<String>) {
+    if processes.iter().all(|it| it.0 == Format::Digest) {
+        return;
+    }
+    for (_, Process { file, .. }) in processes.extract_if(.., |it| it.0 == Format::Digest) {
+        let why = "an analysis database, which may repeat the other files; read it alone";
+        skipped.push(format!("{}: {why}", file.display()));
+    }
+    skipped.dedup();
 }
 
 /// CSV files are joined by their names. If those differ, one process's work and its ranges come apart.

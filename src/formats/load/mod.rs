@@ -22,7 +22,7 @@ use super::input::{NotATrace, cannot_read, size};
 use super::operators::emitted;
 use super::rocpd::read::database::Database;
 use super::source::{Content, Source};
-use super::{nsys, rocpd};
+use super::{analysis_db, nsys, rocpd};
 use crate::support::files::{files_and_links_under, is_gone};
 use crate::support::secrets;
 use crate::trace::{About, Draft, Process, Tables, Trace};
@@ -202,6 +202,13 @@ impl Reader {
                 export if nsys::is_export(&export) => {
                     (Format::Table, nsys::read(path, &export, tables)?)
                 }
+                analysis if analysis_db::is_one(&analysis) => (
+                    match analysis_db::is_ours(&analysis) {
+                        true => Format::Table,
+                        false => Format::Digest,
+                    },
+                    analysis_db::read(path, &analysis, tables)?,
+                ),
                 plain if plain.has_plain_tables() => {
                     (Format::Table, table::sqlite::read(path, &plain, tables)?)
                 }
@@ -242,6 +249,7 @@ impl Reader {
 
     fn finish(mut self) -> Result<Trace> {
         duplicates::refuse_repeated_guids(&self.processes)?;
+        duplicates::remove_digests(&mut self.processes, &mut self.skipped);
         for (_, process) in &mut self.processes {
             replays::fold(process, &self.tables);
         }

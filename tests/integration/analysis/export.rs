@@ -76,7 +76,7 @@ fn awkward() -> String {
 }
 
 /// Each as `in`: AMD's validation run, the awkward trace, and a GPU recording of ours.
-fn inputs() -> [Folder; 3] {
+pub fn inputs() -> [Folder; 3] {
     [
         transpose().json().into(),
         awkward().into(),
@@ -130,7 +130,12 @@ fn what_is_read_back_gives_the_same_analysis() {
     for folder in inputs() {
         let expected = essence(folder.analyze("in"));
         // Each is made from the one before.
-        for [from, format] in [["in", "csv"], ["csv", "json"], ["json", "rocpd"]] {
+        for [from, format] in [
+            ["in", "csv"],
+            ["csv", "json"],
+            ["json", "rocpd"],
+            ["rocpd", "analysis-db"],
+        ] {
             folder.output(&format!("export {from} --format {format} -o {format}"));
             assert_same(&essence(folder.analyze(format)), &expected, format);
         }
@@ -251,6 +256,11 @@ fn a_failed_export_leaves_nothing() {
         ("bad.json --format json -o old.json", "cut short"),
         ("bad.json --format csv -o new", "cut short"),
         ("bad.csv --format rocpd -o new", "cannot hold the time"),
+        (
+            "bad.csv --format analysis-db -o new",
+            "cannot hold the time",
+        ),
+        ("in --format json --flat -o new", "only with --format csv"),
         ("in --format csv -o used", "the folder is not empty"),
         ("in --format otf2 -o used.otf2", "is in the way"),
         (

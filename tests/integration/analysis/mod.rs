@@ -1,6 +1,7 @@
 //! Tests of the commands that read traces.
 
 mod acceptance;
+mod analysis_db;
 mod chrome;
 mod collections;
 mod counters;
@@ -10,6 +11,7 @@ mod diff;
 mod diff_steps;
 mod export;
 mod fixtures;
+mod flat_pair;
 mod html;
 mod json;
 mod leaks;
@@ -31,6 +33,7 @@ mod views;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     [
         acceptance::all,
+        analysis_db::all,
         chrome::all,
         collections::all,
         counters::all,
@@ -39,6 +42,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         diff::all,
         diff_steps::all,
         export::all,
+        flat_pair::all,
         html::all,
         json::all,
         leaks::all,

@@ -10,6 +10,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         flops_equal_torchs_own_count_in_both_profilers_traces,
         operators_are_held_against_the_roofs,
+        exports_carry_the_roofs,
+        a_workers_host_time_is_not_added_to_gpu_time,
         wrong_roofs_and_formulas_are_refused,
         the_roofs_are_measured_once,
     ]
@@ -47,11 +49,11 @@ fn flops_equal_torchs_own_count_in_both_profilers_traces() {
     assert!(layers.as_array().unwrap().contains(&first), "{layers}");
 }
 
-const ROOFS: &str = r#"{"device": "Card", "is_gpu": true, "bytes_per_second": 1e12,
+pub const ROOFS: &str = r#"{"device": "Card", "is_gpu": true, "bytes_per_second": 1e12,
     "flops_per_second": {"float32": 1e12, "tf32": 1e13}}"#;
 
 /// Each of six steps takes 10 ms on the GPU: a product at half its roof, a sum at a tenth, and a sort.
-fn job() -> Folder {
+pub fn job() -> Folder {
     let mut events = Vec::new();
     for step in 0..6 {
         let mut add = |name: &str, category, (start, length), args| {
@@ -141,6 +143,9 @@ fn operators_are_held_against_the_roofs() {
     let page = folder.output("analyze job.json --format html");
     assert_eq!(page.matches("<circle").count(), 2);
     assert_has(&page, "5.0 TFLOP/s, 50% of its roof");
+    for name in [">tf32 10.0 T<", ">memory 1.0 TB/s<", ">aten::add<br>"] {
+        assert_has(&page, name);
+    }
 
     let narrowed = folder.json("analyze job.json --steps 2-3 --operator aten::mm");
     assert_eq!(narrowed["roofline"]["flops"], 4_000_000_000_u64);
@@ -148,6 +153,39 @@ fn operators_are_held_against_the_roofs() {
     assert_has(
         &folder.output("analyze job.json --by roofline"),
         "The roofs of Card do not fit",
+    );
+}
+
+fn exports_carry_the_roofs() {
+    let folder = job();
+    folder.write("Card.roofs.json", ROOFS);
+    let expected = folder.json("analyze job.json")["roofline"].take();
+    assert_eq!(expected["roofs"][0]["device"], "Card");
+    for format in ["rocpd", "json", "csv", "analysis-db"] {
+        folder.output(&format!("export job.json --format {format} -o {format}/"));
+        let found = &folder.json(&format!("analyze {format}"))["roofline"];
+        assert_eq!(*found, expected, "{format}");
+    }
+    // A file that is put there later comes first, also from a folder above.
+    folder.output("export job.json --format rocpd -o passes/pass_1/");
+    folder.write("passes/Card.roofs.json", ROOFS.replace("1e13", "2e13"));
+    let roofs = &folder.json("analyze passes")["roofline"]["roofs"];
+    assert_eq!(pick(roofs, &["flops_per_second/tf32"]), json!([[2e13]]));
+}
+
+fn a_workers_host_time_is_not_added_to_gpu_time() {
+    let folder = job();
+    let expected = folder.json("analyze job.json")["roofline"].take();
+    let inputs = json!({"Input Dims": [[1000]], "Input type": ["float"]});
+    let call = json!({"ph": "X", "name": "aten::exp", "cat": "cpu_op", "ts": 5, "dur": 90_000, "pid": 2, "tid": 2, "args": inputs});
+    folder.write("worker.json", json!({"traceEvents": [call]}).to_string());
+    assert_eq!(
+        folder.json("analyze worker.json")["roofline"]["flops"],
+        1000
+    );
+    assert_eq!(
+        folder.json("analyze job.json worker.json")["roofline"],
+        expected
     );
 }
 

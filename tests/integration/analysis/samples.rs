@@ -362,7 +362,7 @@ fn every_trace_survives_every_export() {
             essence(folder.analyze("in")),
             folder.output("summary in -D"),
         );
-        for format in ["csv", "json", "rocpd"] {
+        for format in ["csv", "json", "rocpd", "analysis-db"] {
             folder.output(&format!("export in --format {format} -o {format}"));
             assert!(
                 (

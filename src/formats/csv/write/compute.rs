@@ -1,10 +1,12 @@
-//! All processes in rocprof-compute's files: a marker and counter pair, and the two joined.
+//! All processes in rocprof-compute's files: a marker and counter pair, and for stacked markers the two joined.
 
 use std::path::Path;
 
 use anyhow::Result;
 
 use super::cells::Cells;
+use super::flat::Flattener;
+use super::lanes::Lanes;
 use super::{Sheet, text};
 use crate::formats::csv::read::PLACEHOLDER_COUNTER;
 use crate::formats::identity::counters_by_work;
@@ -12,6 +14,8 @@ use crate::protocol::marker::encode;
 use crate::trace::marker::{self, Form, Marker};
 use crate::trace::{Id, Owner, Process, Region, Tables, Texts, Trace, Work};
 
+const MARKER_FILE: &str = "ml_api_trace_optrace_marker_api_trace";
+const COUNTER_FILE: &str = "ml_api_trace_optrace_counter_collection";
 const MARKERS: &str = "Domain,Function,Process_Id,Thread_Id,Correlation_Id,GUID,Start_Timestamp,End_Timestamp,Backend";
 const COUNTERS: &str = "GPU_ID,GUID,Correlation_Id,Dispatch_ID,PID,Grid_Size,Workgroup_Size,LDS_Per_Workgroup,\
     Scratch_Per_Workitem,Arch_VGPR,Accum_VGPR,SGPR,Kernel_Name,Start_Timestamp,End_Timestamp,Kernel_ID,Counter_Name,\
@@ -21,10 +25,34 @@ const CONSOLIDATED: &str = "Operator_Name,Context_Id,Kernel_Name,Counter_Name,Co
 /// rocprof-compute's join drops such kernels. We keep them under this name.
 const UNATTRIBUTED: &str = "(unattributed)";
 
-pub fn write(trace: &Trace, folder: &Path) -> Result<()> {
+pub fn write_flat(trace: &Trace, folder: &Path) -> Result<()> {
+    let (tables, header) = (&trace.tables, MARKERS.trim_end_matches(",Backend"));
+    let mut markers = Sheet::new(folder, MARKER_FILE, header).gzipped();
+    let mut counters = Sheet::new(folder, COUNTER_FILE, COUNTERS).gzipped();
+    let (mut lanes, mut flattener) = (Lanes::new(trace), Flattener::new(tables));
+    for process in &trace.processes {
+        let cells = Cells::of(process, tables);
+        for (range, lane) in lanes.of(process, tables) {
+            markers.row(|column| match column {
+                "Function" => text(&flattener.marker(range, lane.caller)),
+                "Thread_Id" => lane.thread.to_string(),
+                _ => cells.region(range, column),
+            })?;
+        }
+        let counters_of = counters_by_work(process, tables);
+        for (place, work) in process.kernels(tables) {
+            let (id, _) = owner(process, work, tables);
+            let cell = |column: &str| cells.work(&Work { id, ..*work }, column);
+            counters.rows(&listed(work, counters_of(place.index())), cell)?;
+        }
+    }
+    [markers, counters].into_iter().try_for_each(Sheet::finish)
+}
+
+pub fn write_stacked(trace: &Trace, folder: &Path) -> Result<()> {
     let tables = &trace.tables;
-    let mut markers = Sheet::new(folder, "ml_api_trace_optrace_marker_api_trace", MARKERS);
-    let mut counters = Sheet::new(folder, "ml_api_trace_optrace_counter_collection", COUNTERS);
+    let mut markers = Sheet::new(folder, MARKER_FILE, MARKERS);
+    let mut counters = Sheet::new(folder, COUNTER_FILE, COUNTERS);
     let (mut operators, mut joined) = (Texts::default(), Vec::new());
     let of_process = |it| (it, Cells::of(it, tables), counters_by_work(it, tables));
     let processes: Vec<_> = trace.processes.iter().map(of_process).collect();
@@ -39,12 +67,7 @@ pub fn write(trace: &Trace, folder: &Path) -> Result<()> {
             })?;
         }
         for (place, work) in process.kernels(tables) {
-            // The pair has no API calls, so a kernel takes its range's id.
-            let (id, range) = match process.owner(work, tables) {
-                Owner::Range(range) => (process.region(range).id, Some(range)),
-                Owner::OutsideAnyRange => (work.id, None),
-                Owner::NoLaunchRecord => (0, None),
-            };
+            let (id, range) = owner(process, work, tables);
             let operator = operators.text(&stacked(process, range, tables).0);
             joined.push((operator, of_process, place, range));
             let cell = |column: &str| cells.work(&Work { id, ..*work }, column);
@@ -71,6 +94,15 @@ pub fn write(trace: &Trace, folder: &Path) -> Result<()> {
         consolidated.rows(&listed(work, counters_of(place.index())), cell)?;
     }
     ([markers, counters, consolidated].into_iter()).try_for_each(Sheet::finish)
+}
+
+/// A kernel's id, and its range. The pair has no API calls, so a kernel takes its range's id.
+fn owner(process: &Process, work: &Work, tables: &Tables) -> (u64, Option<Id<Region>>) {
+    match process.owner(work, tables) {
+        Owner::Range(range) => (process.region(range).id, Some(range)),
+        Owner::OutsideAnyRange => (work.id, None),
+        Owner::NoLaunchRecord => (0, None),
+    }
 }
 
 /// A kernel's counters, or the placeholder if it has none.

@@ -21,10 +21,9 @@ const MOST_FETCHERS: usize = 8;
 const FEW_PAGES: &str = "PRAGMA cache_size = 24";
 
 /// The start of a table's name, and whose it is.
-const LOOK_ALIKES: [(&str, &str); 3] = [
+const LOOK_ALIKES: [(&str, &str); 2] = [
     ("rocpd_op", "rocmProfileData's `.rpd` format"),
     ("KERN", "the `results.db` of the first-generation rocprof"),
-    ("compute_", "rocprof-compute's analysis database"),
 ];
 /// A busy collector lets go of its lock only for moments, which a longer pause would miss.
 const LOCK_PAUSE: Duration = Duration::from_millis(1);
