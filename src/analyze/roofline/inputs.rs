@@ -98,6 +98,11 @@ impl Dtype {
         self.kind() >= 2
     }
 
+    /// Of two tensors' types, a result has the one that ranks higher.
+    pub fn rank(&self) -> (u8, u8) {
+        (self.kind(), self.bytes as u8)
+    }
+
     /// Truth values, integers, floats and complex numbers, in the order in which torch promotes them.
     pub fn kind(self) -> u8 {
         match self.name {

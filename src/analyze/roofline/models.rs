@@ -115,6 +115,10 @@ mod tests {
             ("aten::mul [[8],[]] [bool,h]", 8 * 2),
             ("aten::add [[8],[],_] [bool,long,_]", 8 * 8),
             ("aten::div [[8],[]] [uint8,long]", 8 * 4),
+            ("aten::div [[8],[],_] [uint8,long,_]", 8),
+            ("aten::neg [[4],[4]] [h,f]", 4 * 4),
+            ("aten::cumsum [[8],_,_] [bool,_,_]", 8 * 8),
+            ("aten::cat [[[2],[1]],_] [[h,f],_]", 3 * 4),
             ("aten::argmax [[4,2],_,_] [uint8,_,_] - [_,1,true]", 4 * 8),
             ("aten::max [[4,2],_,_] [uint8,_,_] - [_,1,true]", 4 * 9),
             (

@@ -22,7 +22,6 @@ const TESTS: [&str; 2] = [
 ];
 /// These make floats of integers.
 const FRACTIONAL: &str = "div sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p sin cos tan tanh erf sigmoid atan2";
-/// Of an index, and of a sum of integers.
 const INDEX_BYTES: f64 = 8.0;
 const FILLS: &str = "fill_ zero_ uniform_ normal_ bernoulli_ random_ exponential_";
 
@@ -41,7 +40,15 @@ pub fn need(name: &str, inputs: &Inputs) -> Option<Need> {
         lists.iter().position(is_in).map(|index| index + 1)
     };
     if let Some(count) = operands(&ELEMENTWISE).or(operands(&TESTS)) {
-        let own = inputs.tensor(0).filter(|_| name.ends_with('_'));
+        let out = || {
+            (count..inputs.count())
+                .rev()
+                .find_map(|at| inputs.tensor(at))
+        };
+        let own = inputs
+            .tensor(0)
+            .filter(|_| name.ends_with('_'))
+            .or_else(out);
         let dtype = own
             .map(|it| it.dtype)
             .or(operands(&TESTS).and(Some(Dtype::BOOL)));
@@ -64,7 +71,11 @@ pub fn need(name: &str, inputs: &Inputs) -> Option<Need> {
         "native_layer_norm" | "native_group_norm" | "_fused_rms_norm" => pass(inputs, 4, 0, 5.0),
         "native_batch_norm" | "cudnn_batch_norm" | "miopen_batch_norm" => pass(inputs, 3, 0, 5.0),
         _ if name.ends_with("_norm_backward") => pass(inputs, 2, 1, 10.0),
-        "cumsum" | "cumprod" => pass(inputs, 1, 0, 1.0),
+        "cumsum" | "cumprod" => {
+            let input = inputs.tensor(0)?;
+            let written = input.elements() * summed_bytes(input.dtype);
+            Some(Need::plain(input.elements(), input.bytes + written))
+        }
         "tril" | "triu" | "flip" => pass(inputs, 1, 0, 0.0),
         "native_dropout" => {
             let all = pass(inputs, 1, 0, 1.0)?;
@@ -99,7 +110,7 @@ fn promoted(name: &str, inputs: &Inputs, count: usize) -> Option<Dtype> {
         // The first operand of `where` only chooses.
         let operands = (usize::from(name == "where")..count).filter_map(|at| inputs.tensor(at));
         let dtypes = operands.filter(|it| it.sizes.is_empty() != has_dimensions);
-        (dtypes.map(|it| it.dtype)).max_by_key(|it| (it.kind(), it.bytes as u8))
+        (dtypes.map(|it| it.dtype)).max_by_key(Dtype::rank)
     };
     // A tensor without dimensions is often a Python number, of which only the kind counts.
     let dtype = match (widest(true), widest(false)) {
@@ -107,7 +118,8 @@ fn promoted(name: &str, inputs: &Inputs, count: usize) -> Option<Dtype> {
         (Some(_), Some(number)) if number.name == "float64" => Dtype::FLOAT32,
         (large, number) => number.or(large)?,
     };
-    let becomes_float = !dtype.has_fractions() && has(FRACTIONAL, name);
+    // A further input is the rounding mode of a division.
+    let becomes_float = !dtype.has_fractions() && has(FRACTIONAL, name) && inputs.count() == count;
     Some(if becomes_float { Dtype::FLOAT32 } else { dtype })
 }
 
@@ -128,10 +140,19 @@ fn reduction(name: &str, inputs: &Inputs, at: usize) -> Option<Need> {
         "argmax" | "argmin" => INDEX_BYTES,
         "max" | "min" if inputs.count() > at + 1 => input.dtype.bytes + INDEX_BYTES,
         "any" | "all" => Dtype::BOOL.bytes,
-        "sum" | "nansum" | "prod" if !input.dtype.has_fractions() => INDEX_BYTES,
+        "sum" | "nansum" | "prod" => summed_bytes(input.dtype),
         _ => input.dtype.bytes,
     };
     Some(Need::plain(input.elements(), input.bytes + results * width))
+}
+
+/// torch adds up integers as int64.
+fn summed_bytes(dtype: Dtype) -> f64 {
+    if dtype.has_fractions() {
+        dtype.bytes
+    } else {
+        8.0
+    }
 }
 
 /// It reads its first `count` inputs, and writes a tensor like the one at `like`.
@@ -160,9 +181,11 @@ fn moved(name: &str, inputs: &Inputs) -> Option<f64> {
     Some(match name {
         _ if has(FILLS, name) => first.bytes,
         "copy_" => inputs.bytes(0..2),
-        "cat" => (inputs.tensors(0).iter())
-            .map(|it| it.bytes + it.dense_bytes())
-            .sum(),
+        "cat" => {
+            let parts = inputs.tensors(0).iter();
+            let dtype = parts.clone().map(|it| it.dtype).max_by_key(Dtype::rank)?;
+            parts.map(|it| it.bytes + it.elements() * dtype.bytes).sum()
+        }
         "index_select" => picked(
             2,
             first.dense_bytes() / first.size(inputs.number(1)? as isize)?,
