@@ -53,6 +53,7 @@ pub const SLOW: &[&str] = &[
     "profile::rocm::a_range_that_outlasts_the_window_gets_no_later_kernel",
     "profile::rocm::endings::every_failure_leaves_a_partial_trace_with_its_operators",
     "profile::rocm::kernels_are_under_their_layers_forward_and_backward",
+    "profile::roofs::a_gpus_cached_roofs_are_found_by_its_name",
     "profile::roofs::the_first_run_measures_and_later_ones_copy",
     "profile::sharing::the_program_gets_what_it_would_get_alone_and_so_do_we",
     "profile::tasks::a_launch_after_a_switch_is_its_tasks",
