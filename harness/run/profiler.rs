@@ -40,7 +40,7 @@ fn words(text: &str) -> Vec<String> {
 
 fn ncu() -> Result<(PathBuf, Vec<String>)> {
     let found = Ncu::find().context(ncu::MISSING)?;
-    found.check(&[])?;
+    found.check()?;
     let own = format!("{NCU_FLAGS} --metrics {DURATION} --log-file {{out}}/{NCU_LOG}");
     Ok((
         found.path,

@@ -128,9 +128,9 @@ impl Clock {
 /// By kernel name.
 pub type Kernels = BTreeMap<Arc<str>, Tally>;
 
-pub fn merge<T: AddAssign + Default + Copy>(
-    into: &mut BTreeMap<Arc<str>, T>,
-    from: &BTreeMap<Arc<str>, T>,
+pub fn merge<K: Ord + Clone, T: AddAssign + Default + Copy>(
+    into: &mut BTreeMap<K, T>,
+    from: &BTreeMap<K, T>,
 ) {
     for (name, &value) in from {
         *into.entry(name.clone()).or_default() += value;

@@ -7,9 +7,10 @@ use foldhash::HashMap;
 
 use super::busy;
 use super::cost::{Own, Part, Tally};
-use super::counters::{Counters, Readings};
+use super::counters::{Counters, Figure, Readings};
 use super::filter::{Filter, Selector};
 use super::ledger::Ledger;
+use super::metrics::{self, Metric};
 use super::multiplexed;
 use super::places::{Home, Homes, Place, Places};
 use super::roofline::{Effort, Run};
@@ -43,6 +44,7 @@ pub struct Gatherer<'a> {
     kernels: HashMap<(Home, Text), Tally>,
     /// By kernel name and counter name too.
     counters: HashMap<(Home, Text, Text), Readings>,
+    metrics: HashMap<(Home, Text, Metric), Readings>,
     taken_kernels: HashMap<Text, bool>,
     efforts: BTreeMap<usize, Effort>,
 }
@@ -71,6 +73,7 @@ impl<'a> Gatherer<'a> {
             unattributed: Default::default(),
             kernels: HashMap::default(),
             counters: HashMap::default(),
+            metrics: HashMap::default(),
             taken_kernels: HashMap::default(),
             efforts: BTreeMap::new(),
         }
@@ -228,23 +231,46 @@ impl<'a> Gatherer<'a> {
         kernels: &[Option<(Home, Text)>],
         ledger: &mut Ledger,
     ) {
-        for counter in &process.counters {
-            if let Some((home, kernel)) = kernels[counter.work.index()] {
-                let ns = process.work[counter.work.index()].time.ns().unwrap_or(0);
-                let sum = self.counters.entry((home, kernel, counter.name));
-                *sum.or_default() += Readings::of(counter.value, ns);
+        let estimates = multiplexed::estimate(process, self.tables);
+        let ns = |work: usize| process.work[work].time.ns().unwrap_or(0);
+        for (counters, is_estimated) in [(&process.counters, false), (&estimates.counters, true)] {
+            for counter in counters {
+                if let Some((home, kernel)) = kernels[counter.work.index()] {
+                    let readings =
+                        Readings::of(counter.value, ns(counter.work.index()), is_estimated);
+                    *self
+                        .counters
+                        .entry((home, kernel, counter.name))
+                        .or_default() += readings;
+                }
             }
         }
-        let estimates =
-            multiplexed::estimate(process, self.tables, |index| Some(kernels[index]?.0));
-        for (key, readings) in estimates.readings {
-            *self.counters.entry(key).or_default() += readings;
+        for (work, amounts) in metrics::amounts(process, self.tables, &estimates.counters) {
+            for metric in Metric::ALL {
+                if let Some(((home, kernel), (part, whole))) =
+                    kernels[work].zip(amounts.ratio(metric, ns(work)))
+                {
+                    *self.metrics.entry((home, kernel, metric)).or_default() +=
+                        Readings::of_ratio(part, whole);
+                }
+            }
         }
-        if estimates.incomplete > 0 {
+        let is_shown = |work: &Id<Work>| kernels[work.index()].is_some();
+        let estimated = estimates.counters.chunk_by(|a, b| a.work == b.work);
+        ledger.estimated_kernels = estimated.filter(|it| is_shown(&it[0].work)).count() as u64;
+        for lacking in estimates.lacking.chunk_by(|a, b| a.0 == b.0) {
+            if let Some((home, kernel)) = kernels[lacking[0].0.index()] {
+                ledger.incomplete_kernels += 1;
+                for &(_, name) in lacking {
+                    *self.counters.entry((home, kernel, name)).or_default() += Readings::lacking();
+                }
+            }
+        }
+        if ledger.incomplete_kernels > 0 {
             ledger.warnings.push(format!(
                 "{}: counters were collected in turn, and the totals lack some for {} that ran too seldom to have each turn",
                 process.file_name(),
-                count(estimates.incomplete, "kernel")
+                count(ledger.incomplete_kernels, "kernel")
             ));
         }
     }
@@ -255,11 +281,17 @@ impl<'a> Gatherer<'a> {
             self.own(home).kernels.insert(texts[name].clone(), tally);
         }
         // In a fixed order, as sums of floats depend on it.
-        let mut counters: Vec<_> = std::mem::take(&mut self.counters).into_iter().collect();
+        let counters = self.counters.drain().map(|((home, kernel, name), value)| {
+            let name = without_instance(&texts[name]);
+            ((home, kernel, Figure::Counter(name.into())), value)
+        });
+        let metrics = self.metrics.drain();
+        let metrics =
+            metrics.map(|((home, kernel, it), value)| ((home, kernel, Figure::Metric(it)), value));
+        let mut counters: Vec<_> = counters.chain(metrics).collect();
         counters.sort_by(|a, b| a.1.order(b.1));
         let mut kernel_counters: HashMap<Arc<str>, Counters> = HashMap::default();
         for ((home, kernel, counter), value) in counters {
-            let counter: Arc<str> = without_instance(&texts[counter]).into();
             *self.own(home).counters.entry(counter.clone()).or_default() += value;
             *kernel_counters
                 .entry(texts[kernel].clone())

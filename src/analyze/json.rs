@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::cost::{Cost, Kernels, Tally, ranked};
-use super::counters::{method, values};
+use super::counters::{Counters, Figure, Readings};
 use super::findings::Finding;
 use super::roofline::{Effort, Roofline};
 use super::steps::{Phase, Use};
@@ -12,6 +12,9 @@ use super::{Analysis, Ledger, Node, ranks};
 const SCHEMA: u32 = 1;
 
 pub fn render(analysis: &Analysis) -> String {
+    let counters = analysis.counters();
+    let operator =
+        |path: &[&str], node: &Node| with(operator(path, node), counted(&node.counters, &counters));
     let mut account = ledger(&analysis.ledger);
     account["skipped"] = json!(analysis.skipped);
 
@@ -20,15 +23,9 @@ pub fn render(analysis: &Analysis) -> String {
     );
 
     let by_kernel = ranked(&analysis.kernels).into_iter().map(|(name, tally)| {
-        let counters = analysis
-            .kernel_counters
-            .get(name)
-            .cloned()
-            .unwrap_or_default();
-        with(
-            extremes(tally),
-            json!({"name": name, "counters": values(&counters)}),
-        )
+        let own = analysis.kernel_counters.get(name);
+        let row = counted(own.unwrap_or(&Counters::new()), &counters);
+        with(with(extremes(tally), json!({"name": name})), row)
     });
     let mut sources: Vec<Value> = Vec::new();
     for (path, node) in analysis.sources.paths() {
@@ -48,9 +45,9 @@ pub fn render(analysis: &Analysis) -> String {
             let part = json!({"kernels": part.kernels, "gpu_ns": part.kernel_ns, "host_ns": part.host_ns});
             (phase.name(), part)
         });
-        let (layer, counters) = (path.join("."), values(&node.counters));
+        let layer = path.join(".");
         let row = effort(analysis.roofline.layers.get(&layer));
-        with(with(phases.collect(), row), json!({"layer": layer, "counters": counters}))
+        with(with(phases.collect(), row), with(json!({"layer": layer}), counted(&node.counters, &counters)))
     });
     let shapes = analysis.shapes().into_iter().map(|(operator, own)| {
         let row = json!({
@@ -60,10 +57,12 @@ pub fn render(analysis: &Analysis) -> String {
             "dtypes": operator.dtypes,
             "calls": own.calls.count,
             "host_ns": own.cost.host_ns,
-            "counters": values(&own.counters),
         });
         with(
-            with(cost(&own.cost), row),
+            with(
+                with(cost(&own.cost), row),
+                counted(&own.counters, &counters),
+            ),
             effort(analysis.roofline.operators.get(operator)),
         )
     });
@@ -73,9 +72,11 @@ pub fn render(analysis: &Analysis) -> String {
         json!({"rank": rank.rank, "host": rank.host, "pids": rank.pids, "ledger": ledger(&rank.ledger), "step": step})
     });
 
-    let counters = analysis.counters();
-    let described = counters.iter().map(|(name, readings)| {
-        let row = json!({"name": name, "method": method(name), "unit": analysis.units.get(name)});
+    let plain = counters.iter().filter(|it| !it.0.is_metric());
+    let described = plain.map(|(figure, readings)| {
+        let name = figure.name();
+        let row =
+            json!({"name": name, "method": figure.method(), "unit": analysis.units.get(name)});
         if !readings.is_estimated() {
             return row;
         }
@@ -86,7 +87,7 @@ pub fn render(analysis: &Analysis) -> String {
         )
     });
 
-    let mut report = json!({"schema": SCHEMA, "counters": values(&counters)});
+    let mut report = with(json!({"schema": SCHEMA}), counted(&counters, &counters));
     for (key, value) in [
         ("counter_details", described.collect()),
         ("ledger", account),
@@ -133,6 +134,31 @@ pub fn render(analysis: &Analysis) -> String {
         report[key] = value;
     }
     format!("{report:#}\n")
+}
+
+/// A row's counters, the metrics that `all` has, and each flag that is true for `all`.
+fn counted(own: &Counters, all: &Counters) -> Value {
+    let entry = |it: &Figure| {
+        (
+            it.name().to_owned(),
+            own.get(it).and_then(|values| values.value(it)),
+        )
+    };
+    let plain = own.keys().filter(|it| !it.is_metric());
+    let mut row = json!({"counters": plain.map(entry).collect::<Value>()});
+    if all.keys().any(Figure::is_metric) {
+        row["metrics"] = all.keys().filter(|it| it.is_metric()).map(entry).collect();
+    }
+    let flags: [(_, fn(Readings) -> bool); 2] = [
+        ("estimated", Readings::is_estimated),
+        ("incomplete", Readings::is_incomplete),
+    ];
+    for (name, holds) in flags {
+        if all.values().copied().any(holds) {
+            row[name] = own.values().copied().any(holds).into();
+        }
+    }
+    row
 }
 
 fn steps(analysis: &Analysis) -> Value {
@@ -188,6 +214,11 @@ fn effort(effort: Option<&Effort>) -> Value {
             "share_of_roof": it.against_roofs().map(|(least, real)| least as f64 / real as f64),
             "limiter": it.limiter(),
             "spare_ns": it.spare_ns(),
+            "source": it.source(),
+            "measured_ns": it.measured_ns,
+            "estimated": it.is_estimated,
+            "model_flops": it.model.map(|(flops, _)| whole(flops)),
+            "model_bytes": it.model.map(|(_, bytes)| whole(bytes)),
         },
     })
 }
@@ -245,6 +276,8 @@ fn ledger(ledger: &Ledger) -> Value {
         "reversed": ledger.reversed,
         "untimed": ledger.untimed,
         "missing_kernels": ledger.missing_kernels,
+        "estimated_kernels": ledger.estimated_kernels,
+        "incomplete_kernels": ledger.incomplete_kernels,
         "unread": ledger.unread,
         "dropped": ledger.dropped,
         "partial": ledger.is_partial(),
@@ -262,7 +295,6 @@ fn operator(path: &[&str], node: &Node) -> Value {
         "locations": node.locations,
         "user_locations": node.user_locations,
         "own_kernels": kernels(&node.own.kernels),
-        "counters": values(&node.counters),
     });
     with(with(row, cost(&node.total)), extremes(node.total.kernels))
 }

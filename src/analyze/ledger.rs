@@ -36,6 +36,10 @@ pub struct Ledger {
     pub untimed: u64,
     /// Launch calls whose kernel is not in the trace.
     pub missing_kernels: u64,
+    /// Of the kernels that the views show, those with an estimated counter, and those that lack a
+    /// counter because too few like them ran.
+    pub estimated_kernels: u64,
+    pub incomplete_kernels: u64,
     pub dropped: u64,
     /// Records of kinds that we cannot read, by kind.
     pub unread: BTreeMap<String, u64>,
@@ -127,6 +131,8 @@ impl AddAssign<&Self> for Ledger {
             (&mut self.reversed, other.reversed),
             (&mut self.untimed, other.untimed),
             (&mut self.missing_kernels, other.missing_kernels),
+            (&mut self.estimated_kernels, other.estimated_kernels),
+            (&mut self.incomplete_kernels, other.incomplete_kernels),
             (&mut self.dropped, other.dropped),
         ] {
             *ours = ours.saturating_add(theirs);

@@ -11,6 +11,7 @@ pub mod html;
 pub mod json;
 pub mod launches;
 mod ledger;
+mod metrics;
 mod multiplexed;
 pub mod owners;
 mod places;

@@ -1,13 +1,13 @@
-//! Estimates the counters that a launch lacks because the profiler collected groups of them in turn.
+//! Estimates the counters that a launch lacks because the profiler collected them from only some.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
+use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
 
-use super::counters::Readings;
-use super::places::Home;
 use crate::trace::counter::{is_summable, without_instance};
-use crate::trace::{Process, Shape, Tables, Text, Texts};
+use crate::trace::{Counter, Id, Label, Owner, Process, Shape, Tables, Text, Texts, Work, descend};
 
 /// A GPU, and a kernel's name.
 type Kernel = (u32, Text);
@@ -32,93 +32,143 @@ impl Sample {
     }
 }
 
-/// Launches that are alike.
-#[derive(Default)]
-struct Class {
-    all: Sample,
-    /// Those that measured each counter.
-    measured: HashMap<Text, Sample>,
+/// Of launches that are alike, those that measured each counter.
+type Class = HashMap<Text, Sample>;
+
+/// What the ranges that do the same work share.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Likeness {
+    /// The same path and inputs.
+    Call(u64),
+    /// The same place, in a trace that has no inputs for it.
+    Place(u64),
 }
 
 #[derive(Default)]
 pub struct Estimates {
-    /// With their home, their kernel's name and their counter's.
-    pub readings: Vec<((Home, Text, Text), Readings)>,
-    /// The launches that lack a counter which no launch of their kernel measured.
-    pub incomplete: u64,
+    /// In the order of the launches.
+    pub counters: Vec<Counter>,
+    /// The same for the counters that a launch still lacks.
+    pub lacking: Vec<(Id<Work>, Text)>,
 }
 
-/// `home` gives the home of each piece of work that the views show, by its index.
-///
-/// A missing value is the mean of the most alike launches that have one: those with the same owner
-/// and shape, or else the same shape, or else any of that kernel, in proportion to their time.
-pub fn estimate(
-    process: &Process,
-    tables: &Tables,
-    home: impl Fn(usize) -> Option<Home>,
-) -> Estimates {
-    let activity = |index: usize| tables.activity(&process.work[index]);
-    let rotated = rotated(process, tables);
-    let mut launches: BTreeMap<usize, HashMap<Text, f64>> = BTreeMap::new();
-    for counter in &process.counters {
-        if rotated.contains_key(&activity(counter.work.index()).agent) {
-            let values = launches.entry(counter.work.index()).or_default();
-            *values.entry(counter.name).or_default() += counter.value;
-        }
+/// A missing value is the mean of the kernel's launches with the same launch shape and a like owner.
+/// Only if the owner's inputs are not known do others stand in: those with the same shape, or else
+/// any of that kernel, in proportion to their time.
+pub fn estimate(process: &Process, tables: &Tables) -> Estimates {
+    if process.counters.is_empty() {
+        return Estimates::default();
+    }
+    let owner = |work| match process.owner(work, tables) {
+        Owner::Range(range) => Some(range),
+        _ => None,
+    };
+    let gpu = |index: usize| tables.activity(&process.work[index]).agent;
+    let is_passed_over = |range| tables.label(process.region(range)).details.passed_over;
+    let mut launches: BTreeMap<usize, HashMap<Text, f64>> = (process.kernels(tables))
+        .filter(|(_, work)| owner(work).is_some_and(is_passed_over))
+        .map(|(id, _)| (id.index(), HashMap::default()))
+        .collect();
+    let mut gpus = rotated(process, tables);
+    gpus.extend(launches.keys().map(|&index| gpu(index)));
+    if gpus.is_empty() {
+        return Estimates::default();
+    }
+    let mut names: HashMap<u32, BTreeMap<usize, Text>> = HashMap::default();
+    for counter in (process.counters.iter()).filter(|it| gpus.contains(&gpu(it.work.index()))) {
+        let values = launches.entry(counter.work.index()).or_default();
+        *values.entry(counter.name).or_default() += counter.value;
+        let of_gpu = names.entry(gpu(counter.work.index())).or_default();
+        of_gpu.insert(counter.name.index(), counter.name);
     }
 
+    let likenesses = likenesses(process, tables);
+    let keys = |index: usize| {
+        let (work, activity) = (&process.work[index], tables.activity(&process.work[index]));
+        let likeness = owner(work).and_then(|range| likenesses[range.index()]);
+        let ns = work.time.ns().unwrap_or(0);
+        (
+            (activity.agent, activity.name),
+            activity.shape,
+            likeness,
+            ns,
+        )
+    };
     let mut kernels: HashMap<Kernel, Class> = HashMap::default();
     let mut shapes: HashMap<(Kernel, Shape), Class> = HashMap::default();
-    let mut homes: HashMap<(Kernel, Shape, Home), Class> = HashMap::default();
+    let mut owners: HashMap<(Kernel, Shape, Option<Likeness>), Class> = HashMap::default();
     for (&index, values) in &launches {
-        let (activity, ns) = (activity(index), process.work[index].time.ns().unwrap_or(0));
-        let (kernel, shape) = ((activity.agent, activity.name), activity.shape);
-        let shown = home(index).map(|home| homes.entry((kernel, shape, home)).or_default());
-        let wider = [
+        let (kernel, shape, likeness, ns) = keys(index);
+        for class in [
             kernels.entry(kernel).or_default(),
             shapes.entry((kernel, shape)).or_default(),
-        ];
-        for class in wider.into_iter().chain(shown) {
-            class.all.add(ns, 0.0);
+            owners.entry((kernel, shape, likeness)).or_default(),
+        ] {
             for (&name, &value) in values {
-                class.measured.entry(name).or_default().add(ns, value);
+                class.entry(name).or_default().add(ns, value);
             }
         }
     }
 
     let mut estimates = Estimates::default();
-    for (&(kernel, shape, home), class) in &homes {
-        let of_kernel = &kernels[&kernel].measured;
-        if of_kernel.len() < rotated[&kernel.0] {
-            estimates.incomplete += class.all.launches;
-        }
-        for (counter, &any) in of_kernel {
-            let own = class.measured.get(counter);
-            let has = own.copied().unwrap_or_default();
-            let (lacking, ns) = (class.all.launches - has.launches, class.all.ns - has.ns);
-            if lacking == 0 {
-                continue;
+    for (&index, values) in &launches {
+        let ((kernel, shape, likeness, ns), work) = (keys(index), Id::new(index));
+        let guess = |name: &Text| {
+            if let Some(alike) = owners[&(kernel, shape, likeness)].get(name) {
+                return Some(alike.mean());
+            } else if matches!(likeness, Some(Likeness::Call(_))) {
+                return None;
             }
-            let mean = match own.or(shapes[&(kernel, shape)].measured.get(counter)) {
+            let any = kernels[&kernel].get(name)?;
+            Some(match shapes[&(kernel, shape)].get(name) {
                 Some(alike) => alike.mean(),
-                None if any.ns > 0 && ns > 0 && is_summable(&tables.texts[*counter]) => {
-                    any.sum * ns as f64 / any.ns as f64 / lacking as f64
+                None if any.ns > 0 && ns > 0 && is_summable(&tables.texts[*name]) => {
+                    any.sum * ns as f64 / any.ns as f64
                 }
                 None => any.mean(),
-            };
-            let readings = Readings::estimated(mean, lacking, ns);
-            estimates
-                .readings
-                .push(((home, kernel.1, *counter), readings));
+            })
+        };
+        let all = names.get(&kernel.0).into_iter().flat_map(BTreeMap::values);
+        for &name in all.filter(|name| !values.contains_key(name)) {
+            match guess(&name) {
+                Some(value) => estimates.counters.push(Counter { work, name, value }),
+                None => estimates.lacking.push((work, name)),
+            }
         }
     }
-    estimates.readings.sort_by(|a, b| a.1.order(b.1));
     estimates
 }
 
-/// The GPUs on which groups took turns, each with its number of counters, instances apart. There, no
-/// launch has all counters.
-fn rotated(process: &Process, tables: &Tables) -> HashMap<u32, usize> {
+/// By region.
+fn likenesses(process: &Process, tables: &Tables) -> Vec<Option<Likeness>> {
+    let (state, mut known) = (FixedState::default(), HashMap::default());
+    let of_label = |label: &Label| {
+        // `step 12` is like `step 13`.
+        let (marker, details) = (tables.marker(label), &label.details);
+        let plain = |name: &str| name.replace(|it: char| it.is_ascii_digit(), "");
+        let path = Vec::from_iter(marker.frames.iter().map(|it| plain(&it.name)));
+        let lines = Vec::from_iter(marker.frames.iter().map(|it| it.location));
+        match (details.call_kind, details.inputs()) {
+            (Some(kind), _) => Likeness::Call(kind.into()),
+            (_, Some(inputs)) => Likeness::Call(state.hash_one((path, marker.name(), inputs))),
+            _ => Likeness::Place(state.hash_one((path, lines, details.layer))),
+        }
+    };
+    let all = descend(&process.regions, |outer, index| {
+        let region = &process.regions[index];
+        match *known
+            .entry(region.label)
+            .or_insert_with(|| of_label(tables.label(region)))
+        {
+            Likeness::Place(own) => Likeness::Place(state.hash_one((outer, own))),
+            call => call,
+        }
+    });
+    all.expect("reading has checked the depth")
+}
+
+/// The GPUs on which groups took turns. There, no launch has all counters.
+fn rotated(process: &Process, tables: &Tables) -> HashSet<u32> {
     let (mut gpus, mut launches) = (HashMap::default(), HashMap::default());
     let mut wholes = Texts::default();
     let mut whole_of = HashMap::default();
@@ -127,16 +177,12 @@ fn rotated(process: &Process, tables: &Tables) -> HashMap<u32, usize> {
         let whole = *whole_of
             .entry(counter.name)
             .or_insert_with(|| wholes.text(without_instance(&tables.texts[counter.name])));
-        let (names, all, largest): &mut (HashSet<Text>, HashSet<Text>, usize) =
-            gpus.entry(gpu).or_default();
+        let (all, largest): &mut (HashSet<Text>, usize) = gpus.entry(gpu).or_default();
         let group: &mut HashSet<Text> = launches.entry(counter.work).or_default();
-        names.insert(counter.name);
         all.insert(whole);
         group.insert(whole);
         *largest = group.len().max(*largest);
     }
-    gpus.retain(|_, (_, all, largest)| all.len() > *largest);
-    gpus.into_iter()
-        .map(|(gpu, (names, ..))| (gpu, names.len()))
-        .collect()
+    gpus.retain(|_, (all, largest)| all.len() > *largest);
+    gpus.into_keys().collect()
 }

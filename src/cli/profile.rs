@@ -38,8 +38,8 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> Result<u8> {
-        let passes = passes(self.gpu.counters);
+    pub fn run(mut self) -> Result<u8> {
+        self.details.shapes |= self.gpu.iteration_multiplexing;
         let recorded = launcher::profile(Settings {
             output: self.output,
             max_size: self.max_size,
@@ -48,10 +48,10 @@ impl Arguments {
             request: Request {
                 details: self.details.chosen(),
                 window: self.window.window(),
-                counters: passes.concat(),
+                groups: groups(self.gpu.counters),
+                multiplexes: self.gpu.iteration_multiplexing,
                 selection: self.gpu.counters_in,
             },
-            passes,
         })?;
         if self.details.shapes {
             roofs::provide(&recorded, self.details.measure_roofs);
@@ -124,9 +124,12 @@ struct GpuFlags {
     /// Whose GPU the command uses
     #[arg(long, value_enum, default_value_t = Gpu::Auto)]
     gpu: Gpu,
-    /// Hardware counters for each kernel, through rocprofv3 or ncu. On AMD, the command runs once for each such flag
+    /// Hardware counters for each kernel, through rocprofv3 or ncu, or the sets roofline, memory and occupancy. On AMD, the command runs once for each such flag, and as often as the sets need
     #[arg(long, value_name = "A,B", value_parser = counters, conflicts_with = "emit")]
     counters: Vec<Counters>,
+    /// Collect all counters in one run, from only some launches of each kind, and estimate the rest. It implies --shapes
+    #[arg(long, requires = "counters")]
+    iteration_multiplexing: bool,
     /// Record only the kernels inside ranges whose name matches, such as aten::mm or 'nn.Module.Linear.*'
     #[arg(long, value_name = "GLOB", value_delimiter = ',', requires = "counters", value_parser = NonEmptyStringValueParser::new())]
     counters_in: Vec<String>,
@@ -150,7 +153,7 @@ fn counters(text: &str) -> Result<Counters> {
 }
 
 /// The counters of each `--counters`, less those named before.
-fn passes(flags: Vec<Counters>) -> Vec<Vec<String>> {
+fn groups(flags: Vec<Counters>) -> Vec<Vec<String>> {
     let mut seen = BTreeSet::new();
     let new = |Counters(mut names)| {
         names.retain(|name| seen.insert(name.clone()));

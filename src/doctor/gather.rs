@@ -50,7 +50,7 @@ pub fn facts(python: Option<&Path>, demanded: Option<Vendor>, limit: Duration) -
     facts.ncu = Ncu::find().map(|tool| Tool {
         path: text(&tool.path),
         trouble: (facts.needed() == Some(Vendor::Cuda))
-            .then(|| tool.check(&[]).err())
+            .then(|| tool.check().err())
             .flatten()
             .map(|error| format!("{error:#}")),
         version: tool.version,

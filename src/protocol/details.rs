@@ -81,6 +81,8 @@ details! {
         bytes: u64,
         /// How many ranks the process group has.
         group_size: u32,
+        /// When ncu measures only some calls, those that are alike share this.
+        call_kind: u32,
     }
     flags {
         /// A program's own NVTX or ROCTX range.
@@ -90,7 +92,23 @@ details! {
         /// A backward node whose forward operator is not known.
         unpaired,
         autotuning,
+        /// ncu did not measure it, so its kernels are those of another call of its kind.
+        passed_over,
         /// rocprof-compute's `Backend` column said so.
         unknown_backend,
+    }
+}
+
+impl<T> DetailsOf<T> {
+    /// All that is known of an operator's inputs, unless it has no shapes.
+    pub fn inputs(&self) -> Option<[&Option<T>; 5]> {
+        let all = [
+            &self.overload,
+            &self.shapes,
+            &self.dtypes,
+            &self.strides,
+            &self.scalars,
+        ];
+        self.shapes.is_some().then_some(all)
     }
 }

@@ -15,6 +15,10 @@ pub const SELECTION_VARIABLE: &str = "OPTRACE_SELECTION";
 pub const SELECTED_RANGE: &str = "optrace.selected";
 /// ncu gives no times, so with a selection this NVTX start/stop range is open from then on.
 pub const CLOSED_RANGE: &str = "optrace.closed";
+/// With [`Detail::Turns`], a thread has this NVTX range open while ncu is to pass over its kernels.
+/// Its domain has a stack of its own, so it does not cross the program's ranges.
+pub const TURNS_DOMAIN: &str = "optrace";
+pub const PASSED_RANGE: &str = "passed_over";
 /// A symbolic link in the run's spool, whose target is the time until which an attached job
 /// records. A link is replaced in one step, and read without a file descriptor.
 pub const ATTACHED_UNTIL: &str = "attached-until";
@@ -73,6 +77,8 @@ named! {
         Nvtx = "nvtx",
         /// Another tool records the GPU's work, so CUPTI is left alone.
         OutsideTracer = "outside-tracer",
+        /// Of the calls that are alike, ncu is to measure only some.
+        Turns = "turns",
     }
 }
 

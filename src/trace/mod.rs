@@ -11,6 +11,7 @@ mod link;
 pub mod marker;
 mod messages;
 mod order;
+pub mod quantity;
 mod records;
 pub mod rename;
 mod roofs;

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from standin import counters, options
-from standin.options import fatal
+from standin.options import Turns, fatal
 
 SOURCE = Path(__file__).resolve().parent
 LIBRARIES = SOURCE.parent / "lib"
@@ -16,9 +16,11 @@ RELEASE = os.environ.get("FAKE_ROCM", "7.2")
 FAULT = os.environ.get("FAKE_ROCM_FAULT", "")
 
 
-def counter_settings(words: list[str]) -> dict[str, str]:
+def counter_settings(turns: Turns) -> dict[str, str]:
     """Includes what the tool library says at the first dispatch, which is when AMD's checks."""
-    names = counters.names_in(" ".join(words))
+    lines = ["pmc: " + " ".join(group) for group in turns.groups]
+    groups = [counters.names_in(line) for line in lines]
+    names = sorted({name for group in groups for name in group})
     found = counters.known(names)
     warnings = []
     if FAULT == "no-permission" and RELEASE != "6.4":
@@ -37,15 +39,17 @@ def counter_settings(words: list[str]) -> dict[str, str]:
         "Could not construct profile cfg failed with error code 38: "
         "Request exceeds the capabilities of the hardware to collect"
     )
+    fit = all(counters.fit_one_pass(counters.known(group)) for group in groups)
     return {
         "ROCPROF_COUNTER_COLLECTION": "1",
-        "ROCPROF_COUNTERS": "pmc: " + " ".join(words),
+        "ROCPROF_COUNTER_GROUPS" if lines[1:] else "ROCPROF_COUNTERS": "\n".join(lines),
+        "ROCPROF_COUNTER_GROUPS_INTERVAL": str(turns.interval),
         "STANDIN_WARNINGS": "\n".join(warnings),
-        "STANDIN_REFUSAL": "" if counters.fit_one_pass(found) else refusal,
+        "STANDIN_REFUSAL": "" if fit else refusal,
     }
 
 
-def environment(flags: argparse.Namespace, folder: str, pmc: list[str]) -> dict[str, str]:
+def environment(flags: argparse.Namespace, folder: str, pmc: Turns) -> dict[str, str]:
     everything = flags.runtime_trace or flags.sys_trace
     tool = LIBRARIES / "librocprofiler-sdk-tool.so"
     preloaded = str(tool)
@@ -68,7 +72,7 @@ def environment(flags: argparse.Namespace, folder: str, pmc: list[str]) -> dict[
     }
     result = dict(os.environ)
     result |= {f"ROCPROF_{name}": value for name, value in settings.items() if value}
-    result |= counter_settings(pmc) if pmc else {}
+    result |= counter_settings(pmc) if any(pmc.groups) else {}
     result["STANDIN_RELEASE"] = RELEASE
     result["STANDIN_PYTHON"] = sys.executable
     result["STANDIN_WRITER"] = str(SOURCE / "write.py")
@@ -83,7 +87,7 @@ def environment(flags: argparse.Namespace, folder: str, pmc: list[str]) -> dict[
 
 def print_version() -> None:
     for key, value in [
-        ("version", "1.0.0" if RELEASE == "7.0" else "1.1.0"),
+        ("version", {"7.0": "1.0.0", "10.0": "1.3.0"}.get(RELEASE, "1.1.0")),
         ("git_revision", "stand-in"),
         ("system_name", "Linux"),
         ("rocm_version", f"{RELEASE}.0"),

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <string>
 
@@ -48,6 +49,11 @@ int push_with(const Attributes* range) {
     return is_understood ? note("push", range->message, range->payload) : note("malformed");
 }
 
+// A domain's handle is its name.
+const char* create(const char* name) { return strdup(name); }
+int push_in(const char* domain, const Attributes* range) { return note("enter", (domain + ("@" + std::string(range->message))).c_str()); }
+int pop_in(const char* domain) { return note("leave", domain); }
+
 }  // namespace
 
 extern "C" {
@@ -60,6 +66,7 @@ int roctxProfilerResume(uint64_t thread) { return note("resume", "", thread); }
 // The numbers are those of nvtxTypes.h.
 int InitializeInjectionNvtx2(const void* (*export_table)(uint32_t)) {
     constexpr unsigned CALLBACKS = 1, CORE = 1, START_A = 5, PUSH_EX = 8, PUSH_A = 9, POP = 11;
+    constexpr unsigned DOMAINS = 5, PUSH_IN = 4, POP_IN = 5, CREATE_A = 12;
     struct Callbacks {
         size_t size;
         int (*functions_of)(unsigned module, void**** table, unsigned* size);
@@ -71,6 +78,10 @@ int InitializeInjectionNvtx2(const void* (*export_table)(uint32_t)) {
     *slots[PUSH_EX] = reinterpret_cast<void*>(push_with);
     *slots[PUSH_A] = reinterpret_cast<void*>(push);
     *slots[POP] = reinterpret_cast<void*>(pop);
+    if (!static_cast<const Callbacks*>(export_table(CALLBACKS))->functions_of(DOMAINS, &slots, &size)) return 0;
+    *slots[PUSH_IN] = reinterpret_cast<void*>(push_in);
+    *slots[POP_IN] = reinterpret_cast<void*>(pop_in);
+    *slots[CREATE_A] = reinterpret_cast<void*>(create);
     return 1;
 }
 }

@@ -2,12 +2,14 @@
 stored, and the kernel NAME in each range `launch NAME`.
 
 A kernel that waits for another GPU hangs ncu, unless it is filtered out. A hang is status 124 here.
-Kernel N, from 1, takes N us, reads 1000 bytes, and hits the cache 10 N percent of the time.
+Kernel N, from 1, takes N us, moves 1000 bytes, and hits the cache 10 N percent of the time.
+Of its four lookups of sectors, three hit.
 FAKE_NCU names a failure: `no-gpu`, `denied`, `cut` or `silent`.
 """
 
 import contextlib
 import glob
+import itertools
 import os
 import pathlib
 import re
@@ -19,8 +21,10 @@ import time
 
 FIELDS = "PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
 UNITS = {"gpu__time_duration.sum": "ns", "dram__bytes.sum": "byte", "lts__hit_rate.pct": "%"}
-RANGES = """SELECT pid, tid, start, json_extract(extdata, '$.message') AS text FROM regions
-    ORDER BY start"""
+MEMORY = ["dram__bytes_read", "dram__bytes_write", "lts__t_sectors_lookup_hit"]
+UNITS |= {f"{name}.sum": "" for name in [*MEMORY, "lts__t_sectors_lookup_miss"]}
+RANGES = """SELECT pid, tid, start, json_extract(extdata, '$.message'),
+    json_extract(extdata, '$.passed_over') FROM regions ORDER BY start"""
 SYMBOLS = {"aten::mm": "_Z4gemmPf", "c10d::allreduce_": "_Z5waitsPf"}
 FINISHED = "SELECT 1 FROM rocpd_metadata WHERE tag = 'optrace.dropped'"
 fault = os.environ.get("FAKE_NCU")
@@ -41,8 +45,11 @@ def ranges(output):
 
 def kernels(output, flags):
     wanted = flags.get("--kernel-name", "").removeprefix("regex:")
-    unwanted = flags.get("--nvtx-exclude", "").removeprefix("regex:").removesuffix("/")
-    for pid, tid, start, text in ranges(output):
+    excluded = [value for flag, value in itertools.pairwise(sys.argv) if flag == "--nvtx-exclude"]
+    unwanted = excluded[0].removeprefix("regex:").removesuffix("/")
+    for pid, tid, start, text, is_passed_over in ranges(output):
+        if is_passed_over and "optrace@passed_over/" in excluded:
+            continue
         name = text.split(":#")[0].split("/")[-1]
         symbol = name.removeprefix("launch ") if name.startswith("launch ") else SYMBOLS.get(name)
         if symbol and re.search(wanted, symbol) and not re.fullmatch(unwanted, text):
@@ -62,7 +69,9 @@ def report(flags):
     for n, (pid, tid, start, text, symbol) in enumerate(kernels(log.parent.parent, flags), 1):
         ours = f'""<default domain>:{text}:Uint64:{start}:none:none:ASCII:{text}""'
         stack = f'{tid}  {ours}  ""<default domain>:own:Uint64:1:none:none:ASCII:own"" '
-        values = dict(zip(UNITS, [f"{1000 * n:,}", "1,000", f"{10 * n}.00"], strict=True))
+        values = dict(
+            zip(UNITS, [f"{1000 * n:,}", "1,000", f"{10 * n}.00", 600, 400, 3, 1], strict=True)
+        )
         launch = [n - 1, pid, stack, symbol, 7, "(32, 1, 1)", "(2, 3, 1)"]
         rows.append(launch + [values[name] for name in names])
     text = "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in rows)
@@ -80,6 +89,10 @@ elif sys.argv[1] == "--query-metrics":
         print("==ERROR== ERR_NVGPUCTRPERM - no access" if fault == "denied" else "No devices")
         sys.exit(1)
     print("\n".join(f"{name.split('.')[0]}   Counter" for name in UNITS))
+elif sys.argv[1] == "--query-metrics-collection":
+    print("launch__grid_size" if sys.argv[2] == "launch" else "inst_executed")
+elif sys.argv[1] == "--query-metrics-mode":
+    print("\n".join(name for name in UNITS if name.split(".")[0] in sys.argv[4].split(",")))
 else:
     end = sys.argv.index("--log-file") + 2
     flags = dict(zip(sys.argv[: end - 1], sys.argv[1:end], strict=True))

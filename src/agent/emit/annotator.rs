@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_int};
 use std::{env, fs};
 
-use crate::protocol::settings::{CLOSED_RANGE, SELECTED_RANGE};
+use crate::protocol::settings::{CLOSED_RANGE, PASSED_RANGE, SELECTED_RANGE, TURNS_DOMAIN};
 use crate::sys::{Library, Text, loader};
 
 #[derive(Clone, Copy)]
@@ -26,6 +26,29 @@ struct Attributes<'a> {
     message: Text<'a>,
 }
 
+impl<'a> Attributes<'a> {
+    fn new(text: &'a CStr, payload: u64) -> Self {
+        Self {
+            version: NVTX_VERSION,
+            size: size_of::<Self>() as u16,
+            category: 0,
+            colour: [0; 2],
+            payload_type: UNSIGNED_PAYLOAD,
+            reserved: 0,
+            payload,
+            message_type: ASCII_MESSAGE,
+            message: text.into(),
+        }
+    }
+}
+
+/// An NVTX domain, which has its own stack of ranges.
+struct Domain {
+    handle: usize,
+    push: extern "C" fn(usize, &Attributes) -> c_int,
+    pop: extern "C" fn(usize) -> c_int,
+}
+
 const NVTX_VERSION: u16 = 3;
 const UNSIGNED_PAYLOAD: i32 = 1;
 const ASCII_MESSAGE: i32 = 1;
@@ -40,6 +63,7 @@ pub struct Annotator {
     /// Only NVTX has these.
     push_with: Option<extern "C" fn(&Attributes) -> c_int>,
     start: Option<extern "C" fn(Text) -> u64>,
+    turns: Option<Domain>,
     /// Only rocprofiler-sdk's ROCTX has these.
     pause: Option<Control>,
     resume: Option<Control>,
@@ -95,17 +119,17 @@ impl Kind {
 
 impl Annotator {
     /// The global scope comes first: rocprofv3 hears only the library that it has preloaded.
-    pub fn load(kind: Kind) -> Result<Self, &'static str> {
+    pub fn load(kind: Kind, takes_turns: bool) -> Result<Self, &'static str> {
         let opened = (kind.candidates().into_iter()).filter_map(|path| Library::open(&path).ok());
         [Library::program()]
             .into_iter()
             .chain(opened)
-            .find_map(|library| Self::bind(kind, &library).ok())
+            .find_map(|library| Self::bind(kind, takes_turns, &library).ok())
             .ok_or(kind.missing())
     }
 
     #[expect(unsafe_code)]
-    fn bind(kind: Kind, library: &Library) -> Result<Self, String> {
+    fn bind(kind: Kind, takes_turns: bool, library: &Library) -> Result<Self, String> {
         // SAFETY: each type matches the declaration in roctx.h or nvToolsExt.h.
         unsafe {
             Ok(match kind {
@@ -114,6 +138,7 @@ impl Annotator {
                     pop: library.function(c"roctxRangePop")?,
                     push_with: None,
                     start: None,
+                    turns: None,
                     pause: library.function(c"roctxProfilerPause").ok(),
                     resume: library.function(c"roctxProfilerResume").ok(),
                 },
@@ -122,6 +147,18 @@ impl Annotator {
                     pop: library.function(c"nvtxRangePop")?,
                     push_with: Some(library.function(c"nvtxRangePushEx")?),
                     start: library.function(c"nvtxRangeStartA").ok(),
+                    turns: if takes_turns {
+                        let create: extern "C" fn(Text) -> usize =
+                            library.function(c"nvtxDomainCreateA")?;
+                        let name = CString::new(TURNS_DOMAIN).unwrap_or_default();
+                        Some(Domain {
+                            handle: create(Text::from(&*name)),
+                            push: library.function(c"nvtxDomainRangePushEx")?,
+                            pop: library.function(c"nvtxDomainRangePop")?,
+                        })
+                    } else {
+                        None
+                    },
                     pause: None,
                     resume: None,
                 },
@@ -131,19 +168,8 @@ impl Annotator {
 
     /// ROCTX has no place for the payload.
     pub fn push(&self, text: &CStr, payload: u64) {
-        let attributes = Attributes {
-            version: NVTX_VERSION,
-            size: size_of::<Attributes>() as u16,
-            category: 0,
-            colour: [0; 2],
-            payload_type: UNSIGNED_PAYLOAD,
-            reserved: 0,
-            payload,
-            message_type: ASCII_MESSAGE,
-            message: text.into(),
-        };
         match self.push_with {
-            Some(push) => push(&attributes),
+            Some(push) => push(&Attributes::new(text, payload)),
             None => (self.push)(text.into()),
         };
     }
@@ -161,6 +187,17 @@ impl Annotator {
                 let name = CString::new(SELECTED_RANGE).unwrap_or_default();
                 (self.push)(Text::from(&*name));
             }
+        }
+    }
+
+    /// Tells ncu to pass over this thread's kernels, or to measure them again.
+    pub fn pass_over(&self, on: bool) {
+        let Some(domain) = &self.turns else { return };
+        if on {
+            let name = CString::new(PASSED_RANGE).unwrap_or_default();
+            (domain.push)(domain.handle, &Attributes::new(&name, 0));
+        } else {
+            (domain.pop)(domain.handle);
         }
     }
 

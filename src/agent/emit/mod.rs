@@ -2,6 +2,7 @@
 
 pub mod annotator;
 mod selection;
+mod turns;
 
 use std::ffi::CString;
 use std::sync::{Mutex, MutexGuard, OnceLock};
@@ -9,9 +10,10 @@ use std::{env, iter};
 
 use crate::emit::annotator::{Annotator, Kind};
 use crate::emit::selection::Selection;
+use crate::emit::turns::Turns;
 use crate::protocol::nesting::Nesting;
 use crate::protocol::nesting::stack::Open;
-use crate::protocol::records::{Event, Record};
+use crate::protocol::records::{Event, Record, Turn};
 use crate::protocol::settings::{Detail, SELECTION_VARIABLE};
 use crate::sys::sync::{Leaked, lock};
 
@@ -24,6 +26,7 @@ struct Shared {
     nesting: Nesting,
     /// How many threads are inside a selected range.
     selected: usize,
+    turns: Turns,
 }
 
 // SAFETY: no `Rc` inside outlives the lock.
@@ -40,12 +43,18 @@ fn kind() -> Option<Kind> {
     })
 }
 
+/// Remembered too.
+fn takes_turns() -> bool {
+    static IS_WANTED: OnceLock<bool> = OnceLock::new();
+    *IS_WANTED.get_or_init(|| Detail::Turns.is_wanted())
+}
+
 /// Finds the library, once the framework has loaded its own.
 pub fn start(warn: fn(&str)) {
     let Some(kind) = kind() else { return };
     let annotator = ANNOTATOR.get_or_init(|| {
         let selection = Selection::parse(&env::var(SELECTION_VARIABLE).unwrap_or_default());
-        let annotator = Annotator::load(kind).inspect_err(|text| warn(text));
+        let annotator = Annotator::load(kind, takes_turns()).inspect_err(|text| warn(text));
         Some((annotator.ok()?, selection))
     });
     if let Some((annotator, Some(_))) = annotator {
@@ -80,6 +89,8 @@ pub struct LiveRanges {
     stream: u32,
     thread: u64,
     open: Vec<LiveRange>,
+    /// ncu has been told to pass over this thread's kernels.
+    is_passed_over: bool,
 }
 
 struct LiveRange {
@@ -99,35 +110,52 @@ impl LiveRanges {
                 stream,
                 thread,
                 open,
+                is_passed_over: false,
             })
         })
     }
 
     /// Brings the live ranges into line with ours. They can only nest, so when ours cross, the
     /// inner ones close and open again. So do a task's, whenever another has run.
+    ///
+    /// Gives the turn of the range that `record` begins, if it has one.
     #[cold]
     #[inline(never)]
-    pub fn follow(&mut self, time: u64, record: Record, text: &[u8]) {
+    pub fn follow(&mut self, time: u64, record: Record, text: &[u8]) -> Option<Turn> {
         let mut locked = shared();
-        locked.nesting.apply(&Event {
+        let Shared { nesting, turns, .. } = &mut *locked;
+        let before = nesting.ranges.innermost(self.stream);
+        let closed = nesting.apply(&Event {
             stream: self.stream,
             thread: self.thread,
             time,
             record,
             text: text.to_vec(),
         });
-        let Some((annotator, selection)) = chosen() else {
-            return;
-        };
+        closed.inspect(|range| turns.end(range.id));
+        let (annotator, selection) = chosen()?;
         // The program has opened its own ranges itself.
-        let around = locked.nesting.ranges.around(self.stream);
-        let ours: Vec<_> = around.filter(|open| !open.is_annotation()).collect();
+        let around = nesting.ranges.around(self.stream);
+        let ours: Vec<_> = around.filter(|open| !open.details().annotation).collect();
         let kept = iter::zip(&ours, &self.open)
             .take_while(|(ours, live)| ours.id == live.id)
             .count();
         let new: Vec<_> = (ours[kept..].iter())
             .map(|open| LiveRange::of(open, annotator, selection.as_ref()))
             .collect();
+        // An asynchronous operator and a range of the program's own are not among ours.
+        let innermost = nesting.ranges.innermost(self.stream);
+        let begins = matches!(record, Record::Begin(_) | Record::Push(_)) && innermost != before;
+        let turn = match (&ours[..], new.last()) {
+            ([outer @ .., own], Some(live))
+                if takes_turns() && begins && innermost == Some(own.id) =>
+            {
+                let is_selected = live.selected || selection.is_none();
+                turns.begin(own, outer.last().map(|it| it.id), is_selected)
+            }
+            _ => None,
+        };
+        let is_passed_over = ours.last().is_some_and(|own| turns.is_passed_over(own.id));
         drop(locked);
 
         self.close_down_to(kept);
@@ -143,10 +171,24 @@ impl LiveRanges {
             }
             self.open.push(range);
         }
+        self.pass_over(is_passed_over);
+        turn
+    }
+
+    pub fn close_all(&mut self) {
+        self.close_down_to(0);
+        self.pass_over(false);
+    }
+
+    fn pass_over(&mut self, on: bool) {
+        if let Some((annotator, _)) = chosen().filter(|_| on != self.is_passed_over) {
+            self.is_passed_over = on;
+            annotator.pass_over(on);
+        }
     }
 
     /// Closes all but the outermost `kept`.
-    pub fn close_down_to(&mut self, kept: usize) {
+    fn close_down_to(&mut self, kept: usize) {
         while self.open.len() > kept
             && let Some(((annotator, _), range)) = chosen().zip(self.open.pop())
         {

@@ -65,9 +65,11 @@ pub fn pay(bytes: u64) {
 pub fn stop_outside_tool() {
     let _ = match get(allowance::TOOL) {
         allowance::PAUSE_ROCPROFV3 => {
-            Annotator::load(Kind::Roctx).map(|roctx| roctx.collect(false))
+            Annotator::load(Kind::Roctx, false).map(|roctx| roctx.collect(false))
         }
-        allowance::MARK_FOR_NCU => Annotator::load(Kind::Nvtx).map(|nvtx| nvtx.mark_closed()),
+        allowance::MARK_FOR_NCU => {
+            Annotator::load(Kind::Nvtx, false).map(|nvtx| nvtx.mark_closed())
+        }
         _ => Ok(()),
     };
 }

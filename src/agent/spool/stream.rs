@@ -10,7 +10,9 @@ use super::clock::Clock;
 use super::names::{Memo, Names};
 use super::tasks::Watch;
 use crate::emit::LiveRanges;
-use crate::protocol::records::{self, Attribute, MAGIC, MAX_TEXT_BYTES, NameId, Record, segment};
+use crate::protocol::records::{
+    self, Attribute, MAGIC, MAX_TEXT_BYTES, NameId, Record, Turn, segment,
+};
 use crate::sys::{self, Mapping, Text};
 
 /// Segments start small, for threads that record little, and double up to the largest size.
@@ -136,7 +138,9 @@ impl Stream {
         let text = &text[..text.len().min(MAX_TEXT_BYTES)];
         let mut time = self.clock.now();
         if let Some(live) = &mut self.live {
-            live.follow(time, record, text);
+            if let Some(turn) = live.follow(time, record, text) {
+                self.put_turn(time, turn)?;
+            }
             // A live range lies inside ours.
             if matches!(
                 record,
@@ -145,6 +149,17 @@ impl Stream {
                 time = self.clock.now();
             }
         }
+        self.put(time, record, text)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn put_turn(&mut self, time: u64, turn: Turn) -> io::Result<()> {
+        self.put(time, Record::Turn(turn), b"")
+    }
+
+    #[inline(always)]
+    fn put(&mut self, time: u64, record: Record, text: &[u8]) -> io::Result<()> {
         record.encode(
             time,
             text.len(),
@@ -274,7 +289,7 @@ impl Stream {
     /// Ends a stream that has failed. A live range that stayed open would own all later work.
     pub fn abandon(mut self) {
         if let Some(live) = &mut self.live {
-            live.close_down_to(0);
+            live.close_all();
         }
     }
 

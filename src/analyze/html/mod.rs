@@ -12,7 +12,7 @@ mod trees;
 use askama::Template;
 use serde_json::{Value, json};
 
-use super::{Analysis, Filter, counters, text};
+use super::{Analysis, Filter, text};
 use crate::trace::Trace;
 use embed::{clipped, embedded};
 use facts::Describer;
@@ -58,7 +58,7 @@ pub fn render(
             .collect(),
         doubt: analysis.ledger.doubt(),
         clock: analysis.clock().name(),
-        counters: names.map(|name| counters::heading(&name)).collect(),
+        counters: names.map(|name| name.heading()).collect(),
         merged,
         roofline: roofline::of(analysis),
         data,

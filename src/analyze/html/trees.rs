@@ -1,13 +1,12 @@
 //! The flame graph's trees, as flat lists with parents first.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::embed::Words;
 use crate::analyze::cost::ranked;
-use crate::analyze::counters::{self, Counters};
+use crate::analyze::counters::{self, Counters, Figure};
 use crate::analyze::steps::Phase;
 use crate::analyze::tree::{Node, Tree};
 use crate::analyze::{Analysis, Clock, Kernels, REASONS, views};
@@ -113,7 +112,7 @@ fn merge<'a>(earlier: Option<Frame>, frame: &Frame) -> Frame<'a> {
     }
 }
 
-fn row(frame: &Frame, clock: Clock, names: &[Arc<str>], words: &mut Words) -> Value {
+fn row(frame: &Frame, clock: Clock, names: &[Figure], words: &mut Words) -> Value {
     let (kind, name, note, counters) = match frame.content {
         Content::Range(node) => {
             let locations: Vec<&str> = node.locations.iter().map(|it| &**it).collect();

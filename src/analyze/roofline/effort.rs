@@ -1,5 +1,6 @@
 //! Sums of what calls needed, and of how long they took.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use super::need::Need;
@@ -7,11 +8,18 @@ use crate::trace::Roofs;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Effort {
-    /// The calls that have a model, and their time with all that they called.
+    /// The calls that have a model or were measured, and their time with all that they called.
     pub calls: u64,
     pub ns: u64,
     pub flops: f64,
     pub bytes: f64,
+    /// Those of the calls whose FLOPs and bytes come from counters, and their time.
+    measured_calls: u64,
+    pub measured_ns: u64,
+    /// Some of those counters are estimates.
+    pub is_estimated: bool,
+    /// The FLOPs and bytes of the calls that have a model, by that model.
+    pub model: Option<(f64, f64)>,
     /// The time of those calls that have roofs, and the least in which the device could do them.
     roofed_ns: u64,
     least_ns: f64,
@@ -23,19 +31,54 @@ pub struct Effort {
     pub bare_ns: u64,
 }
 
+/// What the counters say of a call's kernels.
+#[derive(Default)]
+pub struct Counted {
+    /// By type.
+    pub flops: BTreeMap<&'static str, f64>,
+    pub bytes: f64,
+    pub is_estimated: bool,
+}
+
 impl Effort {
     /// `has_tf32` says that its kernels round float32 to TensorFloat-32.
     pub fn of_call(need: Need, ns: u64, roofs: Option<&Roofs>, has_tf32: bool) -> Self {
+        let dtype = match need.multiplies.map(|it| it.name) {
+            Some("float32") if has_tf32 => "tf32",
+            name => name.unwrap_or("float32"),
+        };
+        Self {
+            model: Some((need.flops, need.bytes)),
+            ..Self::held(need, dtype, ns, roofs)
+        }
+    }
+
+    /// It is held against the roof of the type that has most of its FLOPs.
+    pub fn of_counted(
+        counted: &Counted,
+        model: Option<Need>,
+        ns: u64,
+        roofs: Option<&Roofs>,
+    ) -> Self {
+        let largest = counted.flops.iter().max_by(|a, b| a.1.total_cmp(b.1));
+        let flops = counted.flops.values().fold(0.0, |sum, it| sum + it);
+        let need = Need::plain(flops, counted.bytes);
+        Self {
+            measured_calls: 1,
+            measured_ns: ns,
+            is_estimated: counted.is_estimated,
+            model: model.map(|it| (it.flops, it.bytes)),
+            ..Self::held(need, largest.map_or("float32", |it| it.0), ns, roofs)
+        }
+    }
+
+    fn held(need: Need, dtype: &str, ns: u64, roofs: Option<&Roofs>) -> Self {
         let mut effort = Self {
             calls: 1,
             ns,
             flops: need.flops,
             bytes: need.bytes,
             ..Self::default()
-        };
-        let dtype = match need.multiplies.map(|it| it.name) {
-            Some("float32") if has_tf32 => "tf32",
-            name => name.unwrap_or("float32"),
         };
         if let Some((roofs, flops)) =
             roofs.and_then(|it| Some((it, it.flops_per_second.get(dtype)?)))
@@ -89,6 +132,15 @@ impl Effort {
             .map(|(least, real)| real.saturating_sub(least))
     }
 
+    /// Where its FLOPs and bytes come from.
+    pub fn source(&self) -> Option<&'static str> {
+        (self.calls > 0).then_some(match self.measured_calls {
+            0 => "model",
+            all if all == self.calls => "measured",
+            _ => "both",
+        })
+    }
+
     pub fn limiter(&self) -> Option<&'static str> {
         let is_computing = 2.0 * self.computing_ns > self.least_ns;
         self.against_roofs()
@@ -102,6 +154,11 @@ impl AddAssign for Effort {
         self.ns = self.ns.saturating_add(other.ns);
         self.flops += other.flops;
         self.bytes += other.bytes;
+        self.measured_calls += other.measured_calls;
+        self.measured_ns = self.measured_ns.saturating_add(other.measured_ns);
+        self.is_estimated |= other.is_estimated;
+        let models = self.model.into_iter().chain(other.model);
+        self.model = models.reduce(|a, b| (a.0 + b.0, a.1 + b.1));
         self.roofed_ns = self.roofed_ns.saturating_add(other.roofed_ns);
         self.least_ns += other.least_ns;
         self.computing_ns += other.computing_ns;

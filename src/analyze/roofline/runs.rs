@@ -1,10 +1,13 @@
-//! Finds each run of an operator that has a model, and the time that is left without one.
+//! Finds each run of an operator that has a model or counters, and the time that is left.
 
 use std::collections::BTreeMap;
 
-use super::effort::Effort;
+use super::effort::{Counted, Effort};
 use super::formulas::Formulas;
 use super::models::Model;
+use crate::analyze::cost::merge;
+use crate::analyze::metrics::{self, Amounts};
+use crate::analyze::multiplexed;
 use crate::analyze::steps::Window;
 use crate::trace::{Id, Process, Region, Roofs, Tables, Trace, Work, WorkKind, descend};
 
@@ -36,7 +39,7 @@ impl Run {
     }
 }
 
-/// By process. A trace without shapes has none.
+/// By process. A trace without shapes or counted FLOPs has none.
 #[derive(Default)]
 pub struct Runs(Vec<Vec<Run>>);
 
@@ -44,20 +47,35 @@ impl Runs {
     pub fn of(trace: &Trace, formulas: &Formulas) -> Self {
         let tables = &trace.tables;
         let labels = || tables.labels.iter().map(|(_, label)| label);
-        if labels().all(|it| it.details.shapes.is_none()) {
+        let counted = |process| {
+            let estimates = multiplexed::estimate(process, tables);
+            let mut amounts = metrics::amounts(process, tables, &estimates.counters);
+            amounts.retain(|_, it| it.flops_and_bytes().is_some());
+            amounts
+        };
+        let counted: Vec<_> = trace.processes.iter().map(counted).collect();
+        if labels().all(|it| it.details.shapes.is_none()) && counted.iter().all(BTreeMap::is_empty)
+        {
             return Self::default();
         }
         let models: Vec<_> = labels().map(|it| Model::of(it, tables, formulas)).collect();
         // A DataLoader's worker has only host time, which must not be added to the others' GPU time.
         let is_on_the_host = trace.processes.iter().all(|it| it.work.is_empty());
-        let of_process = |process| {
+        let of_process = |(process, counted)| {
             let meter = Meter::new(process, tables, &models, Roofs::of(&trace.roofs, process));
             match is_on_the_host {
                 true => meter.on_the_host(),
-                false => meter.on_the_gpu(),
+                false => meter.on_the_gpu(counted),
             }
         };
-        Self(trace.processes.iter().map(of_process).collect())
+        Self(
+            trace
+                .processes
+                .iter()
+                .zip(&counted)
+                .map(of_process)
+                .collect(),
+        )
     }
 
     pub fn in_process(&self, index: usize) -> &[Run] {
@@ -147,7 +165,8 @@ impl<'a> Meter<'a> {
     }
 
     /// Only the calls that launched work count, with the time of that work.
-    fn on_the_gpu(&self) -> Vec<Run> {
+    /// `counted` has the launches whose FLOPs and bytes are known, by index.
+    fn on_the_gpu(&self, counted: &BTreeMap<usize, Amounts>) -> Vec<Run> {
         let (mut runs, mut calls) = (Vec::new(), BTreeMap::new());
         for (index, work) in self.process.work.iter().enumerate() {
             let (activity, ns) = (self.tables.activity(work), work.time.ns().unwrap_or(0));
@@ -162,30 +181,72 @@ impl<'a> Meter<'a> {
             let runs_once =
                 (work.replayed_in).is_none_or(|it| matches!(self.model(it), Model::Replay));
             let first = Some(Id::new(index));
-            match self.standings[region.index()] {
-                Some(Standing::In(call)) if stays_on_the_device && runs_once => {
-                    let key = (call.index(), work.replayed_in.map(Id::index));
-                    let (_, sum, has_tf32) = calls.entry(key).or_insert((first, 0_u64, false));
-                    *sum = sum.saturating_add(ns);
-                    *has_tf32 |= TF32
-                        .iter()
-                        .any(|it| self.tables.texts[activity.name].contains(it));
+            let amounts = counted.get(&index);
+            let (owner, has_model) = match self.standings[region.index()] {
+                Some(Standing::In(call)) if stays_on_the_device && runs_once => (call, true),
+                Some(Standing::In(_) | Standing::Outside) if amounts.is_some() => (region, false),
+                _ => {
+                    runs.push(Run {
+                        region,
+                        work: first,
+                        effort: Effort::bare(ns),
+                    });
+                    continue;
                 }
-                _ => runs.push(Run {
-                    region,
-                    work: first,
-                    effort: Effort::bare(ns),
-                }),
-            }
+            };
+            let key = (owner.index(), work.replayed_in.map(Id::index), has_model);
+            let call = calls
+                .entry(key)
+                .or_insert_with(|| Call::starting_with(first));
+            call.add(&self.tables.texts[activity.name], ns, amounts);
         }
-        runs.extend(calls.into_iter().map(|((call, _), (work, ns, has_tf32))| {
-            let region = Id::new(call);
+        runs.extend(calls.into_iter().map(|((owner, _, has_model), call)| {
+            let region = Id::new(owner);
+            let model = match self.model(region) {
+                Model::Of(need) if has_model => Some(need),
+                _ => None,
+            };
             Run {
                 region,
-                work,
-                effort: self.effort(region, ns, has_tf32),
+                work: call.first,
+                effort: match &call.counted {
+                    Some(counted) => Effort::of_counted(counted, model, call.ns, self.roofs),
+                    None => self.effort(region, call.ns, call.has_tf32),
+                },
             }
         }));
         runs
+    }
+}
+
+/// The GPU work of one call.
+struct Call {
+    first: Option<Id<Work>>,
+    ns: u64,
+    has_tf32: bool,
+    /// `None` once some of it has no counters.
+    counted: Option<Counted>,
+}
+
+impl Call {
+    fn starting_with(first: Option<Id<Work>>) -> Self {
+        Self {
+            first,
+            ns: 0,
+            has_tf32: false,
+            counted: Some(Counted::default()),
+        }
+    }
+
+    fn add(&mut self, name: &str, ns: u64, amounts: Option<&Amounts>) {
+        self.ns = self.ns.saturating_add(ns);
+        self.has_tf32 |= TF32.iter().any(|it| name.contains(it));
+        self.counted = self.counted.take().and_then(|mut sum| {
+            let [flops, bytes] = amounts?.flops_and_bytes()?;
+            merge(&mut sum.flops, &amounts?.flops);
+            sum.bytes += bytes.value;
+            sum.is_estimated |= flops.is_estimated || bytes.is_estimated;
+            Some(sum)
+        });
     }
 }

@@ -138,20 +138,20 @@ pub fn lines(analysis: &Analysis, all: bool) -> Vec<(&'static str, String)> {
     let all_counters = analysis.counters();
     let described = all_counters.iter().map(|(name, readings)| {
         let (measured, all) = readings.measured();
-        let estimate = if readings.is_estimated() {
+        let estimate = if readings.is_estimated() && !name.is_metric() {
             format!(", estimated from {} of the launches", share(measured, all))
         } else {
             String::new()
         };
-        let value = counters::text(Some(&all_counters), name).unwrap_or_default();
+        let value = counters::text(Some(&all_counters), name).unwrap_or("N/A".to_owned());
         let unit = analysis
             .units
-            .get(name)
+            .get(name.name())
             .map_or(String::new(), |unit| format!(" {unit}"));
         format!(
             "{}: {value}{unit} ({}{estimate})",
-            counters::heading(name),
-            counters::method(name)
+            name.heading(),
+            name.method()
         )
     });
     let described: Vec<_> = described.collect();

@@ -6,18 +6,19 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::sheet::Cell;
-use crate::analyze::counters::{self, Counters};
+use crate::analyze::counters::{self, Counters, Figure};
 use crate::analyze::steps::is_line;
 use crate::analyze::{Analysis, Tally};
 use crate::trace::kernel_name;
+use crate::trace::quantity::Quantity;
 
 /// A cell, with its column's heading and field.
 pub type Entry<'a> = (&'a str, &'a str, Cell);
 
 #[derive(Default)]
 pub struct CounterColumns {
-    /// The name, the heading and the field of each.
-    shown: Vec<(Arc<str>, String, String)>,
+    /// Each with its heading and its field.
+    shown: Vec<(Figure, String, String)>,
     hidden: usize,
 }
 
@@ -25,8 +26,16 @@ impl CounterColumns {
     pub fn new(analysis: &Analysis, is_whole: bool) -> Self {
         const MOST: usize = 3;
         let all = analysis.counters();
-        let shown = all.iter().take(if is_whole { usize::MAX } else { MOST });
-        let shown = shown.map(|(name, readings)| {
+        let (metrics, mut plain): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.0.is_metric());
+        if !is_whole && plain.len() > MOST {
+            // A set's counters say little beside the metrics that follow from them.
+            let terms = Quantity::ALL.map(Quantity::formulas).concat().concat();
+            plain.retain(|it| {
+                metrics.is_empty() || terms.iter().all(|term| term.counter != it.0.name())
+            });
+            plain.truncate(MOST);
+        }
+        let shown = metrics.into_iter().chain(plain).map(|(name, readings)| {
             let note = if readings.is_estimated() {
                 " (estimated)"
             } else {
@@ -34,8 +43,8 @@ impl CounterColumns {
             };
             (
                 name.clone(),
-                counters::heading(name),
-                format!("{name}{note}"),
+                name.heading(),
+                format!("{}{note}", name.name()),
             )
         });
         let shown: Vec<_> = shown.collect();
@@ -54,7 +63,7 @@ impl CounterColumns {
 
     pub fn cells(&self, all: Option<&Counters>) -> Vec<Entry<'_>> {
         let cells = self.shown.iter().map(|(name, heading, field)| {
-            let value = all.and_then(|all| Some(all.get(name)?.value(name)));
+            let value = all.and_then(|all| all.get(name)?.value(name));
             let reading = value.zip(counters::text(all, name));
             let cell = reading.map_or(Cell::Unknown, |(value, text)| Cell::Reading(value, text));
             (&**heading, &**field, cell)

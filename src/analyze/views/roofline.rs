@@ -16,10 +16,14 @@ pub fn remarks(analysis: &Analysis) -> Vec<String> {
         return vec!["No operator has shapes. Record with `optrace profile --shapes`, or torch.profiler's record_shapes=True, and use no --kernel.".to_owned()];
     }
     let modelled = share(roofline.total.ns, analysis.total_ns(clock));
-    let mut remarks = vec![format!(
-        "{modelled} of the {} time has a model.",
-        clock.name()
-    )];
+    let mut remarks = vec![match roofline.total.measured_ns {
+        0 => format!("{modelled} of the {} time has a model.", clock.name()),
+        measured => format!(
+            "FLOPs and bytes are measured by counters for {} of the GPU time, and come from a model for {}.",
+            share(measured, analysis.total_ns(clock)),
+            share(roofline.total.ns - measured, analysis.total_ns(clock))
+        ),
+    }];
     for roofs in &roofline.roofs {
         let each = roofs.flops_per_second.iter();
         let each: Vec<_> = each
@@ -134,5 +138,10 @@ fn figures(analysis: &Analysis, effort: Effort) -> Vec<Entry<'static>> {
             Cell::text(effort.limiter().unwrap_or(unknown)),
         ),
     ]);
+    if analysis.roofline.total.measured_ns > 0 {
+        let mark = if effort.is_estimated { "≈" } else { "" };
+        let source = format!("{mark}{}", effort.source().unwrap_or_default());
+        cells.push(("<source", "source", Cell::Text(source)));
+    }
     cells
 }

@@ -55,6 +55,7 @@ impl Nesting {
                 ranges.announce(stream, kind, names.get(stream, value))
             }
             Record::Collective(it) => ranges.describe_collective(stream, it, names),
+            Record::Turn(turn) => ranges.announce_turn(stream, turn),
             Record::Switch { keys } => ranges.switch(stream, &Switch::read(keys, &event.text)),
             Record::Suspend { token } => ranges.suspend(stream, token),
             Record::HandOver(name) => ranges.hand_over(stream, names.get(stream, name)),

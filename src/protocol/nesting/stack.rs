@@ -60,8 +60,8 @@ impl Open {
     }
 
     #[allow(dead_code, reason = "only the agent has live ranges")]
-    pub fn is_annotation(&self) -> bool {
-        self.details.annotation
+    pub fn details(&self) -> &Details {
+        &self.details
     }
 
     pub fn path(&self) -> &Path {

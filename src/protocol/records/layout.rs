@@ -151,6 +151,8 @@ layouts! {
         30 text [] => (Attribute(super::Attribute::Reason, text));
         32 text [] => (Attribute(super::Attribute::Strides, text));
         33 text [] => (Attribute(super::Attribute::Scalars, text));
+        38 kind [] => (Turn(super::Turn { kind, is_passed_over: false }));
+        39 kind [] => (Turn(super::Turn { kind, is_passed_over: true }));
         41 [token] => (Suspend { token });
         42 name [] => (HandOver(name));
     }

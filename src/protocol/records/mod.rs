@@ -79,6 +79,8 @@ pub enum Record {
     Attribute(Attribute, NameId),
     /// Describes the stream's innermost range.
     Collective(Collective),
+    /// Describes the range that the stream begins next.
+    Turn(Turn),
     Begin(Operator),
     End {
         token: u64,

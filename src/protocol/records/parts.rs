@@ -129,3 +129,11 @@ pub struct Geometry {
 /// One end of a copy: a GPU's index, or [`HOST`].
 pub type Place = u32;
 pub const HOST: Place = u32::MAX;
+
+/// Whether ncu measures a call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Turn {
+    /// The calls that are alike share it.
+    pub kind: u32,
+    pub is_passed_over: bool,
+}

@@ -115,6 +115,20 @@ fn every_record_comes_back_as_written() {
         (Record::Allocation(memory), b""),
         (Record::Push(frame), b""),
         (Record::Pop, b""),
+        (
+            Record::Turn(Turn {
+                kind: 5,
+                is_passed_over: false,
+            }),
+            b"",
+        ),
+        (
+            Record::Turn(Turn {
+                kind: 6,
+                is_passed_over: true,
+            }),
+            b"",
+        ),
         (Record::Switch { keys: 1 }, b"one word"),
         (Record::Suspend { token: 1 << 40 }, b""),
         (Record::HandOver(3), b""),

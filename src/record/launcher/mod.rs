@@ -29,8 +29,6 @@ pub struct Settings {
     /// `None` leaves it to the command's torch, or else to the machine.
     pub vendor: Option<Vendor>,
     pub request: Request,
-    /// The request's counters, as the user has grouped them.
-    pub passes: Vec<Vec<String>>,
 }
 
 pub struct Recorded {
@@ -67,14 +65,14 @@ fn run_passes(settings: Settings, folder: &Path, databases: &mut Vec<PathBuf>) -
         .with_context(|| format!("cannot find the output folder {}", folder.display()))?;
     nested::announce(&output);
     let mut budget = Budget::new(&output, settings.max_size);
-    let all = settings.passes.len();
-    if all < 2 || !properties.needs_a_run_per_pass {
+    let all = request.groups.len();
+    if all < 2 || request.multiplexes || !properties.needs_a_run_per_pass {
         return pass::run(folder, command, &request, tracer, &mut budget, databases);
     }
     // Once we have relayed signals, a new child no longer inherits what `nohup` did.
     let ignoring = ["/bin/sh", "-c", "trap '' HUP; exec \"$@\"", "sh"].map(OsString::from);
     let command = [&ignoring[..if ignores_hangups() { 4 } else { 0 }], command].concat();
-    for (counters, number) in settings.passes.into_iter().zip(1..) {
+    for (counters, number) in std::mem::take(&mut request.groups).into_iter().zip(1..) {
         // A program may take the signal for a request to end well.
         if let Some(signal) = stop_signal() {
             warn(&format!(
@@ -88,7 +86,7 @@ fn run_passes(settings: Settings, folder: &Path, databases: &mut Vec<PathBuf>) -
             ));
             return Ok(1);
         }
-        request.counters = counters;
+        request.groups = vec![counters];
         let folder = folder.join(format!("{PASS_PREFIX}{number}"));
         let status = pass::run(&folder, &command, &request, tracer, &mut budget, databases)?;
         if status != 0 {

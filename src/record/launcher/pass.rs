@@ -43,7 +43,7 @@ pub fn run(
     let session = Session::start(tracer, request, &absolute, &description.id)?;
     let mut launch = environment::prepare(command, spool, request)?;
     let place = session.as_ref().map_or(&**spool, Session::folder);
-    tracer.prepare(&mut launch, request, place);
+    tracer.prepare(&mut launch, request, place)?;
     let mut program = duct::cmd(&launch.command[0], &launch.command[1..]).unchecked();
     for (name, value) in launch.variables {
         program = program.env(name, value);

@@ -119,7 +119,10 @@ impl Appender<'_> {
         about.warnings.extend_from_slice(&self.common.warnings);
         let problems = about.problems.clone();
         let kernels = added.kernels(&tables).count() as u64;
-        note_missing_values(&mut added, &tables, kernels, &self.request.counters);
+        // Otherwise only the estimates tell which kernels stay without a value.
+        if !self.request.multiplexes {
+            note_missing_values(&mut added, &tables, kernels, &self.request.counters());
+        }
         self.stored.kernels += kernels;
         let names = added.counter_names().into_iter();
         (self.stored.counters).extend(names.map(|name| tables.texts[Id::new(name)].to_string()));

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
+
 use super::{Launch, Properties, Request, Tracer};
 use crate::support::terminal::warn;
 
@@ -15,7 +17,7 @@ impl Tracer for Cupti {
         Properties::default()
     }
 
-    fn prepare(&self, launch: &mut Launch, _: &Request, _: &Path) {
+    fn prepare(&self, launch: &mut Launch, _: &Request, _: &Path) -> Result<()> {
         let agent = &launch.agent;
         let is_other = |path: &Path| ![None, agent.file_name()].contains(&path.file_name());
         match std::env::var_os(INJECTION_VARIABLE).map(PathBuf::from) {
@@ -25,5 +27,6 @@ impl Tracer for Cupti {
             )),
             _ => launch.variables.push((INJECTION_VARIABLE, agent.into())),
         }
+        Ok(())
     }
 }

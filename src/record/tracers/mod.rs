@@ -10,6 +10,7 @@ mod join;
 pub mod ncu;
 pub mod rocprofv3;
 mod session;
+mod sets;
 #[cfg(test)]
 mod tests;
 mod untraced;
@@ -30,7 +31,9 @@ pub trait Tracer {
     fn properties(&self, request: &Request) -> Properties;
 
     /// Makes the command start under this tracer, which is to write into `folder`.
-    fn prepare(&self, _launch: &mut Launch, _request: &Request, _folder: &Path) {}
+    fn prepare(&self, _launch: &mut Launch, _request: &Request, _folder: &Path) -> Result<()> {
+        Ok(())
+    }
 
     /// The processes that may still write into `folder`, each with whether it has any records.
     fn writers(&self, _folder: &Path) -> Vec<(u32, bool)> {
@@ -69,12 +72,24 @@ pub struct Request {
     pub details: Vec<Detail>,
     /// Its times count from the command's start.
     pub window: Option<Window>,
-    pub counters: Vec<String>,
+    /// The counters, in groups that AMD's hardware can collect at once. Until a tracer has been
+    /// chosen, they are as the user has grouped them, and may name sets.
+    pub groups: Vec<Vec<String>>,
+    /// All groups are collected in one run, each from only some launches.
+    pub multiplexes: bool,
     /// Globs. If there are any, only the work inside the ranges that match is wanted.
     pub selection: Vec<String>,
 }
 
 impl Request {
+    fn counters(&self) -> Vec<String> {
+        self.groups.concat()
+    }
+
+    fn counts(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
     fn wants(&self, detail: Detail) -> bool {
         self.details.contains(&detail)
     }
@@ -107,19 +122,9 @@ impl Launch {
     }
 }
 
-/// Whether `program FLAG` succeeds, and all that it prints.
-fn ask(program: &Path, flag: &str) -> Result<(bool, String)> {
-    let (status, text) = programs::ask(&duct::cmd!(program, flag))
+/// Whether `program` with these `words` succeeds, and all that it prints.
+fn ask(program: &Path, words: &[&str]) -> Result<(bool, String)> {
+    let (status, text) = programs::ask(&duct::cmd(program, words))
         .with_context(|| format!("cannot run {}", program.display()))?;
     Ok((status.success(), text))
-}
-
-/// Refuses a counter that is not among the `known`, which `listing` prints.
-fn unknown_counter(counter: &str, known: &[&str], listing: &str) -> anyhow::Error {
-    let base = counter.split('.').next().unwrap_or_default();
-    let hint = match similar::get_close_matches(base, known, 3, 0.8).join(", ") {
-        near if near.is_empty() => near,
-        near => format!(" (it has {near})"),
-    };
-    anyhow::anyhow!("this GPU has no counter {counter}{hint}. Cure: choose from `{listing}`")
 }

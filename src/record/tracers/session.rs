@@ -126,7 +126,7 @@ impl<'a> Session<'a> {
                 "the GPU's records that were not added stay in {folder}; {KEPT}"
             ));
         }
-        failure.is_some() || is_incomplete && !self.request.counters.is_empty()
+        failure.is_some() || is_incomplete && self.request.counts()
     }
 
     fn wait_for_writers(&self) -> Vec<(u32, bool)> {
@@ -150,7 +150,7 @@ impl<'a> Session<'a> {
         let globs = self.request.selection.join(",");
         about.notes = vec![
             (Topic::Tracer, tracer.to_owned()),
-            (Topic::Counters, self.request.counters.join(",")),
+            (Topic::Counters, self.request.counters().join(",")),
             (Topic::Selection, globs.clone()),
         ];
         about.notes.retain(|(_, value)| !value.is_empty());
@@ -174,12 +174,17 @@ impl<'a> Session<'a> {
             let mut names = stored.counters.iter().map(|name| without_instance(name));
             !names.any(|name| brings(wanted, name))
         };
-        let wanted = self.request.counters.iter().map(String::as_str);
-        let missing: Vec<_> = wanted.filter(is_missing).collect();
+        let wanted = self.request.counters();
+        let missing: Vec<_> = wanted
+            .iter()
+            .map(String::as_str)
+            .filter(is_missing)
+            .collect();
         let (listing, hint) = (self.properties.listing, self.properties.if_no_kernel);
         (!missing.is_empty()).then(|| match (stored.kernels, &*self.request.selection.join(",")) {
             (0, "") => format!("no counters were collected, as no kernel was recorded.{hint}"),
             (0, globs) => format!("no counters were collected, as no kernel was recorded inside a range that matches {globs}.{hint}"),
+            _ if self.request.multiplexes && self.properties.needs_a_run_per_pass => format!("no kernel has a value of {}, as too few ran to give each group of counters a turn. Cure: record for longer, or without --iteration-multiplexing", missing.join(", ")),
             _ => format!("no kernel has a value of {}. Cure: choose from `{listing}`", missing.join(", ")),
         })
     }

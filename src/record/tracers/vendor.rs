@@ -38,7 +38,7 @@ impl Vendor {
     }
 }
 
-/// Refuses what the tracer cannot do. `request` holds the counters of all passes.
+/// Refuses what the tracer cannot do. It spells out the sets in `request`.
 pub fn choose(
     demanded: Option<Vendor>,
     program: &OsStr,
@@ -49,7 +49,7 @@ pub fn choose(
         Some(Vendor::Rocm) => (true, guess_rocm(program).1),
         None => guess_rocm(program),
     };
-    let counts = !request.counters.is_empty();
+    let counts = request.counts();
     let is_required = counts || demanded == Some(Vendor::Rocm);
     let emits = request.wants(Detail::Roctx) || request.wants(Detail::Nvtx);
     let is_under_a_tool = [rocprofv3::RUNNING_VARIABLE, ncu::RUNNING_VARIABLE]
@@ -89,7 +89,7 @@ pub fn choose(
         ensure!(!is_required, rocprofv3::MISSING);
         return Ok(Box::new(Untraced::Missing(rocprofv3::MISSING)));
     };
-    tracer.check(request)?;
+    tracer.accept(request)?;
     Ok(Box::new(tracer))
 }
 

@@ -4,8 +4,11 @@ import re
 from collections import Counter as Tally
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from operator import mul
 
-SLOTS = {"SQ": 8, "GRBM": 2, "TCC": 4}
+SLOTS = {"SQ": 8, "GRBM": 2, "TCC": 4, "TCP": 4}
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,33 @@ class Counter:
 
     @property
     def registers(self) -> list[str]:
-        return re.findall(r"\b(?:SQ|GRBM|TCC)_\w+", self.expression or self.name)
+        return re.findall(r"\b(?:SQ|GRBM|TCC|TCP)_\w+", self.expression or self.name)
+
+
+def instructions() -> list[Counter]:
+    """A nanosecond has 128 FLOPs in float32, and 1,024 on the matrix cores in bfloat16."""
+    vector = product("ADD MUL TRANS FMA".split(), "F16 F32 F64".split())
+    matrix = product(["MFMA_MOPS"], "F16 BF16 F32 F64 I8 F8".split())
+    rates = {("FMA", "F32"): 1, ("MFMA_MOPS", "BF16"): 2}
+    return [
+        Counter(
+            "SQ_INSTS_VALU_{}_{}".format(*kind),
+            "Instructions of one kind and type.",
+            partial(mul, rates.get(kind, 0)),
+            instances=4,
+        )
+        for kind in [*vector, *matrix]
+    ]
+
+
+def first_cache() -> list[Counter]:
+    """Half of the accesses hit."""
+    rates = {"TOTAL_CACHE_ACCESSES": 8, "TCC_READ_REQ": 3, "TCC_WRITE_REQ": 1}
+    rates |= {"TCC_ATOMIC_WITH_RET_REQ": 0, "TCC_ATOMIC_WITHOUT_RET_REQ": 0}
+    return [
+        Counter(f"TCP_{name}_sum", "L1 requests.", partial(mul, rate), f"reduce(TCP_{name},sum)")
+        for name, rate in rates.items()
+    ]
 
 
 ALL = {
@@ -50,6 +79,14 @@ ALL = {
             "The percentage of requests that hit in the L2 cache.",
             lambda ns: 75,
             "100*reduce(TCC_HIT,sum)/(reduce(TCC_HIT,sum)+reduce(TCC_MISS,sum))",
+        ),
+        *instructions(),
+        *first_cache(),
+        Counter(
+            "OccupancyPercent",
+            "Resident waves, as a percentage of the most.",
+            lambda ns: 40,
+            "400*reduce(SQ_WAVE_CYCLES,sum)/reduce(GRBM_GUI_ACTIVE,max)/CU_NUM/32",
         ),
         Counter(
             "VALUBusy",

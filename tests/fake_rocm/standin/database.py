@@ -8,6 +8,7 @@ import uuid
 from pathlib import Path
 
 from . import schema
+from .options import is_at_least
 from .process import CPU, GPU, GRID, PRODUCT, WORKGROUP, Process, Record
 
 NODE = 2161
@@ -27,8 +28,10 @@ class Database:
         self.suffix = "_" + guid.replace("-", "_")
         self.strings: dict[str, int] = {}
         self.tracks: dict[tuple[int, str], int] = {}
-        schema.create(self.connection, guid, self.suffix)
-        for tag, value in {"schema_version": "3", "uuid": self.suffix, "guid": guid}.items():
+        self.is_10 = is_at_least(process.release, "10.0")
+        schema.create(self.connection, guid, self.suffix, self.is_10)
+        version = schema.VERSION_IN_10 if self.is_10 else {"schema_version": "3"}
+        for tag, value in {**version, "uuid": self.suffix, "guid": guid}.items():
             self.insert("metadata", tag=tag, value=value)
 
     def insert(self, table: str, **row: object) -> int:
@@ -122,11 +125,14 @@ class Database:
 
     def add_call(self, call: Record) -> None:
         category = self.process.category(call)
-        text = call.text if self.process.release == "7.13" else call.text.replace(";", "")
+        text = (
+            call.text if is_at_least(self.process.release, "7.13") else call.text.replace(";", "")
+        )
         extdata = json.dumps({"message": text}, ensure_ascii=False) if text else "{}"
         event = self.event(category, call.id, call.parent, extdata)
         if call.start != call.end:
-            self.add_span("region", call, name_id=self.string(call.name), event_id=event)
+            name = text if self.is_10 and text else call.name
+            self.add_span("region", call, name_id=self.string(name), event_id=event)
             return
         key = (call.tid, category)
         if key not in self.tracks:
@@ -189,7 +195,7 @@ class Database:
                 is_constant=0,
                 is_derived=bool(counter.expression),
             )
-            for dispatch in process.counted:
+            for dispatch in (each for each, read in process.readings if read is counter):
                 if dispatch.number > last:
                     raise IndexError(dispatch.number)
                 share = process.value(counter, dispatch) / counter.instances

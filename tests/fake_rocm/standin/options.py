@@ -5,12 +5,19 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-RELEASES = ("6.4", "7.0", "7.2", "7.13")
+RELEASES = ("6.4", "7.0", "7.2", "7.13", "10.0")
 FAULTS = (
     "no-output partial-file partial-rows last-kernel exit exit-late clash no-gpu no-permission"
 ).split()
+
+
+class Turns(NamedTuple):
+    """One run's groups of counters. Each is collected for `interval` kernels, and then the next."""
+
+    groups: list[list[str]]
+    interval: int = 1
 
 
 def fatal(message: str) -> NoReturn:
@@ -67,20 +74,35 @@ def parse(words: list[str], release: str) -> tuple[argparse.Namespace, list[str]
     return parser.parse_args(words[:cut]), words[cut + 1 :]
 
 
-def passes(flags: argparse.Namespace, release: str) -> list[tuple[str, list[str]]]:
+def is_at_least(release: str, first: str) -> bool:
+    return RELEASES.index(release) >= RELEASES.index(first)
+
+
+def turns(job: dict[str, Any], release: str) -> Turns:
+    if "pmc_groups" not in job or release == "6.4":
+        return Turns([job.get("pmc", [])])
+    if "pmc" in job:
+        fatal("Cannot specify both --pmc and (input file) pmc_groups")
+    return Turns(job["pmc_groups"], job.get("pmc_group_interval") or 1)
+
+
+def passes(flags: argparse.Namespace, release: str) -> list[tuple[str, Turns]]:
     """Each run's subfolder and counters."""
     groups = flags.pmc or [[]]
     if flags.input is None:
-        if release == "7.13" and len(groups) > 1:
-            return [(f"pass_{number}", group) for number, group in enumerate(groups, 1)]
-        return [("", groups[-1])]
+        if is_at_least(release, "7.13") and len(groups) > 1:
+            return [(f"pass_{number}", Turns([group])) for number, group in enumerate(groups, 1)]
+        return [("", Turns(groups[-1:]))]
     if flags.pmc:
         fatal("conflicting value for pmc")
     if flags.input.suffix == ".txt":
         lines = [line.split("#")[0].strip() for line in flags.input.read_text().splitlines()]
-        folder, groups = "pmc", [line[4:].split() for line in lines if line.startswith("pmc:")]
+        folder, runs = "pmc", [Turns([it[4:].split()]) for it in lines if it.startswith("pmc:")]
     elif flags.input.suffix == ".json":
-        folder, groups = "pass", [job["pmc"] for job in json.loads(flags.input.read_text())["jobs"]]
+        jobs = json.loads(flags.input.read_text())["jobs"]
+        folder, runs = "pass", [turns(job, release) for job in jobs]
+        if len(jobs) == 1 and "pmc" not in jobs[0]:
+            return [("", runs[0])]
     else:
         fatal(f"the stand-in reads only .txt and .json input, not '{flags.input}'")
-    return [(f"{folder}_{number}", group) for number, group in enumerate(groups, 1)]
+    return [(f"{folder}_{number}", run) for number, run in enumerate(runs, 1)]

@@ -48,7 +48,9 @@ class Process:
         self.environment = dict(word.split("=", 1) for word in words("environ") if "=" in word)
         self.release = self.environment["STANDIN_RELEASE"]
         self.fault = self.environment.get("FAKE_ROCM_FAULT", "")
-        self.counters = counters.known(counters.names_in(self.setting("COUNTERS")))
+        groups = (self.setting("COUNTERS") or self.setting("COUNTER_GROUPS")).splitlines()
+        self.groups = [counters.known(counters.names_in(group)) for group in groups]
+        self.counters = counters.known(counters.names_in(" ".join(groups).replace("pmc:", "")))
         lines = spool.read_bytes().splitlines()
         self.records = [Record(**json.loads(line.decode(errors="replace"))) for line in lines]
         if self.fault == "partial-rows":
@@ -75,6 +77,16 @@ class Process:
             for dispatch in self.of("dispatch")
             if dispatch.counted and self.counters
             if re.search(wanted, dispatch.name) and not re.search(unwanted, dispatch.name)
+        ]
+
+    @cached_property
+    def readings(self) -> list[tuple[Record, counters.Counter]]:
+        """Each kernel that is counted has the group whose turn it is."""
+        interval = int(self.setting("COUNTER_GROUPS_INTERVAL") or 1)
+        return [
+            (dispatch, counter)
+            for index, dispatch in enumerate(self.counted)
+            for counter in self.groups[index // interval % len(self.groups)]
         ]
 
     @cached_property

@@ -34,6 +34,15 @@ TABLES = {
     "memory_allocate": OWNED + "tid agent_id type level start! end! address size! queue_id "
     "stream_id event_id",
 }
+# What ROCm 10.0 adds, as far as AMD's notes name it.
+COLUMNS_IN_10 = dict.fromkeys(["kernel_dispatch", "memory_copy"], "graph_exec_id graph_node_id")
+TABLES_IN_10 = {"graph_launch": SPAN + "graph_exec_id event_id"}
+VERSION_IN_10 = {
+    "schema_version": "3.0.3",
+    "schema_version_major": "3",
+    "schema_version_minor": "0",
+    "schema_version_patch": "3",
+}
 TEXT = (
     "string machine_id hostname release version command type uri symbol description name units "
     "long_description component value_type block expression storage_type level target_arch"
@@ -53,9 +62,10 @@ def definition(table: str, column: str) -> str:
     return f'"{name}" {kind}' + " NOT NULL" * column.endswith("!") + unique
 
 
-def create(database: sqlite3.Connection, guid: str, suffix: str) -> None:
+def create(database: sqlite3.Connection, guid: str, suffix: str, is_10: bool) -> None:
     tables = {"metadata": ["tag TEXT NOT NULL", "value TEXT NOT NULL"]}
-    for table, columns in TABLES.items():
+    for table, columns in (TABLES | TABLES_IN_10 if is_10 else TABLES).items():
+        columns += f" {COLUMNS_IN_10.get(table, '')}" * is_10
         extra = {"string": "", "info_node": "", "pmc_event": "extdata"}.get(table, "extdata!")
         tables[table] = [f"guid TEXT DEFAULT '{guid}' NOT NULL"]
         tables[table] += [definition(table, column) for column in f"{columns} {extra}".split()]

@@ -62,24 +62,23 @@ def kernels(process: Process) -> Iterator[Row]:
 
 
 def counters(process: Process) -> Iterator[Row]:
-    for dispatch in process.counted:
-        for counter in process.counters:
-            yield {
-                "Correlation_Id": dispatch.id,
-                "Dispatch_Id": dispatch.number,
-                "Agent_Id": agent(process, GPU),
-                "Queue_Id": 1,
-                "Process_Id": process.pid,
-                "Thread_Id": dispatch.tid,
-                "Grid_Size": GRID,
-                "Kernel_Id": process.kernel_ids[dispatch.text],
-                "Kernel_Name": process.kernel_name(dispatch),
-                "Workgroup_Size": WORKGROUP,
-                **RESOURCES,
-                "Counter_Name": counter.name,
-                "Counter_Value": float(process.value(counter, dispatch)),
-                **times(dispatch),
-            }
+    for dispatch, counter in process.readings:
+        yield {
+            "Correlation_Id": dispatch.id,
+            "Dispatch_Id": dispatch.number,
+            "Agent_Id": agent(process, GPU),
+            "Queue_Id": 1,
+            "Process_Id": process.pid,
+            "Thread_Id": dispatch.tid,
+            "Grid_Size": GRID,
+            "Kernel_Id": process.kernel_ids[dispatch.text],
+            "Kernel_Name": process.kernel_name(dispatch),
+            "Workgroup_Size": WORKGROUP,
+            **RESOURCES,
+            "Counter_Name": counter.name,
+            "Counter_Value": float(process.value(counter, dispatch)),
+            **times(dispatch),
+        }
 
 
 def copies(process: Process) -> Iterator[Row]:

@@ -63,16 +63,17 @@ fn counters_in_turn_are_estimated_and_marked() {
 }
 
 fn an_estimate_comes_from_the_most_alike_launches() {
-    let analysis = counted(&[
+    let folder = counted(&[
         (1, "k", 10, "A", 1),
         (2, "k", 10, "B", 2),
         (3, "k", 100, "A", 500),
         (4, "once", 10, "A", 9),
-    ])
-    .analyze("in");
+    ]);
+    assert_has(&folder.output("analyze in"), "B: ≥24");
+    let analysis = folder.analyze("in");
     assert_eq!(
         pick(&analysis.0["kernel_details"], &["name", "counters"]),
-        json!([["k", {"A": 502.0, "B": 24.0}], ["once", {"A": 9.0}]])
+        json!([["k", {"A": 502.0, "B": 24.0}], ["once", {"A": 9.0, "B": null}]])
     );
     assert_has(
         &analysis.ledger(&["warnings"]).to_string(),

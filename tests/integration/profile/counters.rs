@@ -1,6 +1,7 @@
 //! `optrace profile --counters`: under the stand-ins for rocprofv3 and ncu, and on a real GPU.
 
 mod ncu;
+mod sets;
 
 use std::fs;
 
@@ -24,6 +25,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         amds_collectives_run_in_order_and_are_named,
     ];
     all.extend(ncu::all());
+    all.extend(sets::all());
     all.extend(tests![Gpu:
         on_a_gpu_bytes_match_arithmetic_and_owners_match_cupti,
         on_a_gpu_the_filter_and_windows_limit_the_kernels,
@@ -43,7 +45,7 @@ fn assert_refused(command: &Expression, status: i32, messages: &[&str]) {
 }
 
 fn amds_passes_count_each_kernel_once() {
-    for version in ["6.4", "7.2"] {
+    for version in ["6.4", "10.0"] {
         let out = Out::new();
         let flags = [
             "--counters",
@@ -151,7 +153,7 @@ fn a_signal_ends_the_passes_though_the_command_succeeds() {
 fn amds_refusals_name_their_cure() {
     let with = |out: &Out, flags: &[&str]| on_rocm(out, flags, "hip_only.py", &[]).dir(out.path());
     let out = Out::new();
-    for version in ["6.4", "7.2"] {
+    for version in ["6.4", "10.0"] {
         let unknown = with(&out, &["--counters", "SQ_WAVES,SQ_WAVE"]).env("FAKE_ROCM", version);
         assert_refused(
             &unknown,
@@ -243,8 +245,12 @@ fn a_later_pass_that_yields_nothing_adds_no_operators() {
 const READ: &str = "dram__bytes_read.sum";
 
 fn counted(flags: &[&str]) -> (Out, Analysis) {
+    counted_by("gpu_counted.py", flags)
+}
+
+fn counted_by(script: &str, flags: &[&str]) -> (Out, Analysis) {
     let out = Out::new();
-    quietly(&profile(&out, flags, python("gpu_counted.py", &[])));
+    quietly(&profile(&out, flags, python(script, &[])));
     let analysis = out.analysis();
     assert_eq!(
         analysis.ledger(&["unattributed", "partial"]),

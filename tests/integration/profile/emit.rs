@@ -26,6 +26,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         roctx_is_sought_in_order,
         a_selection_pauses_and_resumes,
         nvtx_hears_the_end_of_a_window_under_a_selection,
+        nvtx_hears_which_calls_are_passed_over,
         a_missing_library_is_named,
     ];
     all.extend(tests![Program("with-roctx"): amds_library_counts_our_ranges]);
@@ -363,6 +364,39 @@ fn nvtx_hears_the_end_of_a_window_under_a_selection() {
         rest.collect::<Vec<_>>(),
         [["start", "optrace.closed"], ["pop", ""], ["pop", ""]]
     );
+}
+
+fn nvtx_hears_which_calls_are_passed_over() {
+    let (out, recorder) = (Out::new(), Recorder::new(&[SDK]));
+    let details = ["env", "OPTRACE_DETAILS=nvtx,shapes,turns"];
+    let command = after(&details, python("repeats.py", &["9", "captures"]));
+    quietly(&recorder.around(&profile(&out, &[], command)));
+    let passed = "json_extract(extdata, '$.passed_over')";
+    let ask = |sql: String| query(&databases(&out)[0], &sql);
+    let starts = ask(format!("SELECT start FROM regions WHERE {passed}"));
+    let (mut open, mut is_inside) = (Vec::new(), false);
+    for call in recorder.calls() {
+        if let "enter" | "leave" = &*call.kind {
+            let expected = if is_inside {
+                "optrace"
+            } else {
+                "optrace@passed_over"
+            };
+            assert_eq!(call.text, expected);
+            is_inside = !is_inside;
+            continue;
+        }
+        assert_eq!(is_inside, open.last().is_some_and(|it| starts.contains(it)));
+        match &*call.kind {
+            "push" => open.push(call.payload.to_string()),
+            _ => drop(open.pop()),
+        }
+    }
+    // Calls 1, 2 and 16 are measured, and the last two are captured.
+    let layers = ask(format!(
+        "SELECT iif({passed}, '-', 'm') FROM regions WHERE extdata LIKE '%Square.forward/aten::mm:#%' ORDER BY start"
+    ));
+    assert_eq!(layers.concat(), "mm-------------m--mm");
 }
 
 fn a_missing_library_is_named() {

@@ -54,7 +54,7 @@ pub fn layer<'a>(analysis: &'a Analysis, name: &str) -> &'a Value {
 }
 
 fn kernels_are_under_their_layers_forward_and_backward() {
-    for version in ["6.4", "7.2"] {
+    for version in ["6.4", "10.0"] {
         let (out, home) = (Out::new(), Out::new());
         let command = on_rocm(&out, &["--shapes"], "train.py", &["cpu"]).dir(home.path());
         assert_quiet(&with_kernels(

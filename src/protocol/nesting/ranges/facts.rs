@@ -6,7 +6,7 @@ use super::Ranges;
 use crate::protocol::nesting::Details;
 use crate::protocol::nesting::names::{Name, Names};
 use crate::protocol::nesting::stack::Open;
-use crate::protocol::records::{Attribute, Collective, PythonFrame};
+use crate::protocol::records::{Attribute, Collective, PythonFrame, Turn};
 
 type Line = Rc<str>;
 
@@ -54,6 +54,11 @@ impl Ranges {
         if let Some(place) = place {
             *place = text;
         }
+    }
+
+    pub fn announce_turn(&mut self, stream: u32, turn: Turn) {
+        let details = self.next(stream);
+        (details.call_kind, details.passed_over) = (Some(turn.kind), turn.is_passed_over);
     }
 
     /// What the stream has said about the range or call that now begins.

@@ -38,6 +38,7 @@ impl Attribution {
             | Record::Demangled(_)
             | Record::Attribute(..)
             | Record::Collective(_)
+            | Record::Turn(_)
             | Record::PopAnnotation
             | Record::Switch { .. }
             | Record::Suspend { .. }

@@ -1,5 +1,6 @@
 //! ncu lists the NVTX ranges around each kernel, and the payload of ours is their start.
 
+use super::repeats::{self, Launch};
 use crate::formats::ncu::Kernel;
 use crate::protocol::settings::CLOSED_RANGE;
 use crate::record::tracers::collectives;
@@ -22,12 +23,24 @@ pub fn join(ours: &Ours, kernels: &[&Kernel], tables: &mut Tables) -> Process {
             .iter()
             .any(|range| range.text == CLOSED_RANGE)
     };
-    for (kernel, number) in kernels.iter().filter(|kernel| !is_late(kernel)).zip(1..) {
-        let place = place(ours, kernel);
+    let measured = kernels
+        .iter()
+        .filter(|it| !is_late(it))
+        .map(|kernel| Launch {
+            kernel,
+            place: place(ours, kernel),
+            is_inferred: false,
+        });
+    let (launches, warnings) = repeats::fill_in(ours, measured.collect());
+    added.about.warnings = warnings;
+    for (launch, number) in launches.into_iter().zip(1..) {
+        let Launch { kernel, place, .. } = launch;
+        let mut thread = kernel.thread.unwrap_or(kernel.pid as u32);
         unknown += u64::from(place == Place::Unknown);
         // ncu gives no timestamps, but it runs each kernel alone, before its launch returns.
         if let Place::In(range) = place {
-            reached = reached.max(ours.process.region(range).time.start);
+            let range = ours.process.region(range);
+            (reached, thread) = (reached.max(range.time.start), range.thread);
         }
         let start = reached;
         reached = start.saturating_add(kernel.ns.unwrap_or(0));
@@ -38,21 +51,20 @@ pub fn join(ours: &Ours, kernels: &[&Kernel], tables: &mut Tables) -> Process {
         added.agents.entry(activity.agent).or_insert_with(|| Agent {
             is_gpu: true,
             name: kernel.device_name.clone(),
-            product: String::new(),
+            product: kernel.device_name.clone(),
         });
         let work = Id::new(added.work.len());
-        added
-            .counters
-            .extend(kernel.counters.iter().map(|(name, value)| Counter {
-                work,
-                name: tables.texts.text(name),
-                value: *value,
-            }));
+        let values = kernel.counters.iter().filter(|_| !launch.is_inferred);
+        added.counters.extend(values.map(|(name, value)| Counter {
+            work,
+            name: tables.texts.text(name),
+            value: *value,
+        }));
         let time = kernel.ns.map(|_| Time::between(start, reached));
         added.work.push(Work {
             id: ours.id(place, number),
             number,
-            thread: kernel.thread.unwrap_or(kernel.pid as u32),
+            thread,
             ..Work::new(tables.activities.add(activity), time.unwrap_or_default())
         });
     }

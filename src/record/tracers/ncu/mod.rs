@@ -1,26 +1,28 @@
 //! NVIDIA's `ncu`: where it is, which counters it knows, and how it is run.
 
+mod counters;
 pub(super) mod join;
+mod repeats;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::appender::Appender;
 use super::{Launch, Properties, Request, Tracer, collectives, find};
 use crate::formats::ncu::{self, DURATION, FLAGS, Report};
-use crate::protocol::settings::{Detail, SELECTED_RANGE, allowance};
+use crate::protocol::settings::{Detail, PASSED_RANGE, SELECTED_RANGE, TURNS_DOMAIN, allowance};
 use crate::support::terminal::count;
 use crate::trace::Tables;
+use counters::{LISTING, meaning};
 
 pub const MISSING: &str = "ncu is not on PATH, under CUDA_HOME or in /usr/local/cuda/bin. Cure: install NVIDIA's Nsight Compute, or put its folder on PATH";
 /// The driver's device. WSL has `/dev/dxg` instead.
 pub const DEVICE: &str = "/dev/nvidiactl";
 /// ncu sets this for the programs that it runs.
 pub const RUNNING_VARIABLE: &str = "NV_COMPUTE_PROFILER_PERFWORKS_DIR";
-const LISTING: &str = "ncu --query-metrics";
 const LOG: &str = "ncu.csv";
 const FORWARD: &str = "--forward-signals";
 
@@ -33,7 +35,7 @@ pub struct Ncu {
 impl Ncu {
     pub fn find() -> Option<Self> {
         let path = find::tool("ncu", "CUDA_HOME", "/usr/local/cuda")?;
-        let (_, text) = super::ask(&path, "--version").unwrap_or_default();
+        let (_, text) = super::ask(&path, &["--version"]).unwrap_or_default();
         let version = text.lines().last().unwrap_or_default().to_owned();
         Some(Self { path, version })
     }
@@ -53,46 +55,17 @@ impl Ncu {
         if request.window.is_some() && request.selection.is_empty() {
             request.selection.push("*".to_owned());
         }
+        request
+            .details
+            .extend(request.multiplexes.then_some(Detail::Turns));
         let ncu = Self::find().context(MISSING)?;
-        ncu.check(&request.counters).map(|()| ncu)
+        request.groups = counters::resolve(&ncu.path, &request.groups)?;
+        Ok(ncu)
     }
 
-    /// Refuses what is sure to fail, before the job has run. It takes about two seconds.
-    pub fn check(&self, counters: &[String]) -> Result<()> {
-        let (succeeded, listing) = super::ask(&self.path, "--query-metrics")?;
-        let errors = listing
-            .lines()
-            .filter_map(|line| line.strip_prefix("==ERROR=="));
-        let errors: Vec<_> = errors.map(|error| error.trim().to_owned()).collect();
-        if let Some(failure) = meaning(&errors) {
-            bail!(failure);
-        }
-        let names = listing.lines().filter_map(|line| line.split(' ').next());
-        let known: BTreeSet<&str> = names.filter(|name| name.contains("__")).collect();
-        ensure!(
-            succeeded && !known.is_empty(),
-            "ncu finds no GPU whose counters it can read: {}. Cure: see that `nvidia-smi` lists one, and that `ncu --query-metrics` works",
-            listing.trim()
-        );
-        for counter in counters {
-            // The listing has only the hardware's counters, whose names go on after a dot.
-            let Some((base, _)) = counter.split_once('.') else {
-                continue;
-            };
-            let is_listed = |name: &&str| {
-                counter
-                    .strip_prefix(*name)
-                    .is_some_and(|rest| rest.starts_with('.'))
-            };
-            let is_computed = ["derived__", "profiler__"]
-                .iter()
-                .any(|start| base.starts_with(start));
-            if !is_computed && !base.contains("__sass_") && !known.iter().any(is_listed) {
-                let known: Vec<&str> = known.into_iter().collect();
-                return Err(super::unknown_counter(counter, &known, LISTING));
-            }
-        }
-        Ok(())
+    /// Fails if it cannot read a GPU's counters.
+    pub fn check(&self) -> Result<()> {
+        counters::resolve(&self.path, &[]).map(drop)
     }
 
     /// `ncu` on `PATH` is a shell script that waits for this program, and would keep signals from it.
@@ -116,14 +89,14 @@ impl Tracer for Ncu {
         }
     }
 
-    fn prepare(&self, launch: &mut Launch, request: &Request, folder: &Path) {
-        let mut metrics = request.counters.clone();
+    fn prepare(&self, launch: &mut Launch, request: &Request, folder: &Path) -> Result<()> {
+        let mut metrics = request.counters();
         metrics.retain(|name| name != DURATION);
         metrics.push(DURATION.to_owned());
         let mut words: Vec<OsString> = vec![self.program().into()];
         words.extend(FLAGS.map(Into::into));
         // ncu reports at its end, and without this a signal ends it with no report.
-        if super::ask(&self.path, "--help").is_ok_and(|(_, help)| help.contains(FORWARD)) {
+        if super::ask(&self.path, &["--help"]).is_ok_and(|(_, help)| help.contains(FORWARD)) {
             words.push(FORWARD.into());
         }
         words.extend(["--metrics".into(), metrics.join(",").into()]);
@@ -134,14 +107,19 @@ impl Tracer for Ncu {
         let collectives = format!("regex:{}/", collectives::marker_pattern());
         words.extend(["--kernel-name-base", "mangled", "--kernel-name", &others].map(Into::into));
         words.extend(["--nvtx-exclude".into(), collectives.into()]);
+        if request.multiplexes {
+            let passed = format!("{TURNS_DOMAIN}@{PASSED_RANGE}/");
+            words.extend(["--nvtx-exclude".into(), passed.into()]);
+        }
         // It would else put this into the shared temporary folder, and leave it there if killed.
         words.extend(["--export".into(), folder.join("report").into()]);
         words.extend(["--log-file".into(), folder.join(LOG).into()]);
         launch.wrap(words, request);
+        Ok(())
     }
 
     fn add_work(&self, folder: &Path, _: u8, to: &mut Appender) -> Result<Option<String>> {
-        let read = ncu::read(&folder.join(LOG), &to.request.counters);
+        let read = ncu::read(&folder.join(LOG), &to.request.counters());
         let failure = match &read {
             Ok(report) => failure(report),
             Err(error) => Some(format!("ncu left no sound report: {error:#}")),
@@ -178,25 +156,4 @@ fn failure(report: &Report) -> Option<String> {
     meaning(&report.errors).or_else(|| {
         (unmeasured > 0).then(|| format!("ncu could not measure {}", count(unmeasured, "kernel")))
     })
-}
-
-/// What ncu's error messages come to.
-fn meaning(errors: &[String]) -> Option<String> {
-    let any = |sign: &str| errors.iter().any(|error| error.contains(sign));
-    let cure = if any("ERR_NVGPUCTRPERM") {
-        return Some("this user has no permission to read the GPU's counters (ERR_NVGPUCTRPERM). Cure: run as root, in a container with \
-            `--cap-add SYS_ADMIN`, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0".to_owned());
-    } else if any("Failed to find metric") {
-        " Cure: choose from `ncu --query-metrics`"
-    } else if any("resource was unavailable") {
-        " Cure: stop the other user of the GPU's counters, such as DCGM"
-    } else {
-        ""
-    };
-    let said: Vec<_> = errors
-        .iter()
-        .take(3)
-        .map(|error| error.trim_end_matches('.'))
-        .collect();
-    (!said.is_empty()).then(|| format!("ncu failed: {}.{cure}", said.join(". ")))
 }

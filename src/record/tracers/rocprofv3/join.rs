@@ -99,7 +99,7 @@ pub fn join(
         let is_kernel = tables.is_kernel(work);
         kernels += u64::from(is_kernel);
         let name = &tables.texts[tables.activity(work).name];
-        if !request.counters.is_empty() && collectives::is_kernel(name) {
+        if request.counts() && collectives::is_kernel(name) {
             let function = name.split('(').next().unwrap_or_default();
             *uncounted.entry(function.to_owned()).or_default() += 1;
         }

@@ -3,16 +3,16 @@
 pub(super) mod join;
 mod output;
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::io::Errno;
 
 use super::appender::Appender;
 use super::find::{self, Torch};
+use super::sets::{Listed, is_set};
 use super::{Launch, Properties, Request, Tracer, collectives};
 use crate::protocol::settings::{Detail, allowance};
 use crate::record::processes;
@@ -30,6 +30,9 @@ const FOLDER_VARIABLE: &str = "ROCPROF_TMPDIR";
 /// How many hardware queues HIP spreads a GPU's streams over.
 const QUEUES_VARIABLE: &str = "GPU_MAX_HW_QUEUES";
 const LISTING: &str = "rocprofv3 -L";
+/// rocprofv3 takes the next group of its list at each kernel. The list has this prime length, or else
+/// each kernel would keep its group if a step's kernels were a multiple of the groups.
+const TURNS: usize = 31;
 /// The package in which AMD's own wheels bring a whole ROCm, rocprofv3 included.
 const WHEEL_ROCM: &str = "_rocm_sdk_core";
 
@@ -46,7 +49,7 @@ pub struct Rocprofv3 {
 impl Rocprofv3 {
     pub fn find(torch: Option<&Torch>) -> Option<Self> {
         let path = locate(torch)?;
-        let answer = super::ask(&path, "--version").ok();
+        let answer = super::ask(&path, &["--version"]).ok();
         let answer = answer.and_then(|(succeeded, text)| succeeded.then_some(text));
         let words: Vec<&str> = answer.iter().flat_map(|it| it.split_whitespace()).collect();
         let told = words.windows(2).find(|pair| pair[0] == "rocm_version:");
@@ -68,22 +71,33 @@ impl Rocprofv3 {
     }
 
     /// Refuses what it cannot do. rocprofv3 itself only warns of a counter that no GPU here has.
-    pub(super) fn check(&self, request: &Request) -> Result<()> {
+    pub(super) fn accept(&self, request: &mut Request) -> Result<()> {
         ensure!(
             !(request.wants(Detail::Allocations) && self.is_before_7),
             "--allocations needs ROCm 7, and {} is ROCm 6's",
             self.path.display()
         );
-        if request.counters.is_empty() {
+        if !request.counts() {
             return Ok(());
         }
+        ensure!(
+            !(request.multiplexes && self.is_before_7),
+            "--iteration-multiplexing needs ROCm 7, and {} is ROCm 6's",
+            self.path.display()
+        );
         ensure!(
             find::may_open(DEVICE) != Err(Errno::ACCESS),
             "this user has no permission to open {DEVICE}. Cure: join the group that owns it, mostly `render`"
         );
-        let (true, listing) = super::ask(&self.path, "-L")? else {
+        let (succeeded, listing) = super::ask(&self.path, &["-L"])?;
+        if !succeeded {
+            ensure!(
+                !request.counters().iter().any(|name| is_set(name)),
+                "a set needs the GPU's list of counters, and `{LISTING}` failed: {}. Cure: name the counters",
+                listing.trim()
+            );
             return Ok(());
-        };
+        }
         ensure!(
             listing.contains("Description"),
             "--counters needs a GPU, and `{LISTING}` lists none that has counters. Cure: see that `rocminfo` shows one"
@@ -92,12 +106,18 @@ impl Rocprofv3 {
         let ends = listing
             .lines()
             .filter_map(|line| line.rsplit([':', ' ', '\t']).find(|word| !word.is_empty()));
-        let known: Vec<&str> = ends.collect::<BTreeSet<_>>().into_iter().collect();
-        let is_known = |counter: &&String| known.contains(&counter.as_str());
-        match request.counters.iter().find(|counter| !is_known(counter)) {
-            Some(counter) => Err(super::unknown_counter(counter, &known, LISTING)),
-            None => Ok(()),
+        let listed = Listed {
+            names: ends.collect(),
+            command: LISTING,
+        };
+        for name in request.counters() {
+            ensure!(
+                is_set(&name) || listed.names.contains(&*name),
+                listed.unknown(&name)
+            );
         }
+        request.groups = listed.expand(&request.groups)?;
+        Ok(())
     }
 }
 
@@ -106,7 +126,7 @@ impl Tracer for Rocprofv3 {
         Properties {
             details: &[Detail::OutsideTracer, Detail::Roctx],
             // ROCm 7.0 aborts after a pause that stops its trace of kernels but not their counters.
-            way_to_stop: match request.counters[..] {
+            way_to_stop: match request.groups[..] {
                 [] => allowance::PAUSE_ROCPROFV3,
                 _ => 0,
             },
@@ -119,12 +139,12 @@ impl Tracer for Rocprofv3 {
     }
 
     /// Each process gets files of its own in `folder`.
-    fn prepare(&self, launch: &mut Launch, request: &Request, folder: &Path) {
+    fn prepare(&self, launch: &mut Launch, request: &Request, folder: &Path) -> Result<()> {
         self.clash.iter().for_each(|clash| warn(clash));
         launch.variables.push((FOLDER_VARIABLE, folder.into()));
         // It runs a GPU's kernels one at a time, from whichever queue is ready first. Two ranks
         // could so each start another collective, and wait for each other.
-        if env::var_os(QUEUES_VARIABLE).is_none() && !request.counters.is_empty() {
+        if env::var_os(QUEUES_VARIABLE).is_none() && request.counts() {
             launch.variables.push((QUEUES_VARIABLE, "1".into()));
         }
         // Only a launch's call shows that its kernel was lost, or that it was made inside the window.
@@ -139,16 +159,26 @@ impl Tracer for Rocprofv3 {
             .extend((self.is_before_7 || request.selection.is_empty()).then_some("--kernel-trace"));
         words.extend((request.wants(Detail::Allocations)).then_some("--memory-allocation-trace"));
         let waiting = format!("^{}", collectives::kernel_pattern());
-        if !request.counters.is_empty() {
-            words.extend(["--kernel-exclude-regex", &waiting, "--pmc"]);
+        if request.counts() {
+            words.extend(["--kernel-exclude-regex", &waiting]);
         }
-        words.extend(request.counters.iter().map(String::as_str));
+        if let [counters] = &request.groups[..] {
+            words.push("--pmc");
+            words.extend(counters.iter().map(String::as_str));
+        }
         let format = if self.is_before_7 { "csv" } else { "rocpd" };
         words.extend(["--output-format", format, "-o", "%pid%", "-d"]);
         let mut all: Vec<OsString> = vec![self.path.clone().into()];
+        if request.groups.len() > 1 {
+            all.extend([
+                "--input".into(),
+                write_turns(&request.groups, folder)?.into(),
+            ]);
+        }
         all.extend(words.into_iter().map(Into::into));
         all.extend([folder.into(), "--".into()]);
         launch.wrap(all, request);
+        Ok(())
     }
 
     /// All that run under it count, whether they use PyTorch or not. One has records if it has the
@@ -163,6 +193,16 @@ impl Tracer for Rocprofv3 {
     fn add_work(&self, folder: &Path, status: u8, to: &mut Appender) -> Result<Option<String>> {
         output::add(self, folder, status, to)
     }
+}
+
+/// Gives the input file that makes rocprofv3 collect `groups` in turn.
+fn write_turns(groups: &[Vec<String>], folder: &Path) -> Result<PathBuf> {
+    let turns = Vec::from_iter(groups.iter().cycle().take(TURNS.max(groups.len())));
+    let jobs = serde_json::json!({"jobs": [{"pmc_groups": turns, "pmc_group_interval": 1}]});
+    let file = folder.join("groups.json");
+    fs::write(&file, jobs.to_string())
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    Ok(file)
 }
 
 /// The one that came with `torch` goes first, as it cannot clash.

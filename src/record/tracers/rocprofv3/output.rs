@@ -72,7 +72,7 @@ pub fn add(
             files.iter().for_each(|file| drop(fs::remove_file(file)));
         }
     }
-    if has_files && to.stored.kernels == 0 && request.counters.is_empty() {
+    if has_files && to.stored.kernels == 0 && !request.counts() {
         to.warn(format!("rocprofv3 recorded no kernel{clash}"))?;
     }
     if !to.stored.counters.is_empty() && !to.stored.has_a_value_but_0 {

@@ -19,6 +19,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         ncu_passes_over_collectives_and_names_them,
         ncu_still_reports_after_a_signal,
         ncus_refusals_name_their_cure,
+        ncu_measures_only_some_calls_of_each_kind,
     ]
 }
 
@@ -51,15 +52,11 @@ fn ncus_kernels_are_stored_under_their_ranges() {
         "--counters",
         "dram__bytes",
         "--counters",
-        "lts__hit_rate.pct,launch__unheard_of",
+        "lts__hit_rate.pct,launch__grid_size",
     ];
     let command = under_fake_ncu(&out, &tools, &flags, python("train.py", &["cpu"]));
-    // ncu passes over a counter that it does not know, and the others are kept.
-    assert_refused(
-        &command,
-        1,
-        &["no kernel has a value of launch__unheard_of"],
-    );
+    // ncu passes over a counter that it cannot collect, and the others are kept.
+    assert_refused(&command, 1, &["no kernel has a value of launch__grid_size"]);
     let analysis = out.analysis();
     assert_eq!(
         analysis.ledger(&["attributed", "kernel_ns", "partial"]),
@@ -67,7 +64,7 @@ fn ncus_kernels_are_stored_under_their_ranges() {
     );
     assert_has(
         &analysis.0["ledger"]["warnings"].to_string(),
-        "launch__unheard_of has no value for 2 of 2 kernels",
+        "launch__grid_size has no value for 2 of 2 kernels",
     );
     let linear = layer(&analysis, "linear");
     assert_eq!(linear["backward"]["kernels"], 2);
@@ -128,15 +125,26 @@ fn ncus_refusals_name_their_cure() {
     let (out, tools) = (Out::new(), Out::new());
     let with = |flags: &[&str]| under_fake_ncu(&out, &tools, flags, vec!["true".into()]);
     let bytes = ["--counters", "dram__bytes.sum"];
-    let unknown = with(&["--counters", "dram__byte.sum"]);
-    assert_refused(
-        &unknown,
-        1,
-        &[
-            "no counter dram__byte.sum (it has dram__bytes)",
-            "--query-metrics",
-        ],
-    );
+    for (name, refusal) in [
+        (
+            "dram__byte.sum",
+            "no counter dram__byte.sum (it has dram__bytes",
+        ),
+        ("dram__byte", "no counter dram__byte (it has dram__bytes"),
+        ("lts__hit_rate.pc", "(it has lts__hit_rate.pct)"),
+        ("launch__grid_siz", "(it has launch__grid_size)"),
+        ("memroy", "the nearest set is memory"),
+        (
+            "occupancy",
+            "lacks the counters of the set occupancy, such as sm__warps_active.",
+        ),
+    ] {
+        assert_refused(
+            &with(&["--counters", name]),
+            1,
+            &[refusal, "--query-metrics"],
+        );
+    }
     assert_refused(
         &with(&bytes).env("FAKE_NCU", "denied"),
         1,
@@ -182,4 +190,46 @@ fn ncus_refusals_name_their_cure() {
         out.analysis().ledger(&["kernels", "partial"]),
         json!([0, true])
     );
+}
+
+fn ncu_measures_only_some_calls_of_each_kind() {
+    let (out, tools) = (Out::new(), Out::new());
+    let flags = ["--counters", "memory", "--iteration-multiplexing"];
+    quietly(&under_fake_ncu(
+        &out,
+        &tools,
+        &flags,
+        python("repeats.py", &["5"]),
+    ));
+    let analysis = out.analysis();
+    // The layers' products are measured twice. The others, and the range without inputs, always are.
+    assert_eq!(
+        analysis.ledger(&[
+            "attributed",
+            "estimated_kernels",
+            "incomplete_kernels",
+            "partial"
+        ]),
+        json!([20, 8, 0, false])
+    );
+    assert_has(
+        &analysis.0["ledger"]["warnings"].to_string(),
+        "ncu measured 12 of 20 kernels",
+    );
+    assert_eq!(
+        rows(
+            &out.database(),
+            "SELECT count(DISTINCT dispatch_id) FROM counters_collection"
+        ),
+        ["12"]
+    );
+    let second = layer(&analysis, "1");
+    assert_eq!(second["counters"]["dram__bytes_read.sum"], 3000.0);
+    // Its first kernel took 2 us, and is the last of its kind that was measured.
+    assert_eq!(
+        second["metrics"],
+        json!({"bytes_per_second": 5e8, "l2_hit_rate": 0.75})
+    );
+    assert_eq!(second["estimated"], true);
+    assert_eq!(analysis.at(&["round N", "aten::mm"])["estimated"], false);
 }
