@@ -12,7 +12,7 @@ const CRATES: [(&str, &str); 3] = [
     ),
     (
         "src/agent/lib.rs",
-        "ffi late torch window cuda python termination spool emit cpython sys protocol",
+        "ffi late torch window memory cuda python termination spool emit cpython sys protocol",
     ),
     (
         "harness/main.rs",

@@ -14,6 +14,9 @@ pub struct Statement {
     /// A text that the profiler's files must not hold, and the most that they may take.
     pub secret: Option<String>,
     pub most_bytes: Option<u64>,
+    /// The records of `--memory`, as lines.
+    #[serde(default)]
+    pub memory: Vec<String>,
     /// Of the process that wrote it.
     pub pid: u64,
 }

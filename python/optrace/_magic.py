@@ -24,10 +24,11 @@ def load_ipython_extension(shell: Any) -> None:
     parser.add_argument("--as", metavar="NAME")
     parser.add_argument("--shapes", action="store_true")
     parser.add_argument("--lines", action="store_true")
+    parser.add_argument("--memory", action="store_true")
     parser.add_argument("--max-size")
 
     def optrace(line: str, cell: str) -> Trace | None:
-        """%%optrace [FOLDER] [--as NAME] [--shapes] [--lines] [--max-size SIZE]
+        """%%optrace [FOLDER] [--as NAME] [--shapes] [--lines] [--memory] [--max-size SIZE]
 
         Records the cell, and shows its trace as a page. `--as` keeps the trace in a variable.
         """

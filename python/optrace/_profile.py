@@ -147,6 +147,7 @@ def profile(
     *,
     shapes: bool = False,
     lines: bool = False,
+    memory: bool = False,
     max_size: str | None = None,
 ) -> Profile:
     """Records the block of a `with` statement. The keywords are the flags of `optrace profile`.
@@ -158,5 +159,5 @@ def profile(
     The trace is whole when the block ends. If optrace cannot record, it says why on standard error,
     and the block still runs. Under `optrace profile --standby`, the block opens that run's window.
     """
-    flags = ["--shapes"] * shapes + ["--lines"] * lines
+    flags = ["--shapes"] * shapes + ["--lines"] * lines + ["--memory"] * memory
     return Profile(folder, flags + [f"--max-size={max_size}"] * (max_size is not None))

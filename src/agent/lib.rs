@@ -10,6 +10,7 @@ mod cuda;
 mod emit;
 mod ffi;
 mod late;
+mod memory;
 #[allow(dead_code, reason = "the collector and the readers use the rest")]
 #[path = "../protocol/mod.rs"]
 mod protocol;

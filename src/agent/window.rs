@@ -14,7 +14,7 @@ use crate::protocol::records::control;
 use crate::protocol::settings::Window;
 use crate::spool::{self, RECORDING, allowance, is_recording, run};
 use crate::sys::sync::{Leaked, lock};
-use crate::{cuda, emit, sys};
+use crate::{cuda, emit, memory, sys};
 
 pub const POLL_PERIOD: Duration = Duration::from_millis(50);
 
@@ -178,11 +178,13 @@ fn apply(wanted: bool) {
     let operators = || OPERATORS.get().inspect(|switch| switch(open));
     if open {
         cuda::switch(true);
+        memory::switch(true);
         operators();
         RECORDING.store(true, Relaxed);
     } else {
         RECORDING.store(false, Relaxed);
         operators();
+        memory::switch(false);
         cuda::switch(false);
     }
     spool::set_fact(control::WINDOW_OPEN, open.into());

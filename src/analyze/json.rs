@@ -7,7 +7,7 @@ use super::counters::{Counters, Figure, Readings};
 use super::findings::Finding;
 use super::roofline::{Effort, Roofline};
 use super::steps::{Phase, Use};
-use super::{Analysis, Ledger, Node, ranks};
+use super::{Analysis, Ledger, Node, memory, ranks};
 
 const SCHEMA: u32 = 1;
 
@@ -129,6 +129,7 @@ pub fn render(analysis: &Analysis) -> String {
         ("host_syncs", host_syncs.collect()),
         ("steps", steps(analysis)),
         ("roofline", roofline(&analysis.roofline)),
+        ("memory", memory::json::of(&analysis.memory)),
         ("findings", analysis.findings.iter().map(finding).collect()),
     ] {
         report[key] = value;

@@ -11,6 +11,7 @@ pub mod html;
 pub mod json;
 pub mod launches;
 mod ledger;
+pub mod memory;
 mod metrics;
 mod multiplexed;
 pub mod owners;
@@ -42,6 +43,7 @@ use cost::merge;
 use counters::Counters;
 use findings::Finding;
 use gather::{Gathered, Gatherer};
+use memory::Memory;
 use places::{Operator, Step};
 use ranks::{Exchange, Straggler};
 use roofline::{Effort, Roofline, Runs};
@@ -91,6 +93,7 @@ pub struct Analysis {
     /// Whether some process had a GPU, and a tracer that would have reported its work.
     pub is_gpu_traced: bool,
     pub roofline: Roofline,
+    pub memory: Memory,
     /// By track, and then by step.
     pub step_efforts: Vec<Vec<Effort>>,
     runs: Runs,
@@ -113,13 +116,19 @@ impl Analysis {
             let exchange = Exchange::of(trace, &steps);
             let stragglers = exchange.stragglers.iter().map(Straggler::finding);
             let findings = findings::of(trace, &steps, &runs, stragglers.collect());
-            let host_syncs = steps.host_syncs(trace, &windows(trace, filter, &steps, false));
-            (findings, exchange, host_syncs)
+            let windows = windows(trace, filter, &steps, false);
+            let memory = Memory::of(trace, &steps, &windows);
+            (
+                findings,
+                exchange,
+                steps.host_syncs(trace, &windows),
+                memory,
+            )
         };
         let is_traced =
             |it: &Process| !it.work.is_empty() || it.about.note(Topic::Tracer).is_some();
         let views = || Self::views(trace, filter, (&steps, &runs), steady);
-        let (views, (findings, exchange, host_syncs)) = rayon::join(views, explain);
+        let (views, (findings, exchange, host_syncs, memory)) = rayon::join(views, explain);
         let efforts = steps
             .tracks
             .iter()
@@ -131,6 +140,7 @@ impl Analysis {
             steps,
             findings,
             host_syncs,
+            memory,
             is_gpu_traced: trace.processes.iter().any(is_traced),
             ..views
         }

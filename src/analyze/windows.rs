@@ -77,6 +77,7 @@ pub fn cut_to_steps(trace: &mut Trace, filter: &Filter) -> Result<()> {
         let work = process.work.iter().enumerate();
         let work: Vec<_> = work.map(|(index, it)| window.has_work(index, it)).collect();
         process.retain(regions.collect(), &work);
+        process.cut_memory(|time| window.has(time));
         true
     });
     Ok(())

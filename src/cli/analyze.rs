@@ -84,6 +84,7 @@ name_variants! { View:
     Rank "rank" "Each rank's work and waiting, and the straggler",
     Collective "collective" "Collectives, with their sizes and bandwidth",
     Roofline "roofline" "Each operator's and layer's FLOP/s and bandwidth, beside the device's",
+    Memory "memory" "The peak of memory, who holds it, and what grows",
 }
 
 #[derive(clap::Args)]

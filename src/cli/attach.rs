@@ -26,6 +26,9 @@ pub struct Arguments {
     /// Also record the user's file and line for each operator that Python called
     #[arg(long)]
     lines: bool,
+    /// Also record each allocation and free of a tensor's memory
+    #[arg(long)]
+    memory: bool,
     /// `optrace.profile` has started this command, and decides when to record
     #[arg(long, hide = true)]
     block: bool,
@@ -33,7 +36,11 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
-        let details = [(self.shapes, Detail::Shapes), (self.lines, Detail::Lines)];
+        let details = [
+            (self.shapes, Detail::Shapes),
+            (self.lines, Detail::Lines),
+            (self.memory, Detail::Memory),
+        ];
         let settings = Settings {
             pid: self.pid,
             duration: self.duration,

@@ -72,6 +72,10 @@ impl Arguments {
             _ => {
                 let mut trace = load(paths)?;
                 warn_of_gaps(&trace);
+                let has_memory = trace.processes.iter().any(|it| !it.memory.is_empty());
+                if has_memory && self.format != Format::Rocpd {
+                    terminal::warn("only --format rocpd carries the records of --memory");
+                }
                 cut_to_steps(&mut trace, &filter)?;
                 export.write(&mut trace, &self.flags.settings(self.summary_output_file))?
             }

@@ -79,6 +79,9 @@ struct DetailFlags {
     /// The user's file and line for each operator that Python called
     #[arg(long)]
     lines: bool,
+    /// Each allocation and free of a tensor's memory, on the GPU and the CPU
+    #[arg(long)]
+    memory: bool,
     /// Calls of the CUDA or HIP runtime
     #[arg(long)]
     api_calls: bool,
@@ -107,6 +110,7 @@ impl DetailFlags {
         [
             (self.shapes, Detail::Shapes),
             (self.lines, Detail::Lines),
+            (self.memory, Detail::Memory),
             (self.api_calls, Detail::ApiCalls),
             (self.allocations, Detail::Allocations),
             (self.emit == Some(Emit::Roctx), Detail::Roctx),

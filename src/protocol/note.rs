@@ -55,6 +55,10 @@ impl From<Topic> for String {
     }
 }
 
+/// A [`Topic::Problem`], which is all that shows of a kill for want of memory.
+#[allow(dead_code, reason = "the agent is gone by then")]
+pub const ENDED_ABRUPTLY: &str = "the process ended abruptly (a signal, a crash, exec or os._exit)";
+
 /// The text of a [`super::records::Record::Note`].
 pub fn encode(topic: Topic, value: &str) -> String {
     format!("{}={value}", String::from(topic))

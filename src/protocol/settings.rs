@@ -72,6 +72,7 @@ named! {
         Lines = "lines",
         ApiCalls = "api-calls",
         Allocations = "allocations",
+        Memory = "memory",
         /// Each range also opens a live one, of ROCTX or NVTX.
         Roctx = "roctx",
         Nvtx = "nvtx",

@@ -18,6 +18,7 @@ impl Process {
             moved(&mut work.launch);
             moved(&mut work.replayed_in);
         }
+        (self.memory.iter_mut()).for_each(|event| moved(&mut event.range));
         self.counters.retain_mut(|counter| {
             let work = new_work[counter.work.index()];
             work.inspect(|&work| counter.work = work).is_some()

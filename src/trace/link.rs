@@ -46,6 +46,7 @@ impl Draft {
             find_parents(&mut process, &parents, &order);
         }
         find_launches(&mut process, &order);
+        order_memory(&mut process, &order);
         drop(order);
         hang_workers(&mut process.regions, tables);
         check_depth(&process.regions)?;
@@ -98,6 +99,14 @@ fn find_launches(process: &mut Process, order: &[Id<Region>]) {
             work.replayed_in = ids.find(&process.regions, id, work.time.start);
         }
     }
+}
+
+fn order_memory(process: &mut Process, order: &[Id<Region>]) {
+    let (mut ids, ranges) = (Ids::new(order), std::mem::take(&mut process.memory_ranges));
+    for (event, id) in process.memory.iter_mut().zip(ranges).filter(|it| it.1 != 0) {
+        event.range = ids.find(&process.regions, id, event.time);
+    }
+    process.memory.sort_by_key(|event| event.number);
 }
 
 /// Gives each region the innermost one around it on its thread.

@@ -9,6 +9,7 @@ mod intern;
 pub mod kernel_name;
 mod link;
 pub mod marker;
+mod memory;
 mod messages;
 mod order;
 pub mod quantity;
@@ -29,6 +30,7 @@ pub use details::{Borrowed, Details, Extdata, WorkExtdata};
 pub use intern::{Id, Interner, Text, Texts};
 pub use link::{Draft, MOST_DEPTH, Nesting, descend, nest_by_time};
 use marker::{Form, Marker};
+pub use memory::{MemoryEvent, MemoryExtdata};
 use messages::Messages;
 pub use messages::{Message, take_numbers};
 pub use order::{search_near, sort_nearly_sorted};
@@ -66,6 +68,10 @@ pub struct Process {
     pub regions: Vec<Region>,
     pub work: Vec<Work>,
     pub counters: Vec<Counter>,
+    /// In the order of their numbers.
+    pub memory: Vec<MemoryEvent>,
+    /// Until it is finished: the id of each one's range.
+    memory_ranges: Vec<u64>,
     /// By absolute index.
     pub agents: BTreeMap<u32, Agent>,
     /// The parent ids that no region has, by the index of the region that names them.

@@ -15,7 +15,7 @@ from optrace_coverage import make
 from scenario_programs import registry
 
 _MODULES = """
-    faults.scopes faults.harm faults.losses faults.windows faults.graphs
+    faults.scopes faults.harm faults.losses faults.windows faults.graphs faults.memory
     models.decoding models.serving models.convolution models.experts models.ranks
 """
 

@@ -3,6 +3,7 @@
 //! A view silently drops a row that refers to something missing, so each must show as many rows as
 //! its tables hold.
 
+mod memory;
 mod rows;
 mod rules;
 pub mod tally;

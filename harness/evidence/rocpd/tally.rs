@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use optrace::support::files::files_under;
 use rusqlite::{Connection, OpenFlags};
 
-use super::Database;
+use super::{Database, memory};
 use crate::evidence::{Marker, Recording};
 use crate::model::Sentinel;
 
@@ -18,6 +18,8 @@ pub struct Tally {
     pub groups: Vec<Group>,
     pub unowned_kernels: u64,
     pub pids: Vec<u64>,
+    /// The records of `--memory`, as lines.
+    pub memory: Vec<String>,
     /// Of all its files.
     pub bytes: u64,
     /// It has no processes.
@@ -79,6 +81,8 @@ impl Tally {
         ensure!(processes == 1, "it names {processes} processes");
         self.pids
             .push(database.number("SELECT pid FROM processes")?.try_into()?);
+
+        self.memory.extend(memory::lines(&database)?);
 
         let mut links = self.add_ranges(&database)?;
         links.sort_unstable_by_key(|link| link.id);

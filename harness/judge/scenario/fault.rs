@@ -70,6 +70,7 @@ fn failures(told: &Told) -> Vec<Failure> {
     [
         differing("output", [&statement.output, &told.output]),
         differing("ranges", [&expected, &got]),
+        differing("records of memory", [&statement.memory, &tally.memory]),
         (!tally.pids.contains(&pid)).then_some(Failure::LostProcess),
         (statement.partial && losses.is_empty())
             .then(|| whole("the trace has lost records, and does not say that it is partial")),

@@ -87,7 +87,10 @@ fn a_trace_passes_if_it_is_as_stated() {
 #[test]
 fn each_damage_to_the_trace_fails() {
     type Damage = fn(&mut Tally);
-    let damages: [(&str, Damage); 15] = [
+    let damages: [(&str, Damage); 16] = [
+        ("+cpu allocates 4", |it| {
+            it.memory.push("cpu allocates 4".to_owned())
+        }),
         ("+a / op: 2 calls", |it| it.groups[1].calls -= 1),
         ("+a / op: 3 calls, 4 kernels", |it| {
             it.groups[2].kernels += 1

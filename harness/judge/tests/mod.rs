@@ -6,6 +6,7 @@
 
 mod attempts;
 mod cases;
+mod jobs;
 mod promises;
 
 use std::collections::HashMap;

@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "it exports functions by name")]
 
 mod late;
+mod memory;
 mod python;
 mod torch;
 

@@ -17,7 +17,7 @@ fn read(text: Option<Text<'_>>) -> Cow<'_, str> {
 }
 
 /// Null, or a C string that is never freed.
-fn give(text: Option<impl Into<Vec<u8>>>) -> *const c_char {
+pub(super) fn give(text: Option<impl Into<Vec<u8>>>) -> *const c_char {
     let text = text.and_then(|text| CString::new(text).ok());
     text.map_or(ptr::null(), |text| text.into_raw())
 }

@@ -114,7 +114,7 @@ impl Stream {
         let result = self.write_with_text(record, b"");
         if !matches!(
             record,
-            Record::Begin(_) | Record::Push(_) | Record::Attribute(..)
+            Record::Begin(_) | Record::Push(_) | Record::Attribute(..) | Record::Memory(_)
         ) {
             self.clock.paused_at = 0;
         }

@@ -50,7 +50,7 @@ impl Watch {
     #[inline(always)]
     pub fn may_have_switched(&self, next: &Record) -> bool {
         use Record::{
-            Begin, Enter, HandOver, Launch, Node, Pop, PopAnnotation, Push, Suspend, Wait,
+            Begin, Enter, HandOver, Launch, Memory, Node, Pop, PopAnnotation, Push, Suspend, Wait,
         };
         matches!(
             next,
@@ -63,6 +63,7 @@ impl Watch {
                 | HandOver(_)
                 | Enter(_)
                 | Launch { .. }
+                | Memory(_)
                 | Node(_)
         ) && self.counter.load(Relaxed) != self.expected
     }

@@ -178,22 +178,38 @@ impl Object {
     /// # Safety
     /// As for [`Self::redirect_exports`].
     pub unsafe fn redirect_imports(&self, target: impl Fn(&[u8]) -> Option<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.redirect_calls(false, target) };
+    }
+
+    /// The same, or with `of_own` for the functions that it has itself. Returns how many entries
+    /// now have the new addresses.
+    ///
+    /// # Safety
+    /// As for [`Self::redirect_exports`].
+    pub unsafe fn redirect_calls(
+        &self,
+        of_own: bool,
+        target: impl Fn(&[u8]) -> Option<usize>,
+    ) -> usize {
         let Some(symbols) = self.table::<Symbol>(DT_SYMTAB) else {
-            return;
+            return 0;
         };
-        let text = self.texts();
+        let (text, mut done) = (self.texts(), 0);
         let relative = self.entries(DT_RELACOUNT).next().unwrap_or(0);
         let others = self.relocations(DT_RELA, DT_RELASZ).iter().skip(relative);
         for relocation in others.chain(self.relocations(DT_JMPREL, DT_PLTRELSZ)) {
             // SAFETY: a relocation names one of the object's symbols.
             let symbol = unsafe { &*symbols.add(relocation.symbol as usize) };
             if SLOTS.contains(&relocation.kind)
-                && symbol.section == 0
+                && (symbol.section != 0) == of_own
                 && let Some(address) = target(text(symbol.name))
             {
                 self.overwrite(self.slot(relocation), address);
+                done += usize::from(self.slot(relocation).load(Relaxed) == address);
             }
         }
+        done
     }
 
     fn slot(&self, relocation: &Relocation) -> &AtomicUsize {

@@ -4,6 +4,7 @@ pub mod bars;
 pub mod embed;
 mod facts;
 mod lanes;
+mod memory;
 mod roofline;
 mod story;
 mod timeline;
@@ -35,6 +36,7 @@ struct Page<'a> {
     /// The frames that the trees lack.
     merged: usize,
     roofline: Option<roofline::Plot>,
+    memory: Option<memory::Plot>,
     data: String,
 }
 
@@ -61,6 +63,7 @@ pub fn render(
         counters: names.map(|name| name.heading()).collect(),
         merged,
         roofline: roofline::of(analysis),
+        memory: memory::of(analysis),
         data,
     }
     .render()

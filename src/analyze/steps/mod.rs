@@ -31,11 +31,11 @@ pub use waits::HostSyncs;
 
 use crate::protocol::note::Topic;
 use crate::support::threads;
-use crate::trace::{Id, Region, Trace};
+use crate::trace::{Id, Process, Region, Time, Trace};
 use bounds::Search;
 use device::Device;
 use outline::Outline;
-use roles::Classes;
+use roles::{Classes, Role};
 use sites::Sites;
 
 #[derive(Default)]
@@ -122,6 +122,28 @@ impl Steps {
         &self.phases[process]
     }
 
+    pub fn track(&self, process: usize) -> Option<&Track> {
+        self.track_of.get(&process).map(|&own| &self.tracks[own])
+    }
+
+    /// When its backward passes ran, and its optimizers' steps. Each list is in order and apart.
+    pub fn passes(&self, process: &Process) -> [Vec<Time>; 2] {
+        [[Role::Backward, Role::Node], [Role::Optimizer; 2]].map(|roles| {
+            let all = process
+                .regions
+                .iter()
+                .filter(|it| roles.contains(&self.classes.role(it)));
+            let mut times: Vec<_> = all.map(|it| it.time).collect();
+            times.sort_unstable_by_key(|it| it.start);
+            times.dedup_by(|next, last| {
+                let overlaps = next.start <= last.end;
+                last.end = last.end.max(if overlaps { next.end } else { 0 });
+                overlaps
+            });
+            times
+        })
+    }
+
     pub fn are_found(&self) -> bool {
         (self.tracks.iter()).any(|track| track.found_by != FoundBy::Whole)
     }
@@ -172,7 +194,7 @@ impl Steps {
         steady: bool,
     ) -> Option<Window<'_>> {
         let about = &trace.processes[process].about;
-        let own = self.track_of.get(&process).map(|&own| &self.tracks[own]);
+        let own = self.track(process);
         let is_served = |track: &&Track| {
             let other = &trace.processes[track.process].about;
             (&other.host, &other.run) == (&about.host, &about.run)

@@ -8,7 +8,7 @@ use super::ledger;
 use crate::analyze::findings::Finding;
 use crate::analyze::roofline::Effort;
 use crate::analyze::steps::{Phase, Split, Steps, Use};
-use crate::analyze::views::{Layout, ranks_in_brief};
+use crate::analyze::views::{Layout, memory, ranks_in_brief};
 use crate::analyze::{Analysis, Clock, Cost};
 use crate::support::terminal::{Table, count, duration, printable, scaled};
 
@@ -20,13 +20,13 @@ const MOST_RANKS: usize = 4;
 const MOST_ROWS: usize = 10;
 /// A table's blank line, title and headings.
 const TABLE_LINES: usize = 3;
-const HINT: &str = "More: --by step,source,operator,layer,shape,kernel,rank,collective,roofline, or --format html.\n";
+const HINT: &str = "More: --by step,source,operator,layer,shape,kernel,rank,collective,roofline,memory, or --format html.\n";
 
 /// For an analysis whose views are of the steady steps.
 pub fn render(analysis: &Analysis, layout: &Layout) -> String {
     let all = layout.all;
     let most = |rows: usize| if all { usize::MAX } else { rows };
-    let mut head = steps(&analysis.steps) + &utilisation(analysis);
+    let mut head = steps(&analysis.steps) + &utilisation(analysis) + &memory::brief(analysis);
     let mut tail = String::new();
     if analysis.ranks.iter().filter(|it| it.rank.is_some()).count() > 1 {
         tail += &ranks_in_brief(analysis, layout.most(MOST_RANKS));

@@ -1,6 +1,7 @@
 //! The views that `--by` chooses. Each is a [`Sheet`], which can be printed or saved as CSV.
 
 mod columns;
+pub mod memory;
 mod ranks;
 pub mod roofline;
 mod sheet;
@@ -24,6 +25,7 @@ pub enum View {
     Rank,
     Collective,
     Roofline,
+    Memory,
 }
 
 /// What rows are ordered by. The largest comes first.
@@ -64,6 +66,7 @@ impl View {
             Self::Layer => !matches!(sort, Sort::Calls | Sort::Mean),
             Self::Kernel | Self::Collective | Self::Roofline => sort != Sort::Host,
             Self::Step | Self::Rank => matches!(sort, Sort::Time | Sort::Own | Sort::Host),
+            Self::Memory => sort == Sort::Name,
         }
     }
 
@@ -79,6 +82,7 @@ impl View {
             Self::Rank => ranks::ranks,
             Self::Collective => ranks::collectives,
             Self::Roofline => roofline::operators,
+            Self::Memory => memory::holders,
         };
         build(analysis, is_whole)
     }
@@ -87,6 +91,7 @@ impl View {
 pub fn text(analysis: &Analysis, view: View, layout: &Layout) -> String {
     const ROWS: usize = 40;
     let usual = match view {
+        View::Memory => return memory::text(analysis, layout),
         View::Source => 45,
         View::Layer => 60,
         _ => ROWS,

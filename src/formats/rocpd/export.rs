@@ -10,9 +10,10 @@ use rusqlite::Connection;
 
 use super::agent::agents;
 use super::schema;
-use super::writer::{Event, Identity, Node, Placement, Writer};
+use super::writer::{Block, Event, Identity, Node, Placement, Writer};
 use crate::formats::identity::{counters_by_work, guid};
 use crate::protocol::note::Topic;
+use crate::protocol::records::{HOST, Memory};
 use crate::trace::rename::Renames;
 use crate::trace::{ALLOCATIONS, Borrowed, Extdata, Process, RegionKind, Tables, Trace, WorkKind};
 
@@ -75,7 +76,30 @@ fn contents(
     (about.warnings.iter()).try_for_each(|text| writer.note(Topic::Warning, text))?;
     agents(process).try_for_each(|agent| writer.agent(&agent))?;
     regions(writer, process, tables)?;
+    memory(writer, process, tables)?;
     work(writer, process, tables, kernel_rename)
+}
+
+fn memory(writer: &mut Writer, process: &Process, tables: &Tables) -> Result<()> {
+    process.memory.iter().try_for_each(|event| {
+        let [allocated, reserved] = event.totals.unwrap_or_default();
+        writer.write_block(&Block {
+            fact: event.fact,
+            block: Memory {
+                place: event.device.unwrap_or(HOST),
+                number: event.number,
+                address: event.address,
+                bytes: event.bytes,
+                allocated,
+                reserved,
+                ..Memory::default()
+            },
+            label: event.label.map(|text| (*tables.texts[text]).into()),
+            range: event.range.map_or(0, |range| process.region(range).id),
+            thread: event.thread.into(),
+            time: event.time,
+        })
+    })
 }
 
 /// The id of the row for `key`, which `write` makes at first sight.
@@ -173,7 +197,7 @@ fn work(
                     None if activity.kind == WorkKind::Scratch => (None, "SCRATCH"),
                     None => (None, "REAL"),
                 };
-                writer.allocation(&at, agent, kind, [work.number, activity.bytes])?;
+                writer.allocation(&at, Some(agent), kind, [work.number, activity.bytes])?;
             }
         }
         for (name, value) in counters_of(index) {

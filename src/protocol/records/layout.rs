@@ -153,6 +153,11 @@ layouts! {
         33 text [] => (Attribute(super::Attribute::Scalars, text));
         38 kind [] => (Turn(super::Turn { kind, is_passed_over: false }));
         39 kind [] => (Turn(super::Turn { kind, is_passed_over: true }));
+        34 place [(fact, label), number, address, bytes] => (Memory(super::Memory {
+            fact, place, number, address, bytes, allocated: 0, reserved: 0, label,
+        }));
+        34 place [(fact, label), number, address, bytes, allocated, reserved]
+        => (Memory(super::Memory { fact, place, number, address, bytes, allocated, reserved, label }));
         41 [token] => (Suspend { token });
         42 name [] => (HandOver(name));
     }

@@ -6,12 +6,14 @@
 #![allow(dead_code, reason = "each side uses its own half")]
 
 mod layout;
+mod memory;
 mod parts;
 mod switch;
 #[cfg(test)]
 mod tests;
 
 pub use layout::*;
+pub use memory::{Fact, Memory};
 pub use parts::*;
 pub use switch::Switch;
 
@@ -116,6 +118,7 @@ pub enum Record {
         original: u64,
     },
     Allocation(Allocation),
+    Memory(Memory),
     /// The driver was asked for GPU work. If `due`, a missing record of it is lost data.
     Launch {
         correlation: u32,

@@ -60,7 +60,19 @@ fn every_record_comes_back_as_written() {
         address: 3,
         bytes: 4,
     };
+    let block = |reserved| Memory {
+        fact: 1,
+        place: 2,
+        number: 3,
+        address: 4,
+        bytes: 5,
+        allocated: reserved / 2,
+        reserved,
+        label: 6,
+    };
     let records: [(Record, &[u8]); _] = [
+        (Record::Memory(block(0)), b""),
+        (Record::Memory(block(1 << 40)), b""),
         (Record::Name(1), b"aten::mm"),
         (Record::Demangled(2), b"nine bytes"),
         (Record::Device(3), b""),

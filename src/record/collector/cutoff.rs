@@ -37,6 +37,7 @@ impl Cutoff {
             Row::Range(range) => self.is_late(range.start),
             Row::ApiCall(call) => self.is_late(call.start),
             Row::Allocation(memory, _) => self.is_late(memory.time),
+            Row::Memory(block) => self.is_late(block.time),
             // Launches are switched off a moment before the reports of their work.
             Row::Dispatch(work) if work.owner.is_none() => self.is_late(work.run.start),
             Row::Dispatch(work) => self.later_launches.contains(&work.run.correlation),

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use super::now;
 use crate::formats::rocpd::writer::{Identity, Mark, Row, Totals, Writer};
 use crate::protocol::note::Topic;
+use crate::protocol::records::Fact;
 
 /// Holds the name of the process's database, from before that file exists.
 const NOTE: &str = "database";
@@ -87,6 +88,8 @@ impl Database {
             && match row {
                 Row::Note(topic, _) => *topic == Topic::Problem,
                 Row::Device { .. } => false,
+                // A forked child frees its parent's blocks, and has its models.
+                Row::Memory(block) => block.fact != Fact::Freed && !block.fact.is_a_use(),
                 _ => true,
             }
     }

@@ -1,5 +1,6 @@
 //! Whether the way in which a process ended makes its trace partial.
 
+use crate::protocol::note::ENDED_ABRUPTLY;
 use crate::support::terminal::count;
 
 #[derive(Clone, Copy, Default)]
@@ -52,8 +53,7 @@ impl Ending {
         } else if self.is_live {
             Some("the process was still running when the command ended")
         } else {
-            (!was_dismissed)
-                .then_some("the process ended abruptly (a signal, a crash, exec or os._exit)")
+            (!was_dismissed).then_some(ENDED_ABRUPTLY)
         }
     }
 }

@@ -97,7 +97,11 @@ impl Quota {
 }
 
 fn text_bytes(row: &Row) -> usize {
-    let Row::Range(range) = row else { return 0 };
+    let range = match row {
+        Row::Range(range) => range,
+        Row::Memory(block) => return 90 + block.label.as_ref().map_or(0, |it| it.len()),
+        _ => return 0,
+    };
     let details = &range.details;
     let texts = [
         &details.overload,

@@ -13,6 +13,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
         stated_scenarios_pass_and_each_damage_fails,
         a_model_passes_and_each_damage_fails,
+        the_records_of_memory_are_torch_profilers_and_each_damage_fails,
     ]
 }
 
@@ -69,7 +70,7 @@ fn stated_scenarios_pass_and_each_damage_fails() {
         "--profiler-cmd",
         &profiler,
     ];
-    let others = "crossing ended forked hidden introspection killed long own secrets size step tasks unclosed";
+    let others = "crossing ended forked hidden introspection killed long memory own secrets size step tasks unclosed";
     flags.extend(others.split(' ').flat_map(|name| ["--skip", name]));
     let judged = judge(out.path(), &flags);
     let [attach, pauses] = ["scenario.fault.attach", "scenario.fault.pauses"];
@@ -148,4 +149,60 @@ fn a_model_passes_and_each_damage_fails() {
         case,
         "under the profiler it computed",
     );
+}
+
+fn the_records_of_memory_are_torch_profilers_and_each_damage_fails() {
+    let (out, case) = (Out::new(), "scenario.fault.memory");
+    let kept = &out.path().join("kept");
+    let judged = judge(
+        out.path(),
+        &["--exact", case, "--keep", kept.to_str().unwrap()],
+    );
+    assert_eq!(
+        (judged.status, judged.names("PASS")),
+        (0, vec![case]),
+        "{}",
+        judged.text
+    );
+
+    let last = |fact: &str| {
+        format!("(SELECT max(id) FROM rocpd_event$ WHERE extdata ->> 'tensor' = '{fact}')")
+    };
+    let row = |set: &str, fact| {
+        format!(
+            "UPDATE rocpd_memory_allocate$ SET {set} WHERE event_id = {}",
+            last(fact)
+        )
+    };
+    let event =
+        |set: &str, fact| format!("UPDATE rocpd_event$ SET {set} WHERE id = {}", last(fact));
+    let key = |key: &str, value: &str, fact| {
+        event(
+            &format!("extdata = json_set(extdata, char(36) || '.{key}', {value})"),
+            fact,
+        )
+    };
+    let (differs, misplaced) = ("other records of memory", "not an instant inside its range");
+    for (sql, reason) in [
+        (row("size = size + 1", "allocated"), differs),
+        (row("size = 1", "failed"), differs),
+        (row("address = address + 1", "allocated"), differs),
+        (row("type = 'FREE'", "allocated"), differs),
+        (
+            row(
+                "start = start - 1000000000, end = end - 1000000000",
+                "allocated",
+            ),
+            misplaced,
+        ),
+        (row("end = end + 1", "allocated"), misplaced),
+        (event("stack_id = 0", "allocated"), differs),
+        (event("stack_id = stack_id - 2", "allocated"), misplaced),
+        (key("device", "0", "allocated"), differs),
+        (key("number", "1", "allocated"), "has the number"),
+        (key("label", "'other'", "optimizer_state"), differs),
+        (key("tensor", "'buffer'", "optimizer_state"), differs),
+    ] {
+        assert_edit_fails(kept, "0001", "", &sql, case, reason);
+    }
 }

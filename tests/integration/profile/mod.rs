@@ -14,6 +14,7 @@ mod launcher;
 mod layouts;
 mod limits;
 mod losses;
+mod memory;
 mod model;
 mod recorded;
 mod rocm;
@@ -43,6 +44,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         launcher::all,
         layouts::all,
         losses::all,
+        memory::all,
         model::all,
         rocm::all,
         rocpd::all,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from typing import Any, Literal
 
 from _optrace import hooks, location
@@ -18,6 +19,9 @@ _waiting_library = ctypes.CDLL(PATH)
 # Those of `Topic` in src/protocol/note.rs that Python has something to say on.
 Topic = Literal["overhead", "problem", "rank", "tier", "torch", "warning", "worker"]
 _notes: list[tuple[bytes, bytes]] = []
+# What the backends do once a late run has begun, and as the process ends.
+at_late_start: list[Callable[[], None]] = []
+at_finish: list[Callable[[], None]] = []
 _HAS_GIL = "t" not in sys.abiflags
 
 # forget(id) must follow each change of an entry that a shortcut reads. It runs no Python
@@ -95,10 +99,14 @@ def repeat_notes() -> None:
         library.optrace_note(topic, value)
 
 
-def problem(text: str) -> None:
-    """Tells the user that data is being lost, and marks the trace as partial."""
+def problem(text: str, *, lasts: bool = True) -> None:
+    """Tells the user that data is being lost, and marks the trace as partial. One that `lasts` also
+    marks those of forked children, and of later runs."""
     warn(text)
-    note("problem", text)
+    if lasts:
+        note("problem", text)
+    else:
+        library.optrace_note(b"problem", encode(text))
 
 
 def has_tracer() -> bool:
@@ -123,6 +131,8 @@ def finish() -> None:
     # Python turns SIGINT into an exception, and then exits in good order.
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
         note("problem", "the process was interrupted (SIGINT)")
+    for action in at_finish:
+        action()
     _waiting_library.optrace_finish_python()
 
 

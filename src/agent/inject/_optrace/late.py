@@ -51,6 +51,8 @@ def begin() -> None:
     if not _library.optrace_open(_has_profiler()):
         raise RefusalError("optrace's own process has ended")
     agent.repeat_notes()
+    for action in agent.at_late_start:
+        action()
 
 
 def start_cuda() -> None:

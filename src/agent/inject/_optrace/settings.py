@@ -10,3 +10,8 @@ is_attached = False
 
 def environment() -> dict[str, str]:
     return {**os.environ, **late}
+
+
+def details() -> list[str]:
+    """The optional kinds of record that the run asks for."""
+    return environment().get("OPTRACE_DETAILS", "").split(",")

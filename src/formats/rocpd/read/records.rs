@@ -11,8 +11,8 @@ use super::info::Info;
 use super::repeats::Repeats;
 use super::table_set::{Strings, TableSet, lock};
 use crate::trace::{
-    ALLOCATIONS, Activity, Draft, Extdata, Found, Id, Nesting, Region, RegionKind, Shape, Tables,
-    Time, Work, WorkExtdata, WorkKind,
+    ALLOCATIONS, Activity, Draft, Extdata, Found, Id, MemoryEvent, MemoryExtdata, Nesting, Region,
+    RegionKind, Shape, Tables, Time, Work, WorkExtdata, WorkKind,
 };
 
 /// Those whose rows take nearly all the time.
@@ -92,6 +92,8 @@ struct Batch {
     numbers: Vec<u8>,
     /// With their events, and the ids of the ranges that replayed them.
     work: Vec<(usize, Work, Option<i64>, Option<u64>)>,
+    /// With the ids of their ranges.
+    memory: Vec<(usize, MemoryEvent, u64)>,
 }
 
 pub fn read(
@@ -124,6 +126,9 @@ pub fn read(
                 if let Nesting::ById(parents) = &mut drafts[process].nesting {
                     parents.push(parent);
                 }
+            }
+            for (process, event, range) in batch.memory {
+                drafts[process].process.add_memory(event, range);
             }
             for (process, work, event, replayed_in) in batch.work {
                 let work = drafts[process].process.add_work(work, replayed_in);
@@ -240,6 +245,9 @@ impl Reader<'_> {
         let (id, time) = id_and_time(row)?;
         let last = row.0.as_ref().column_count() - 1;
         let extdata: WorkExtdata = match row.value(last) {
+            ValueRef::Text(stored) if self.is_of_a_tensor(stored) => {
+                return self.tensor(row, stored, batch);
+            }
             ValueRef::Text(stored) if stored != b"{}" => {
                 serde_json::from_slice(stored).unwrap_or_default()
             }
@@ -266,6 +274,31 @@ impl Reader<'_> {
         batch
             .work
             .push((process, work, row.id(EVENT_ID)?, extdata.replayed_in));
+        Ok(())
+    }
+
+    fn is_of_a_tensor(&self, extdata: &[u8]) -> bool {
+        self.table == Table::Allocations && memchr::memmem::find(extdata, b"\"tensor\"").is_some()
+    }
+
+    fn tensor(&self, row: Cells, stored: &[u8], batch: &mut Batch) -> Result<()> {
+        let extdata: MemoryExtdata =
+            serde_json::from_slice(stored).context("its extdata is not valid")?;
+        let ((range, time), (process, thread)) = (id_and_time(row)?, self.process_and_thread(row)?);
+        let label = || lock(&self.tables).texts.text(&extdata.label);
+        let event = MemoryEvent {
+            fact: extdata.fact()?,
+            number: extdata.number,
+            time: time.start,
+            thread,
+            device: extdata.device,
+            address: row.bits(NUMBER)?,
+            bytes: row.bits(13)?,
+            totals: extdata.allocated.zip(extdata.reserved).map(Into::into),
+            label: (!extdata.label.is_empty()).then(label),
+            range: None,
+        };
+        batch.memory.push((process, event, range));
         Ok(())
     }
 

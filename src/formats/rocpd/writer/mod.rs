@@ -3,6 +3,7 @@
 //! The collector gives it [`Row`]s, and [`super::export`] the records of a trace.
 
 mod batch;
+mod memory;
 mod records;
 mod referents;
 mod rows;
@@ -16,6 +17,7 @@ use rusqlite::{Connection, ErrorCode, Params, params};
 use serde::{Deserialize, Serialize};
 
 use self::batch::Batch;
+pub use self::memory::Block;
 pub use self::records::{Event, Placement};
 use self::referents::Referent;
 pub use self::rows::{ApiCall, Dispatch, Identity, Owner, Row};

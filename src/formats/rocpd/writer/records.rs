@@ -143,7 +143,7 @@ impl Writer {
     pub fn allocation(
         &mut self,
         at: &Placement,
-        agent: i64,
+        agent: Option<i64>,
         kind: (Option<&str>, &str),
         block: [u64; 2],
     ) -> Result<()> {

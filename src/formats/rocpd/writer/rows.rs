@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::referents::Referent;
-use super::{Event, Placement, Writer};
+use super::{Block, Event, Placement, Writer};
 use crate::formats::rocpd::agent::AgentRecord;
 use crate::protocol::nesting::Range;
 use crate::protocol::nesting::names::KernelName;
@@ -27,6 +27,7 @@ pub enum Row {
     Dispatch(Dispatch),
     ApiCall(ApiCall),
     Allocation(Allocation, Option<Owner>),
+    Memory(Block),
     Device { index: u32, name: String },
     Note(Topic, String),
 }
@@ -71,6 +72,7 @@ impl Writer {
             Row::Dispatch(dispatch) => self.write_dispatch(dispatch),
             Row::ApiCall(call) => self.write_call(&call),
             Row::Allocation(memory, owner) => self.write_allocation(memory, owner),
+            Row::Memory(block) => self.write_block(&block),
             Row::Device { index, name } => self.agent(&described(index, &name)),
             Row::Note(topic, value) => self.note(topic, &value),
         }
@@ -149,7 +151,7 @@ impl Writer {
         let at = self.launched("MEMORY_ALLOCATION", owner, time, 0, false)?;
         let agent = self.place(memory.place)?;
         let kind = (Some(if memory.freed { "FREE" } else { "ALLOC" }), "REAL");
-        self.allocation(&at, agent, kind, [memory.address, memory.bytes])
+        self.allocation(&at, Some(agent), kind, [memory.address, memory.bytes])
     }
 
     fn write_dispatch(&mut self, dispatch: Dispatch) -> Result<()> {

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use self::calls::{OpenCalls, Role, Undecided};
 use super::owners::Owners;
-use crate::formats::rocpd::writer::{ApiCall, Dispatch, Owner, Row};
+use crate::formats::rocpd::writer::{ApiCall, Block, Dispatch, Owner, Row};
 use crate::protocol::nesting::Nesting;
 use crate::protocol::nesting::forward::MOST_NODES;
 use crate::protocol::nesting::limits::{MOST_FRAMES, MOST_NAME_BYTES, MOST_TEXT_BYTES, shorten};
 use crate::protocol::nesting::path::Table;
 use crate::protocol::note::{self, Topic};
-use crate::protocol::records::{Event, Execution, NameId, Record, Work};
+use crate::protocol::records::{Event, Execution, Fact, NameId, Record, Work};
 use crate::support::terminal::count;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -96,6 +96,18 @@ impl Attribution {
             Record::Allocation(memory) => {
                 let owner = self.owners.settle(memory.correlation, 0);
                 return Some(Row::Allocation(memory, owner));
+            }
+            Record::Memory(block) => {
+                let fact = Fact::numbered(block.fact)?;
+                let label = || self.nesting.names.get(stream, block.label).brief().clone();
+                return Some(Row::Memory(Block {
+                    fact,
+                    block,
+                    label: fact.is_a_use().then(label),
+                    range: self.nesting.ranges.innermost(stream).unwrap_or(0),
+                    thread: entry.thread,
+                    time: entry.time,
+                }));
             }
         }
         None

@@ -8,14 +8,16 @@ from types import FunctionType
 import torch
 
 from _optrace import heap, hooks
-from _optrace.backends.torch import layers, markers, roles
+from _optrace.backends.torch import census, layers, markers, roles
 
 
 def models() -> None:
-    """Takes the modules, and the functions that `torch.compile` has returned."""
+    """Takes the modules, the optimizers, and the functions that `torch.compile` has returned."""
     compiles = hooks.MAY_PATCH and "torch._dynamo.eval_frame" in sys.modules
-    for found in heap.instances(torch.nn.Module, *[FunctionType] * compiles):
-        if not issubclass(type(found), FunctionType):
+    for found in heap.instances(torch.nn.Module, torch.optim.Optimizer, *[FunctionType] * compiles):
+        if issubclass(type(found), torch.optim.Optimizer):
+            census.remember(found)
+        elif not issubclass(type(found), FunctionType):
             layers.remember(found)
         elif found.__code__.co_filename.endswith("_dynamo/eval_frame.py"):
             _mark_if_compiled(found)

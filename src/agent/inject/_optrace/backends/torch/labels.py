@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from _optrace import agent, faults, scopes
-from _optrace.backends.torch import layers
+from _optrace.backends.torch import census, layers
 from _optrace.dynamo import hidden
 
 BACKEND = "torch"
@@ -70,10 +70,18 @@ def per_instance(
     """
     unknown = scopes.Label(b"<unknown>", _BACKEND, itertools.count(1))
 
-    def outdate(key: int) -> None:
-        if entry := known.get(key):
-            known[key] = entry._replace(kind=None)
-            agent.forget(key)
+    def place(module: Any, callers: Callable[[], list[Any]]) -> str:
+        moved: list[int] = []
+
+        def outdate(key: int) -> None:
+            moved.append(key)
+            if entry := known.get(key):
+                known[key] = entry._replace(kind=None)
+                agent.forget(key)
+
+        path = layers.path_of(module, callers, known, outdate)
+        census.of_modules(moved)
+        return path
 
     def make(instance: Any) -> scopes.Label:
         key, layer = id(instance), ""
@@ -81,7 +89,7 @@ def per_instance(
             del known[key]
         if module_call:
             callers = functools.partial(_calling_modules, instance, module_call)
-            layer = faults.attempt(lambda: layers.path_of(instance, callers, known, outdate), "")
+            layer = faults.attempt(lambda: place(instance, callers), "")
         calls = known[key].label.calls if key in known else itertools.count(1)
         name, repeat = scopes.encode(name_of(instance)), 0 if module_call else key
         made = scopes.Label(name, _BACKEND, calls, repeat, scopes.ANY_LINE, scopes.encode(layer))

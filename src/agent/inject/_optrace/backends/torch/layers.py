@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
 
@@ -55,6 +55,13 @@ def path_of(
     if not _is_placed(module):
         _adopt(_model_of(module), moved)
     return _places[id(module)].path
+
+
+def alive(keys: Iterable[int] | None = None) -> list[tuple[Any, str]]:
+    """All modules, or those with these ids, each with its path if it has one yet."""
+    references = [_alive.get(key) for key in (list(_alive) if keys is None else keys)]
+    modules = [module for it in references if it and (module := it()) is not None]
+    return [(it, _places[id(it)].path if _is_placed(it) else "") for it in modules]
 
 
 def _children(module: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from _optrace import agent, faults, hooks, imports, location, scopes
-from _optrace.backends.torch import compiles, inductor, layers, nvtx, steps
+from _optrace.backends.torch import census, compiles, inductor, layers, nvtx, steps
 from _optrace.backends.torch.collectives import collectives
 from _optrace.backends.torch.labels import mark, mark_each, mark_module_call, named, per_instance
 from _optrace.dynamo import hidden
@@ -39,9 +39,16 @@ def modules() -> None:
         hooks.hook(torch.nn.Module, name, after=made)
 
 
+@hidden
+def _stepped(result: object, /, *args: Any, **kwargs: Any) -> None:
+    census.after_step()
+    if _COUNTS_STEPS:
+        steps.finished(result, *args, **kwargs)
+
+
 def mark_optimizer(kind: type) -> None:
-    counting = {"after": steps.finished, "role": hooks.STEP} if _COUNTS_STEPS else {}
-    mark(kind, "step", _STEP, **counting)
+    is_followed = _COUNTS_STEPS or census.MAY_BE_WANTED
+    mark(kind, "step", _STEP, **{"after": _stepped, "role": hooks.STEP} if is_followed else {})
 
 
 def optimizers() -> None:
@@ -50,6 +57,7 @@ def optimizers() -> None:
     @hidden
     def mark_step(_result: None, self: Any) -> None:
         faults.attempt(lambda: mark_optimizer(type(self)), None)
+        faults.attempt(lambda: census.remember(self), None)
 
     hooks.hook(torch.optim.Optimizer, "_patch_step_function", after=mark_step)
 
@@ -69,7 +77,9 @@ def autograd() -> None:
     autograd, flags = torch.autograd, scopes.HANDS_OFF
     backward = named("torch.Tensor.backward", flags=flags, same_as="torch.autograd.backward")
     mark(torch.Tensor, "backward", backward)
-    mark_each(autograd, "torch.autograd", "backward grad", flags=flags)
+    after = census.after_backward if census.MAY_BE_WANTED else None
+    mark(autograd, "backward", named("torch.autograd.backward", flags=flags), after=after)
+    mark_each(autograd, "torch.autograd", "grad", flags=flags)
     mark_each(autograd.functional, "torch.autograd.functional", "hessian jacobian jvp vjp hvp vhp")
     mark(autograd.Function, "apply", named("torch.autograd.Function.apply", counted=False))
 

@@ -7,7 +7,7 @@ import os
 import torch
 
 from _optrace import agent, dynamo, hooks, location, scopes, settings
-from _optrace.backends.torch import futures, gpu, markers, operators, roles
+from _optrace.backends.torch import census, futures, gpu, markers, operators, roles
 
 
 def start() -> None:
@@ -26,7 +26,7 @@ def start() -> None:
         from _optrace.backends.torch import earlier
 
         installers += earlier.INSTALLERS
-    for install in installers:
+    for install in [*installers, census.install]:
         try:
             install()
         except Exception as error:
