@@ -47,7 +47,7 @@ impl Report {
             cases.filter(|case| case.kind == kind).count()
         };
         let mut cases = count(passed(Kind::Aten), "operator");
-        if let Some(variants) = super::variants::passed(&self.outcome) {
+        if let Some(variants @ 1..) = super::variants::passed(&self.outcome) {
             cases += &format!(" with {}", count(variants, "variant"));
         }
         let structural = count(passed(Kind::Structural), "structural case");

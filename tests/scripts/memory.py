@@ -1,5 +1,6 @@
 """Trains a model whose sizes are easy to add up: `memory.py DEVICE ENDING`."""
 
+import gc
 import os
 import signal
 import sys
@@ -40,6 +41,7 @@ def train(model, optimizer, x, steps):
 
 
 def main():
+    gc.disable()  # no cycle of ours may hold a tensor
     torch.set_num_threads(1)
     with torch.device(device):
         layers = [

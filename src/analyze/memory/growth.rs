@@ -30,7 +30,7 @@ struct Tally {
     is_forward: bool,
 }
 
-/// `ends` are those of the steady steps. A site grows if it does so in half of them, and in two.
+/// `ends` are those of the steps. A site grows if it does so in half of them, and in two.
 pub fn of(
     history: &History,
     kinds: &[Kind],
@@ -65,7 +65,9 @@ pub fn of(
     let growing = tallies.into_iter().filter_map(|((operator, line), tally)| {
         let rises = tally.changes.values().filter(|&&it| it > 0).count();
         let net = u64::try_from(tally.changes.values().sum::<i128>()).ok()?;
-        let is_in_a_graph = tally.keeper.is_none() && tally.is_forward && graph.is_some();
+        let is_in_a_graph = tally.is_forward
+            && graph.is_some()
+            && (tally.keeper.is_none() || tally.keeper == graph);
         // A size that goes up and down is no growth.
         let gained: i128 = tally.changes.values().filter(|&&it| it > 0).sum();
         (rises >= steps.div_ceil(2).max(2) && 2 * i128::from(net) > gained).then(|| Growth {

@@ -180,15 +180,15 @@ impl Study<'_> {
                 .count(),
             moment: self.moment(history, &kinds, index),
         });
-        let steady = || self.steps.iter().filter(|it| !it.warmup);
-        let ends: Vec<_> = steady().map(|it| it.host.end).collect();
+        let steady = self.steps.iter().find(|it| !it.warmup);
+        let ends: Vec<_> = self.steps.iter().map(|it| it.host.end).collect();
         let fatal = failure
             .as_ref()
             .filter(|it| it.is_final)
             .map(|it| &it.moment);
         let (time, step) = match (fatal, self.step_at(fatal.unwrap_or(&peak).time)) {
             (_, Some(step)) => (step.host, Some(step.index)),
-            (None, _) if let Some(step) = steady().next() => (step.host, Some(step.index)),
+            (None, _) if let Some(step) = steady => (step.host, Some(step.index)),
             _ => (
                 Time::between(events[first].time, events[*inside.end()].time),
                 None,

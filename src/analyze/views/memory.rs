@@ -33,9 +33,9 @@ fn when(moment: &Moment) -> String {
     let parts = [
         moment.step.map(|it| format!("step {it}")),
         (moment.phase != Phase::Other).then(|| moment.phase.name().to_owned()),
+        site.line.as_deref().map(str::to_owned),
         site.operator.as_deref().map(str::to_owned),
         (&*site.layer != NO_LAYER).then(|| format!("layer {}", site.layer)),
-        site.line.as_deref().map(str::to_owned),
     ];
     match Vec::from_iter(parts.into_iter().flatten()).join(", ") {
         none if none.is_empty() => none,
@@ -71,7 +71,8 @@ pub fn remarks(analysis: &Analysis) -> Vec<String> {
     )];
     let mut kinds = Vec::from_iter(Kind::ALL.into_iter().zip(device.moment().kinds));
     kinds.sort_by_key(|it| Reverse(it.1));
-    let kinds = kinds.into_iter().filter(|it| it.1 > 0);
+    let least = device.moment().allocated / 200;
+    let kinds = kinds.into_iter().filter(|it| it.1 > least);
     let kinds =
         Vec::from_iter(kinds.map(|(kind, bytes)| format!("{} {}", kind.words(), size(bytes))));
     let kinds = (!kinds.is_empty()).then(|| kinds.join(", "));

@@ -75,9 +75,18 @@ fn a_chrome_trace_of_a_gpu_passes_and_a_lost_kernel_fails() {
     assert_eq!(judged.status, 0, "{}", judged.text);
     assert_eq!(judged.case(case)["status"], "PASS");
 
-    let kernels = (0..events.len()).filter(|&it| events[it]["cat"] == "kernel");
-    let kernels: Vec<_> = kernels.collect();
-    events.remove(kernels[kernels.len() / 2]);
+    // The probes have kernels too.
+    let own = events
+        .iter()
+        .find(|it| it["name"] == format!("optrace.case {case}"));
+    let hour = |event: &Value| {
+        event["ts"].as_str().unwrap().parse::<f64>().unwrap() as u64 / 1_800_000_000
+    };
+    let own = hour(own.unwrap());
+    let kernel = events
+        .iter()
+        .rposition(|it| it["cat"] == "kernel" && hour(it) == own);
+    events.remove(kernel.unwrap());
     let judged = judge(&events, &[]);
     assert_eq!((judged.status, judged.names("FAIL").len()), (1, 1));
     assert_has(&judged.text, "the GPU work differs");

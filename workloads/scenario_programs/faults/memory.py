@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -51,12 +52,11 @@ def _events(nodes: list[Any], path: tuple[str, ...]) -> Iterator[tuple[int, str,
 def _lines(session: Any, uses: list[tuple[str, str, int]]) -> list[str]:
     """`harness/evidence/rocpd/memory.rs` spells a trace's records in the same way."""
     results = session.profiler.kineto_results
-    failures = (it for it in results.events() if it.name() == "[OutOfMemory]")
     lines: list[str] = []
     blocks: dict[int, int] = {}
     for _, path, fields in sorted(_events(results.experimental_event_tree(), ()), key=_time):
         if not hasattr(fields, "ptr"):  # Python sees no fields of a failure
-            lines.append(f"{make.device.type} fails {next(failures).nbytes()} in {path}")
+            lines.append(f"{make.device.type} fails {_TOO_MUCH} in {path}")
             continue
         if fields.alloc_size > 0:
             blocks[fields.ptr] = len(lines)
@@ -79,6 +79,8 @@ def _time(event: tuple[int, str, Any]) -> int:
 @fault()
 def memory() -> Statement:
     """A model trains, and then asks for too much. The run alone is under torch.profiler."""
+    # An optimizer would import it, and that leaves the callers' frames to the garbage collector.
+    importlib.import_module("torch._dynamo")
     gc.disable()
     is_alone = not os.environ.get("OPTRACE_SCENARIO_PROFILER")
     session = profile(activities=[ProfilerActivity.CPU], profile_memory=True)

@@ -145,7 +145,8 @@ def _tell_of_optimizer(fields: dict[str, Any], parameters: dict[int, tuple[Any, 
 def _tell_of_keepers() -> None:
     """After an uncaught error, its traceback has the frames that were running."""
     failed = traceback.walk_tb(getattr(sys, "last_traceback", None))
-    frames = [frame for frame, _ in (*traceback.walk_stack(sys._getframe()), *failed)]
+    # With this frame, the list would be in a cycle, and keep all their tensors alive.
+    frames = [frame for frame, _ in (*traceback.walk_stack(sys._getframe(1)), *failed)]
     for label, variable in keepers.find(frames):
         for value in keepers.contents(variable):
             if issubclass(type(value), torch.Tensor):
