@@ -15,6 +15,7 @@ fn agree(job: &str, expected: [u64; 2], got: [u64; 2]) -> bool {
     let (mut log, mut process) = record(&[&outline]);
     let launch = |registers| Launch {
         registers,
+        grid: [1; 3],
         ..Launch::default()
     };
     let events = &mut log.get_mut(&format!("{BEGIN_PREFIX}p")).unwrap().events;

@@ -6,6 +6,9 @@ use crate::trace::Time;
 
 const POINTS: u128 = 400;
 
+/// What is allocated after the event with this index.
+type Sample = (u64, usize, ByKind);
+
 pub struct Point {
     pub time: u64,
     pub kinds: ByKind,
@@ -30,7 +33,7 @@ pub fn of(history: &History, kinds: &[Kind], time: Time, step: Option<usize>) ->
     let (mut changes, mut held) = (changes.into_iter().peekable(), [0_i128; Kind::ALL.len()]);
     let width = u128::from(time.ns().unwrap_or(0)) + 1;
     let column = |at: u64| (at > time.start).then(|| u128::from(at - time.start) * POINTS / width);
-    let mut columns: Vec<(Option<u128>, [(u64, usize, ByKind); 2])> = Vec::new();
+    let mut columns: Vec<(Option<u128>, [Sample; 2])> = Vec::new();
     for (index, event) in history
         .events
         .iter()

@@ -44,7 +44,7 @@ def find(frames: list[FrameType]) -> Iterator[tuple[str, object]]:
     yield from _resolve(_statements(str(main.get("__file__"))), "", {}, main)
 
 
-def contents(value: Any, depth: int = _DEEPEST) -> list[object]:
+def contents(value: Any, depth: int = _DEEPEST) -> list[Any]:
     """It, or else the last values in it and in the containers that it holds."""
     if issubclass(type(value), dict):
         inner = list(dict.values(value))

@@ -108,13 +108,13 @@ def _take() -> None:
         parameters: dict[int, tuple[Any, str]] = {}
         for module, layer in layers.alive():
             for parameter in _tell_of_module(module, layer):
-                parameters.setdefault(id(parameter), (parameter, layer))
+                if isinstance(parameter, torch.nn.Parameter):  # others have no `grad`
+                    parameters.setdefault(id(parameter), (parameter, layer))
         for reference in list(_optimizers.values()):
             if (optimizer := reference()) is not None:
                 _tell_of_optimizer(vars(optimizer), parameters)
         for parameter, layer in parameters.values():
-            if isinstance(parameter, torch.Tensor) and parameter.is_leaf:
-                _tell(_GRADIENT, parameter.grad, layer)
+            _tell(_GRADIENT, getattr(parameter, "grad", None), layer)
         _tell_of_keepers()
 
 
@@ -150,7 +150,8 @@ def _tell_of_keepers() -> None:
     for label, variable in keepers.find(frames):
         for value in keepers.contents(variable):
             if issubclass(type(value), torch.Tensor):
-                _tell(_KEPT if value.grad_fn is None else _KEPT_WITH_GRAPH, value, label)
+                # Asking a view for its `grad_fn` can make one, or raise.
+                _tell(_KEPT_WITH_GRAPH if value.requires_grad else _KEPT, value, label)
 
 
 def _tell(fact: int, tensor: Any, label: str) -> None:
