@@ -150,15 +150,13 @@ fn counted(own: &Counters, all: &Counters) -> Value {
     if all.keys().any(Figure::is_metric) {
         row["metrics"] = all.keys().filter(|it| it.is_metric()).map(entry).collect();
     }
-    let flags: [(_, fn(Readings) -> bool); 2] = [
-        ("estimated", Readings::is_estimated),
-        ("incomplete", Readings::is_incomplete),
-    ];
-    for (name, holds) in flags {
+    let mut flag = |name: &str, holds: fn(Readings) -> bool| {
         if all.values().copied().any(holds) {
             row[name] = own.values().copied().any(holds).into();
         }
-    }
+    };
+    flag("estimated", Readings::is_estimated);
+    flag("incomplete", Readings::is_incomplete);
     row
 }
 
