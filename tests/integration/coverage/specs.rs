@@ -55,7 +55,7 @@ fn export(recording: &Recording) -> Vec<Value> {
 }
 
 fn a_chrome_trace_of_a_gpu_passes_and_a_lost_kernel_fails() {
-    let case = "torch.distributed.all_reduce";
+    let case = "torch.jit.trace";
     let recording = Recording::in_full(case);
     let promises = [
         "kernels",
@@ -80,7 +80,7 @@ fn a_chrome_trace_of_a_gpu_passes_and_a_lost_kernel_fails() {
         .iter()
         .find(|it| it["name"] == format!("optrace.case {case}"));
     let hour = |event: &Value| {
-        event["ts"].as_str().unwrap().parse::<f64>().unwrap() as u64 / 1_800_000_000
+        event["ts"].as_str().unwrap().parse::<f64>().unwrap() as u64 / 3_600_000_000
     };
     let own = hour(own.unwrap());
     let kernel = events
