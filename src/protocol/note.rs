@@ -32,6 +32,8 @@ named! {
         Window = "window",
         /// The time at which the window closed. A live range can outlast it.
         WindowClosed = "window_closed",
+        /// The time of the last record, if the process died while its window was open.
+        WindowOpen = "window_open",
         Worker = "worker",
         ..
         /// One of a later release, which is passed on as it is.

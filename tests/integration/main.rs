@@ -18,6 +18,8 @@ use libtest_mimic::{Arguments, Completion, Trial};
 enum Needs {
     Nothing,
     Gpu,
+    /// A torch that is built for CUDA, with or without a GPU.
+    CudaBuild,
     SharedData,
     /// A program on `PATH`.
     Program(&'static str),
@@ -27,6 +29,9 @@ impl Needs {
     fn missing(self) -> Option<String> {
         match self {
             Self::Gpu if !support::has_gpu() => Some("needs an NVIDIA GPU".to_owned()),
+            Self::CudaBuild if !support::has_cuda_build() => {
+                Some("needs a torch that is built for CUDA".to_owned())
+            }
             Self::SharedData if !support::shared_data().is_dir() => {
                 Some("needs AMD's sample files in ../shared/data/rocm".to_owned())
             }

@@ -30,6 +30,8 @@ pub const SLOW: &[&str] = &[
     "profile::commands::a_python_that_ignores_our_environment_is_named",
     "profile::commands::mpirun_works_inside_and_outside",
     "profile::memory::a_block_knows_the_model_that_was_there",
+    "profile::memory::a_kill_after_the_window_has_no_last_request",
+    "profile::memory::torchs_cuda_allocator_is_heard_on_a_stand_in_for_the_runtime",
     "profile::memory::without_patches_the_trace_says_that_it_has_none",
     "profile::commands::torchrun_ranks_are_labelled",
     "profile::counters::a_later_pass_that_yields_nothing_adds_no_operators",

@@ -32,6 +32,11 @@ pub fn has_gpu() -> bool {
     *FOUND
 }
 
+pub fn has_cuda_build() -> bool {
+    let code = "import torch; assert torch.version.cuda";
+    run(&duct::cmd!(&*PYTHON, "-c", code)).status == 0
+}
+
 pub fn script(name: &str) -> PathBuf {
     project("tests/scripts").join(name)
 }

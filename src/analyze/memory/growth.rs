@@ -30,7 +30,24 @@ struct Tally {
     is_forward: bool,
 }
 
-/// `ends` are those of the steps. A site grows if it does so in half of them, and in two.
+impl Tally {
+    /// The bytes that it has gained, if it keeps gaining: in half of the steps, or as with a log
+    /// of every tenth step, at least three times over half of them.
+    fn gain(&self, steps: usize) -> Option<u64> {
+        let rises = Vec::from_iter(self.changes.iter().filter(|it| *it.1 > 0));
+        let span = rises.last()?.0 - rises[0].0;
+        let is_steady = rises.len() >= steps.div_ceil(2).max(2);
+        let is_periodic = rises.len() >= 3 && 2 * span >= steps;
+        let net: i128 = self.changes.values().sum();
+        // A size that goes up and down is no growth.
+        let stays = 2 * net > rises.iter().map(|it| it.1).sum();
+        u64::try_from(net)
+            .ok()
+            .filter(|_| (is_steady || is_periodic) && stays)
+    }
+}
+
+/// `ends` are those of the steps.
 pub fn of(
     history: &History,
     kinds: &[Kind],
@@ -63,14 +80,11 @@ pub fn of(
     }
     let steps = ends.len().saturating_sub(1);
     let growing = tallies.into_iter().filter_map(|((operator, line), tally)| {
-        let rises = tally.changes.values().filter(|&&it| it > 0).count();
-        let net = u64::try_from(tally.changes.values().sum::<i128>()).ok()?;
+        let net = tally.gain(steps)?;
         let is_in_a_graph = tally.is_forward
             && graph.is_some()
             && (tally.keeper.is_none() || tally.keeper == graph);
-        // A size that goes up and down is no growth.
-        let gained: i128 = tally.changes.values().filter(|&&it| it > 0).sum();
-        (rises >= steps.div_ceil(2).max(2) && 2 * i128::from(net) > gained).then(|| Growth {
+        Some(Growth {
             bytes_per_step: net / steps as u64,
             operator: operator.clone(),
             line: line.clone(),
@@ -85,4 +99,25 @@ pub fn of(
     let mut growing: Vec<_> = growing.collect();
     growing.sort_by_key(|it| Reverse(it.bytes_per_step));
     growing
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_keeps_rising_and_stays_is_growth() {
+        let gain = |changes: &[(usize, i128)]| {
+            let tally = Tally {
+                changes: changes.iter().copied().collect(),
+                ..Tally::default()
+            };
+            tally.gain(30)
+        };
+        assert_eq!(gain(&[(10, 5), (20, 5), (30, 5)]), Some(15));
+        assert_eq!(gain(&[(1, 5), (2, 5), (3, 5)]), None, "a warm-up");
+        assert_eq!(gain(&[(1, 5), (30, 5)]), None);
+        assert_eq!(gain(&[(5, 5), (6, -5), (15, 5), (16, -5), (30, 5)]), None);
+        assert_eq!(gain(&[]), None);
+    }
 }

@@ -1,6 +1,8 @@
 //! The life of each block of one device in one process.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
 
 use crate::protocol::records::Fact;
 use crate::trace::{MemoryEvent, Text};
@@ -14,7 +16,7 @@ pub struct Block<'a> {
     pub origin: Option<&'a MemoryEvent>,
     /// What the program uses it for, and in which layer.
     pub purpose: Option<(Fact, Option<Text>)>,
-    /// It has the gradients of several layers.
+    /// It is a bucket of several layers' gradients, or a mapped file with their parameters.
     pub is_shared: bool,
     /// The first event that says which variable has it.
     pub keeper: Option<&'a MemoryEvent>,
@@ -25,13 +27,14 @@ impl<'a> Block<'a> {
         self.from <= index && self.freed.is_none_or(|freed| index < freed)
     }
 
-    fn learn(&mut self, event: &'a MemoryEvent) {
+    /// `is_a_part` says that the tensor's storage starts after the block does.
+    fn learn(&mut self, event: &'a MemoryEvent, is_a_part: bool) {
         match self.purpose {
             _ if matches!(event.fact, Fact::Kept | Fact::KeptWithGraph) => {
                 self.keeper.get_or_insert(event);
             }
             Some((fact, label @ Some(_))) if fact == event.fact => {
-                self.is_shared |= fact == Fact::Gradient && label != event.label;
+                self.is_shared |= (fact == Fact::Gradient || is_a_part) && label != event.label;
             }
             // An optimizer's state may well hold a parameter.
             Some((fact, _)) if (fact as u32) < event.fact as u32 => {}
@@ -57,8 +60,8 @@ pub struct History<'a> {
 impl<'a> History<'a> {
     pub fn of(events: Vec<&'a MemoryEvent>) -> Self {
         let mut blocks: Vec<Block> = Vec::new();
-        // By address; `None` once it has been freed.
-        let mut known = HashMap::<u64, Option<usize>>::default();
+        // By address.
+        let (mut held, mut seen) = (BTreeMap::<u64, usize>::new(), HashSet::default());
         for (index, &event) in events.iter().enumerate() {
             let block = |from| Block {
                 bytes: event.bytes,
@@ -72,22 +75,28 @@ impl<'a> History<'a> {
             match event.fact {
                 Fact::Failed => {}
                 Fact::Allocated | Fact::Earlier | Fact::Freed => {
-                    let new = (event.fact != Fact::Freed).then_some(blocks.len());
-                    blocks.extend(new.map(|_| block(index)));
-                    if let Some(Some(old)) = known.insert(event.address, new) {
+                    if let Some(old) = held.remove(&event.address) {
                         blocks[old].freed = Some(index);
                     }
+                    if event.fact != Fact::Freed {
+                        held.insert(event.address, blocks.len());
+                        blocks.push(block(index));
+                    }
+                    seen.insert(event.address);
                 }
-                _ => {
+                _ => match held.range(..=event.address).next_back() {
+                    Some((start, &own)) if event.address - start < blocks[own].bytes => {
+                        blocks[own].learn(event, *start < event.address);
+                    }
                     // Only after a late start does a use tell a size.
-                    if event.bytes > 0 && !known.contains_key(&event.address) {
-                        known.insert(event.address, Some(blocks.len()));
-                        blocks.push(block(0));
+                    _ if event.bytes > 0 && seen.insert(event.address) => {
+                        let mut older = block(0);
+                        older.learn(event, false);
+                        held.insert(event.address, blocks.len());
+                        blocks.push(older);
                     }
-                    if let Some(&Some(held)) = known.get(&event.address) {
-                        blocks[held].learn(event);
-                    }
-                }
+                    _ => {}
+                },
             }
         }
         Self {

@@ -5,7 +5,7 @@ use super::sites::Sites;
 use crate::analyze::steps::Phase;
 use crate::protocol::named::named;
 use crate::protocol::records::Fact;
-use crate::trace::Time;
+use crate::trace::{MemoryEvent, Time};
 
 named! {
     /// The names are JSON's.
@@ -38,8 +38,8 @@ pub struct Course {
     pub steps: Vec<Time>,
     /// When the Python tier named all gradients and all state.
     pub censuses: Vec<u64>,
-    /// When a request failed, or the process was killed.
-    pub cut: Option<u64>,
+    /// When requests failed, and when the process was killed.
+    pub cuts: Vec<u64>,
 }
 
 /// The index of the one that has this time.
@@ -71,22 +71,11 @@ impl Course {
         };
         let is_saved =
             |pass: usize| born < self.backwards[pass].start || sites.is_recomputing(origin);
-        let is_stranded = |cut: u64| {
-            let began = [&self.backwards, &self.steps].map(|all| {
-                let over = all.partition_point(|it| it.end < cut);
-                all[..over].last().map_or(0, |it| it.end)
-            });
-            phase == Phase::Forward
-                && born >= began[0].max(began[1])
-                && freed >= cut
-                && sites.end_of_layer(origin) < cut
-        };
         match left_by {
             Some(kind) => kind,
-            None if freeing_pass.is_some_and(is_saved) || self.cut.is_some_and(is_stranded) => {
-                Kind::Saved
-            }
+            None if freeing_pass.is_some_and(is_saved) => Kind::Saved,
             None if self.is_lasting(life, phase) => Kind::Other,
+            None if phase == Phase::Forward && self.is_stranded(life, origin, sites) => Kind::Saved,
             None => Kind::Temporaries,
         }
     }
@@ -102,6 +91,22 @@ impl Course {
             Kind::Other
         } else {
             kind
+        })
+    }
+
+    /// Whether a finished layer left it to a forward pass that a failure then cut short.
+    fn is_stranded(&self, (born, freed): (u64, u64), origin: &MemoryEvent, sites: &Sites) -> bool {
+        if self.cuts.is_empty() {
+            return false;
+        }
+        let finished = sites.end_of_layer(origin);
+        let next = self.cuts.partition_point(|&cut| cut <= finished);
+        self.cuts.get(next).is_some_and(|&cut| {
+            let began = [&self.backwards, &self.steps].map(|all| {
+                let over = all.partition_point(|it| it.end < cut);
+                all[..over].last().map_or(0, |it| it.end)
+            });
+            born >= began[0].max(began[1]) && freed >= cut
         })
     }
 

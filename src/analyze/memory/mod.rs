@@ -19,7 +19,7 @@ use super::places::Places;
 use super::steps::{FoundBy, Phase, Step, Steps, Window};
 use crate::protocol::note::{ENDED_ABRUPTLY, Topic};
 use crate::protocol::records::Fact;
-use crate::trace::{MemoryEvent, Process, Texts, Time, Trace};
+use crate::trace::{About, MemoryEvent, Process, Texts, Time, Trace};
 use history::History;
 use kinds::Course;
 use sites::Sites;
@@ -117,8 +117,15 @@ impl Memory {
             let histories = devices.into_values().map(History::of);
             all.extend(histories.filter_map(|history| study.device(&history)));
         }
+        let highest = |is_a_gpu| {
+            let such = all.iter().filter(|it| it.gpu.is_some() == is_a_gpu);
+            such.map(|it| it.peak.allocated).max().unwrap_or(0)
+        };
+        // Processes die of many causes, and Linux kills the largest for want of memory.
+        let much = (highest(false) / 2).max(highest(true) / 10);
         all.sort_by_key(|it| {
-            let ran_out = it.failure.as_ref().filter(|it| it.is_final);
+            let ran_out = (it.failure.as_ref())
+                .filter(|it| it.is_final && (!it.is_a_kill || it.moment.allocated >= much));
             Reverse((
                 ran_out.map(|it| !it.is_a_kill),
                 it.gpu.is_some(),
@@ -136,6 +143,13 @@ impl Memory {
             .map(|it| (it.gpu.is_some(), it.peak.allocated));
         peaks.max().map(|it| it.1)
     }
+}
+
+/// A DataLoader may end its workers at any time.
+fn is_recorded_to_its_death(about: &About) -> bool {
+    let has = |topic| about.note(topic).is_some();
+    let had_stopped = has(Topic::WindowClosed) || has(Topic::Window) && !has(Topic::WindowOpen);
+    about.problems.iter().any(|it| it == ENDED_ABRUPTLY) && !had_stopped && !has(Topic::Worker)
 }
 
 struct Study<'a> {
@@ -156,15 +170,14 @@ impl Study<'_> {
         let first = events.iter().position(is_inside)?;
         let inside = first.saturating_sub(1)..=events.iter().rposition(is_inside)?;
         let last = |fact| (first..=*inside.end()).rfind(|&index| events[index].fact == fact);
-        let is_killed = about.problems.iter().any(|it| it == ENDED_ABRUPTLY)
-            && about.note(Topic::Worker).is_none()
-            && *inside.end() + 1 == events.len();
+        let is_killed = is_recorded_to_its_death(about) && *inside.end() + 1 == events.len();
         let (gpu, allocated) = (events[0].device, last(Fact::Allocated));
         let refused = last(Fact::Failed);
         let killed = allocated.filter(|_| is_killed && gpu.is_none() && refused < allocated);
         let failed = killed.or(refused);
-        let cut = failed.or(is_killed.then_some(*inside.end()));
-        let kinds = self.kinds(history, cut.map(|index| events[index].time));
+        let refusals = events.iter().filter(|it| it.fact == Fact::Failed);
+        let death = is_killed.then(|| &events[killed.unwrap_or(*inside.end())]);
+        let kinds = self.kinds(history, refusals.chain(death).map(|it| it.time).collect());
 
         let highest = inside
             .clone()
@@ -209,7 +222,7 @@ impl Study<'_> {
         })
     }
 
-    fn kinds(&self, history: &History, cut: Option<u64>) -> Vec<Kind> {
+    fn kinds(&self, history: &History, cuts: Vec<u64>) -> Vec<Kind> {
         let named = history.events.iter();
         let named = named.filter(|it| matches!(it.fact, Fact::Gradient | Fact::OptimizerState));
         let [backwards, optimizer_steps] = self.passes.clone();
@@ -218,7 +231,7 @@ impl Study<'_> {
             optimizer_steps,
             steps: self.steps.iter().map(|it| it.host).collect(),
             censuses: named.map(|it| it.time).collect(),
-            cut,
+            cuts,
         };
         let kind = |block| course.kind(block, history, &self.sites);
         history.blocks.iter().map(kind).collect()

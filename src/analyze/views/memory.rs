@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::slice;
 
 use bytesize::ByteSize;
 
@@ -52,17 +53,26 @@ fn keeper(growth: &Growth) -> Option<String> {
     Some(format!("{through}{}", growth.keeper.as_ref()?))
 }
 
-/// The first device in a few sentences. The first of them says what ran out, or else the peak.
+/// The first device in a few sentences.
 pub fn remarks(analysis: &Analysis) -> Vec<String> {
-    let Some(device) = analysis.memory.0.first() else {
-        return Vec::new();
-    };
+    let all = &analysis.memory.0;
+    all.first().map_or(Vec::new(), |it| remarks_on(it, all))
+}
+
+/// The first of them says what ran out, or else the peak.
+fn remarks_on(device: &Device, all: &[Device]) -> Vec<String> {
     let reserved = |moment: &Moment| {
         moment
             .reserved
             .map_or(String::new(), |it| format!(" of {} reserved", size(it)))
     };
-    let (name, peak) = (name(device), &device.peak);
+    let (mut name, peak) = (name(device), &device.peak);
+    let namesakes = all
+        .iter()
+        .filter(|it| (it.gpu, it.rank) == (device.gpu, device.rank));
+    if let (2.., Some(pid)) = (namesakes.count(), device.pid) {
+        name += &format!(" in process {pid}");
+    }
     let mut remarks = vec![format!(
         "Memory on {name} peaks at {}{}{}",
         size(peak.allocated),
@@ -104,6 +114,13 @@ pub fn remarks(analysis: &Analysis) -> Vec<String> {
     if remarks.len() == 1 {
         remarks.extend(kinds);
     }
+    if peak.allocated > device.moment().allocated {
+        remarks.push(format!(
+            "Its peak was {}{}",
+            size(peak.allocated),
+            when(peak)
+        ));
+    }
     if let Some(largest) = device.growth.first() {
         let made = largest.line.as_ref().or(largest.operator.as_ref());
         let cause = (keeper(largest).map(|it| format!("; the largest part is kept by {it}")))
@@ -118,26 +135,31 @@ pub fn remarks(analysis: &Analysis) -> Vec<String> {
 }
 
 /// As lines, of which all but the first are indented.
-pub fn brief(analysis: &Analysis) -> String {
-    match Vec::from_iter(remarks(analysis).iter().map(|it| printable(it))).join("\n  ") {
+fn paragraph(remarks: &[String]) -> String {
+    match Vec::from_iter(remarks.iter().map(|it| printable(it))).join("\n  ") {
         none if none.is_empty() => none,
         lines => format!("\n{lines}\n"),
     }
 }
 
+pub fn brief(analysis: &Analysis) -> String {
+    paragraph(&remarks(analysis))
+}
+
 pub(super) fn text(analysis: &Analysis, layout: &Layout) -> String {
-    let Some(first) = analysis.memory.0.first() else {
+    let all = &analysis.memory.0;
+    if all.is_empty() {
         return NONE.to_owned();
+    }
+    let show = |sheet: Sheet, usual| sheet.arranged(layout.sort, layout.most(usual)).text();
+    let explain = |device| {
+        paragraph(&remarks_on(device, all))
+            + &show(growth(device), 10)
+            + &show(layers(device.moment()), 25)
+            + &show(holders_of(slice::from_ref(device)), 20)
     };
-    let sheets = [
-        (devices(analysis), 8),
-        (growth(first), 10),
-        (layers(first.moment()), 25),
-        (holders_of(&analysis.memory.0[..1]), 20),
-    ];
-    let show =
-        |(sheet, usual): (Sheet, usize)| sheet.arranged(layout.sort, layout.most(usual)).text();
-    brief(analysis) + &String::from_iter(sheets.map(show))
+    let explained = all.iter().take(if layout.all { all.len() } else { 1 });
+    show(devices(all, layout.all), 8) + &String::from_iter(explained.map(explain))
 }
 
 fn keys(bytes: u64, name: &str) -> Keys {
@@ -153,10 +175,12 @@ fn optional(text: Option<&str>) -> Cell {
     text.map_or(Cell::Blank, Cell::text)
 }
 
-fn devices(analysis: &Analysis) -> Sheet {
-    let mut sheet = Sheet::new("Devices; the tables below are of the first".to_owned());
+fn devices(all: &[Device], is_each_explained: bool) -> Sheet {
+    let mut sheet = Sheet::new(match is_each_explained {
+        true => "Devices".to_owned(),
+        false => "Devices; the first is explained below, and with --all each is".to_owned(),
+    });
     sheet.is_sequence = true;
-    let all = &analysis.memory.0;
     for device in all.iter().filter(|_| all.len() > 1) {
         let grown = Some(device.growth_per_step()).filter(|&it| it > 0);
         let cells = vec![

@@ -228,6 +228,8 @@ impl Recording {
         }
         if let Some(time) = self.cutoff.time {
             self.note(Topic::WindowClosed, time.to_string())?;
+        } else if !live && finished == 0 && self.spool.fact(control::WINDOW_OPEN) != 0 {
+            self.note(Topic::WindowOpen, end.to_string())?;
         }
         self.database.finish(end, dropped).map(Some)
     }

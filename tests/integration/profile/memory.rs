@@ -1,9 +1,13 @@
 //! `--memory`, on a model whose sizes follow by arithmetic.
 
+use std::ffi::OsString;
+
 use serde_json::{Value, json};
 
-use crate::profile::recorded::{expression, profile, python, quietly};
-use crate::support::{Analysis, OPTRACE, Out, assert_has, location, run, with_package};
+use crate::profile::recorded::{after, expression, profile, python, quietly};
+use crate::support::{
+    Analysis, OPTRACE, Out, PYTHON, assert_has, build_library, location, run, with_package,
+};
 use crate::tests;
 
 const WEIGHT: u64 = 256 * 256 * 4;
@@ -14,9 +18,13 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         every_byte_of_the_peak_has_its_holder_and_a_leak_its_keeper,
         a_window_knows_what_was_held_before,
         a_refused_request_and_a_kill_show_what_was_held,
+        a_kill_after_the_window_has_no_last_request,
+        a_leak_in_inference_is_found_in_a_script_and_in_a_function,
+        failures_that_are_survived_and_a_childs_death_hide_no_peak,
         a_block_knows_the_model_that_was_there,
         without_patches_the_trace_says_that_it_has_none,
     ];
+    all.extend(tests![CudaBuild: torchs_cuda_allocator_is_heard_on_a_stand_in_for_the_runtime]);
     all.extend(tests![Gpu: on_a_gpu_the_peak_is_torchs_and_a_failure_is_shown]);
     all
 }
@@ -217,24 +225,99 @@ fn without_patches_the_trace_says_that_it_has_none() {
     assert_eq!(out.analysis().ledger(&["partial"]), json!([true]));
 }
 
-fn on_a_gpu_the_peak_is_torchs_and_a_failure_is_shown() {
-    for ending in ["whole", "refused"] {
-        let out = Out::new();
-        let ran = run(&profile(
-            &out,
-            &["--memory"],
-            python("memory.py", &["cuda", ending]),
-        ));
+fn a_kill_after_the_window_has_no_last_request() {
+    let (out, _) = record(&["--steps", "3"], "killed");
+    assert_eq!(first_device(out.analysis())["failure"], Value::Null);
+    let (out, _) = record(&["--skip-steps", "3"], "killed");
+    assert_failure(&first_device(out.analysis())["failure"], 12_000_000, true);
+}
+
+fn serve(way: &str) -> Out {
+    let out = Out::new();
+    let command = profile(&out, &["--memory"], python("memory_serving.py", &[way]));
+    assert_eq!(run(&with_package(command)).status, 0);
+    out
+}
+
+fn a_leak_in_inference_is_found_in_a_script_and_in_a_function() {
+    for (way, keeper) in [("script", "answers"), ("function", "log")] {
+        let out = serve(way);
+        let device = first_device(out.analysis());
+        let line = location("memory_serving.py", &format!("{keeper}.append"));
+        assert_eq!(device["growth"][0]["kept_by"], format!("{keeper} ({line})"));
+        // Three of the twelve steps after the first keep a result.
+        assert_eq!(device["growth"][0]["bytes_per_step"], ACTIVATION / 4);
+        let parameters = held(&device["peak"], "parameters");
+        assert_eq!(parameters[0][0], "(several layers)", "{device:#}");
+        assert!(parameters[0][1].as_u64().unwrap() > 2 * WEIGHT);
+
+        let code = "import optrace, sys; rows = optrace.load(sys.argv[1]).memory; \
+            print(sum(it['bytes'] for it in rows), *rows.columns)";
+        let ran = quietly(&with_package(duct::cmd!(&*PYTHON, "-c", code, out.path())));
+        let columns = "rank pid gpu kind layer operator location blocks bytes";
+        let peak = &device["peak"]["allocated_bytes"];
+        assert_eq!(ran.stdout, format!("{peak} {columns}\n"));
+    }
+}
+
+fn failures_that_are_survived_and_a_childs_death_hide_no_peak() {
+    let out = serve("troubled");
+    let devices = out.analysis().0["memory"]["devices"].clone();
+    let failure = &devices[0]["failure"];
+    assert_eq!(
+        json!([failure["failed_requests"], failure["final"]]),
+        json!([2, false])
+    );
+    // The first failure's pass held the most. The cache that it made outlasts it.
+    let peak = &devices[0]["peak"];
+    assert_eq!(
+        held(peak, "saved_activations"),
+        json!([["1", 8 * ACTIVATION]]),
+        "{peak:#}"
+    );
+    assert_eq!(held(peak, "long_lived"), json!([["0", WEIGHT]]), "{peak:#}");
+
+    assert_eq!(devices[1]["failure"]["killed"], true);
+    let died = format!(
+        "a last request for 40 B on the host in process {};",
+        devices[1]["pid"]
+    );
+    assert!(!shown(&out, "analyze --by memory").contains(&died));
+    assert_has(&shown(&out, "analyze --by memory --all"), &died);
+}
+
+/// `prepare` gives the job its GPU.
+fn assert_gpus_peak_and_failure(prepare: impl Fn(Vec<OsString>) -> Vec<OsString>) {
+    for ending in ["whole", "refused", "killed"] {
+        let (out, job) = (Out::new(), prepare(python("memory.py", &["cuda", ending])));
+        let ran = run(&profile(&out, &["--memory"], job));
         let analysis = out.analysis();
-        assert_eq!(
-            analysis.0["memory"]["peak_bytes"].to_string(),
-            ran.stdout.trim()
-        );
+        let peak = analysis.0["memory"]["peak_bytes"].to_string();
         let device = first_device(analysis);
+        assert_eq!(device["gpu"], 0, "{ran:#?}");
         assert_eq!(device["peak"]["kinds"]["older_than_the_recording"], 0);
         match ending {
             "whole" => assert_peak(&device["peak"]),
-            _ => assert_failure(&device["failure"], 4 << 48, false),
+            "refused" => {
+                assert_failure(&device["failure"], 4 << 48, false);
+                assert_has(&shown(&out, "analyze"), "\n  Its peak was ");
+            }
+            _ => continue,
         }
+        assert_eq!(peak, ran.stdout.trim());
     }
+}
+
+fn torchs_cuda_allocator_is_heard_on_a_stand_in_for_the_runtime() {
+    let folder = Out::new();
+    build_library(
+        "tests/fake_cuda/runtime.cpp",
+        &folder.path().join("libcuda.so.1"),
+    );
+    let path = format!("LD_LIBRARY_PATH={}", folder.path().display());
+    assert_gpus_peak_and_failure(|job| after(&["env", &path, "LD_PRELOAD=libcuda.so.1"], job));
+}
+
+fn on_a_gpu_the_peak_is_torchs_and_a_failure_is_shown() {
+    assert_gpus_peak_and_failure(|job| job);
 }

@@ -41,7 +41,9 @@ def find(frames: list[FrameType]) -> Iterator[tuple[str, object]]:
     for frame in frames:
         if statements := _statements(frame.f_code.co_filename):
             yield from _resolve(statements, frame.f_code.co_name, _locals(frame), frame.f_globals)
-    yield from _resolve(_statements(str(main.get("__file__"))), "", {}, main)
+    # Python takes `__file__` away as the script ends.
+    script = main.get("__file__") or _fields(main.get("__loader__")).get("path")
+    yield from _resolve(_statements(str(script)), "", {}, main)
 
 
 def contents(value: Any, depth: int = _DEEPEST) -> list[Any]:
@@ -56,7 +58,7 @@ def contents(value: Any, depth: int = _DEEPEST) -> list[Any]:
     del inner[:-_MOST_VALUES]
     while inner and depth and len(found) < _MOST_VALUES:
         found += contents(inner.pop(), depth - 1)
-    return found
+    return found or [value]  # it counts, so that containers which hold each other soon end
 
 
 def _resolve(

@@ -1,7 +1,8 @@
 """Starts `--memory`, and tells the agent what the program uses its blocks for.
 
 A census reads all modules and optimizers. One is taken at the first, second, fourth and so on of
-the backward passes, and of the optimizers' steps. The analysis infers what lies between.
+the backward passes, of the optimizers' steps, and of the calls of `optrace.step`. The analysis
+infers what lies between.
 """
 
 from __future__ import annotations
@@ -83,6 +84,11 @@ def after_backward(*_args: object, **_kwargs: object) -> None:
 @hidden
 def after_step(*_args: object, **_kwargs: object) -> None:
     _sometimes("step")
+
+
+@hidden
+def after_mark() -> None:
+    _sometimes("mark")
 
 
 @hidden

@@ -19,6 +19,7 @@ from _optrace.dynamo import hidden
 
 _STEP = per_instance(lambda self: f"optimizer.{type(self).__name__}.step", {})
 _COUNTS_STEPS = agent.wants_steps()
+_FOLLOWS_STEPS = _COUNTS_STEPS or census.MAY_BE_WANTED
 
 
 def _module_marker(module: Any) -> str:
@@ -47,8 +48,7 @@ def _stepped(result: object, /, *args: Any, **kwargs: Any) -> None:
 
 
 def mark_optimizer(kind: type) -> None:
-    is_followed = _COUNTS_STEPS or census.MAY_BE_WANTED
-    mark(kind, "step", _STEP, **{"after": _stepped, "role": hooks.STEP} if is_followed else {})
+    mark(kind, "step", _STEP, **{"after": _stepped, "role": hooks.STEP} if _FOLLOWS_STEPS else {})
 
 
 def optimizers() -> None:
@@ -62,11 +62,18 @@ def optimizers() -> None:
     hooks.hook(torch.optim.Optimizer, "_patch_step_function", after=mark_step)
 
 
+@hidden
+def _step_is_marked(result: None) -> None:
+    census.after_mark()
+    if _COUNTS_STEPS:
+        steps.marked(result)
+
+
 def _follow_package(package: ModuleType) -> None:
     """Another project has a package of this name too."""
     if hasattr(package, "PartialTraceWarning"):
         location.add_root(package.__path__[0])
-        mark(package, "step", named("optrace.step"), after=steps.marked if _COUNTS_STEPS else None)
+        mark(package, "step", named("optrace.step"), after=_step_is_marked if _FOLLOWS_STEPS else None)
 
 
 def own_steps() -> None:
