@@ -12,6 +12,7 @@ from optrace._table import Row, Table
 
 _PHASES = ("input", "forward", "backward", "optimizer", "other")
 _GPU_USES = ("compute", "communication", "copy", "idle")
+_DEVICE = ("rank", "pid", "gpu")
 
 
 class PartialTraceWarning(UserWarning):
@@ -36,6 +37,8 @@ class Trace:
     """The kernels by name, the longest in all first."""
     host_syncs: Table
     """Each line at which the host has waited for a GPU, and how often."""
+    memory: Table
+    """Who holds each device's memory at its peak. It is empty without `--memory`."""
     ledger: dict[str, Any]
     """The totals, and whether any records are missing."""
     report: dict[str, Any]
@@ -65,6 +68,10 @@ class Trace:
             ["name", "calls", "total_ns", "mean_ns", "min_ns", "max_ns"],
         )
         self.host_syncs = Table(report["host_syncs"], ["name", "location", "calls"])
+        self.memory = Table(
+            (row for device in report["memory"]["devices"] for row in _holders(device)),
+            [*_DEVICE, "kind", "layer", "operator", "location", "blocks", "bytes"],
+        )
 
     def text(self) -> str:
         """Reads the files again, and gives the first screen of `optrace analyze`."""
@@ -75,7 +82,7 @@ class Trace:
         return self._analyze("html")
 
     def __repr__(self) -> str:
-        tables = ("steps", "findings", "layers", "operators", "kernels", "host_syncs")
+        tables = ("steps", "findings", "layers", "operators", "kernels", "host_syncs", "memory")
         sizes = ", ".join(f"{name}: {len(getattr(self, name))}" for name in tables)
         return f"<optrace.Trace with the tables {sizes}>"
 
@@ -147,3 +154,7 @@ def _operator(entry: Row) -> Row:
     row, path = _flat(entry), entry["path"]
     del row["own_kernels"]
     return row | {"name": path[-1], "path": "/".join(path), "depth": len(path) - 1}
+
+
+def _holders(device: Row) -> list[Row]:
+    return [{name: device[name] for name in _DEVICE} | it for it in device["peak"]["holders"]]
