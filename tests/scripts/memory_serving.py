@@ -42,6 +42,7 @@ def serve(model):
         result = model(torch.ones(BATCH, WIDTH))
         if step % 4 == 1:
             log.append(result.clone())
+        log.extend([])
         optrace.step()
 
 

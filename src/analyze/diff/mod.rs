@@ -16,6 +16,7 @@ use anyhow::Result;
 
 pub use gate::{Threshold, Verdict};
 
+use super::views::memory::size;
 use super::{Analysis, Clock, Filter, Rank};
 use crate::support::terminal::{count, duration};
 use crate::trace::Trace;
@@ -46,6 +47,18 @@ impl Run {
             analysis,
         })
     }
+}
+
+/// Of the GPUs, unless a side has none.
+fn peaks_of_memory(analyses: [&Analysis; 2]) -> Option<String> {
+    let of = |on_a_gpu, place| {
+        let [a, b] = analyses.map(|it| it.memory.highest(on_a_gpu));
+        let (change, [a, b]) = (names::relative([a?, b?]), [a?, b?].map(size));
+        Some(format!(
+            "Peak memory on {place}: {a} in A, {b} in B ({change})."
+        ))
+    };
+    of(true, "a GPU").or_else(|| of(false, "the host"))
 }
 
 pub struct Diff<'a> {
@@ -90,6 +103,7 @@ impl<'a> Diff<'a> {
                 .extend(notes.map(|note| format!("{name}: {note}")));
         }
         diff.explain();
+        diff.notes.extend(peaks_of_memory(analyses));
         diff
     }
 

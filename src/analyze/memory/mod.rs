@@ -117,13 +117,11 @@ impl Memory {
             let histories = devices.into_values().map(History::of);
             all.extend(histories.filter_map(|history| study.device(&history)));
         }
-        let highest = |is_a_gpu| {
-            let such = all.iter().filter(|it| it.gpu.is_some() == is_a_gpu);
-            such.map(|it| it.peak.allocated).max().unwrap_or(0)
-        };
+        let mut memory = Self(all);
+        let [hosts, gpus] = [false, true].map(|it| memory.highest(it).unwrap_or(0));
         // Processes die of many causes, and Linux kills the largest for want of memory.
-        let much = (highest(false) / 2).max(highest(true) / 10);
-        all.sort_by_key(|it| {
+        let much = (hosts / 2).max(gpus / 10);
+        memory.0.sort_by_key(|it| {
             let ran_out = (it.failure.as_ref())
                 .filter(|it| it.is_final && (!it.is_a_kill || it.moment.allocated >= much));
             Reverse((
@@ -132,16 +130,18 @@ impl Memory {
                 it.peak.allocated,
             ))
         });
-        Self(all)
+        memory
     }
 
     /// The highest of any GPU, or without one of the host.
     pub fn peak_bytes(&self) -> Option<u64> {
-        let peaks = self
-            .0
-            .iter()
-            .map(|it| (it.gpu.is_some(), it.peak.allocated));
-        peaks.max().map(|it| it.1)
+        self.highest(true).or(self.highest(false))
+    }
+
+    /// The highest peak of any process, on a GPU or on the host.
+    pub fn highest(&self, on_a_gpu: bool) -> Option<u64> {
+        let such = self.0.iter().filter(|it| it.gpu.is_some() == on_a_gpu);
+        such.map(|it| it.peak.allocated).max()
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::profile::recorded::{after, expression, profile, python, quietly};
 use crate::support::{
-    Analysis, OPTRACE, Out, PYTHON, assert_has, build_library, location, run, with_package,
+    Analysis, OPTRACE, Out, PYTHON, assert_has, build_library, location, rows, run, with_package,
 };
 use crate::tests;
 
@@ -123,6 +123,13 @@ fn every_byte_of_the_peak_has_its_holder_and_a_leak_its_keeper() {
     assert_has(
         &shown(&out, "analyze --format html"),
         r#"<path class="saved_activations" d="M80"#,
+    );
+
+    assert_has(
+        &duct::cmd!(OPTRACE, "diff", out.path(), out.path())
+            .read()
+            .unwrap(),
+        "Peak memory on the host: 5.5 MB in A, 5.5 MB in B (",
     );
 
     let exported = |flags: &str| {
@@ -245,6 +252,12 @@ fn a_leak_in_inference_is_found_in_a_script_and_in_a_function() {
         let device = first_device(out.analysis());
         let line = location("memory_serving.py", &format!("{keeper}.append"));
         assert_eq!(device["growth"][0]["kept_by"], format!("{keeper} ({line})"));
+        let labels = "SELECT DISTINCT extdata ->> 'label' FROM rocpd_event \
+            WHERE extdata ->> 'tensor' = 'kept'";
+        assert_eq!(
+            rows(&out.database(), labels),
+            [format!("{keeper} ({line})")]
+        );
         // Three of the twelve steps after the first keep a result.
         assert_eq!(device["growth"][0]["bytes_per_step"], ACTIVATION / 4);
         let parameters = held(&device["peak"], "parameters");

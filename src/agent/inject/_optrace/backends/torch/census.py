@@ -153,7 +153,10 @@ def _tell_of_keepers() -> None:
     failed = traceback.walk_tb(getattr(sys, "last_traceback", None))
     # With this frame, the list would be in a cycle, and keep all their tensors alive.
     frames = [frame for frame, _ in (*traceback.walk_stack(sys._getframe(1)), *failed)]
-    for label, variable in keepers.find(frames):
+    variables: dict[int, tuple[str, object]] = {}
+    for found in keepers.find(frames):
+        variables.setdefault(id(found[1]), found)  # many statements may add to one
+    for label, variable in variables.values():
         for value in keepers.contents(variable):
             if issubclass(type(value), torch.Tensor):
                 # Asking a view for its `grad_fn` can make one, or raise.

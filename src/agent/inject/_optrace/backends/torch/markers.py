@@ -73,7 +73,12 @@ def _follow_package(package: ModuleType) -> None:
     """Another project has a package of this name too."""
     if hasattr(package, "PartialTraceWarning"):
         location.add_root(package.__path__[0])
-        mark(package, "step", named("optrace.step"), after=_step_is_marked if _FOLLOWS_STEPS else None)
+        mark(
+            package,
+            "step",
+            named("optrace.step"),
+            after=_step_is_marked if _FOLLOWS_STEPS else None,
+        )
 
 
 def own_steps() -> None:
