@@ -125,7 +125,7 @@ fn each_kernel_is_under_the_very_range_that_launched_it() {
             _ => "(SELECT parent_stack_id FROM regions WHERE stack_id = k.stack_id)",
         };
         let sql = format!(
-            "SELECT k.name, (SELECT count(*) FROM regions o WHERE o.extdata = r.extdata AND o.start <= r.start) \
+            "SELECT k.name, (SELECT count(*) FROM regions o WHERE o.extdata ->> 'message' = r.extdata ->> 'message' AND o.start <= r.start) \
              FROM kernels k JOIN regions r ON r.stack_id = {owner} WHERE k.name LIKE 'same%' ORDER BY 1"
         );
         assert_eq!(rows(&database, &sql), ["same_1|1", "same_2|2", "same_3|3"]);
