@@ -82,13 +82,13 @@ def main() -> bool:
                 all_added.append(
                     (times[True][0] - times[False][0], times[True][1] - times[False][1])
                 )
-        (ours, _), (theirs, at_stop) = (map(median, zip(*it, strict=True)) for it in added.values())
+        ours, theirs = ([*map(median, zip(*it, strict=True))] for it in added.values())
         print(
-            f"{name}: optrace adds {ours:.0f} ns, and torch.profiler {theirs:.0f} ns and then "
-            f"{at_stop:.0f} as it stops; the ratios are {ours / theirs:.2f} and "
-            f"{ours / (theirs + at_stop):.2f}"
+            f"{name}: optrace adds {ours[0]:.0f} ns and then {ours[1]:.0f} as it stops, "
+            f"and torch.profiler {theirs[0]:.0f} and {theirs[1]:.0f}; "
+            f"the ratio is {ours[0] / theirs[0]:.2f}, or {sum(ours) / sum(theirs):.2f} in all"
         )
-        is_missed |= ours > _MOST * theirs
+        is_missed |= ours[0] > _MOST * theirs[0]
     return is_missed
 
 
