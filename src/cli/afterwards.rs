@@ -41,6 +41,7 @@ pub struct Flags {
 enum Output {
     /// The databases, which are always written
     Rocpd,
+    Parquet,
     Csv,
     Json,
     AnalysisDb,
@@ -119,6 +120,7 @@ impl Output {
     fn write(self, trace: &mut Trace, folder: &Path, kernel_rename: bool) -> Result<()> {
         let (format, out) = match self {
             Self::Rocpd => return Ok(()),
+            Self::Parquet => (Format::Parquet, "parquet"),
             Self::Csv => (Format::Csv, "csv"),
             Self::Json => (Format::Json, ""),
             Self::AnalysisDb => (Format::AnalysisDb, ""),

@@ -37,6 +37,7 @@ name_variants! { Format:
     Csv "csv" "A folder: rocprofv3's files, and rocprof-compute's pair and consolidated.csv",
     Json "json" "rocprofv3's JSON",
     Rocpd "rocpd" "One database",
+    Parquet "parquet" "A folder of compact tables, which DuckDB and Dask can query",
     AnalysisDb "analysis-db" "rocprof-compute's analysis database, with operators and layers added",
     Perfetto "perfetto" "For ui.perfetto.dev",
     Otf2 "otf2" "NAME.otf2, with NAME.def and NAME/ beside it",
@@ -73,8 +74,8 @@ impl Arguments {
                 let mut trace = load(paths)?;
                 warn_of_gaps(&trace);
                 let has_memory = trace.processes.iter().any(|it| !it.memory.is_empty());
-                if has_memory && self.format != Format::Rocpd {
-                    terminal::warn("only --format rocpd carries the records of --memory");
+                if has_memory && !matches!(self.format, Format::Rocpd | Format::Parquet) {
+                    terminal::warn("only --format rocpd and parquet carry the records of --memory");
                 }
                 cut_to_steps(&mut trace, &filter)?;
                 export.write(&mut trace, &self.flags.settings(self.summary_output_file))?

@@ -15,7 +15,7 @@ use crate::trace::Trace;
 
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// Files or folders: rocpd, the CSV or JSON of AMD's profilers, or torch.profiler's JSON
+    /// Files or folders: rocpd, optrace's Parquet, the CSV or JSON of AMD's profilers, or torch.profiler's JSON
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 }

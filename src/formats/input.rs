@@ -5,6 +5,8 @@ use std::{fmt, fs};
 
 /// The longest name, marker, CSV row or JSON record that is read.
 pub const MOST_FIELD_BYTES: usize = 4 << 20;
+pub const UNFINISHED: &str =
+    "the recording was not finished: optrace is still running, or was stopped";
 pub const NO_THREAD: &str = "cannot start a thread (check the limits on processes and memory)";
 
 /// Says that a file is sound, but holds no trace. In a folder, such a file is passed over.

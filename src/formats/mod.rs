@@ -14,6 +14,7 @@ pub mod ncu;
 mod nsys;
 mod operators;
 mod otf2;
+pub mod parquet;
 mod perfetto;
 pub mod rocpd;
 mod rocprofv3_json;

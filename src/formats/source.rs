@@ -39,6 +39,7 @@ pub type Bytes = Box<dyn Read + Send>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     Sqlite,
+    Parquet,
     Json,
     Text,
 }
@@ -78,6 +79,8 @@ impl Source {
         let text = text::decode(&head).into_owned();
         let content = if head.starts_with(b"SQLite format 3\0") {
             Content::Sqlite
+        } else if head.starts_with(b"PAR1\x15") {
+            Content::Parquet
         } else if text.trim().is_empty() {
             bail!(NotATrace::Other("it is empty".to_owned()));
         } else if starts_like_json(&text) {

@@ -69,6 +69,12 @@ impl Messages {
         }
     }
 
+    /// As [`take_numbers`] listed them.
+    pub(super) fn list(&self, numbers: Numbers) -> &[u8] {
+        let lists = self.from(numbers).unwrap_or_default();
+        lists.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
     /// That list, and all after it.
     fn from(&self, numbers: Numbers) -> Option<&[u8]> {
         Some(&self.lists[numbers.0.checked_sub(1)? as usize..])

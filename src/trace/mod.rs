@@ -103,6 +103,20 @@ pub struct About {
     /// How many records the input has of each kind that we cannot read.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unread: BTreeMap<String, u64>,
+    /// Only the Parquet store has it, for the database that stands for its recording.
+    #[serde(skip)]
+    pub origin: Option<Origin>,
+}
+
+/// What the collector knows of a process, and no view shows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Origin {
+    pub parent_pid: u64,
+    pub start: u64,
+    pub end: u64,
+    pub machine: String,
+    /// The system's name, release, version, hardware and domain.
+    pub system: [Option<String>; 5],
 }
 
 impl About {
@@ -204,6 +218,11 @@ impl Tables {
         let text = messages::spell(self.messages.text(label.pattern), list);
         label.pattern = self.messages.literal(&text);
         (region.label, region.numbers) = (self.labels.add(label), Default::default());
+    }
+
+    /// The numbers of a region's marker, as [`Self::recount`] takes them.
+    pub fn numbers(&self, region: &Region) -> &[u8] {
+        self.messages.list(region.numbers)
     }
 
     pub fn label(&self, region: &Region) -> &Label {

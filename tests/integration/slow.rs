@@ -1,6 +1,7 @@
 //! The tests that take long and rarely break. They run with `OPTRACE_SLOW_TESTS` set, as in `.ci/release`.
 
 pub const SLOW: &[&str] = &[
+    "analysis::parquet::queries::dask_agrees_with_analyze",
     "analysis::roofline::the_roofs_are_measured_once",
     "coverage::faults::a_profiled_process_that_started_early_follows_the_plain_run",
     "coverage::fields::a_real_profiler_that_changes_results_or_copies_an_old_trace_fails",

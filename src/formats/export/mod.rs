@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::identity::identify;
-use super::{analysis_db, csv, folded, otf2, perfetto, rocpd, rocprofv3_json};
+use super::{analysis_db, csv, folded, otf2, parquet, perfetto, rocpd, rocprofv3_json};
 use crate::analyze::summary::{Settings, Summary};
 use crate::trace::Trace;
 use destination::{Destination, cannot_write};
@@ -21,6 +21,7 @@ pub enum Format {
     Csv,
     Json,
     Rocpd,
+    Parquet,
     AnalysisDb,
     Perfetto,
     Otf2,
@@ -40,7 +41,7 @@ impl Export {
     pub fn new(format: Format, out: &Path, inputs: &[PathBuf]) -> Result<Self> {
         let file = |usual_name| Destination::file(out, usual_name, inputs);
         let destination = match format {
-            Format::Csv => Destination::folder(out),
+            Format::Csv | Format::Parquet => Destination::folder(out),
             Format::Json => file("trace_results.json"),
             Format::Rocpd => file("trace_results.db"),
             Format::AnalysisDb => file("trace_analysis.db"),
@@ -75,6 +76,7 @@ impl Export {
                 rocprofv3_json::write::write(trace, settings, out)
             }),
             Format::Rocpd => rocpd::export::write(trace, rename, path),
+            Format::Parquet => parquet::export::write(trace, rename, path),
             Format::AnalysisDb => analysis_db::write(trace, path),
             Format::Perfetto => create(path, |out| perfetto::write(trace, out)),
             Format::Otf2 => otf2::write(trace, rename, path),

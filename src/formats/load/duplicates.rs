@@ -17,6 +17,7 @@ pub enum Format {
     Digest,
     Table,
     Json,
+    Parquet,
     Rocpd,
 }
 

@@ -10,7 +10,7 @@ pub mod roofs;
 mod tests;
 mod unmatched_passes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,7 @@ use super::input::{NotATrace, cannot_read, size};
 use super::operators::emitted;
 use super::rocpd::read::database::Database;
 use super::source::{Content, Source};
-use super::{analysis_db, nsys, rocpd};
+use super::{analysis_db, nsys, parquet, rocpd};
 use crate::support::files::{files_and_links_under, is_gone};
 use crate::support::secrets;
 use crate::trace::{About, Draft, Process, Tables, Trace};
@@ -55,6 +55,7 @@ pub fn read_live(
         }
     }
     inputs.retain(|input| !left_out.contains(&input.path) && !input.is_log());
+    leave_out_tables(&mut inputs);
 
     let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?;
     let bar = ProgressBar::new(inputs.iter().map(|input| size(&input.path)).sum());
@@ -81,6 +82,15 @@ pub fn read_live(
     }
     trace.roofs = roofs::of(&trace, paths)?;
     Ok(trace)
+}
+
+/// The tables of a process in Parquet are read with its own file.
+fn leave_out_tables(inputs: &mut Vec<Input>) {
+    let paths = inputs.iter().map(|input| &input.path);
+    let heads = paths.filter(|path| parquet::names::is_process_file(path));
+    let heads: BTreeSet<_> = heads.cloned().collect();
+    let head = |input: &Input| parquet::names::process_file_of(&input.path);
+    inputs.retain(|input| !head(input).is_some_and(|head| heads.contains(&head)));
 }
 
 struct Input {
@@ -194,9 +204,16 @@ impl Reader {
 
     /// A CSV file is only opened, as it needs its siblings.
     fn file(&mut self, path: &Path) -> Result<Option<CsvFile>> {
+        if parquet::names::is_process_file(path) {
+            let draft = parquet::read::read(path, &mut self.tables)?;
+            // What lies beside a database, such as roofs, lies beside this folder.
+            self.files.push(draft.process.file.clone());
+            return self.add(Format::Parquet, vec![draft]).map(|()| None);
+        }
         let (source, tables) = (Source::open(path, &self.bar)?, &mut self.tables);
         let (format, drafts) = match source.content {
             Content::Text => return CsvFile::open(path, source).map(Some),
+            Content::Parquet => match parquet::read::refuse(path)? {},
             Content::Json => (Format::Json, json::read(path, source, tables)?),
             Content::Sqlite => match Database::open(path, source.into_stream())? {
                 export if nsys::is_export(&export) => {

@@ -16,6 +16,7 @@ mod html;
 mod json;
 mod leaks;
 mod nsys;
+mod parquet;
 mod passed_over;
 mod places;
 mod ranks;
@@ -47,6 +48,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         json::all,
         leaks::all,
         nsys::all,
+        parquet::all,
         passed_over::all,
         places::all,
         ranks::all,

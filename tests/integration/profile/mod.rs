@@ -16,7 +16,7 @@ mod limits;
 mod losses;
 mod memory;
 mod model;
-mod recorded;
+pub mod recorded;
 mod rocm;
 mod rocpd;
 mod roofs;

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::cells::{Cells, missing};
 use super::table_set::TableSet;
+use crate::formats::input::UNFINISHED;
 use crate::formats::rocpd::{TAG_PREFIX, check_format};
 use crate::protocol::note::Topic;
 use crate::protocol::settings::RANK_VARIABLES;
@@ -185,8 +186,7 @@ fn metadata(set: &TableSet) -> Result<About> {
         Ok(())
     })?;
     if ours && !finished {
-        let problem = "the recording was not finished: optrace is still running, or was stopped";
-        about.problems.push(problem.to_owned());
+        about.problems.push(UNFINISHED.to_owned());
     }
     Ok(about)
 }

@@ -1,0 +1,56 @@
+//! Reads a process's folder.
+
+mod folder;
+mod records;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::file::Decoder;
+use super::names::{self, PROCESS_FILE};
+use crate::formats::input::{NotATrace, UNFINISHED};
+use crate::trace::{Draft, Nesting, Process, Tables};
+use folder::Folder;
+
+/// `file` is the folder's [`PROCESS_FILE`].
+pub fn read(file: &Path, tables: &mut Tables) -> Result<Draft> {
+    let row = folder::process_row(file)?;
+    let path = file.parent().filter(|it| it.file_name().is_some());
+    let path = &path.map_or_else(
+        || fs::canonicalize(file.with_file_name(".")),
+        |it| Ok(it.to_owned()),
+    )?;
+    let (folder, is_finished) = (Folder::open(path, &row)?, row.finished);
+    let (mut about, agents) = row.about();
+    about
+        .problems
+        .extend((!is_finished).then(|| UNFINISHED.to_owned()));
+    folder.note_gaps(&mut about)?;
+    let mut process = Process::new(path, about);
+    process.agents = agents;
+    let nesting = Nesting::ById(records::ranges(&folder, &mut process, tables)?);
+    records::kernels(&folder, &mut process, tables)?;
+    records::counters(&folder, &mut process, tables)?;
+    records::copies(&folder, &mut process, tables)?;
+    records::allocations(&folder, &mut process, tables)?;
+    records::memory(&folder, &mut process, tables)?;
+    Ok(Draft { process, nesting })
+}
+
+/// Says why a Parquet file that has no [`PROCESS_FILE`] with it is not read.
+pub fn refuse(file: &Path) -> Result<std::convert::Infallible> {
+    /// Ours are far smaller, and a job's data may be far larger.
+    const MOST_BYTES: u64 = 256 << 20;
+    let is_ours = names::table_and_part(file).is_some()
+        && fs::metadata(file)?.len() <= MOST_BYTES
+        && Decoder::new(fs::read(file)?).is_ok();
+    if !is_ours {
+        let why = format!("it is a Parquet file, but no {PROCESS_FILE} of optrace's");
+        bail!(NotATrace::Other(why));
+    } else if file.with_file_name(PROCESS_FILE).exists() {
+        bail!("it is one table of a process; name its folder");
+    }
+    bail!("its folder lacks {PROCESS_FILE}")
+}

@@ -1,0 +1,155 @@
+//! Writes one process's folder, a part at a time, so that what is there is always whole.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::{fs, io, mem};
+
+use anyhow::{Context, Result};
+
+use super::cells::Row;
+use super::file::{Encoder, Heading};
+use super::names::{self, PROCESS_FILE};
+use super::tables::*;
+use crate::support::files::replace_unsynced;
+
+/// A part waits in memory, at about 8 bytes a row, and repeats the paths that it needs.
+const PART_ROWS: usize = 1 << 20;
+/// Paths and configs are long, and a program may never repeat one.
+const PART_TEXT_BYTES: usize = 32 << 20;
+
+macro_rules! part {
+    ($($table:ident: $row:ty,)*) => {
+        /// The rows that are in no file yet.
+        pub struct Part {
+            $(pub $table: Encoder<$row>,)*
+            text_bytes: usize,
+        }
+
+        impl Part {
+            fn new(guid: &str) -> Self {
+                Self { $($table: Encoder::new(guid),)* text_bytes: 0 }
+            }
+
+            /// In the order of [`TABLES`].
+            fn rows(&self) -> [usize; TABLES.len()] {
+                [$(self.$table.rows,)*]
+            }
+
+            fn write(self, folder: &Path, guid: &str, number: u64, tables: &[&str]) -> Result<()> {
+                $(if tables.contains(&<$row>::TABLE) {
+                    let name = &names::table_file(<$row>::TABLE, number);
+                    write(folder, self.$table, &Heading { guid, name, tables: tables.to_vec() })?;
+                })*
+                Ok(())
+            }
+        }
+    };
+}
+
+part! {
+    paths: PathRow,
+    ranges: RangeRow,
+    configs: ConfigRow,
+    kernels: KernelRow,
+    copies: CopyRow,
+    allocations: AllocationRow,
+    counters: CounterRow,
+    memory: MemoryRow,
+}
+
+pub struct Store {
+    pub folder: PathBuf,
+    pub process: ProcessRow,
+    pub part: Part,
+    /// The last id that a path or a config has got.
+    pub last_id: u64,
+}
+
+impl Store {
+    /// It goes on after the parts that `process` has.
+    pub fn new(folder: PathBuf, process: ProcessRow) -> Self {
+        Self {
+            folder,
+            part: Part::new(&process.guid),
+            process,
+            last_id: 0,
+        }
+    }
+
+    /// Gives an id, which only the rows of this part may use.
+    pub fn add_path(&mut self, row: PathRow) -> Result<u64> {
+        let details = row.details.0.inputs().into_iter().flatten().flatten();
+        let path = self.next_id(row.marker.len() + details.map(String::len).sum::<usize>());
+        self.part.paths.push(PathRow { path, ..row })?;
+        Ok(path)
+    }
+
+    /// As [`Self::add_path`].
+    pub fn add_config(&mut self, row: ConfigRow) -> Result<u64> {
+        let config = self.next_id(row.name.len() + row.symbol.len());
+        self.part.configs.push(ConfigRow { config, ..row })?;
+        Ok(config)
+    }
+
+    fn next_id(&mut self, text_bytes: usize) -> u64 {
+        self.part.text_bytes += size_of::<PathRow>() + text_bytes;
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.part.rows().iter().sum::<usize>() >= PART_ROWS
+            || self.part.text_bytes >= PART_TEXT_BYTES
+    }
+
+    /// Writes the rows so far as a part, and then the file that says so.
+    pub fn commit(&mut self) -> Result<()> {
+        let part = mem::replace(&mut self.part, Part::new(&self.process.guid));
+        // The first part has every table, as an engine refuses a pattern that matches no file.
+        let is_first = self.process.parts == 0;
+        let counted = TABLES.into_iter().zip(part.rows());
+        let tables = counted.filter_map(|(table, rows)| (is_first || rows > 0).then_some(table));
+        let tables: Vec<_> = tables.collect();
+        if !tables.is_empty() {
+            self.process.parts += 1;
+            part.write(
+                &self.folder,
+                &self.process.guid,
+                self.process.parts,
+                &tables,
+            )?;
+        }
+        self.describe()
+    }
+
+    fn describe(&self) -> Result<()> {
+        let mut encoder = Encoder::new(&self.process.guid);
+        encoder.push(self.process.clone())?;
+        let heading = Heading {
+            guid: &self.process.guid,
+            name: PROCESS_FILE,
+            tables: Vec::new(),
+        };
+        write(&self.folder, encoder, &heading)
+    }
+}
+
+/// Makes a folder in `parent`, under the first of `names` that is free.
+pub fn claim(parent: &Path, names: impl Iterator<Item = String>) -> Result<PathBuf> {
+    for folder in names.map(|name| parent.join(name)) {
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            result => {
+                result.with_context(|| format!("cannot create {}", folder.display()))?;
+                return Ok(folder);
+            }
+        }
+    }
+    unreachable!("the names never end")
+}
+
+fn write<R: Row>(folder: &Path, rows: Encoder<R>, heading: &Heading) -> Result<()> {
+    let (bytes, file) = (rows.finish(heading)?, folder.join(heading.name));
+    replace_unsynced(&file, 0o666, |out| out.write_all(&bytes))
+        .with_context(|| format!("cannot write {}", file.display()))
+}

@@ -1,0 +1,174 @@
+//! The queries of `examples/parquet` must agree with `analyze`, or with AMD's views of the database.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::{golden, with_counters};
+use crate::analysis::export::inputs;
+use crate::analysis::support::{Folder, pick};
+use crate::profile::recorded::WITH_EXTRAS;
+use crate::support::{PYTHON, project, rows, run};
+use crate::tests;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    tests![Program(WITH_EXTRAS):
+        duckdb_agrees_with_analyze,
+        duckdb_finds_each_kernels_owner,
+        duckdb_reads_every_table_and_the_page_lists_its_columns,
+        dask_agrees_with_analyze,
+    ]
+}
+
+/// The rows that a script prints for the export of `in`.
+fn example(folder: &Folder, script: &str, query: Option<std::path::PathBuf>) -> Value {
+    if !folder.path("out").exists() {
+        folder.output("export in --format parquet -o out");
+    }
+    let script = project("examples/parquet").join(script);
+    let words = [PYTHON.as_str().into(), script, "out".into()];
+    let ran = run(&duct::cmd(WITH_EXTRAS, words.into_iter().chain(query)).dir(folder.path("")));
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    let rows = ran.stdout.lines().map(serde_json::from_str::<Value>);
+    rows.map(Result::unwrap).collect()
+}
+
+fn query(folder: &Folder, name: &str) -> Value {
+    example(
+        folder,
+        "query.py",
+        Some(project("examples/parquet").join(name)),
+    )
+}
+
+fn own_query(folder: &Folder, sql: &str) -> Value {
+    folder.write("own.sql", sql);
+    example(folder, "query.py", Some("own.sql".into()))
+}
+
+fn sorted(rows: Value) -> Vec<String> {
+    let mut rows: Vec<_> = rows
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(Value::to_string)
+        .collect();
+    assert!(!rows.is_empty());
+    rows.sort();
+    rows
+}
+
+fn duckdb_agrees_with_analyze() {
+    let [_, ranks, _] = inputs();
+    let report = ranks.analyze("in").0;
+    assert_eq!(
+        sorted(query(&ranks, "kernels.sql")),
+        sorted(report["kernels"].clone())
+    );
+    let found = pick(
+        &query(&ranks, "ranks.sql"),
+        &["rank", "kernels", "kernel_ns", "partial"],
+    );
+    let fields = [
+        "rank",
+        "ledger/kernels",
+        "ledger/kernel_ns",
+        "ledger/partial",
+    ];
+    assert_eq!(sorted(found), sorted(pick(&report["ranks"], &fields)));
+
+    // The host sets this job's pace.
+    let steps = golden("slow-steps/launch_bound.db.gz");
+    let second = &steps.analyze("in").0["steps"]["each"][1];
+    let expected =
+        json!([{"rank": null, "pid": second["pid"], "step": 1, "wall_ns": second["wall_ns"]}]);
+    assert_eq!(query(&steps, "steps.sql"), expected);
+}
+
+fn duckdb_finds_each_kernels_owner() {
+    // AMD's run has HIP calls between its ranges and its kernels.
+    let [amds, ..] = inputs();
+    let report = amds.analyze("in").0;
+    let mut expected = std::collections::BTreeMap::<_, u64>::new();
+    for row in report["operators"].as_array().unwrap() {
+        for kernel in row["own_kernels"].as_array().unwrap() {
+            let name = row["path"].as_array().unwrap().last().unwrap();
+            *expected.entry(name.to_string()).or_default() += kernel["total_ns"].as_u64().unwrap();
+        }
+    }
+    assert!(report["ledger"]["api_calls"].as_u64() > Some(0) && !expected.is_empty());
+    let found = query(&amds, "operators.sql");
+    let owned = found
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| !it["operator"].is_null());
+    let owned = owned.map(|it| (it["operator"].to_string(), it["gpu_ns"].as_u64().unwrap()));
+    assert_eq!(
+        owned.collect::<std::collections::BTreeMap<_, _>>(),
+        expected
+    );
+
+    let ours = golden("slow-steps/healthy.db.gz");
+    ours.output("export in --format rocpd -o direct.db");
+    let sql = "SELECT json_array(r.extdata ->> 'layer', count(*), sum(k.duration)) \
+        FROM kernels k LEFT JOIN regions r USING (stack_id) GROUP BY r.extdata ->> 'layer' ORDER BY 1";
+    let expected = rows(
+        &rusqlite::Connection::open(ours.path("direct.db")).unwrap(),
+        sql,
+    );
+    let sql =
+        "SELECT layer, count(*) AS kernels, sum(duration) AS ns FROM owned_kernels GROUP BY layer";
+    assert_eq!(
+        sorted(pick(&own_query(&ours, sql), &["layer", "kernels", "ns"])),
+        expected
+    );
+}
+
+fn duckdb_reads_every_table_and_the_page_lists_its_columns() {
+    let folder = with_counters();
+    let sql = "SELECT (SELECT count(*) FROM ranges WHERE kind = 'range') AS ranges, \
+        (SELECT sum(duration) FROM copies) AS copy_ns, (SELECT count(*) FROM allocations) AS allocations, \
+        (SELECT count(*) FROM memory) AS events, \
+        (SELECT sum(value) FROM counters c JOIN kernels USING (process, dispatch) WHERE c.name = 'SQ_WAVES') AS waves";
+    let report = folder.analyze("in").0;
+    let total = |name: &str| report["ledger"][name].as_u64().unwrap();
+    let expected = json!([{
+        "ranges": total("ranges"), "copy_ns": total("copy_ns") + total("fill_ns"),
+        "allocations": 0, "events": 0, "waves": report["counters"]["SQ_WAVES"].as_f64(),
+    }]);
+    assert_eq!(own_query(&folder, sql), expected);
+
+    let page = fs::read_to_string(project("docs/parquet.md")).unwrap();
+    let sql = "SELECT regexp_extract(parse_filename(file_name), '[a-z]+') AS stem, name \
+        FROM parquet_schema(files('*')) WHERE type IS NOT NULL AND name <> 'process'";
+    let columns = own_query(&folder, sql);
+    assert!(columns.as_array().unwrap().len() > 80);
+    for column in columns.as_array().unwrap() {
+        let [table, name] = ["stem", "name"].map(|key| column[key].as_str().unwrap());
+        let section = page
+            .split("\n### ")
+            .find(|it| it.lines().next().unwrap().contains(&format!("`{table}`")));
+        assert!(
+            section.unwrap().contains(&format!("`{name}`")),
+            "{table}.{name}"
+        );
+    }
+}
+
+fn dask_agrees_with_analyze() {
+    let [_, folder, _] = inputs();
+    let of_rank = |rank: u64| {
+        let mut kernels = folder.analyze(&format!("in --rank {rank}")).0["kernels"].take();
+        let kernels = kernels.as_array_mut().unwrap();
+        kernels
+            .iter_mut()
+            .for_each(|kernel| kernel["rank"] = rank.into());
+        std::mem::take(kernels)
+    };
+    let expected = [of_rank(0), of_rank(1)].concat();
+    assert_eq!(
+        sorted(example(&folder, "kernels_by_rank.py", None)),
+        sorted(expected.into())
+    );
+}
