@@ -12,14 +12,17 @@ use crate::analyze::views::Layout;
 use crate::analyze::{Analysis, Filter, html};
 use crate::formats::export::{Export, Format, write_text};
 use crate::protocol::settings;
-use crate::record::collector::contain;
+use crate::record::collector::{Store, contain};
 use crate::record::launcher::Recorded;
 use crate::record::signals;
+use crate::support::files::size_below;
 use crate::support::terminal::{say, warn};
 use crate::trace::Trace;
 
 /// Larger databases would keep the user waiting for a screen that they did not ask for.
 const MOST_SHOWN_BYTES: u64 = 2_000_000_000;
+/// About as many ranges.
+const MOST_SHOWN_PARQUET_BYTES: u64 = 30_000_000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "After the run")]
@@ -39,7 +42,7 @@ pub struct Flags {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 enum Output {
-    /// The databases, which are always written
+    /// The format of --store is written anyway
     Rocpd,
     Parquet,
     Csv,
@@ -55,21 +58,24 @@ enum Output {
 
 impl Flags {
     /// Returns whether all that was asked for is written. A failure harms neither the rest nor the databases.
-    pub fn run(mut self, recorded: &Recorded) -> bool {
+    pub fn run(mut self, recorded: &Recorded, store: Store) -> bool {
         let databases = &recorded.databases;
         let Some(first) = databases.first() else {
             return true;
         };
         let stem = first.file_name().unwrap_or_default().to_string_lossy();
-        let folder = recorded
-            .folder
-            .join(stem.replace("_results.db", "_exports"));
+        let stem = stem.trim_end_matches(".db").trim_end_matches("_results");
+        let folder = recorded.folder.join(format!("{stem}_exports"));
+        let (stored, most_shown) = match store {
+            Store::Rocpd => (Output::Rocpd, MOST_SHOWN_BYTES),
+            Store::Parquet => (Output::Parquet, MOST_SHOWN_PARQUET_BYTES),
+        };
         let (mut tables, file) = (self.tables.settings(None), self.summary_output_file);
         tables.total |= file.is_some() && !tables.asks_for_tables();
         // Each rank that has its own optrace would show a screen.
         let is_watched = io::stderr().is_terminal() && settings::rank().is_none();
-        let is_shown = is_watched && !self.no_analysis && size(databases) <= MOST_SHOWN_BYTES;
-        self.output_format.retain(|&it| it != Output::Rocpd);
+        let is_shown = is_watched && !self.no_analysis && size(databases) <= most_shown;
+        self.output_format.retain(|&it| it != stored);
         self.output_format.sort();
         self.output_format.dedup();
         let is_asked = tables.asks_for_tables() || !self.output_format.is_empty();
@@ -119,7 +125,7 @@ fn is_done(result: Result<()>) -> bool {
 impl Output {
     fn write(self, trace: &mut Trace, folder: &Path, kernel_rename: bool) -> Result<()> {
         let (format, out) = match self {
-            Self::Rocpd => return Ok(()),
+            Self::Rocpd => (Format::Rocpd, ""),
             Self::Parquet => (Format::Parquet, "parquet"),
             Self::Csv => (Format::Csv, "csv"),
             Self::Json => (Format::Json, ""),
@@ -151,9 +157,5 @@ fn page(trace: &Trace, folder: &Path) -> Result<()> {
 }
 
 fn size(files: &[PathBuf]) -> u64 {
-    files
-        .iter()
-        .flat_map(|file| file.metadata())
-        .map(|it| it.len())
-        .sum()
+    files.iter().map(|file| size_below(file)).sum()
 }

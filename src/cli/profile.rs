@@ -12,6 +12,7 @@ use clap::{Args, ValueEnum};
 use super::afterwards;
 use super::values::{Gpu, name_variants, seconds, size};
 use crate::protocol::settings::{Detail, Window};
+use crate::record::collector::Store;
 use crate::record::launcher::{self, Settings};
 use crate::record::roofs::{self, Measuring};
 use crate::record::tracers::Request;
@@ -24,6 +25,9 @@ pub struct Arguments {
     /// Stop recording once the run's files reach this size, such as 500MB or 2GiB [default: half of the free space]
     #[arg(long, value_name = "SIZE", value_parser = size, allow_hyphen_values = true)]
     max_size: Option<u64>,
+    /// The format in which the records are kept
+    #[arg(long, value_enum, default_value = "rocpd")]
+    store: Store,
     /// The command or the Python script, and its arguments. optrace exits with its status
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -51,12 +55,13 @@ impl Arguments {
                 groups: groups(self.gpu.counters),
                 multiplexes: self.gpu.iteration_multiplexing,
                 selection: self.gpu.counters_in,
+                store: self.store,
             },
         })?;
         if self.details.shapes {
             roofs::provide(&recorded, self.details.measure_roofs);
         }
-        let is_written = self.afterwards.run(&recorded);
+        let is_written = self.afterwards.run(&recorded, self.store);
         Ok(recorded.status.max((!is_written).into()))
     }
 }
@@ -91,6 +96,11 @@ struct DetailFlags {
     /// Also open a live range for each scope, for another tool to record
     #[arg(long, value_name = "KIND")]
     emit: Option<Emit>,
+}
+
+name_variants! { Store:
+    Rocpd "rocpd" "A database for each process, which AMD's tools read",
+    Parquet "parquet" "A far smaller folder of tables for each process, which DuckDB and Dask can query",
 }
 
 name_variants! { Measuring:

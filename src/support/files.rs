@@ -55,6 +55,16 @@ pub fn listing(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
+/// The bytes of all files below a folder, or those of a file.
+pub fn size_below(folder: &Path) -> u64 {
+    let all = WalkDir::new(folder).into_iter().flatten();
+    let files = all.filter(|entry| !entry.file_type().is_dir());
+    files
+        .flat_map(|file| file.metadata())
+        .map(|it| it.len())
+        .sum()
+}
+
 /// A new folder for this user alone, where the file system has permissions.
 pub fn private_folder(parent: &Path, prefix: &str) -> io::Result<tempfile::TempDir> {
     tempfile::Builder::new()

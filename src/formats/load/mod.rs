@@ -54,7 +54,10 @@ pub fn read_live(
             skipped.push(format!("{}: {why}", link.display()));
         }
     }
-    inputs.retain(|input| !left_out.contains(&input.path) && !input.is_log());
+    let left_out: BTreeSet<_> = left_out.iter().map(PathBuf::as_path).collect();
+    // A process in Parquet is a folder.
+    let is_left_out = |file: &Path| file.ancestors().take(2).any(|it| left_out.contains(it));
+    inputs.retain(|input| !is_left_out(&input.path) && !input.is_log());
     leave_out_tables(&mut inputs);
 
     let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?;

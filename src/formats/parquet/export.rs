@@ -19,7 +19,7 @@ pub fn write(trace: &Trace, kernel_rename: bool, folder: &Path) -> Result<()> {
         let names = (unused_names.entry((&about.host, about.pid)))
             .or_insert_with(|| names::folders(about.host.as_deref(), about.pid));
         let row = ProcessRow::new(about.clone(), process.agents.clone());
-        let mut writer = Writer::new(Store::new(store::claim(folder, names)?, row));
+        let mut writer = Writer::new(Store::new(store::claim(folder, names, |_| Ok(()))?, row));
         records(&mut writer, process, &trace.tables, kernel_rename)?;
         writer.store.process.finished = true;
         writer.commit()?;

@@ -4,6 +4,8 @@ mod calls;
 mod cells;
 pub mod export;
 mod file;
+pub mod live;
+mod modelled;
 pub mod names;
 pub mod read;
 mod store;

@@ -22,6 +22,11 @@ pub fn folders(host: Option<&str>, pid: Option<u64>) -> impl Iterator<Item = Str
     })
 }
 
+/// Whether a process has this folder under one of the names of [`folders`].
+pub fn is_process_folder(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b"_results") && path.join(PROCESS_FILE).exists()
+}
+
 pub fn table_file(table: &str, part: u64) -> String {
     format!("{table}-{part:06}.parquet")
 }

@@ -17,6 +17,9 @@ const PART_ROWS: usize = 1 << 20;
 /// Paths and configs are long, and a program may never repeat one.
 const PART_TEXT_BYTES: usize = 32 << 20;
 
+const EMPTY_PART_BYTES: usize = 8 << 10;
+const ROW_BYTES: usize = 12;
+
 macro_rules! part {
     ($($table:ident: $row:ty,)*) => {
         /// The rows that are in no file yet.
@@ -102,6 +105,12 @@ impl Store {
             || self.part.text_bytes >= PART_TEXT_BYTES
     }
 
+    /// Somewhat more bytes than the open part usually takes in its files.
+    pub fn unwritten(&self) -> u64 {
+        let rows: usize = self.part.rows().iter().sum();
+        (EMPTY_PART_BYTES + rows * ROW_BYTES + self.part.text_bytes / 8) as u64
+    }
+
     /// Writes the rows so far as a part, and then the file that says so.
     pub fn commit(&mut self) -> Result<()> {
         let part = mem::replace(&mut self.part, Part::new(&self.process.guid));
@@ -122,7 +131,7 @@ impl Store {
         self.describe()
     }
 
-    fn describe(&self) -> Result<()> {
+    pub fn describe(&self) -> Result<()> {
         let mut encoder = Encoder::new(&self.process.guid);
         encoder.push(self.process.clone())?;
         let heading = Heading {
@@ -134,10 +143,16 @@ impl Store {
     }
 }
 
-/// Makes a folder in `parent`, under the first of `names` that is free.
-pub fn claim(parent: &Path, names: impl Iterator<Item = String>) -> Result<PathBuf> {
-    for folder in names.map(|name| parent.join(name)) {
-        match fs::create_dir(&folder) {
+/// Makes a folder in `parent`, under the first of `names` that is free. `announce` learns the
+/// name before the folder exists.
+pub fn claim(
+    parent: &Path,
+    names: impl Iterator<Item = String>,
+    announce: impl Fn(&str) -> io::Result<()>,
+) -> Result<PathBuf> {
+    for name in names.filter(|name| !parent.join(name).exists()) {
+        let folder = parent.join(&name);
+        match announce(&name).and_then(|()| fs::create_dir(&folder)) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             result => {
                 result.with_context(|| format!("cannot create {}", folder.display()))?;

@@ -15,7 +15,9 @@ use crate::formats::identity::{counters_by_work, guid};
 use crate::protocol::note::Topic;
 use crate::protocol::records::{HOST, Memory};
 use crate::trace::rename::Renames;
-use crate::trace::{ALLOCATIONS, Borrowed, Extdata, Process, RegionKind, Tables, Trace, WorkKind};
+use crate::trace::{
+    ALLOCATIONS, Borrowed, Extdata, Origin, Process, RegionKind, Tables, Trace, WorkKind,
+};
 
 pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
     let mut connection = Connection::open(path)?;
@@ -26,15 +28,18 @@ pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
     for (process, guid) in trace.processes.iter().zip(guids) {
         let (about, span) = (&process.about, process.span().unwrap_or_default());
         let host = about.host.clone().unwrap_or_default();
-        let node = Node {
-            hash: 1,
+        let origin = about.origin.clone().unwrap_or_else(|| Origin {
+            parent_pid: 0,
+            start: span.start,
+            end: span.end,
             machine: host.clone(),
-            host,
-            ..Node::default()
-        };
+            system: Default::default(),
+        });
+        let node = Node::of(host, &origin);
         let identity = Identity {
             pid: about.pid.unwrap_or(0),
-            start: span.start,
+            parent_pid: origin.parent_pid,
+            start: origin.start,
             ..Identity::default()
         };
         let mut writer = Writer::begin(path.to_owned(), connection, guid, node, &identity)?;
@@ -46,7 +51,7 @@ pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
             .chain([(Topic::Command, about.command.join("\0"))])
             .try_for_each(|(topic, value)| writer.note(topic, &value))?;
         contents(&mut writer, process, &trace.tables, kernel_rename)?;
-        connection = writer.hand_on(span.end, about.dropped)?;
+        connection = writer.hand_on(origin.end, about.dropped)?;
     }
     Ok(connection.execute_batch("COMMIT")?)
 }

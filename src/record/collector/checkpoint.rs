@@ -9,16 +9,17 @@ use serde::{Deserialize, Serialize};
 
 use super::attribution::Attribution;
 use super::spool::Position;
-use crate::formats::rocpd::writer::Mark;
+use super::store::Mark;
 use crate::support::files::replace_unsynced;
 
 const FILE: &str = "checkpoint";
 /// Each earlier one is read too.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     pub position: Position,
+    #[serde(deserialize_with = "Mark::read")]
     pub database: Mark,
     pub last_time: u64,
 }

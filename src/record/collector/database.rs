@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::now;
-use crate::formats::rocpd::writer::{Identity, Mark, Row, Totals, Writer};
+use super::run::Description;
+use super::store::{Mark, Store, Writer};
+use crate::formats::rocpd::writer::{self as rocpd, Identity, Row, Totals};
 use crate::protocol::note::Topic;
 use crate::protocol::records::Fact;
 
@@ -20,39 +22,51 @@ const NOTE: &str = "database";
 pub fn database_of(spool_folder: &Path) -> Option<PathBuf> {
     let name = fs::read(spool_folder.join(NOTE)).ok()?;
     let output = spool_folder.parent()?.parent()?;
-    Some(output.join(OsStr::from_bytes(&name))).filter(|file| file.is_file())
+    Some(output.join(OsStr::from_bytes(&name))).filter(|file| file.exists())
 }
 
 /// Writes a database that only says why a process was not recorded.
-pub fn write_problem(folder: &Path, run: &str, pid: u32, problem: String) -> Result<Totals> {
+pub fn write_problem(
+    folder: &Path,
+    run: &Description,
+    pid: u32,
+    problem: String,
+) -> Result<Totals> {
     let identity = Identity {
         pid: pid.into(),
         parent_pid: 0,
         start: now(),
-        run: run.to_owned(),
+        run: run.id.clone(),
     };
-    let mut writer = Writer::create(folder, &identity)?;
+    let mut writer = Writer::create(run.store, folder, &identity, |_| Ok(()))?;
     writer.write(Row::Note(Topic::Problem, problem))?;
     writer.finish(identity.start, 0)
 }
 
 #[derive(Default)]
 pub struct Database {
+    store: Store,
     folder: PathBuf,
     /// The spool folder in which to note the file's name.
     announced_in: Option<PathBuf>,
     identity: Identity,
     file: Option<PathBuf>,
-    writer: Option<Box<Writer>>,
+    writer: Option<Writer>,
     /// Where to go on, while the file is closed.
-    closed_at: Option<Mark>,
+    closed_at: Option<rocpd::Mark>,
     waiting: Vec<Row>,
     has_uncommitted_rows: bool,
 }
 
 impl Database {
-    pub fn new(folder: &Path, identity: Identity, announced_in: Option<&Path>) -> Self {
+    pub fn new(
+        store: Store,
+        folder: &Path,
+        identity: Identity,
+        announced_in: Option<&Path>,
+    ) -> Self {
         Self {
+            store,
             folder: folder.to_owned(),
             announced_in: announced_in.map(Path::to_owned),
             identity,
@@ -65,7 +79,7 @@ impl Database {
         let writer = Writer::resume(original, &self.folder, mark)
             .with_context(|| format!("cannot go on from {}", original.display()))?;
         self.file = Some(writer.file().to_owned());
-        self.writer = Some(Box::new(writer));
+        self.writer = Some(writer);
         Ok(())
     }
 
@@ -74,8 +88,17 @@ impl Database {
         self.file.as_deref()
     }
 
+    /// Parquet keeps no file open.
     pub fn is_open(&self) -> bool {
-        self.writer.is_some()
+        matches!(self.writer, Some(Writer::Rocpd(_)))
+    }
+
+    /// About how many bytes wait in memory for the end of their part.
+    pub fn unwritten(&self) -> u64 {
+        match &self.writer {
+            Some(Writer::Parquet(writer)) => writer.unwritten(),
+            _ => 0,
+        }
     }
 
     pub fn is_committed(&self) -> bool {
@@ -113,22 +136,25 @@ impl Database {
 
     /// While someone reads the database, the rows wait for a later commit.
     pub fn commit(&mut self) -> Result<()> {
-        if self.has_uncommitted_rows {
+        // A part ends after some time, with or without new rows.
+        if self.has_uncommitted_rows || matches!(self.writer, Some(Writer::Parquet(_))) {
             self.has_uncommitted_rows = !self.writer()?.commit()?;
         }
         Ok(())
     }
 
-    /// `None` unless the file is open, and all its rows are committed.
-    pub fn mark(&self) -> Result<Option<Mark>> {
-        let writer = self.writer.as_ref().filter(|_| self.is_committed());
-        writer.map(|writer| writer.mark()).transpose()
+    /// `None` unless the file is open, and all its rows are committed. It ends a part.
+    pub fn mark(&mut self) -> Result<Option<Mark>> {
+        let writer = self.writer.as_mut().filter(|_| !self.has_uncommitted_rows);
+        writer.map(Writer::mark).transpose()
     }
 
     /// Frees its file descriptors and SQLite's memory until the next row, if all is committed.
     pub fn close(&mut self) -> Result<()> {
-        if let Some(mark) = self.mark()? {
-            (self.closed_at, self.writer) = (Some(mark), None);
+        if let Some(Writer::Rocpd(writer)) = &self.writer
+            && self.is_committed()
+        {
+            (self.closed_at, self.writer) = (Some(writer.mark()?), None);
         }
         Ok(())
     }
@@ -140,14 +166,14 @@ impl Database {
     fn writer(&mut self) -> Result<&mut Writer> {
         let writer = match (self.writer.take(), self.closed_at.take()) {
             (Some(writer), _) => writer,
-            (None, Some(mark)) => Box::new(Writer::reopen(mark)?),
-            (None, None) => Box::new(self.create()?),
+            (None, Some(mark)) => Writer::Rocpd(rocpd::Writer::reopen(mark)?.into()),
+            (None, None) => self.create()?,
         };
         Ok(self.writer.insert(writer))
     }
 
     fn create(&mut self) -> Result<Writer> {
-        let mut writer = Writer::create_announced(&self.folder, &self.identity, |name| {
+        let mut writer = Writer::create(self.store, &self.folder, &self.identity, |name| {
             let spool = self.announced_in.as_ref();
             spool.map_or(Ok(()), |spool| fs::write(spool.join(NOTE), name))
         })?;

@@ -13,6 +13,7 @@ mod recovery;
 pub mod run;
 mod size_limit;
 mod spool;
+mod store;
 mod words;
 
 use std::collections::{HashSet, VecDeque};
@@ -33,7 +34,9 @@ use database::write_problem;
 use failure_pipe::FailurePipe;
 use recording::Recording;
 pub use recovery::{Recovered, has_spools};
+use run::Description;
 pub use size_limit::SizeLimit;
+pub use store::Store;
 
 /// Far more than the agent's clocks can lag behind the real one, in nanoseconds.
 const CLOCK_MARGIN: u64 = 1_000_000;
@@ -78,7 +81,7 @@ impl Outcome {
 pub struct Collector {
     spool: PathBuf,
     output: PathBuf,
-    run: String,
+    run: Description,
     seen: HashSet<OsString>,
     recordings: VecDeque<Recording>,
     outcome: Outcome,
@@ -93,11 +96,11 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(spool: &Path, output: &Path, run: &str, limit: SizeLimit) -> Self {
+    pub fn new(spool: &Path, output: &Path, run: &Description, limit: SizeLimit) -> Self {
         Self {
             spool: spool.to_owned(),
             output: output.to_owned(),
-            run: run.to_owned(),
+            run: run.clone(),
             seen: HashSet::new(),
             recordings: VecDeque::new(),
             outcome: Outcome::default(),
@@ -169,6 +172,12 @@ impl Collector {
     /// The number of processes whose databases are not finished.
     pub fn processes(&self) -> usize {
         self.recordings.len()
+    }
+
+    /// The bytes that the databases will gain from the records so far.
+    pub fn backlog(&self) -> u64 {
+        let unwritten = self.recordings.iter().map(|it| it.database.unwritten());
+        self.limit.backlog().saturating_add(unwritten.sum())
     }
 
     pub fn databases(&self) -> impl Iterator<Item = &Path> {

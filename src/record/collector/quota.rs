@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 
+use super::store::Store;
 use crate::formats::rocpd::writer::Row;
 use crate::protocol::settings::allowance;
 
@@ -21,6 +22,12 @@ const SAMPLE_BYTES: u64 = 4 << 20;
 /// Spool files that have been read are freed once they are this large together.
 const LEAST_TO_FREE: u64 = 8 << 20;
 
+/// That ends a part, and the next one repeats its paths.
+const LEAST_TO_FREE_IN_PARQUET: u64 = 64 << 20;
+/// A process and a row in Parquet, at more than they usually take.
+const EMPTY_PARQUET: u64 = 16_000;
+const PARQUET_ROW_BYTES: u64 = 16;
+
 /// Bytes of records, and what they took in the databases.
 #[derive(Default)]
 struct Sample {
@@ -29,6 +36,7 @@ struct Sample {
 }
 
 pub struct Quota {
+    store: Store,
     limit: u64,
     /// The bytes that rows may still take. The launcher corrects it as it measures the files.
     pub room: u64,
@@ -40,8 +48,9 @@ pub struct Quota {
 }
 
 impl Quota {
-    pub fn new(limit: u64, stopped: Option<u64>) -> Self {
+    pub fn new(limit: u64, stopped: Option<u64>, store: Store) -> Self {
         Self {
+            store,
             limit,
             room: u64::MAX,
             stopped,
@@ -57,7 +66,11 @@ impl Quota {
 
     /// Less under a small limit, most of which the spool would otherwise take.
     pub fn least_to_free(&self) -> u64 {
-        LEAST_TO_FREE.min(self.limit / 32)
+        let least = match self.store {
+            Store::Rocpd => LEAST_TO_FREE,
+            Store::Parquet => LEAST_TO_FREE_IN_PARQUET,
+        };
+        least.min(self.limit / 32)
     }
 
     /// An earlier stop stands.
@@ -67,14 +80,22 @@ impl Quota {
 
     /// Returns whether there was room for a new database.
     pub fn take_database(&mut self) -> bool {
-        let rest = self.room.checked_sub(EMPTY_DATABASE);
+        let rest = self.room.checked_sub(match self.store {
+            Store::Rocpd => EMPTY_DATABASE,
+            Store::Parquet => EMPTY_PARQUET,
+        });
         rest.map(|rest| self.room = rest).is_some()
     }
 
     /// Returns whether any room is left after this row.
     pub fn take_row(&mut self, row: &Row) -> bool {
-        let bytes = ROW_BYTES + text_bytes(row) as u64;
-        let bytes = PAGE_BYTES.checked_div(PAGE_BYTES / bytes).unwrap_or(bytes);
+        let bytes = match self.store {
+            Store::Rocpd => {
+                let bytes = ROW_BYTES + text_bytes(row) as u64;
+                PAGE_BYTES.checked_div(PAGE_BYTES / bytes).unwrap_or(bytes)
+            }
+            Store::Parquet => PARQUET_ROW_BYTES,
+        };
         self.sample.stored += bytes;
         self.room = self.room.saturating_sub(bytes);
         self.room > 0

@@ -12,6 +12,7 @@ use super::cutoff::Cutoff;
 use super::database::{Database, database_of};
 use super::ending::Ending;
 use super::quota::Quota;
+use super::run::Description;
 use super::spool::Spool;
 use crate::formats::rocpd::writer::{Identity, Row, Totals};
 use crate::protocol::note::Topic;
@@ -40,17 +41,22 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn open(spool_folder: &Path, output: &Path, run: &str) -> Result<Self> {
+    pub fn open(spool_folder: &Path, output: &Path, run: &Description) -> Result<Self> {
         Self::new(spool_folder, output, run, false)
     }
 
-    fn new(spool_folder: &Path, output: &Path, run: &str, recovering: bool) -> Result<Self> {
+    fn new(
+        spool_folder: &Path,
+        output: &Path,
+        run: &Description,
+        recovering: bool,
+    ) -> Result<Self> {
         let spool = Spool::open(spool_folder)?;
         let identity = Identity {
             pid: spool.fact(control::PID),
             parent_pid: spool.fact(control::PARENT_PID),
             start: spool.fact(control::STARTED),
-            run: run.to_owned(),
+            run: run.id.clone(),
         };
         Ok(Self {
             last_time: identity.start,
@@ -58,7 +64,12 @@ impl Recording {
             checkpoint_at: if recovering { u64::MAX } else { 0 },
             spool,
             attribution: Attribution::default(),
-            database: Database::new(output, identity, (!recovering).then_some(spool_folder)),
+            database: Database::new(
+                run.store,
+                output,
+                identity,
+                (!recovering).then_some(spool_folder),
+            ),
             cutoff: Cutoff::default(),
             is_stopped: false,
             last_read: Instant::now(),
@@ -67,7 +78,7 @@ impl Recording {
     }
 
     /// Like [`Self::open`], for a spool that was left behind.
-    pub fn reopen(spool_folder: &Path, output: &Path, run: &str) -> Result<Self> {
+    pub fn reopen(spool_folder: &Path, output: &Path, run: &Description) -> Result<Self> {
         let mut recording = Self::new(spool_folder, output, run, true)?;
         if let Some((checkpoint, attribution)) = Checkpoint::load(spool_folder)? {
             recording.spool.seek(checkpoint.position)?;

@@ -10,7 +10,7 @@ use super::database::{database_of, write_problem};
 use super::now;
 use super::quota::Quota;
 use super::recording::Recording;
-use super::run::{self, has_records, process_folders};
+use super::run::{self, Description, has_records, process_folders};
 use crate::protocol::settings::allowance::{self, LIMIT, STOPPED};
 use crate::support::files::search;
 use crate::support::terminal::warn;
@@ -37,10 +37,10 @@ impl Recovered {
         Ok(())
     }
 
-    fn add_run(&mut self, spool: &Path, into: &Path, run: &str) -> Result<()> {
+    fn add_run(&mut self, spool: &Path, into: &Path, run: &Description) -> Result<()> {
         let [limit, stopped] = [LIMIT, STOPPED].map(|word| allowance::read(spool, word));
         let (mut quota, before) = (
-            Quota::new(limit.unwrap_or(0), stopped),
+            Quota::new(limit.unwrap_or(0), stopped, run.store),
             self.databases.len(),
         );
         let cannot_read = || format!("cannot read {}", spool.display());
@@ -66,7 +66,7 @@ impl Recovered {
         &mut self,
         process: &Path,
         into: &Path,
-        run: &str,
+        run: &Description,
         quota: &mut Quota,
     ) -> Result<()> {
         let records = search(process, 1, |entry| segment_number(entry.path()).is_some())?;
@@ -108,7 +108,7 @@ mod tests {
     use std::{fs, thread};
 
     use super::*;
-    use crate::record::collector::run::{Description, Run};
+    use crate::record::collector::run::Run;
 
     #[test]
     fn folders_and_runs_that_come_and_go_hide_no_spool_and_cause_no_error() {
@@ -121,6 +121,7 @@ mod tests {
                 standby: false,
                 is_late: false,
                 job: None,
+                store: Default::default(),
             };
             for _ in 0..500 {
                 let step = output.join("checkpoint/step");

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::spool::Spool;
+use super::store::Store;
 use crate::protocol::records::control;
 use crate::protocol::settings::RUN_FILE;
 use crate::support::files::{is_gone, listing, private_folder, search};
 
 pub(super) const SPOOL_PREFIX: &str = ".optrace-spool-";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Description {
     pub id: String,
     pub standby: bool,
@@ -23,6 +24,8 @@ pub struct Description {
     pub is_late: bool,
     /// The same for all ranks of a job that each have their own launcher.
     pub job: Option<String>,
+    #[serde(default)]
+    pub store: Store,
 }
 
 /// Dropping it removes the folder, until [`Run::keep`].
@@ -79,16 +82,16 @@ pub fn describe(spool: &Path) -> io::Result<Description> {
     Ok(serde_json::from_slice(&fs::read(spool.join(RUN_FILE))?)?)
 }
 
-/// The run's id, if it got as far as starting its command, and its collector is gone.
-pub fn abandoned(spool: &Path) -> io::Result<Option<String>> {
-    let id = File::open(spool.join(RUN_FILE)).and_then(|file| {
+/// The run, if it got as far as starting its command, and its collector is gone.
+pub fn abandoned(spool: &Path) -> io::Result<Option<Description>> {
+    let run = File::open(spool.join(RUN_FILE)).and_then(|file| {
         let is_live = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         if is_live || file.metadata()?.len() == 0 {
             return Ok(None);
         }
-        Ok(Some(describe(spool)?.id))
+        Ok(Some(describe(spool)?))
     });
-    match id {
+    match run {
         Err(error) if is_gone(&error) => Ok(None),
         other => other,
     }

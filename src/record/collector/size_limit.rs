@@ -8,6 +8,7 @@ use std::{io, mem};
 
 use super::now;
 use super::quota::Quota;
+use super::store::Store;
 use super::words::Words;
 use crate::protocol::settings::allowance::{
     FILE, GROWTH, LEFT, LIMIT, STOPPED, TOOL, WORDS, WRITTEN,
@@ -22,7 +23,7 @@ pub struct SizeLimit {
 
 impl SizeLimit {
     /// `tool` is the value of the word [`TOOL`].
-    pub fn create(spool: &Path, limit: u64, tool: u64) -> io::Result<Self> {
+    pub fn create(spool: &Path, limit: u64, tool: u64, store: Store) -> io::Result<Self> {
         let path = spool.join(FILE);
         // Written out, so that a full disk is an error here and not a SIGBUS later.
         fs::write(&path, [0; WORDS * 8])?;
@@ -31,7 +32,7 @@ impl SizeLimit {
         allowance[TOOL].store(tool, Relaxed);
         Ok(Self {
             allowance,
-            quota: Quota::new(limit, None),
+            quota: Quota::new(limit, None, store),
             has_warned: false,
         })
     }
@@ -42,7 +43,7 @@ impl SizeLimit {
     }
 
     /// The bytes that the records which wait in the spool will take in the databases.
-    pub fn backlog(&self) -> u64 {
+    pub(super) fn backlog(&self) -> u64 {
         let unread = self.written().saturating_sub(self.quota.settled);
         unread.saturating_mul(self.quota.growth())
     }

@@ -11,7 +11,7 @@ use super::environment::{self, LISTENER_FILE};
 use super::{pass, run_id, words};
 use crate::protocol::settings::Detail;
 use crate::record::collector::run::{Description, Run};
-use crate::record::collector::{Collector, Outcome, SizeLimit};
+use crate::record::collector::{Collector, Outcome, SizeLimit, Store};
 use crate::support::cache;
 use crate::support::terminal::warn;
 
@@ -50,13 +50,15 @@ impl LateRun {
             standby: false,
             is_late: true,
             job: run_id::job_key(),
+            store: Store::Rocpd,
         };
         let absolute = path::absolute(&folder)?;
         let run = Run::create(&absolute, &description).with_context(cannot_write)?;
         let mut budget = Budget::new(&absolute, max_size);
         let bytes = budget.begin(&description, run.spool());
-        let limit = SizeLimit::create(run.spool(), bytes, 0).with_context(cannot_write)?;
-        let mut collector = Collector::new(run.spool(), &absolute, &description.id, limit);
+        let limit = SizeLimit::create(run.spool(), bytes, 0, description.store)
+            .with_context(cannot_write)?;
+        let mut collector = Collector::new(run.spool(), &absolute, &description, limit);
         budget.review(&mut collector);
         Ok(Self {
             folder,

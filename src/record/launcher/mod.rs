@@ -13,12 +13,14 @@ mod words;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 pub use self::environment::AGENT_FILE;
 pub use self::uninstrumented::users_command;
+use super::collector::Store;
 use super::signals::{ignores_hangups, stop_signal};
 use super::tracers::{self, Request, Vendor};
+use crate::protocol::settings::Detail;
 use crate::support::terminal::warn;
 use budget::{Budget, PASS_PREFIX};
 
@@ -60,6 +62,11 @@ fn run_passes(settings: Settings, folder: &Path, databases: &mut Vec<PathBuf>) -
     let (command, mut request) = (&settings.command[..], settings.request);
     let tracer = &*tracers::choose(settings.vendor, &command[0], &mut request)?;
     let properties = tracer.properties(&request);
+    ensure!(
+        request.store == Store::Rocpd || !properties.details.contains(&Detail::OutsideTracer),
+        "--store parquet needs optrace to record the GPU's work itself, which it does not on AMD, with --counters, \
+         or under another profiler. Cure: leave it out, and run `optrace export --format parquet` afterwards"
+    );
     request.details.extend(properties.details);
     let output = std::path::absolute(folder)
         .with_context(|| format!("cannot find the output folder {}", folder.display()))?;

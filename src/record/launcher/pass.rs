@@ -34,6 +34,7 @@ pub fn run(
         standby: request.window == Some(Window::Standby),
         is_late: false,
         job: run_id::job_key(),
+        store: request.store,
     };
     // The program may change folder, and SQLite would take a relative `file:x` for a URI.
     let absolute = std::path::absolute(folder)?;
@@ -50,8 +51,9 @@ pub fn run(
     }
     let bytes = budget.begin(&description, spool);
     let way_to_stop = tracer.properties(request).way_to_stop;
-    let limit = SizeLimit::create(spool, bytes, way_to_stop).with_context(cannot_write)?;
-    let mut collector = Collector::new(spool, &absolute, &description.id, limit);
+    let limit =
+        SizeLimit::create(spool, bytes, way_to_stop, request.store).with_context(cannot_write)?;
+    let mut collector = Collector::new(spool, &absolute, &description, limit);
     budget.review(&mut collector);
     let running = match program.start() {
         Ok(running) => running,

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
-use crate::formats::rocpd;
+use crate::formats::{parquet, rocpd};
 use crate::protocol::settings;
 use crate::support::cache;
+use crate::support::files::search;
 use crate::support::terminal::warn;
 
 /// How long the start waits for another rank to let us read its database.
@@ -36,7 +37,9 @@ pub fn choose(folder: &Path) -> String {
     let (job, rank) = (job_id(), settings::rank().map(|rank| rank.to_string()));
     let mut earlier = false;
     let mut repeated = false;
-    for file in rocpd::find(folder).unwrap_or_default() {
+    let is_in_parquet = |it: &walkdir::DirEntry| parquet::names::is_process_folder(it.path());
+    let in_parquet = search(folder, usize::MAX, is_in_parquet).unwrap_or_default();
+    for file in rocpd::find(folder).into_iter().flatten().chain(in_parquet) {
         match job.as_ref().map(|job| (job, origin(&file, PATIENCE))) {
             Some((job, Ok((Some(run), theirs)))) if run == *job => repeated |= theirs == rank,
             // Another rank is writing it at this moment.
@@ -75,6 +78,10 @@ fn job_id() -> Option<String> {
 
 /// The run and the rank that wrote a database.
 pub fn origin(file: &Path, patience: Duration) -> anyhow::Result<(Option<String>, Option<String>)> {
+    if file.is_dir() {
+        let about = parquet::read::about(file)?;
+        return Ok((about.run, about.rank.map(|rank| rank.to_string())));
+    }
     let connection =
         Connection::open_with_flags(std::path::absolute(file)?, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     connection.busy_timeout(patience)?;

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
 use super::benchmark::{Benchmark, Cached, store};
+use crate::formats::parquet;
+use crate::protocol::note::Topic;
 use crate::protocol::settings;
 use crate::record::collector::has_spools;
 use crate::record::launcher::Recorded;
@@ -143,6 +145,18 @@ fn devices(databases: &[PathBuf]) -> BTreeMap<Device, Users> {
 
 /// That of its first kernel, with its UUID; and whether the process has a rank. It reads only a few rows.
 fn device(file: &Path) -> Result<(Device, Option<String>, bool)> {
+    if file.is_dir() {
+        let (about, gpu) = (parquet::read::about(file)?, parquet::read::first_gpu(file)?);
+        let (index, gpu) = gpu.map(|(index, agent)| (index, agent.product)).unzip();
+        let uuid = index
+            .and_then(|index| about.gpu_uuid(index))
+            .map(str::to_owned);
+        let torch = about
+            .note(Topic::Torch)
+            .context("it used no torch")?
+            .to_owned();
+        return Ok((Device { gpu, torch }, uuid, about.rank.is_some()));
+    }
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY;
     let database = Connection::open_with_flags(path::absolute(file)?, flags)?;
     let note = |topic: &str, start: &str| {

@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::protocol::settings::{Detail, SELECTION_VARIABLE, Window};
+use crate::record::collector::Store;
 use crate::support::programs;
 use appender::Appender;
 pub use session::{Exit, GRACE, Session, flag_unjoined};
@@ -79,6 +80,7 @@ pub struct Request {
     pub multiplexes: bool,
     /// Globs. If there are any, only the work inside the ranges that match is wanted.
     pub selection: Vec<String>,
+    pub store: Store,
 }
 
 impl Request {

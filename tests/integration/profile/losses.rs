@@ -113,7 +113,7 @@ fn two_hundred_killed_programs_keep_every_operator() {
     }
 }
 
-fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut found = BTreeMap::new();
     for path in fs::read_dir(folder)
         .unwrap()
@@ -129,7 +129,7 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 #[track_caller]
-fn assert_whole(out: &Out) {
+pub fn assert_whole(out: &Out) {
     let (before, analysis) = (contents(out.path()), out.analysis());
     assert_eq!(analysis.at(&["outer", "inner"])["calls"], 3000);
     assert_eq!(

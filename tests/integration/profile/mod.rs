@@ -16,6 +16,7 @@ mod limits;
 mod losses;
 mod memory;
 mod model;
+mod parquet;
 pub mod recorded;
 mod rocm;
 mod rocpd;
@@ -46,6 +47,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         losses::all,
         memory::all,
         model::all,
+        parquet::all,
         rocm::all,
         rocpd::all,
         shortcuts::all,

@@ -57,10 +57,10 @@ fn the_first_run_measures_and_later_ones_copy() {
 
 fn a_gpus_cached_roofs_are_found_by_its_name() {
     let cache = Out::new();
-    let profile = |out: &Out, when| {
+    let profile = |out: &Out, store| {
         let command = on_fake_gpu(
             out,
-            &["--shapes", "--measure-roofs", when],
+            &["--shapes", "--measure-roofs", "always", "--store", store],
             "fake_gpu.py",
             &[],
         );
@@ -69,7 +69,7 @@ fn a_gpus_cached_roofs_are_found_by_its_name() {
             .env("RANK", "0"))
     };
     let first = Out::new();
-    let ran = profile(&first, "always");
+    let ran = profile(&first, "rocpd");
     assert_eq!(ran.status, 0);
     assert_has(
         &ran.stderr,
@@ -87,11 +87,13 @@ fn a_gpus_cached_roofs_are_found_by_its_name() {
         fs::write(entries.join(format!("{rate}.json")), roofs.to_string()).unwrap();
     }
     fs::write(entries.join("damaged.json"), "{").unwrap();
-    let second = Out::new();
-    assert_eq!(profile(&second, "always").stderr, "");
-    let roofs = &second.analysis().0["roofline"]["roofs"];
-    assert_eq!(
-        (&roofs[0]["bytes_per_second"], &roofs[1]),
-        (&json!(3.0), &json!(null))
-    );
+    for store in ["rocpd", "parquet"] {
+        let second = Out::new();
+        assert_eq!(profile(&second, store).stderr, "");
+        let roofs = &second.analysis().0["roofline"]["roofs"];
+        assert_eq!(
+            (&roofs[0]["bytes_per_second"], &roofs[1]),
+            (&json!(3.0), &json!(null))
+        );
+    }
 }

@@ -55,6 +55,19 @@ impl<'a> Folder<'a> {
         self.each_file(R::TABLE, |file| file.each(&mut take))
     }
 
+    /// It reads no file after the one with that row.
+    pub fn first<R: Row>(&self) -> Result<Option<R>> {
+        let (mut first, mut parts) = (None, self.tables.get(R::TABLE).into_iter().flatten());
+        while let (None, Some(&part)) = (&first, parts.next()) {
+            self.file(&names::table_file(R::TABLE, part), part)?
+                .each(|row| {
+                    first.get_or_insert(row);
+                    Ok(())
+                })?;
+        }
+        Ok(first)
+    }
+
     fn each_file(&self, table: &str, mut take: impl FnMut(Decoder) -> Result<()>) -> Result<()> {
         for &part in self.tables.get(table).into_iter().flatten() {
             let name = names::table_file(table, part);

@@ -10,8 +10,9 @@ use anyhow::{Result, bail};
 
 use super::file::Decoder;
 use super::names::{self, PROCESS_FILE};
+use super::tables::ConfigRow;
 use crate::formats::input::{NotATrace, UNFINISHED};
-use crate::trace::{Draft, Nesting, Process, Tables};
+use crate::trace::{About, Agent, Draft, Nesting, Process, Tables};
 use folder::Folder;
 
 /// `file` is the folder's [`PROCESS_FILE`].
@@ -37,6 +38,18 @@ pub fn read(file: &Path, tables: &mut Tables) -> Result<Draft> {
     records::allocations(&folder, &mut process, tables)?;
     records::memory(&folder, &mut process, tables)?;
     Ok(Draft { process, nesting })
+}
+
+/// What a process's folder says of it. It reads no record.
+pub fn about(folder: &Path) -> Result<About> {
+    Ok(folder::process_row(&folder.join(PROCESS_FILE))?.about().0)
+}
+
+/// The agent that ran the process's first kernel, with its index.
+pub fn first_gpu(path: &Path) -> Result<Option<(u32, Agent)>> {
+    let mut row = folder::process_row(&path.join(PROCESS_FILE))?;
+    let first = Folder::open(path, &row)?.first::<ConfigRow>()?;
+    Ok(first.and_then(|config| row.agents.0.remove_entry(&config.agent)))
 }
 
 /// Says why a Parquet file that has no [`PROCESS_FILE`] with it is not read.

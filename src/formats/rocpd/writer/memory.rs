@@ -19,11 +19,17 @@ pub struct Block {
     pub time: u64,
 }
 
+impl Block {
+    pub fn has_totals(&self) -> bool {
+        self.block.reserved > 0 || (self.fact == Fact::Failed && self.block.place != HOST)
+    }
+}
+
 impl Writer {
     /// It names no agent, as AMD's agents are not numbered as torch's devices are.
     pub fn write_block(&mut self, row: &Block) -> Result<()> {
         let block = &row.block;
-        let has_totals = block.reserved > 0 || (row.fact == Fact::Failed && block.place != HOST);
+        let has_totals = row.has_totals();
         let extdata = MemoryExtdata {
             tensor: row.fact.name().into(),
             number: block.number,

@@ -20,10 +20,11 @@ use self::batch::Batch;
 pub use self::memory::Block;
 pub use self::records::{Event, Placement};
 use self::referents::Referent;
-pub use self::rows::{ApiCall, Dispatch, Identity, Owner, Row};
+pub use self::rows::{ApiCall, Dispatch, Identity, Owner, Row, described, direction, shape};
 use super::{FORMAT_VERSION, TAG_PREFIX, file, schema};
 use crate::protocol::note::Topic;
 use crate::support::{cache, secrets};
+use crate::trace::Origin;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Totals {
@@ -67,7 +68,21 @@ pub struct Node {
 }
 
 impl Node {
-    fn this_one() -> Result<Self> {
+    /// The one on which a process was recorded.
+    pub fn of(host: String, origin: &Origin) -> Self {
+        // An input that does not tell its machine has the host's name for it.
+        let digits = origin.machine.get(..15).filter(|_| origin.machine != host);
+        Self {
+            hash: digits
+                .and_then(|it| i64::from_str_radix(it, 16).ok())
+                .unwrap_or(1),
+            machine: origin.machine.clone(),
+            host,
+            system: origin.system.clone(),
+        }
+    }
+
+    pub fn this_one() -> Result<Self> {
         let names = rustix::system::uname();
         let host = names.nodename().to_string_lossy().into_owned();
         // systemd asks that the machine id not be passed on as it is.
@@ -100,13 +115,9 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Makes the database of a process on this machine.
-    pub fn create(folder: &Path, identity: &Identity) -> Result<Self> {
-        Self::create_announced(folder, identity, |_| Ok(()))
-    }
-
-    /// `announce` learns the file's name before the file exists.
-    pub fn create_announced(
+    /// Makes the database of a process on this machine. `announce` learns the file's name before the
+    /// file exists.
+    pub fn create(
         folder: &Path,
         identity: &Identity,
         announce: impl Fn(&str) -> io::Result<()>,

@@ -182,16 +182,7 @@ impl Writer {
         name: &KernelName,
         launch: Geometry,
     ) -> Result<()> {
-        let [blocks, threads] = [launch.blocks, launch.threads].map(|axes| axes.map(u64::from));
-        let shape = Shape {
-            scratch: launch.local_bytes.into(),
-            ..Shape::of_blocks(
-                blocks,
-                threads,
-                launch.shared_bytes.into(),
-                launch.registers.into(),
-            )
-        };
+        let shape = shape(&launch);
         let agent = self.place(device)?;
         // Kernels of two modules can share a name.
         let key = agent | i64::from(launch.registers) << 32;
@@ -222,12 +213,25 @@ impl Writer {
     }
 }
 
+pub fn shape(launch: &Geometry) -> Shape {
+    let [blocks, threads] = [launch.blocks, launch.threads].map(|axes| axes.map(u64::from));
+    Shape {
+        scratch: launch.local_bytes.into(),
+        ..Shape::of_blocks(
+            blocks,
+            threads,
+            launch.shared_bytes.into(),
+            launch.registers.into(),
+        )
+    }
+}
+
 fn borrowed(text: &str) -> Borrowed<'_> {
     Borrowed(text.into())
 }
 
 /// The host is agent 0, and GPU N is agent N+1.
-fn described(place: Place, name: &str) -> AgentRecord<'_> {
+pub fn described(place: Place, name: &str) -> AgentRecord<'_> {
     let is_gpu = place != HOST;
     AgentRecord {
         index: place.wrapping_add(1),
@@ -239,7 +243,7 @@ fn described(place: Place, name: &str) -> AgentRecord<'_> {
     }
 }
 
-fn direction(from: Place, to: Place) -> &'static str {
+pub fn direction(from: Place, to: Place) -> &'static str {
     match (from, to) {
         (HOST, HOST) => "MEMORY_COPY_HOST_TO_HOST",
         (HOST, _) => "MEMORY_COPY_HOST_TO_DEVICE",

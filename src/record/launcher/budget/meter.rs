@@ -7,11 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use walkdir::WalkDir;
-
+use crate::formats::parquet;
 use crate::record::collector::run::{self, Description};
 use crate::record::launcher::run_id;
-use crate::support::files::listing;
+use crate::support::files::{listing, size_below};
 
 /// The start of the name of a pass's folder.
 pub const PASS_PREFIX: &str = "pass_";
@@ -96,7 +95,7 @@ impl Meter {
                 let bytes = size_below(&path);
                 usage.on_disk += bytes;
                 usage.promised += bytes;
-            } else if name.ends_with(".db") {
+            } else if name.ends_with(".db") || parquet::names::is_process_folder(&path) {
                 usage.on_disk += self.counted_size(&path, &entry);
             } else if name.ends_with(".db-journal") && self.is_ours(&path.with_extension("db")) {
                 usage.on_disk += size(&entry);
@@ -147,14 +146,8 @@ fn published(spool: &Path) -> Option<[u64; 2]> {
 }
 
 fn size(entry: &DirEntry) -> u64 {
-    entry.metadata().map_or(0, |facts| facts.len())
-}
-
-fn size_below(folder: &Path) -> u64 {
-    let all = WalkDir::new(folder).into_iter().flatten();
-    let files = all.filter(|entry| !entry.file_type().is_dir());
-    files
-        .flat_map(|file| file.metadata())
-        .map(|it| it.len())
-        .sum()
+    match entry.metadata() {
+        Ok(facts) if facts.is_dir() => size_below(&entry.path()),
+        facts => facts.map_or(0, |facts| facts.len()),
+    }
 }

@@ -58,7 +58,7 @@ impl Budget {
         }
         self.count_databases(collector.databases());
         let usage = self.meter.measure(&self.output);
-        let backlog = collector.limit.backlog();
+        let backlog = collector.backlog();
         self.meter.publish(usage.own_spool, backlog);
         let room = self.limit.unwrap_or(u64::MAX).saturating_sub(usage.on_disk);
         // Each rank gets a share, as all may spend theirs before any of them looks again.
