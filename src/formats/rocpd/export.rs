@@ -9,8 +9,8 @@ use foldhash::HashMap;
 use rusqlite::Connection;
 
 use super::agent::agents;
-use super::schema;
 use super::writer::{Block, Event, Identity, Node, Placement, Writer};
+use super::{schema, shelf};
 use crate::formats::identity::{counters_by_work, guid};
 use crate::protocol::note::Topic;
 use crate::protocol::records::{HOST, Memory};
@@ -21,11 +21,12 @@ use crate::trace::{
 
 pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
     let mut connection = Connection::open(path)?;
+    shelf::prepare(&connection)?;
     // A failed export is thrown away whole.
     connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA foreign_keys = OFF; BEGIN")?;
     let guids: Vec<_> = trace.processes.iter().map(guid).collect();
-    connection.execute_batch(&schema::statements(&guids))?;
-    for (process, guid) in trace.processes.iter().zip(guids) {
+    for (process, guid) in trace.processes.iter().zip(&guids) {
+        connection.execute_batch(&schema::tables(guid))?;
         let (about, span) = (&process.about, process.span().unwrap_or_default());
         let host = about.host.clone().unwrap_or_default();
         let origin = about.origin.clone().unwrap_or_else(|| Origin {
@@ -52,7 +53,10 @@ pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
             .try_for_each(|(topic, value)| writer.note(topic, &value))?;
         contents(&mut writer, process, &trace.tables, kernel_rename)?;
         connection = writer.hand_on(origin.end, about.dropped)?;
+        shelf::shelve(&connection)?;
     }
+    connection.execute_batch(&schema::views(&guids))?;
+    shelf::restore(&connection)?;
     Ok(connection.execute_batch("COMMIT")?)
 }
 

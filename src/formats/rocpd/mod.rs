@@ -5,6 +5,7 @@ pub mod export;
 pub mod file;
 pub mod read;
 pub mod schema;
+mod shelf;
 pub mod writer;
 
 use std::io;

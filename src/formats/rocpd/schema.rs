@@ -34,12 +34,16 @@ pub fn suffix(guid: &str) -> String {
     format!("_{}", guid.replace('-', "_"))
 }
 
-/// The SQL that creates a set of tables for each process, and the views over all sets.
-pub fn statements(guids: &[&str]) -> String {
+/// The SQL that creates a process's set of tables.
+pub fn tables(guid: &str) -> String {
+    TABLES.replace('$', &suffix(guid)).replace('@', guid)
+}
+
+/// The SQL that creates the views over all sets.
+pub fn views(guids: &[&str]) -> String {
     // SQLite unites at most 500 queries at one level.
     const MOST_UNITED: usize = 400;
-    let tables = |guid: &&str| TABLES.replace('$', &suffix(guid)).replace('@', guid);
-    let mut sql: String = guids.iter().map(tables).collect();
+    let mut sql = String::new();
     for table in table_names() {
         let select = |guid: &&str| format!("SELECT * FROM `rocpd_{table}{}`", suffix(guid));
         let mut parts: Vec<String> = guids.iter().map(select).collect();

@@ -125,7 +125,7 @@ impl Writer {
         let file = file::claim(folder, identity.pid, announce)?;
         let guid = uuid::Uuid::now_v7().to_string();
         let connection = file::connect(&file)?;
-        connection.execute_batch(&schema::statements(&[&guid]))?;
+        connection.execute_batch(&(schema::tables(&guid) + &schema::views(&[&guid])))?;
         let mut writer = Self::begin(file, connection, &guid, Node::this_one()?, identity)?;
         writer.note(Topic::Version, env!("CARGO_PKG_VERSION"))?;
         writer.note(Topic::Run, &identity.run)?;
