@@ -1,6 +1,7 @@
 //! Sums of durations.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
@@ -14,8 +15,7 @@ pub struct Tally {
     pub ns: u64,
     /// Those that end before they start. They are counted, but have no time.
     reversed: u64,
-    /// The shortest and the longest of those that took any time.
-    pub extremes: Option<(u64, u64)>,
+    extremes: Option<(NonZeroU64, u64)>,
 }
 
 impl Tally {
@@ -24,7 +24,19 @@ impl Tally {
             count: 1,
             ns: time.ns().unwrap_or(0),
             reversed: time.ns().is_none().into(),
-            extremes: time.ns().filter(|&ns| ns > 0).map(|ns| (ns, ns)),
+            extremes: time.ns().and_then(|ns| Some((NonZeroU64::new(ns)?, ns))),
+        }
+    }
+
+    /// The shortest and the longest of those that took any time.
+    pub fn extremes(self) -> Option<(u64, u64)> {
+        self.extremes.map(|(least, most)| (least.get(), most))
+    }
+
+    pub fn total(self) -> Total {
+        Total {
+            count: self.count,
+            ns: self.ns,
         }
     }
 
@@ -45,12 +57,26 @@ impl AddAssign for Tally {
     }
 }
 
+/// A [`Tally`] in less room, where no view shows a mean or an extreme.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Total {
+    pub count: u64,
+    pub ns: u64,
+}
+
+impl AddAssign for Total {
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.ns = self.ns.saturating_add(other.ns);
+    }
+}
+
 /// What something used. These add up without overlap.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cost {
     pub kernels: Tally,
-    pub copies: Tally,
-    pub fills: Tally,
+    pub copies: Total,
+    pub fills: Total,
     /// Time in ranges, less that in the ranges inside them.
     pub host_ns: u64,
 }

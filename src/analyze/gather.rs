@@ -32,13 +32,15 @@ pub struct PlaceSums {
     pub is_selected: bool,
 }
 
+/// By place. Each is boxed, so that the views can take its room as they are filled.
+type Sums = Vec<Box<PlaceSums>>;
+
 pub struct Gatherer<'a> {
     tables: &'a Tables,
     filter: &'a Filter,
     selector: Selector<'a>,
     places: Places,
-    /// By place.
-    sums: Vec<PlaceSums>,
+    sums: Sums,
     /// For work outside any range, and for work with no launch record.
     unattributed: [Own; 2],
     kernels: HashMap<(Home, Text), Tally>,
@@ -52,8 +54,7 @@ pub struct Gatherer<'a> {
 /// What the views are made of.
 pub struct Gathered {
     pub places: Places,
-    /// By place.
-    pub sums: Vec<PlaceSums>,
+    pub sums: Sums,
     pub unattributed: [Own; 2],
     /// By kernel name.
     pub kernel_counters: HashMap<Arc<str>, Counters>,
@@ -208,8 +209,8 @@ impl<'a> Gatherer<'a> {
                         *slot = Some((home, activity.name));
                     }
                 }
-                WorkKind::Copy => cost.copies += tally,
-                WorkKind::Fill => cost.fills += tally,
+                WorkKind::Copy => cost.copies += tally.total(),
+                WorkKind::Fill => cost.fills += tally.total(),
                 WorkKind::Allocation | WorkKind::Scratch => continue,
             }
             if let Home::Place(place) = home {
@@ -309,6 +310,7 @@ impl<'a> Gatherer<'a> {
             sums.is_selected &=
                 cost.kernels.count > 0 || (has_others && !self.filter.kernels.is_set());
         }
+        self.places.forget_labels();
         Gathered {
             sums: self.sums,
             places: self.places,
@@ -321,11 +323,11 @@ impl<'a> Gatherer<'a> {
     fn select_new_places(&mut self) {
         for index in self.sums.len()..self.places.all.len() {
             let place = &self.places.all[Id::new(index)];
-            self.sums.push(PlaceSums {
+            self.sums.push(Box::new(PlaceSums {
                 is_selected: self.selector.takes(&self.places, place),
                 is_background: place.is_background(),
                 ..PlaceSums::default()
-            });
+            }));
         }
     }
 

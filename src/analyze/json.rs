@@ -1,20 +1,24 @@
 //! The analysis as JSON. `docs/analysis.md` describes the fields.
 
+use std::io::{self, Write};
+
 use serde_json::{Value, json};
 
 use super::cost::{Cost, Kernels, Tally, ranked};
 use super::counters::{Counters, Figure, Readings};
 use super::findings::Finding;
+use super::lazy_json::Lazy;
 use super::roofline::{Effort, Roofline};
 use super::steps::{Phase, Use};
 use super::{Analysis, Ledger, Node, memory, ranks};
 
 const SCHEMA: u32 = 1;
 
-pub fn render(analysis: &Analysis) -> String {
-    let counters = analysis.counters();
-    let operator =
-        |path: &[&str], node: &Node| with(operator(path, node), counted(&node.counters, &counters));
+pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
+    let counters = &analysis.counters();
+    let operator = |(path, node): (Vec<&str>, &Node)| {
+        with(operator(&path, node), counted(&node.counters, counters))
+    };
     let mut account = ledger(&analysis.ledger);
     account["skipped"] = json!(analysis.skipped);
 
@@ -24,22 +28,13 @@ pub fn render(analysis: &Analysis) -> String {
 
     let by_kernel = ranked(&analysis.kernels).into_iter().map(|(name, tally)| {
         let own = analysis.kernel_counters.get(name);
-        let row = counted(own.unwrap_or(&Counters::new()), &counters);
+        let row = counted(own.unwrap_or(&Counters::new()), counters);
         with(with(extremes(tally), json!({"name": name})), row)
     });
-    let mut sources: Vec<Value> = Vec::new();
-    for (path, node) in analysis.sources.paths() {
-        if let [location] = path[..] {
-            sources.push(with(
-                cost(&node.total),
-                json!({"location": location, "operators": []}),
-            ));
-        } else if let Some(Value::Array(operators)) =
-            sources.last_mut().map(|source| &mut source["operators"])
-        {
-            operators.push(operator(&path[1..], node));
-        }
-    }
+    let sources = analysis.sources.firsts().map(|(node, below)| {
+        let row = with(cost(&node.total), json!({"location": node.name}));
+        Lazy::with(row, [("operators", Lazy::list(below.map(operator)))])
+    });
     let layers = analysis.layers.paths().map(|(path, node)| {
         let phases = Phase::ALL.into_iter().zip(node.phases).map(|(phase, part)| {
             let part = json!({"kernels": part.kernels, "gpu_ns": part.kernel_ns, "host_ns": part.host_ns});
@@ -47,7 +42,7 @@ pub fn render(analysis: &Analysis) -> String {
         });
         let layer = path.join(".");
         let row = effort(analysis.roofline.layers.get(&layer));
-        with(with(phases.collect(), row), with(json!({"layer": layer}), counted(&node.counters, &counters)))
+        with(with(phases.collect(), row), with(json!({"layer": layer}), counted(&node.counters, counters)))
     });
     let shapes = analysis.shapes().into_iter().map(|(operator, own)| {
         let row = json!({
@@ -59,10 +54,7 @@ pub fn render(analysis: &Analysis) -> String {
             "host_ns": own.cost.host_ns,
         });
         with(
-            with(
-                with(cost(&own.cost), row),
-                counted(&own.counters, &counters),
-            ),
+            with(with(cost(&own.cost), row), counted(&own.counters, counters)),
             effort(analysis.roofline.operators.get(operator)),
         )
     });
@@ -87,54 +79,41 @@ pub fn render(analysis: &Analysis) -> String {
         )
     });
 
-    let mut report = with(json!({"schema": SCHEMA}), counted(&counters, &counters));
-    for (key, value) in [
-        ("counter_details", described.collect()),
-        ("ledger", account),
-        ("kernels", kernels(&analysis.kernels).into()),
-        ("kernel_details", by_kernel.collect()),
-        (
-            "unattributed_kernels",
-            kernels(&analysis.unattributed_kernels()).into(),
-        ),
+    let report = json!({
+        "schema": SCHEMA,
+        "counter_details": described.collect::<Value>(),
+        "ledger": account,
+        "gpu_traced": analysis.is_gpu_traced,
+        "roofline": roofline(&analysis.roofline),
+        "memory": memory::json::of(&analysis.memory),
+    });
+    let unattributed = kernels(&analysis.unattributed_kernels());
+    let collectives = exchange.collectives.iter().map(ranks::json::collective);
+    let stragglers = exchange.stragglers.iter().map(ranks::json::straggler);
+    let lists = [
+        ("kernels", Lazy::list(kernels(&analysis.kernels))),
+        ("kernel_details", Lazy::list(by_kernel)),
+        ("unattributed_kernels", Lazy::list(unattributed)),
         (
             "operators",
-            analysis
-                .paths
-                .paths()
-                .map(|(path, node)| operator(&path, node))
-                .collect(),
+            Lazy::list(analysis.paths.paths().map(operator)),
         ),
-        ("sources", sources.into()),
-        ("layers", layers.collect()),
-        ("shapes", shapes.collect()),
-        ("ranks", ranks.collect()),
-        (
-            "collectives",
-            exchange
-                .collectives
-                .iter()
-                .map(ranks::json::collective)
-                .collect(),
-        ),
-        (
-            "stragglers",
-            exchange
-                .stragglers
-                .iter()
-                .map(ranks::json::straggler)
-                .collect(),
-        ),
-        ("gpu_traced", analysis.is_gpu_traced.into()),
-        ("host_syncs", host_syncs.collect()),
+        ("sources", Lazy::list(sources)),
+        ("layers", Lazy::list(layers)),
+        ("shapes", Lazy::list(shapes)),
+        ("ranks", Lazy::list(ranks)),
+        ("collectives", Lazy::list(collectives)),
+        ("stragglers", Lazy::list(stragglers)),
+        ("host_syncs", Lazy::list(host_syncs)),
         ("steps", steps(analysis)),
-        ("roofline", roofline(&analysis.roofline)),
-        ("memory", memory::json::of(&analysis.memory)),
-        ("findings", analysis.findings.iter().map(finding).collect()),
-    ] {
-        report[key] = value;
-    }
-    format!("{report:#}\n")
+        (
+            "findings",
+            Lazy::list(analysis.findings.iter().map(finding)),
+        ),
+    ];
+    let report = Lazy::with(with(report, counted(counters, counters)), lists);
+    serde_json::to_writer_pretty(&mut *out, &report)?;
+    writeln!(out)
 }
 
 /// A row's counters, the metrics that `all` has, and each flag that is true for `all`.
@@ -160,12 +139,12 @@ fn counted(own: &Counters, all: &Counters) -> Value {
     row
 }
 
-fn steps(analysis: &Analysis) -> Value {
+fn steps(analysis: &Analysis) -> Lazy<'_> {
     let steps = &analysis.steps;
     let named = |names: &[&str], times: &[u64]| -> Value {
         names.iter().copied().zip(times.iter().copied()).collect()
     };
-    let each = analysis.each_step().map(|(track, step, effort)| {
+    let each = analysis.each_step().map(move |(track, step, effort)| {
         let (flops, bytes) = effort.totals().unzip();
         json!({
             "index": step.index,
@@ -183,11 +162,11 @@ fn steps(analysis: &Analysis) -> Value {
         })
     });
     let track = steps.tracks.first().filter(|_| steps.are_found());
-    json!({
+    let all = json!({
         "found_by": track.map(|track| track.found_by.to_string()),
         "median_ns": steps.median_ns(),
-        "each": each.collect::<Value>(),
-    })
+    });
+    Lazy::with(all, [("each", Lazy::list(each))])
 }
 
 /// A count that may be too large for an integer.
@@ -310,7 +289,7 @@ fn cost(cost: &Cost) -> Value {
 }
 
 fn extremes(tally: Tally) -> Value {
-    let (least, most) = tally.extremes.unzip();
+    let (least, most) = tally.extremes().unzip();
     json!({"mean_ns": tally.mean(), "min_ns": least, "max_ns": most})
 }
 

@@ -10,6 +10,7 @@ mod gather;
 pub mod html;
 pub mod json;
 pub mod launches;
+mod lazy_json;
 mod ledger;
 pub mod memory;
 mod metrics;
@@ -264,7 +265,7 @@ impl Analysis {
     }
 
     fn fill_views(&mut self, gathered: Gathered) {
-        for ((_, place), sums) in gathered.places.all.iter().zip(&gathered.sums) {
+        for ((_, place), sums) in gathered.places.all.iter().zip(gathered.sums) {
             let own = &sums.own;
             let share = Share {
                 own,
@@ -276,7 +277,6 @@ impl Analysis {
                 gathered.places.path(place),
                 Step::named(place.source.clone()),
             );
-            self.paths.add(path.iter().copied(), share);
             self.sources.add([&source].into_iter().chain(path), share);
             if sums.is_selected {
                 // A layer's ranges nest, so their durations cannot be added up.
@@ -300,6 +300,8 @@ impl Analysis {
             self.roofline
                 .add(&gathered.places.all[Id::new(place)], effort);
         }
+        drop(gathered.places);
+        self.paths = self.sources.without_first_steps();
         self.unattributed = gathered.unattributed;
         self.kernel_counters = gathered.kernel_counters;
         let unattributed = self.unattributed_kernels();

@@ -1,6 +1,6 @@
 //! Ranges merged by path.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::cost::{Clock, Cost, Own, Part, merge};
@@ -8,14 +8,13 @@ use super::counters::Counters;
 use super::places::{Role, Step};
 
 /// All ranges with one path.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Node {
     pub name: Arc<str>,
-    children: BTreeMap<Arc<str>, usize>,
-    /// The source lines that it was called from.
-    pub locations: BTreeSet<Arc<str>>,
+    /// The source lines that it was called from, in order.
+    pub locations: Box<[Arc<str>]>,
     /// The user's own lines, where those are a library's.
-    pub user_locations: BTreeSet<Arc<str>>,
+    pub user_locations: Box<[Arc<str>]>,
     role: Role,
     pub own: Own,
     /// Its own and that of all below it.
@@ -54,6 +53,36 @@ impl Node {
             _ => Role::Ran,
         }
     }
+
+    fn absorb(&mut self, other: &Self) {
+        insert(&mut self.locations, &other.locations);
+        insert(&mut self.user_locations, &other.user_locations);
+        if other.role != Role::Ran {
+            self.role = other.role;
+        }
+        self.own += &other.own;
+        self.add_below(other.total, &other.phases, &other.counters);
+        self.is_selected |= other.is_selected;
+        self.is_cut |= other.is_cut;
+    }
+
+    fn add_below(&mut self, cost: Cost, phases: &[Part; 5], counters: &Counters) {
+        self.total += cost;
+        (self.phases.iter_mut().zip(phases)).for_each(|(sum, &part)| *sum += part);
+        merge(&mut self.counters, counters);
+    }
+}
+
+/// Most nodes have one line, for which a set would take six times the room.
+fn insert(lines: &mut Box<[Arc<str>]>, more: &[Arc<str>]) {
+    for line in more {
+        if let Err(at) = lines.binary_search(line) {
+            let mut longer = std::mem::take(lines).into_vec();
+            longer.reserve_exact(1);
+            longer.insert(at, line.clone());
+            *lines = longer.into();
+        }
+    }
 }
 
 /// A node, as a walk finds it.
@@ -63,18 +92,22 @@ pub struct Visit<'a> {
     pub node: &'a Node,
     /// The forward frames that were passed over on the way from the node above, outermost first.
     pub forward: Vec<&'a Node>,
+    index: usize,
 }
 
 #[derive(Debug)]
 pub struct Tree {
-    /// The first is the root, which stands for no range.
-    nodes: Vec<Node>,
+    /// The first is the root, which stands for no range. Trees share the nodes in which they agree.
+    nodes: Vec<Arc<Node>>,
+    /// By parent and name.
+    children: BTreeMap<(usize, Arc<str>), usize>,
 }
 
 impl Default for Tree {
     fn default() -> Self {
         Self {
-            nodes: vec![Node::default()],
+            nodes: vec![Arc::default()],
+            children: BTreeMap::new(),
         }
     }
 }
@@ -99,24 +132,22 @@ impl Tree {
         let mut index = 0;
         self.pass(index, share);
         for step in path {
-            let next = self.nodes.len();
-            let children = &mut self.nodes[index].children;
-            index = *children.entry(step.name.clone()).or_insert(next);
-            if index == next {
-                self.nodes.push(Node {
+            index = self.child(index, &step.name);
+            if index == self.nodes.len() {
+                self.nodes.push(Arc::new(Node {
                     name: step.name.clone(),
                     ..Node::default()
-                });
+                }));
             }
-            let node = &mut self.nodes[index];
-            node.locations.extend(step.location.clone());
-            node.user_locations.extend(step.user_location.clone());
+            let node = self.node(index);
+            insert(&mut node.locations, step.location.as_slice());
+            insert(&mut node.user_locations, step.user_location.as_slice());
             if step.role != Role::Ran {
                 node.role = step.role;
             }
             self.pass(index, share);
         }
-        let node = &mut self.nodes[index];
+        let node = self.node(index);
         node.is_cut |= share.is_background;
         if share.is_selected {
             node.own += share.own;
@@ -126,13 +157,57 @@ impl Tree {
         }
     }
 
+    /// The same paths without their first step.
+    pub fn without_first_steps(&self) -> Self {
+        let mut tree = Self::default();
+        tree.nodes[0] = self.nodes[0].clone();
+        self.below(0).for_each(|first| tree.graft(self, first));
+        tree
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.node(0).absorb(other.root());
+        self.graft(other, 0);
+    }
+
+    /// Adds all that `other` has below that node to what is below the root.
+    fn graft(&mut self, other: &Self, node: usize) {
+        let mut pending = vec![(0, node)];
+        while let Some((ours, theirs)) = pending.pop() {
+            for theirs in other.below(theirs) {
+                let node = &other.nodes[theirs];
+                let ours = self.child(ours, &node.name);
+                match ours == self.nodes.len() {
+                    true => self.nodes.push(node.clone()),
+                    false => self.node(ours).absorb(node),
+                }
+                pending.push((ours, theirs));
+            }
+        }
+    }
+
+    /// One that is new gets the next index, and must then be pushed.
+    fn child(&mut self, parent: usize, name: &Arc<str>) -> usize {
+        let entry = self.children.entry((parent, name.clone()));
+        *entry.or_insert(self.nodes.len())
+    }
+
+    /// By name.
+    fn below(&self, parent: usize) -> impl DoubleEndedIterator<Item = usize> {
+        let first = |parent| (parent, Arc::<str>::default());
+        let children = self.children.range(first(parent)..first(parent + 1));
+        children.map(|(_, &index)| index)
+    }
+
+    fn node(&mut self, index: usize) -> &mut Node {
+        Arc::make_mut(&mut self.nodes[index])
+    }
+
     fn pass(&mut self, index: usize, share: Share) {
-        let node = &mut self.nodes[index];
+        let node = self.node(index);
         if share.is_selected {
             node.is_selected = true;
-            node.total += share.own.cost;
-            (node.phases.iter_mut().zip(share.phases)).for_each(|(sum, &part)| *sum += part);
-            merge(&mut node.counters, &share.own.counters);
+            node.add_below(share.own.cost, share.phases, &share.own.counters);
         } else {
             node.is_cut |= share.own.calls.count > 0;
         }
@@ -141,52 +216,79 @@ impl Tree {
     /// Every selected node with its depth (from 0), parents first, and siblings by descending GPU time,
     /// then host time.
     pub fn walk(&self) -> Vec<(usize, &Node)> {
-        let visits = self.visit(|_| false).into_iter();
+        let visits = self.visit(0, |_| false);
         visits.map(|visit| (visit.depth, visit.node)).collect()
     }
 
     /// As [`Self::walk`], but a backward node takes the place of the forward frames above it.
     pub fn walk_ran(&self) -> Vec<Visit<'_>> {
-        self.visit(|node| node.role() == Role::Forward && node.own.cost == Cost::default())
+        let is_way = |it: &Node| it.role() == Role::Forward && it.own.cost == Cost::default();
+        self.visit(0, is_way).collect()
     }
 
-    fn visit(&self, is_passed_over: impl Fn(&Node) -> bool) -> Vec<Visit<'_>> {
-        let below = |parent: &Node, depth| {
-            let (mut visits, mut ways) = (Vec::new(), vec![(&parent.children, Vec::new())]);
-            while let Some((children, forward)) = ways.pop() {
-                let children = children.values().rev().map(|&index| &self.nodes[index]);
-                for node in children.filter(|child| child.is_selected) {
-                    let mut forward = forward.clone();
-                    if is_passed_over(node) {
-                        forward.push(node);
-                        ways.push((&node.children, forward));
-                    } else {
-                        visits.push(Visit {
-                            depth,
-                            node,
-                            forward,
-                        });
-                    }
+    /// Of all below `top`.
+    fn visit(
+        &self,
+        top: usize,
+        is_passed_over: fn(&Node) -> bool,
+    ) -> impl Iterator<Item = Visit<'_>> {
+        let mut pending = self.next_visits(top, 0, is_passed_over);
+        std::iter::from_fn(move || {
+            let visit = pending.pop()?;
+            pending.extend(self.next_visits(visit.index, visit.depth + 1, is_passed_over));
+            Some(visit)
+        })
+    }
+
+    /// The last comes first.
+    fn next_visits(
+        &self,
+        parent: usize,
+        depth: usize,
+        is_passed_over: fn(&Node) -> bool,
+    ) -> Vec<Visit<'_>> {
+        let (mut visits, mut ways) = (Vec::new(), vec![(parent, Vec::new())]);
+        while let Some((parent, forward)) = ways.pop() {
+            let children = self.below(parent).rev().map(|at| (at, &*self.nodes[at]));
+            for (index, node) in children.filter(|(_, child)| child.is_selected) {
+                let mut forward = forward.clone();
+                if is_passed_over(node) {
+                    forward.push(node);
+                    ways.push((index, forward));
+                } else {
+                    visits.push(Visit {
+                        depth,
+                        node,
+                        forward,
+                        index,
+                    });
                 }
             }
-            visits.sort_by_key(|visit| (visit.node.ns(Clock::Gpu), visit.node.host_ns()));
-            visits
-        };
-        let (mut order, mut pending) = (Vec::new(), below(self.root(), 0));
-        while let Some(visit) = pending.pop() {
-            pending.extend(below(visit.node, visit.depth + 1));
-            order.push(visit);
         }
-        order
+        visits.sort_by_cached_key(|visit| (visit.node.ns(Clock::Gpu), visit.node.host_ns()));
+        visits
     }
 
     /// As [`Self::walk`], with each node's names from the outermost to its own.
     pub fn paths(&self) -> impl Iterator<Item = (Vec<&str>, &Node)> {
+        self.paths_below(0)
+    }
+
+    /// Each outermost node, with the paths below it.
+    pub fn firsts(
+        &self,
+    ) -> impl Iterator<Item = (&Node, impl Iterator<Item = (Vec<&str>, &Node)>)> {
+        let firsts = self.next_visits(0, 0, |_| false).into_iter().rev();
+        firsts.map(|first| (first.node, self.paths_below(first.index)))
+    }
+
+    fn paths_below(&self, top: usize) -> impl Iterator<Item = (Vec<&str>, &Node)> {
         let mut path = Vec::new();
-        self.walk().into_iter().map(move |(depth, node)| {
-            path.truncate(depth);
-            path.push(&*node.name);
-            (path.clone(), node)
-        })
+        self.visit(top, |_| false)
+            .map(move |Visit { depth, node, .. }| {
+                path.truncate(depth);
+                path.push(&*node.name);
+                (path.clone(), node)
+            })
     }
 }

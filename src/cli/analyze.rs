@@ -1,6 +1,7 @@
 //! `optrace analyze`, and the filters that it shares with `optrace diff`.
 
 use std::fs;
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -202,31 +203,41 @@ impl Arguments {
         );
         filter.formulas.check(&trace.tables)?;
         trace.roofs = roofs.map_or(trace.roofs, |it| vec![it]);
-        let (analysis, text) = if format == Format::Text && chosen.is_empty() {
-            first_screen(&trace, &filter, &layout)?
-        } else {
-            let analysis = Analysis::of(&trace, &filter);
-            analysis.steps.check(&filter.steps)?;
-            let text = match format {
-                Format::Text => analyze::text::render(&analysis, &chosen, &layout),
-                Format::Csv => {
-                    warn_of_gaps(&trace);
-                    csv::write::view::render(&views::whole(&analysis, chosen[0], &layout))?
-                }
-                Format::Json => analyze::json::render(&analysis),
-                Format::Html => {
-                    let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-                    analyze::html::render(&trace, &filter, &analysis, &names.join(", "))?
-                }
-            };
-            (analysis, text)
+        let is_overview = format == Format::Text && chosen.is_empty();
+        let analysis = match is_overview {
+            true => first_analysis(&trace, &filter),
+            false => Analysis::of(&trace, &filter),
+        };
+        analysis.steps.check(&filter.steps)?;
+        let text = match format {
+            Format::Text if is_overview => Some(first_text(&trace, &analysis, &layout)),
+            Format::Text => Some(analyze::text::render(&analysis, &chosen, &layout)),
+            Format::Csv => {
+                warn_of_gaps(&trace);
+                let sheet = views::whole(&analysis, chosen[0], &layout);
+                Some(csv::write::view::render(&sheet)?)
+            }
+            Format::Json => None,
+            Format::Html => {
+                let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+                Some(analyze::html::render(
+                    &trace,
+                    &filter,
+                    &analysis,
+                    &names.join(", "),
+                )?)
+            }
+        };
+        let write = |out: &mut dyn Write| match text {
+            Some(text) => out.write_all(text.as_bytes()),
+            None => analyze::json::write(&analysis, out),
         };
         match &self.output {
             Some(file) => {
                 let ending = ["txt", "json", "csv", "html"][format as usize];
-                export::write_text(file, &format!("analysis.{ending}"), &text, &trace.files)?;
+                export::write_with(file, &format!("analysis.{ending}"), &trace.files, write)?;
             }
-            None => terminal::print(&text)?,
+            None => terminal::print_with(write)?,
         }
         if let Some(least) = self.min_attributed
             && let Some(why) = analysis.ledger.falls_short_of(least)
@@ -242,21 +253,31 @@ impl Arguments {
 
 /// The text that `analyze` gives unless views are named.
 pub fn first_screen(trace: &Trace, filter: &Filter, layout: &Layout) -> Result<(Analysis, String)> {
-    // Collecting counters distorts the host's times, and they are what the user came for.
-    let has_counters = trace.processes.iter().any(|it| !it.counters.is_empty());
-    let analysis = match has_counters {
+    let analysis = first_analysis(trace, filter);
+    analysis.steps.check(&filter.steps)?;
+    let text = first_text(trace, &analysis, layout);
+    Ok((analysis, text))
+}
+
+/// Collecting counters distorts the host's times, and they are what the user came for.
+fn has_counters(trace: &Trace) -> bool {
+    trace.processes.iter().any(|it| !it.counters.is_empty())
+}
+
+fn first_analysis(trace: &Trace, filter: &Filter) -> Analysis {
+    match has_counters(trace) {
         true => Analysis::of(trace, filter),
         false => Analysis::of_steady(trace, filter),
-    };
-    analysis.steps.check(&filter.steps)?;
-    let text = if has_counters {
-        let views = [View::Source, View::Operator, View::Layer];
-        let top = layout.top.or((!layout.all).then_some(20));
-        analyze::text::render(&analysis, &views, &Layout { top, ..*layout })
-    } else {
-        overview::render(&analysis, layout)
-    };
-    Ok((analysis, text))
+    }
+}
+
+fn first_text(trace: &Trace, analysis: &Analysis, layout: &Layout) -> String {
+    if !has_counters(trace) {
+        return overview::render(analysis, layout);
+    }
+    let views = [View::Source, View::Operator, View::Layer];
+    let top = layout.top.or((!layout.all).then_some(20));
+    analyze::text::render(analysis, &views, &Layout { top, ..*layout })
 }
 
 fn formulas(file: &Path) -> Result<Formulas> {

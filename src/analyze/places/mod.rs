@@ -168,6 +168,11 @@ impl Places {
         move |index| unpack(places[index])
     }
 
+    /// Frees what only spares [`Self::of`] its work.
+    pub fn forget_labels(&mut self) {
+        (self.known, self.latest, self.texts) = Default::default();
+    }
+
     /// Outermost first.
     pub fn path(&self, place: &Place) -> Vec<&Step> {
         let ids = self.steps_from(None, place.step);

@@ -1,6 +1,5 @@
 //! The columns that several views have.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -74,7 +73,7 @@ impl CounterColumns {
 
 /// The mean, the least and the most.
 pub fn spread(headings: [&str; 3], tally: Tally) -> [Entry<'_>; 3] {
-    let (least, most) = tally.extremes.unzip();
+    let (least, most) = tally.extremes().unzip();
     [
         (headings[0], "mean_ns", Cell::time(tally.mean())),
         (headings[1], "min_ns", Cell::time(least)),
@@ -88,7 +87,7 @@ pub fn brief_kernels(analysis: &Analysis) -> HashMap<&str, String> {
 }
 
 /// The first few, unless `is_whole`. Each file is named once: `net.py:3, 4`.
-pub fn lines(lines: &BTreeSet<Arc<str>>, is_whole: bool) -> String {
+pub fn lines(lines: &[Arc<str>], is_whole: bool) -> String {
     const MOST: usize = 3;
     let lines = lines.iter().filter(|line| is_line(line));
     let mut lines: Vec<_> = lines.map(|line| (line.rsplit_once(':'), &**line)).collect();

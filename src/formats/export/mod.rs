@@ -104,9 +104,21 @@ impl Export {
 
 /// Writes a file as safely as an export of `trace`.
 pub fn write_text(out: &Path, usual_name: &str, text: &str, inputs: &[PathBuf]) -> Result<()> {
+    write_with(out, usual_name, inputs, |out| {
+        out.write_all(text.as_bytes())
+    })
+}
+
+/// The same, for a text that is too long to hold.
+pub fn write_with(
+    out: &Path,
+    usual_name: &str,
+    inputs: &[PathBuf],
+    write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>,
+) -> Result<()> {
     let destination =
         Destination::file(out, usual_name, inputs).with_context(|| cannot_write(out))?;
-    std::fs::write(destination.draft(), text).with_context(|| cannot_write(out))?;
+    create(&destination.draft(), |out| Ok(write(out)?)).with_context(|| cannot_write(out))?;
     destination.commit().map(drop)
 }
 

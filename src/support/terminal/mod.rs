@@ -3,13 +3,31 @@
 mod table;
 
 use std::borrow::Cow;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 pub use table::Table;
 
 /// Prints a result. A closed pipe is no error; a full disk is.
 pub fn print(text: &str) -> io::Result<()> {
     write_out(&harmless(text))
+}
+
+/// As [`print`], for a result that is too long to hold. Each write must be whole characters.
+pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    struct Harmless;
+    impl Write for Harmless {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            let text = str::from_utf8(bytes).map_err(io::Error::other)?;
+            io::stdout().write_all(harmless(text).as_bytes())?;
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            io::stdout().flush()
+        }
+    }
+    let mut out = BufWriter::with_capacity(1 << 16, Harmless);
+    unless_closed(write(&mut out).and_then(|()| out.flush()))
 }
 
 /// As [`print`], for text with parts in red.
@@ -20,10 +38,12 @@ pub fn print_coloured(text: &str) -> io::Result<()> {
 
 fn write_out(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    let written = stdout.write_all(text.as_bytes());
+    unless_closed(written.and_then(|()| stdout.flush()))
+}
+
+fn unless_closed(result: io::Result<()>) -> io::Result<()> {
+    match result {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
