@@ -28,6 +28,18 @@ impl<'a> Gpu<'a> {
     }
 }
 
+/// The GPUs that ran the process's kernels, of those that others can know by the same name.
+pub fn names(process: &Process, tables: &Tables) -> Vec<String> {
+    let kernels = process.kernels(tables).map(|(_, it)| tables.activity(it));
+    let agents: foldhash::HashSet<_> = kernels.map(|kernel| kernel.agent).collect();
+    let name = |agent| match Gpu::of(0, process, agent) {
+        Gpu::Uuid(uuid) => Some(uuid.to_owned()),
+        Gpu::OfHost(host, agent) => Some(format!("{host} {agent}")),
+        Gpu::OfProcess(..) => None,
+    };
+    agents.into_iter().filter_map(name).collect()
+}
+
 /// Whether two of them may have run kernels on one GPU.
 pub fn share_a_gpu(parts: &[(&Process, &Window)]) -> bool {
     let mut seen = foldhash::HashSet::default();

@@ -16,6 +16,7 @@ pub mod memory;
 mod metrics;
 mod multiplexed;
 pub mod owners;
+pub mod parts;
 mod places;
 pub mod ranks;
 pub mod roofline;
@@ -46,9 +47,9 @@ use findings::Finding;
 use gather::{Gathered, Gatherer};
 use memory::Memory;
 use places::{Operator, Step};
-use ranks::{Exchange, Straggler};
-use roofline::{Effort, Roofline, Runs};
-use steps::{HostSyncs, Steps, Track, Window};
+use ranks::{Evidence, Exchange, Straggler, Workload};
+use roofline::{Basis, Effort, Roofline, Runs};
+use steps::{HostSyncs, Steps, Track, Weight, Window};
 use tree::{Share, Tree};
 
 /// Of the two entries of [`Analysis::unattributed`].
@@ -63,6 +64,25 @@ pub struct Rank {
     /// Their indices in the trace.
     pub processes: Vec<usize>,
     pub ledger: Ledger,
+}
+
+impl Rank {
+    /// Joins the pieces of each rank. Those without a rank come last, each by itself.
+    fn gather(pieces: Vec<Self>) -> Vec<Self> {
+        let mut ranks = BTreeMap::<_, Self>::new();
+        for piece in pieces {
+            let key = piece.rank.ok_or(piece.processes[0]);
+            match ranks.get_mut(&key) {
+                Some(rank) => {
+                    rank.pids.extend(piece.pids);
+                    rank.processes.extend(piece.processes);
+                    rank.ledger += &piece.ledger;
+                }
+                None => _ = ranks.insert(key, piece),
+            }
+        }
+        ranks.into_values().collect()
+    }
 }
 
 #[derive(Default)]
@@ -95,9 +115,95 @@ pub struct Analysis {
     pub is_gpu_traced: bool,
     pub roofline: Roofline,
     pub memory: Memory,
-    /// By track, and then by step.
-    pub step_efforts: Vec<Vec<Effort>>,
+    /// By process, and then by step.
+    step_efforts: Vec<Vec<Effort>>,
     runs: Runs,
+}
+
+/// What holds for a whole trace, though one part of it may not show that.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+struct Traits {
+    weight: Weight,
+    basis: Basis,
+}
+
+/// An analysis before its processes are compared.
+#[derive(Default)]
+struct Reduced {
+    analysis: Analysis,
+    traits: Traits,
+    /// By process.
+    findings: Vec<Vec<Finding>>,
+    evidence: Evidence,
+}
+
+impl Reduced {
+    /// `others` are the traits of the trace's other parts.
+    fn of(trace: &Trace, filter: &Filter, steady: bool, others: Traits) -> Self {
+        let times = windows::times(trace, filter);
+        let steps = Steps::of_part(trace, &filter.steps, &times, others.weight);
+        let basis = Basis::of(trace).or(others.basis);
+        let runs = Runs::of(trace, &filter.formulas, basis);
+        let tracks = || (0..trace.processes.len()).map(|process| steps.track(process));
+        let explain = || {
+            let evidence = Evidence::of(trace, &steps);
+            let findings = tracks().map(|track| {
+                track.map_or(Vec::new(), |it| {
+                    findings::of_track(trace, &steps, it, &runs)
+                })
+            });
+            let findings = findings.collect();
+            let windows = windows(trace, filter, &steps, false);
+            let memory = Memory::of(trace, &steps, &windows);
+            (
+                findings,
+                evidence,
+                steps.host_syncs(trace, &windows),
+                memory,
+            )
+        };
+        let is_traced =
+            |it: &Process| !it.work.is_empty() || it.about.note(Topic::Tracer).is_some();
+        let views = || Analysis::views(trace, filter, (&steps, &runs), steady);
+        let (mut views, (findings, evidence, host_syncs, memory)) = rayon::join(views, explain);
+        views.roofline.find_roofs(trace, basis);
+        let efforts = tracks()
+            .map(|track| track.map_or(Vec::new(), |it| roofline::of_steps(trace, it, &runs)));
+        Self {
+            traits: Traits {
+                weight: steps.weight(),
+                basis,
+            },
+            analysis: Analysis {
+                step_efforts: efforts.collect(),
+                runs,
+                steps,
+                host_syncs,
+                memory,
+                is_gpu_traced: trace.processes.iter().any(is_traced),
+                ..views
+            },
+            findings,
+            evidence,
+        }
+    }
+
+    /// It needs no records of `trace`. `None` if `workload` gives none for a process that is compared.
+    fn compare(
+        self,
+        trace: &Trace,
+        filter: &Filter,
+        workload: impl Fn(&Steps, usize) -> Option<Workload>,
+    ) -> Option<Analysis> {
+        let (mut analysis, evidence) = (self.analysis, self.evidence);
+        let steps = &analysis.steps;
+        analysis.exchange = Exchange::of(trace, steps, evidence, |it| workload(steps, it))?;
+        let stragglers = analysis.exchange.stragglers.iter().map(Straggler::finding);
+        analysis.findings = findings::join(steps, &self.findings, stragglers.collect());
+        analysis.roofline.note_missing_roofs(trace);
+        analysis.warn(trace, filter);
+        Some(analysis)
+    }
 }
 
 impl Analysis {
@@ -111,40 +217,10 @@ impl Analysis {
     }
 
     fn new(trace: &Trace, filter: &Filter, steady: bool) -> Self {
-        let steps = Steps::of(trace, &filter.steps, &windows::times(trace, filter));
-        let runs = Runs::of(trace, &filter.formulas);
-        let explain = || {
-            let exchange = Exchange::of(trace, &steps);
-            let stragglers = exchange.stragglers.iter().map(Straggler::finding);
-            let findings = findings::of(trace, &steps, &runs, stragglers.collect());
-            let windows = windows(trace, filter, &steps, false);
-            let memory = Memory::of(trace, &steps, &windows);
-            (
-                findings,
-                exchange,
-                steps.host_syncs(trace, &windows),
-                memory,
-            )
-        };
-        let is_traced =
-            |it: &Process| !it.work.is_empty() || it.about.note(Topic::Tracer).is_some();
-        let views = || Self::views(trace, filter, (&steps, &runs), steady);
-        let (views, (findings, exchange, host_syncs, memory)) = rayon::join(views, explain);
-        let efforts = steps
-            .tracks
-            .iter()
-            .map(|it| roofline::of_steps(trace, it, &runs));
-        Self {
-            step_efforts: efforts.collect(),
-            runs,
-            exchange,
-            steps,
-            findings,
-            host_syncs,
-            memory,
-            is_gpu_traced: trace.processes.iter().any(is_traced),
-            ..views
-        }
+        let reduced = Reduced::of(trace, filter, steady, Traits::default());
+        let workload = |steps: &Steps, process| Workload::of(trace, steps, process);
+        let analysis = reduced.compare(trace, filter, workload);
+        analysis.expect("the processes that are compared have steps and collectives")
     }
 
     /// The views of the steady steps alone.
@@ -166,31 +242,25 @@ impl Analysis {
         let mut gatherer = Gatherer::new(trace, filter);
         let [windows, shown] = [false, steady].map(|steady| windows(trace, filter, steps, steady));
         let nothing = Window::new(0..0);
-        let mut ranks = BTreeMap::new();
+        let mut ranks = Vec::new();
         for (index, (process, window)) in trace.processes.iter().zip(&windows).enumerate() {
             let (Some(window), about) = (window, &process.about) else {
                 continue;
             };
             let both = [window, shown[index].as_ref().unwrap_or(&nothing)];
             let ledger = gatherer.add(process, steps.phases(index), runs.in_process(index), both);
-            // Those without a rank come last, each by itself.
-            let rank = ranks
-                .entry(about.rank.ok_or(index))
-                .or_insert_with(|| Rank {
-                    rank: about.rank,
-                    host: about.host.clone(),
-                    ..Rank::default()
-                });
-            rank.pids.extend(about.pid);
-            rank.processes.push(index);
-            rank.ledger += &ledger;
             analysis.ledger += &ledger;
+            ranks.push(Rank {
+                rank: about.rank,
+                host: about.host.clone(),
+                pids: Vec::from_iter(about.pid),
+                processes: vec![index],
+                ledger,
+            });
         }
-        analysis.ranks = ranks.into_values().collect();
+        analysis.ranks = Rank::gather(ranks);
         analysis.count_shared_gpus(trace, &windows);
         analysis.fill_views(gatherer.finish());
-        analysis.roofline.note_roofs(trace);
-        analysis.warn(trace, filter);
         analysis
     }
 
@@ -211,13 +281,9 @@ impl Analysis {
 
     /// Each step, with its track and its effort.
     pub fn each_step(&self) -> impl Iterator<Item = (&Track, &steps::Step, Effort)> + Clone {
-        let tracks = self.steps.tracks.iter().zip(&self.step_efforts);
-        tracks.flat_map(|(track, all)| {
-            track
-                .steps
-                .iter()
-                .zip(all)
-                .map(move |it| (track, it.0, *it.1))
+        self.steps.tracks.iter().flat_map(|track| {
+            let steps = track.steps.iter().zip(&self.step_efforts[track.process]);
+            steps.map(move |it| (track, it.0, *it.1))
         })
     }
 

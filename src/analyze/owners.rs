@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::cost::Tally;
 use super::places::{Home, Places};
-use super::roofline::{Effort, Formulas, Runs};
+use super::roofline::{Basis, Effort, Formulas, Runs};
 use crate::protocol::marker::encode;
 use crate::trace::{Id, Process, Tables, Text, Trace};
 
@@ -35,7 +35,10 @@ pub struct Owners {
 
 impl Owners {
     pub fn of(trace: &Trace) -> Self {
-        let (tables, runs) = (&trace.tables, Runs::of(trace, &Formulas::default()));
+        let (tables, runs) = (
+            &trace.tables,
+            Runs::of(trace, &Formulas::default(), Basis::of(trace)),
+        );
         let mut places = Places::new(trace, true);
         let mut sums = HashMap::<usize, (Tally, Effort)>::default();
         let (mut of_work, mut lone_kernels) = (Vec::new(), HashMap::default());

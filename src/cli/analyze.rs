@@ -11,6 +11,7 @@ use clap::ValueEnum;
 
 use super::CHECK_FAILED;
 use super::load::{Inputs, load, warn_of_gaps};
+use super::parts::analyze_in_parts;
 use super::values::{name_variants, percent};
 use crate::analyze::roofline::Formulas;
 use crate::analyze::steps::{Choice, Selection};
@@ -194,20 +195,26 @@ impl Arguments {
             .transpose()?
             .unwrap_or_default();
         let roofs = self.roofs.as_deref().map(roofs::read).transpose()?;
-        let (mut trace, filter) = (
-            load(paths)?,
-            Filter {
-                formulas,
-                ..self.filters.build()?
-            },
-        );
-        filter.formulas.check(&trace.tables)?;
-        trace.roofs = roofs.map_or(trace.roofs, |it| vec![it]);
-        let is_overview = format == Format::Text && chosen.is_empty();
-        let analysis = match is_overview {
-            true => first_analysis(&trace, &filter),
-            false => Analysis::of(&trace, &filter),
+        let filter = Filter {
+            formulas,
+            ..self.filters.build()?
         };
+        let is_overview = format == Format::Text && chosen.is_empty();
+        let in_parts = match format {
+            Format::Html => None,
+            _ => analyze_in_parts(paths, roofs.as_ref(), &filter, is_overview)?,
+        };
+        let whole = || -> Result<_> {
+            let mut trace = load(paths)?;
+            filter.formulas.check(&trace.tables)?;
+            trace.roofs = roofs.map_or(trace.roofs, |it| vec![it]);
+            let analysis = match is_overview {
+                true => first_analysis(&trace, &filter),
+                false => Analysis::of(&trace, &filter),
+            };
+            Ok((trace, analysis))
+        };
+        let (trace, analysis) = in_parts.map_or_else(whole, Ok)?;
         analysis.steps.check(&filter.steps)?;
         let text = match format {
             Format::Text if is_overview => Some(first_text(&trace, &analysis, &layout)),

@@ -9,6 +9,7 @@ mod doctor;
 mod export;
 mod load;
 mod measure_torch;
+mod parts;
 mod profile;
 mod roofs;
 mod summary;

@@ -12,6 +12,7 @@ pub mod marker;
 mod memory;
 mod messages;
 mod order;
+mod outline;
 pub mod quantity;
 mod records;
 pub mod rename;

@@ -41,12 +41,15 @@ pub struct Finding {
     pub advice: String,
 }
 
-/// Largest first. `others` are those that compare the ranks.
-pub fn of(trace: &Trace, steps: &Steps, runs: &Runs, others: Vec<Finding>) -> Vec<Finding> {
-    let of_track = |track| Trial::new(trace, steps, track).findings(runs);
-    let all: Vec<Finding> = steps.tracks.iter().flat_map(of_track).collect();
+/// Those of one process, by itself.
+pub fn of_track(trace: &Trace, steps: &Steps, track: &Track, runs: &Runs) -> Vec<Finding> {
+    Trial::new(trace, steps, track).findings(runs)
+}
+
+/// Largest first. `own` is by process, and `others` are those that compare the ranks.
+pub fn join(steps: &Steps, own: &[Vec<Finding>], others: Vec<Finding>) -> Vec<Finding> {
     let mut same: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
-    for finding in &all {
+    for finding in steps.tracks.iter().flat_map(|track| &own[track.process]) {
         let what = (finding.location.is_none() || finding.cause == Cause::SlowOperator)
             .then(|| finding.text.split(' ').next());
         let key = (

@@ -15,6 +15,7 @@ use crate::protocol::marker::Sentinel;
 use crate::trace::marker::{Form, Frame, Marker, is_engine_step};
 use crate::trace::{Id, Interner, Label, Process, Tables, Text, Texts, Trace, descend};
 use callers::Callers;
+pub use numbered::Families;
 use numbered::Numbered;
 pub use replays::Homes;
 

@@ -1,6 +1,7 @@
 //! Folds the names that a program numbers as it goes: `step 1` and `step 2` both become `step N`.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
@@ -30,41 +31,96 @@ impl Default for Numbered {
     }
 }
 
-impl Numbered {
-    /// Names are counted if several differ only in their numbers, and no process uses one twice.
+/// Names that differ only in their numbers.
+#[derive(Clone, Default)]
+struct Family {
+    /// No more than it takes to be counted.
+    names: BTreeSet<String>,
+    /// Some process uses one of them twice.
+    repeats: bool,
+}
+
+impl Family {
+    fn add(&mut self, names: impl IntoIterator<Item = String>) {
+        self.names.extend(names.into_iter().take(LEAST_NAMES));
+        while self.names.len() > LEAST_NAMES {
+            self.names.pop_last();
+        }
+    }
+
+    fn is_counted(&self) -> bool {
+        self.names.len() >= LEAST_NAMES && !self.repeats
+    }
+}
+
+/// By their folded names.
+#[derive(Default)]
+pub struct Families(HashMap<String, Family>);
+
+impl Families {
     pub fn of(trace: &Trace) -> Self {
         let tables = &trace.tables;
-        let mut families: HashMap<String, HashMap<String, Vec<usize>>> = HashMap::default();
+        let mut found: HashMap<String, HashMap<String, Vec<usize>>> = HashMap::default();
         for (id, label) in tables.labels.iter().filter(|it| it.1.kind.is_range()) {
             if may_be_numbered(tables.messages.text(label.pattern)) {
                 let marker = tables.marker(label);
                 if let Cow::Owned(family) = family(marker.name()) {
-                    let names = families.entry(family).or_default();
+                    let names = found.entry(family).or_default();
                     let labels = names.entry(marker.name().to_owned()).or_default();
                     labels.push(id.index());
                 }
             }
         }
-        families.retain(|_, names| names.len() >= LEAST_NAMES);
-        if families.is_empty() {
+        if found.is_empty() {
             return Self::default();
         }
-        // By label, its name's number and its family.
+        // By label, its name's number and its family's.
         let mut named = vec![None; tables.labels.len()];
-        let names = families.iter();
+        let names = found.values().enumerate();
         let names = names.flat_map(|(family, names)| names.values().map(move |it| (family, it)));
         for (name, (family, labels)) in names.enumerate() {
             (labels.iter()).for_each(|&label| named[label] = Some((name, family)));
         }
-        let mut counted: HashSet<String> = families.keys().cloned().collect();
+        let mut repeats = vec![false; found.len()];
         for process in &trace.processes {
             let mut seen = HashSet::default();
             let used = process.regions.iter().map(|it| named[it.label.index()]);
-            for (_, family) in used.flatten().filter(|&(name, _)| !seen.insert(name)) {
-                counted.remove(family);
+            for (name, family) in used.flatten() {
+                repeats[family] = repeats[family] || !seen.insert(name);
             }
         }
-        Self::Folded(counted)
+        let families = found
+            .into_iter()
+            .zip(repeats)
+            .map(|((folded, names), repeats)| {
+                let mut family = Family {
+                    repeats,
+                    ..Family::default()
+                };
+                family.add(names.into_keys());
+                (folded, family)
+            });
+        Self(families.collect())
+    }
+
+    /// Adds those of another part of the trace. False if together they fold other names than apart.
+    pub fn absorb(&mut self, other: Self) -> bool {
+        other.0.into_iter().all(|(folded, theirs)| {
+            let ours = self.0.entry(folded).or_insert_with(|| theirs.clone());
+            let apart = [ours.is_counted(), theirs.is_counted()];
+            ours.repeats |= theirs.repeats;
+            ours.add(theirs.names);
+            apart == [ours.is_counted(); 2]
+        })
+    }
+}
+
+impl Numbered {
+    /// Names are counted if several differ only in their numbers, and no process uses one twice.
+    pub fn of(trace: &Trace) -> Self {
+        let families = Families::of(trace).0.into_iter();
+        let counted = families.filter(|(_, family)| family.is_counted());
+        Self::Folded(counted.map(|(folded, _)| folded).collect())
     }
 
     pub fn fold<'a>(&self, name: &'a str) -> Cow<'a, str> {

@@ -17,6 +17,8 @@ pub struct Call {
     /// When the program asked for it. All ranks of a group ask in the same order.
     pub asked: u64,
     pub caller: Option<Id<Region>>,
+    /// The caller's line, among the texts of the [`Evidence`](super::Evidence) that holds the call.
+    pub location: Option<Text>,
     pub group: Option<Text>,
     pub ranks: Option<u32>,
     pub bytes: Option<u64>,

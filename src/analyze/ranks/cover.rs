@@ -3,6 +3,7 @@
 use crate::trace::Time;
 
 /// In order and apart, each with the length of all before it.
+#[derive(Default)]
 pub struct Cover(Vec<(Time, u64)>);
 
 impl Cover {
@@ -22,6 +23,7 @@ impl Cover {
             }
             touches
         });
+        spans.shrink_to_fit();
         let mut sum = 0;
         for (time, before) in &mut spans {
             *before = sum;

@@ -32,23 +32,41 @@ const WHOLE_MODEL: [&str; 2] = ["", "module"];
 /// Nanoseconds in one steady step.
 type Times = BTreeMap<(Key, Phase), u64>;
 
-/// The first track is `gain_ns` later than the second.
-pub fn between(
-    trace: &Trace,
-    steps: &Steps,
-    names: &Names,
-    tracks: [&Track; 2],
-    gain_ns: u64,
-) -> Delay {
-    let splits = tracks.map(|track| Split::of(track.steady()).expect("a track has a step"));
+/// What fills the steady steps of one process.
+pub struct Workload {
+    split: Split,
+    stalls: Times,
+    on_host: Times,
+    on_gpu: Times,
+}
+
+impl Workload {
+    /// `None` unless the process has steps, and the trace has collectives.
+    pub fn of(trace: &Trace, steps: &Steps, process: usize) -> Option<Self> {
+        let (track, names) = (steps.track(process)?, Names::of(&trace.tables)?);
+        let [on_host, on_gpu] = [false, true].map(|it| work(trace, steps, &names, track, it));
+        Some(Self {
+            split: Split::of(track.steady())?,
+            stalls: stalls(track),
+            on_host,
+            on_gpu,
+        })
+    }
+}
+
+/// The first is `gain_ns` later than the second.
+pub fn between(pair: [&Workload; 2], gain_ns: u64) -> Delay {
+    let splits = pair.map(|it| it.split);
     let [late, typical] = splits.map(|split| {
         let gpu = split.gpu.unwrap_or_default();
         gpu[Use::Compute as usize] + gpu[Use::Copy as usize]
     });
     let on_gpu = late.saturating_sub(typical) >= gain_ns / 2;
-    let work = excess(tracks.map(|track| work(trace, steps, names, track, on_gpu)));
+    let work = excess(pair.map(|it| if on_gpu { &it.on_gpu } else { &it.on_host }));
     let work = sum_up(&work, if on_gpu { "kernels" } else { "operators" });
-    let stalls = excess(tracks.map(stalls)).into_iter().filter(|_| !on_gpu);
+    let stalls = excess(pair.map(|it| &it.stalls))
+        .into_iter()
+        .filter(|_| !on_gpu);
     let stalls = stalls.map(|((key, phase), ns)| Delay { key, phase, ns });
     // A stall can hold operators, and then it is the better name for them.
     let weight = |delay: &Delay| delay.ns / if delay.key.cause.is_some() { 2 } else { 3 };
@@ -71,7 +89,8 @@ pub fn between(
 }
 
 /// What the first has more of.
-fn excess([mut late, typical]: [Times; 2]) -> Times {
+fn excess([late, typical]: [&Times; 2]) -> Times {
+    let mut late = late.clone();
     late.retain(|key, ns| {
         *ns = ns.saturating_sub(typical.get(key).copied().unwrap_or(0));
         *ns > 0

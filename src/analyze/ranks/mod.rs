@@ -4,6 +4,7 @@
 mod calls;
 mod cover;
 mod delay;
+mod evidence;
 pub mod json;
 mod matching;
 mod names;
@@ -14,10 +15,11 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::steps::{FoundBy, Steps, Track};
-use crate::trace::{Time, Trace};
+use crate::trace::{Texts, Time, Trace};
 use calls::Call;
 use cover::Cover;
-use names::Names;
+pub use delay::Workload;
+pub use evidence::Evidence;
 pub use straggler::Straggler;
 
 /// Of the steady steps. It is empty for a trace without collectives.
@@ -95,13 +97,18 @@ impl Collective {
 }
 
 impl Exchange {
-    pub fn of(trace: &Trace, steps: &Steps) -> Self {
-        let Some(names) = Names::of(&trace.tables) else {
-            return Self::default();
-        };
-        let processes = trace.processes.iter();
-        let calls = processes.map(|process| calls::of(process, &trace.tables, &names));
-        let mut calls: Vec<Vec<Call>> = calls.collect();
+    /// It needs no records of `trace`. `None` if `workload` gives none for a process with steps and calls.
+    pub fn of(
+        trace: &Trace,
+        steps: &Steps,
+        evidence: Evidence,
+        workload: impl Fn(usize) -> Option<Workload>,
+    ) -> Option<Self> {
+        let Evidence {
+            mut calls,
+            computes,
+            texts,
+        } = evidence;
         let rounds = matching::rounds(trace, &calls);
         matching::run(&mut calls, &rounds);
 
@@ -112,19 +119,24 @@ impl Exchange {
         let periods = |track: &Track| periods(track, first, &calls[track.process]);
         let members = tracks.iter().map(|track| {
             let (process, calls) = (track.process, &calls[track.process]);
-            let compute = calls::compute(&trace.processes[process], &trace.tables, &names, calls);
-            Member::of(process, rounds[process], calls, &compute, &periods(track))
+            Member::of(
+                process,
+                rounds[process],
+                calls,
+                &computes[process],
+                &periods(track),
+            )
         });
         let steady = tracks
             .iter()
-            .map(|&it| (it, within(&calls[it.process], &periods(it))));
+            .flat_map(|&it| within(&calls[it.process], &periods(it)));
         let members: Vec<_> = members.collect();
-        Self {
-            collectives: collectives(trace, steps, steady),
-            stragglers: straggler::find(trace, steps, &members, &tracks, &names),
+        Some(Self {
+            collectives: collectives(steady, &texts),
+            stragglers: straggler::find(&members, &tracks, workload)?,
             indices: members.iter().map(|it| it.process).zip(0..).collect(),
             members,
-        }
+        })
     }
 
     /// The first of these processes that is one.
@@ -197,35 +209,25 @@ impl Member {
     }
 }
 
-fn collectives<'a>(
-    trace: &Trace,
-    steps: &Steps,
-    all: impl Iterator<Item = (&'a Track, &'a [Call])>,
-) -> Vec<Collective> {
+fn collectives<'a>(calls: impl Iterator<Item = &'a Call>, texts: &Texts) -> Vec<Collective> {
     let mut rows: BTreeMap<_, Collective> = BTreeMap::new();
-    for (track, calls) in all {
-        let callers: Vec<_> = calls.iter().filter_map(|call| call.caller).collect();
-        let (sites, indices) = steps.locate(trace, track, &callers);
-        let mut sites = indices.iter().map(|&index| &sites[index as usize]);
-        for call in calls {
-            let location = call.caller.and_then(|_| sites.next()?.location.clone());
-            let group = call.group.map(|group| &*trace.tables.texts[group]);
-            let key = (call.name, group, call.bytes, location.clone());
-            let row = rows.entry(key).or_insert_with(|| Collective {
-                name: call.name,
-                group: group.map(str::to_owned),
-                bytes: call.bytes,
-                location,
-                ..Collective::default()
-            });
-            row.ranks = row.ranks.max(call.ranks);
-            row.calls += 1;
-            row.ns = row.ns.saturating_add(call.ns());
-            if let Some(moving_ns) = call.moving_ns {
-                row.matched += 1;
-                row.moving_ns = row.moving_ns.saturating_add(moving_ns);
-                row.waiting_ns = row.waiting_ns.saturating_add(call.ns() - moving_ns);
-            }
+    for call in calls {
+        let [group, location] = [call.group, call.location].map(|it| Some(&*texts[it?]));
+        let key = (call.name, group, call.bytes, location);
+        let row = rows.entry(key).or_insert_with(|| Collective {
+            name: call.name,
+            group: group.map(str::to_owned),
+            bytes: call.bytes,
+            location: location.map(str::to_owned),
+            ..Collective::default()
+        });
+        row.ranks = row.ranks.max(call.ranks);
+        row.calls += 1;
+        row.ns = row.ns.saturating_add(call.ns());
+        if let Some(moving_ns) = call.moving_ns {
+            row.matched += 1;
+            row.moving_ns = row.moving_ns.saturating_add(moving_ns);
+            row.waiting_ns = row.waiting_ns.saturating_add(call.ns() - moving_ns);
         }
     }
     let mut rows: Vec<_> = rows.into_values().collect();

@@ -1,12 +1,10 @@
 //! Finds the ranks that the others wait for.
 
 use super::Member;
-use super::delay::{self, Delay};
-use super::names::Names;
+use super::delay::{self, Delay, Workload};
 use crate::analyze::findings::Finding;
-use crate::analyze::steps::{Cause, Phase, Steps, Track};
+use crate::analyze::steps::{Cause, Phase, Track};
 use crate::support::terminal::duration;
-use crate::trace::Trace;
 
 /// Each costs a pass over two processes.
 const MOST_STRAGGLERS: usize = 4;
@@ -79,14 +77,12 @@ impl Straggler {
     }
 }
 
-/// Worst first. `tracks` are those of `members`.
+/// Worst first. `tracks` are those of `members`. `None` if `workload` gives none for a process.
 pub fn find(
-    trace: &Trace,
-    steps: &Steps,
     members: &[Member],
     tracks: &[&Track],
-    names: &Names,
-) -> Vec<Straggler> {
+    workload: impl Fn(usize) -> Option<Workload>,
+) -> Option<Vec<Straggler>> {
     let mut order: Vec<_> = members.iter().zip(tracks).collect();
     order.sort_by_key(|(member, _)| (member.round, member.exposed_ns()));
     let mut late = Vec::new();
@@ -103,8 +99,9 @@ pub fn find(
     late.sort_by_key(|&(gain_ns, _)| std::cmp::Reverse(gain_ns));
     late.truncate(MOST_STRAGGLERS);
     let explain = |(gain_ns, pair): (u64, [&Track; 2])| {
-        let Delay { key, phase, ns } = delay::between(trace, steps, names, pair, gain_ns);
-        Straggler {
+        let [late, typical] = pair.map(|track| workload(track.process));
+        let Delay { key, phase, ns } = delay::between([&late?, &typical?], gain_ns);
+        Some(Straggler {
             rank: pair[0].rank,
             pid: pair[0].pid,
             gain_ns,
@@ -114,7 +111,7 @@ pub fn find(
             what: key.what,
             extra_ns: ns,
             cause: key.cause,
-        }
+        })
     };
     late.into_iter().map(explain).collect()
 }

@@ -42,6 +42,10 @@ impl Formulas {
         Ok(formulas)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Refuses a formula for an operator that the trace does not have.
     pub fn check(&self, tables: &Tables) -> Result<()> {
         let mut unused: BTreeSet<_> = self.0.keys().map(String::as_str).collect();

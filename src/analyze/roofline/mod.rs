@@ -13,5 +13,5 @@ mod sums;
 pub use effort::Effort;
 pub use formulas::Formulas;
 pub use inputs::{Inputs, Tensor};
-pub use runs::{Run, Runs};
+pub use runs::{Basis, Run, Runs};
 pub use sums::{Roofline, of_steps};

@@ -43,8 +43,36 @@ impl Run {
 #[derive(Default)]
 pub struct Runs(Vec<Vec<Run>>);
 
+/// What some process of a trace has. That decides how all are measured.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Basis {
+    has_shapes: bool,
+    has_work: bool,
+}
+
+impl Basis {
+    pub fn of(trace: &Trace) -> Self {
+        Self {
+            has_shapes: (trace.tables.labels.iter()).any(|it| it.1.details.shapes.is_some()),
+            has_work: trace.processes.iter().any(|it| !it.work.is_empty()),
+        }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            has_shapes: self.has_shapes || other.has_shapes,
+            has_work: self.has_work || other.has_work,
+        }
+    }
+
+    /// A DataLoader's worker has only host time, which must not be added to the others' GPU time.
+    pub fn is_on_the_host(self) -> bool {
+        !self.has_work
+    }
+}
+
 impl Runs {
-    pub fn of(trace: &Trace, formulas: &Formulas) -> Self {
+    pub fn of(trace: &Trace, formulas: &Formulas, basis: Basis) -> Self {
         let tables = &trace.tables;
         let labels = || tables.labels.iter().map(|(_, label)| label);
         let counted = |process| {
@@ -54,16 +82,13 @@ impl Runs {
             amounts
         };
         let counted: Vec<_> = trace.processes.iter().map(counted).collect();
-        if labels().all(|it| it.details.shapes.is_none()) && counted.iter().all(BTreeMap::is_empty)
-        {
+        if !basis.has_shapes && counted.iter().all(BTreeMap::is_empty) {
             return Self::default();
         }
         let models: Vec<_> = labels().map(|it| Model::of(it, tables, formulas)).collect();
-        // A DataLoader's worker has only host time, which must not be added to the others' GPU time.
-        let is_on_the_host = trace.processes.iter().all(|it| it.work.is_empty());
         let of_process = |(process, counted)| {
             let meter = Meter::new(process, tables, &models, Roofs::of(&trace.roofs, process));
-            match is_on_the_host {
+            match basis.is_on_the_host() {
                 true => meter.on_the_host(),
                 false => meter.on_the_gpu(counted),
             }

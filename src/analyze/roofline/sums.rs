@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::effort::Effort;
-use super::runs::Runs;
+use super::runs::{Basis, Runs};
+use crate::analyze::cost::merge;
 use crate::analyze::places::{Operator, Place};
 use crate::analyze::steps::Track;
 use crate::trace::{Roofs, Trace};
@@ -31,14 +32,27 @@ impl Roofline {
         }
     }
 
-    pub fn note_roofs(&mut self, trace: &Trace) {
-        let is_on_the_host = trace.processes.iter().all(|it| it.work.is_empty());
-        let timed = (trace.processes.iter()).filter(|it| is_on_the_host || !it.work.is_empty());
-        for roofs in timed.filter_map(|it| Roofs::of(&trace.roofs, it)) {
-            if !self.roofs.contains(roofs) {
-                self.roofs.push(roofs.clone());
-            }
+    pub fn absorb(&mut self, other: &Self) {
+        self.total += other.total;
+        merge(&mut self.operators, &other.operators);
+        merge(&mut self.layers, &other.layers);
+        other.roofs.iter().for_each(|it| self.use_roofs(it));
+    }
+
+    pub fn find_roofs(&mut self, trace: &Trace, basis: Basis) {
+        let timed =
+            (trace.processes.iter()).filter(|it| basis.is_on_the_host() || !it.work.is_empty());
+        let used = timed.filter_map(|it| Roofs::of(&trace.roofs, it));
+        used.for_each(|it| self.use_roofs(it));
+    }
+
+    fn use_roofs(&mut self, roofs: &Roofs) {
+        if !self.roofs.contains(roofs) {
+            self.roofs.push(roofs.clone());
         }
+    }
+
+    pub fn note_missing_roofs(&mut self, trace: &Trace) {
         self.notes.extend(match (self.roofs.is_empty(), trace.roofs.first()) {
             (true, Some(other)) => Some(format!("The roofs of {} do not fit this trace's device.", other.device)),
             (true, None) => Some("For the roofs, run `optrace roofs -o FOLDER` on the traced machine, with the trace's folder.".to_owned()),

@@ -49,7 +49,14 @@ pub struct Steps {
     classes: Classes,
     /// Of the process that has the most, before any were selected.
     most: usize,
+    /// That of all tracks, here and in the trace's other parts.
+    weight: Weight,
+    /// Only other parts of the trace have tracks, and those have steps.
+    are_elsewhere: bool,
 }
+
+/// How surely a track is of the job: by what found its steps, and then by whether it has GPU work.
+pub type Weight = Option<(u8, bool)>;
 
 /// The mean of some steps. Both lists add up to `wall_ns`.
 #[derive(Debug, Clone, Copy)]
@@ -63,6 +70,16 @@ pub struct Split {
 impl Steps {
     /// `windows` has, for each process, the time in which a step must lie; `None` leaves it out.
     pub fn of(trace: &Trace, choice: &Choice, windows: &[Option<Range<u64>>]) -> Self {
+        Self::of_part(trace, choice, windows, None)
+    }
+
+    /// `others` is the best weight in the other parts of the trace.
+    pub fn of_part(
+        trace: &Trace,
+        choice: &Choice,
+        windows: &[Option<Range<u64>>],
+        others: Weight,
+    ) -> Self {
         threads::prepare();
         let (tables, classes) = (&trace.tables, Classes::of(&trace.tables));
         let found = trace.processes.iter().enumerate().map(|(index, process)| {
@@ -89,8 +106,10 @@ impl Steps {
         let (phases, tracks): (Vec<_>, Vec<_>) = found.unzip();
         let mut tracks: Vec<Track> = tracks.into_iter().flatten().collect();
         let weight = |track: &Track| (track.found_by.weight(), !track.device.jobs.is_empty());
-        let best = tracks.iter().map(weight).max();
+        let best = tracks.iter().map(weight).max().max(others);
         tracks.retain(|track| Some(weight(track)) == best);
+        let are_elsewhere =
+            tracks.is_empty() && best.is_some_and(|it| it.0 > FoundBy::Whole.weight());
         let found = tracks
             .iter()
             .filter(|track| track.found_by != FoundBy::Whole);
@@ -107,14 +126,39 @@ impl Steps {
             });
         }
         tracks.retain(|track| !track.steps.is_empty());
-        tracks.sort_by_key(|track| (track.rank.is_none(), track.rank));
-        Self {
-            track_of: tracks.iter().map(|track| track.process).zip(0..).collect(),
+        let mut steps = Self {
             tracks,
+            track_of: HashMap::default(),
             phases,
             classes,
             most: most.unwrap_or(0),
-        }
+            weight: best,
+            are_elsewhere,
+        };
+        steps.sort();
+        steps
+    }
+
+    pub fn weight(&self) -> Weight {
+        self.weight
+    }
+
+    /// Keeps the steps, and drops all that follows single records.
+    pub fn shed(&mut self) {
+        (self.phases, self.classes) = Default::default();
+        self.tracks.iter_mut().for_each(Track::shed);
+    }
+
+    /// Adds the steps of a part whose first process is `first`. [`Self::sort`] must follow the last.
+    pub fn absorb(&mut self, mut other: Self, first: usize) {
+        (other.tracks.iter_mut()).for_each(|track| track.process += first);
+        self.tracks.append(&mut other.tracks);
+        self.most = self.most.max(other.most);
+    }
+
+    pub fn sort(&mut self) {
+        (self.tracks).sort_by_key(|track| (track.rank.is_none(), track.rank));
+        self.track_of = self.tracks.iter().map(|it| it.process).zip(0..).collect();
     }
 
     /// Of each region. Work has the phase of its launch.
@@ -145,7 +189,7 @@ impl Steps {
     }
 
     pub fn are_found(&self) -> bool {
-        (self.tracks.iter()).any(|track| track.found_by != FoundBy::Whole)
+        self.are_elsewhere || (self.tracks.iter()).any(|track| track.found_by != FoundBy::Whole)
     }
 
     pub fn steady(&self) -> impl Iterator<Item = &Step> + Clone {

@@ -112,6 +112,11 @@ impl Track {
         track
     }
 
+    pub(super) fn shed(&mut self) {
+        (self.stretches, self.sites, self.copy_sites) = Default::default();
+        (self.device, self.changes) = Default::default();
+    }
+
     /// Those after the warm-up, or all if no other is selected.
     pub fn steady(&self) -> impl Iterator<Item = &Step> + Clone {
         let first = self.steps.iter().position(|step| !step.warmup);

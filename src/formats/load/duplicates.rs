@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use foldhash::quality::FixedState;
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, HashMapExt, HashSet};
 
-use crate::trace::{Process, RegionKind, Tables, Time};
+use crate::trace::{About, Process, RegionKind, Tables, Time};
 
 /// From the one that tells least to the one that tells most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,6 +87,22 @@ fn equal<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> Option<bool> {
     Some(a.as_ref()? == b.as_ref()?)
 }
 
+fn differ(a: &About, b: &About) -> bool {
+    let numbers = [equal(&a.pid, &b.pid), equal(&a.rank, &b.rank)];
+    numbers.contains(&Some(false)) || equal(&a.guid, &b.guid) == Some(false)
+}
+
+/// Whether it is sure, without any record, that none of them is a copy or a half of another.
+pub fn are_distinct(processes: &[Process]) -> bool {
+    let (mut guids, mut by_pid) = (HashSet::default(), HashMap::<_, Vec<&About>>::new());
+    processes.iter().map(|it| &it.about).all(|about| {
+        let same = by_pid.entry(about.pid).or_default();
+        let is_new = same.iter().all(|other| differ(about, other));
+        same.push(about);
+        is_new && about.pid.is_some() && about.guid.iter().all(|guid| guids.insert(guid))
+    })
+}
+
 impl Candidate {
     fn new(place: usize, (format, process): (Format, Process), tables: &Tables) -> Self {
         let mut work: Vec<_> = process
@@ -117,8 +133,7 @@ impl Candidate {
     fn is_copy_of(&self, fuller: &Self) -> bool {
         const SAMPLE: usize = 32;
         let (a, b) = (&self.process.about, &fuller.process.about);
-        let guids = equal(&a.guid, &b.guid);
-        if [guids, equal(&a.pid, &b.pid), equal(&a.rank, &b.rank)].contains(&Some(false)) {
+        if differ(a, b) {
             return false;
         }
         if !self.work.is_empty() && !fuller.work.is_empty() {
@@ -127,8 +142,8 @@ impl Candidate {
             return 2 * shared.count() > sample.len();
         }
         let regions = [0, 1].map(|kind| equal(&self.regions[kind], &fuller.regions[kind]));
-        let has_as_much =
-            guids == Some(true) && self.process.work.len() == fuller.process.work.len();
+        let has_as_much = equal(&a.guid, &b.guid) == Some(true)
+            && self.process.work.len() == fuller.process.work.len();
         regions.contains(&Some(true)) || (has_as_much && regions == [None; 2])
     }
 

@@ -3,6 +3,7 @@
 mod duplicates;
 mod implausible;
 mod json;
+pub mod parts;
 mod passes;
 mod replays;
 pub mod roofs;
@@ -41,6 +42,27 @@ pub fn read_live(
     is_live: fn(&Path) -> bool,
 ) -> Result<Trace> {
     let live = paths.iter().find(|path| is_live(path));
+    let (families, skipped) = list(paths, left_out)?;
+    let mut reader = Reader::new(progress(families.iter().flatten())?);
+    reader.skipped = skipped;
+    for family in &families {
+        reader.family(family, is_live)?;
+    }
+    if let Some(folder) = live.filter(|_| reader.processes.is_empty()) {
+        reader.add_unborn(folder);
+    }
+    let mut trace = reader.finish()?;
+    if trace.processes.is_empty() {
+        let names = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(", ");
+        let first = format!("{names} holds no rocpd database, and no other trace");
+        bail!([vec![first], trace.skipped].concat().join("\n  "));
+    }
+    trace.roofs = roofs::of(&trace, paths)?;
+    Ok(trace)
+}
+
+/// The files by [family](table::family), and the links that were passed over.
+fn list(paths: &[PathBuf], left_out: &[PathBuf]) -> Result<(Vec<Vec<Input>>, Vec<String>)> {
     let (mut inputs, mut skipped) = (Vec::new(), Vec::new());
     for path in paths {
         let named = !(fs::metadata(path).with_context(|| cannot_read(path))?).is_dir();
@@ -59,11 +81,6 @@ pub fn read_live(
     let is_left_out = |file: &Path| file.ancestors().take(2).any(|it| left_out.contains(it));
     inputs.retain(|input| !is_left_out(&input.path) && !input.is_log());
     leave_out_tables(&mut inputs);
-
-    let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?;
-    let bar = ProgressBar::new(inputs.iter().map(|input| size(&input.path)).sum());
-    let mut reader = Reader::new(bar.with_style(style).with_finish(ProgressFinish::AndClear));
-    reader.skipped = skipped;
     let mut families: BTreeMap<_, Vec<Input>> = BTreeMap::new();
     for input in inputs {
         families
@@ -71,20 +88,13 @@ pub fn read_live(
             .or_default()
             .push(input);
     }
-    for family in families.values() {
-        reader.family(family, is_live)?;
-    }
-    if let Some(folder) = live.filter(|_| reader.processes.is_empty()) {
-        reader.add_unborn(folder);
-    }
-    let mut trace = reader.finish()?;
-    if trace.processes.is_empty() {
-        let names = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(", ");
-        let first = format!("{names} holds no rocpd database, and no other trace");
-        bail!([vec![first], trace.skipped].concat().join("\n  "));
-    }
-    trace.roofs = roofs::of(&trace, paths)?;
-    Ok(trace)
+    Ok((families.into_values().collect(), skipped))
+}
+
+fn progress<'a>(inputs: impl Iterator<Item = &'a Input>) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?;
+    let bar = ProgressBar::new(inputs.map(|input| size(&input.path)).sum());
+    Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
 /// The tables of a process in Parquet are read with its own file.
