@@ -14,8 +14,7 @@ enum Call {
 
 /// Their starts. A launch into a graph's capture runs nothing, and is not among them.
 pub fn without_kernels(process: &Process, tables: &Tables) -> Vec<u64> {
-    let kinds = || tables.labels.iter().map(|(_, label)| label.kind);
-    if kinds().all(|kind| kind != RegionKind::Call(Domain::Hip)) {
+    if !process.has_label(tables, |label| label.kind == RegionKind::Call(Domain::Hip)) {
         return Vec::new();
     }
     let mut known = HashMap::default();

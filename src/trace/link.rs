@@ -48,16 +48,15 @@ impl Draft {
         find_launches(&mut process, &order);
         order_memory(&mut process, &order);
         drop(order);
-        hang_workers(&mut process.regions, tables);
+        hang_workers(&mut process, tables);
         check_depth(&process.regions)?;
-        name_engine_steps(&mut process.regions, tables);
+        name_engine_steps(&mut process, tables);
         list_agents(&mut process, tables);
         let is_launch = |label: &Label| {
             label.kind == RegionKind::Call(Domain::Hip)
                 && tables.messages.text(label.pattern).contains("Launch")
         };
-        process.has_launch_calls = tables.labels.iter().any(|(_, label)| is_launch(label))
-            && (process.regions.iter()).any(|region| is_launch(tables.label(region)));
+        process.has_launch_calls = process.has_label(tables, is_launch);
         Ok(process)
     }
 }
@@ -220,14 +219,11 @@ fn check_depth(regions: &[Region]) -> Result<()> {
 
 /// The engine's step around a backward node sums and casts that node's gradients, so it belongs to
 /// the same layer.
-fn name_engine_steps(regions: &mut [Region], tables: &mut Tables) {
-    if tables
-        .labels
-        .iter()
-        .all(|(_, label)| label.details.layer.is_none())
-    {
+fn name_engine_steps(process: &mut Process, tables: &mut Tables) {
+    if !process.has_label(tables, |label| label.details.layer.is_some()) {
         return;
     }
+    let regions = &mut process.regions;
     let mut is_step = HashMap::new();
     for index in 0..regions.len() {
         let (Some(layer), Some(parent)) = (

@@ -287,6 +287,14 @@ impl Process {
         std::iter::successors(from, |&id| self.region(id).parent)
     }
 
+    /// Whether one of its regions has such a label. It searches the shorter list, as the labels of a
+    /// trace can be far more than the regions of one process, or far fewer.
+    pub fn has_label(&self, tables: &Tables, is_wanted: impl Fn(&Label) -> bool) -> bool {
+        let mut all = tables.labels.iter();
+        (tables.labels.len() > self.regions.len() || all.any(|(_, label)| is_wanted(label)))
+            && self.regions.iter().any(|it| is_wanted(tables.label(it)))
+    }
+
     /// Each with its place among all work.
     pub fn kernels(&self, tables: &Tables) -> impl Iterator<Item = (Id<Work>, &Work)> {
         let all = (0..).map(Id::new).zip(&self.work);

@@ -5,25 +5,21 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashMapExt};
 
 use super::marker::Form;
-use super::{Id, MOST_DEPTH, Region, Tables};
+use super::{Id, Label, MOST_DEPTH, Process, Region, Tables};
 
 /// Flat markers do not repeat the caller's path on autograd's threads. So a worker's tree goes under
 /// the deepest range that holds it on the thread that called backward, or else on the forward thread.
-pub(super) fn hang_workers(regions: &mut [Region], tables: &Tables) {
-    let threads_of: HashMap<_, [Option<u32>; 3]> = tables
-        .labels
-        .iter()
-        .filter(|(_, label)| tables.messages.form(label.pattern) == Form::Flat)
-        .map(|(id, label)| {
-            let marker = tables.marker(label);
-            (
-                id,
-                ["tid", "ftid", "ltid"].map(|key| marker.field(key)?.parse().ok()),
-            )
-        })
-        .collect();
-    if threads_of.is_empty() {
+pub(super) fn hang_workers(process: &mut Process, tables: &Tables) {
+    let is_flat = |label: &Label| tables.messages.form(label.pattern) == Form::Flat;
+    if !process.has_label(tables, is_flat) {
         return;
+    }
+    let (regions, mut threads_of) = (&mut process.regions, HashMap::<_, [Option<u32>; 3]>::new());
+    for region in regions.iter().filter(|it| is_flat(tables.label(it))) {
+        threads_of.entry(region.label).or_insert_with(|| {
+            let marker = tables.marker(tables.label(region));
+            ["tid", "ftid", "ltid"].map(|key| marker.field(key)?.parse().ok())
+        });
     }
     let mut system_thread = HashMap::new();
     for region in regions.iter() {

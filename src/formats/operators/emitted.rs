@@ -80,10 +80,7 @@ pub fn convert(process: &mut Process, tables: &mut Tables) -> Result<()> {
         let text = tables.messages.text(label.pattern);
         label.kind.is_range() && Emitted::parse(text).name != text
     };
-    if !has_only_plain_ranges(process, tables)
-        || !tables.labels.iter().any(|(_, label)| is_emitted(label))
-        || !(process.regions.iter()).any(|region| is_emitted(tables.label(region)))
-    {
+    if !has_only_plain_ranges(process, tables) || !process.has_label(tables, is_emitted) {
         return Ok(());
     }
     let mut operators = Operators::default();
