@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::cost::{Cost, Kernels, Tally, ranked};
 use super::counters::{Counters, Figure, Readings};
 use super::findings::Finding;
-use super::lazy_json::Lazy;
 use super::roofline::{Effort, Roofline};
 use super::steps::{Phase, Use};
 use super::{Analysis, Ledger, Node, memory, ranks};
+use crate::support::lazy_json::Lazy;
 
 const SCHEMA: u32 = 1;
 

@@ -10,7 +10,6 @@ mod gather;
 pub mod html;
 pub mod json;
 pub mod launches;
-mod lazy_json;
 mod ledger;
 pub mod memory;
 mod metrics;

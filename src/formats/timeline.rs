@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use foldhash::HashMap;
 
 use crate::trace::marker::Form;
-use crate::trace::{Domain, Process, RegionKind, Tables, Time, WorkKind};
+use crate::trace::{Activity, Domain, Id, Label, Process, RegionKind, Tables, Time, WorkKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Record {
@@ -71,7 +71,21 @@ impl Lane {
     }
 }
 
+/// Records of one sort have the same name, domain and details.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Sort {
+    Region(Id<Label>),
+    Work(Id<Activity>),
+}
+
 impl Record {
+    pub fn sort(self, process: &Process) -> Sort {
+        match self {
+            Self::Region(index) => Sort::Region(process.regions[index].label),
+            Self::Work(index) => Sort::Work(process.work[index].activity),
+        }
+    }
+
     pub fn domain(self, process: &Process, tables: &Tables) -> Domain {
         match self {
             Self::Region(index) => tables.label(&process.regions[index]).kind.domain(),

@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod files;
 pub mod glob;
+pub mod lazy_json;
 pub mod memory;
 pub mod programs;
 pub mod secrets;

@@ -42,15 +42,13 @@ pub struct Marker<'a> {
     pub form: Form,
     /// Outermost first, and never empty.
     pub frames: Vec<Frame<'a>>,
-    /// The backend that the text ends in.
-    pub backend: Option<&'a str>,
     /// `key=value` pieces, joined by `|`.
     fields: &'a str,
 }
 
 impl<'a> Marker<'a> {
     pub fn parse(text: &'a str) -> Self {
-        let (body, backend) = split_backend(text);
+        let (body, _) = split_backend(text);
         // A name may hold `|args=` too, but the real one follows the contexts.
         let contexts = body.find(":#").unwrap_or(body.len());
         let (stack, arguments) = match body[contexts..].find("|args=") {
@@ -74,7 +72,6 @@ impl<'a> Marker<'a> {
         Self {
             form,
             frames,
-            backend,
             fields,
         }
     }
@@ -203,7 +200,13 @@ mod tests {
         let marker = Marker::parse(text);
         let location = marker.frames.last().unwrap().location;
         let (name, arguments) = (marker.innermost().name.to_string(), marker.arguments());
-        (marker.form, name, location, marker.backend, arguments)
+        (
+            marker.form,
+            name,
+            location,
+            split_backend(text).1,
+            arguments,
+        )
     }
 
     #[test]
@@ -216,7 +219,7 @@ mod tests {
         ];
         assert_eq!(join(frames.into_iter(), "torch"), text);
         let marker = Marker::parse(text);
-        assert_eq!(marker.backend, Some("torch"));
+        assert_eq!(split_backend(text).1, Some("torch"));
         assert_eq!(
             marker.frames,
             frames.map(|(name, call, location)| Frame {
@@ -230,10 +233,13 @@ mod tests {
 
     #[test]
     fn only_a_known_backend_is_a_suffix() {
-        assert_eq!(Marker::parse("op:#1@x:1|triton").backend, Some("triton"));
+        assert_eq!(split_backend("op:#1@x:1|triton").1, Some("triton"));
         for text in ["op|bogus", "op|Torch", ""] {
             let marker = Marker::parse(text);
-            assert_eq!((marker.backend, &*marker.innermost().name), (None, text));
+            assert_eq!(
+                (split_backend(text).1, &*marker.innermost().name),
+                (None, text)
+            );
         }
     }
 

@@ -132,7 +132,7 @@ pub fn take_numbers(text: &[u8], pattern: &mut Vec<u8>, list: &mut Vec<u8>) -> F
 
 /// `text` with the numbers that `list` begins with in place of its own, and 1 for any further ones.
 pub(super) fn spell(text: &str, mut list: &[u8]) -> String {
-    let (mut copied, mut spelled) = (0, String::new());
+    let (mut copied, mut spelled) = (0, String::with_capacity(text.len() + 16));
     each_number(text.as_bytes(), |place, own| {
         let number = match list {
             [] | [0, ..] => 1,

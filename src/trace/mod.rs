@@ -253,10 +253,9 @@ impl Tables {
 
     /// A stacked marker without a suffix is from a time when torch was the only backend.
     pub fn backend(&self, label: &Label) -> &str {
-        let marker = self.marker(label);
-        match marker.backend {
+        match marker::split_backend(self.messages.text(label.pattern)).1 {
             Some(backend) => backend,
-            None if marker.form != Form::Stacked => "user",
+            None if self.messages.form(label.pattern) != Form::Stacked => "user",
             None if label.details.unknown_backend => "unknown",
             None => "torch",
         }

@@ -6,11 +6,12 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use foldhash::HashMap;
 
 use super::identity::process_title;
-use super::timeline::{Edge, Lane, Record, Track, lanes};
+use super::timeline::{Edge, Lane, Record, Sort, Track, lanes};
 use crate::trace::rename::Renamer;
-use crate::trace::{Interner, Process, Tables, Text, Texts, Time, Trace};
+use crate::trace::{Domain, Interner, Process, Tables, Text, Texts, Time, Trace};
 use encoding::{Bytes, Chunks, DEFINITION_CHUNK, EVENT_CHUNK};
 
 // The types of definitions.
@@ -38,6 +39,8 @@ const USER_PARADIGM: u8 = 1;
 struct Definitions {
     strings: Texts,
     regions: Interner<Text>,
+    /// From [`Self::entry`], by the record's sort and its new name.
+    entries: HashMap<(Sort, Option<Text>), (u64, Bytes)>,
     groups: Vec<Bytes>,
     locations: Vec<Bytes>,
 }
@@ -113,39 +116,49 @@ impl Definitions {
         tables: &Tables,
         renamer: Option<&Renamer>,
     ) -> Result<u64> {
-        let mut open = Vec::new();
+        let (mut open, mut event) = (Vec::new(), Bytes::default());
         for &(time, edge) in &lane.edges {
-            let timed = Bytes(vec![TIMESTAMP]).raw(&time.to_le_bytes());
-            let event = match edge {
+            event.0.clear();
+            event = event.raw(&[TIMESTAMP]).raw(&time.to_le_bytes());
+            event = match edge {
                 Edge::Mark(_) => continue,
-                Edge::End => timed
-                    .raw(&[LEAVE])
-                    .number(open.pop().expect("a lane is well nested")),
+                Edge::End => {
+                    (event.raw(&[LEAVE])).number(open.pop().expect("a lane is well nested"))
+                }
                 Edge::Begin(record) => {
                     let renamed = match (record, renamer) {
                         (Record::Work(index), Some(renamer)) => renamer.name(&process.work[index]),
                         _ => None,
                     };
-                    let name = self
-                        .strings
-                        .text(&renamed.unwrap_or_else(|| record.name(process, tables)));
-                    let region = self.regions.add(name).index() as u64;
-                    open.push(region);
-                    // One attribute: number 0.
-                    let category = self.string(&record.domain(process, tables).key());
-                    let attributes = Bytes::default()
-                        .numbers(&[1, 0])
-                        .raw(&[STRING_VALUE])
-                        .number(category);
-                    timed
-                        .raw(&attributes.record(ATTRIBUTES).0)
-                        .raw(&[ENTER])
-                        .number(region)
+                    let key = (
+                        record.sort(process),
+                        renamed.map(|it| self.strings.text(&it)),
+                    );
+                    if !self.entries.contains_key(&key) {
+                        let name = key
+                            .1
+                            .unwrap_or_else(|| self.strings.text(&record.name(process, tables)));
+                        let entry = self.entry(name, record.domain(process, tables));
+                        self.entries.insert(key, entry);
+                    }
+                    let (region, entry) = &self.entries[&key];
+                    open.push(*region);
+                    event.raw(&entry.0)
                 }
             };
             file.add(&event, 1)?;
         }
         Ok(file.finish()?)
+    }
+
+    /// The region of that name, and the event that enters it.
+    fn entry(&mut self, name: Text, domain: Domain) -> (u64, Bytes) {
+        let region = self.regions.add(name).index() as u64;
+        // One attribute: number 0.
+        let attributes = Bytes::default().numbers(&[1, 0]).raw(&[STRING_VALUE]);
+        let attributes = attributes.number(self.string(&domain.key()));
+        let event = attributes.record(ATTRIBUTES).raw(&[ENTER]);
+        (region, event.number(region))
     }
 
     /// Each comes after those that it refers to.

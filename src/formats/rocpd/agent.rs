@@ -41,7 +41,7 @@ impl AgentRecord<'_> {
         let bytes: Value = (0..16).map(|byte| (format!("value{byte}"), 0)).collect();
         let mut record = json!({
             "size": STRUCT_BYTES,
-            "id": handle(self.index),
+            "id": {"handle": handle(self.index)},
             "type": if self.is_gpu { 2 } else { 1 },
             "node_id": self.index,
             "logical_node_id": self.index,
@@ -68,8 +68,8 @@ impl AgentRecord<'_> {
 }
 
 /// How records name the agent with this index. 0 stands for none.
-pub fn handle(index: u32) -> Value {
-    json!({"handle": u64::from(index) + 1})
+pub fn handle(index: u32) -> u64 {
+    u64::from(index) + 1
 }
 
 /// The process's CPUs and GPUs, as AMD's formats describe them.

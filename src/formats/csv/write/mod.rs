@@ -37,16 +37,16 @@ pub fn write(trace: &Trace, kernel_rename: bool, is_flat: bool, folder: &Path) -
 /// A file that comes into being with its first row.
 struct Sheet {
     path: PathBuf,
-    /// The names, joined by commas.
-    header: &'static str,
+    columns: Vec<&'static str>,
     writer: Option<Writer<Sink>>,
 }
 
 impl Sheet {
+    /// `header` has the columns' names, joined by commas.
     fn new(folder: &Path, name: &str, header: &'static str) -> Self {
         Self {
             path: folder.join(format!("{name}.csv")),
-            header,
+            columns: header.split(',').collect(),
             writer: None,
         }
     }
@@ -70,12 +70,13 @@ impl Sheet {
                 };
                 let mut writer = WriterBuilder::new()
                     .quote_style(QuoteStyle::NonNumeric)
+                    .buffer_capacity(1 << 16)
                     .from_writer(sink);
-                writer.write_record(self.header.split(','))?;
+                writer.write_record(&self.columns)?;
                 unopened.insert(writer)
             }
         };
-        Ok(writer.write_record(self.header.split(',').map(cell))?)
+        Ok(writer.write_record(self.columns.iter().copied().map(cell))?)
     }
 
     /// A row for each of a kernel's counters.

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::analyze::summary::{Settings, Statistics, Summary};
 use crate::formats::identity::Symbols;
 use crate::formats::rocpd::FORMAT_VERSION;
+use crate::support::lazy_json::Lazy;
 use crate::trace::{Process, Registers, Tables, kernel_name};
 
 pub fn metadata(process: &Process, settings: &Settings) -> Value {
@@ -58,18 +59,15 @@ pub fn symbols(symbols: &Symbols, tables: &Tables) -> Value {
     entries.collect()
 }
 
-pub fn summary(summary: &Summary) -> Value {
-    let domains = summary.0.iter().map(|(domain, names)| {
+pub fn summary(summary: &Summary) -> Lazy<'_> {
+    Lazy::list(summary.0.iter().map(|(domain, names)| {
         let mut total = Statistics::default();
         names.values().for_each(|each| total.merge(each));
-        let mut stats = statistics(&total);
-        stats["operations"] = names
-            .iter()
-            .map(|(name, each)| json!({"key": name, "value": statistics(each)}))
-            .collect();
-        json!({"domain": domain.name(), "stats": stats})
-    });
-    domains.collect()
+        let operations =
+            (names.iter()).map(|(name, each)| json!({"key": name, "value": statistics(each)}));
+        let stats = Lazy::with(statistics(&total), [("operations", Lazy::list(operations))]);
+        Lazy::with(json!({"domain": domain.name()}), [("stats", stats)])
+    }))
 }
 
 fn statistics(each: &Statistics) -> Value {

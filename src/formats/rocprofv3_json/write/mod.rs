@@ -1,12 +1,14 @@
 //! rocprofv3's JSON, written a record at a time.
 
 mod header;
+mod layout;
 mod records;
 
 use std::io::Write;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use crate::analyze::summary::{Settings, Summary};
 use crate::formats::rocpd::agent::agents;
@@ -38,19 +40,23 @@ fn write_process(
         ("code_objects", json!([])),
         ("host_functions", json!([])),
         ("kernel_symbols", header::symbols(&records.symbols, tables)),
-        ("summary", header::summary(&summary)),
     ] {
         write!(out, r#""{key}":{value},"#)?;
     }
+    write!(out, r#""summary":"#)?;
+    serde_json::to_writer(&mut *out, &header::summary(&summary))?;
 
-    write!(out, r#""strings":{{"buffer_records":{}"#, records.kinds())?;
+    write!(out, r#","strings":{{"buffer_records":{}"#, records.kinds())?;
     write!(
         out,
         r#","correlation_id":{},"marker_api":"#,
         records.renames()
     )?;
     let markers = (process.regions.iter()).filter(|it| tables.label(it).kind.function().is_some());
-    let entry = |region: &Region| json!({"key": region.id, "value": tables.message(region)});
+    let entry = |region: &Region| Entry {
+        key: region.id,
+        value: tables.message(region),
+    };
     array(out, markers.map(entry))?;
 
     write!(out, r#"}},"callback_records":{{"counter_collection":"#)?;
@@ -67,15 +73,17 @@ fn write_process(
     Ok(write!(out, "}}}}")?)
 }
 
-fn array(out: &mut impl Write, elements: impl Iterator<Item = Value>) -> Result<()> {
+fn array(out: &mut impl Write, elements: impl Iterator<Item = impl Serialize>) -> Result<()> {
     write!(out, "[")?;
     for (index, element) in elements.enumerate() {
-        write!(out, "{}", if index == 0 { "\n" } else { ",\n" })?;
+        out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
         serde_json::to_writer(&mut *out, &element)?;
     }
     Ok(write!(out, "]")?)
 }
 
-fn handle(number: impl Into<u64>) -> Value {
-    json!({"handle": number.into()})
+#[derive(Serialize)]
+struct Entry<T> {
+    key: u64,
+    value: T,
 }

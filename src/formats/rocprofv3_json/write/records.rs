@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::handle;
+use super::layout::{Correlation, Dispatch, Record, handle};
 use crate::formats::identity::{Symbols, counters_by_work};
 use crate::formats::rocpd::agent::handle as agent_handle;
 use crate::trace::rename::Renames;
@@ -123,7 +123,7 @@ impl<'a> Records<'a> {
         })
     }
 
-    pub fn of(&self, domain: Domain) -> impl Iterator<Item = Value> {
+    pub fn of(&self, domain: Domain) -> impl Iterator<Item = Record> {
         let (process, tables) = (self.process, self.tables);
         let regions = (0..process.regions.len())
             .filter(move |&index| tables.label(&process.regions[index]).kind.domain() == domain);
@@ -132,67 +132,72 @@ impl<'a> Records<'a> {
         (regions.map(|index| self.region(index))).chain(work.map(|index| self.work(index)))
     }
 
-    fn common(&self, names: (&str, &str), thread: u32, time: Time, ids: Value) -> Value {
+    fn common(&self, names: (&str, &str), thread_id: u32, time: Time) -> Record {
         let (kind, operation) = self.kinds.numbers(names).expect("`new` saw all names");
-        json!({
-            // In rocprofv3, that of a C structure.
-            "size": 0,
-            "kind": kind,
-            "operation": operation,
-            "thread_id": thread,
-            "correlation_id": ids,
-            "start_timestamp": time.start,
-            "end_timestamp": time.end,
-        })
-    }
-
-    fn region(&self, index: usize) -> Value {
-        let region = &self.process.regions[index];
-        let ids = json!({"internal": region.id, "external": 0, "ancestor": self.process.parent_id(index)});
-        let names = region_names(region, self.tables);
-        let mut record = self.common(names, region.thread, region.time, ids);
-        let details = &self.tables.label(region).details;
-        if *details != Details::default() {
-            record["optrace"] = json!(Extdata::new(details, &self.tables.texts));
+        Record {
+            kind,
+            operation,
+            thread_id,
+            start_timestamp: time.start,
+            end_timestamp: time.end,
+            ..Record::default()
         }
-        record
     }
 
-    fn work(&self, index: usize) -> Value {
+    fn region(&self, index: usize) -> Record {
+        let region = &self.process.regions[index];
+        let details = &self.tables.label(region).details;
+        Record {
+            correlation_id: Correlation {
+                ancestor: Some(self.process.parent_id(index)),
+                external: 0,
+                internal: region.id,
+            },
+            optrace: (*details != Details::default())
+                .then(|| json!(Extdata::new(details, &self.tables.texts))),
+            ..self.common(
+                region_names(region, self.tables),
+                region.thread,
+                region.time,
+            )
+        }
+    }
+
+    fn work(&self, index: usize) -> Record {
         let work = &self.process.work[index];
         let activity = self.tables.activity(work);
-        let ids = json!({"internal": work.id, "external": self.renames.of(index).map_or(0, |(id, _)| id)});
-        let mut record = self.common(work_names(work, self.tables), work.thread, work.time, ids);
-        record["stream_id"] = handle(activity.stream);
         let extdata = self.process.work_extdata(work, self.tables);
-        if extdata != WorkExtdata::default() {
-            record["optrace"] = json!(extdata);
-        }
-        let (agent, size) = (
-            agent_handle(activity.agent),
-            |[x, y, z]: [u64; 3]| json!({"x": x, "y": y, "z": z}),
-        );
+        let mut record = Record {
+            correlation_id: Correlation {
+                ancestor: None,
+                external: self.renames.of(index).map_or(0, |(id, _)| id),
+                internal: work.id,
+            },
+            stream_id: Some(handle(activity.stream)),
+            optrace: (extdata != WorkExtdata::default()).then(|| json!(extdata)),
+            ..self.common(work_names(work, self.tables), work.thread, work.time)
+        };
+        let [agent, source] = [activity.agent, activity.source].map(|it| handle(agent_handle(it)));
         match activity.kind {
             WorkKind::Kernel => {
-                record["dispatch_info"] = json!({
-                    "agent_id": agent,
-                    "queue_id": handle(activity.queue.saturating_add(self.queue_offset)),
-                    "kernel_id": self.symbols.id(activity),
-                    "dispatch_id": work.number,
-                    "private_segment_size": activity.shape.scratch,
-                    "group_segment_size": activity.shape.lds,
-                    "workgroup_size": size(activity.shape.workgroup),
-                    "grid_size": size(activity.shape.grid),
+                record.dispatch_info = Some(Dispatch {
+                    agent_id: agent,
+                    dispatch_id: work.number,
+                    grid_size: activity.shape.grid.into(),
+                    group_segment_size: activity.shape.lds,
+                    kernel_id: self.symbols.id(activity),
+                    private_segment_size: activity.shape.scratch,
+                    queue_id: handle(activity.queue.saturating_add(self.queue_offset)),
+                    workgroup_size: activity.shape.workgroup.into(),
                 });
             }
             WorkKind::Copy | WorkKind::Fill => {
-                (record["dst_agent_id"], record["src_agent_id"]) =
-                    (agent, agent_handle(activity.source));
-                record["bytes"] = activity.bytes.into();
+                (record.dst_agent_id, record.src_agent_id) = (Some(agent), Some(source));
+                record.bytes = Some(activity.bytes);
             }
             WorkKind::Allocation | WorkKind::Scratch => {
-                (record["agent_id"], record["address"]) = (agent, work.number.into());
-                record["allocation_size"] = activity.bytes.into();
+                (record.agent_id, record.address) = (Some(agent), Some(work.number));
+                record.allocation_size = Some(activity.bytes);
             }
         }
         record
