@@ -8,6 +8,7 @@ import json
 import re
 import sqlite3
 import sys
+import zlib
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -60,7 +61,11 @@ def from_rocpd(path):
 
 def from_perfetto(path, flows):
     """Adds the category of the launch and of the work to `flows`, by id."""
-    trace = protos.Trace.FromString(path.read_bytes())
+    bundles = protos.Trace.FromString(path.read_bytes()).packet
+    trace = protos.Trace()
+    for bundle in bundles:
+        assert bundle.ByteSize() < 512_000
+        trace.MergeFromString(zlib.decompress(bundle.compressed_packets))
     whole = trace.ByteSize()
     trace.DiscardUnknownFields()
     assert trace.ByteSize() == whole, "it has fields that Perfetto does not know"

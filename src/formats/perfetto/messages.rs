@@ -26,6 +26,13 @@ pub struct TracePacket {
     pub track_descriptor: Option<TrackDescriptor>,
 }
 
+/// A [`TracePacket`] that only holds others.
+#[derive(Message)]
+pub struct Bundle {
+    #[prost(bytes, tag = "50")]
+    pub compressed_packets: Vec<u8>,
+}
+
 #[derive(Message)]
 pub struct TrackDescriptor {
     #[prost(uint64, tag = "1")]
@@ -76,7 +83,7 @@ pub struct TrackEvent {
     pub terminating_flow_ids: Vec<u64>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct DebugAnnotation {
     #[prost(string, required, tag = "6")]
     pub string_value: String,

@@ -1,6 +1,7 @@
 //! Perfetto's native format: a track for each thread and stream, and a flow from each launch to its work.
 
 mod messages;
+mod packets;
 
 use std::io::Write;
 
@@ -9,32 +10,40 @@ use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::identity::{counters_by_work, process_numbers, process_title};
-use super::timeline::{Edge, Record, Track, lanes};
-use crate::trace::{Borrowed, Extdata, Process, Region, Tables, Texts, Trace, Work, WorkKind};
+use super::timeline::{Edge, Record, Sort, Track, lanes};
+use crate::trace::{Borrowed, Extdata, Process, Tables, Texts, Trace, Work, WorkKind};
 use messages::*;
+use packets::Packets;
 
 pub fn write(trace: &Trace, out: &mut impl Write) -> Result<()> {
     let mut writer = Writer {
-        out,
-        buffer: Vec::new(),
+        packets: Packets::new(out),
+        looks: HashMap::default(),
         names: Texts::default(),
         tracks: 0,
         flows: 0,
         threads: HashSet::default(),
     };
-    writer.packet(TracePacket {
+    writer.packets.add(TracePacket {
         sequence_flags: INCREMENTAL_STATE_CLEARED,
         ..Default::default()
     })?;
     for (process, pid) in trace.processes.iter().zip(process_numbers(trace)) {
         writer.process(process, pid, &trace.tables)?;
     }
-    Ok(())
+    Ok(writer.packets.flush()?)
+}
+
+/// What the slices of one sort share.
+struct Look {
+    name_iid: u64,
+    category: String,
+    notes: Vec<DebugAnnotation>,
 }
 
 struct Writer<W> {
-    out: W,
-    buffer: Vec<u8>,
+    packets: Packets<W>,
+    looks: HashMap<Sort, Look>,
     names: Texts,
     tracks: u64,
     /// The flow ids that earlier processes have used.
@@ -44,17 +53,10 @@ struct Writer<W> {
 }
 
 impl<W: Write> Writer<W> {
-    fn packet(&mut self, mut packet: TracePacket) -> Result<()> {
-        self.buffer.clear();
-        packet.trusted_packet_sequence_id = 1;
-        prost::encoding::message::encode(PACKET, &packet, &mut self.buffer);
-        Ok(self.out.write_all(&self.buffer)?)
-    }
-
     fn track(&mut self, mut track: TrackDescriptor) -> Result<u64> {
         self.tracks += 1;
         track.uuid = self.tracks;
-        self.packet(TracePacket {
+        self.packets.add(TracePacket {
             track_descriptor: Some(track),
             ..Default::default()
         })?;
@@ -102,30 +104,39 @@ impl<W: Write> Writer<W> {
                         Edge::Mark(_) => INSTANT,
                         _ => SLICE_BEGIN,
                     };
-                    event.categories.push(record.domain(process, tables).key());
-                    let (name, known) = (record.name(process, tables), self.names.len());
-                    event.name_iid = self.names.text(&name).index() as u64 + 1;
-                    if self.names.len() > known {
-                        let event_names = vec![EventName {
-                            iid: event.name_iid,
-                            name: name.into_owned(),
-                        }];
-                        interned_data = Some(InternedData { event_names });
-                    }
-                    let notes = match record {
+                    let look = self.looks.entry(record.sort(process)).or_insert_with(|| {
+                        let (name, known) = (record.name(process, tables), self.names.len());
+                        let iid = self.names.text(&name).index() as u64 + 1;
+                        if self.names.len() > known {
+                            let name = name.into_owned();
+                            let event_names = vec![EventName { iid, name }];
+                            interned_data = Some(InternedData { event_names });
+                        }
+                        Look {
+                            name_iid: iid,
+                            category: record.domain(process, tables).key(),
+                            notes: shared_notes(record.sort(process), tables),
+                        }
+                    });
+                    event.name_iid = look.name_iid;
+                    event.categories.push(look.category.clone());
+                    let notes = &mut event.debug_annotations;
+                    notes.clone_from(&look.notes);
+                    match record {
                         Record::Region(index) => {
                             event.flow_ids = launched.remove(&index).unwrap_or_default();
-                            region_notes(&process.regions[index], tables)
+                            if let Some(note) = notes.iter_mut().find(|it| it.name == "message") {
+                                note.string_value = tables.message(&process.regions[index]).into();
+                            }
                         }
                         Record::Work(index) => {
                             let (work, flow) = (&process.work[index], first_flow + index as u64);
                             event.terminating_flow_ids.extend(work.launch.map(|_| flow));
-                            work_notes(process, work, counters(index), tables)
+                            notes.extend(work_notes(process, work, counters(index), tables));
                         }
-                    };
-                    event.debug_annotations = notes;
+                    }
                 }
-                self.packet(TracePacket {
+                self.packets.add(TracePacket {
                     timestamp: Some(time),
                     track_event: Some(event),
                     interned_data,
@@ -145,12 +156,23 @@ fn note(name: &str, value: impl ToString) -> DebugAnnotation {
     }
 }
 
-/// A range's whole marker, and its `extdata`.
-fn region_notes(region: &Region, tables: &Tables) -> Vec<DebugAnnotation> {
-    let label = tables.label(region);
-    let mut extdata = Extdata::new(&label.details, &tables.texts);
-    extdata.message = (label.kind.is_range()).then(|| Borrowed(tables.message(region)));
-    notes_of(json!(extdata))
+/// A region's `extdata`, with a place for a range's marker, or the size of work.
+fn shared_notes(sort: Sort, tables: &Tables) -> Vec<DebugAnnotation> {
+    match sort {
+        Sort::Region(label) => {
+            let label = &tables.labels[label];
+            let mut extdata = Extdata::new(&label.details, &tables.texts);
+            extdata.message = (label.kind.is_range()).then(|| Borrowed("".into()));
+            notes_of(json!(extdata))
+        }
+        Sort::Work(activity) => match &tables.activities[activity] {
+            kernel if kernel.kind == WorkKind::Kernel => vec![
+                note("grid", format!("{:?}", kernel.shape.grid)),
+                note("workgroup", format!("{:?}", kernel.shape.workgroup)),
+            ],
+            other => vec![note("bytes", other.bytes)],
+        },
+    }
 }
 
 fn notes_of(extdata: Value) -> Vec<DebugAnnotation> {
@@ -168,20 +190,12 @@ fn work_notes(
     counters: Vec<(&str, f64)>,
     tables: &Tables,
 ) -> Vec<DebugAnnotation> {
-    let activity = tables.activity(work);
-    let mut notes = match activity.kind {
-        WorkKind::Kernel => vec![
-            note("grid", format!("{:?}", activity.shape.grid)),
-            note("workgroup", format!("{:?}", activity.shape.workgroup)),
-        ],
-        _ => vec![note("bytes", activity.bytes)],
-    };
     let mut extdata = json!(process.work_extdata(work, tables));
     // A timeline shows no ids.
     if let Some(range) = work.replayed_in {
         extdata["replayed_in"] = tables.message(process.region(range)).into();
     }
-    notes.extend(notes_of(extdata));
+    let mut notes = notes_of(extdata);
     notes.extend((counters.iter()).map(|&(name, value)| note(name, value)));
     notes
 }
