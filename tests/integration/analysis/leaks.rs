@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::fixtures::{Recorder, document};
-use super::support::Folder;
+use super::support::{Folder, perfetto_packets};
 use crate::coverage::recording::Recording;
 use crate::support::{OPTRACE, assert_has, run};
 use crate::tests;
@@ -22,6 +22,9 @@ fn contents(path: &Path) -> String {
         Ok(entries) => entries
             .map(|entry| contents(&entry.unwrap().path()))
             .collect(),
+        Err(_) if path.extension() == Some("pftrace".as_ref()) => {
+            String::from_utf8_lossy(&perfetto_packets(&fs::read(path).unwrap())).into_owned()
+        }
         Err(_) => String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned(),
     }
 }

@@ -24,6 +24,7 @@ mod rocpd;
 mod roofline;
 mod running_job;
 mod samples;
+mod scale;
 mod sheets;
 mod steps;
 mod summary;
@@ -56,6 +57,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         rocpd::all,
         roofline::all,
         samples::all,
+        scale::all,
         sheets::all,
         steps::all,
         summary::all,

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
+use prost::Message;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -129,6 +130,26 @@ pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     packer.write_all(bytes.as_ref()).unwrap();
     packer.finish().unwrap()
+}
+
+/// What the bundles of a Perfetto file hold.
+pub fn perfetto_packets(file: &[u8]) -> Vec<u8> {
+    #[derive(Message)]
+    struct Trace {
+        #[prost(message, repeated, tag = "1")]
+        packets: Vec<Packet>,
+    }
+    #[derive(Message)]
+    struct Packet {
+        #[prost(bytes, tag = "50")]
+        compressed_packets: Vec<u8>,
+    }
+    let mut all = Vec::new();
+    for packet in Trace::decode(file).unwrap().packets {
+        let mut unpacker = flate2::read::ZlibDecoder::new(&packet.compressed_packets[..]);
+        unpacker.read_to_end(&mut all).unwrap();
+    }
+    all
 }
 
 /// Of each object in `list`, the values of `fields`.
