@@ -50,8 +50,8 @@ impl<'a> Marker<'a> {
     pub fn parse(text: &'a str) -> Self {
         let (body, _) = split_backend(text);
         // A name may hold `|args=` too, but the real one follows the contexts.
-        let contexts = body.find(":#").unwrap_or(body.len());
-        let (stack, arguments) = match body[contexts..].find("|args=") {
+        let contexts = find(body, ":#").unwrap_or(body.len());
+        let (stack, arguments) = match find(&body[contexts..], "|args=") {
             Some(at) => (&body[..contexts + at], &body[contexts + at + 1..]),
             None => (body, ""),
         };
@@ -107,6 +107,14 @@ impl<'a> Marker<'a> {
     }
 }
 
+/// As `str::find`, which takes longer to prepare a search than a marker takes to search. The piece's
+/// last byte should be rare.
+fn find(text: &str, piece: &str) -> Option<usize> {
+    let (text, piece) = (text.as_bytes(), piece.as_bytes());
+    let mut ends = memchr::memchr_iter(*piece.last()?, text).map(|last| last + 1);
+    Some(ends.find(|&end| text[..end].ends_with(piece))? - piece.len())
+}
+
 /// Takes a final `|backend` off a marker.
 pub fn split_backend(text: &str) -> (&str, Option<&str>) {
     match text.rsplit_once('|') {
@@ -117,7 +125,7 @@ pub fn split_backend(text: &str) -> (&str, Option<&str>) {
 
 /// `None` if `body` is not in the stacked format.
 fn stacked_frames(body: &str) -> Option<Vec<Frame<'_>>> {
-    let cut = body.find(":#")?;
+    let cut = find(body, ":#")?;
     let mut contexts = body[cut + 1..].split('/');
     let frames = body[..cut]
         .split('/')
@@ -135,7 +143,7 @@ fn stacked_frames(body: &str) -> Option<Vec<Frame<'_>>> {
 
 /// The name, the location and the fields.
 fn flat(body: &str) -> Option<(&str, &str, &str)> {
-    let at = body.find(SEQUENCE)?;
+    let at = find(body, SEQUENCE)?;
     let (head, fields) = (&body[..at], &body[at + 1..]);
     if let Some(name) = head.strip_suffix(":n/a") {
         return Some((name, "", fields));

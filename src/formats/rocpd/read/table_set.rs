@@ -1,10 +1,12 @@
 //! Queries one set of rocpd tables. SQLite takes most of the time, so several threads read a large
 //! table, a stretch of its ids at a time.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
+use foldhash::HashMap;
 use indicatif::ProgressBar;
 use rayon::ThreadPool;
 use rayon::prelude::*;
@@ -12,6 +14,7 @@ use rusqlite::Connection;
 
 use super::cells::{Cells, missing};
 
+const MOST_STRINGS: usize = 256;
 const MOST_STRETCHES: u64 = 1024;
 /// Fewer are not worth a query of their own.
 const LEAST_IDS: u64 = 4096;
@@ -36,6 +39,8 @@ pub struct TableSet<'a> {
 pub struct Strings<'a> {
     connection: &'a Connection,
     lookup: &'a str,
+    /// The first that were asked for. Nearly all rows name a few categories and functions.
+    known: RefCell<HashMap<i64, String>>,
 }
 
 impl Strings<'_> {
@@ -44,10 +49,18 @@ impl Strings<'_> {
         let Some(id) = row.id(column)? else {
             return Ok(String::new());
         };
+        let mut known = self.known.borrow_mut();
+        if let Some(string) = known.get(&id) {
+            return Ok(string.clone());
+        }
         let mut statement = self.connection.prepare_cached(self.lookup)?;
         let mut found = statement.query([id])?;
         let string = found.next()?.ok_or_else(|| missing("rocpd_string", id))?;
-        Ok(Cells(string).text(0)?.into_owned())
+        let string = Cells(string).text(0)?.into_owned();
+        if known.len() < MOST_STRINGS {
+            known.insert(id, string.clone());
+        }
+        Ok(string)
     }
 }
 
@@ -110,7 +123,12 @@ impl TableSet<'_> {
             Ok(())
         });
         let fetch = |connection: &mut Connection| -> Result<()> {
-            let (strings, mut memory) = (Strings { connection, lookup }, Memory::default());
+            let (known, mut memory) = (RefCell::default(), Memory::default());
+            let strings = Strings {
+                connection,
+                lookup,
+                known,
+            };
             while let Some((number, (condition, ids))) = next() {
                 let mut batch = Batch::default();
                 let scanned = scan(connection, &format!("{sql} {condition}"), table, |row| {
