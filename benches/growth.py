@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 MOST_GROWTH = 12
-EXPORTS = ["csv", "json", "rocpd", "analysis-db", "perfetto", "otf2", "folded"]
+EXPORTS = ["csv", "json", "rocpd", "parquet", "analysis-db", "perfetto", "otf2", "folded"]
 COMMANDS = [
     "analyze IN",
     "analyze IN --all --by step,source,operator,layer,shape,kernel,rank,collective,roofline",
