@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import otf2
+import trace_processor
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
 
 CATEGORIES = ["hip_api", "marker_api", "kernel_dispatch", "memory_copy", "memory_allocation"]
@@ -100,6 +101,19 @@ def from_perfetto(path, flows):
     assert not any(stacks.values())
 
 
+def from_trace_processor(path):
+    """The records, and the number of flows."""
+    slices, flows, faults = trace_processor.ask(
+        path,
+        "SELECT category, coalesce(extract_arg(arg_set_id, 'debug.message'), name) AS name, ts, "
+        "ts + dur AS ends FROM slice",
+        "SELECT id FROM flow",
+        "SELECT name, value FROM stats WHERE severity != 'info' AND value > 0",
+    )
+    assert faults == [], faults
+    return slices, len(flows)
+
+
 def from_otf2(path):
     stacks = defaultdict(list)
     with otf2.reader.open(str(path)) as archive:
@@ -139,6 +153,9 @@ flows = defaultdict(list)
 agree("perfetto", from_perfetto(folder / "perfetto/trace_results.pftrace", flows), timed)
 for (launch, launched), (work, started) in flows.values():
     assert launch.endswith("_api") and not work.endswith("_api") and launched <= started
+slices, followed = from_trace_processor(folder / "perfetto/trace_results.pftrace")
+agree("trace processor", slices, timed)
+assert followed == len(flows), (followed, len(flows))
 unmarked = [(c, own_frame(name), a, b) for c, name, a, b in timed if a < b or c != "marker_api"]
 agree("otf2", from_otf2(folder / "otf2/trace_results.otf2"), unmarked)
 

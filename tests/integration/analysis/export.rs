@@ -14,7 +14,6 @@ use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = tests![Nothing:
-        outside_readers_agree_on_every_format,
         what_is_read_back_gives_the_same_analysis,
         folded_stacks_make_a_flame_graph,
         formulas_stay_text,
@@ -22,6 +21,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_failed_export_leaves_nothing,
         files_go_where_they_are_told,
     ];
+    all.extend(tests![Program("node"): outside_readers_agree_on_every_format]);
     all.extend(tests![Program("otf2-print"): otf2s_own_tool_reads_many_chunks]);
     all
 }
