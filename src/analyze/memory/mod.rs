@@ -15,14 +15,13 @@ pub use growth::Growth;
 pub use kinds::{ByKind, Kind};
 pub use sites::Site;
 
-use super::places::Places;
 use super::steps::{FoundBy, Phase, Step, Steps, Window};
 use crate::protocol::note::{ENDED_ABRUPTLY, Topic};
 use crate::protocol::records::Fact;
 use crate::trace::{About, MemoryEvent, Process, Texts, Time, Trace};
 use history::History;
 use kinds::Course;
-use sites::Sites;
+use sites::{Atlas, Sites};
 
 const SEVERAL_LAYERS: &str = "(several layers)";
 
@@ -93,7 +92,7 @@ pub struct Memory(pub Vec<Device>);
 impl Memory {
     /// `windows` has one for each process that is not left out.
     pub fn of(trace: &Trace, steps: &Steps, windows: &[Option<Window>]) -> Self {
-        let mut all = Vec::new();
+        let (mut all, mut atlas) = (Vec::new(), None);
         for (index, (process, window)) in trace.processes.iter().zip(windows).enumerate() {
             let (Some(window), false) = (window, process.memory.is_empty()) else {
                 continue;
@@ -101,14 +100,14 @@ impl Memory {
             let track = steps
                 .track(index)
                 .filter(|it| it.found_by != FoundBy::Whole);
-            let places = Places::new(trace, true);
+            let atlas = atlas.get_or_insert_with(|| Atlas::new(trace));
             let study = Study {
                 process,
                 texts: &trace.tables.texts,
                 window,
                 steps: track.map_or(&[], |it| &it.steps),
                 passes: steps.passes(process),
-                sites: Sites::new(process, &trace.tables, steps.phases(index), places),
+                sites: atlas.sites(process, &trace.tables, steps.phases(index)),
             };
             let mut devices = BTreeMap::<_, Vec<_>>::new();
             for event in &process.memory {

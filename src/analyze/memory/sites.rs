@@ -6,7 +6,7 @@ use crate::analyze::NO_LAYER;
 use crate::analyze::places::{Place, Places, Role, Step, class};
 use crate::analyze::steps::Phase;
 use crate::trace::marker::is_engine_step;
-use crate::trace::{Id, MemoryEvent, Process, Tables};
+use crate::trace::{Id, MemoryEvent, Process, Tables, Trace};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Site {
@@ -53,34 +53,50 @@ impl Known {
     }
 }
 
+/// The places of all processes so far. Starting one reads every label of the trace.
+pub struct Atlas {
+    places: Places,
+    /// By place.
+    known: Vec<Known>,
+}
+
+impl Atlas {
+    pub fn new(trace: &Trace) -> Self {
+        Self {
+            places: Places::new(trace, true),
+            known: Vec::new(),
+        }
+    }
+
+    pub fn sites<'a>(
+        &'a mut self,
+        process: &'a Process,
+        tables: &Tables,
+        phases: &'a [Phase],
+    ) -> Sites<'a> {
+        let place_of = self.places.of(process, tables);
+        let new = (self.known.len()..self.places.all.len()).map(|it| &self.places.all[Id::new(it)]);
+        self.known.extend(new.map(|it| Known::of(it, &self.places)));
+        Sites {
+            process,
+            phases,
+            places: (0..process.regions.len()).map(place_of).collect(),
+            known: &self.known,
+            nowhere: Site::default(),
+        }
+    }
+}
+
 pub struct Sites<'a> {
     process: &'a Process,
     phases: &'a [Phase],
     /// By region, into `known`.
     places: Vec<Option<Id<Place>>>,
-    known: Vec<Known>,
+    known: &'a [Known],
     nowhere: Site,
 }
 
-impl<'a> Sites<'a> {
-    /// `places` must be new.
-    pub fn new(
-        process: &'a Process,
-        tables: &Tables,
-        phases: &'a [Phase],
-        mut places: Places,
-    ) -> Self {
-        let place_of = places.of(process, tables);
-        let known = places.all.iter().map(|(_, it)| Known::of(it, &places));
-        Self {
-            process,
-            phases,
-            places: (0..process.regions.len()).map(place_of).collect(),
-            known: known.collect(),
-            nowhere: Site::default(),
-        }
-    }
-
+impl Sites<'_> {
     fn known(&self, region: usize) -> Option<&Known> {
         Some(&self.known[self.places[region]?.index()])
     }
