@@ -136,6 +136,9 @@ impl Candidate {
         if differ(a, b) {
             return false;
         }
+        if self.has_the_guid_of(fuller) {
+            return true;
+        }
         if !self.work.is_empty() && !fuller.work.is_empty() {
             let sample = &self.work[..self.work.len().min(SAMPLE)];
             let shared = sample.iter().filter(|hash| fuller.has_work(hash));
@@ -147,13 +150,22 @@ impl Candidate {
         regions.contains(&Some(true)) || (has_as_much && regions == [None; 2])
     }
 
+    /// In a store, that tells a process even where one copy has only some of its steps or parts.
+    fn has_the_guid_of(&self, other: &Self) -> bool {
+        self.format.min(other.format) >= Format::Parquet
+            && equal(&self.process.about.guid, &other.process.about.guid) == Some(true)
+    }
+
     fn has_work(&self, hash: &u64) -> bool {
         self.work.binary_search(hash).is_ok()
     }
 
     fn has_more_than(&self, fuller: &Self) -> bool {
         let (ours, theirs) = (&self.process, &fuller.process);
+        let sticks_out = |(a, b): (Time, Time)| a.start < b.start || a.end > b.end;
         ours.regions.len() > theirs.regions.len()
+            || (self.has_the_guid_of(fuller)
+                && ours.span().zip(theirs.span()).is_some_and(sticks_out))
             || (!ours.counters.is_empty() && theirs.counters.is_empty())
             || !self.work.iter().all(|hash| fuller.has_work(hash))
     }
@@ -197,8 +209,9 @@ pub fn remove(
             fuller.process.about.warnings.push(warning);
         }
         // The copy that is kept may be in a format that cannot tell of losses.
+        let can_tell = copy.has_the_guid_of(fuller) && !copy.has_more_than(fuller);
         let (about, told) = (&mut fuller.process.about, copy.process.about);
-        if about.dropped == 0 && about.problems.is_empty() {
+        if !can_tell && about.dropped == 0 && about.problems.is_empty() {
             (about.dropped, about.problems) = (told.dropped, told.problems);
         }
     }

@@ -70,6 +70,25 @@ impl<R: Row> Encoder<R> {
         Ok(())
     }
 
+    /// About how many bytes of memory it takes: for the rows that wait, and for those that are packed.
+    pub fn memory(&self) -> [usize; 2] {
+        /// A row's text, and a group's entry in the footer.
+        const BESIDE: [usize; 2] = [32, 8 << 10];
+        let packed = (self.writer.as_ref())
+            .map(|it| it.bytes_written() + it.flushed_row_groups().len() * BESIDE[1]);
+        let waiting = self.waiting.capacity() * size_of::<R>() + self.waiting.len() * BESIDE[0];
+        [waiting, packed.unwrap_or(0)]
+    }
+
+    /// Ends the group early, and frees the room for its rows.
+    pub fn pack(&mut self) -> Result<()> {
+        if !self.waiting.is_empty() {
+            self.writer = Some(self.flush()?);
+        }
+        self.waiting = Vec::new();
+        Ok(())
+    }
+
     fn flush(&mut self) -> Result<SerializedFileWriter<Vec<u8>>> {
         let mut writer = self.writer.take().map_or_else(new_writer::<R>, Ok)?;
         if !self.waiting.is_empty() {

@@ -19,7 +19,8 @@ use crate::support::secrets;
 use crate::trace::{About, Origin, Tables, Work};
 
 /// How long rows wait for others. Each part repeats its paths, but the first should soon be there to read.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(60)];
+const PATIENCE: Duration = Duration::from_secs(60);
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The end of a part, from which [`Writer::resume`] can go on.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +36,7 @@ pub struct Writer {
     tables: Tables,
     /// When that got its first row.
     begun: Option<Instant>,
+    patience: Duration,
     /// The process's file lacks a note.
     is_stale: bool,
     totals: Totals,
@@ -94,6 +96,7 @@ impl Writer {
             part: writer::Writer::new(store),
             tables: Tables::default(),
             begun: None,
+            patience: FIRST_PATIENCE,
             is_stale: false,
             totals: mark.totals,
         })
@@ -192,8 +195,7 @@ impl Writer {
 
     /// Writes what has waited for long enough.
     pub fn commit(&mut self) -> Result<()> {
-        let patience = PATIENCE[usize::from(self.part.store.process.parts > 0)];
-        if self.begun.is_some_and(|time| time.elapsed() >= patience) {
+        if (self.begun).is_some_and(|time| time.elapsed() >= self.patience) {
             self.end_part()?;
         } else if std::mem::take(&mut self.is_stale) {
             self.part.store.describe()?;
@@ -201,7 +203,25 @@ impl Writer {
         Ok(())
     }
 
+    /// Keeps the open part's waiting rows within `bytes` of memory, and the rest of it too.
+    pub fn fit(&mut self, bytes: usize) -> Result<()> {
+        if !self.part.store.fit(bytes)? {
+            self.end_part()?;
+        }
+        Ok(())
+    }
+
+    /// No more rows are due for now. The next part counts as a first one.
+    pub fn pause(&mut self) -> Result<()> {
+        if self.begun.is_some() {
+            self.end_part()?;
+        }
+        self.patience = FIRST_PATIENCE;
+        Ok(())
+    }
+
     fn end_part(&mut self) -> Result<()> {
+        self.patience = PATIENCE;
         (self.tables, self.begun, self.is_stale) = Default::default();
         self.part.commit()
     }
@@ -224,5 +244,39 @@ impl Writer {
         }
         self.end_part()?;
         Ok(self.totals.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn with_little_memory_rows_are_packed_and_parts_end_early() {
+        let parent = tempfile::tempdir().unwrap();
+        let mut writer = Writer::create(parent.path(), &Identity::default(), |_| Ok(())).unwrap();
+        let mut write = |ids: std::ops::Range<u64>, name: fn(u64) -> String| {
+            for id in ids {
+                let call = ApiCall {
+                    id,
+                    parent: 0,
+                    name: name(id).into(),
+                    thread: 1,
+                    start: id,
+                    end: id,
+                    source: None,
+                    user_source: None,
+                };
+                writer.write(Row::ApiCall(call)).unwrap();
+                writer.fit(100_000).unwrap();
+                assert!(writer.part.store.part.ranges.memory()[0] <= 100_000);
+            }
+            writer.part.store.process.parts
+        };
+        assert_eq!(write(1..10_000, |_| "same".to_owned()), 0);
+        assert_eq!(write(10_000..10_300, |id| format!("{id:10000}")), 1);
+        let file = writer.finish(0, 0).unwrap().file.join(names::PROCESS_FILE);
+        let read = super::super::read::read(&file, &mut Tables::default()).unwrap();
+        assert!(read.process.regions.iter().map(|it| it.id).eq(1..10_300));
     }
 }

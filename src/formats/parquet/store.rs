@@ -16,6 +16,8 @@ use crate::support::files::replace_unsynced;
 const PART_ROWS: usize = 1 << 20;
 /// Paths and configs are long, and a program may never repeat one.
 const PART_TEXT_BYTES: usize = 32 << 20;
+/// With less memory than this, a part would hold little more than its paths.
+const LEAST_PART_BYTES: usize = 2 << 20;
 
 const EMPTY_PART_BYTES: usize = 8 << 10;
 const ROW_BYTES: usize = 12;
@@ -36,6 +38,16 @@ macro_rules! part {
             /// In the order of [`TABLES`].
             fn rows(&self) -> [usize; TABLES.len()] {
                 [$(self.$table.rows,)*]
+            }
+
+            /// As [`Encoder::memory`].
+            fn memory(&self) -> [usize; 2] {
+                [0, 1].map(|kind| 0 $(+ self.$table.memory()[kind])*)
+            }
+
+            fn pack(&mut self) -> Result<()> {
+                $(self.$table.pack()?;)*
+                Ok(())
             }
 
             fn write(self, folder: &Path, guid: &str, number: u64, tables: &[&str]) -> Result<()> {
@@ -103,6 +115,15 @@ impl Store {
     pub fn is_full(&self) -> bool {
         self.part.rows().iter().sum::<usize>() >= PART_ROWS
             || self.part.text_bytes >= PART_TEXT_BYTES
+    }
+
+    /// Packs the open part's rows if they take over `bytes` of memory. Returns false if the part takes
+    /// too much even so.
+    pub fn fit(&mut self, bytes: usize) -> Result<bool> {
+        if self.part.memory()[0] > bytes {
+            self.part.pack()?;
+        }
+        Ok(self.part.memory()[1] + self.part.text_bytes <= bytes.max(LEAST_PART_BYTES))
     }
 
     /// Somewhat more bytes than the open part usually takes in its files.

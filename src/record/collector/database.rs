@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use super::now;
 use super::run::Description;
 use super::store::{Mark, Store, Writer};
+use crate::formats::parquet::live;
 use crate::formats::rocpd::writer::{self as rocpd, Identity, Row, Totals};
 use crate::protocol::note::Topic;
 use crate::protocol::records::Fact;
@@ -101,6 +102,14 @@ impl Database {
         }
     }
 
+    /// `None` for a database, whose rows never wait in memory for long.
+    pub fn parquet(&mut self) -> Option<&mut live::Writer> {
+        match &mut self.writer {
+            Some(Writer::Parquet(writer)) => Some(writer),
+            _ => None,
+        }
+    }
+
     pub fn is_committed(&self) -> bool {
         !self.has_uncommitted_rows
     }
@@ -137,7 +146,7 @@ impl Database {
     /// While someone reads the database, the rows wait for a later commit.
     pub fn commit(&mut self) -> Result<()> {
         // A part ends after some time, with or without new rows.
-        if self.has_uncommitted_rows || matches!(self.writer, Some(Writer::Parquet(_))) {
+        if self.has_uncommitted_rows || self.parquet().is_some() {
             self.has_uncommitted_rows = !self.writer()?.commit()?;
         }
         Ok(())

@@ -42,6 +42,8 @@ pub use store::Store;
 const CLOCK_MARGIN: u64 = 1_000_000;
 /// No more databases than this stay open between batches. Each takes up to 3 MB of memory.
 const MOST_OPEN: u64 = 32;
+/// The processes share so many bytes for their waiting rows of Parquet, and as many for the packed ones.
+const PARQUET_MEMORY: usize = 96 << 20;
 /// File descriptors for all else: one more database, listings, checkpoints and relaying signals.
 const SPARE_FILES: u64 = 24;
 /// A database that has had no row for this long makes way for others.
@@ -161,8 +163,18 @@ impl Collector {
     fn advance(&mut self, recording: &mut Recording, open: usize) -> Result<bool> {
         let horizon = now() - CLOCK_MARGIN;
         self.limit.share_the_stop();
+        let processes = self.recordings.len() + 1;
+        self.limit.quota.processes = processes as u64;
         let more = contain(|| recording.advance(horizon, &mut self.limit.quota))?;
         self.limit.share_the_stop();
+        // `attach` has just told its user to read the window.
+        let is_paused = self.run.standby && !more && !recording.is_window_open();
+        if let Some(writer) = recording.database.parquet() {
+            contain(|| match is_paused {
+                true => writer.pause(),
+                false => writer.fit(PARQUET_MEMORY / processes),
+            })?;
+        }
         if open >= self.most_open || recording.idle_time() > IDLE {
             recording.database.close()?;
         }

@@ -12,7 +12,7 @@ pub const EMPTY_DATABASE: u64 = 460_000;
 const ROW_BYTES: u64 = 160;
 /// A page holds only whole rows, unless a row is larger than it.
 const PAGE_BYTES: u64 = 16 << 10;
-/// Records are taken to grow tenfold until far more than this many bytes of them say otherwise.
+/// In a database, records are taken to grow tenfold until far more than this many bytes of them say otherwise.
 const ASSUMED: Sample = Sample {
     read: 32 << 10,
     stored: 320 << 10,
@@ -38,6 +38,8 @@ struct Sample {
 pub struct Quota {
     store: Store,
     limit: u64,
+    /// How many have a spool.
+    pub processes: u64,
     /// The bytes that rows may still take. The launcher corrects it as it measures the files.
     pub room: u64,
     /// When recording stopped.
@@ -52,6 +54,7 @@ impl Quota {
         Self {
             store,
             limit,
+            processes: 1,
             room: u64::MAX,
             stopped,
             settled: 0,
@@ -68,7 +71,7 @@ impl Quota {
     pub fn least_to_free(&self) -> u64 {
         let least = match self.store {
             Store::Rocpd => LEAST_TO_FREE,
-            Store::Parquet => LEAST_TO_FREE_IN_PARQUET,
+            Store::Parquet => LEAST_TO_FREE_IN_PARQUET.min(self.limit / 8 / self.processes),
         };
         least.min(self.limit / 32)
     }
@@ -113,7 +116,11 @@ impl Quota {
 
     /// The bytes that one byte of records takes in a database. Deep paths make it far more than ten.
     pub fn growth(&self) -> u64 {
-        (self.sample.stored + ASSUMED.stored).div_ceil(self.sample.read + ASSUMED.read)
+        let assumed = match self.store {
+            Store::Rocpd => ASSUMED.stored,
+            Store::Parquet => ASSUMED.read,
+        };
+        (self.sample.stored + assumed).div_ceil(self.sample.read + ASSUMED.read)
     }
 }
 
@@ -135,4 +142,20 @@ fn text_bytes(row: &Row) -> usize {
     ];
     let entries = texts.into_iter().flatten().map(|text| text.len() + 12);
     range.message.len() + entries.sum::<usize>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parquet_is_not_taken_to_grow_and_its_spools_leave_most_of_the_limit() {
+        let mut quotas = [Store::Rocpd, Store::Parquet].map(|it| Quota::new(1 << 30, None, it));
+        assert_eq!(quotas.each_ref().map(Quota::growth), [10, 1]);
+        quotas.iter_mut().for_each(|quota| quota.processes = 64);
+        assert_eq!(
+            quotas.each_ref().map(Quota::least_to_free),
+            [8 << 20, 2 << 20]
+        );
+    }
 }

@@ -119,6 +119,10 @@ impl Recording {
         self.last_read.elapsed()
     }
 
+    pub fn is_window_open(&self) -> bool {
+        self.spool.fact(control::WINDOW_OPEN) != 0
+    }
+
     /// Stores a batch of the records from before `horizon`. Returns whether more are waiting.
     pub fn advance(&mut self, horizon: u64, quota: &mut Quota) -> Result<bool> {
         self.heed_the_limit(quota)?;
@@ -239,7 +243,7 @@ impl Recording {
         }
         if let Some(time) = self.cutoff.time {
             self.note(Topic::WindowClosed, time.to_string())?;
-        } else if !live && finished == 0 && self.spool.fact(control::WINDOW_OPEN) != 0 {
+        } else if !live && finished == 0 && self.is_window_open() {
             self.note(Topic::WindowOpen, end.to_string())?;
         }
         self.database.finish(end, dropped).map(Some)

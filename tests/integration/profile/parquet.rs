@@ -12,6 +12,7 @@ use serde_json::json;
 use super::fake_gpu::on_fake_gpu;
 use super::losses::{assert_whole, contents};
 use super::recorded::{after, profile, python, query, quietly};
+use super::windows::{Job, attach};
 use crate::support::{Analysis, OPTRACE, Out, assert_has, run};
 use crate::tests;
 
@@ -24,6 +25,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         analyze_recovers_all_that_a_killed_optrace_left,
         a_recovery_goes_on_after_the_last_part,
         a_finished_part_is_read_while_the_job_runs,
+        a_window_of_attach_is_read_at_once_and_an_early_copy_counts_once,
         a_part_that_cannot_be_written_is_recovered,
         the_size_limit_holds,
         a_second_run_is_told_of_the_first_and_another_tracer_is_refused,
@@ -173,6 +175,31 @@ fn a_finished_part_is_read_while_the_job_runs() {
             .join("ranges-000002.parquet")
             .exists()
     );
+}
+
+fn a_window_of_attach_is_read_at_once_and_an_early_copy_counts_once() {
+    let (out, flags) = (Out::new(), ["--store", "parquet", "--standby"]);
+    let steps = "import select, sys, torch\nprint('ready', flush=True)\n\
+        while not select.select([sys.stdin], [], [], 0.01)[0]: torch.ones(1)\nprint(0)";
+    let command = after(&[&crate::support::PYTHON, "-c", steps], Vec::new());
+    let mut job = Job::start(profile(&out, &flags, command));
+    assert_eq!(job.line(), "ready");
+    assert_eq!(attach(job.pid()).status, 0);
+    // A part that waited for its time would come after 10 s.
+    let deadline = Instant::now() + Duration::from_secs(5);
+    while out.analysis().0["ledger"]["ranges"] == 0 {
+        assert!(Instant::now() < deadline);
+    }
+    let (process, early) = (&process_folders(&out)[0], out.path().join("early"));
+    let export = duct::cmd!(OPTRACE, "export", process, "--format=parquet", "-o", &early);
+    assert_eq!(run(&export).status, 0);
+    assert_eq!(attach(job.pid()).status, 0);
+    job.finish();
+
+    let figures = ["processes", "ranges", "partial"];
+    let whole = Analysis::of(process).ledger(&figures);
+    assert_ne!(Analysis::of(&early).ledger(&figures)[1], whole[1]);
+    assert_eq!(out.analysis().ledger(&figures), whole);
 }
 
 fn a_part_that_cannot_be_written_is_recovered() {

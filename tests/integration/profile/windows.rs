@@ -76,7 +76,7 @@ impl Job {
     }
 }
 
-fn attach(pid: u32) -> Ran {
+pub fn attach(pid: u32) -> Ran {
     run(&duct::cmd!(
         OPTRACE,
         "attach",
