@@ -52,7 +52,7 @@ pub fn write(trace: &Trace, kernel_rename: bool, path: &Path) -> Result<()> {
             .chain([(Topic::Command, about.command.join("\0"))])
             .try_for_each(|(topic, value)| writer.note(topic, &value))?;
         contents(&mut writer, process, &trace.tables, kernel_rename)?;
-        connection = writer.hand_on(origin.end, about.dropped)?;
+        connection = writer.hand_on(origin.end.max(span.end), about.dropped)?;
         shelf::shelve(&connection)?;
     }
     connection.execute_batch(&schema::views(&guids))?;
@@ -187,7 +187,7 @@ fn work(
                 let registers = activity.shape.registers;
                 let symbol = once(
                     &mut symbols,
-                    (activity.name, activity.symbol, registers),
+                    (activity.name, activity.symbol, registers, agent),
                     || writer.symbol(agent, &tables.texts[activity.symbol], name, registers),
                 )?;
                 writer.kernel(

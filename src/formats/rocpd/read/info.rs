@@ -12,7 +12,7 @@ use crate::formats::rocpd::{TAG_PREFIX, check_format};
 use crate::protocol::note::Topic;
 use crate::protocol::settings::RANK_VARIABLES;
 use crate::support::secrets::mask;
-use crate::trace::{About, Agent, Draft, Nesting, Process, Registers, Tables, Text};
+use crate::trace::{About, Agent, Draft, Nesting, Origin, Process, Registers, Tables, Text};
 
 #[derive(Clone, Copy)]
 pub struct Symbol {
@@ -96,6 +96,10 @@ impl Info {
         let columns = format!(
             "guid, pid, nid, command, CASE WHEN json_valid(environment) THEN coalesce({rank}) END"
         );
+        let mut origins = match about.note(Topic::Version) {
+            Some(_) => origins(set)?,
+            None => HashMap::default(),
+        };
         let mut drafts = Vec::new();
         let processes = Referents::read(set, "rocpd_info_process", &columns, |row| {
             let command = mask(&row.text(4)?);
@@ -112,6 +116,7 @@ impl Info {
             };
             let (mut process, nesting) = (Process::new(path, about), Nesting::ById(Vec::new()));
             process.agents = known.clone();
+            process.about.origin = row.id(0)?.and_then(|id| origins.remove(&id));
             drafts.push(Draft { process, nesting });
             Ok(drafts.len() - 1)
         })?;
@@ -147,6 +152,30 @@ impl Info {
         };
         Ok((info, drafts))
     }
+}
+
+/// By the id of each process's row, in a database of ours.
+fn origins(set: &TableSet) -> Result<HashMap<i64, Origin>> {
+    let (mut nodes, mut origins) = (HashMap::default(), HashMap::default());
+    let columns = "machine_id, system_name, release, version, hardware_name, domain_name";
+    set.each("rocpd_info_node", columns, |row| {
+        let system = [2, 3, 4, 5, 6].map(|at| row.value(at).as_str().ok().map(str::to_owned));
+        nodes.insert(row.id(0)?, (row.text(1)?.into_owned(), system));
+        Ok(())
+    })?;
+    set.each("rocpd_info_process", "nid, ppid, start, end", |row| {
+        let (machine, system) = nodes.get(&row.id(1)?).cloned().unwrap_or_default();
+        let origin = Origin {
+            parent_pid: row.bits(2)?,
+            start: row.bits(3)?,
+            end: row.bits(4)?,
+            machine,
+            system,
+        };
+        origins.extend(row.id(0)?.map(|id| (id, origin)));
+        Ok(())
+    })?;
+    Ok(origins)
 }
 
 fn metadata(set: &TableSet) -> Result<About> {
