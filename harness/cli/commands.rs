@@ -6,6 +6,7 @@ use super::options::{CASE_TIMEOUT, Options, Words};
 use crate::model::{
     CaseResult, Details, Failure, Method, Outcome, Rule, Setup, Status, Tool, Variants, word,
 };
+use crate::run::Store;
 
 impl Options {
     /// Gives each failed case the command that runs it alone.
@@ -100,6 +101,9 @@ impl Options {
         ]);
         if let Some(Words(command)) = &self.profiler_cmd {
             words.extend(["--profiler-cmd".to_owned(), shell_words::join(command)]);
+        }
+        if self.store == Some(Store::Parquet) {
+            words.extend(["--store", "parquet"].map(str::to_owned));
         }
         words
     }

@@ -13,7 +13,7 @@ use libtest_mimic::ColorSetting;
 use crate::gate::Demands;
 use crate::model::{Details, Device, Library, Method, Rule, Shard, Spec, Tool, Variants};
 use crate::plan::Choice;
-use crate::run::{Limits, Place};
+use crate::run::{Limits, Place, Store};
 use crate::sweep::Request;
 
 /// Each job holds a torch and, on a GPU, a CUDA context.
@@ -128,6 +128,10 @@ pub struct Options {
     /// leave its files, and the workload's command is appended
     #[arg(long, value_name = "WORDS", value_parser = parse_command, help_heading = "Running")]
     pub profiler_cmd: Option<Words>,
+    /// The store into which optrace records. Parquet is judged by the databases that optrace exports from it [default: rocpd]
+    #[arg(long, value_enum, value_name = "STORE", help_heading = "Running",
+        conflicts_with_all = ["tool", "profiler_spec", "profiler_cmd", "judge", "merge", "compare", "check"])]
+    pub store: Option<Store>,
     /// Whether optrace gets --shapes --lines [default: in every other attempt]
     #[arg(long, value_name = "BOOL", conflicts_with_all = ["profiler_cmd", "judge", "merge"], help_heading = "Running")]
     pub details: Option<bool>,
@@ -215,6 +219,19 @@ impl ValueEnum for Tool {
                 .help("torch.profiler's exported trace and key_averages()"),
             Self::Described(_) => return None,
         })
+    }
+}
+
+impl ValueEnum for Store {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Rocpd, Self::Parquet]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Rocpd => "rocpd",
+            Self::Parquet => "parquet",
+        }))
     }
 }
 
@@ -356,6 +373,7 @@ impl Options {
             recipes: self.recipes.as_deref(),
             profiler_command: (self.profiler_cmd.as_ref().map(|words| &words.0[..]))
                 .or(self.spec_command.as_deref()),
+            store: self.store.unwrap_or_default(),
             is_listing: self.libtest.list,
         }
     }

@@ -12,6 +12,7 @@ mod recording;
 mod rocpd;
 mod rocprofv3;
 mod scenario;
+mod secret;
 mod spelling;
 pub mod survey;
 mod tables;

@@ -89,8 +89,7 @@ impl Told {
         let mut has_the_secret = false;
         if let Some(secret) = &statement.secret {
             for file in files_under(&profile).unwrap_or_default() {
-                has_the_secret |=
-                    memchr::memmem::find(&fs::read(file)?, secret.as_bytes()).is_some();
+                has_the_secret |= super::secret::is_in(&file, secret)?;
             }
         }
         Ok(Self {

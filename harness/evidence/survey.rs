@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use optrace::support::files::files_under;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::tables::{self, Table};
 use super::{Listing, Recording, Rules, kineto, nsys, packed, rocpd, rocprofv3};
+use crate::run::parquet::{self, PROCESS_FILE};
 
-pub const FORMATS: &str =
-    "rocpd, rocprofv3's CSV and JSON, Chrome JSON, and the SQLite export of Nsight Systems";
+pub const FORMATS: &str = "rocpd, optrace's Parquet, rocprofv3's CSV and JSON, Chrome JSON, and the SQLite export of Nsight Systems";
 /// A file under such a name is a damaged trace if its content is none.
 const ENDINGS: [&str; 3] = ["results.db", "results.json", ".trace.json"];
 const START_BYTES: u64 = 4096;
@@ -41,7 +41,18 @@ pub fn each(path: &Path, mut take: impl FnMut(Trace)) -> Result<Vec<PathBuf>> {
         false => vec![path.to_owned()],
     };
     let (mut runs, mut others) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for file in files {
+    let in_parquet: BTreeSet<_> = files.iter().filter_map(|it| process_folder(it)).collect();
+    for process in &in_parquet {
+        let damaged = |error| Trace::of(process, "damaged", Err(error));
+        take(read_parquet(process).unwrap_or_else(damaged));
+    }
+    let is_a_table = |file: &Path| {
+        file.extension().is_some_and(|ending| ending == "parquet")
+            && file
+                .parent()
+                .is_some_and(|folder| in_parquet.contains(folder))
+    };
+    for file in files.into_iter().filter(|file| !is_a_table(file)) {
         let is_packed = packed::is_packed(&file).with_context(|| cannot_read(&file))?;
         let start = match packed::read_start(&file, START_BYTES) {
             Ok(start) => start,
@@ -97,6 +108,29 @@ fn read(file: &Path, start: &str, is_packed: bool) -> Option<Trace> {
         Ok(None)
     };
     read.unwrap_or_else(|error| Some(Trace::of(file, "damaged", Err(error))))
+}
+
+/// Either of two files tells of a process in optrace's Parquet store, so that a lost one is noticed.
+fn process_folder(file: &Path) -> Option<PathBuf> {
+    let folder = file.parent()?;
+    let is_named = folder
+        .file_name()
+        .is_some_and(|it| it.as_encoded_bytes().ends_with(b"_results"));
+    let is_ours =
+        file.ends_with("ranges-000001.parquet") || is_named && file.ends_with(PROCESS_FILE);
+    is_ours.then(|| folder.to_owned())
+}
+
+fn read_parquet(process: &Path) -> Result<Trace> {
+    let folder = TempDir::new()?;
+    let database = folder.path().join("results.db");
+    parquet::export(&Path::new(".").join(process), &database)?;
+    let trace = read_database(&database, false)?.context("its export is no trace")?;
+    Ok(Trace {
+        name: process.to_owned(),
+        format: "Parquet",
+        ..trace
+    })
 }
 
 fn read_json(file: &Path) -> Result<Option<Trace>> {

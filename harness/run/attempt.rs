@@ -145,7 +145,7 @@ impl Runner<'_> {
                 process::run(&self.under_profiler(out, words)?, job, self.bar)?
             }
         };
-        Ok(observed(failure, job))
+        Ok(observed(failure, job).or(self.profiler.complete(out.0)))
     }
 
     /// The script, and the flags that tell it what it must do by itself for this profiler.

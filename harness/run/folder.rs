@@ -28,6 +28,8 @@ pub const VARIANTS: &str = "variants.jsonl";
 /// The scripts that repeat failed calls.
 pub const SCRIPTS: &str = "scripts";
 pub const PROFILE: &str = "profile";
+/// In [`PROFILE`], the databases that the harness has had made from Parquet.
+pub const EXPORTED: &str = "exported";
 /// What ncu leaves in [`PROFILE`].
 pub const NCU_LOG: &str = "ncu.csv";
 

@@ -3,6 +3,7 @@
 mod attempt;
 pub mod folder;
 pub mod interrupt;
+pub mod parquet;
 pub mod process;
 mod profiler;
 pub mod program;
@@ -30,7 +31,7 @@ use crate::plan::Discovery;
 use crate::plan::recipes::Table;
 pub use attempt::Runner;
 use process::Job;
-pub use profiler::Profiler;
+pub use profiler::{Profiler, Store};
 use server::{Child, Heap, Leaving, Server, Servers};
 pub use slots::Slots;
 

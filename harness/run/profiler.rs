@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use optrace::foreign::ncu::{self, DURATION, FLAGS, Ncu};
 use optrace::foreign::rocprofv3::{self, Rocprofv3, Torch};
 use optrace::support::programs;
 
 use super::folder::NCU_LOG;
+use super::parquet;
 use crate::model::files::sha256;
 use crate::model::{Details, ProfilerIdentity, Tool};
 
@@ -23,8 +24,17 @@ const COMPUTE_FLAGS: &str = "profile -VVV -n optrace_coverage --no-roof \
 /// In a command, it stands for the run's Python.
 pub const PYTHON: &str = "{python}";
 
+/// How optrace keeps its records.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Store {
+    #[default]
+    Rocpd,
+    Parquet,
+}
+
 pub struct Profiler {
     pub tool: Tool,
+    store: Store,
     /// It is optrace, and its words are ours.
     pub takes_details: bool,
     /// `None` for torch.profiler, which the workload starts by itself.
@@ -76,9 +86,9 @@ fn rocprof_compute() -> Result<(PathBuf, Vec<String>)> {
 }
 
 impl Profiler {
-    pub fn installed(tool: Tool, on_rocm: Option<&Path>) -> Result<Self> {
+    pub fn installed(tool: Tool, store: Store, on_rocm: Option<&Path>) -> Result<Self> {
         let found = match tool {
-            Tool::Optrace => return Self::optrace(on_rocm),
+            Tool::Optrace => return Self::optrace(store, on_rocm),
             Tool::RocprofCompute => rocprof_compute().map(|(path, words)| (Some(path), words)),
             Tool::EmitNvtx => ncu().map(|(path, words)| (Some(path), words)),
             Tool::TorchProfiler => Ok((None, Vec::new())),
@@ -88,6 +98,7 @@ impl Profiler {
             found.with_context(|| format!("cannot run the profiler {}", tool.name()))?;
         Ok(Self {
             tool,
+            store: Store::Rocpd,
             takes_details: false,
             program,
             arguments,
@@ -95,23 +106,22 @@ impl Profiler {
         })
     }
 
-    fn optrace(on_rocm: Option<&Path>) -> Result<Self> {
+    fn optrace(store: Store, on_rocm: Option<&Path>) -> Result<Self> {
         if let Some(python) = on_rocm {
             Rocprofv3::find(Torch::of(python).as_ref()).context(rocprofv3::MISSING)?;
         }
-        let gpu = if on_rocm.is_some() { "--gpu rocm" } else { "" };
-        let beside = env::current_exe()
-            .ok()
-            .and_then(|own| programs::find(own.with_file_name("optrace")));
+        let flags = match (store, on_rocm) {
+            (Store::Rocpd, None) => "",
+            (Store::Rocpd, Some(_)) => "--gpu rocm",
+            (Store::Parquet, None) => "--store parquet",
+            (Store::Parquet, Some(_)) => bail!("optrace has no --store parquet on AMD"),
+        };
         Ok(Self {
             tool: Tool::Optrace,
+            store,
             takes_details: true,
-            program: Some(
-                beside
-                    .or_else(|| programs::find("optrace"))
-                    .context("`optrace` is neither beside this program nor on PATH")?,
-            ),
-            arguments: words(&format!("profile {gpu} -o {{out}} --")),
+            program: Some(parquet::optrace()?),
+            arguments: words(&format!("profile {flags} -o {{out}} --")),
             wrapped: Vec::new(),
         })
     }
@@ -128,6 +138,7 @@ impl Profiler {
         };
         Ok(Self {
             tool,
+            store: Store::Rocpd,
             takes_details: false,
             program: Some(program.with_context(|| {
                 format!("cannot start the profiler: there is no program {name}")
@@ -148,6 +159,12 @@ impl Profiler {
         }
         let program = self.program.iter().map(OsString::from);
         program.chain(arguments).collect()
+    }
+
+    /// Makes what its command has left in `out` readable. Returns how that went wrong.
+    pub fn complete(&self, out: &Path) -> Option<String> {
+        let exported = (self.store == Store::Parquet).then(|| parquet::export_all(out))?;
+        (exported.err()).map(|error| format!("it left Parquet that cannot be exported: {error:#}"))
     }
 
     /// `None` for torch.profiler, which the release of torch names.

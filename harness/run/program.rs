@@ -110,12 +110,13 @@ impl Program<'_> {
         let (out, details) = (self.folder.join(folder::PROFILE), self.details());
         cache::create_private(&out)?;
         let began = now();
-        failures.profiler =
-            self.start(PROFILED, PROFILED, &self.profiler.command(&out, details))?;
+        let failure = self.start(PROFILED, PROFILED, &self.profiler.command(&out, details))?;
+        let span = (began, now());
+        failures.profiler = failure.or(self.profiler.complete(&out));
         let record = Record {
             details,
             failures,
-            span: (began, now()),
+            span,
         };
         let text = serde_json::to_string_pretty(&record)?;
         files::write_text(&self.folder.join(RECORD), &text)?;

@@ -86,7 +86,8 @@ fn run_fault(program: &Program, attempt: &mut Attempt) -> Result<()> {
     let place = verb.map_or(0, |verb| verb + 1);
     words.splice(place..place, statement.flags.iter().map(Into::into));
     words.extend(own().chain(statement.arguments.iter().map(Into::into)));
-    attempt.failures.profiler = start(program, PROFILED, words, &told)?;
+    let failure = start(program, PROFILED, words, &told)?;
+    attempt.failures.profiler = failure.or(program.profiler.complete(&out));
     Ok(())
 }
 

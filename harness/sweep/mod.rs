@@ -21,7 +21,7 @@ use crate::model::{
 };
 use crate::plan::recipes::{Overload, Table};
 use crate::plan::{Choice, recipes};
-use crate::run::{self, Limits, Place, Profiler, Session, folder, interrupt, python};
+use crate::run::{self, Limits, Place, Profiler, Session, Store, folder, interrupt, python};
 pub use attempts::Attempts;
 use attempts::findings;
 
@@ -35,6 +35,7 @@ pub struct Request<'a> {
     pub recipes: Option<&'a Path>,
     /// In place of the profiler's own.
     pub profiler_command: Option<&'a [String]>,
+    pub store: Store,
     /// The cases are only to be listed, for which no profiler is needed.
     pub is_listing: bool,
 }
@@ -71,7 +72,7 @@ impl Request<'_> {
         let tool = self.choice.method.tool;
         let found = match self.profiler_command {
             Some(words) => Profiler::from_words(tool, words),
-            None => Profiler::installed(tool, on_rocm),
+            None => Profiler::installed(tool, self.store, on_rocm),
         };
         found.or_stop(Exit::Environment)
     }

@@ -12,6 +12,7 @@ use rusqlite::{Connection, OpenFlags};
 use super::{Database, memory};
 use crate::evidence::{Marker, Recording};
 use crate::model::Sentinel;
+use crate::run::folder::EXPORTED;
 
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -20,7 +21,7 @@ pub struct Tally {
     pub pids: Vec<u64>,
     /// The records of `--memory`, as lines.
     pub memory: Vec<String>,
-    /// Of all its files.
+    /// Of all files that the profiler left.
     pub bytes: u64,
     /// It has no processes.
     pub recording: Recording,
@@ -53,7 +54,9 @@ impl Tally {
     pub fn read(folder: &Path) -> Result<Self> {
         let mut tally = Self::default();
         for file in files_under(folder)? {
-            tally.bytes += fs::metadata(&file)?.len();
+            if !file.starts_with(folder.join(EXPORTED)) {
+                tally.bytes += fs::metadata(&file)?.len();
+            }
             if file.extension().is_some_and(|ending| ending == "db") {
                 (tally.add_file(&file))
                     .with_context(|| format!("cannot read {}", file.display()))?;

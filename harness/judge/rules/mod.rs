@@ -87,7 +87,7 @@ impl Tally {
         self.test(Rule::Readable, error.is_none(), |_| {
             error.map(|it| format!("{it:#}")).unwrap_or_default()
         });
-        if trace.format == "rocpd" && error.is_none() {
+        if ["rocpd", "Parquet"].contains(&trace.format) && error.is_none() {
             let losses = &trace.losses;
             self.test(Rule::Whole, losses.is_empty(), |_| losses.join("; "));
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::coverage::damage::LINEAR;
 use crate::coverage::recording::{Judged, Recording};
-use crate::support::{COVERAGE, Out, assert_has, run, shared_data};
+use crate::support::{COVERAGE, OPTRACE, Out, assert_has, run, shared_data};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -15,6 +15,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         tests![Nothing:
             each_damage_breaks_its_own_rule,
             a_database_passes_until_it_is_damaged,
+            parquet_is_checked_through_its_export,
             what_is_no_trace_or_an_empty_one_never_passes,
         ],
         tests![SharedData: other_peoples_traces_are_read_whole],
@@ -123,6 +124,29 @@ fn a_database_passes_until_it_is_damaged() {
     let bytes = fs::read(recording.file()).unwrap();
     fs::write(recording.file(), &bytes[..bytes.len() / 2]).unwrap();
     assert_eq!(broken(&check(&recording.profile())), "readable");
+}
+
+fn parquet_is_checked_through_its_export() {
+    let (recording, out) = (Recording::around(LINEAR), Out::new());
+    let mut range = recording.range(LINEAR, "aten::addmm");
+    range.frames[0].0 += "x";
+    recording.save(&range);
+    recording
+        .execute("INSERT INTO rocpd_metadata$ (tag, value) VALUES ('optrace.problem', 'a loss')");
+    let export = duct::cmd!(
+        OPTRACE,
+        "export",
+        recording.file(),
+        "--format=parquet",
+        "-o",
+        out.path()
+    );
+    assert_eq!(run(&export).status, 0);
+    let checked = check(out.path());
+    assert_eq!(broken(&checked), "whole paths");
+    assert_has(&checked.text, "_results (Parquet): ");
+    fs::remove_file(out.files()[0].join("process.parquet")).unwrap();
+    assert_eq!(broken(&check(out.path())), "readable");
 }
 
 fn what_is_no_trace_or_an_empty_one_never_passes() {

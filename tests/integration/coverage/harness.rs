@@ -6,12 +6,14 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::coverage::damage::LINEAR;
-use crate::coverage::recording::Judged;
-use crate::support::{COVERAGE, Out, PYTHON, assert_has, project, run};
+use crate::coverage::recording::{Judged, Recording};
+use crate::support::{COVERAGE, OPTRACE, Out, PYTHON, assert_has, project, run};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Nothing:
+        the_parquet_store_is_judged_by_its_export,
+        a_gpus_recording_passes_after_its_way_through_parquet,
         listing_follows_the_seed_the_budget_and_the_filter,
         a_python_is_found_by_its_name_on_path,
         a_passing_run_cleans_up,
@@ -73,6 +75,45 @@ pub fn judge(temporary: &Path, flags: &[&str]) -> Judged {
         harness(&[flags, &["--report-json", report.to_str().unwrap()]].concat())
             .env("TMPDIR", temporary)
     })
+}
+
+fn the_parquet_store_is_judged_by_its_export() {
+    let folder = tempfile::tempdir().unwrap();
+    let (case, kept) = ("torch.ops.aten.addmm.out", folder.path().join("kept"));
+    let flags = ["--store=parquet", "--exact", case, "--keep"];
+    let judged = judge(
+        folder.path(),
+        &[&flags[..], &[kept.to_str().unwrap()]].concat(),
+    );
+    assert_eq!(
+        (judged.status, judged.names("PASS").len()),
+        (0, 1),
+        "{}",
+        judged.text
+    );
+    assert_has(&judged.text, "optrace profile --store parquet");
+    // Without the export, nothing is left that the verdict reads.
+    std::fs::remove_dir_all(kept.join("attempts/0001/profile/exported")).unwrap();
+    let again = run(&duct::cmd!(COVERAGE, "--judge", kept));
+    assert_eq!(again.status, 1, "{again:#?}");
+    assert_has(&again.stdout, "holds no rocpd database");
+}
+
+fn a_gpus_recording_passes_after_its_way_through_parquet() {
+    let (recording, folder) = (Recording::in_full(LINEAR), tempfile::tempdir().unwrap());
+    let (before, file) = (recording.judge(&[]), recording.file());
+    let export = |from: &Path, format: &str, to: &Path| {
+        let ran = run(&duct::cmd!(
+            OPTRACE, "export", from, "--format", format, "-o", to
+        ));
+        assert_eq!(ran.status, 0, "{ran:#?}");
+    };
+    export(&file, "parquet", folder.path());
+    std::fs::remove_file(&file).unwrap();
+    export(folder.path(), "rocpd", &file);
+    let after = recording.judge(&[]);
+    assert_eq!(after.status, 0, "{}", after.text);
+    assert_eq!(after.names("PASS"), before.names("PASS"));
 }
 
 fn listing_follows_the_seed_the_budget_and_the_filter() {

@@ -70,6 +70,10 @@ def size_limit() -> Statement:
     ones().erf()
     for _ in range(200_000):
         x.add_(one)
+    # No store can pack these into the limit.
+    for _ in range(20_000):
+        with record_function(os.urandom(500).hex()):
+            pass
     say(int(x[0]))
     return Statement(
         [launches("aten::erf", 1)],
