@@ -10,6 +10,7 @@ use super::summary::Flags;
 use super::values::name_variants;
 use crate::analyze::{Filter, cut_to_steps};
 use crate::formats::export::{Export, Format};
+use crate::formats::identity::give_guids;
 use crate::support::terminal;
 
 #[derive(clap::Args)]
@@ -77,6 +78,7 @@ impl Arguments {
                 if has_memory && !matches!(self.format, Format::Rocpd | Format::Parquet) {
                     terminal::warn("only --format rocpd and parquet carry the records of --memory");
                 }
+                give_guids(&mut trace);
                 cut_to_steps(&mut trace, &filter)?;
                 export.write(&mut trace, &self.flags.settings(self.summary_output_file))?
             }

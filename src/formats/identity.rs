@@ -9,20 +9,9 @@ use crate::trace::{Activity, Interner, Process, Registers, Roofs, Tables, Text, 
 /// AMD's formats key a process by its GUID and a kernel by its dispatch id, which some inputs lack or
 /// repeat. Each process also gets the notes that an export carries.
 pub fn identify(trace: &mut Trace) {
-    let mut guids = HashSet::default();
+    give_guids(trace);
     for process in &mut trace.processes {
         process.make_ids_unique();
-        let is_fit = |guid: &String| {
-            !guid.is_empty()
-                && guid
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-        };
-        let given = process.about.guid.clone().filter(is_fit);
-        let mut candidates = given
-            .into_iter()
-            .chain((0..).map(|attempt| derived_guid(process, attempt)));
-        process.about.guid = candidates.find(|guid| guids.insert(guid.to_ascii_lowercase()));
         let roofs = Roofs::of(&trace.roofs, process).and_then(|it| serde_json::to_string(it).ok());
         let about = &mut process.about;
         about.notes.retain(|note| note.0 != Topic::Roofs);
@@ -37,6 +26,24 @@ pub fn identify(trace: &mut Trace) {
             let kernels = process.work.iter_mut().filter(|it| tables.is_kernel(it));
             (kernels.zip(1..)).for_each(|(work, number)| work.number = number);
         }
+    }
+}
+
+/// A GUID may follow from the process's times, so do this before cutting any out.
+pub fn give_guids(trace: &mut Trace) {
+    let mut guids = HashSet::default();
+    for process in &mut trace.processes {
+        let is_fit = |guid: &String| {
+            !guid.is_empty()
+                && guid
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        };
+        let given = process.about.guid.clone().filter(is_fit);
+        let mut candidates = given
+            .into_iter()
+            .chain((0..).map(|attempt| derived_guid(process, attempt)));
+        process.about.guid = candidates.find(|guid| guids.insert(guid.to_ascii_lowercase()));
     }
 }
 

@@ -6,7 +6,7 @@ pub mod csv;
 mod device;
 pub mod export;
 mod folded;
-mod identity;
+pub mod identity;
 mod input;
 mod json;
 pub mod load;

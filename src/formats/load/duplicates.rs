@@ -1,5 +1,6 @@
 //! Finds one process in several files: `rocprofv3` writes it once for each output format.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use anyhow::{Result, bail};
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashMapExt, HashSet};
 
-use crate::trace::{About, Process, RegionKind, Tables, Time};
+use crate::trace::{About, Process, Region, RegionKind, Tables, Time};
 
 /// From the one that tells least to the one that tells most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,15 +72,39 @@ struct Candidate {
     format: Format,
     /// In the order of reading.
     place: usize,
-    /// The hash of each piece of work's time, sorted.
-    work: Vec<u64>,
-    /// The sums of such hashes for ranges and for calls, where there are any.
-    regions: [Option<u64>; 2],
+    work: Times,
+    /// Most processes are told apart without them.
+    regions: OnceCell<[Times; 2]>,
 }
 
-/// `None` for a record without a length, which formats file in different ways.
-fn hash(time: Time) -> Option<u64> {
-    (time.ns() != Some(0)).then(|| FixedState::default().hash_one(time))
+/// The hashes of records' times, sorted.
+struct Times(Vec<u64>);
+
+impl Times {
+    /// It leaves out records without a length, which formats file in different ways.
+    fn of(times: impl Iterator<Item = Time>) -> Self {
+        let long = times.filter(|time| time.ns() != Some(0));
+        let mut hashes = Vec::from_iter(long.map(|time| FixedState::default().hash_one(time)));
+        hashes.sort_unstable();
+        Self(hashes)
+    }
+
+    fn has(&self, hash: &u64) -> bool {
+        self.0.binary_search(hash).is_ok()
+    }
+
+    fn is_within(&self, other: &Self) -> bool {
+        self.0.iter().all(|hash| other.has(hash))
+    }
+
+    /// Whether `other` has most of them, or for one pid any. `None` if either has no records.
+    fn repeats(&self, other: &Self, has_its_pid: bool) -> Option<bool> {
+        const SAMPLE: usize = 1024;
+        let sample = &self.0[..self.0.len().min(SAMPLE)];
+        let shared = sample.iter().filter(|hash| other.has(hash)).count();
+        let least = if has_its_pid { 0 } else { sample.len() / 2 };
+        (!sample.is_empty() && !other.0.is_empty()).then_some(shared > least)
+    }
 }
 
 /// `None` unless both are known.
@@ -104,34 +129,29 @@ pub fn are_distinct(processes: &[Process]) -> bool {
 }
 
 impl Candidate {
-    fn new(place: usize, (format, process): (Format, Process), tables: &Tables) -> Self {
-        let mut work: Vec<_> = process
-            .work
-            .iter()
-            .filter_map(|work| hash(work.time))
-            .collect();
-        work.sort_unstable();
-        let regions = [false, true].map(|calls| {
-            let is_call = |kind| matches!(kind, RegionKind::Call(_));
-            let some = process
-                .regions
-                .iter()
-                .filter(|region| is_call(tables.label(region).kind) == calls);
-            some.filter_map(|region| hash(region.time))
-                .reduce(u64::wrapping_add)
-        });
+    fn new(place: usize, (format, process): (Format, Process)) -> Self {
         Self {
+            work: Times::of(process.work.iter().map(|work| work.time)),
+            regions: OnceCell::new(),
             process,
             format,
             place,
-            work,
-            regions,
         }
     }
 
-    /// It may have only a part of what `fuller` has: counters are often taken of some kernels.
-    fn is_copy_of(&self, fuller: &Self) -> bool {
-        const SAMPLE: usize = 32;
+    /// Of its ranges, and of its calls.
+    fn regions(&self, tables: &Tables) -> &[Times; 2] {
+        let is_call = |region: &Region| matches!(tables.label(region).kind, RegionKind::Call(_));
+        self.regions.get_or_init(|| {
+            [false, true].map(|calls| {
+                let some = (self.process.regions.iter()).filter(|it| is_call(it) == calls);
+                Times::of(some.map(|region| region.time))
+            })
+        })
+    }
+
+    /// It may have only a part of what `fuller` has, such as some steps, or the kernels with counters.
+    fn is_copy_of(&self, fuller: &Self, tables: &Tables) -> bool {
         let (a, b) = (&self.process.about, &fuller.process.about);
         if differ(a, b) {
             return false;
@@ -139,12 +159,12 @@ impl Candidate {
         if self.has_the_guid_of(fuller) {
             return true;
         }
-        if !self.work.is_empty() && !fuller.work.is_empty() {
-            let sample = &self.work[..self.work.len().min(SAMPLE)];
-            let shared = sample.iter().filter(|hash| fuller.has_work(hash));
-            return 2 * shared.count() > sample.len();
+        let has_its_pid = equal(&a.pid, &b.pid) == Some(true);
+        if let Some(repeats) = self.work.repeats(&fuller.work, has_its_pid) {
+            return repeats;
         }
-        let regions = [0, 1].map(|kind| equal(&self.regions[kind], &fuller.regions[kind]));
+        let (ours, theirs) = (self.regions(tables), fuller.regions(tables));
+        let regions = [0, 1].map(|kind| ours[kind].repeats(&theirs[kind], has_its_pid));
         let has_as_much = equal(&a.guid, &b.guid) == Some(true)
             && self.process.work.len() == fuller.process.work.len();
         regions.contains(&Some(true)) || (has_as_much && regions == [None; 2])
@@ -156,18 +176,14 @@ impl Candidate {
             && equal(&self.process.about.guid, &other.process.about.guid) == Some(true)
     }
 
-    fn has_work(&self, hash: &u64) -> bool {
-        self.work.binary_search(hash).is_ok()
-    }
-
     fn has_more_than(&self, fuller: &Self) -> bool {
         let (ours, theirs) = (&self.process, &fuller.process);
         let sticks_out = |(a, b): (Time, Time)| a.start < b.start || a.end > b.end;
         ours.regions.len() > theirs.regions.len()
-            || (self.has_the_guid_of(fuller)
+            || ((self.has_the_guid_of(fuller) || ours.work.is_empty())
                 && ours.span().zip(theirs.span()).is_some_and(sticks_out))
             || (!ours.counters.is_empty() && theirs.counters.is_empty())
-            || !self.work.iter().all(|hash| fuller.has_work(hash))
+            || !self.work.is_within(&fuller.work)
     }
 }
 
@@ -183,7 +199,7 @@ pub fn remove(
     let mut all: Vec<_> = all
         .into_iter()
         .enumerate()
-        .map(|(place, each)| Candidate::new(place, each, tables))
+        .map(|(place, each)| Candidate::new(place, each))
         .collect();
     all.sort_by_key(|copy| {
         let process = &copy.process;
@@ -193,7 +209,10 @@ pub fn remove(
     });
     let mut kept: Vec<Candidate> = Vec::new();
     for copy in all {
-        let Some(fuller) = kept.iter_mut().find(|fuller| copy.is_copy_of(fuller)) else {
+        let Some(fuller) = kept
+            .iter_mut()
+            .find(|fuller| copy.is_copy_of(fuller, tables))
+        else {
             kept.push(copy);
             continue;
         };

@@ -15,6 +15,7 @@ use crate::tests;
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = tests![Nothing:
         what_is_read_back_gives_the_same_analysis,
+        some_steps_beside_their_original_count_once,
         folded_stacks_make_a_flame_graph,
         formulas_stay_text,
         an_export_in_a_later_format_is_refused,
@@ -155,6 +156,31 @@ fn what_is_read_back_gives_the_same_analysis() {
             expected["ledger"]["unattributed_by_reason"]
         );
     }
+}
+
+fn some_steps_beside_their_original_count_once() {
+    let mut run = Recorder::new();
+    for _ in 0..6 {
+        run.range("round", |run| _ = run.range("work", |run| run.wait(1000)));
+    }
+    let figures = ["processes", "ranges"];
+    let some = |steps: &str, format: &str, to: &str| {
+        format!("export in/all.json --step round --steps {steps} --format {format} -o {to}/")
+    };
+    for format in ["json", "csv", "analysis-db"] {
+        let folder = Folder::with("in/all.json", run.json());
+        folder.output(&some("3", format, "in/some"));
+        assert_eq!(folder.analyze("in").ledger(&figures), json!([1, 12]));
+    }
+    let folder = Folder::with("in/all.json", run.json());
+    folder.output(&some("1-3", "json", "two/early"));
+    folder.output(&some("3-5", "json", "two/late"));
+    let overlapping = folder.analyze("two");
+    assert_eq!(overlapping.ledger(&figures), json!([1, 6]));
+    assert_has(
+        &overlapping.0["ledger"]["warnings"].to_string(),
+        "has other records",
+    );
 }
 
 fn folded_stacks_make_a_flame_graph() {
