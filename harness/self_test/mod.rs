@@ -84,10 +84,9 @@ fn plant_all(run: &Path, plan: &Plan) -> Result<Vec<Planting>> {
         });
     }
     // On ROCm, the report lists most fields as unchecked.
-    let own = own.iter().filter(|_| device != Device::Rocm);
-    plantings.extend(mutations::sweep(
-        &own.chain(&sample).chain(&scenarios).collect::<Vec<_>>(),
-    )?);
+    let own = if device == Device::Rocm { &[] } else { &*own };
+    let recordings = Vec::from_iter(sample.into_iter().chain(scenarios));
+    plantings.extend(mutations::sweep(own, &recordings)?);
     Ok(plantings)
 }
 

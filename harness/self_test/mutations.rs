@@ -21,6 +21,10 @@ use crate::run::interrupt;
 const DOCS: &str = include_str!("../../docs/verdict.md");
 const EXEMPT: &str = "| Exempt |";
 
+const SHIFTED: &str = "taken from the next row";
+/// On a busy machine, another of a run's samples can be just as true.
+const SAMPLED: &str = "stalled_at";
+
 /// What is done to the value `v`, as SQL. `first` is another row's value, and `n` the row's number.
 const WAYS: [(&str, &str); 6] = [
     ("changed", "iif(typeof(v) = 'text', v || '7', 3 * v + 1)"),
@@ -30,7 +34,7 @@ const WAYS: [(&str, &str); 6] = [
     ),
     ("emptied", "iif(typeof(v) = 'text', '', 0)"),
     ("all alike", "first"),
-    ("taken from the next row", "next"),
+    (SHIFTED, "next"),
     ("removed", "NULL"),
 ];
 
@@ -143,16 +147,20 @@ fn fields(copy: &Copy) -> Result<Vec<Field>> {
 }
 
 /// Each way is tried on each field once, in the first attempt in which it changes something.
-pub fn sweep(attempts: &[&Sound]) -> Result<Vec<Planting>> {
+/// Sampled values change places only in the `recordings`, where that is known to make them false.
+pub fn sweep(own: &[Sound], recordings: &[Sound]) -> Result<Vec<Planting>> {
     let (mut tried, mut exempt) = (HashSet::new(), HashSet::new());
     let mut survivors = BTreeMap::<Field, Vec<&str>>::new();
-    for attempt in attempts {
+    for (index, attempt) in own.iter().chain(recordings).enumerate() {
         let mut fields = fields(&Copy::of(attempt)?)?;
         exempt.extend(fields.extract_if(.., |field| field.is_exempt()));
         let all = fields
             .iter()
             .flat_map(|field| WAYS.map(|way| (field.clone(), way)));
-        let untried: Vec<_> = all.filter(|mutation| !tried.contains(mutation)).collect();
+        let may_stay_true = |(field, (way, _)): &(Field, (&str, &str))| {
+            index < own.len() && *way == SHIFTED && field.key.as_deref() == Some(SAMPLED)
+        };
+        let untried = Vec::from_iter(all.filter(|it| !tried.contains(it) && !may_stay_true(it)));
         let judge = |(field, (_, way)): &(Field, (&str, &str))| -> Result<Option<bool>> {
             interrupt::check()?;
             let copy = Copy::of(attempt)?;
