@@ -70,5 +70,9 @@ if way == "script":
             answers.append(result.clone())
 elif way == "function":
     serve(mapped_model())
+elif way == "block":
+    model = mapped_model()
+    with optrace.profile("out", memory=True):
+        serve(model)
 else:
     troubled()

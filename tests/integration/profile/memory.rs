@@ -22,6 +22,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_leak_in_inference_is_found_in_a_script_and_in_a_function,
         failures_that_are_survived_and_a_childs_death_hide_no_peak,
         a_block_knows_the_model_that_was_there,
+        a_block_knows_a_model_in_a_mapped_file,
         without_patches_the_trace_says_that_it_has_none,
     ];
     all.extend(tests![CudaBuild: torchs_cuda_allocator_is_heard_on_a_stand_in_for_the_runtime]);
@@ -219,6 +220,14 @@ fn a_block_knows_the_model_that_was_there() {
         json!({"peak_bytes": null, "devices": []})
     );
     assert_peak(&first_device(Analysis::of(&out.path().join("with")))["peak"]);
+}
+
+fn a_block_knows_a_model_in_a_mapped_file() {
+    let out = Out::new();
+    let command = expression(&python("memory_serving.py", &["block"]));
+    quietly(&with_package(command.dir(out.path())));
+    let device = first_device(out.analysis());
+    assert_eq!(device["peak"]["kinds"]["parameters"], 2 * WEIGHT);
 }
 
 fn without_patches_the_trace_says_that_it_has_none() {

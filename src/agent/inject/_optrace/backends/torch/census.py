@@ -174,7 +174,13 @@ def _tell(fact: int, tensor: Any, label: str) -> None:
     with contextlib.suppress(RuntimeError):
         if (tensor.is_cuda or tensor.is_cpu) and (address := torch._C._data_address(tensor)):
             # A late start has not seen the older blocks being allocated.
-            storage = tensor.untyped_storage() if settings.late else None
-            size = storage.nbytes() if storage is not None and storage.resizable() else 0
+            size = _older_size(fact, tensor) if settings.late else 0
             place = tensor.get_device() if tensor.is_cuda else _HOST
             _describe(fact, place, address, size, encode(label))
+
+
+def _older_size(fact: int, tensor: Any) -> int:
+    """A storage that cannot be resized may be NumPy's, but a model's is usually a mapped file."""
+    storage = tensor.untyped_storage()
+    is_a_models = tensor.is_cpu and fact in (_PARAMETER, _BUFFER)
+    return storage.nbytes() if is_a_models or storage.resizable() else 0
