@@ -16,7 +16,7 @@ pub enum Store {
     Parquet,
 }
 
-/// A commit from which a writer can go on. A database's is saved as it was before there was a choice.
+/// A commit from which a writer can go on. It has no tag, as the spools of release 0.1.0 have none.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Mark {

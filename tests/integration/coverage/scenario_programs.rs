@@ -6,6 +6,7 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use crate::coverage::harness::judge;
+use crate::coverage::recording::Judged;
 use crate::support::{OPTRACE, Out, assert_has, rows};
 use crate::tests;
 
@@ -15,6 +16,22 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_model_passes_and_each_damage_fails,
         the_records_of_memory_are_torch_profilers_and_each_damage_fails,
     ]
+}
+
+/// Runs one case, and keeps its files.
+#[track_caller]
+fn assert_passes(out: &Out, kept: &Path, case: &str) -> Judged {
+    let judged = judge(
+        out.path(),
+        &["--exact", case, "--keep", kept.to_str().unwrap()],
+    );
+    assert_eq!(
+        (judged.status, judged.names("PASS")),
+        (0, vec![case]),
+        "{}",
+        judged.text
+    );
+    judged
 }
 
 /// Judges the kept run with one file changed, and puts the file back.
@@ -119,16 +136,7 @@ fn stated_scenarios_pass_and_each_damage_fails() {
 fn a_model_passes_and_each_damage_fails() {
     let (out, case) = (Out::new(), "scenario.model.server.eager");
     let kept = &out.path().join("kept");
-    let judged = judge(
-        out.path(),
-        &["--exact", case, "--keep", kept.to_str().unwrap()],
-    );
-    assert_eq!(
-        (judged.status, judged.names("PASS")),
-        (0, vec![case]),
-        "{}",
-        judged.text
-    );
+    let judged = assert_passes(&out, kept, case);
     assert!(judged.case(case)["operators"].as_u64() > Some(1000));
 
     let place = "at aten::silu, in the layer blocks.0.mlp, at decoder.py:";
@@ -154,16 +162,7 @@ fn a_model_passes_and_each_damage_fails() {
 fn the_records_of_memory_are_torch_profilers_and_each_damage_fails() {
     let (out, case) = (Out::new(), "scenario.fault.memory");
     let kept = &out.path().join("kept");
-    let judged = judge(
-        out.path(),
-        &["--exact", case, "--keep", kept.to_str().unwrap()],
-    );
-    assert_eq!(
-        (judged.status, judged.names("PASS")),
-        (0, vec![case]),
-        "{}",
-        judged.text
-    );
+    assert_passes(&out, kept, case);
 
     let last = |fact: &str| {
         format!("(SELECT max(id) FROM rocpd_event$ WHERE extdata ->> 'tensor' = '{fact}')")
