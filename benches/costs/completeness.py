@@ -79,7 +79,12 @@ def differences(turn: Turn, found: Counter[str]) -> list[str]:
 
 
 def check(executable: str, output: Path, turns: list[Turn]) -> list[str]:
-    """All that is wrong with the database in `output`."""
+    """All that is wrong with the trace in `output`."""
+    if any(output.glob("*/process.parquet")):
+        stored, output = output, output.with_name("exported")
+        export = [executable, "export", str(stored), "--format", "rocpd"]
+        output.mkdir()
+        subprocess.run([*export, "-o", output / "results.db"], check=True)
     analyze = [executable, "analyze", str(output), "--format", "json"]
     with subprocess.Popen(analyze, stdout=subprocess.PIPE) as analysis:
         try:

@@ -38,6 +38,8 @@ WORKLOADS = [
     Workload("decoding", False, 24),
     Workload("gpu-bound", True, 20),
     Workload("graph", True, 20),
+    Workload("llama-training", True, 4),
+    Workload("llama-generating", True, 2),
 ]
 
 

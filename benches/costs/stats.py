@@ -69,5 +69,5 @@ class Bootstrap:
     def added(self, side: str, base: str) -> Estimate:
         return self.estimate(lambda figures: figures[side] - figures[base])
 
-    def share_of_added(self, side: str, other: str, base: str) -> Estimate:
-        return self.estimate(lambda f: ratio(f[side] - f[base], f[other] - f[base]))
+    def share_of_added(self, side: str, other: str, base: str, less: str = "") -> Estimate:
+        return self.estimate(lambda f: ratio(f[side] - f[less or base], f[other] - f[base]))

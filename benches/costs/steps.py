@@ -8,6 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+import real_jobs
+
 Step = Callable[[], object]
 CONTEXT = 128
 HEADS = 4
@@ -106,6 +108,11 @@ def captured(call: Step) -> Step:
     return replay
 
 
+def real_job(job: real_jobs.Job, device: str) -> Step:
+    with torch.device(device):
+        return job(False)
+
+
 BUILDERS: dict[str, Callable[[str], Step]] = {
     "cpu-operator": lambda _: tiny_operator("cpu"),
     "operator": tiny_operator,
@@ -113,6 +120,8 @@ BUILDERS: dict[str, Callable[[str], Step]] = {
     "decoding": decoding_step,
     "gpu-bound": lambda device: transformer_step(device, 3, 1024, 512, waits=False),
     "graph": lambda device: decoding_step(device, as_graph=True),
+    "llama-training": functools.partial(real_job, real_jobs.training),
+    "llama-generating": functools.partial(real_job, real_jobs.generating),
 }
 
 

@@ -34,10 +34,14 @@ Spans = dict[Process, list[tuple[int, int]]]
 SHARES = {
     ("cuda", "training"): [(TORCH, 1 / 4)],
     ("cuda", "decoding"): [(TORCH, 1 / 4)],
+    ("cuda", "llama-training"): [(TORCH, 0.28)],
+    ("cuda", "llama-generating"): [(TORCH, 0.28)],
     ("cuda", "operator"): [(PROTON, 1), (FLOOR, 1.1)],
     ("cuda", "cpu-operator"): [(TORCH, 1 / 3)],
     ("cpu", "cpu-operator"): [(TORCH, 1 / 3)],
 }
+# What may be added to the hooks, as a share of what torch.profiler adds.
+OWN_SHARES = {"decoding": 0.04}
 # How long a step may take, as a multiple of another side's.
 MULTIPLES = {"operator": (FLOOR, 1.1), "gpu-bound": (PLAIN, 1.01)}
 
@@ -107,6 +111,9 @@ def present(
             if {peer, PLAIN} <= times.keys():
                 share = boot.share_of_added(side, peer, PLAIN)
                 report.target(side, f"{name}, time added / {peer}'s", share, most)
+        if name in OWN_SHARES and {HOOKS, TORCH, PLAIN} <= times.keys():
+            own = boot.share_of_added(side, TORCH, PLAIN, less=HOOKS)
+            report.target(side, f"{name}, added to the {HOOKS} / {TORCH}'s", own, OWN_SHARES[name])
         peer, most = MULTIPLES.get(name, ("", 0))
         if peer in times:
             multiple = boot.times_as_long(side, peer)

@@ -28,6 +28,8 @@ pub struct Filter {
     pub kernels: Patterns,
     pub backends: Vec<String>,
     pub formulas: Formulas,
+    /// Even of a run that was recorded whole.
+    pub wants_history: bool,
 }
 
 impl Filter {

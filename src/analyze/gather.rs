@@ -139,7 +139,9 @@ impl<'a> Gatherer<'a> {
         for (index, region) in regions.filter(|(_, region)| window.has(region.time.start)) {
             let label = self.tables.label(region);
             ledger.add_region(label.kind, region.time);
-            let is_shown = label.kind.is_range() && shown.has(region.time.start);
+            let is_shown = label.kind.is_range()
+                && !label.details.capture_only
+                && shown.has(region.time.start);
             let Some(place) = place_of(index).filter(|_| is_shown) else {
                 continue;
             };

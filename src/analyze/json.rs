@@ -9,7 +9,7 @@ use super::counters::{Counters, Figure, Readings};
 use super::findings::Finding;
 use super::roofline::{Effort, Roofline};
 use super::steps::{Phase, Use};
-use super::{Analysis, Ledger, Node, memory, ranks};
+use super::{Analysis, Ledger, Node, history, memory, ranks};
 use crate::support::lazy_json::Lazy;
 
 const SCHEMA: u32 = 1;
@@ -86,6 +86,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         "gpu_traced": analysis.is_gpu_traced,
         "roofline": roofline(&analysis.roofline),
         "memory": memory::json::of(&analysis.memory),
+        "history": history::json::of(&analysis.history),
     });
     let unattributed = kernels(&analysis.unattributed_kernels());
     let collectives = exchange.collectives.iter().map(ranks::json::collective);

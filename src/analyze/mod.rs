@@ -1,12 +1,14 @@
 //! `optrace analyze`: the ledger of a trace, and its views.
 
 mod busy;
+mod change;
 mod cost;
 mod counters;
 pub mod diff;
 mod filter;
 pub mod findings;
 mod gather;
+mod history;
 pub mod html;
 pub mod json;
 pub mod launches;
@@ -44,6 +46,7 @@ use cost::merge;
 use counters::Counters;
 use findings::Finding;
 use gather::{Gathered, Gatherer};
+use history::History;
 use memory::Memory;
 use places::{Operator, Step};
 use ranks::{Evidence, Exchange, Straggler, Workload};
@@ -114,6 +117,7 @@ pub struct Analysis {
     pub is_gpu_traced: bool,
     pub roofline: Roofline,
     pub memory: Memory,
+    history: History,
     /// By process, and then by step.
     step_efforts: Vec<Vec<Effort>>,
     runs: Runs,
@@ -175,6 +179,7 @@ impl Reduced {
             },
             analysis: Analysis {
                 step_efforts: efforts.collect(),
+                history: History::of(trace, filter, &steps, &times),
                 runs,
                 steps,
                 host_syncs,

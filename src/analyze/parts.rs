@@ -179,6 +179,7 @@ impl Analysis {
             is_gpu_traced,
             roofline,
             memory: _,
+            history,
             step_efforts,
             runs: _,
         } = other;
@@ -199,6 +200,7 @@ impl Analysis {
         merge(&mut self.host_syncs, &host_syncs);
         self.is_gpu_traced |= is_gpu_traced;
         self.roofline.absorb(&roofline);
+        self.history.absorb(history);
         self.step_efforts.extend(step_efforts);
     }
 }

@@ -78,6 +78,7 @@ name_variants! { Sort:
 
 name_variants! { View:
     Step "step" "Each step, with the split of its time",
+    History "history" "Step time over the whole run, and what changed from early to late steps, and from usual to slow ones",
     Source "source" "Call trees, by the source line of their outermost frame",
     Operator "operator" "The operator table: one row for each source line and path",
     Layer "layer" "By layer path, with a column for each phase",
@@ -147,7 +148,7 @@ impl Filters {
             layers: Patterns::new(&self.layer)?,
             kernels: Patterns::new(&self.kernel)?,
             backends: self.backend,
-            formulas: Formulas::default(),
+            ..Filter::default()
         })
     }
 }
@@ -197,6 +198,7 @@ impl Arguments {
         let roofs = self.roofs.as_deref().map(roofs::read).transpose()?;
         let filter = Filter {
             formulas,
+            wants_history: chosen.contains(&View::History),
             ..self.filters.build()?
         };
         let is_overview = format == Format::Text && chosen.is_empty();

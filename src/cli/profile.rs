@@ -22,7 +22,7 @@ pub struct Arguments {
     /// Where the databases go; it is created if need be. It may hold %rank%, %hostname% and %env{NAME}%
     #[arg(short, long, value_name = "DIR", default_value = "optrace-out")]
     output: PathBuf,
-    /// Stop recording once the run's files reach this size, such as 500MB or 2GiB [default: half of the free space]
+    /// Stop recording once the run's files reach this size, such as 500MB or 2GiB. With --every, drop old detail instead [default: half of the free space]
     #[arg(long, value_name = "SIZE", value_parser = size, allow_hyphen_values = true)]
     max_size: Option<u64>,
     /// The format in which the records are kept
@@ -50,7 +50,9 @@ impl Arguments {
             command: self.command,
             vendor: self.gpu.gpu.vendor(),
             request: Request {
-                details: self.details.chosen(),
+                details: (self.details.chosen().into_iter())
+                    .chain(self.window.follows_graphs().then_some(Detail::Graphs))
+                    .collect(),
                 window: self.window.window(),
                 groups: groups(self.gpu.counters),
                 multiplexes: self.gpu.iteration_multiplexing,
@@ -194,9 +196,19 @@ struct WindowFlags {
     /// Record only while `optrace attach` or `with optrace.profile()` asks for it
     #[arg(long)]
     standby: bool,
+    /// In standby, record the capture of each CUDA graph, so that its replays have operators and layers
+    #[arg(long, requires = "standby")]
+    graphs: bool,
+    /// Record one step in N, those after a slow one, and the wall time of all
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), conflicts_with_all = ["skip_steps", "steps", "delay", "duration", "standby", "memory"])]
+    every: Option<u64>,
 }
 
 impl WindowFlags {
+    fn follows_graphs(&self) -> bool {
+        self.graphs || self.window().is_some_and(|it| it != Window::Standby)
+    }
+
     fn window(&self) -> Option<Window> {
         let span = |start: Option<u64>, length: Option<u64>| {
             let from = start.or(length.and(Some(0)))?;
@@ -206,7 +218,8 @@ impl WindowFlags {
         let steps = span(self.skip_steps, self.steps).map(|(from, to)| Window::Steps { from, to });
         let time = span(self.delay.map(ns), self.duration.map(ns));
         let time = time.map(|(from, to)| Window::Time { from, to });
-        steps.or(time).or(self.standby.then_some(Window::Standby))
+        let recurring = (self.every.map(Window::Every)).or(self.standby.then_some(Window::Standby));
+        steps.or(time).or(recurring)
     }
 }
 

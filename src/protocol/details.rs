@@ -92,6 +92,8 @@ details! {
         /// A backward node whose forward operator is not known.
         unpaired,
         autotuning,
+        /// It ran outside the window, and is kept only as the owner of a graph's work.
+        capture_only,
         /// ncu did not measure it, so its kernels are those of another call of its kind.
         passed_over,
         /// rocprof-compute's `Backend` column said so.

@@ -8,4 +8,5 @@ pub mod note;
 pub mod records;
 pub mod scalars;
 pub mod settings;
+pub mod step_time;
 pub mod waits;

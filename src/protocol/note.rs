@@ -10,10 +10,16 @@ named! {
     pub enum Topic {
         Command = "command",
         Counters = "counters",
+        /// The time up to which `--max-size` has dropped the records of a run with `--every`.
+        DetailFrom = "detail_from",
         Dropped = "dropped",
+        /// In Parquet, how many of the first parts have gone for that, but for their steps.
+        DroppedParts = "dropped_parts",
         Format = "format",
         /// A GPU's agent index and its UUID.
         Gpu = "gpu",
+        /// From `true` to `false`, ranges are recorded only for a graph's sake. It is not stored.
+        Outside = "outside",
         /// See [`Overhead`].
         Overhead = "overhead",
         /// Why the trace is partial.
@@ -23,6 +29,8 @@ named! {
         Roofs = "roofs",
         Run = "run",
         Selection = "selection",
+        /// A [`super::step_time::StepTime`].
+        Step = "step",
         Tier = "tier",
         Torch = "torch",
         Tracer = "tracer",

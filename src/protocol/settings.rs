@@ -50,6 +50,8 @@ pub mod allowance {
     pub const TOOL: usize = 5;
     pub const PAUSE_ROCPROFV3: u64 = 1;
     pub const MARK_FOR_NCU: u64 = 2;
+    /// With `--every`, no step is recorded while less than this is [`LEFT`].
+    pub const RESERVE: usize = 6;
     pub const WORDS: usize = 8;
 
     /// One word of the run with this spool, unless it is 0.
@@ -80,6 +82,8 @@ named! {
         OutsideTracer = "outside-tracer",
         /// Of the calls that are alike, ncu is to measure only some.
         Turns = "turns",
+        /// A graph's capture has its ranges recorded, even outside the window.
+        Graphs = "graphs",
     }
 }
 
@@ -112,12 +116,15 @@ pub enum Window {
     Time { from: u64, to: u64 },
     /// While `optrace attach` asks for it.
     Standby,
+    /// One step in so many, and those after a slow one.
+    Every(u64),
 }
 
 impl Window {
     pub fn parse(text: &str) -> Option<Self> {
         match text.split(' ').collect::<Vec<_>>()[..] {
             ["standby"] => Some(Self::Standby),
+            ["every", steps] => steps.parse().ok().map(Self::Every),
             [unit, from, to] => {
                 let (from, to) = (from.parse().ok()?, to.parse().ok()?);
                 match unit {
@@ -128,6 +135,11 @@ impl Window {
             }
             _ => None,
         }
+    }
+
+    /// Whether it can open again after it has closed.
+    pub fn recurs(self) -> bool {
+        matches!(self, Self::Standby | Self::Every(_))
     }
 
     /// A run that has reached its size limit is in standby for good.
@@ -146,6 +158,7 @@ impl fmt::Display for Window {
             Self::Steps { from, to } => write!(f, "steps {from} {to}"),
             Self::Time { from, to } => write!(f, "time {from} {to}"),
             Self::Standby => f.write_str("standby"),
+            Self::Every(steps) => write!(f, "every {steps}"),
         }
     }
 }

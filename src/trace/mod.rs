@@ -17,6 +17,7 @@ pub mod quantity;
 mod records;
 pub mod rename;
 mod roofs;
+mod shed;
 mod workers;
 
 use std::borrow::Cow;
@@ -27,6 +28,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::note::{Overhead, Topic};
+pub use crate::protocol::step_time::StepTime;
 pub use details::{Borrowed, Details, Extdata, WorkExtdata};
 pub use intern::{Id, Interner, Text, Texts};
 pub use link::{Draft, MOST_DEPTH, Nesting, descend, nest_by_time};
@@ -101,6 +103,9 @@ pub struct About {
     pub warnings: Vec<String>,
     /// Those that have no field of their own.
     pub notes: Vec<(Topic, String)>,
+    /// With `--every`, all steps in order, recorded or not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepTime>,
     /// How many records the input has of each kind that we cannot read.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unread: BTreeMap<String, u64>,

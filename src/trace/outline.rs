@@ -5,7 +5,10 @@ use super::{Process, Tables, Trace};
 impl Trace {
     /// Its files, its roofs, and what is known about each process.
     pub fn outline(self) -> Self {
-        let processes = self.processes.into_iter();
+        let processes = self.processes.into_iter().map(|mut process| {
+            process.about.steps = Vec::new();
+            process
+        });
         Self {
             tables: Tables::default(),
             processes: (processes.map(|it| Process::new(&it.file, it.about))).collect(),

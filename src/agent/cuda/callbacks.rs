@@ -90,7 +90,7 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
                 // SAFETY: the caller's promise. The first argument is the executable.
                 on_replay(tracer, unsafe { data.argument(0) }, correlation);
             }
-            if !spool::is_recording() || spool::is_rehearsing() {
+            if !spool::is_in_window() || spool::is_rehearsing() {
                 tracer.outside.wake().insert(correlation, ());
                 return;
             }
@@ -182,7 +182,7 @@ unsafe fn on_launched(tracer: &Tracer, data: &CallData) {
 #[inline(never)]
 fn on_replay(tracer: &Tracer, executable: Handle, correlation: u32) {
     tracer.graphs.on_replay(executable, correlation);
-    if spool::is_recording() && (tracer.hub).wants_kind(Client::Program, activity::WHOLE_GRAPH) {
+    if spool::is_in_window() && (tracer.hub).wants_kind(Client::Program, activity::WHOLE_GRAPH) {
         tracer.lose(Loss::WholeGraphs, "");
     }
 }

@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::hash::Hash;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -22,6 +23,9 @@ use crate::{spool, sys};
 
 /// Of conditional nodes.
 const MOST: usize = 1 << 20;
+
+/// It is called as a capture begins or ends, inside CUPTI's callback.
+pub static ON_CAPTURE: OnceLock<fn()> = OnceLock::new();
 
 thread_local! {
     /// While this thread instantiates a graph: the copies of its nodes so far.
@@ -69,6 +73,7 @@ impl Graphs {
     pub fn count_capture(&self, starts: bool) {
         let change = |open: u32| open.checked_add_signed(if starts { 1 } else { -1 });
         let _ = self.captures.fetch_update(Relaxed, Relaxed, change);
+        ON_CAPTURE.get().inspect(|follow| follow());
     }
 
     pub fn on_replay(&self, executable: Handle, correlation: u32) {

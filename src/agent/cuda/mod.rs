@@ -31,6 +31,7 @@ use crate::protocol::settings::{Detail, LEAVING_PATIENCE, Window};
 use crate::spool::run::{self, OncePerRun};
 use crate::sys::sync::lock;
 use crate::{spool, sys, termination};
+pub use graphs::ON_CAPTURE;
 use tracer::{Loss, Tracer, report};
 
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
@@ -96,7 +97,7 @@ fn is_inherited() -> bool {
 
 /// Only torch tells us that the driver has started.
 pub fn check_late_start() {
-    if spool::is_recording() && !is_inherited() && driver::context().is_some_and(|it| it != 0) {
+    if spool::is_in_window() && !is_inherited() && driver::context().is_some_and(|it| it != 0) {
         STARTED_LATE.call(|| {
             spool::problem(
                 "GPU kernels are not recorded: another library than torch started CUDA during the \
@@ -109,6 +110,10 @@ pub fn check_late_start() {
 /// The tracer, unless it is a parent's.
 fn tracer() -> Option<&'static Tracer> {
     TRACER.get().copied().filter(|it| !it.hub.is_inherited())
+}
+
+pub fn is_capturing() -> bool {
+    tracer().is_some_and(|tracer| tracer.graphs.is_capturing())
 }
 
 /// Follows the window. Work that was launched inside it is still reported afterwards.

@@ -54,7 +54,7 @@ pub unsafe fn on_runtime_call(data: &CallData, wait: Option<Wait>, all_calls: bo
     let is_on_gpu =
         if_pageable && unsafe { data.argument::<u32>(KIND_ARGUMENT) } == DEVICE_TO_DEVICE;
     let may_wait = wait.is_some() && !is_on_gpu;
-    let is_recorded = (may_wait || all_calls) && spool::is_recording();
+    let is_recorded = (may_wait || all_calls) && spool::is_in_window();
     INSIDE.set(Inside::Runtime { is_recorded });
     if !is_recorded {
         return;
@@ -74,7 +74,7 @@ pub fn on_driver_wait(data: &CallData) {
     match (INSIDE.get(), data.outcome()) {
         (Inside::Runtime { .. }, _) => {}
         (_, Some(_)) => leave(|inside| inside == Inside::Driver),
-        (_, None) if spool::is_recording() => {
+        (_, None) if spool::is_in_window() => {
             INSIDE.set(Inside::Driver);
             Lines::without_gil().announce();
             let if_pageable = false;

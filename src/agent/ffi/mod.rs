@@ -43,7 +43,7 @@ extern "C" fn optrace_fault() {
     spool::count(control::FAULTS, 1);
 }
 
-/// One byte that says whether the window is open, for Python to read without a call.
+/// One byte that says whether ranges are recorded, for Python to read without a call.
 #[unsafe(no_mangle)]
 extern "C" fn optrace_recording_flag() -> *const bool {
     spool::RECORDING.as_ptr()
@@ -63,7 +63,10 @@ extern "C" fn optrace_end_rehearsal() {
 /// Whether the window needs [`optrace_steps_finished`].
 #[unsafe(no_mangle)]
 extern "C" fn optrace_wants_steps() -> bool {
-    matches!(Window::wanted(), Some(Window::Steps { .. }))
+    matches!(
+        Window::wanted(),
+        Some(Window::Steps { .. } | Window::Every(_))
+    )
 }
 
 #[unsafe(no_mangle)]

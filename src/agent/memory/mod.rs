@@ -77,7 +77,7 @@ pub fn start(may_patch: bool) -> Result<(), String> {
         allocators::listen(heard)
     };
     let result = HOOKED.get_or_init(hook).clone();
-    switch(spool::is_recording());
+    switch(spool::is_in_window());
     result
 }
 

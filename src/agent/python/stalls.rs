@@ -45,6 +45,17 @@ pub fn start_anew() {
     WATCH.clear();
 }
 
+/// The window has just opened on this thread, perhaps right before a pause.
+pub fn expect() {
+    if is_main() {
+        WATCH.get_or_default().line_since(u64::MAX);
+    }
+}
+
+fn is_main() -> bool {
+    sys::thread_id() == u64::from(process::id())
+}
+
 /// The range that has just begun ends a pause that began at `since`. Where that was not sampled, an
 /// operator gets the line that called it. A scope has that line anyway.
 #[cold]
@@ -53,8 +64,7 @@ pub fn note(since: u64, is_operator: bool) {
     if spool::is_rehearsing() {
         return;
     }
-    let is_main = sys::thread_id() == u64::from(process::id());
-    let sampled = is_main.then(|| WATCH.get_or_default().line_since(since));
+    let sampled = is_main().then(|| WATCH.get_or_default().line_since(since));
     let own = || is_operator.then(Lines::without_gil)?.best();
     if let Some(line) = sampled.flatten().or_else(own) {
         spool::record_attribute(Attribute::StalledAt, &line);
@@ -89,7 +99,7 @@ impl Watch {
 
     fn follow(&self, thread: Thread) {
         let (mut silence, mut sampled_pulse) = (0, 0);
-        while spool::is_recording() && silence < PATIENCE {
+        while spool::is_in_window() && silence < PATIENCE {
             let weight = (silence / SHARE).clamp(PERIOD, LONGEST_PERIOD);
             thread::sleep(Duration::from_nanos(weight));
             let (pulse, time) = (clock::pulse(), sys::now());

@@ -26,6 +26,11 @@ pub fn is_spent() -> bool {
     get(allowance::STOPPED) != 0
 }
 
+/// Whether a step of `--every` may be recorded.
+pub fn has_room() -> bool {
+    get(allowance::LEFT).cast_signed() >= get(allowance::RESERVE).cast_signed()
+}
+
 /// Has each stream call `stop` as it finds that the allowance is spent.
 pub fn when_spent(stop: fn()) {
     let _ = STOP.set(stop);

@@ -25,7 +25,9 @@ use crate::spool::stream::Stream;
 use crate::sys::sync::{Leaked, lock};
 use crate::sys::{self, Mapping};
 
-/// Whether the run's window is open. Only the module `window` changes it.
+/// Whether the run's window is open. Only the module `window` changes it, and the next.
+pub static IN_WINDOW: AtomicBool = AtomicBool::new(true);
+/// Whether ranges are recorded: in the window, and while a graph is captured outside it.
 pub static RECORDING: AtomicBool = AtomicBool::new(true);
 /// All state that neither a forked child nor a later run must inherit.
 static CURRENT: Leaked<OnceLock<Option<Process>>> = Leaked::none();
@@ -260,6 +262,11 @@ fn report_unrecorded(root: &Path, error: &io::Error) {
 #[inline]
 pub fn is_recording() -> bool {
     RECORDING.load(Relaxed)
+}
+
+#[inline]
+pub fn is_in_window() -> bool {
+    IN_WINDOW.load(Relaxed)
 }
 
 /// Whether this thread is only measuring what recording costs.

@@ -1,12 +1,12 @@
 //! `--threshold`: which changes are regressions.
 
 use super::Diff;
-use super::names::{NOT_SELECTED, OUTSIDE, UNATTRIBUTED, change, is_layer};
-use super::noise::{Kind, Sample};
-use super::step::{Runs, StepChange};
 use super::totals::Totals;
-use super::usage::Measure;
 use crate::analyze::Clock;
+use crate::analyze::change::names::{NOT_SELECTED, OUTSIDE, UNATTRIBUTED, change, is_layer};
+use crate::analyze::change::noise::{Kind, Sample};
+use crate::analyze::change::step::{Runs, StepChange};
+use crate::analyze::change::usage::Measure;
 use crate::support::terminal::duration;
 
 /// When a change counts as a regression. Both are percentages.

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::names::delta;
-use super::noise::Sample;
-use super::step::{Row, StepChange};
 use super::totals::Change;
 use super::{Diff, Verdict};
+use crate::analyze::change::names::delta;
+use crate::analyze::change::noise::Sample;
+use crate::analyze::change::step::{Row, StepChange};
 
 const SCHEMA: u32 = 1;
 

@@ -2,27 +2,23 @@
 
 mod gate;
 pub mod json;
-mod names;
-mod noise;
 pub mod page;
-mod step;
-mod sweep;
 mod tables;
 pub mod text;
 mod totals;
-mod usage;
 
 use anyhow::Result;
 
 pub use gate::{Threshold, Verdict};
 
+use super::change::names;
+use super::change::step::StepChange;
+use super::change::usage::{Measure, Usage};
 use super::views::memory::size;
 use super::{Analysis, Clock, Filter, Rank};
 use crate::support::terminal::{count, duration};
 use crate::trace::Trace;
-use step::StepChange;
 use totals::Totals;
-use usage::{Measure, Usage};
 
 const SIDES: [&str; 2] = ["A", "B"];
 /// A slower host that can add a smaller share to the step is not worth a word.
@@ -87,7 +83,7 @@ impl<'a> Diff<'a> {
             clock,
             is_narrowed: analyses[0].is_narrowed,
             totals: Totals::of(analyses, clock),
-            step: usages.map(|(a, b)| StepChange::of([a, b], steps, clock)),
+            step: usages.map(|(a, b)| StepChange::of([a, b], clock).with_ranks(steps)),
             doubts: doubts(analyses, clock),
             warnings: Vec::new(),
             notes: Vec::new(),

@@ -3,8 +3,9 @@
 use askama::Template;
 use serde_json::json;
 
-use super::tables::{self, Detail};
+use super::tables;
 use super::{Diff, Verdict};
+use crate::analyze::change::tables::Detail;
 use crate::analyze::html::bars;
 use crate::analyze::html::embed::{clipped, embedded, first_of};
 

@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
-use super::names::{change, delta, relative, signed};
-use super::step::StepChange;
-use super::tables::{self, Detail, Section};
+use super::tables;
 use super::{Diff, SIDES};
+use crate::analyze::change::names::{change, delta};
+use crate::analyze::change::step::StepChange;
+use crate::analyze::change::tables::{Detail, Section};
 use crate::support::terminal::{Table, duration, printable};
 
 /// Without `all`, each table is cut to its largest changes.
@@ -37,7 +38,7 @@ pub fn render(diff: &Diff, all: bool) -> String {
     {
         return text + "No operator, layer or kernel has changed.\n";
     }
-    text + &sections.iter().map(table).collect::<String>()
+    text + &sections.iter().map(Section::text).collect::<String>()
 }
 
 fn steps(diff: &Diff, step: &StepChange) -> String {
@@ -66,20 +67,4 @@ fn steps(diff: &Diff, step: &StepChange) -> String {
         ]);
     }
     text + &table.render()
-}
-
-fn table(section: &Section) -> String {
-    let has_gpu = section.lines.iter().any(|line| line.gpu_delta != 0);
-    let mut headings = vec!["change", "", "A", "B"];
-    headings.extend(has_gpu.then_some("on the GPU"));
-    headings.extend(["<", "<", "<"]);
-    let mut table = Table::new(section.title, &headings, section.lines.len());
-    for line in &section.lines {
-        let mut cells = vec![signed(delta(line.ns)), relative(line.ns)];
-        cells.extend(line.ns.map(duration));
-        cells.extend(has_gpu.then(|| signed(line.gpu_delta)));
-        cells.extend([line.status.to_owned(), line.name.clone(), line.note.clone()]);
-        table.row(cells);
-    }
-    table.render()
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::names::{UNATTRIBUTED, is_layer, layer_name};
+use crate::analyze::change::names::{UNATTRIBUTED, is_layer, layer_name};
 use crate::analyze::{Analysis, Clock, Kernels, Own, Tally};
 use crate::trace::kernel_name;
 

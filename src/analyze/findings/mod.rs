@@ -100,7 +100,10 @@ struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     fn new(trace: &'a Trace, steps: &'a Steps, track: &'a Track) -> Self {
-        let replay = Replay::of(track);
+        let replay = match track.is_sampled {
+            true => Replay::of(&track.without_gaps()),
+            false => Replay::of(track),
+        };
         let wall_ns = Split::of(track.steady()).map_or(0, |split| split.wall_ns);
         Self {
             trace,

@@ -22,9 +22,9 @@ pub struct Slow {
 
 /// Largest first.
 pub fn of(trace: &Trace, track: &Track, runs: &Runs) -> Vec<Slow> {
-    let (process, time) = (&trace.processes[track.process], track.steady_time());
+    let (process, steady) = (&trace.processes[track.process], track.steady_times());
     let (mut names, mut by_name) = (BTreeMap::new(), BTreeMap::<String, Slow>::new());
-    let is_steady = |run: &&Run| (time.start..time.end).contains(&run.start(process));
+    let is_steady = |run: &&Run| steady.have(run.start(process));
     for run in runs.in_process(track.process).iter().filter(is_steady) {
         let Some(spare_ns) = run.effort.spare_ns() else {
             continue;

@@ -73,15 +73,16 @@ fn sums(trace: &Trace, track: &Track) -> Vec<Sums> {
         track.steady_time(),
         vec![Sums::default(); track.sites.len()],
     );
-    for stretch in track.stretches_in(time) {
+    let steady = track.steady_times();
+    for stretch in steady.clip(track.stretches_in(time), 0) {
         sums[stretch.site as usize].add(Sums {
             count: 1,
-            ns: stretch.time.within(time).ns().unwrap_or(0),
+            ns: stretch.time.ns().unwrap_or(0),
             ..Sums::default()
         });
     }
     for (work, &site) in &track.copy_sites {
-        if (time.start..time.end).contains(&track.device.launches[work.index()]) {
+        if steady.have(track.device.launches[work.index()]) {
             let work = &trace.processes[track.process].work[work.index()];
             let activity = trace.tables.activity(work);
             sums[site as usize].add(Sums {

@@ -3,15 +3,11 @@
 use std::fmt::Write;
 
 use super::embed::clipped;
+use super::plot::{X, Y, place, ticks};
 use crate::analyze::Analysis;
 use crate::analyze::memory::{Curve, Kind};
 use crate::analyze::views::memory::{remarks, size};
 use crate::support::terminal::duration;
-
-/// The plot's area in the picture, which is 960 by 300.
-const X: (f64, f64) = (80.0, 940.0);
-const Y: (f64, f64) = (270.0, 15.0);
-const TICKS: u64 = 4;
 
 pub struct Band {
     pub class: &'static str,
@@ -29,10 +25,6 @@ pub struct Plot {
     /// Each tick's place and text.
     pub across: Vec<(f64, String)>,
     pub up: Vec<(f64, String)>,
-}
-
-fn place(value: u64, most: u64, (from, to): (f64, f64)) -> f64 {
-    (10.0 * (from + (to - from) * value as f64 / most.max(1) as f64)).round() / 10.0
 }
 
 pub fn of(analysis: &Analysis) -> Option<Plot> {
@@ -61,10 +53,6 @@ pub fn of(analysis: &Analysis) -> Option<Plot> {
         }
     });
     let reserved: Vec<_> = points.iter().map(|it| it.reserved.unwrap_or(0)).collect();
-    let ticks = |most: u64, ends, spell: fn(u64) -> String| {
-        let values = (0..=TICKS).map(|tick| most / TICKS * tick);
-        Vec::from_iter(values.map(|it| (place(it, most, ends), spell(it))))
-    };
     Some(Plot {
         over: step.map_or("the trace".to_owned(), |it| format!("step {it}")),
         remarks: remarks(analysis)

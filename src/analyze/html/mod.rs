@@ -3,8 +3,10 @@
 pub mod bars;
 pub mod embed;
 mod facts;
+mod history;
 mod lanes;
 mod memory;
+mod plot;
 mod roofline;
 mod story;
 mod timeline;
@@ -37,6 +39,7 @@ struct Page<'a> {
     merged: usize,
     roofline: Option<roofline::Plot>,
     memory: Option<memory::Plot>,
+    history: Option<history::Plot>,
     data: String,
 }
 
@@ -64,6 +67,7 @@ pub fn render(
         merged,
         roofline: roofline::of(analysis),
         memory: memory::of(analysis),
+        history: history::of(analysis),
         data,
     }
     .render()

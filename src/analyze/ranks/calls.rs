@@ -16,6 +16,8 @@ pub struct Call {
     pub time: Time,
     /// When the program asked for it. All ranks of a group ask in the same order.
     pub asked: u64,
+    /// With `--every`, the step in which it did. Ranks need not have recorded the same ones.
+    pub step: Option<u32>,
     pub caller: Option<Id<Region>>,
     /// The caller's line, among the texts of the [`Evidence`](super::Evidence) that holds the call.
     pub location: Option<Text>,
@@ -44,6 +46,10 @@ pub fn of(process: &Process, tables: &Tables, names: &Names) -> Vec<Call> {
     let mut calls = search.on_gpu();
     calls.extend(search.on_host(&calls));
     calls.sort_by_key(|call| call.time.start);
+    let steps = &process.about.steps;
+    for call in calls.iter_mut().filter(|_| !steps.is_empty()) {
+        call.step = Some(steps.partition_point(|step| step.end < call.asked) as u32);
+    }
     calls
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::calls::Call;
-use crate::trace::{Text, Trace};
+use crate::trace::Trace;
 
 /// By process: how many processes of its rank ran collectives before it. A job that is started again
 /// has new processes, which belong together.
@@ -35,11 +35,12 @@ struct Series {
 
 /// Fills in `moving_ns` and `is_last`. Both lists are by process.
 pub fn run(calls: &mut [Vec<Call>], rounds: &[usize]) {
-    let mut groups: HashMap<(usize, Option<Text>), BTreeMap<usize, Vec<usize>>> =
-        HashMap::default();
+    let mut groups: HashMap<_, BTreeMap<usize, Vec<usize>>> = HashMap::default();
     for (process, calls) in calls.iter().enumerate() {
         for (index, call) in calls.iter().enumerate() {
-            let members = groups.entry((rounds[process], call.group)).or_default();
+            let members = groups
+                .entry((rounds[process], call.group, call.step))
+                .or_default();
             members.entry(process).or_default().push(index);
         }
     }
@@ -86,7 +87,11 @@ fn settle(all: &[Series], calls: &mut [Vec<Call>]) {
     let Some(longest) = all.iter().max_by_key(|series| series.calls.len()).map(ends) else {
         return;
     };
-    let shifts: Vec<_> = all.iter().map(|it| shift(&ends(it), &longest)).collect();
+    let shift = |series: &Series| match calls[series.process][series.calls[0]].step {
+        Some(_) => 0,
+        None => shift(&ends(series), &longest),
+    };
+    let shifts: Vec<_> = all.iter().map(shift).collect();
     let mut slots: HashMap<isize, Vec<(usize, usize)>> = HashMap::default();
     for (series, shift) in all.iter().zip(shifts) {
         for (slot, &index) in (shift..).zip(&series.calls) {

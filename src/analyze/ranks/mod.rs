@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::steps::{FoundBy, Steps, Track};
+use super::steps::{FoundBy, Step, Steps, Track};
 use crate::trace::{Texts, Time, Trace};
 use calls::Call;
 use cover::Cover;
@@ -116,7 +116,21 @@ impl Exchange {
         let tracks: Vec<_> = steps.tracks.iter().filter(has_calls).collect();
         let firsts = tracks.iter().filter_map(|track| track.steady().next());
         let first = firsts.map(|step| step.index).max().unwrap_or(0);
-        let periods = |track: &Track| periods(track, first, &calls[track.process]);
+        // By round: how many tracks have each step, and how many there are.
+        let mut holders = HashMap::<_, usize>::default();
+        for track in tracks.iter().filter(|track| track.is_sampled) {
+            for index in track.steady().map(|step| Some(step.index)).chain([None]) {
+                *holders.entry((rounds[track.process], index)).or_default() += 1;
+            }
+        }
+        let periods = |track: &Track| {
+            let holders = |index| holders.get(&(rounds[track.process], index));
+            let is_shared = |step: &Step| match track.is_sampled {
+                true => holders(Some(step.index)) == holders(None),
+                false => step.index >= first,
+            };
+            periods(track, is_shared, &calls[track.process])
+        };
         let members = tracks.iter().map(|track| {
             let (process, calls) = (track.process, &calls[track.process]);
             Member::of(
@@ -129,7 +143,7 @@ impl Exchange {
         });
         let steady = tracks
             .iter()
-            .flat_map(|&it| within(&calls[it.process], &periods(it)));
+            .flat_map(|&it| within(&calls[it.process], periods(it)));
         let members: Vec<_> = members.collect();
         Some(Self {
             collectives: collectives(steady, &texts),
@@ -146,13 +160,11 @@ impl Exchange {
     }
 }
 
-/// The steady steps from `first` on, which is where all ranks have warmed up. Without steps, the first
-/// collective waits for the other ranks to start, and is left out.
-fn periods(track: &Track, first: usize, calls: &[Call]) -> Vec<Time> {
-    let has_more = track.steady().any(|step| step.index >= first);
-    let steps = track
-        .steady()
-        .filter(|step| step.index >= first || !has_more);
+/// The steady steps in which all ranks have warmed up, and which all have recorded. Without steps, the
+/// first collective waits for the other ranks to start, and is left out.
+fn periods(track: &Track, is_shared: impl Fn(&Step) -> bool, calls: &[Call]) -> Vec<Time> {
+    let shares_any = track.steady().any(&is_shared);
+    let steps = track.steady().filter(|step| is_shared(step) || !shares_any);
     let mut periods: Vec<_> = steps.map(|step| step.time).collect();
     if let (FoundBy::Whole, [first, _, ..]) = (&track.found_by, calls) {
         periods[0].start = first.time.end.clamp(periods[0].start, periods[0].end);
@@ -161,10 +173,10 @@ fn periods(track: &Track, first: usize, calls: &[Call]) -> Vec<Time> {
 }
 
 /// Those that start in the periods.
-fn within<'a>(calls: &'a [Call], periods: &[Time]) -> &'a [Call] {
+fn within(calls: &[Call], periods: Vec<Time>) -> impl Iterator<Item = &Call> {
     let at = |time: u64| calls.partition_point(|call| call.time.start < time);
-    let first = at(periods[0].start);
-    &calls[first..at(periods[periods.len() - 1].end).max(first)]
+    (periods.into_iter())
+        .flat_map(move |period| &calls[at(period.start)..at(period.end.max(period.start))])
 }
 
 impl Member {
@@ -187,7 +199,7 @@ impl Member {
             [0, 1, 2].map(|at| exposed.iter().map(|step| step[at]).sum::<u64>() / count);
         let walls = periods.iter().map(|time| time.end - time.start);
         let wall_ns = walls.sum::<u64>() / count;
-        let calls = within(calls, periods);
+        let calls: Vec<_> = within(calls, periods.to_vec()).collect();
         Self {
             process,
             steps: periods.len(),

@@ -21,6 +21,8 @@ pub enum FoundBy {
     Pattern(String),
     ProfilerStep,
     Optimizer,
+    /// `--every` has timed them.
+    Every,
     Range(String),
     /// The operators or kernels repeat.
     Rhythm,
@@ -32,7 +34,7 @@ impl FoundBy {
     /// How surely these are the steps of the job, and not the loop of one of its helpers.
     pub(super) fn weight(&self) -> u8 {
         match self {
-            Self::Pattern(_) | Self::ProfilerStep | Self::Optimizer => 3,
+            Self::Pattern(_) | Self::ProfilerStep | Self::Optimizer | Self::Every => 3,
             Self::Range(_) => 2,
             Self::Rhythm => 1,
             Self::Whole => 0,
@@ -46,6 +48,7 @@ impl fmt::Display for FoundBy {
             Self::Pattern(name) | Self::Range(name) => name,
             Self::ProfilerStep => "ProfilerStep",
             Self::Optimizer => "optimizer steps",
+            Self::Every => "--every",
             Self::Rhythm => "repeating work",
             Self::Whole => "nothing",
         })
@@ -72,7 +75,8 @@ impl Search<'_> {
             return self.by_pattern(marker);
         }
         let updates = self.outermost(Role::Optimizer);
-        (self.by_marks())
+        (self.by_step_times())
+            .or_else(|| self.by_marks())
             .or_else(|| self.by_profiler_step(&updates))
             .or_else(|| self.by_replay(&updates))
             .or_else(|| self.by_optimizer(&updates))
@@ -112,12 +116,34 @@ impl Search<'_> {
         let mut matches = |region: &Region| {
             let label = self.tables.label(region);
             let test = || pattern.match_any(&[self.tables.marker(label).name()]);
-            label.kind.is_range() && *known.entry(label.pattern).or_insert_with(test)
+            label.kind.is_range()
+                && !label.details.capture_only
+                && *known.entry(label.pattern).or_insert_with(test)
         };
         let mut found: Vec<_> = regions.iter().filter(|it| matches(it)).collect();
         found.sort_by_key(|region| sort_key(region, self.classes));
         let ends = apart(found);
         self.ending_with(FoundBy::Pattern(self.name(ends.first()?)), &ends)
+    }
+
+    /// A step without records was dropped, or was cut out of an export.
+    fn by_step_times(&self) -> Option<Bounds> {
+        let recorded = (self.process.about.steps.iter()).filter(|it| it.recorded.is_so());
+        let from = self.process.detail_from().unwrap_or(0);
+        let mut steps = Vec::from_iter(recorded.map(|it| Time::between(it.start, it.end)));
+        steps.retain(|&time| time.start >= from && !self.during(time).is_empty());
+        // The last range of a step is the optimizer's, or the program's mark.
+        let ending = self
+            .during(*steps.first()?)
+            .iter()
+            .map(|&id| self.process.region(id));
+        let ending =
+            ending.filter(|it| matches!(self.classes.role(it), Role::Optimizer | Role::StepMark));
+        Some(Bounds {
+            found_by: FoundBy::Every,
+            thread: busiest(ending).or_else(|| busiest(self.seen()))?,
+            steps,
+        })
     }
 
     /// Each `optrace.step()` ends a step, but for one that comes before all work.
@@ -296,10 +322,14 @@ impl Search<'_> {
     }
 
     fn whole(&self) -> Option<Bounds> {
+        let mut span = self.process.span()?;
+        if self.classes.have_capture_only() {
+            span.start = self.seen().next()?.time.start;
+        }
         Some(Bounds {
             found_by: FoundBy::Whole,
             thread: busiest(self.seen()).unwrap_or(0),
-            steps: vec![self.process.span().filter(|span| span.ns() > Some(0))?],
+            steps: vec![Some(span).filter(|span| span.ns() > Some(0))?],
         })
     }
 

@@ -12,7 +12,7 @@ use super::sites::{Site, Sites};
 use crate::trace::{Id, Region, Time, Work, search_near};
 
 /// Python between two operators takes less than this, unless it does work of its own.
-const STALL_NS: u64 = 200_000;
+pub(super) const STALL_NS: u64 = 200_000;
 /// The same for an operator that launches next to nothing, and for torch's own Python.
 const LONG_STALL_NS: u64 = 1_000_000;
 /// Reading the value of a tensor that is on the host takes less.

@@ -8,6 +8,7 @@ mod kinds;
 mod outline;
 mod rhythm;
 mod roles;
+mod sampled;
 mod select;
 mod sites;
 mod track;
@@ -36,6 +37,7 @@ use bounds::Search;
 use device::Device;
 use outline::Outline;
 use roles::{Classes, Role};
+use sampled::Bursts;
 use sites::Sites;
 
 #[derive(Default)]
@@ -113,7 +115,9 @@ impl Steps {
         let found = tracks
             .iter()
             .filter(|track| track.found_by != FoundBy::Whole);
-        let most = found.map(|track| track.steps.len()).max();
+        let most = found
+            .filter_map(|track| Some(track.steps.last()?.index + 1))
+            .max();
         for track in &mut tracks {
             let window = windows[track.process].clone().unwrap_or_default();
             track.steps.retain(|step| {
@@ -245,8 +249,11 @@ impl Steps {
                 && (about.rank.is_none() || other.rank == about.rank)
         };
         let track = own.or_else(|| self.tracks.iter().filter(|_| !steady).find(is_served))?;
-        let (first, all) = (track.steps[0].host.start, track.steady_time());
-        let host = (if steady { all.start } else { first })..all.end;
+        let all = Time::between(track.steps[0].host.start, track.steps.last()?.host.end);
+        let host = match steady {
+            true => track.steady_times(),
+            false => Bursts::joining([all].into_iter()),
+        };
         Some(Window {
             time,
             steps: Some((host, own.map_or(&[], |track| &track.device.launches))),

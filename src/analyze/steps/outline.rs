@@ -52,6 +52,9 @@ impl Outline {
             _ => outer.unwrap_or(Phase::Other),
         });
         let phases = phases.expect("reading has checked the depth");
+        if classes.have_capture_only() {
+            order.retain(|&id| !classes.get(process.region(id)).is_capture_only);
+        }
         Self {
             order,
             roles,

@@ -74,6 +74,8 @@ pub struct Class {
     pub has_line: bool,
     /// The Python tier opened it.
     pub is_scope: bool,
+    /// It ran outside the window, and so is of no step.
+    pub is_capture_only: bool,
 }
 
 /// By label.
@@ -90,6 +92,7 @@ impl Classes {
             let details = &label.details;
             Class {
                 has_line: class.has_line || details.source.or(details.user_source).is_some(),
+                is_capture_only: details.capture_only,
                 ..class
             }
         });
@@ -98,6 +101,10 @@ impl Classes {
 
     pub fn get(&self, region: &Region) -> Class {
         self.0[region.label.index()]
+    }
+
+    pub fn have_capture_only(&self) -> bool {
+        self.0.iter().any(|class| class.is_capture_only)
     }
 
     pub fn role(&self, region: &Region) -> Role {
@@ -112,6 +119,7 @@ fn classify(label: &Label, tables: &Tables) -> Class {
         phase: None,
         has_line: false,
         is_scope: false,
+        is_capture_only: false,
     };
     match label.kind {
         RegionKind::Mark => {}

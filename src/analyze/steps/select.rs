@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
 
+use super::sampled::Bursts;
 use crate::support::glob::Patterns;
 use crate::trace::Work;
 
@@ -49,7 +50,7 @@ impl FromStr for Selection {
 pub struct Window<'a> {
     pub time: Range<u64>,
     /// The host's time in the selected steps, and the launch of each piece of work.
-    pub(super) steps: Option<(Range<u64>, &'a [u64])>,
+    pub(super) steps: Option<(Bursts, &'a [u64])>,
 }
 
 impl Window<'_> {
@@ -59,13 +60,13 @@ impl Window<'_> {
 
     /// For a region that starts then.
     pub fn has(&self, start: u64) -> bool {
-        self.time.contains(&start) && self.steps.as_ref().is_none_or(|it| it.0.contains(&start))
+        self.time.contains(&start) && self.steps.as_ref().is_none_or(|it| it.0.have(start))
     }
 
     /// Work belongs to the step that launched it. `index` is its place in the process.
     pub fn has_work(&self, index: usize, work: &Work) -> bool {
-        let is_launched = |(time, launches): &(Range<u64>, &[u64])| {
-            time.contains(launches.get(index).unwrap_or(&work.time.start))
+        let is_launched = |(time, launches): &(Bursts, &[u64])| {
+            time.have(*launches.get(index).unwrap_or(&work.time.start))
         };
         self.time.contains(&work.time.start) && self.steps.as_ref().is_none_or(is_launched)
     }

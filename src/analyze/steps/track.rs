@@ -3,10 +3,12 @@
 use foldhash::HashMap;
 
 use super::bounds::{Bounds, FoundBy, Search};
-use super::device::Device;
-use super::host::{Host, Stretch};
+use super::device::{Device, Job};
+use super::host::{Host, STALL_NS, Stretch};
 use super::kinds::{Cause, Phase, Use};
+use super::sampled::{self, Bursts};
 use super::sites::Site;
+use crate::protocol::step_time::Recorded;
 use crate::trace::{Id, Time, Work, search_near};
 
 /// A compile after so many steps is no longer part of the warm-up.
@@ -21,6 +23,8 @@ pub struct Step {
     /// When the host ran it. That is `time`, unless the host runs far ahead of the GPU.
     pub host: Time,
     pub warmup: bool,
+    /// `--every` recorded it only because one before it was slow.
+    pub is_extra: bool,
     /// By [`Phase`]. They add up to the wall time.
     pub phases: [u64; 5],
     /// By [`Use`]. They add up to the wall time.
@@ -43,6 +47,8 @@ pub struct Track {
     /// The thread that steps.
     pub thread: u32,
     pub found_by: FoundBy,
+    /// Only some of its steps were recorded.
+    pub is_sampled: bool,
     /// Those that the user has selected.
     pub steps: Vec<Step>,
     /// In order and apart.
@@ -68,12 +74,22 @@ pub struct Gap {
 impl Track {
     pub(super) fn new(index: usize, search: &Search, bounds: Bounds, device: Device) -> Self {
         let process = search.process;
+        let is_sampled = process.about.steps.iter().any(|it| !it.recorded.is_so());
+        let bursts = Bursts::of(process);
+        let bounds = bursts.confine(bounds);
         let on_gpu = || {
             let changes = device.phase_changes(process, &search.outline.phases);
-            (changes, paced_by_gpu(&bounds.steps, &device))
+            let paced = match is_sampled && !device.jobs.is_empty() {
+                true => Some(sampled::pace(&bounds.steps, &device)),
+                false => paced_by_gpu(&bounds.steps, &device),
+            };
+            (changes, paced)
         };
-        let (host, (gpu_changes, paced)) =
+        let (mut host, (gpu_changes, paced)) =
             rayon::join(|| Host::of(search, bounds.thread, &device), on_gpu);
+        if is_sampled && bounds.found_by != FoundBy::Whole {
+            host.stretches = bursts.clip(&host.stretches, STALL_NS);
+        }
         let waits = host.stretches.iter().filter(|stretch| {
             let cause = host.sites[stretch.site as usize].cause;
             matches!(cause, Some(Cause::HostSync | Cause::Copy))
@@ -84,8 +100,12 @@ impl Track {
         };
         let times = paced.as_ref().unwrap_or(&bounds.steps).iter();
         let steps = times.zip(&bounds.steps).enumerate();
-        let steps = steps.map(|(index, (&time, &host))| Step {
-            index,
+        let timed = &process.about.steps;
+        let timed = |host: Time| timed.get(timed.partition_point(|it| it.end < host.end));
+        let steps = steps.map(|(place, (&time, &host))| Step {
+            index: (timed(host).filter(|_| bounds.found_by == FoundBy::Every))
+                .map_or(place, |it| it.index as usize),
+            is_extra: timed(host).is_some_and(|it| it.recorded == Recorded::AfterSlow),
             time,
             host,
             warmup: false,
@@ -98,8 +118,9 @@ impl Track {
             rank: process.about.rank,
             pid: process.about.pid,
             thread: bounds.thread,
-            found_by: bounds.found_by,
             steps: steps.collect(),
+            found_by: bounds.found_by,
+            is_sampled,
             changes: splice(&host.changes, &gpu_changes, &waits),
             stretches: host.stretches,
             sites: host.sites,
@@ -117,10 +138,62 @@ impl Track {
         (self.device, self.changes) = Default::default();
     }
 
-    /// Those after the warm-up, or all if no other is selected.
+    /// For a replay: its steady steps, as if no time had passed between them.
+    pub fn without_gaps(&self) -> Self {
+        let bursts = self.steady_times();
+        let gaps = bursts.closing_gaps();
+        let moved = |time: Time, by: u64| {
+            Time::between(time.start.saturating_sub(by), time.end.saturating_sub(by))
+        };
+        let steps = self.steady().map(|step| Step {
+            time: moved(step.time, gaps(step.host.start)),
+            host: moved(step.host, gaps(step.host.start)),
+            ..step.clone()
+        });
+        let stretches = bursts
+            .clip(&self.stretches, 1)
+            .into_iter()
+            .map(|stretch| Stretch {
+                time: moved(stretch.time, gaps(stretch.time.start)),
+                ..stretch
+            });
+        let jobs = (self.device.jobs.iter()).filter(|job| bursts.have(self.device.launch(job)));
+        let jobs = jobs.map(|job| Job {
+            time: moved(job.time, gaps(self.device.launch(job))),
+            ..*job
+        });
+        let mut device = Device {
+            jobs: jobs.collect(),
+            launches: Vec::from_iter(self.device.launches.iter().map(|&it| it - gaps(it))),
+        };
+        device.jobs.sort_by_key(|job| job.time.start);
+        Self {
+            found_by: self.found_by.clone(),
+            steps: steps.collect(),
+            stretches: stretches.collect(),
+            sites: self.sites.clone(),
+            copy_sites: self.copy_sites.clone(),
+            device,
+            changes: Vec::new(),
+            ..*self
+        }
+    }
+
+    /// Those after the warm-up that stand for the run, or all if no other is selected.
     pub fn steady(&self) -> impl Iterator<Item = &Step> + Clone {
-        let first = self.steps.iter().position(|step| !step.warmup);
-        self.steps[first.unwrap_or(0)..].iter()
+        let is_steady = |step: &Step| !step.warmup && !step.is_extra;
+        let has_any = self.steps.iter().any(is_steady);
+        self.steps
+            .iter()
+            .filter(move |it| is_steady(it) || !has_any)
+    }
+
+    /// The host's times in the steady steps.
+    pub fn steady_times(&self) -> Bursts {
+        match self.is_sampled {
+            true => Bursts::joining(self.steady().map(|step| step.host)),
+            false => Bursts::joining([self.steady_time()].into_iter()),
+        }
     }
 
     /// The steady step with the median wall time.
@@ -132,7 +205,7 @@ impl Track {
 
     /// The host's time from the first steady step to the last.
     pub fn steady_time(&self) -> Time {
-        let (first, last) = (self.steady().next(), self.steps.last());
+        let (first, last) = (self.steady().next(), self.steady().last());
         let (first, last) = first.zip(last).expect("a track has a step");
         Time::between(first.host.start, last.host.end)
     }
@@ -258,13 +331,19 @@ impl Track {
         let early = &self.steps[..COMPILED_BY.min(walls.len())];
         let mut count = early.iter().rposition(compiles).map_or(0, |last| last + 1);
         // Nothing marks the start of the first step, so it may be cut short.
-        if self.found_by != FoundBy::ProfilerStep && walls[0] < later[0] - later[0] / 10 {
+        if !matches!(self.found_by, FoundBy::ProfilerStep | FoundBy::Every)
+            && walls[0] < later[0] - later[0] / 10
+        {
             count = count.max(1);
         }
         let rest = self.steps[count..].iter();
         count += rest
             .take_while(|step| is_slow(step) && !compiles(step))
             .count();
+        // These are far apart, and only the first bears the start of the recording.
+        if self.is_sampled {
+            count = count.min(usize::from(!self.steps[0].is_extra));
+        }
         for step in &mut self.steps[..count.min(walls.len() - 1)] {
             step.warmup = true;
         }

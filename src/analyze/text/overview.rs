@@ -8,7 +8,7 @@ use super::ledger;
 use crate::analyze::findings::Finding;
 use crate::analyze::roofline::Effort;
 use crate::analyze::steps::{Phase, Split, Steps, Use};
-use crate::analyze::views::{Layout, memory, ranks_in_brief};
+use crate::analyze::views::{Layout, history, memory, ranks_in_brief};
 use crate::analyze::{Analysis, Clock, Cost};
 use crate::support::terminal::{Table, count, duration, printable, scaled};
 
@@ -20,13 +20,14 @@ const MOST_RANKS: usize = 4;
 const MOST_ROWS: usize = 10;
 /// A table's blank line, title and headings.
 const TABLE_LINES: usize = 3;
-const HINT: &str = "More: --by step,source,operator,layer,shape,kernel,rank,collective,roofline,memory, or --format html.\n";
+const HINT: &str = "More: --by step,history,source,operator,layer,shape,kernel,rank,collective,roofline,memory, or --format html.\n";
 
 /// For an analysis whose views are of the steady steps.
 pub fn render(analysis: &Analysis, layout: &Layout) -> String {
     let all = layout.all;
     let most = |rows: usize| if all { usize::MAX } else { rows };
-    let mut head = steps(&analysis.steps) + &utilisation(analysis) + &memory::brief(analysis);
+    let mut head = history::brief(analysis) + &steps(&analysis.steps);
+    head += &(utilisation(analysis) + &memory::brief(analysis));
     let mut tail = String::new();
     if analysis.ranks.iter().filter(|it| it.rank.is_some()).count() > 1 {
         tail += &ranks_in_brief(analysis, layout.most(MOST_RANKS));
@@ -62,12 +63,17 @@ fn steps(steps: &Steps) -> String {
     };
     let (track, walls) = (&steps.tracks[0], steps.walls());
     let mut text = if steps.are_found() {
-        let warmup = match track.steps.len() - track.steady().count() {
+        let warmup = match track.steps.iter().position(|it| !it.warmup).unwrap_or(0) {
             0 => String::new(),
             warmup => format!(" after {warmup} of warm-up"),
         };
         format!(
-            "Step: {} median, {} to {}, in {}{warmup}; found by {}\n",
+            "{}: {} median, {} to {}, in {}{warmup}; found by {}\n",
+            if track.is_sampled {
+                "Recorded step"
+            } else {
+                "Step"
+            },
             duration(median),
             duration(walls[0]),
             duration(walls[walls.len() - 1]),
@@ -96,7 +102,10 @@ fn steps(steps: &Steps) -> String {
 /// Of the steady steps, where they can be held against roofs.
 fn utilisation(analysis: &Analysis) -> String {
     let (mut all, mut wall_ns) = (Effort::default(), 0_u64);
-    for (_, step, effort) in analysis.each_step().filter(|it| !it.1.warmup) {
+    for (_, step, effort) in analysis
+        .each_step()
+        .filter(|it| !it.1.warmup && !it.1.is_extra)
+    {
         all += effort;
         wall_ns = wall_ns.saturating_add(step.wall_ns());
     }

@@ -1,6 +1,7 @@
 //! The views that `--by` chooses. Each is a [`Sheet`], which can be printed or saved as CSV.
 
 mod columns;
+pub mod history;
 pub mod memory;
 mod ranks;
 pub mod roofline;
@@ -17,6 +18,7 @@ use super::steps::is_line;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum View {
     Step,
+    History,
     Source,
     Operator,
     Layer,
@@ -67,6 +69,7 @@ impl View {
             Self::Kernel | Self::Collective | Self::Roofline => sort != Sort::Host,
             Self::Step | Self::Rank => matches!(sort, Sort::Time | Sort::Own | Sort::Host),
             Self::Memory => sort == Sort::Name,
+            Self::History => false,
         }
     }
 
@@ -74,6 +77,7 @@ impl View {
     fn sheet(self, analysis: &Analysis, is_whole: bool) -> Sheet {
         let build = match self {
             Self::Step => steps::each,
+            Self::History => history::each,
             Self::Source => trees::sources,
             Self::Operator => tables::operators,
             Self::Layer => trees::layers,
@@ -92,6 +96,7 @@ pub fn text(analysis: &Analysis, view: View, layout: &Layout) -> String {
     const ROWS: usize = 40;
     let usual = match view {
         View::Memory => return memory::text(analysis, layout),
+        View::History => return history::text(analysis, layout),
         View::Source => 45,
         View::Layer => 60,
         _ => ROWS,

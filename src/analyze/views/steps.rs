@@ -38,6 +38,7 @@ pub fn each(analysis: &Analysis, _is_whole: bool) -> Sheet {
         let notes = [
             track.rank.map(|rank| format!("rank {rank}")),
             step.warmup.then(|| "warm-up".to_owned()),
+            step.is_extra.then(|| "after a slow one".to_owned()),
         ];
         let notes = Vec::from_iter(notes.into_iter().flatten()).join(", ");
         cells.push(("<", "", Cell::Text(notes)));

@@ -254,6 +254,7 @@ impl Reader {
     fn add(&mut self, format: Format, drafts: Vec<Draft>) -> Result<()> {
         for draft in drafts {
             let mut process = draft.finish(&mut self.tables)?;
+            process.finish_shedding(&self.tables);
             emitted::convert(&mut process, &mut self.tables)?;
             let about = &mut process.about;
             about.command = secrets::mask_words(&about.command);

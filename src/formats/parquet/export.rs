@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::names;
 use super::store::{self, Store};
-use super::tables::ProcessRow;
+use super::tables::{ProcessRow, StepRow};
 use super::writer::Writer;
 use crate::trace::rename::Renames;
 use crate::trace::{Process, Tables, Trace};
@@ -46,6 +46,9 @@ fn records(
     }
     for event in &process.memory {
         with_room(writer)?.memory(tables, event, id(event.range))?;
+    }
+    for step in &process.about.steps {
+        (with_room(writer)?.store.part.steps).push(StepRow::new(step))?;
     }
     Ok(())
 }

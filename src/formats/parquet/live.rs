@@ -10,13 +10,13 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::store::{self, Store};
-use super::tables::ProcessRow;
+use super::tables::{ProcessRow, StepRow};
 use super::{modelled, names, writer};
 use crate::formats::rocpd::writer::{ApiCall, Identity, Node, Row, Totals};
 use crate::protocol::note::Topic;
 use crate::protocol::records::{HOST, Place};
 use crate::support::secrets;
-use crate::trace::{About, Origin, Tables, Work};
+use crate::trace::{About, Origin, StepTime, Tables, Work};
 
 /// How long rows wait for others. Each part repeats its paths, but the first should soon be there to read.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -39,6 +39,7 @@ pub struct Writer {
     patience: Duration,
     /// The process's file lacks a note.
     is_stale: bool,
+    deleted_parts: u64,
     totals: Totals,
 }
 
@@ -98,6 +99,7 @@ impl Writer {
             begun: None,
             patience: FIRST_PATIENCE,
             is_stale: false,
+            deleted_parts: 0,
             totals: mark.totals,
         })
     }
@@ -140,6 +142,9 @@ impl Writer {
             Row::Device { index, name } => {
                 self.name_device(index, &name);
                 return Ok(());
+            }
+            Row::Note(Topic::Step, text) if let Some(step) = StepTime::parse(&text) => {
+                self.part.store.part.steps.push(StepRow::new(&step))?;
             }
             Row::Note(topic, value) => {
                 self.note(topic, value);
@@ -189,6 +194,10 @@ impl Writer {
                 self.totals.problems.clone_from(&process.problems.0);
             }
             Topic::Warning => process.warnings.0.push(secrets::mask(&value)),
+            Topic::DetailFrom | Topic::DroppedParts => {
+                process.notes.0.retain(|note| note.0 != topic);
+                process.notes.0.push((topic, value));
+            }
             topic => process.notes.0.push((topic, value)),
         }
     }
@@ -234,6 +243,24 @@ impl Writer {
             last_id: self.part.store.last_id,
             totals: self.totals.clone(),
         })
+    }
+
+    /// Ends the open part, and gives the number of parts.
+    pub fn parts(&mut self) -> Result<u64> {
+        self.end_part()?;
+        Ok(self.part.store.process.parts)
+    }
+
+    /// From the end of the open part on, readers pass over the first `parts`, but for their steps.
+    pub fn give_up(&mut self, parts: u64) {
+        self.note(Topic::DroppedParts, parts.to_string());
+        self.part.store.has_all_tables = true;
+    }
+
+    /// Deletes what was given up.
+    pub fn shed(&mut self, parts: u64) -> Result<()> {
+        let first = std::mem::replace(&mut self.deleted_parts, parts) + 1;
+        self.part.store.delete(first..=parts)
     }
 
     pub fn finish(&mut self, end: u64, dropped: u64) -> Result<Totals> {

@@ -1,6 +1,7 @@
 //! Writes one process's folder, a part at a time, so that what is there is always whole.
 
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::{fs, io, mem};
 
@@ -70,6 +71,7 @@ part! {
     allocations: AllocationRow,
     counters: CounterRow,
     memory: MemoryRow,
+    steps: StepRow,
 }
 
 pub struct Store {
@@ -78,6 +80,9 @@ pub struct Store {
     pub part: Part,
     /// The last id that a path or a config has got.
     pub last_id: u64,
+    /// Whether the open part gets a file even for a table without rows. An engine refuses a pattern
+    /// that matches no file, so some part must.
+    pub has_all_tables: bool,
 }
 
 impl Store {
@@ -86,6 +91,7 @@ impl Store {
         Self {
             folder,
             part: Part::new(&process.guid),
+            has_all_tables: process.parts == 0,
             process,
             last_id: 0,
         }
@@ -135,10 +141,9 @@ impl Store {
     /// Writes the rows so far as a part, and then the file that says so.
     pub fn commit(&mut self) -> Result<()> {
         let part = mem::replace(&mut self.part, Part::new(&self.process.guid));
-        // The first part has every table, as an engine refuses a pattern that matches no file.
-        let is_first = self.process.parts == 0;
+        let has_all = mem::take(&mut self.has_all_tables);
         let counted = TABLES.into_iter().zip(part.rows());
-        let tables = counted.filter_map(|(table, rows)| (is_first || rows > 0).then_some(table));
+        let tables = counted.filter_map(|(table, rows)| (has_all || rows > 0).then_some(table));
         let tables: Vec<_> = tables.collect();
         if !tables.is_empty() {
             self.process.parts += 1;
@@ -150,6 +155,22 @@ impl Store {
             )?;
         }
         self.describe()
+    }
+
+    /// Deletes these parts' files, but for their steps.
+    pub fn delete(&self, parts: RangeInclusive<u64>) -> Result<()> {
+        for part in parts {
+            for table in TABLES.into_iter().filter(|&it| it != StepRow::TABLE) {
+                let file = self.folder.join(names::table_file(table, part));
+                match fs::remove_file(&file) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    result => {
+                        result.with_context(|| format!("cannot delete {}", file.display()))?
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn describe(&self) -> Result<()> {

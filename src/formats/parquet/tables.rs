@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use parquet::data_type::ByteArray;
 use serde::{Deserialize, Serialize};
 
 use super::cells::{self, Json, Row, tables};
 use crate::protocol::details::DetailsOf;
 use crate::protocol::note::Topic;
+use crate::protocol::step_time::{Recorded, StepTime};
 use crate::trace::marker::Marker;
 use crate::trace::{About, Agent, Domain, Origin, RegionKind, Registers, Shape, Time};
 
 /// Those of a part. A table comes after those that it refers to.
-pub const TABLES: [&str; 8] = [
+pub const TABLES: [&str; 9] = [
     PathRow::TABLE,
     RangeRow::TABLE,
     ConfigRow::TABLE,
@@ -22,6 +23,7 @@ pub const TABLES: [&str; 8] = [
     AllocationRow::TABLE,
     CounterRow::TABLE,
     MemoryRow::TABLE,
+    StepRow::TABLE,
 ];
 
 tables! {
@@ -149,6 +151,36 @@ tables! {
         thread: u32 = Plain,
         time: u64 = Delta,
     }
+
+    StepRow in "steps" {
+        step: u64 = Delta,
+        start: u64 = Delta,
+        duration: u64 = Plain,
+        recorded: String = Plain,
+    }
+}
+
+impl StepRow {
+    pub fn new(step: &StepTime) -> Self {
+        Self {
+            step: step.index,
+            start: step.start,
+            duration: step.wall_ns(),
+            recorded: step.recorded.name().to_owned(),
+        }
+    }
+
+    pub fn time(&self) -> Result<StepTime> {
+        let end = self.start.checked_add(self.duration);
+        let known = end.zip(Recorded::named(&self.recorded));
+        let (end, recorded) = known.context("it is no step's time")?;
+        Ok(StepTime {
+            index: self.step,
+            start: self.start,
+            end,
+            recorded,
+        })
+    }
 }
 
 /// It is stored as a negative number if the record ends before it starts.
@@ -181,7 +213,15 @@ impl ProcessRow {
         }
     }
 
-    pub fn about(self) -> (About, BTreeMap<u32, Agent>) {
+    /// So many of the first parts have only their steps left.
+    pub fn dropped_parts(&self) -> u64 {
+        let note = self.notes.0.iter().find(|it| it.0 == Topic::DroppedParts);
+        note.and_then(|it| it.1.parse().ok()).unwrap_or(0)
+    }
+
+    /// It has no steps yet.
+    pub fn about(mut self) -> (About, BTreeMap<u32, Agent>) {
+        self.notes.0.retain(|it| it.0 != Topic::DroppedParts);
         let about = About {
             guid: Some(self.guid),
             host: self.host,
@@ -193,6 +233,7 @@ impl ProcessRow {
             problems: self.problems.0,
             warnings: self.warnings.0,
             notes: self.notes.0,
+            steps: Vec::new(),
             unread: self.unread.0,
             origin: self.origin.map(|it| it.0),
         };

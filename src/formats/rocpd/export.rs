@@ -81,6 +81,7 @@ fn contents(
     }
     let about = &process.about;
     (about.notes.iter()).try_for_each(|(topic, value)| writer.note(topic.clone(), value))?;
+    (about.steps.iter()).try_for_each(|step| writer.note(Topic::Step, &step.to_string()))?;
     (about.problems.iter()).try_for_each(|text| writer.note(Topic::Problem, text))?;
     (about.warnings.iter()).try_for_each(|text| writer.note(Topic::Warning, text))?;
     agents(process).try_for_each(|agent| writer.agent(&agent))?;

@@ -57,6 +57,12 @@ pub fn connect(file: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
+/// Has a file that is still empty shrink whenever rows are deleted.
+pub fn let_shrink(file: &Path) -> Result<()> {
+    let settings = "PRAGMA page_size = 16384; PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL";
+    Ok(Connection::open(file)?.execute_batch(settings)?)
+}
+
 pub fn lengths(connection: &Connection) -> Result<Lengths> {
     let mut query = connection.prepare("SELECT name, seq FROM sqlite_sequence")?;
     let rows = query.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?;

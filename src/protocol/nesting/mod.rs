@@ -22,6 +22,7 @@ use ranges::Ranges;
 
 /// A marker range that has closed.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub struct Range {
     pub id: u64,
     /// The range around it on its thread, or 0.

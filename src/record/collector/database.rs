@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::now;
 use super::run::Description;
-use super::store::{Mark, Store, Writer};
+use super::store::{Mark, Place, Store, Writer};
 use crate::formats::parquet::live;
 use crate::formats::rocpd::writer::{self as rocpd, Identity, Row, Totals};
 use crate::protocol::note::Topic;
@@ -38,6 +38,7 @@ pub fn write_problem(
         parent_pid: 0,
         start: now(),
         run: run.id.clone(),
+        sheds: false,
     };
     let mut writer = Writer::create(run.store, folder, &identity, |_| Ok(()))?;
     writer.write(Row::Note(Topic::Problem, problem))?;
@@ -118,7 +119,8 @@ impl Database {
     pub fn begins_with(&self, row: &Row) -> bool {
         self.file.is_none()
             && match row {
-                Row::Note(topic, _) => *topic == Topic::Problem,
+                Row::Note(topic, _) => matches!(topic, Topic::Problem | Topic::Step),
+                Row::Range(range) => !range.details.capture_only,
                 Row::Device { .. } => false,
                 // A forked child frees its parent's blocks, and has its models.
                 Row::Memory(block) => block.fact != Fact::Freed && !block.fact.is_a_use(),
@@ -156,6 +158,25 @@ impl Database {
     pub fn mark(&mut self) -> Result<Option<Mark>> {
         let writer = self.writer.as_mut().filter(|_| !self.has_uncommitted_rows);
         writer.map(Writer::mark).transpose()
+    }
+
+    /// Like [`Self::mark`], for the end of a slice.
+    pub fn place(&mut self) -> Result<Option<Place>> {
+        let writer = self.writer.as_mut().filter(|_| !self.has_uncommitted_rows);
+        writer.map(Writer::place).transpose()
+    }
+
+    /// As [`Writer::give_up`]. `time` is that of the last record before `place`.
+    pub fn give_up(&mut self, time: u64, place: &Place) -> Result<()> {
+        self.write_if_kept(Row::Note(Topic::DetailFrom, time.to_string()))?;
+        self.writer()?.give_up(place);
+        self.commit()
+    }
+
+    pub fn shed(&mut self, place: &Place) -> Result<()> {
+        self.has_uncommitted_rows = true;
+        self.writer()?.shed(place)?;
+        self.commit()
     }
 
     /// Frees its file descriptors and SQLite's memory until the next row, if all is committed.

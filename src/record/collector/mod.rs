@@ -1,6 +1,7 @@
 //! The collector: runs in the launcher, and turns each process's spool into a database.
 
 mod attribution;
+mod captures;
 mod checkpoint;
 mod cutoff;
 mod database;
@@ -12,6 +13,7 @@ mod recording;
 mod recovery;
 pub mod run;
 mod size_limit;
+mod slices;
 mod spool;
 mod store;
 mod words;
@@ -179,6 +181,30 @@ impl Collector {
             recording.database.close()?;
         }
         Ok(more)
+    }
+
+    /// Has each process drop its oldest slice, if the run sheds and room is short. Returns whether any did.
+    pub fn make_room(&mut self) -> bool {
+        let Some(is_urgent) = self.limit.quota.shortage().filter(|_| self.run.sheds) else {
+            return false;
+        };
+        let mut has_shed = false;
+        for mut recording in mem::take(&mut self.recordings) {
+            let was_open = recording.database.is_open();
+            let shed = || {
+                has_shed |= recording.shed(is_urgent)?;
+                if was_open {
+                    Ok(())
+                } else {
+                    recording.database.close()
+                }
+            };
+            match contain(shed) {
+                Ok(()) => self.recordings.push_back(recording),
+                Err(error) => self.conclude(recording.folder(), Err(error)),
+            }
+        }
+        has_shed
     }
 
     /// The number of processes whose databases are not finished.

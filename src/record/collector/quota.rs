@@ -46,6 +46,8 @@ pub struct Quota {
     pub stopped: Option<u64>,
     /// The bytes of records that have been read, by the processes' own count.
     pub settled: u64,
+    /// The bytes of all rows so far.
+    pub taken: u64,
     sample: Sample,
 }
 
@@ -58,6 +60,7 @@ impl Quota {
             room: u64::MAX,
             stopped,
             settled: 0,
+            taken: 0,
             sample: Sample::default(),
         }
     }
@@ -74,6 +77,22 @@ impl Quota {
             Store::Parquet => LEAST_TO_FREE_IN_PARQUET.min(self.limit / 8 / self.processes),
         };
         least.min(self.limit / 32)
+    }
+
+    /// The bytes of a process's rows that are dropped together. Deleting more would hold up the rest.
+    pub fn slice(&self) -> u64 {
+        (self.limit / 16 / self.processes).clamp(32 << 10, 64 << 20)
+    }
+
+    /// With `--every`, what is kept free for the steps' times and for the step that is being recorded.
+    pub fn reserve(&self) -> u64 {
+        self.limit / 4
+    }
+
+    /// Whether old rows should make way, and if so, whether no step is recorded until they have.
+    pub fn shortage(&self) -> Option<bool> {
+        let wanted = self.reserve() + self.reserve() / 2;
+        (self.room < wanted && self.stopped.is_none()).then(|| self.room < self.reserve())
     }
 
     /// An earlier stop stands.
@@ -100,6 +119,7 @@ impl Quota {
             Store::Parquet => PARQUET_ROW_BYTES,
         };
         self.sample.stored += bytes;
+        self.taken += bytes;
         self.room = self.room.saturating_sub(bytes);
         self.room > 0
     }

@@ -13,10 +13,13 @@ use super::database::{Database, database_of};
 use super::ending::Ending;
 use super::quota::Quota;
 use super::run::Description;
+use super::slices::Slices;
 use super::spool::Spool;
+use super::store::Place;
 use crate::formats::rocpd::writer::{Identity, Row, Totals};
 use crate::protocol::note::Topic;
 use crate::protocol::records::control;
+use crate::protocol::step_time::StepTime;
 
 /// Records per transaction, so that one busy process cannot starve the launcher's other duties.
 const BATCH: usize = 100_000;
@@ -33,6 +36,8 @@ pub struct Recording {
     /// The next checkpoint waits for this many bytes of spent spool files: twice the last one's size.
     checkpoint_at: u64,
     cutoff: Cutoff,
+    /// `None` unless old rows make way for new ones.
+    slices: Option<Slices<Place>>,
     /// The database has been told that the run reached its size limit.
     is_stopped: bool,
     last_read: Instant,
@@ -57,6 +62,7 @@ impl Recording {
             parent_pid: spool.fact(control::PARENT_PID),
             start: spool.fact(control::STARTED),
             run: run.id.clone(),
+            sheds: run.sheds,
         };
         Ok(Self {
             last_time: identity.start,
@@ -71,6 +77,7 @@ impl Recording {
                 (!recovering).then_some(spool_folder),
             ),
             cutoff: Cutoff::default(),
+            slices: (run.sheds && !recovering).then(Slices::default),
             is_stopped: false,
             last_read: Instant::now(),
             has_left: false,
@@ -126,14 +133,21 @@ impl Recording {
     /// Stores a batch of the records from before `horizon`. Returns whether more are waiting.
     pub fn advance(&mut self, horizon: u64, quota: &mut Quota) -> Result<bool> {
         self.heed_the_limit(quota)?;
-        let left_at = self.spool.left_at();
+        let (left_at, taken) = (self.spool.left_at(), quota.taken);
         let more = self.spool.drain(horizon, BATCH, |mut entry| {
             self.last_time = self.last_time.max(entry.time);
             self.cutoff.see(&mut entry);
             let row = self.attribution.apply(&entry);
-            let Some(row) = row.filter(|row| self.cutoff.keeps(row)) else {
+            let Some(mut row) = row.filter(|row| self.cutoff.keeps(row)) else {
                 return Ok(());
             };
+            let (captures, may_shed) = (&mut self.attribution.captures, self.slices.is_some());
+            if !captures.sift(&mut row, self.last_time, may_shed) {
+                return Ok(());
+            }
+            if let (Some(slices), Row::Note(Topic::Step, text)) = (&mut self.slices, &row) {
+                StepTime::parse(text).inspect(|&step| slices.see(step));
+            }
             let has_a_file = !self.database.begins_with(&row) || quota.take_database();
             if !has_a_file || !quota.take_row(&row) {
                 quota.stop(self.last_time);
@@ -160,24 +174,55 @@ impl Recording {
         }
         self.heed_the_limit(quota)?;
         self.database.commit()?;
-        if self.spool.spent_bytes >= self.checkpoint_at.max(quota.least_to_free())
-            && let Some(database) = self.database.mark()?
-        {
-            let checkpoint = Checkpoint {
-                position: self.spool.position(),
-                database,
-                last_time: self.last_time,
-            };
-            // Without one the files just stay, as they do on a full disk.
-            self.checkpoint_at = match checkpoint.save(&mut self.attribution, &self.spool.folder) {
-                Ok(size) => {
-                    self.spool.free_spent();
-                    2 * size
-                }
-                Err(_) => 2 * self.spool.spent_bytes,
-            };
+        if let Some(slices) = &mut self.slices {
+            slices.bytes += quota.taken - taken;
+            if slices.bytes >= quota.slice()
+                && let Some(place) = self.database.place()?
+            {
+                slices.end(self.last_time, place);
+            }
+        }
+        if self.spool.spent_bytes >= self.checkpoint_at.max(quota.least_to_free()) {
+            self.save_checkpoint()?;
         }
         Ok(more)
+    }
+
+    /// Returns whether it could.
+    fn save_checkpoint(&mut self) -> Result<bool> {
+        let Some(database) = self.database.mark()? else {
+            return Ok(false);
+        };
+        let checkpoint = Checkpoint {
+            position: self.spool.position(),
+            database,
+            last_time: self.last_time,
+        };
+        let saved = checkpoint.save(&mut self.attribution, &self.spool.folder);
+        // Without one the files just stay, as they do on a full disk.
+        self.checkpoint_at = 2 * saved.as_ref().unwrap_or(&self.spool.spent_bytes);
+        Ok(saved.inspect(|_| self.spool.free_spent()).is_ok())
+    }
+
+    /// Drops the oldest slice of rows, if it can. Returns whether it did.
+    pub fn shed(&mut self, is_urgent: bool) -> Result<bool> {
+        let slices = self
+            .slices
+            .as_mut()
+            .filter(|_| self.database.is_committed());
+        let Some((time, place)) = slices.and_then(|slices| slices.take_oldest(is_urgent)) else {
+            return Ok(false);
+        };
+        for row in self.attribution.captures.rescue(time, self.last_time) {
+            self.database.write_if_kept(row)?;
+        }
+        self.database.give_up(time, &place)?;
+        // A recovery must not start from before this. Without a checkpoint, the rows go with the next slice.
+        let is_safe = self.save_checkpoint()?;
+        if is_safe {
+            self.database.shed(&place)?;
+        }
+        Ok(is_safe)
     }
 
     fn heed_the_limit(&mut self, quota: &mut Quota) -> Result<()> {
@@ -216,8 +261,10 @@ impl Recording {
         let end = self.last_time.max(finished);
         let unfinished = self.attribution.unfinished(end);
         let is_idle = unfinished.is_empty();
-        for row in unfinished.into_iter().filter(|row| self.cutoff.keeps(row)) {
-            self.database.write(row)?;
+        for mut row in unfinished.into_iter().filter(|row| self.cutoff.keeps(row)) {
+            if self.attribution.captures.sift(&mut row, end, false) {
+                self.database.write(row)?;
+            }
         }
         for (topic, text) in self.attribution.cuts() {
             self.note(topic, text)?;

@@ -119,6 +119,7 @@ mod tests {
             let description = Description {
                 id: "run".to_owned(),
                 standby: false,
+                sheds: false,
                 is_late: false,
                 job: None,
                 store: Default::default(),

@@ -19,6 +19,9 @@ pub(super) const SPOOL_PREFIX: &str = ".optrace-spool-";
 pub struct Description {
     pub id: String,
     pub standby: bool,
+    /// At the size limit, old records make way for new ones.
+    #[serde(default)]
+    pub sheds: bool,
     /// It has no command: processes that were started without us join it.
     #[serde(default)]
     pub is_late: bool,

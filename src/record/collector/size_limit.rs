@@ -11,7 +11,7 @@ use super::quota::Quota;
 use super::store::Store;
 use super::words::Words;
 use crate::protocol::settings::allowance::{
-    FILE, GROWTH, LEFT, LIMIT, STOPPED, TOOL, WORDS, WRITTEN,
+    FILE, GROWTH, LEFT, LIMIT, RESERVE, STOPPED, TOOL, WORDS, WRITTEN,
 };
 use crate::support::terminal::warn;
 
@@ -48,9 +48,12 @@ impl SizeLimit {
         unread.saturating_mul(self.quota.growth())
     }
 
-    /// Lets the databases grow by `room`, and the processes spend `left` on new records.
-    pub fn allow(&mut self, room: u64, left: u64) {
+    /// Lets the databases grow by `room`. The processes of so many launchers may spend `left` on new
+    /// records. Each gets a share, as all may spend theirs before any of them looks again.
+    pub fn allow(&mut self, room: u64, left: u64, launchers: u64) {
+        let left = left / launchers;
         self.quota.room = room;
+        self.allowance[RESERVE].store(self.quota.reserve() / launchers, Relaxed);
         self.allowance[GROWTH].store(self.quota.growth(), Relaxed);
         self.allowance[LEFT].store(left.min(i64::MAX as u64), Relaxed);
         if room == 0 {

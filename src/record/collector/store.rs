@@ -36,6 +36,13 @@ impl Mark {
     }
 }
 
+/// Where a slice of rows ends.
+pub enum Place {
+    Rocpd(rocpd::Lengths),
+    /// After so many parts.
+    Parquet(u64),
+}
+
 pub enum Writer {
     Rocpd(Box<rocpd::Writer>),
     Parquet(Box<live::Writer>),
@@ -97,6 +104,30 @@ impl Writer {
             Self::Rocpd(writer) => Mark::Rocpd(writer.mark()?.into()),
             Self::Parquet(writer) => Mark::Parquet(writer.mark()?.into()),
         })
+    }
+
+    /// Only right after a commit.
+    pub fn place(&mut self) -> Result<Place> {
+        Ok(match self {
+            Self::Rocpd(writer) => Place::Rocpd(writer.lengths()?),
+            Self::Parquet(writer) => Place::Parquet(writer.parts()?),
+        })
+    }
+
+    /// Tells the readers of the next mark that the rows before `place` are about to go.
+    pub fn give_up(&mut self, place: &Place) {
+        if let (Self::Parquet(writer), &Place::Parquet(parts)) = (self, place) {
+            writer.give_up(parts);
+        }
+    }
+
+    /// Deletes the rows before `place`, but for the steps' times.
+    pub fn shed(&mut self, place: &Place) -> Result<()> {
+        match (self, place) {
+            (Self::Rocpd(writer), Place::Rocpd(lengths)) => writer.shed(lengths),
+            (Self::Parquet(writer), &Place::Parquet(parts)) => writer.shed(parts),
+            _ => unreachable!("a writer gets only its own places"),
+        }
     }
 
     pub fn finish(&mut self, end: u64, dropped: u64) -> Result<Totals> {

@@ -48,6 +48,7 @@ impl LateRun {
         let description = Description {
             id: run_id::choose(&folder),
             standby: false,
+            sheds: false,
             is_late: true,
             job: run_id::job_key(),
             store: Store::Rocpd,

@@ -32,6 +32,7 @@ pub fn run(
     let description = Description {
         id: run_id::choose(folder),
         standby: request.window == Some(Window::Standby),
+        sheds: matches!(request.window, Some(Window::Every(_))),
         is_late: false,
         job: run_id::job_key(),
         store: request.store,
@@ -109,6 +110,9 @@ fn without_unwinding<T>(status: u8, work: impl FnOnce() -> T) -> T {
 fn why_empty(window: Option<Window>) -> String {
     match window {
         Some(Window::Steps { .. }) => "no optimizer's steps reached the window".into(),
+        Some(Window::Every(_)) => {
+            "no process made an optimizer's step, or called optrace.step()".into()
+        }
         Some(Window::Time { .. }) => "no operator or kernel ran in the window".into(),
         Some(Window::Standby) => {
             "no operator or kernel ran during an `optrace attach`, or in a `with optrace.profile()`"

@@ -67,8 +67,8 @@ pub fn choose(
         "optrace would start rocprofv3 or ncu, but already runs under one. Cure: run it alone, or use --emit"
     );
     ensure!(
-        request.window != Some(Window::Standby),
-        "--standby does not work on ROCm or with --counters, as the GPU's tracer would run all the time. Cure: use --steps or --duration"
+        !request.window.is_some_and(Window::recurs),
+        "--standby and --every do not work on ROCm or with --counters, as the GPU's tracer would run all the time. Cure: use --steps or --duration"
     );
     let (maker, device) = match is_rocm {
         true => ("AMD", rocprofv3::DEVICE),

@@ -3,6 +3,7 @@
 mod attribution;
 mod causes;
 mod commands;
+mod continuous;
 mod counters;
 mod courtesies;
 mod emit;
@@ -35,6 +36,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         attribution::all,
         causes::all,
         commands::all,
+        continuous::all,
         courtesies::all,
         emit::all,
         counters::all,

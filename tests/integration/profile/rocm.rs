@@ -306,7 +306,9 @@ fn what_rocm_cannot_do_is_refused() {
     };
     let out = Out::new();
     let with = |flags: &[&str]| on_rocm(&out, flags, "hip_only.py", &[]);
-    refused(with(&["--standby"]), "--standby does not work on ROCm");
+    for flags in [&["--standby"][..], &["--every", "9"]] {
+        refused(with(flags), "--standby and --every do not work on ROCm");
+    }
     refused(
         with(&["--allocations"]).env("FAKE_ROCM", "6.4"),
         "--allocations needs ROCm 7",

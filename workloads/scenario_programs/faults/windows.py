@@ -8,7 +8,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import nn
@@ -43,18 +43,53 @@ def _stage(name: str, is_recorded: bool) -> list[Ranges]:
     ]
 
 
-@fault()
-def step_window() -> Statement:
-    """Of nine steps, the fourth to the seventh are recorded."""
+def _train(steps: int, recorded: Sequence[int], flags: str, slow: int = 0) -> Statement:
+    """Steps count from 1. The slow one takes far longer than all before it together."""
     weight, ranges = torch.zeros(1), []
     weight.grad = torch.ones(1)
-    optimizer = torch.optim.SGD([weight], lr=1)
-    for step in range(1, 10):
-        ranges += _stage(f"step {step}", is_recorded=4 <= step <= 7)
+    optimizer, began = torch.optim.SGD([weight], lr=1), time.monotonic()
+    for step in range(1, steps + 1):
+        ranges += _stage(f"step {step}", is_recorded=step in recorded)
+        if step == slow:
+            time.sleep(0.1 + time.monotonic() - began)
         optimizer.step()
     say(int(weight))
-    ranges.append(Ranges("optimizer.SGD.step", 4))
-    return Statement(ranges, output=["-9"], flags=["--skip-steps", "3", "--steps", "4"])
+    ranges.append(Ranges("optimizer.SGD.step", len(recorded)))
+    return Statement(ranges, output=[str(-steps)], flags=flags.split())
+
+
+@fault()
+def step_window() -> Statement:
+    return _train(9, [4, 5, 6, 7], "--skip-steps 3 --steps 4")
+
+
+@fault()
+def one_step_in_three() -> Statement:
+    """It has too few steps for any to count as slow."""
+    return _train(7, [3, 6], "--every 3")
+
+
+@fault()
+def slow_step() -> Statement:
+    return _train(9, [7, 8, 9], "--every 100", slow=6)
+
+
+@fault(needs_a_gpu=True)
+def early_graph() -> Statement:
+    """A graph is captured before the window opens, and replayed in it and around it."""
+    x, graph, layer = ones(), torch.cuda.CUDAGraph(), nn.Tanh()
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    layer(x)
+    with torch.cuda.graph(graph), record_function("captured"):
+        layer(x.view(2, 2))
+    for _ in range(5):
+        graph.replay()
+        optimizer.step()
+    ranges = [
+        Ranges("captured / nn.Module.Tanh.forward / aten::tanh", 1, kernels=3),
+        Ranges("captured / aten::view", 0),
+    ]
+    return Statement(ranges, flags=["--skip-steps", "1", "--steps", "3"])
 
 
 @contextlib.contextmanager

@@ -30,7 +30,7 @@ library.optrace_new_forget.restype = ctypes.py_object
 forget = library.optrace_new_forget(ctypes.py_object(None))
 
 library.optrace_recording_flag.restype = ctypes.POINTER(ctypes.c_ubyte * 1)
-# `recording[0]` is 0 outside the run's window.
+# `recording[0]` is 0 while no ranges are recorded.
 recording = memoryview(library.optrace_recording_flag().contents).cast("B").toreadonly()
 
 

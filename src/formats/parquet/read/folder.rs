@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::formats::parquet::cells::Row;
 use crate::formats::parquet::file::Decoder;
 use crate::formats::parquet::names::{self, PROCESS_FILE};
-use crate::formats::parquet::tables::{ProcessRow, TABLES};
+use crate::formats::parquet::tables::{ProcessRow, StepRow, TABLES};
 use crate::support::terminal::count;
 use crate::trace::About;
 
@@ -26,6 +26,8 @@ pub fn process_row(file: &Path) -> Result<ProcessRow> {
 pub struct Folder<'a> {
     path: &'a Path,
     guid: String,
+    /// So many of the first have only their steps.
+    dropped_parts: u64,
     last_part: u64,
     /// The parts that have each table.
     tables: BTreeMap<String, BTreeSet<u64>>,
@@ -34,10 +36,12 @@ pub struct Folder<'a> {
 impl<'a> Folder<'a> {
     /// A job that still runs may have begun later parts than `process` tells. They are left out.
     pub fn open(path: &'a Path, process: &ProcessRow) -> Result<Self> {
-        let mut tables = BTreeMap::<_, BTreeSet<_>>::new();
+        let (mut tables, dropped_parts) =
+            (BTreeMap::<_, BTreeSet<_>>::new(), process.dropped_parts());
         for entry in fs::read_dir(path)? {
             if let Some((table, part)) = names::table_and_part(&entry?.path())
                 && (1..=process.parts).contains(&part)
+                && (part > dropped_parts || table == StepRow::TABLE)
             {
                 tables.entry(table.to_owned()).or_default().insert(part);
             }
@@ -45,6 +49,7 @@ impl<'a> Folder<'a> {
         Ok(Self {
             path,
             guid: process.guid.clone(),
+            dropped_parts,
             last_part: process.parts,
             tables,
         })
@@ -91,8 +96,8 @@ impl<'a> Folder<'a> {
             "it was written as {:.80}",
             heading.name
         );
-        for table in heading.tables {
-            let parts = self.tables.get(table).filter(|it| it.contains(&part));
+        for table in heading.tables.iter().filter(|_| part > self.dropped_parts) {
+            let parts = self.tables.get(*table).filter(|it| it.contains(&part));
             parts.with_context(|| format!("its part lacks {}", names::table_file(table, part)))?;
         }
         Ok(file)
@@ -100,11 +105,13 @@ impl<'a> Folder<'a> {
 
     /// Tells of the parts that are gone, and of a later release's tables.
     pub fn note_gaps(&self, about: &mut About) -> Result<()> {
-        let parts: BTreeSet<_> = self.tables.values().flatten().copied().collect();
-        if let Some(first) = (1..=self.last_part).find(|part| !parts.contains(part)) {
+        let mut parts: BTreeSet<_> = self.tables.values().flatten().copied().collect();
+        parts.retain(|&part| part > self.dropped_parts);
+        let mut due = (self.dropped_parts..self.last_part).map(|before| before + 1);
+        if let Some(first) = due.find(|part| !parts.contains(part)) {
             about.problems.push(format!(
                 "it lacks {} of its {}, starting with part {first}",
-                self.last_part - parts.len() as u64,
+                self.last_part - self.dropped_parts - parts.len() as u64,
                 count(self.last_part, "part")
             ));
         }

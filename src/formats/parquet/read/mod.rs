@@ -10,14 +10,31 @@ use anyhow::{Result, bail};
 
 use super::file::Decoder;
 use super::names::{self, PROCESS_FILE};
-use super::tables::ConfigRow;
+use super::tables::{ConfigRow, ProcessRow, StepRow};
 use crate::formats::input::{NotATrace, UNFINISHED};
 use crate::trace::{About, Agent, Draft, Nesting, Process, Tables};
 use folder::Folder;
 
 /// `file` is the folder's [`PROCESS_FILE`].
 pub fn read(file: &Path, tables: &mut Tables) -> Result<Draft> {
-    let row = folder::process_row(file)?;
+    let mut row = folder::process_row(file)?;
+    loop {
+        let dropped = row.dropped_parts();
+        let draft = read_parts(file, row, tables);
+        // A job that still runs may have dropped some of them meanwhile.
+        match folder::process_row(file) {
+            Ok(newer) if newer.dropped_parts() > dropped && !is_whole(&draft) => row = newer,
+            _ => return draft,
+        }
+    }
+}
+
+/// But for the end that a running job lacks.
+fn is_whole(draft: &Result<Draft>) -> bool {
+    (draft.as_ref()).is_ok_and(|it| it.process.about.problems.iter().all(|it| it == UNFINISHED))
+}
+
+fn read_parts(file: &Path, row: ProcessRow, tables: &mut Tables) -> Result<Draft> {
     let path = file.parent().filter(|it| it.file_name().is_some());
     let path = &path.map_or_else(
         || fs::canonicalize(file.with_file_name(".")),
@@ -29,6 +46,16 @@ pub fn read(file: &Path, tables: &mut Tables) -> Result<Draft> {
         .problems
         .extend((!is_finished).then(|| UNFINISHED.to_owned()));
     folder.note_gaps(&mut about)?;
+    folder.each(|row: StepRow| {
+        about.steps.push(row.time()?);
+        Ok(())
+    })?;
+    if let Some((lacking, _)) = (0..)
+        .zip(&about.steps)
+        .find(|(index, it)| it.index != *index)
+    {
+        (about.problems).push(format!("it lacks the time of step {lacking}"));
+    }
     let mut process = Process::new(path, about);
     process.agents = agents;
     let nesting = Nesting::ById(records::ranges(&folder, &mut process, tables)?);

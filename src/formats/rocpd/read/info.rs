@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use foldhash::HashMap;
 
 use super::cells::{Cells, missing};
@@ -197,6 +197,7 @@ fn metadata(set: &TableSet) -> Result<About> {
             Some(Topic::Rank) if value.parse::<u64>().is_ok() => about.rank = value.parse().ok(),
             Some(Topic::Problem) => about.problems.push(value),
             Some(Topic::Warning) => about.warnings.push(value),
+            Some(Topic::Step) => about.steps.push(value.try_into().map_err(Error::msg)?),
             Some(Topic::Unread) => {
                 let counted = value
                     .split_once(' ')

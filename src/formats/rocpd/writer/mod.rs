@@ -21,6 +21,7 @@ pub use self::memory::Block;
 pub use self::records::{Event, Placement};
 use self::referents::Referent;
 pub use self::rows::{ApiCall, Dispatch, Identity, Owner, Row, described, direction, shape};
+pub use super::file::Lengths;
 use super::{FORMAT_VERSION, TAG_PREFIX, file, schema};
 use crate::protocol::note::Topic;
 use crate::support::{cache, secrets};
@@ -54,7 +55,7 @@ struct Known {
 #[derive(Serialize, Deserialize)]
 pub struct Mark {
     known: Known,
-    lengths: file::Lengths,
+    lengths: Lengths,
 }
 
 /// The machine that a process ran on.
@@ -124,6 +125,9 @@ impl Writer {
     ) -> Result<Self> {
         let file = file::claim(folder, identity.pid, announce)?;
         let guid = uuid::Uuid::now_v7().to_string();
+        if identity.sheds {
+            file::let_shrink(&file)?;
+        }
         let connection = file::connect(&file)?;
         connection.execute_batch(&(schema::tables(&guid) + &schema::views(&[&guid])))?;
         let mut writer = Self::begin(file, connection, &guid, Node::this_one()?, identity)?;
@@ -242,8 +246,24 @@ impl Writer {
     pub fn mark(&self) -> Result<Mark> {
         Ok(Mark {
             known: self.known.clone(),
-            lengths: file::lengths(&self.connection)?,
+            lengths: self.lengths()?,
         })
+    }
+
+    /// Only right after a commit.
+    pub fn lengths(&self) -> Result<Lengths> {
+        file::lengths(&self.connection)
+    }
+
+    /// Deletes the records that it had at `lengths`. Its notes stay, and with them the steps' times.
+    pub fn shed(&mut self, lengths: &Lengths) -> Result<()> {
+        let tables = "event region kernel_dispatch memory_copy memory_allocate".split(' ');
+        for table in tables.map(|name| format!("rocpd_{name}{}", self.known.suffix)) {
+            let sql = format!("DELETE FROM {table} WHERE id <= ?");
+            (self.connection.execute(&sql, [lengths.get(&table)]))
+                .with_context(|| self.failure())?;
+        }
+        Ok(())
     }
 
     /// Writes the `dropped` row, and commits. A database without that row reads as partial.

@@ -20,6 +20,8 @@ pub struct Identity {
     pub parent_pid: u64,
     pub start: u64,
     pub run: String,
+    /// Its oldest rows may be dropped.
+    pub sheds: bool,
 }
 
 pub enum Row {

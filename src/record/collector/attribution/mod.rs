@@ -7,6 +7,7 @@ mod calls;
 use serde::{Deserialize, Serialize};
 
 use self::calls::{OpenCalls, Role, Undecided};
+use super::captures::Captures;
 use super::owners::Owners;
 use crate::formats::rocpd::writer::{ApiCall, Block, Dispatch, Owner, Row};
 use crate::protocol::nesting::Nesting;
@@ -24,6 +25,8 @@ pub struct Attribution {
     api_calls: OpenCalls,
     #[serde(default)]
     undecided: Undecided,
+    #[serde(default)]
+    pub captures: Captures,
     is_worker: bool,
     uses_a_gpu: bool,
 }
@@ -88,9 +91,11 @@ impl Attribution {
             Record::Cancel { correlation } => {
                 self.owners.settle(correlation, 0);
             }
-            Record::Node(node) => self
-                .owners
-                .capture(node, self.nesting.ranges.innermost(stream)),
+            Record::Node(node) => {
+                let range = self.nesting.ranges.innermost(stream);
+                self.owners.capture(node, range);
+                self.captures.add_node(range);
+            }
             Record::NodeCopy { node, original } => self.owners.copy(node, original),
             Record::Work(run, work) => return Some(self.dispatch(stream, run, work)),
             Record::Allocation(memory) => {

@@ -61,10 +61,12 @@ impl Budget {
         let backlog = collector.backlog();
         self.meter.publish(usage.own_spool, backlog);
         let room = self.limit.unwrap_or(u64::MAX).saturating_sub(usage.on_disk);
-        // Each rank gets a share, as all may spend theirs before any of them looks again.
         let unpromised = room.saturating_sub(backlog.saturating_add(usage.promised));
-        collector.limit.allow(room, unpromised / usage.launchers);
+        collector.limit.allow(room, unpromised, usage.launchers);
         self.next_review = began + PERIOD.max(THRIFT * began.elapsed());
+        if collector.make_room() {
+            self.next_review = began;
+        }
     }
 }
 

@@ -1,20 +1,25 @@
 //! Turns recording on and off, for a run that asked for a window or for standby, and off for good
 //! once the run has reached its size limit.
 //!
-//! While it is off, neither PyTorch nor CUPTI tells us of operators or launches.
+//! While it is off, neither PyTorch nor CUPTI tells us of operators or launches. Only a graph's
+//! capture has its operators recorded all the same, as a later window may replay it.
 
-use std::sync::atomic::AtomicU32;
+mod schedule;
+
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
-use std::{process, thread};
+use std::{mem, process, thread};
 
-use crate::protocol::note::Topic;
-use crate::protocol::records::control;
-use crate::protocol::settings::Window;
-use crate::spool::{self, RECORDING, allowance, is_recording, run};
+use crate::protocol::note::{self, Topic};
+use crate::protocol::records::{Record, control};
+use crate::protocol::settings::{Detail, Window};
+use crate::python::stalls;
+use crate::spool::{self, IN_WINDOW, RECORDING, allowance, is_in_window, run};
 use crate::sys::sync::{Leaked, lock};
 use crate::{cuda, emit, memory, sys};
+use schedule::Schedule;
 
 pub const POLL_PERIOD: Duration = Duration::from_millis(50);
 
@@ -25,11 +30,17 @@ static FOLLOWER: Leaked<Follower> = Leaked::none();
 static STOPPING: AtomicU32 = AtomicU32::new(0);
 /// How many blocks of the program keep the window open in standby.
 static HOLDS: AtomicU32 = AtomicU32::new(0);
+/// The last count that [`steps_finished`] got.
+static STEPS: AtomicU64 = AtomicU64::new(0);
 
 struct Follower {
     pid: u32,
     window: Option<Window>,
     switching: Mutex<()>,
+    /// Whether the collector has been told that ranges are outside the window. It is held while they
+    /// are switched, and never around a call of CUPTI, whose callbacks take it.
+    is_outside: Mutex<bool>,
+    schedule: Option<Mutex<Schedule>>,
 }
 
 /// Starts following the run's window, if it has one and this process does not yet.
@@ -50,7 +61,7 @@ pub fn join(start: impl FnOnce()) {
     let _held = lock(&follower.switching);
     start();
     if follower.window.is_some() || run::is_late() || allowance::is_spent() {
-        apply(is_recording());
+        follower.apply(is_in_window());
     }
 }
 
@@ -77,9 +88,11 @@ fn is_asked_for() -> bool {
 }
 
 pub fn steps_finished(steps: u64) {
-    let follower = follower();
+    let (follower, is_new) = (follower(), STEPS.swap(steps, Relaxed) != steps);
     if let Some(Window::Steps { from, to }) = follower.window {
         follower.set((from..to).contains(&steps));
+    } else if let Some(schedule) = follower.schedule.as_ref().filter(|_| is_new) {
+        follower.next_step(&mut lock(schedule));
     }
 }
 
@@ -98,16 +111,25 @@ fn follower() -> &'static Follower {
     if let Some(own) = inherited.filter(|follower| follower.pid == process::id()) {
         return own;
     }
+    let window = inherited.map_or_else(Window::wanted, |parent| parent.window);
     let fresh = Follower {
         pid: process::id(),
-        window: inherited.map_or_else(Window::wanted, |parent| parent.window),
+        window,
         switching: Mutex::new(()),
+        is_outside: Mutex::new(false),
+        schedule: match window {
+            Some(Window::Every(steps)) => Some(Mutex::new(Schedule::new(steps, sys::now()))),
+            _ => None,
+        },
     };
     let Some(fresh) = FOLLOWER.replace(inherited, fresh) else {
         return follower();
     };
     if inherited.is_none() {
         allowance::when_spent(stop_soon);
+        if Detail::Graphs.is_wanted() {
+            let _ = cuda::ON_CAPTURE.set(|| follower().switch_ranges(None));
+        }
     }
     fresh.start(inherited.is_some());
     fresh
@@ -122,6 +144,8 @@ impl Follower {
         spool::note(Topic::Window, &window.to_string());
         match window {
             Window::Steps { from, .. } => self.switch((!forked).then_some(from == 0)),
+            // A DataLoader's worker makes no step, which would close its parent's window.
+            Window::Every(steps) => self.switch(Some(steps == 1)),
             Window::Time { from, to } => self.watch(move || (from..to).contains(&sys::now())),
             Window::Standby => {
                 // A child would never see the end of its parent's block.
@@ -146,11 +170,34 @@ impl Follower {
         }
     }
 
+    fn next_step(&self, schedule: &mut Schedule) {
+        if allowance::is_spent() {
+            return stop_soon();
+        }
+        let step = schedule.finish(sys::now(), allowance::has_room());
+        let switches = schedule.records() != step.recorded.is_so();
+        if switches {
+            self.set(schedule.records());
+        }
+        let text = note::encode(Topic::Step, &step.to_string());
+        spool::record(|stream| {
+            let result = stream.write_with_text(Record::Note, text.as_bytes());
+            stream.take_pause();
+            result
+        });
+        if switches {
+            if schedule.records() {
+                stalls::expect();
+            }
+            schedule.begin_at(sys::now());
+        }
+    }
+
     fn set(&self, open: bool) {
         if allowance::is_spent() {
             stop_soon();
-        } else if open != is_recording() {
-            if !open && self.window != Some(Window::Standby) && emit::is_live() {
+        } else if open != is_in_window() {
+            if !open && !self.window.is_some_and(Window::recurs) && emit::is_live() {
                 // The live ranges that are still open would otherwise own all later work.
                 spool::note(Topic::WindowClosed, &sys::now().to_string());
                 emit::end_window();
@@ -168,24 +215,51 @@ impl Follower {
     fn switch(&self, open: Option<bool>) {
         let _held = lock(&self.switching);
         // A block may have begun since the caller looked.
-        apply(open.unwrap_or_else(is_recording) || HOLDS.load(Relaxed) > 0);
+        self.apply(open.unwrap_or_else(is_in_window) || HOLDS.load(Relaxed) > 0);
     }
-}
 
-/// Launches are noted only while operators are, or they would land on some outer range.
-fn apply(wanted: bool) {
-    let open = wanted && !allowance::is_spent();
-    let operators = || OPERATORS.get().inspect(|switch| switch(open));
-    if open {
-        cuda::switch(true);
-        memory::switch(true);
-        operators();
-        RECORDING.store(true, Relaxed);
-    } else {
-        RECORDING.store(false, Relaxed);
-        operators();
-        memory::switch(false);
-        cuda::switch(false);
+    /// Launches are noted only while operators are, or they would land on some outer range.
+    fn apply(&self, wanted: bool) {
+        let open = wanted && !allowance::is_spent();
+        if open {
+            cuda::switch(true);
+            memory::switch(true);
+            self.switch_ranges(Some(true));
+        } else {
+            self.switch_ranges(Some(false));
+            memory::switch(false);
+            cuda::switch(false);
+        }
+        spool::set_fact(control::WINDOW_OPEN, open.into());
     }
-    spool::set_fact(control::WINDOW_OPEN, open.into());
+
+    /// `open` is `None` if the window stays as it is.
+    fn switch_ranges(&self, open: Option<bool>) {
+        let mut is_outside = lock(&self.is_outside);
+        let open = open.unwrap_or_else(is_in_window);
+        let wants_graphs = cuda::ON_CAPTURE.get().is_some() && self.may_open();
+        let on = open || wants_graphs && cuda::is_capturing();
+        // A range can still begin just after they are switched off, so only a window ends that state.
+        if on && mem::replace(&mut *is_outside, !open) == open {
+            spool::note(Topic::Outside, &(!open).to_string());
+        }
+        let operators = || OPERATORS.get().inspect(|switch| switch(on));
+        if on {
+            operators();
+        }
+        IN_WINDOW.store(open, Relaxed);
+        RECORDING.store(on, Relaxed);
+        if !on {
+            operators();
+        }
+    }
+
+    fn may_open(&self) -> bool {
+        !allowance::is_spent()
+            && match self.window {
+                Some(Window::Steps { to, .. }) => STEPS.load(Relaxed) < to,
+                Some(Window::Time { to, .. }) => sys::now() < to,
+                window => window.is_some(),
+            }
+    }
 }

@@ -15,6 +15,8 @@ use crate::analyze::steps::{Step, Steps, Track, is_collective_kernel};
 use crate::analyze::{Clock, Filter};
 use crate::trace::{Text, Texts, Time, Trace, WorkKind, kernel_name};
 
+pub const COLLECTIVE_WAIT: &str = "Waiting for a collective";
+
 #[derive(Debug, Clone, Copy)]
 pub enum Measure {
     /// Its part of the step's wall time. Each moment goes to the owner of what the GPU runs then, and
@@ -87,21 +89,27 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(trace: &Trace, filter: &Filter, steps: &Steps) -> Self {
-        let steady = steps.tracks.iter().flat_map(Track::steady);
-        let numbers: BTreeSet<_> = steady.map(|step| step.index).collect();
+        let steady = steps.tracks.iter().map(|it| (it, it.steady().collect()));
+        Self::of_steps(trace, filter, &Vec::from_iter(steady))
+    }
+
+    /// Each track has some of its steps, in order.
+    pub fn of_steps(trace: &Trace, filter: &Filter, tracks: &[(&Track, Vec<&Step>)]) -> Self {
+        let all = tracks.iter().flat_map(|(_, steps)| steps);
+        let numbers: BTreeSet<_> = all.map(|step| step.index).collect();
         let rounds: HashMap<usize, u32> = numbers.into_iter().zip(0..).collect();
         let mut usage = Self {
             ranks: vec![0; rounds.len()],
             ..Self::default()
         };
         let mut accounts = Accounts::new(trace, filter);
-        for track in &steps.tracks {
-            let steady: Vec<_> = track.steady().map(|it| (it, rounds[&it.index])).collect();
+        for (track, steps) in tracks {
+            let steady: Vec<_> = steps.iter().map(|&it| (it, rounds[&it.index])).collect();
             usage.add_steps(track, &steady);
             accounts.add(track, &steady);
         }
         if filter.to.is_none() && filter.steps.selection.is_none() {
-            usage.gpu_ns_after = accounts.gpu_ns_after / steps.tracks.len() as u64;
+            usage.gpu_ns_after = accounts.gpu_ns_after / tracks.len() as u64;
         }
         accounts.finish(&mut usage);
         usage.weights = usage.sample(&usage.step, Measure::Wall).weights();
@@ -171,9 +179,7 @@ impl Usage {
             sites[site as usize].add(round, Measure::Wall, ns);
         });
         for (site, series) in track.sites.iter().zip(sites).filter(|it| it.1.rounds() > 0) {
-            let cause = site
-                .cause
-                .map_or("Waiting for a collective", |it| it.title());
+            let cause = site.cause.map_or(COLLECTIVE_WAIT, |it| it.title());
             let name = match &site.location {
                 Some(line) => format!("{cause}, at {line}"),
                 None => cause.to_owned(),

@@ -219,7 +219,7 @@ pub struct StepChange<'a> {
 }
 
 impl<'a> StepChange<'a> {
-    pub fn of(usages: [&'a Usage; 2], steps: [&Steps; 2], clock: Clock) -> Self {
+    pub fn of(usages: [&'a Usage; 2], clock: Clock) -> Self {
         let runs = Runs::of(usages);
         let phases = Phase::ALL.map(|it| {
             (
@@ -253,7 +253,7 @@ impl<'a> StepChange<'a> {
             operators: by_effect(runs.parts(runs.pairs(|usage| &usage.operators))),
             kernels: rows(runs.kernels(), Measure::Gpu, Kind::Gpu),
             waits: rows(runs.pairs(|usage| &usage.waits), Measure::Wall, Kind::Part),
-            ranks: ranks(steps),
+            ranks: Vec::new(),
             runs,
         };
         change.step.is_significant = change.runs.show_noise()
@@ -263,6 +263,13 @@ impl<'a> StepChange<'a> {
                 .median_moved(Kind::Step, &change.runs.walls)
                 || change.is_explained());
         change
+    }
+
+    pub fn with_ranks(self, steps: [&Steps; 2]) -> Self {
+        Self {
+            ranks: ranks(steps),
+            ..self
+        }
     }
 
     /// Whether operators that have changed beyond their own noise make up most of the step's change.
