@@ -174,15 +174,17 @@ impl Recording {
         }
         self.heed_the_limit(quota)?;
         self.database.commit()?;
+        let is_due = self.spool.spent_bytes >= self.checkpoint_at.max(quota.least_to_free());
         if let Some(slices) = &mut self.slices {
             slices.bytes += quota.taken - taken;
-            if slices.bytes >= quota.slice()
+            // New names take more than their rows are counted for, and they show in the spool.
+            if (is_due || slices.bytes >= quota.slice())
                 && let Some(place) = self.database.place()?
             {
                 slices.end(self.last_time, place);
             }
         }
-        if self.spool.spent_bytes >= self.checkpoint_at.max(quota.least_to_free()) {
+        if is_due {
             self.save_checkpoint()?;
         }
         Ok(more)

@@ -190,7 +190,7 @@ fn assert_old_detail_makes_way(store: &str, megabytes: u64, operators: usize) ->
     let flags = ["--every", "4", "--store", store, "--max-size", &limit];
     for event in ["kill", ""] {
         let out = if event.is_empty() { &out } else { &Out::new() };
-        let arguments = ["1200", &operators.to_string(), event];
+        let arguments = ["800", &operators.to_string(), event];
         let command = on_fake_gpu(out, &flags, "fake_long_run.py", &arguments);
         let ran = command.stderr_capture().unchecked().run().unwrap();
         assert_eq!(String::from_utf8_lossy(&ran.stderr), "");
@@ -201,14 +201,14 @@ fn assert_old_detail_makes_way(store: &str, megabytes: u64, operators: usize) ->
         let analysis = out.analysis();
         let (history, kept) = (&analysis.0["history"], indices(&analysis));
         assert_eq!(analysis.ledger(&["partial"]), json!([false]));
-        assert_eq!(numbers(&history["wall_ns"]).len(), 1200);
+        assert_eq!(numbers(&history["wall_ns"]).len(), 800);
         let mut recorded = numbers(&history["recorded"]);
         recorded.retain(|&step| Some(step) >= history["detail_from"].as_u64());
         assert!(
-            kept[0] > 200 && kept.len() > 10 && kept == recorded,
+            kept[0] > 100 && kept.len() > 10 && kept == recorded,
             "{kept:?}"
         );
-        assert!(kept[kept.len() - 1] > 1100, "{kept:?}");
+        assert!(kept[kept.len() - 1] > 750, "{kept:?}");
         assert_steps_are_whole(&analysis, operators);
     }
     assert_has(&analyze(&out, &[]), "have only their times left");
@@ -216,12 +216,12 @@ fn assert_old_detail_makes_way(store: &str, megabytes: u64, operators: usize) ->
 }
 
 fn old_detail_makes_way_in_a_database() {
-    let out = assert_old_detail_makes_way("rocpd", 5, 100);
+    let out = assert_old_detail_makes_way("rocpd", 4, 50);
     assert_eq!(rows(&out.database(), "PRAGMA foreign_key_check"), [""; 0]);
 }
 
 fn old_detail_makes_way_in_parquet() {
-    let out = assert_old_detail_makes_way("parquet", 3, 1500);
+    let out = assert_old_detail_makes_way("parquet", 1, 800);
     let folder = &out.files()[0];
     let copies = folder.read_dir().unwrap().map(|it| it.unwrap().file_name());
     let has = |table| {

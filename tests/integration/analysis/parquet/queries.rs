@@ -8,7 +8,7 @@ use super::{golden, with_counters};
 use crate::analysis::export::inputs;
 use crate::analysis::support::{Folder, pick};
 use crate::profile::recorded::WITH_EXTRAS;
-use crate::support::{PYTHON, project, rows, run};
+use crate::support::{PYTHON, project, rows, run, script};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
@@ -16,17 +16,18 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         duckdb_agrees_with_analyze,
         duckdb_finds_each_kernels_owner,
         duckdb_reads_every_table_and_the_page_lists_its_columns,
+        duckdb_lists_the_step_times_of_a_sampled_run,
         dask_agrees_with_analyze,
     ]
 }
 
 /// The rows that a script prints for the export of `in`.
-fn example(folder: &Folder, script: &str, query: Option<std::path::PathBuf>) -> Value {
+fn example(folder: &Folder, name: &str, query: Option<std::path::PathBuf>) -> Value {
     if !folder.path("out").exists() {
         folder.output("export in --format parquet -o out");
     }
-    let script = project("examples/parquet").join(script);
-    let words = [PYTHON.as_str().into(), script, "out".into()];
+    let program = project("examples/parquet").join(name);
+    let words = [PYTHON.as_str().into(), program, "out".into()];
     let ran = run(&duct::cmd(WITH_EXTRAS, words.into_iter().chain(query)).dir(folder.path("")));
     assert_eq!(ran.status, 0, "{}", ran.stderr);
     let rows = ran.stdout.lines().map(serde_json::from_str::<Value>);
@@ -154,6 +155,24 @@ fn duckdb_reads_every_table_and_the_page_lists_its_columns() {
             "{table}.{name}"
         );
     }
+}
+
+fn duckdb_lists_the_step_times_of_a_sampled_run() {
+    let folder = Folder::new();
+    let job = shell_words::join([PYTHON.as_str(), script("epochs.py").to_str().unwrap()]);
+    folder.output(&format!("profile --every 5 --store parquet -o out {job}"));
+    let walls = &folder.analyze("out").0["history"]["wall_ns"];
+    let slowest = walls
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(Value::as_u64)
+        .max();
+    let rows = query(&folder, "step_times.sql");
+    assert_eq!(
+        pick(&rows, &["steps", "slowest_ns"]),
+        json!([[12, slowest]])
+    );
 }
 
 fn dask_agrees_with_analyze() {
