@@ -221,7 +221,7 @@ fn old_detail_makes_way_in_a_database() {
 }
 
 fn old_detail_makes_way_in_parquet() {
-    let out = assert_old_detail_makes_way("parquet", 1, 800);
+    let out = assert_old_detail_makes_way("parquet", 2, 1400);
     let folder = &out.files()[0];
     let copies = folder.read_dir().unwrap().map(|it| it.unwrap().file_name());
     let has = |table| {
