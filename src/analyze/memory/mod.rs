@@ -198,10 +198,10 @@ impl Study<'_> {
             .as_ref()
             .filter(|it| it.is_final)
             .map(|it| &it.moment);
-        let (time, step) = match (fatal, self.step_at(fatal.unwrap_or(&peak).time)) {
-            (_, Some(step)) => (step.host, Some(step.index)),
-            (None, _) if let Some(step) = steady => (step.host, Some(step.index)),
-            _ => (
+        let step = self.step_at(fatal.unwrap_or(&peak).time);
+        let (time, step) = match step.or(steady.filter(|_| fatal.is_none())) {
+            Some(step) => (step.host, Some(step.index)),
+            None => (
                 Time::between(events[first].time, events[*inside.end()].time),
                 None,
             ),

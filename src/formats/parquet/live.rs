@@ -143,7 +143,8 @@ impl Writer {
                 self.name_device(index, &name);
                 return Ok(());
             }
-            Row::Note(Topic::Step, text) if let Some(step) = StepTime::parse(&text) => {
+            Row::Note(Topic::Step, text) => {
+                let step = StepTime::try_from(text).map_err(anyhow::Error::msg)?;
                 self.part.store.part.steps.push(StepRow::new(&step))?;
             }
             Row::Note(topic, value) => {

@@ -39,6 +39,7 @@ impl<Place> Slices<Place> {
     /// The latest whole step stays, unless the need is urgent.
     pub fn take_oldest(&mut self, is_urgent: bool) -> Option<(u64, Place)> {
         let kept = self.last_step.filter(|_| !is_urgent).unwrap_or(u64::MAX);
-        self.ends.pop_front_if(|oldest| oldest.0 < kept)
+        self.ends.front().filter(|oldest| oldest.0 < kept)?;
+        self.ends.pop_front()
     }
 }
