@@ -23,6 +23,8 @@ RECORDING = ROOT / "golden/database-0.1.0.db.gz"
 MOST_SECONDS = 10
 MOST_MEGABYTES = 500
 MOST_GROWTH = 12
+# Of the time of analyze_pandas.py.
+MOST_SHARES = {"rocpd": 0.1, "parquet": 0.03}
 
 
 class Run(NamedTuple):
@@ -108,8 +110,31 @@ def convert(optrace: str, database: Path, form: str) -> Path:
         shutil.rmtree(out / "ml_api_trace")
         for file in out.glob("ml_api_trace_*"):
             file.unlink()
-    database.unlink()
     return out
+
+
+def pandas_seconds(python: str, database: Path) -> float:
+    warm(database)
+    start = time.perf_counter()
+    script = Path(__file__).with_name("analyze_pandas.py")
+    subprocess.run([python, script, database], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
+
+
+def beside_pandas(seconds: list[float], runs: dict[str, list[Run]]) -> bool:
+    """`runs` are by format. Tells whether each meets its target."""
+    theirs, is_met = statistics.median(seconds), True
+    print(f"pandas takes {theirs:.1f} s ({min(seconds):.1f} to {max(seconds):.1f})")
+    for form, own in runs.items():
+        if own[0].operators != runs["rocpd"][0].operators:
+            sys.exit(f"{form} gives other operators than the database")
+        ours = statistics.median(run.seconds for run in own)
+        print(f"  {form}: {ours:.2f} s, or {ours / theirs:.3f} of that", end="")
+        if most := MOST_SHARES.get(form):
+            is_met &= ours / theirs <= most
+            print(f"; at most {most}: {'met' if ours / theirs <= most else 'MISSED'}", end="")
+        print()
+    return is_met
 
 
 def main() -> int:
@@ -118,7 +143,8 @@ def main() -> int:
     parser.add_argument("--against", help="another build, which reads the larger trace in turn")
     parser.add_argument("--kernels", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--format", choices=["rocpd", "csv", "json"], default="rocpd")
+    parser.add_argument("--format", choices=["rocpd", "parquet", "csv", "json"], default="rocpd")
+    parser.add_argument("--pandas", help="a Python with pandas, which reads the database in turn")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         traces = {}
@@ -127,11 +153,14 @@ def main() -> int:
             kernels = repeat(database, wanted)
             traces[kernels] = convert(options.optrace, database, options.format)
         os.sync()  # or writing them back would compete for the cores
-        rounds, others = [], []
+        rounds, others, of_pandas, of_database = [], [], [], []
         for _ in range(options.rounds):
             rounds.append([analyze(options.optrace, trace, n) for n, trace in traces.items()])
             if options.against:
                 others.append(analyze(options.against, traces[kernels], kernels))
+            if options.pandas:
+                of_pandas.append(pandas_seconds(options.pandas, database))
+                of_database.append(analyze(options.optrace, database, kernels))
     medians = []
     for kernels, runs in zip(traces, zip(*rounds, strict=True), strict=True):
         seconds, processor, megabytes, disk, ranges, _ = zip(*runs, strict=True)
@@ -154,6 +183,9 @@ def main() -> int:
     print(f"ten times the input takes {growth:.1f} times as long")
     target = f"under {MOST_SECONDS} s, {MOST_MEGABYTES} MB and {MOST_GROWTH} times"
     print(f"{target}: {'met' if is_met else 'MISSED'}")
+    if of_pandas:
+        by_format = {"rocpd": of_database, options.format: [larger for _, larger in rounds]}
+        is_met &= beside_pandas(of_pandas, by_format)
     return 0 if is_met else 1
 
 

@@ -1,6 +1,7 @@
 """Checks that ten times the ranks, names or steps take at most twelve times the processor time.
 
-The inputs are made-up traces of a training job, converted to one database for each rank.
+The inputs are made-up traces of a training job, converted to a database or a folder of Parquet
+files for each rank.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 MOST_GROWTH = 12
+# Of what one rank is exported to, by store.
+ENDINGS = {"rocpd": "_results.db", "parquet": ""}
 EXPORTS = ["csv", "json", "rocpd", "parquet", "analysis-db", "perfetto", "otf2", "folded"]
 COMMANDS = [
     "analyze IN",
@@ -95,30 +98,30 @@ def events(job: Job, rank: int) -> Iterator[dict[str, Any]]:
         yield event("user_annotation", f"ProfilerStep#{step}", start - 1, now - start)
 
 
-def write_rank(optrace: str, job: Job, rank: int, database: Path) -> None:
-    trace = database.with_suffix(".trace.json")
+def write_rank(optrace: str, job: Job, rank: int, store: str, out: Path) -> None:
+    trace = out.with_suffix(".trace.json")
     # One event at a time, as a child's peak memory starts at its parent's.
     with trace.open("w") as file:
         file.write(f'{{"distributedInfo": {{"rank": {rank}}}, "traceEvents": [')
         for index, event in enumerate(events(job, rank)):
             file.write("," * (index > 0) + json.dumps(event))
         file.write("]}")
-    to_rocpd(optrace, trace, database)
+    export(optrace, trace, store, out)
     trace.unlink()
 
 
-def to_rocpd(optrace: str, trace: Path, database: Path) -> None:
-    command = [optrace, "export", str(trace), "--format", "rocpd", "-o", str(database)]
+def export(optrace: str, trace: Path, store: str, out: Path) -> None:
+    command = [optrace, "export", str(trace), "--format", store, "-o", str(out)]
     if (ran := subprocess.run(command, capture_output=True, text=True)).returncode != 0:
         sys.exit(ran.stderr)
 
 
-def make(optrace: str, job: Job, folder: Path, merges: bool) -> None:
+def make(optrace: str, job: Job, store: str, folder: Path, merges: bool) -> None:
     (folder / "IN").mkdir(parents=True)
     for rank in range(job.ranks):
-        write_rank(optrace, job, rank, folder / f"IN/{rank}_results.db")
+        write_rank(optrace, job, rank, store, folder / f"IN/{rank}{ENDINGS[store]}")
     if merges:
-        to_rocpd(optrace, folder / "IN", folder / "MERGED")
+        export(optrace, folder / "IN", "rocpd", folder / "MERGED")
     table = subprocess.check_output(
         [optrace, "analyze", "IN", "--by", "kernel", "--format", "csv"], cwd=folder, text=True
     )
@@ -148,6 +151,7 @@ def main() -> int:
     parser.add_argument("--optrace", default=str(ROOT / "target/release/optrace"))
     for axis, size in [("ranks", 1000), ("names", 100_000), ("steps", 10_000)]:
         parser.add_argument(f"--{axis}", type=int, default=size, help="the larger size, or 0")
+    parser.add_argument("--store", choices=ENDINGS, default="rocpd", help="of the inputs")
     parser.add_argument("--only", default="", help="a regular expression for the commands")
     parser.add_argument("--rounds", type=int, default=3, help="the fastest counts")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the inputs for later runs")
@@ -159,14 +163,15 @@ def main() -> int:
         for axis in ["ranks", "names", "steps"]:
             if not (size := getattr(options, axis)):
                 continue
-            folders = []
+            folders, merges = [], (axis, options.store) == ("ranks", "rocpd")
             for each in [size // 10, size]:
-                folders.append((options.keep or Path(temporary)).resolve() / f"{axis}-{each}")
+                name = f"{options.store}-{axis}-{each}"
+                folders.append((options.keep or Path(temporary)).resolve() / name)
                 if not folders[-1].exists():
-                    make(optrace, job_of(axis, each), folders[-1], axis == "ranks")
+                    make(optrace, job_of(axis, each), options.store, folders[-1], merges)
             print(f"{size // 10:,} and {size:,} {axis}")
             for command in commands:
-                if "MERGED" in command and axis != "ranks":
+                if "MERGED" in command and not merges:
                     continue
                 rounds = [
                     [measure(optrace, command, folder) for folder in folders]

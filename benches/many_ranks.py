@@ -1,6 +1,6 @@
 """Analyses a job of 1,024 ranks with 20,000 kernels each, one of which is a straggler.
 
-The job is that of growth.py, with two ranges for each kernel. It takes about 12 GB of disk.
+The job is that of growth.py, with two ranges for each kernel. As databases, it takes about 12 GB.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from growth import ROOT, Job, measure, write_rank
+from growth import ENDINGS, ROOT, Job, export, measure, write_rank
 
 MOST_SECONDS = 60
 MOST_MEGABYTES = 1000
@@ -33,27 +33,32 @@ def copy_rank(original: Path, rank: int, copy: Path) -> None:
         database.commit()
 
 
-def make(optrace: str, job: Job, straggler: int, folder: Path) -> None:
+def make(optrace: str, job: Job, straggler: int, store: str, folder: Path) -> None:
     (folder / "IN").mkdir(parents=True)
     usual, late = folder / "usual.db", folder / "late.db"
-    write_rank(optrace, job, 0, usual)
-    write_rank(optrace, job, straggler, late)
+    write_rank(optrace, job, 0, "rocpd", usual)
+    write_rank(optrace, job, straggler, "rocpd", late)
     for rank in range(job.ranks):
-        copy_rank(late if rank == straggler else usual, rank, folder / f"IN/{rank}_results.db")
+        database = folder / f"IN/{rank}_results.db"
+        copy_rank(late if rank == straggler else usual, rank, database)
+        if store != "rocpd":
+            export(optrace, database, store, folder / f"IN/{rank}")
+            database.unlink()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--optrace", default=str(ROOT / "target/release/optrace"))
     parser.add_argument("--ranks", type=int, default=1024)
+    parser.add_argument("--store", choices=ENDINGS, default="rocpd")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the input for later runs")
     options = parser.parse_args()
     optrace, straggler = os.path.abspath(options.optrace), options.ranks * 2 // 3
     job = Job(ranks=options.ranks, steps=40, width=499, straggler=straggler)
     with tempfile.TemporaryDirectory() as temporary:
-        folder = (options.keep or Path(temporary)).resolve() / f"job-{job.ranks}"
+        folder = (options.keep or Path(temporary)).resolve() / f"{options.store}-job-{job.ranks}"
         if not folder.exists():
-            make(optrace, job, straggler, folder)
+            make(optrace, job, straggler, options.store, folder)
         usage = measure(optrace, "analyze IN -o report.json", folder)
         report = json.loads((folder / "report.json").read_text())
     kernels, named = report["ledger"]["attributed"], [it["rank"] for it in report["stragglers"]]
