@@ -126,19 +126,30 @@ pub fn split_backend(text: &str) -> (&str, Option<&str>) {
 /// `None` if `body` is not in the stacked format.
 fn stacked_frames(body: &str) -> Option<Vec<Frame<'_>>> {
     let cut = find(body, ":#")?;
-    let mut contexts = body[cut + 1..].split('/');
-    let frames = body[..cut]
-        .split('/')
-        .map(|name| {
-            let (call, location) = contexts.next()?.strip_prefix('#')?.split_once('@')?;
-            Some(Frame {
-                name: decode(name),
-                call: call.parse().ok()?,
-                location,
-            })
-        })
-        .collect();
-    contexts.next().map_or(frames, |_| None)
+    let (names, mut contexts) = (&body[..cut], pieces(&body[cut + 1..]));
+    let has_escapes = names.contains('%');
+    let mut frames = Vec::with_capacity(memchr::memchr_iter(b'/', names.as_bytes()).count() + 1);
+    for name in pieces(names) {
+        let context = contexts.next()?.strip_prefix('#')?;
+        let at = context.bytes().position(|byte| byte == b'@')?;
+        frames.push(Frame {
+            name: if has_escapes {
+                decode(name)
+            } else {
+                name.into()
+            },
+            call: context[..at].parse().ok()?,
+            location: &context[at + 1..],
+        });
+    }
+    contexts.next().is_none().then_some(frames)
+}
+
+/// As `split('/')`, which is several times slower on such short pieces.
+fn pieces(text: &str) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'/', text.as_bytes()).chain([text.len()]);
+    ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }
 
 /// The name, the location and the fields.

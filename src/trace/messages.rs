@@ -4,7 +4,8 @@
 //! stored as a shared pattern, in which each such number is 1, and the numbers beside it.
 
 use std::borrow::Cow;
-use std::fmt::Write;
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use prost::encoding::{decode_varint, encode_varint};
 
@@ -26,11 +27,16 @@ pub struct Message {
     pub(super) numbers: Numbers,
 }
 
+/// The numbers of a text, each after its place.
+type Slots = Box<[(Range<usize>, u64)]>;
+
 #[derive(Default)]
 pub struct Messages {
     patterns: Texts,
     /// Of each pattern.
     forms: Vec<Form>,
+    /// Of each pattern, once a message has been spelled from it.
+    slots: Vec<OnceLock<Slots>>,
     /// Of any pattern.
     pub most_frames: usize,
     /// The lists of [`take_numbers`], each ended by a 0.
@@ -62,11 +68,12 @@ impl Messages {
     }
 
     pub fn get(&self, Message { pattern, numbers }: Message) -> Cow<'_, str> {
-        let pattern = self.text(pattern);
-        match self.from(numbers) {
-            Some(list) => spell(pattern, list).into(),
-            None => pattern.into(),
-        }
+        let text = self.text(pattern);
+        let Some(list) = self.from(numbers) else {
+            return text.into();
+        };
+        let slots = self.slots[pattern.0.index()].get_or_init(|| slots(text));
+        fill(text, slots, list).into()
     }
 
     /// As [`take_numbers`] listed them.
@@ -93,6 +100,7 @@ impl Messages {
         if id.index() == self.forms.len() {
             let marker = Marker::parse(text);
             self.forms.push(marker.form);
+            self.slots.push(OnceLock::new());
             self.most_frames = self.most_frames.max(marker.frames.len());
         }
         Pattern(id)
@@ -131,18 +139,29 @@ pub fn take_numbers(text: &[u8], pattern: &mut Vec<u8>, list: &mut Vec<u8>) -> F
 }
 
 /// `text` with the numbers that `list` begins with in place of its own, and 1 for any further ones.
-pub(super) fn spell(text: &str, mut list: &[u8]) -> String {
+pub(super) fn spell(text: &str, list: &[u8]) -> String {
+    fill(text, &slots(text), list)
+}
+
+fn slots(text: &str) -> Slots {
+    let mut slots = Vec::new();
+    each_number(text.as_bytes(), |place, own| slots.push((place, own)));
+    slots.into()
+}
+
+fn fill(text: &str, slots: &Slots, mut list: &[u8]) -> String {
     let (mut copied, mut spelled) = (0, String::with_capacity(text.len() + 16));
-    each_number(text.as_bytes(), |place, own| {
+    for (place, own) in slots {
         let number = match list {
             [] | [0, ..] => 1,
             _ => decode_varint(&mut list).expect("`take_numbers` wrote it"),
         };
-        if number != own {
-            let _ = write!(spelled, "{}{number}", &text[copied..place.start]);
+        if number != *own {
+            spelled.push_str(&text[copied..place.start]);
+            spelled.push_str(itoa::Buffer::new().format(number));
             copied = place.end;
         }
-    });
+    }
     spelled + &text[copied..]
 }
 
