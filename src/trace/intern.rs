@@ -83,6 +83,14 @@ impl<T: Hash + Eq> Interner<T> {
     }
 }
 
+impl<T: Hash + Eq> FromIterator<T> for Interner<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(values: I) -> Self {
+        let mut all = Self::default();
+        values.into_iter().for_each(|value| _ = all.add(value));
+        all
+    }
+}
+
 impl<T> Index<Id<T>> for Interner<T> {
     type Output = T;
 

@@ -11,39 +11,32 @@ use serde_json::{Value, json};
 
 use super::identity::{counters_by_work, process_numbers, process_title};
 use super::timeline::{Edge, Record, Sort, Track, lanes};
-use crate::trace::{Borrowed, Extdata, Process, Tables, Texts, Trace, Work, WorkKind};
+use crate::support::threads;
+use crate::trace::{Borrowed, Extdata, Process, Tables, Texts, Trace, Work, WorkKind, search_near};
 use messages::*;
 use packets::Packets;
 
-pub fn write(trace: &Trace, out: &mut impl Write) -> Result<()> {
-    let mut writer = Writer {
-        packets: Packets::new(out),
-        looks: HashMap::default(),
-        names: Texts::default(),
-        tracks: 0,
-        flows: 0,
-        threads: HashSet::default(),
-    };
-    writer.packets.add(TracePacket {
+/// The edges of a lane become packets so many at a time, while the packets before them are compressed.
+const EDGES_AT_ONCE: usize = 1 << 15;
+
+pub fn write(trace: &Trace, out: &mut (impl Write + Send)) -> Result<()> {
+    threads::prepare();
+    let mut writer = Writer::default();
+    writer.packets.add(&mut TracePacket {
         sequence_flags: INCREMENTAL_STATE_CLEARED,
         ..Default::default()
-    })?;
+    });
     for (process, pid) in trace.processes.iter().zip(process_numbers(trace)) {
-        writer.process(process, pid, &trace.tables)?;
+        writer.process(process, pid, &trace.tables, out)?;
     }
-    Ok(writer.packets.flush()?)
+    Ok(writer.packets.write(out)?)
 }
 
-/// What the slices of one sort share.
-struct Look {
-    name_iid: u64,
-    category: String,
-    notes: Vec<DebugAnnotation>,
-}
-
-struct Writer<W> {
-    packets: Packets<W>,
-    looks: HashMap<Sort, Look>,
+#[derive(Default)]
+struct Writer {
+    packets: Packets,
+    /// What the slices of each sort share.
+    looks: HashMap<Sort, TrackEvent>,
     names: Texts,
     tracks: u64,
     /// The flow ids that earlier processes have used.
@@ -52,18 +45,37 @@ struct Writer<W> {
     threads: HashSet<u32>,
 }
 
-impl<W: Write> Writer<W> {
-    fn track(&mut self, mut track: TrackDescriptor) -> Result<u64> {
+/// The records of one process.
+struct Records<'a, C> {
+    process: &'a Process,
+    tables: &'a Tables,
+    counters: C,
+    /// That of its first piece of work.
+    first_flow: u64,
+    /// Sorted: the index of each launch, and a flow that starts there.
+    launched: Vec<(usize, u64)>,
+    /// Where the last search among them ended.
+    cursor: usize,
+}
+
+impl Writer {
+    fn track(&mut self, mut track: TrackDescriptor) -> u64 {
         self.tracks += 1;
         track.uuid = self.tracks;
-        self.packets.add(TracePacket {
+        self.packets.add(&mut TracePacket {
             track_descriptor: Some(track),
             ..Default::default()
-        })?;
-        Ok(self.tracks)
+        });
+        self.tracks
     }
 
-    fn process(&mut self, process: &Process, pid: u32, tables: &Tables) -> Result<()> {
+    fn process(
+        &mut self,
+        process: &Process,
+        pid: u32,
+        tables: &Tables,
+        out: &mut (impl Write + Send),
+    ) -> Result<()> {
         let described = ProcessDescriptor {
             pid,
             cmdline: process.about.command.clone(),
@@ -72,16 +84,20 @@ impl<W: Write> Writer<W> {
         let parent_uuid = self.track(TrackDescriptor {
             process: Some(described),
             ..Default::default()
-        })?;
+        });
         let first_flow = self.flows + 1;
         self.flows += process.work.len() as u64;
-        let mut launched: HashMap<usize, Vec<u64>> = HashMap::default();
-        for (flow, work) in (first_flow..).zip(&process.work) {
-            if let Some(launch) = work.launch {
-                launched.entry(launch.index()).or_default().push(flow);
-            }
-        }
-        let counters = counters_by_work(process, tables);
+        let flows = process.work.iter().zip(first_flow..);
+        let launched = flows.filter_map(|(work, flow)| Some((work.launch?.index(), flow)));
+        let mut records = Records {
+            process,
+            tables,
+            counters: counters_by_work(process, tables),
+            first_flow,
+            launched: launched.collect(),
+            cursor: 0,
+        };
+        records.launched.sort_unstable();
 
         for lane in lanes(process, tables) {
             let mut track = TrackDescriptor::default();
@@ -91,61 +107,85 @@ impl<W: Write> Writer<W> {
                 }
                 _ => (track.name, track.parent_uuid) = (lane.name(), parent_uuid),
             }
-            let track_uuid = self.track(track)?;
-            for (time, edge) in lane.edges {
-                let mut event = TrackEvent {
-                    track_uuid,
-                    kind: SLICE_END,
-                    ..Default::default()
-                };
-                let mut interned_data = None;
-                if let Edge::Begin(record) | Edge::Mark(record) = edge {
-                    event.kind = match edge {
-                        Edge::Mark(_) => INSTANT,
-                        _ => SLICE_BEGIN,
-                    };
-                    let look = self.looks.entry(record.sort(process)).or_insert_with(|| {
-                        let (name, known) = (record.name(process, tables), self.names.len());
-                        let iid = self.names.text(&name).index() as u64 + 1;
-                        if self.names.len() > known {
-                            let name = name.into_owned();
-                            let event_names = vec![EventName { iid, name }];
-                            interned_data = Some(InternedData { event_names });
-                        }
-                        Look {
-                            name_iid: iid,
-                            category: record.domain(process, tables).key(),
-                            notes: shared_notes(record.sort(process), tables),
-                        }
-                    });
-                    event.name_iid = look.name_iid;
-                    event.categories.push(look.category.clone());
-                    let notes = &mut event.debug_annotations;
-                    notes.clone_from(&look.notes);
-                    match record {
-                        Record::Region(index) => {
-                            event.flow_ids = launched.remove(&index).unwrap_or_default();
-                            if let Some(note) = notes.iter_mut().find(|it| it.name == "message") {
-                                note.string_value = tables.message(&process.regions[index]).into();
-                            }
-                        }
-                        Record::Work(index) => {
-                            let (work, flow) = (&process.work[index], first_flow + index as u64);
-                            event.terminating_flow_ids.extend(work.launch.map(|_| flow));
-                            notes.extend(work_notes(process, work, counters(index), tables));
-                        }
-                    }
-                }
-                self.packets.add(TracePacket {
-                    timestamp: Some(time),
-                    track_event: Some(event),
-                    interned_data,
-                    sequence_flags: NEEDS_INCREMENTAL_STATE,
-                    ..Default::default()
-                })?;
+            let track = self.track(track);
+            for edges in lane.edges.chunks(EDGES_AT_ONCE) {
+                let full = self.packets.full();
+                let add = || (edges.iter()).for_each(|&it| self.edge(track, it, &mut records));
+                rayon::join(add, || full.write(out)).1?;
             }
         }
         Ok(())
+    }
+
+    fn edge<'a>(
+        &mut self,
+        track_uuid: u64,
+        (time, edge): (u64, Edge),
+        records: &mut Records<'a, impl Fn(usize) -> Vec<(&'a str, f64)>>,
+    ) {
+        let mut packet = TracePacket {
+            timestamp: Some(time),
+            sequence_flags: NEEDS_INCREMENTAL_STATE,
+            ..Default::default()
+        };
+        let (kind, record) = match edge {
+            Edge::Begin(record) => (SLICE_BEGIN, record),
+            Edge::Mark(record) => (INSTANT, record),
+            Edge::End => {
+                let event = packet.track_event.insert(TrackEvent::default());
+                (event.track_uuid, event.kind) = (track_uuid, SLICE_END);
+                return self.packets.add(&mut packet);
+            }
+        };
+        let (process, tables) = (records.process, records.tables);
+        let look = self.looks.entry(record.sort(process)).or_insert_with(|| {
+            let (name, known) = (record.name(process, tables), self.names.len());
+            let iid = self.names.text(&name).index() as u64 + 1;
+            if self.names.len() > known {
+                let name = name.into_owned();
+                let event_names = vec![EventName { iid, name }];
+                packet.interned_data = Some(InternedData { event_names });
+            }
+            TrackEvent {
+                name_iid: iid,
+                categories: vec![record.domain(process, tables).key()],
+                debug_annotations: shared_notes(record.sort(process), tables),
+                ..Default::default()
+            }
+        });
+        // The packet borrows the look, which spares a copy of its texts.
+        let shared = look.debug_annotations.len();
+        let event = packet.track_event.insert(std::mem::take(look));
+        (event.track_uuid, event.kind) = (track_uuid, kind);
+        records.describe(record, event);
+        self.packets.add(&mut packet);
+        *look = packet.track_event.unwrap_or_default();
+        look.debug_annotations.truncate(shared);
+    }
+}
+
+impl<'a, C: Fn(usize) -> Vec<(&'a str, f64)>> Records<'a, C> {
+    /// Sets all that a record does not share with the others of its sort.
+    fn describe(&mut self, record: Record, event: &mut TrackEvent) {
+        let (process, tables) = (self.process, self.tables);
+        let notes = &mut event.debug_annotations;
+        match record {
+            Record::Region(index) => {
+                self.cursor = search_near(&self.launched, self.cursor, |it| it.0 < index);
+                let own = (self.launched[self.cursor..].iter()).take_while(|it| it.0 == index);
+                event.flow_ids.clear();
+                event.flow_ids.extend(own.map(|it| it.1));
+                if let Some(note) = notes.iter_mut().find(|it| it.name == "message") {
+                    note.string_value = tables.message(&process.regions[index]).into();
+                }
+            }
+            Record::Work(index) => {
+                let (work, flow) = (&process.work[index], self.first_flow + index as u64);
+                event.terminating_flow_ids.clear();
+                event.terminating_flow_ids.extend(work.launch.map(|_| flow));
+                notes.extend(work_notes(process, work, (self.counters)(index), tables));
+            }
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a record has in each column of AMD's tables.
 
-use super::text;
+use super::sheet::Cell;
 use crate::formats::identity::{Symbols, guid};
 use crate::trace::{Process, Region, Tables, Time, Work, marker};
 
@@ -19,33 +19,34 @@ impl<'a> Cells<'a> {
         }
     }
 
-    pub fn region(&self, region: &Region, column: &str) -> String {
+    pub fn region(&self, region: &Region, column: &str) -> Cell<'a> {
         let (tables, label) = (self.tables, self.tables.label(region));
         match column {
-            "Domain" => text(&tables.texts[label.category]),
-            "Function" => text(&tables.message(region)),
+            "Domain" => Cell::text(&*tables.texts[label.category]),
+            "Function" => Cell::Text(tables.message(region)),
             "Backend" => match tables.backend(label) {
-                known if marker::BACKENDS.contains(&known) => known.to_owned(),
-                _ => "unknown".to_owned(),
+                known if marker::BACKENDS.contains(&known) => Cell::text(known),
+                _ => Cell::text("unknown"),
             },
             _ => self.common(region.id, region.thread, region.time, column),
         }
     }
 
-    pub fn work(&self, work: &Work, column: &str) -> String {
+    pub fn work(&self, work: &Work, column: &str) -> Cell<'a> {
         let activity = self.tables.activity(work);
         let (shape, product) = (&activity.shape, |sizes: [u64; 3]| {
             sizes.into_iter().fold(1, u64::saturating_mul)
         });
         let axis = || usize::from(column.as_bytes()[column.len() - 1] - b'X');
+        let agent = |number| Cell::text(format!("Agent {number}"));
         let number = match column {
-            "Kind" => return activity.kind.domain().name().to_owned(),
+            "Kind" => return Cell::text(activity.kind.domain().name()),
             "Kernel_Name" | "Direction" | "Operation" => {
-                return text(&self.tables.texts[activity.name]);
+                return Cell::text(&*self.tables.texts[activity.name]);
             }
-            "Agent_Id" | "Destination_Agent_Id" => return format!("Agent {}", activity.agent),
-            "Source_Agent_Id" => return format!("Agent {}", activity.source),
-            "Address" => return format!("{:#018x}", work.number),
+            "Agent_Id" | "Destination_Agent_Id" => return agent(activity.agent),
+            "Source_Agent_Id" => return agent(activity.source),
+            "Address" => return Cell::text(format!("{:#018x}", work.number)),
             "GPU_ID" => activity.agent.into(),
             "Queue_Id" => activity.queue,
             "Stream_Id" => activity.stream,
@@ -63,18 +64,18 @@ impl<'a> Cells<'a> {
             _ if column.starts_with("Workgroup_Size_") => shape.workgroup[axis()],
             _ => return self.common(work.id, work.thread, work.time, column),
         };
-        number.to_string()
+        Cell::Number(number)
     }
 
-    fn common(&self, id: u64, thread: u32, time: Time, column: &str) -> String {
-        match column {
-            "GUID" => text(guid(self.process)),
-            "Process_Id" | "PID" => self.process.about.pid.unwrap_or(0).to_string(),
-            "Thread_Id" => thread.to_string(),
-            "Correlation_Id" => id.to_string(),
-            "Start_Timestamp" | "Start_Timestamp_kernel" => time.start.to_string(),
-            "End_Timestamp" | "End_Timestamp_kernel" => time.end.to_string(),
+    fn common(&self, id: u64, thread: u32, time: Time, column: &str) -> Cell<'a> {
+        Cell::Number(match column {
+            "GUID" => return Cell::text(guid(self.process)),
+            "Process_Id" | "PID" => self.process.about.pid.unwrap_or(0),
+            "Thread_Id" => thread.into(),
+            "Correlation_Id" => id,
+            "Start_Timestamp" | "Start_Timestamp_kernel" => time.start,
+            "End_Timestamp" | "End_Timestamp_kernel" => time.end,
             _ => unreachable!("no header has the column {column}"),
-        }
+        })
     }
 }

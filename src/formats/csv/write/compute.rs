@@ -3,16 +3,19 @@
 use std::path::Path;
 
 use anyhow::Result;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::cells::Cells;
 use super::flat::Flattener;
 use super::lanes::Lanes;
-use super::{Sheet, text};
+use super::sheet::{Cell, Sheet};
 use crate::formats::csv::read::PLACEHOLDER_COUNTER;
 use crate::formats::identity::counters_by_work;
 use crate::protocol::marker::encode;
-use crate::trace::marker::{self, Form, Marker};
-use crate::trace::{Id, Owner, Process, Region, Tables, Texts, Trace, Work};
+use crate::trace::marker::{self, Form, Frame, Marker};
+use crate::trace::{Id, Owner, Process, Region, Tables, Trace, Work, sort_nearly_sorted};
 
 const MARKER_FILE: &str = "ml_api_trace_optrace_marker_api_trace";
 const COUNTER_FILE: &str = "ml_api_trace_optrace_counter_collection";
@@ -34,8 +37,8 @@ pub fn write_flat(trace: &Trace, folder: &Path) -> Result<()> {
         let cells = Cells::of(process, tables);
         for (range, lane) in lanes.of(process, tables) {
             markers.row(|column| match column {
-                "Function" => text(&flattener.marker(range, lane.caller)),
-                "Thread_Id" => lane.thread.to_string(),
+                "Function" => Cell::text(flattener.marker(range, lane.caller)),
+                "Thread_Id" => Cell::Number(lane.thread.into()),
                 _ => cells.region(range, column),
             })?;
         }
@@ -50,50 +53,81 @@ pub fn write_flat(trace: &Trace, folder: &Path) -> Result<()> {
 }
 
 pub fn write_stacked(trace: &Trace, folder: &Path) -> Result<()> {
-    let tables = &trace.tables;
-    let mut markers = Sheet::new(folder, MARKER_FILE, MARKERS);
-    let mut counters = Sheet::new(folder, COUNTER_FILE, COUNTERS);
-    let (mut operators, mut joined) = (Texts::default(), Vec::new());
-    let of_process = |it| (it, Cells::of(it, tables), counters_by_work(it, tables));
-    let processes: Vec<_> = trace.processes.iter().map(of_process).collect();
-    for of_process @ (process, cells, counters_of) in &processes {
+    let (markers, kernels) = rayon::join(
+        || write_markers(trace, folder),
+        || write_kernels(trace, folder),
+    );
+    markers.and(kernels)
+}
+
+fn write_markers(trace: &Trace, folder: &Path) -> Result<()> {
+    let (tables, mut markers) = (&trace.tables, Sheet::new(folder, MARKER_FILE, MARKERS));
+    for process in &trace.processes {
         let is_range = |region: &&Region| tables.label(region).kind.is_range();
         let mut ranges: Vec<_> = process.regions.iter().filter(is_range).collect();
-        ranges.sort_by_key(|range| (range.time.start, range.id));
+        sort_nearly_sorted(&mut ranges, |range| (range.time.start, range.id));
+        let cells = Cells::of(process, tables);
         for range in ranges {
+            let message = tables.message(range);
             markers.row(|column| match column {
-                "Function" => text(marker::split_backend(&tables.message(range)).0),
+                "Function" => Cell::text(marker::split_backend(&message).0),
                 _ => cells.region(range, column),
             })?;
         }
+    }
+    markers.finish()
+}
+
+/// Their counters, and the joined file.
+fn write_kernels(trace: &Trace, folder: &Path) -> Result<()> {
+    let (tables, mut counters) = (&trace.tables, Sheet::new(folder, COUNTER_FILE, COUNTERS));
+    let of_process = |it| (it, Cells::of(it, tables), counters_by_work(it, tables));
+    let processes: Vec<_> = trace.processes.iter().map(of_process).collect();
+    let mut operators = IndexMap::<_, Vec<_>, RandomState>::default();
+    // A stacked marker's label tells the whole path.
+    let mut known = HashMap::default();
+    for of_process @ (process, cells, counters_of) in &processes {
         for (place, work) in process.kernels(tables) {
             let (id, range) = owner(process, work, tables);
-            let operator = operators.text(&stacked(process, range, tables).0);
-            joined.push((operator, of_process, place, range));
+            let mut operator = || {
+                let entry = operators.entry(names(process, range, tables));
+                let index = entry.index();
+                entry.or_default();
+                index
+            };
+            let index = match range.map(|id| process.region(id)) {
+                Some(range) if is_stacked(range, tables) => {
+                    *known.entry(range.label).or_insert_with(operator)
+                }
+                _ => operator(),
+            };
+            operators[index].push((of_process, place, range));
             let cell = |column: &str| cells.work(&Work { id, ..*work }, column);
             counters.rows(&listed(work, counters_of(place.index())), cell)?;
         }
     }
 
     let mut consolidated = Sheet::new(folder, "ml_api_trace/consolidated", CONSOLIDATED);
-    joined.sort_by_key(|&(operator, ..)| &*operators[operator]);
-    for (operator, (process, cells, counters_of), place, range) in joined {
-        let (work, contexts) = (
-            &process.work[place.index()],
-            stacked(process, range, tables).1,
-        );
-        let range = range.map(|id| process.region(id));
-        let cell = |column: &str| match column {
-            "Operator_Name" => text(&operators[operator]),
-            "Context_Id" => contexts.clone(),
-            "Start_Timestamp_function" => range.map_or(0, |it| it.time.start).to_string(),
-            "End_Timestamp_function" => range.map_or(0, |it| it.time.end).to_string(),
-            "Backend" => range.map_or("unknown".to_owned(), |it| cells.region(it, column)),
-            _ => cells.work(work, column),
-        };
-        consolidated.rows(&listed(work, counters_of(place.index())), cell)?;
+    operators.sort_unstable_keys();
+    for (operator, kernels) in &operators {
+        for &((process, cells, counters_of), place, range) in kernels {
+            let (work, contexts) = (
+                &process.work[place.index()],
+                contexts(process, range, tables),
+            );
+            let range = range.map(|id| process.region(id));
+            let cell = |column: &str| match column {
+                "Operator_Name" => Cell::text(operator),
+                "Context_Id" => Cell::text(&contexts),
+                "Start_Timestamp_function" => Cell::Number(range.map_or(0, |it| it.time.start)),
+                "End_Timestamp_function" => Cell::Number(range.map_or(0, |it| it.time.end)),
+                "Backend" => range.map_or(Cell::text("unknown"), |it| cells.region(it, column)),
+                _ => cells.work(work, column),
+            };
+            consolidated.rows(&listed(work, counters_of(place.index())), cell)?;
+        }
     }
-    ([markers, counters, consolidated].into_iter()).try_for_each(Sheet::finish)
+    counters.finish().and(consolidated.finish())
 }
 
 /// A kernel's id, and its range. The pair has no API calls, so a kernel takes its range's id.
@@ -113,29 +147,47 @@ fn listed<'a>(work: &Work, mut counters: Vec<(&'a str, f64)>) -> Vec<(&'a str, f
     counters
 }
 
-/// A range's whole path in the stacked form: the names, and the contexts less their first `#`.
-fn stacked(process: &Process, range: Option<Id<Region>>, tables: &Tables) -> (String, String) {
-    if range.is_none() {
-        return (UNATTRIBUTED.to_owned(), "1@unknown:0".to_owned());
-    }
-    let (mut names, mut contexts) = (Vec::new(), Vec::new());
-    let outwards = process.outwards(range).map(|id| process.region(id));
+fn is_stacked(range: &Region, tables: &Tables) -> bool {
+    tables.messages.form(tables.label(range).pattern) == Form::Stacked
+}
+
+/// Hands each frame of a range's whole path to `take`, outermost first.
+fn each_frame(process: &Process, range: Id<Region>, tables: &Tables, mut take: impl FnMut(&Frame)) {
+    let mut messages = Vec::new();
+    let outwards = process.outwards(Some(range)).map(|id| process.region(id));
     for range in outwards.filter(|region| tables.label(region).kind.is_range()) {
-        let message = tables.message(range);
-        let marker = Marker::parse(&message);
-        for frame in marker.frames.iter().rev() {
-            names.push(encode(&frame.name));
-            let location = match frame.location {
-                "" => "unknown:0",
-                known => known,
-            };
-            contexts.push(format!("{}@{location}", frame.call.max(1)));
-        }
-        if marker.form == Form::Stacked {
+        messages.push(tables.message(range));
+        if is_stacked(range, tables) {
             break;
         }
     }
-    names.reverse();
-    contexts.reverse();
-    (names.join("/"), contexts.join("/#"))
+    for message in messages.iter().rev() {
+        Marker::parse(message).frames.iter().for_each(&mut take);
+    }
+}
+
+/// Those of a range's whole path, as in the stacked form.
+fn names(process: &Process, range: Option<Id<Region>>, tables: &Tables) -> String {
+    let Some(range) = range else {
+        return UNATTRIBUTED.to_owned();
+    };
+    let mut names = Vec::new();
+    each_frame(process, range, tables, |it| names.push(encode(&it.name)));
+    names.join("/")
+}
+
+/// As [`names`], less their first `#`.
+fn contexts(process: &Process, range: Option<Id<Region>>, tables: &Tables) -> String {
+    const NO_LINE: &str = "unknown:0";
+    let Some(range) = range else {
+        return format!("1@{NO_LINE}");
+    };
+    let (mut text, mut digits) = (String::with_capacity(256), itoa::Buffer::new());
+    each_frame(process, range, tables, |frame| {
+        let start = if text.is_empty() { "" } else { "/#" };
+        let location = Some(frame.location).filter(|it| !it.is_empty());
+        let call = digits.format(frame.call.max(1));
+        text.extend([start, call, "@", location.unwrap_or(NO_LINE)]);
+    });
+    text
 }

@@ -1,11 +1,13 @@
 //! One process in the CSV files of rocprofv3 7.x, and beside them what those have no column for.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
 use anyhow::Result;
+use foldhash::HashMap;
 
 use super::cells::Cells;
-use super::{Sheet, text};
+use super::sheet::{Cell, Sheet};
 use crate::formats::csv::WorkNote;
 use crate::formats::identity::counters_by_work;
 use crate::formats::rocpd::FORMAT_VERSION;
@@ -34,12 +36,16 @@ type NewSheet<'a> = &'a dyn Fn(&str, &'static str) -> Sheet;
 pub fn write_regions(process: &Process, tables: &Tables, sheet: NewSheet) -> Result<()> {
     let (cells, mut sheets) = (Cells::of(process, tables), BTreeMap::new());
     let mut notes = sheet("optrace_notes", NOTES);
-    let mut note = |tag: &str, id: u64, value: String| {
-        let mut row = [tag.to_owned(), id.to_string(), value].into_iter();
-        notes.row(|_| row.next().unwrap_or_default())
+    let mut note = |tag: &str, id: u64, value: &str| {
+        notes.row(|column| match column {
+            "Optrace_Tag" => Cell::text(tag),
+            "Correlation_Id" => Cell::Number(id),
+            _ => Cell::text(value),
+        })
     };
-    note("format", 0, FORMAT_VERSION.to_string())?;
-    note("process", 0, serde_json::to_string(&process.about)?)?;
+    note("format", 0, &FORMAT_VERSION.to_string())?;
+    note("process", 0, &serde_json::to_string(&process.about)?)?;
+    let mut extdata_of = HashMap::default();
     let mut by_time = process.regions.clone();
     nest_by_time(&mut by_time, tables);
     for (index, region) in process.regions.iter().enumerate() {
@@ -48,14 +54,20 @@ pub fn write_regions(process: &Process, tables: &Tables, sheet: NewSheet) -> Res
         own.or_insert_with_key(|domain| sheet(&format!("{}_trace", domain.key()), REGIONS))
             .row(|column| cells.region(region, column))?;
         if label.details != Details::default() {
-            let extdata = Extdata::new(&label.details, &tables.texts);
-            note("extdata", region.id, serde_json::to_string(&extdata)?)?;
+            let extdata = match extdata_of.entry(region.label) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let extdata = Extdata::new(&label.details, &tables.texts);
+                    new.insert(serde_json::to_string(&extdata)?)
+                }
+            };
+            note("extdata", region.id, extdata)?;
         }
         if region.parent != by_time[index].parent {
-            note("parent", region.id, process.parent_id(index).to_string())?;
+            note("parent", region.id, &process.parent_id(index).to_string())?;
         }
         if label.kind == RegionKind::ProcessRange {
-            note("start_stop", region.id, String::new())?;
+            note("start_stop", region.id, "")?;
         }
     }
     for work in &process.work {
@@ -67,7 +79,7 @@ pub fn write_regions(process: &Process, tables: &Tables, sheet: NewSheet) -> Res
             note(
                 "work",
                 work.id,
-                serde_json::to_string(&WorkNote {
+                &serde_json::to_string(&WorkNote {
                     start,
                     end,
                     bytes,
@@ -89,7 +101,7 @@ pub fn write_work(process: &Process, tables: &Tables, rename: bool, sheet: NewSh
     for (index, work) in process.work.iter().enumerate() {
         let renamed = renamer.as_ref().and_then(|renamer| renamer.name(work));
         let cell = |column: &str| match (column, &renamed) {
-            ("Kernel_Name", Some(name)) => text(name),
+            ("Kernel_Name", Some(name)) => Cell::text(&**name),
             _ => cells.work(work, column),
         };
         let (kind, header) = match tables.activity(work).kind {

@@ -1,11 +1,13 @@
 //! A record of rocprofv3's JSON. Its fields are in the order of their names, as all others in the file.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 /// Of any kind, each of which has only some of the fields.
 #[derive(Default, Serialize)]
-pub struct Record {
+pub struct Record<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -23,7 +25,7 @@ pub struct Record {
     pub kind: usize,
     pub operation: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub optrace: Option<Value>,
+    pub optrace: Option<Cow<'a, RawValue>>,
     /// In rocprofv3, that of a C structure.
     pub size: u64,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -12,10 +12,13 @@ use serde_json::json;
 
 use crate::analyze::summary::{Settings, Summary};
 use crate::formats::rocpd::agent::agents;
-use crate::trace::{Domain, Process, Region, Tables, Trace};
+use crate::support::threads;
+use crate::trace::{Domain, Process, Tables, Trace};
 use records::Records;
 
-pub fn write(trace: &Trace, settings: &Settings, out: &mut impl Write) -> Result<()> {
+const SEPARATOR: &[u8] = b",\n";
+
+pub fn write(trace: &Trace, settings: &Settings, out: &mut (impl Write + Send)) -> Result<()> {
     write!(out, r#"{{"rocprofiler-sdk-tool":["#)?;
     for (index, process) in trace.processes.iter().enumerate() {
         write!(out, "{}", if index == 0 { "" } else { "," })?;
@@ -28,10 +31,13 @@ fn write_process(
     process: &Process,
     tables: &Tables,
     settings: &Settings,
-    out: &mut impl Write,
+    out: &mut (impl Write + Send),
 ) -> Result<()> {
-    let records = Records::new(process, tables, settings.kernel_rename);
-    let summary = Summary::of([process], tables, settings.kernel_rename);
+    threads::prepare();
+    let (records, summary) = rayon::join(
+        || Records::new(process, tables, settings.kernel_rename),
+        || Summary::of([process], tables, settings.kernel_rename),
+    );
     write!(out, "{{")?;
     for (key, value) in [
         ("metadata", header::metadata(process, settings)),
@@ -52,15 +58,19 @@ fn write_process(
         r#","correlation_id":{},"marker_api":"#,
         records.renames()
     )?;
-    let markers = (process.regions.iter()).filter(|it| tables.label(it).kind.function().is_some());
-    let entry = |region: &Region| Entry {
-        key: region.id,
-        value: tables.message(region),
-    };
-    array(out, markers.map(entry))?;
+    array(out, process.regions.len(), |index, text| {
+        let region = &process.regions[index];
+        if tables.label(region).kind.function().is_some() {
+            marker(region.id, &tables.message(region), text)?;
+        }
+        Ok(())
+    })?;
 
     write!(out, r#"}},"callback_records":{{"counter_collection":"#)?;
-    array(out, records.counted())?;
+    let counted = records.counted();
+    array(out, process.work.len(), |index, text| {
+        element(counted(index), text)
+    })?;
 
     write!(
         out,
@@ -68,22 +78,58 @@ fn write_process(
     )?;
     for domain in Domain::ALL {
         write!(out, r#","{}":"#, domain.key())?;
-        array(out, records.of(domain))?;
+        array(out, records.searched(domain), |index, text| {
+            element(records.of(domain, index), text)
+        })?;
     }
     Ok(write!(out, "}}}}")?)
 }
 
-fn array(out: &mut impl Write, elements: impl Iterator<Item = impl Serialize>) -> Result<()> {
+/// `write` gets each index below `count`, and may add an element for it after a [`SEPARATOR`].
+fn array(
+    out: &mut (impl Write + Send),
+    count: usize,
+    write: impl Fn(usize, &mut Vec<u8>) -> serde_json::Result<()> + Sync,
+) -> Result<()> {
+    const BATCH: usize = 4096;
+    let fill = |number: usize, text: &mut Vec<u8>| {
+        text.clear();
+        let mut indices = number * BATCH..count.min((number + 1) * BATCH);
+        Ok(indices.try_for_each(|index| write(index, text))?)
+    };
     write!(out, "[")?;
-    for (index, element) in elements.enumerate() {
-        out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
-        serde_json::to_writer(&mut *out, &element)?;
-    }
+    let mut is_first = true;
+    threads::in_order(count.div_ceil(BATCH), fill, |text| {
+        let has_spare_comma = !text.is_empty() && std::mem::take(&mut is_first);
+        Ok(out.write_all(&text[usize::from(has_spare_comma)..])?)
+    })?;
     Ok(write!(out, "]")?)
 }
 
-#[derive(Serialize)]
-struct Entry<T> {
-    key: u64,
-    value: T,
+fn element(value: Option<impl Serialize>, text: &mut Vec<u8>) -> serde_json::Result<()> {
+    value.map_or(Ok(()), |value| {
+        text.extend(SEPARATOR);
+        serde_json::to_writer(text, &value)
+    })
+}
+
+/// Markers are most of the file, and serde would look at their bytes one by one.
+fn marker(id: u64, message: &str, text: &mut Vec<u8>) -> serde_json::Result<()> {
+    let is_special = |byte| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    // Without an early end, the compiler tests many bytes at once.
+    if (message.bytes()).fold(false, |any, byte| any | is_special(byte)) {
+        return element(Some(json!({"key": id, "value": message})), text);
+    }
+    let mut digits = itoa::Buffer::new();
+    text.extend(SEPARATOR);
+    for piece in [
+        r#"{"key":"#,
+        digits.format(id),
+        r#","value":""#,
+        message,
+        r#""}"#,
+    ] {
+        text.extend(piece.as_bytes());
+    }
+    Ok(())
 }

@@ -1,5 +1,9 @@
 //! The records of rocprofv3's JSON, and the tables of the numbers in them.
 
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashSet};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::layout::{Correlation, Dispatch, Record, handle};
@@ -7,7 +11,8 @@ use crate::formats::identity::{Symbols, counters_by_work};
 use crate::formats::rocpd::agent::handle as agent_handle;
 use crate::trace::rename::Renames;
 use crate::trace::{
-    Details, Domain, Extdata, Id, Process, Region, Tables, Texts, Time, Work, WorkExtdata, WorkKind,
+    Details, Domain, Extdata, Id, Interner, Label, Process, Tables, Texts, Time, Work, WorkExtdata,
+    WorkKind,
 };
 
 /// The numbers of ROCm 7.1, for readers that do not look them up. Further kinds and operations follow.
@@ -53,17 +58,25 @@ impl<'a> Kinds<'a> {
         Self(all)
     }
 
-    fn numbers(&self, (kind, operation): (&str, &str)) -> Option<(usize, usize)> {
-        let number = self.0.iter().position(|it| it.0 == kind)?;
-        Some((number, self.0[number].1.find(operation)?.index()))
+    fn numbers(&self, (kind, operation): (&str, &str)) -> (usize, usize) {
+        let number = self.0.iter().position(|it| it.0 == kind);
+        let both = number.and_then(|it| Some((it, self.0[it].1.find(operation)?.index())));
+        both.expect("`new` saw all names")
     }
 }
+
+/// Of the regions with one label: their kind and their operation, and their details.
+type Shared = ((usize, usize), Option<Box<RawValue>>);
 
 pub struct Records<'a> {
     process: &'a Process,
     tables: &'a Tables,
     pub symbols: Symbols,
     kinds: Kinds<'a>,
+    /// Those that the process has.
+    labels: HashMap<Id<Label>, Shared>,
+    /// Those that have records.
+    domains: HashSet<Domain>,
     renames: Renames,
     counters: Texts,
     /// 1 if the process has a queue 0, as handles are above 0.
@@ -72,8 +85,17 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub fn new(process: &'a Process, tables: &'a Tables, kernel_rename: bool) -> Self {
-        let regions = process.regions.iter().map(|it| region_names(it, tables));
+        let labels = Interner::from_iter(process.regions.iter().map(|it| it.label));
+        let labels = || labels.iter().map(|(_, &id)| (id, &tables.labels[id]));
+        let regions = labels().map(|(_, label)| region_names(label, tables));
         let work = process.work.iter().map(|work| work_names(work, tables));
+        let kinds = Kinds::new(regions.chain(work));
+        let shared = |(id, label): (_, &Label)| {
+            let details = (label.details != Details::default())
+                .then(|| raw(json!(Extdata::new(&label.details, &tables.texts))));
+            (id, (kinds.numbers(region_names(label, tables)), details))
+        };
+        let of_work = (process.work.iter()).map(|it| tables.activity(it).kind.domain());
         let mut counters = Texts::default();
         for counter in &process.counters {
             counters.text(&tables.texts[counter.name]);
@@ -83,7 +105,9 @@ impl<'a> Records<'a> {
             process,
             tables,
             symbols: Symbols::of(process, tables),
-            kinds: Kinds::new(regions.chain(work)),
+            labels: labels().map(shared).collect(),
+            domains: (labels().map(|it| it.1.kind.domain()).chain(of_work)).collect(),
+            kinds,
             renames: Renames::new(process, tables, kernel_rename),
             counters,
             queue_offset: kernels.any(|kernel| kernel.queue == 0).into(),
@@ -106,8 +130,8 @@ impl<'a> Records<'a> {
         self.counters.iter().map(entry).collect()
     }
 
-    /// Each dispatch that has counters.
-    pub fn counted(&self) -> impl Iterator<Item = Value> {
+    /// Gives the record of the work with an index, if that has counters.
+    pub fn counted(&self) -> impl Fn(usize) -> Option<Value> {
         let counters_of = counters_by_work(self.process, self.tables);
         let id = |name: &str| {
             handle(
@@ -116,57 +140,54 @@ impl<'a> Records<'a> {
                     .map_or(0, |id| id.index() as u64 + 1),
             )
         };
-        (self.process.work.iter().enumerate()).filter_map(move |(index, work)| {
+        move |index| {
             let value = |(name, value)| json!({"counter_id": id(name), "value": value});
             let values: Vec<_> = counters_of(index).into_iter().map(value).collect();
-            (!values.is_empty()).then(|| json!({"dispatch_data": self.work(index), "thread_id": work.thread, "records": values}))
-        })
-    }
-
-    pub fn of(&self, domain: Domain) -> impl Iterator<Item = Record> {
-        let (process, tables) = (self.process, self.tables);
-        let regions = (0..process.regions.len())
-            .filter(move |&index| tables.label(&process.regions[index]).kind.domain() == domain);
-        let work = (0..process.work.len())
-            .filter(move |&index| tables.activity(&process.work[index]).kind.domain() == domain);
-        (regions.map(|index| self.region(index))).chain(work.map(|index| self.work(index)))
-    }
-
-    fn common(&self, names: (&str, &str), thread_id: u32, time: Time) -> Record {
-        let (kind, operation) = self.kinds.numbers(names).expect("`new` saw all names");
-        Record {
-            kind,
-            operation,
-            thread_id,
-            start_timestamp: time.start,
-            end_timestamp: time.end,
-            ..Record::default()
+            let thread = self.process.work[index].thread;
+            (!values.is_empty()).then(|| json!({"dispatch_data": self.work(index), "thread_id": thread, "records": values}))
         }
     }
 
-    fn region(&self, index: usize) -> Record {
+    /// How many indices [`Self::of`] must be asked for.
+    pub fn searched(&self, domain: Domain) -> usize {
+        let all = self.process.regions.len() + self.process.work.len();
+        if self.domains.contains(&domain) {
+            all
+        } else {
+            0
+        }
+    }
+
+    /// The record with that index, if it is of the domain. The work follows the regions.
+    pub fn of(&self, domain: Domain, index: usize) -> Option<Record<'_>> {
+        let (process, tables) = (self.process, self.tables);
+        match index.checked_sub(process.regions.len()) {
+            None => (tables.label(&process.regions[index]).kind.domain() == domain)
+                .then(|| self.region(index)),
+            Some(index) => (tables.activity(&process.work[index]).kind.domain() == domain)
+                .then(|| self.work(index)),
+        }
+    }
+
+    fn region(&self, index: usize) -> Record<'_> {
         let region = &self.process.regions[index];
-        let details = &self.tables.label(region).details;
+        let (numbers, details) = &self.labels[&region.label];
         Record {
             correlation_id: Correlation {
                 ancestor: Some(self.process.parent_id(index)),
                 external: 0,
                 internal: region.id,
             },
-            optrace: (*details != Details::default())
-                .then(|| json!(Extdata::new(details, &self.tables.texts))),
-            ..self.common(
-                region_names(region, self.tables),
-                region.thread,
-                region.time,
-            )
+            optrace: details.as_deref().map(Cow::Borrowed),
+            ..common(*numbers, region.thread, region.time)
         }
     }
 
-    fn work(&self, index: usize) -> Record {
+    fn work(&self, index: usize) -> Record<'_> {
         let work = &self.process.work[index];
         let activity = self.tables.activity(work);
         let extdata = self.process.work_extdata(work, self.tables);
+        let numbers = self.kinds.numbers(work_names(work, self.tables));
         let mut record = Record {
             correlation_id: Correlation {
                 ancestor: None,
@@ -174,8 +195,8 @@ impl<'a> Records<'a> {
                 internal: work.id,
             },
             stream_id: Some(handle(activity.stream)),
-            optrace: (extdata != WorkExtdata::default()).then(|| json!(extdata)),
-            ..self.common(work_names(work, self.tables), work.thread, work.time)
+            optrace: (extdata != WorkExtdata::default()).then(|| Cow::Owned(raw(json!(extdata)))),
+            ..common(numbers, work.thread, work.time)
         };
         let [agent, source] = [activity.agent, activity.source].map(|it| handle(agent_handle(it)));
         match activity.kind {
@@ -204,9 +225,23 @@ impl<'a> Records<'a> {
     }
 }
 
+fn common((kind, operation): (usize, usize), thread_id: u32, time: Time) -> Record<'static> {
+    Record {
+        kind,
+        operation,
+        thread_id,
+        start_timestamp: time.start,
+        end_timestamp: time.end,
+        ..Record::default()
+    }
+}
+
+fn raw(value: Value) -> Box<RawValue> {
+    to_raw_value(&value).expect("a value's keys are texts")
+}
+
 /// The kind and the operation.
-fn region_names<'a>(region: &Region, tables: &'a Tables) -> (&'a str, &'a str) {
-    let label = tables.label(region);
+fn region_names<'a>(label: &Label, tables: &'a Tables) -> (&'a str, &'a str) {
     let call = tables.messages.text(label.pattern);
     (
         &tables.texts[label.category],
