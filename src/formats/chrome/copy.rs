@@ -1,6 +1,7 @@
 //! Where a copy in torch.profiler's trace came from, and where it went.
 
-use super::event::{Event, number};
+use super::event::Event;
+use super::number::number;
 use crate::formats::device::{End, Operation};
 
 pub fn operation(event: &Event) -> Operation<'static> {

@@ -8,6 +8,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::inputs::Inputs;
+use super::number::number;
 use crate::protocol::scalars;
 use crate::trace::{Borrowed, Details, Shape, Texts, Time};
 
@@ -23,7 +25,8 @@ pub struct Event {
     pub id: Value,
     ts: Option<Box<RawValue>>,
     dur: Option<Box<RawValue>>,
-    pub args: Arguments,
+    #[serde(deserialize_with = "boxed")]
+    pub args: Box<Arguments>,
 }
 
 macro_rules! arguments {
@@ -32,28 +35,34 @@ macro_rules! arguments {
         #[derive(Default)]
         pub struct Arguments {
             $($visibility $field: Value,)+
+            /// As [`Inputs::details`] takes them.
+            inputs: [Option<Box<RawValue>>; 4],
             /// The metrics of CUPTI's range profiler, whose names all have two underscores in a row.
             pub counters: Vec<(String, Value)>,
         }
 
-        impl<'de> Visitor<'de> for Arguments {
-            type Value = Self;
+        impl<'de> Visitor<'de> for &mut Arguments {
+            type Value = ();
 
             fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
                 formatter.write_str("an object")
             }
 
-            fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
                 while let Some(Borrowed(key)) = map.next_key()? {
                     match &*key {
                         $($key => self.$field = map.next_value()?,)+
+                        "Input Dims" => self.inputs[0] = map.next_value()?,
+                        "Input type" => self.inputs[1] = map.next_value()?,
+                        "Input Strides" => self.inputs[2] = map.next_value()?,
+                        "Concrete Inputs" => self.inputs[3] = map.next_value()?,
                         name if name.contains("__") => {
                             self.counters.push((name.to_owned(), map.next_value()?));
                         }
                         _ => map.next_value().map(|IgnoredAny| ())?,
                     }
                 }
-                Ok(self)
+                Ok(())
             }
         }
     };
@@ -69,10 +78,6 @@ arguments! {
     block: "block",
     shared: "shared memory",
     registers: "registers per thread",
-    shapes: "Input Dims",
-    dtypes: "Input type",
-    strides: "Input Strides",
-    scalars: "Concrete Inputs",
     pub sequence: "Sequence number",
     elements_in: "In msg nelems",
     elements_out: "Out msg nelems",
@@ -86,61 +91,10 @@ arguments! {
     pub to_device: "toDevice",
 }
 
-impl<'de> Deserialize<'de> for Arguments {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_map(Self::default())
-    }
-}
-
-/// `7`, `7.0`, `"7"` or `"stream 7"`. Old traces have negative thread ids.
-pub fn number(value: &Value) -> Option<u64> {
-    let whole = |real: f64| (real.fract() == 0.0 && real.abs() < 9e18).then_some(real as i64);
-    let signed = || match value.as_str() {
-        Some(text) => {
-            let text = text.rsplit(' ').next()?;
-            text.parse().ok().or_else(|| whole(text.parse().ok()?))
-        }
-        None => value.as_i64().or_else(|| whole(value.as_f64()?)),
-    };
-    value.as_u64().or_else(|| signed().map(i64::cast_unsigned))
-}
-
-/// Nested lists of sizes or types, as `[[2,3],[]]`.
-fn listed(value: &Value) -> String {
-    match (value, number(value)) {
-        (Value::Array(items), _) => {
-            format!("[{}]", Vec::from_iter(items.iter().map(listed)).join(","))
-        }
-        (Value::Number(_), Some(size)) => size.cast_signed().to_string(),
-        _ => value.to_string().replace('"', ""),
-    }
-}
-
-/// Whether that holds for any of the tensors, of which only a dense one has a stride for each size.
-fn is_broadcast_or_sparse(shapes: &Value, strides: &Value) -> bool {
-    match (shapes, strides) {
-        (Value::Array(shapes), Value::Array(strides)) => {
-            let mut pairs = shapes.iter().zip(strides);
-            shapes.len() != strides.len() || pairs.any(|it| is_broadcast_or_sparse(it.0, it.1))
-        }
-        _ => number(strides) == Some(0) && number(shapes) > Some(1),
-    }
-}
-
-/// From Python's spelling, `["", "[1, 1]", "True", "0.5"]`, to `[null,[1,1],true,null]`.
-fn integers(inputs: &Value) -> Option<String> {
-    let is_whole = |it: &Value| it.is_i64() || it.is_boolean();
-    let integer = |input: &Value| {
-        let value: Value = serde_json::from_str(&input.as_str()?.to_lowercase()).ok()?;
-        let is_kept = value
-            .as_array()
-            .map_or(is_whole(&value), |all| all.iter().all(is_whole));
-        is_kept.then_some(value)
-    };
-    let all: Vec<_> = inputs.as_array()?.iter().map(integer).collect();
-    all.iter()
-        .any(Option::is_some)
-        .then(|| Value::from(all).to_string())
+/// They are large, and are filled in place so that they are never moved.
+fn boxed<'de, D: Deserializer<'de>>(input: D) -> Result<Box<Arguments>, D::Error> {
+    let mut arguments = Box::<Arguments>::default();
+    input.deserialize_map(&mut *arguments).map(|()| arguments)
 }
 
 impl Event {
@@ -165,33 +119,23 @@ impl Event {
         number(&self.tid).unwrap_or(0) as u32
     }
 
-    pub fn details(&self, texts: &mut Texts) -> Details {
+    pub fn details(&self, inputs: &mut Inputs, texts: &mut Texts) -> Result<Details> {
         let args = &self.args;
-        let mut list = |value: &Value| {
-            let is_given = value.as_array().is_some_and(|items| !items.is_empty());
-            is_given.then(|| texts.text(&listed(value)))
-        };
-        let (shapes, dtypes) = (list(&args.shapes), list(&args.dtypes));
-        let is_odd = is_broadcast_or_sparse(&args.shapes, &args.strides);
-        let strides = is_odd.then(|| list(&args.strides)).flatten();
-        let scalars = scalars::are_kept(&self.name).then(|| integers(&args.scalars));
-        let scalars = scalars.flatten().map(|it| texts.text(&it));
+        let mut lists = args.inputs.each_ref().map(Option::as_deref);
+        lists[3] = lists[3].filter(|_| scalars::are_kept(&self.name));
+        let inputs = inputs.details(lists, texts)?;
         let elements = number(&args.elements_in).max(number(&args.elements_out));
         let width = args.element_type.as_str().and_then(element_bytes);
         let bytes = elements
             .zip(width)
             .and_then(|(count, width)| count.checked_mul(width));
         let group = args.group.as_str().filter(|name| !name.is_empty());
-        Details {
-            shapes,
-            dtypes,
-            strides,
-            scalars,
+        Ok(Details {
             bytes: bytes.filter(|&bytes| bytes > 0),
             group: group.map(|name| texts.text(name)),
             group_size: number(&args.group_size).and_then(|size| size.try_into().ok()),
-            ..Details::default()
-        }
+            ..inputs
+        })
     }
 
     pub fn shape(&self) -> Shape {
@@ -222,8 +166,18 @@ fn nanoseconds(text: &str) -> Option<i64> {
         return (exact.abs() < 9e18).then_some(exact as i64);
     }
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let tenths: i128 = format!("{whole}{fraction:0<4.4}").parse().ok()?;
-    i64::try_from((tenths + 5 * tenths.signum()) / 10).ok()
+    let (digits, is_negative) = (
+        whole.strip_prefix(['-', '+']).unwrap_or(whole),
+        whole.starts_with('-'),
+    );
+    let digit = |byte| char::from(byte).to_digit(10).map(u64::from);
+    let mut fraction = fraction.bytes().chain([b'0'; 4]);
+    let mut exact = digits.bytes().chain(fraction.by_ref().take(3));
+    let ns = exact.try_fold(0_u64, |sum, byte| {
+        sum.checked_mul(10)?.checked_add(digit(byte)?)
+    })?;
+    let ns = i128::from(ns) + i128::from(digit(fraction.next()?)? >= 5);
+    i64::try_from(if is_negative { -ns } else { ns }).ok()
 }
 
 #[cfg(test)]
@@ -237,6 +191,7 @@ mod tests {
             ("22.5", 22_500),
             ("0.00299999", 3),
             ("-0.25", -250),
+            ("-0.0005", -1),
             ("1e-3", 1),
             ("\"7\"", 7000),
         ] {

@@ -2,6 +2,8 @@
 
 mod copy;
 mod event;
+mod inputs;
+mod number;
 mod python;
 
 use std::collections::BTreeMap;
@@ -17,7 +19,9 @@ use crate::trace::{
     About, Activity, Counter, Domain, Draft, Found, Id, Nesting, Process, Region, RegionKind,
     Tables, Text, Time, Work, nest_by_time,
 };
-use event::{Event, number};
+use event::Event;
+use inputs::Inputs;
+use number::number;
 use python::Stacks;
 
 const PROFILER_RANGE: &str = "cuda_profiler_range";
@@ -52,6 +56,7 @@ pub struct Events {
     regions: Vec<Region>,
     noted: Operators,
     stacks: Stacks,
+    inputs: Inputs,
     /// The name and the size of the process group, if the job has only one.
     only_group: Option<(String, u32)>,
     work: Vec<Piece>,
@@ -179,7 +184,7 @@ impl Events {
             kind,
             category: tables.texts.text(api.unwrap_or("MARKER_CORE_RANGE_API")),
             message: tables.messages.add(&event.name),
-            details: event.details(&mut tables.texts),
+            details: event.details(&mut self.inputs, &mut tables.texts)?,
             id: place.index() as u64 + 1,
             thread: event.thread(),
             time: event.time()?,
