@@ -91,7 +91,9 @@ impl Database {
         connection.execute_batch(FEW_PAGES)?;
         let start = &format!("BEGIN; {FEW_PAGES}");
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let fetchers = (0..cores.min(MOST_FETCHERS))
+        // In a pool, its other threads read other files.
+        let readers = rayon::current_thread_index().map_or(1, |_| rayon::current_num_threads());
+        let fetchers = (0..cores.div_ceil(readers).min(MOST_FETCHERS))
             .map(|_| open().and_then(|new| new.execute_batch(start).map(|()| new)))
             .collect::<Result<_, _>>()?;
         Ok(Self {
