@@ -8,9 +8,8 @@ use super::analyze::StepFlags;
 use super::load::{Inputs, load, warn_of_gaps};
 use super::summary::Flags;
 use super::values::name_variants;
-use crate::analyze::{Filter, cut_to_steps};
+use crate::analyze::Filter;
 use crate::formats::export::{Export, Format};
-use crate::formats::identity::give_guids;
 use crate::support::terminal;
 
 #[derive(clap::Args)]
@@ -78,8 +77,7 @@ impl Arguments {
                 if has_memory && !matches!(self.format, Format::Rocpd | Format::Parquet) {
                     terminal::warn("only --format rocpd and parquet carry the records of --memory");
                 }
-                give_guids(&mut trace);
-                cut_to_steps(&mut trace, &filter)?;
+                export.filter = filter;
                 export.write(&mut trace, &self.flags.settings(self.summary_output_file))?
             }
         };

@@ -1,5 +1,6 @@
 //! The ids and names that the writers give to processes, kernels and their counters.
 
+use anyhow::Result;
 use foldhash::HashSet;
 use sha2::{Digest, Sha256};
 
@@ -8,8 +9,11 @@ use crate::trace::{Activity, Interner, Process, Registers, Roofs, Tables, Text, 
 
 /// AMD's formats key a process by its GUID and a kernel by its dispatch id, which some inputs lack or
 /// repeat. Each process also gets the notes that an export carries.
-pub fn identify(trace: &mut Trace) {
+///
+/// A GUID may follow from the process's times, so it is given before `cut` takes any records out.
+pub fn identify(trace: &mut Trace, cut: impl FnOnce(&mut Trace) -> Result<()>) -> Result<()> {
     give_guids(trace);
+    cut(trace)?;
     for process in &mut trace.processes {
         process.make_ids_unique();
         let roofs = Roofs::of(&trace.roofs, process).and_then(|it| serde_json::to_string(it).ok());
@@ -27,10 +31,10 @@ pub fn identify(trace: &mut Trace) {
             (kernels.zip(1..)).for_each(|(work, number)| work.number = number);
         }
     }
+    Ok(())
 }
 
-/// A GUID may follow from the process's times, so do this before cutting any out.
-pub fn give_guids(trace: &mut Trace) {
+fn give_guids(trace: &mut Trace) {
     let mut guids = HashSet::default();
     for process in &mut trace.processes {
         let is_fit = |guid: &String| {

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use super::identity::identify;
 use super::{analysis_db, csv, folded, otf2, parquet, perfetto, rocpd, rocprofv3_json};
 use crate::analyze::summary::{Settings, Summary};
+use crate::analyze::{Filter, cut_to_steps};
 use crate::trace::Trace;
 use destination::{Destination, cannot_write};
 
@@ -35,6 +36,8 @@ pub struct Export {
     destination: Destination,
     /// For [`Format::Csv`]: rocprof-compute's pair has flat markers, and is gzipped.
     pub is_flat: bool,
+    /// Only the steps that it selects are written.
+    pub filter: Filter,
 }
 
 impl Export {
@@ -55,6 +58,7 @@ impl Export {
             format,
             destination: destination.with_context(|| cannot_write(out))?,
             is_flat: false,
+            filter: Filter::default(),
         })
     }
 
@@ -68,7 +72,7 @@ impl Export {
     pub fn write(self, trace: &mut Trace, settings: &Settings) -> Result<PathBuf> {
         let (path, rename) = (&self.destination.draft(), settings.kernel_rename);
         self.destination.spare(&trace.files)?;
-        identify(trace);
+        identify(trace, |trace| cut_to_steps(trace, &self.filter))?;
         let trace = &*trace;
         let written = match self.format {
             Format::Csv => csv::write::write(trace, rename, self.is_flat, path),
