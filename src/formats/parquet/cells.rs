@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use parquet::basic::{ConvertedType, Repetition};
+use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
 use parquet::file::reader::RowGroupReader;
 use parquet::file::writer::SerializedRowGroupWriter;
@@ -115,18 +116,47 @@ pub fn write<'a, T: Cell + 'a>(
     Ok(column.close()?)
 }
 
-/// Columns are found by name, so that a later release may add some.
-pub fn read<T: Cell>(group: &dyn RowGroupReader, name: &str) -> Result<Vec<T>> {
-    let mut columns = group.metadata().columns().iter();
-    let index = columns.position(|it| *it.column_descr().self_type() == column::<T>(name));
-    let index = index.with_context(|| format!("it has no column `{name}` of the right type"))?;
-    let read = || {
-        let mut reader = T::Type::get_column_reader(group.get_column_reader(index)?)
-            .context("it has another type")?;
-        let rows = usize::try_from(group.metadata().num_rows())?;
+/// So many rows are decoded at a time, which stay in the processor's cache.
+const BATCH_ROWS: usize = 4096;
+
+/// A group's column, as it is read.
+pub struct Column<T: Cell> {
+    name: &'static str,
+    reader: ColumnReaderImpl<T::Type>,
+    /// Of all rows, and of those that have been read.
+    rows: [usize; 2],
+}
+
+impl<T: Cell> Column<T> {
+    /// Columns are found by name, so that a later release may add some.
+    pub fn open(group: &dyn RowGroupReader, name: &'static str) -> Result<Self> {
+        let mut columns = group.metadata().columns().iter();
+        let index = columns.position(|it| *it.column_descr().self_type() == column::<T>(name));
+        let index =
+            index.with_context(|| format!("it has no column `{name}` of the right type"))?;
+        let open = || {
+            let reader = T::Type::get_column_reader(group.get_column_reader(index)?);
+            anyhow::Ok(Self {
+                name,
+                reader: reader.context("it has another type")?,
+                rows: [group.metadata().num_rows().try_into()?, 0],
+            })
+        };
+        open().with_context(|| not_valid(name))
+    }
+
+    /// The next cells. It is empty after the last.
+    pub fn batch(&mut self) -> Result<Vec<T>> {
+        self.decode().with_context(|| not_valid(self.name))
+    }
+
+    fn decode(&mut self) -> Result<Vec<T>> {
+        let [all, done] = self.rows;
+        let rows = BATCH_ROWS.min(all - done);
         let (mut levels, mut values) = (Vec::new(), Vec::with_capacity(rows));
-        let (found, ..) = reader.read_records(rows, Some(&mut levels), None, &mut values)?;
-        ensure!(found == rows, "it has {found} of {rows} rows");
+        let (found, ..) = (self.reader).read_records(rows, Some(&mut levels), None, &mut values)?;
+        ensure!(found == rows, "it has {} of {all} rows", done + found);
+        self.rows[1] += rows;
         let mut values = values.into_iter().map(T::load);
         if T::NULL.is_none() {
             return values.collect();
@@ -139,8 +169,11 @@ pub fn read<T: Cell>(group: &dyn RowGroupReader, name: &str) -> Result<Vec<T>> {
             }
         };
         levels.into_iter().filter_map(cell).collect()
-    };
-    read().with_context(|| format!("its column `{name}` is not valid"))
+    }
+}
+
+fn not_valid(name: &str) -> String {
+    format!("its column `{name}` is not valid")
 }
 
 /// A row of a table. Each file also has the column `process`, which is alike in all its rows.
@@ -149,7 +182,7 @@ pub trait Row: Sized {
 
     fn columns() -> Vec<(Type, Packing)>;
     fn write(rows: &[Self], group: &mut GroupWriter) -> Result<()>;
-    fn read(group: &dyn RowGroupReader) -> Result<impl Iterator<Item = Self>>;
+    fn read(group: &dyn RowGroupReader, take: impl FnMut(Self) -> Result<()>) -> Result<()>;
 }
 
 /// Declares rows. Each field is a column of its name.
@@ -176,9 +209,17 @@ macro_rules! tables {
 
             fn read(
                 group: &dyn parquet::file::reader::RowGroupReader,
-            ) -> anyhow::Result<impl Iterator<Item = Self>> {
-                $(let mut $column = cells::read::<$type>(group, stringify!($column))?.into_iter();)*
-                Ok(std::iter::from_fn(move || Some(Self { $($column: $column.next()?,)* })))
+                mut take: impl FnMut(Self) -> anyhow::Result<()>,
+            ) -> anyhow::Result<()> {
+                $(let mut $column = cells::Column::<$type>::open(group, stringify!($column))?;)*
+                loop {
+                    $(let mut $column = $column.batch()?.into_iter();)*
+                    if $($column.len() == 0)&&* {
+                        return Ok(());
+                    }
+                    std::iter::from_fn(|| Some(Self { $($column: $column.next()?,)* }))
+                        .try_for_each(&mut take)?;
+                }
             }
         }
     )*};

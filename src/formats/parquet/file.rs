@@ -201,20 +201,30 @@ impl Decoder {
         self.0.metadata().file_metadata().num_rows().unsigned_abs()
     }
 
+    pub fn groups(&self) -> usize {
+        self.0.num_row_groups()
+    }
+
     pub fn each<R: Row>(&self, mut take: impl FnMut(R) -> Result<()>) -> Result<()> {
-        let mut number = 0_u64;
-        for index in 0..self.0.num_row_groups() {
-            let group = self.0.get_row_group(index)?;
-            ensure!(
-                group.metadata().num_rows() <= MOST_GROUP_ROWS,
-                "it has a group of more than {MOST_GROUP_ROWS} rows"
-            );
-            for row in R::read(&*group)? {
-                number += 1;
-                take(row).with_context(|| format!("row {number}"))?;
-            }
-        }
-        Ok(())
+        (0..self.groups()).try_for_each(|index| self.each_of_group(index, &mut take))
+    }
+
+    pub fn each_of_group<R: Row>(
+        &self,
+        index: usize,
+        mut take: impl FnMut(R) -> Result<()>,
+    ) -> Result<()> {
+        let group = self.0.get_row_group(index)?;
+        ensure!(
+            group.metadata().num_rows() <= MOST_GROUP_ROWS,
+            "it has a group of more than {MOST_GROUP_ROWS} rows"
+        );
+        let earlier = self.0.metadata().row_groups()[..index].iter();
+        let mut number = earlier.fold(0_i64, |sum, it| sum.wrapping_add(it.num_rows()));
+        R::read(&*group, |row| {
+            number = number.wrapping_add(1);
+            take(row).with_context(|| format!("row {number}"))
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use crate::formats::parquet::file::Decoder;
 use crate::formats::parquet::names::{self, PROCESS_FILE};
 use crate::formats::parquet::tables::{ProcessRow, StepRow, TABLES};
 use crate::support::terminal::count;
+use crate::support::threads;
 use crate::trace::About;
 
 pub fn process_row(file: &Path) -> Result<ProcessRow> {
@@ -58,6 +59,31 @@ impl<'a> Folder<'a> {
     /// Hands the table's rows to `take`, in the order in which they were written.
     pub fn each<R: Row>(&self, mut take: impl FnMut(R) -> Result<()>) -> Result<()> {
         self.each_file(R::TABLE, |file| file.each(&mut take))
+    }
+
+    /// For a large table. On any thread, `read` adds each row of a group to a batch. `take` gets the
+    /// batches in order, and must empty them.
+    pub fn in_groups<R: Row, Batch: Default + Send>(
+        &self,
+        read: impl Fn(R, &mut Batch) -> Result<()> + Sync,
+        mut take: impl FnMut(&mut Batch) + Send,
+    ) -> Result<()> {
+        let mut files = Vec::new();
+        self.each_file(R::TABLE, |file| {
+            files.push(file);
+            Ok(())
+        })?;
+        let groups = (files.iter()).flat_map(|file| (0..file.groups()).map(move |it| (file, it)));
+        let groups: Vec<_> = groups.collect();
+        let fill = |number: usize, batch: &mut Batch| {
+            let (file, group) = groups[number];
+            let rows = file.each_of_group(group, |row| read(row, batch));
+            rows.with_context(|| file.heading().name.to_owned())
+        };
+        threads::in_order(groups.len(), fill, |batch| {
+            take(batch);
+            Ok(())
+        })
     }
 
     /// It reads no file after the one with that row.

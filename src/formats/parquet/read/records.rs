@@ -8,7 +8,19 @@ use crate::formats::parquet::calls::Calls;
 use crate::formats::parquet::tables::*;
 use crate::protocol::records::Fact;
 use crate::support::terminal::count;
-use crate::trace::{Activity, Counter, Found, Id, MemoryEvent, Process, Tables, Work, WorkKind};
+use crate::trace::{
+    Activity, Counter, Found, Id, MemoryEvent, Process, Region, Tables, Work, WorkKind,
+};
+
+/// The ranges of one group of rows.
+#[derive(Default)]
+struct Ranges {
+    regions: Vec<Region>,
+    parents: Vec<u64>,
+    /// For each, the numbers that its marker is still to get, and a 0.
+    numbers: Vec<u8>,
+    calls: Calls,
+}
 
 /// Gives the id of each one's parent.
 pub fn ranges(folder: &Folder, process: &mut Process, tables: &mut Tables) -> Result<Vec<u64>> {
@@ -27,32 +39,39 @@ pub fn ranges(folder: &Folder, process: &mut Process, tables: &mut Tables) -> Re
         paths.insert(row.path, tables.region(found));
         Ok(())
     })?;
-    let (mut parents, mut calls) = (Vec::new(), Calls::default());
-    folder.each(|row: RangeRow| {
+    let read = |row: RangeRow, batch: &mut Ranges| {
         let mut region = *paths.get(&row.path).context("no path has its id")?;
         (region.id, region.thread) = (row.id, row.thread);
         region.time = time(row.start, row.duration);
-        if let list @ [_, ..] = calls.list(row.calls)? {
-            tables.recount(&mut region, list);
-        }
-        process.regions.push(region);
-        parents.push(row.parent);
+        batch.regions.push(region);
+        batch.parents.push(row.parent);
+        (batch.numbers).extend_from_slice(batch.calls.list(row.calls)?);
+        batch.numbers.push(0);
         Ok(())
+    };
+    let mut parents = Vec::new();
+    folder.in_groups(read, |batch| {
+        let lists = batch.numbers.split(|&byte| byte == 0);
+        for (region, list) in (batch.regions.iter_mut().zip(lists)).filter(|it| !it.1.is_empty()) {
+            tables.recount(region, list);
+        }
+        process.regions.append(&mut batch.regions);
+        parents.append(&mut batch.parents);
+        batch.numbers.clear();
     })?;
     Ok(parents)
 }
 
-/// Adds the work of a row of any of the three tables, with that number.
-macro_rules! add_work {
-    ($process:ident, $row:ident, $activity:expr, $number:expr) => {{
+/// The work of a row of any of the three tables, with that number, and the id of its replay.
+macro_rules! work {
+    ($row:ident, $activity:expr, $number:expr) => {{
         let work = Work {
             id: $row.launch,
             number: $number,
             thread: $row.thread,
             ..Work::new($activity, time($row.start, $row.duration))
         };
-        $process.add_work(work, Some($row.replayed_in).filter(|&id| id != 0));
-        Ok(())
+        (work, Some($row.replayed_in).filter(|&id| id != 0))
     }};
 }
 
@@ -71,9 +90,15 @@ pub fn kernels(folder: &Folder, process: &mut Process, tables: &mut Tables) -> R
         configs.insert(row.config, tables.activities.add(activity));
         Ok(())
     })?;
-    folder.each(|row: KernelRow| {
+    let read = |row: KernelRow, batch: &mut Vec<_>| {
         let activity = *configs.get(&row.config).context("no config has its id")?;
-        add_work!(process, row, activity, row.dispatch)
+        batch.push(work!(row, activity, row.dispatch));
+        Ok(())
+    };
+    folder.in_groups(read, |batch| {
+        for (work, replay) in batch.drain(..) {
+            process.add_work(work, replay);
+        }
     })
 }
 
@@ -88,7 +113,9 @@ pub fn copies(folder: &Folder, process: &mut Process, tables: &mut Tables) -> Re
             stream: row.stream,
             ..Activity::new(WorkKind::of_copy(&row.name), tables.texts.text(&row.name))
         };
-        add_work!(process, row, tables.activities.add(activity), 0)
+        let (work, replay) = work!(row, tables.activities.add(activity), 0);
+        process.add_work(work, replay);
+        Ok(())
     })
 }
 
@@ -105,7 +132,9 @@ pub fn allocations(folder: &Folder, process: &mut Process, tables: &mut Tables) 
             stream: row.stream,
             ..Activity::new(kind, tables.texts.text(&row.name))
         };
-        add_work!(process, row, tables.activities.add(activity), row.address)
+        let (work, replay) = work!(row, tables.activities.add(activity), row.address);
+        process.add_work(work, replay);
+        Ok(())
     })
 }
 
