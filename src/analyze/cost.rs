@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Index, IndexMut};
 use std::sync::Arc;
 
 use super::counters::Counters;
+use crate::support::small_map::SmallMap;
 use crate::trace::Time;
 
 /// How many there were of something, and how long they took.
@@ -118,6 +119,13 @@ pub struct Part {
 }
 
 impl Part {
+    const NOTHING: Self = Self {
+        kernels: 0,
+        kernel_ns: 0,
+        device_ns: 0,
+        host_ns: 0,
+    };
+
     pub fn ns(&self, clock: Clock) -> u64 {
         match clock {
             Clock::Gpu => self.device_ns,
@@ -132,6 +140,61 @@ impl AddAssign for Part {
         self.kernel_ns = self.kernel_ns.saturating_add(other.kernel_ns);
         self.device_ns = self.device_ns.saturating_add(other.device_ns);
         self.host_ns = self.host_ns.saturating_add(other.host_ns);
+    }
+}
+
+/// A [`Part`] for each phase, by the phase's number. Most ranges of one path are in one phase.
+#[derive(Debug, Clone)]
+pub enum Parts {
+    One(u8, Part),
+    All(Box<[Part; 5]>),
+}
+
+impl Parts {
+    pub fn all(&self) -> [Part; 5] {
+        std::array::from_fn(|phase| self[phase])
+    }
+}
+
+impl Default for Parts {
+    fn default() -> Self {
+        Self::One(0, Part::default())
+    }
+}
+
+impl Index<usize> for Parts {
+    type Output = Part;
+
+    fn index(&self, phase: usize) -> &Part {
+        match self {
+            Self::One(own, part) if usize::from(*own) == phase => part,
+            Self::One(..) => &Part::NOTHING,
+            Self::All(parts) => &parts[phase],
+        }
+    }
+}
+
+impl IndexMut<usize> for Parts {
+    fn index_mut(&mut self, phase: usize) -> &mut Part {
+        match *self {
+            Self::One(own, _) if usize::from(own) == phase => {}
+            Self::One(_, Part::NOTHING) => *self = Self::One(phase as u8, Part::NOTHING),
+            Self::One(..) => *self = Self::All(self.all().into()),
+            Self::All(_) => {}
+        }
+        match self {
+            Self::One(_, part) => part,
+            Self::All(parts) => &mut parts[phase],
+        }
+    }
+}
+
+impl AddAssign<&Self> for Parts {
+    fn add_assign(&mut self, other: &Self) {
+        let parts = other.all().into_iter().enumerate();
+        for (phase, part) in parts.filter(|it| it.1 != Part::NOTHING) {
+            self[phase] += part;
+        }
     }
 }
 
@@ -152,7 +215,13 @@ impl Clock {
 }
 
 /// By kernel name.
-pub type Kernels = BTreeMap<Arc<str>, Tally>;
+pub type Kernels = SmallMap<Arc<str>, Tally>;
+
+impl AddAssign<&Self> for Kernels {
+    fn add_assign(&mut self, other: &Self) {
+        (other.iter()).for_each(|(name, &tally)| *self.entry(name) += tally);
+    }
+}
 
 pub fn merge<K: Ord + Clone, T: AddAssign + Default + Copy>(
     into: &mut BTreeMap<K, T>,
@@ -188,7 +257,24 @@ impl AddAssign<&Self> for Own {
         self.calls += other.calls;
         self.unfinished += other.unfinished;
         self.cost += other.cost;
-        merge(&mut self.kernels, &other.kernels);
+        self.kernels += &other.kernels;
         merge(&mut self.counters, &other.counters);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_phase_keeps_its_own_sum() {
+        let (mut parts, mut plain) = (Parts::default(), [Part::default(); 5]);
+        for (phase, host_ns) in [(3, 0), (2, 5), (2, 1), (4, 7), (0, 2), (2, 1)] {
+            let mut more = Parts::default();
+            more[phase].host_ns = host_ns;
+            parts += &more;
+            plain[phase].host_ns += host_ns;
+            assert_eq!(parts.all(), plain);
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::busy;
-use super::cost::{Own, Part, Tally};
+use super::cost::{Own, Part, Parts, Tally};
 use super::counters::{Counters, Figure, Readings};
 use super::filter::{Filter, Selector};
 use super::ledger::Ledger;
@@ -20,11 +20,11 @@ use crate::trace::counter::without_instance;
 use crate::trace::{Id, Process, Region, Tables, Text, Trace, Work, WorkKind};
 
 /// Of the ranges at one place.
-#[derive(Default)]
 pub struct PlaceSums {
+    pub place: Place,
     pub own: Own,
     /// The parts of its cost, by phase.
-    pub phases: [Part; 5],
+    pub phases: Parts,
     /// By phase, the time in the ranges directly inside them, on their threads.
     inner_ns: [u64; 5],
     pub is_background: bool,
@@ -53,6 +53,7 @@ pub struct Gatherer<'a> {
 
 /// What the views are made of.
 pub struct Gathered {
+    /// It only tells the path of a place.
     pub places: Places,
     pub sums: Sums,
     pub unattributed: [Own; 2],
@@ -281,7 +282,7 @@ impl<'a> Gatherer<'a> {
     pub fn finish(mut self) -> Gathered {
         let texts = &self.tables.texts;
         for ((home, name), tally) in std::mem::take(&mut self.kernels) {
-            self.own(home).kernels.insert(texts[name].clone(), tally);
+            *self.own(home).kernels.entry(&texts[name]) = tally;
         }
         // In a fixed order, as sums of floats depend on it.
         let counters = self.counters.drain().map(|((home, kernel, name), value)| {
@@ -304,15 +305,18 @@ impl<'a> Gatherer<'a> {
         }
         for sums in &mut self.sums {
             let Own { calls, cost, .. } = &mut sums.own;
-            for (part, inner_ns) in sums.phases.iter_mut().zip(sums.inner_ns) {
-                part.host_ns = part.host_ns.saturating_sub(inner_ns);
-                cost.host_ns = cost.host_ns.saturating_add(part.host_ns);
+            for (phase, inner_ns) in sums.inner_ns.into_iter().enumerate() {
+                if sums.phases[phase].host_ns > 0 {
+                    let own_ns = &mut sums.phases[phase].host_ns;
+                    *own_ns = own_ns.saturating_sub(inner_ns);
+                    cost.host_ns = cost.host_ns.saturating_add(*own_ns);
+                }
             }
             let has_others = calls.count + cost.copies.count + cost.fills.count > 0;
             sums.is_selected &=
                 cost.kernels.count > 0 || (has_others && !self.filter.kernels.is_set());
         }
-        self.places.forget_labels();
+        self.places.keep_only_paths();
         Gathered {
             sums: self.sums,
             places: self.places,
@@ -328,7 +332,10 @@ impl<'a> Gatherer<'a> {
             self.sums.push(Box::new(PlaceSums {
                 is_selected: self.selector.takes(&self.places, place),
                 is_background: place.is_background(),
-                ..PlaceSums::default()
+                place: place.clone(),
+                own: Own::default(),
+                phases: Parts::default(),
+                inner_ns: [0; 5],
             }));
         }
     }

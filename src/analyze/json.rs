@@ -36,7 +36,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         Lazy::with(row, [("operators", Lazy::list(below.map(operator)))])
     });
     let layers = analysis.layers.paths().map(|(path, node)| {
-        let phases = Phase::ALL.into_iter().zip(node.phases).map(|(phase, part)| {
+        let phases = Phase::ALL.into_iter().zip(node.phases.all()).map(|(phase, part)| {
             let part = json!({"kernels": part.kernels, "gpu_ns": part.kernel_ns, "host_ns": part.host_ns});
             (phase.name(), part)
         });

@@ -41,7 +41,7 @@ pub use tree::Node;
 pub use windows::{cut_to_steps, windows};
 
 use crate::protocol::note::Topic;
-use crate::trace::{Id, Process, Trace};
+use crate::trace::{Process, Trace};
 use cost::merge;
 use counters::Counters;
 use findings::Finding;
@@ -299,7 +299,7 @@ impl Analysis {
 
     pub fn unattributed_kernels(&self) -> Kernels {
         let mut kernels = self.unattributed[0].kernels.clone();
-        merge(&mut kernels, &self.unattributed[1].kernels);
+        kernels += &self.unattributed[1].kernels;
         kernels
     }
 
@@ -335,8 +335,8 @@ impl Analysis {
     }
 
     fn fill_views(&mut self, gathered: Gathered) {
-        for ((_, place), sums) in gathered.places.all.iter().zip(gathered.sums) {
-            let own = &sums.own;
+        for (index, sums) in gathered.sums.into_iter().enumerate() {
+            let (place, own) = (&sums.place, &sums.own);
             let share = Share {
                 own,
                 phases: &sums.phases,
@@ -363,19 +363,18 @@ impl Analysis {
                     },
                 );
                 *self.operators.entry(place.operator.clone()).or_default() += own;
-                merge(&mut self.kernels, &own.kernels);
+                self.kernels += &own.kernels;
             }
-        }
-        for (&place, &effort) in &gathered.efforts {
-            self.roofline
-                .add(&gathered.places.all[Id::new(place)], effort);
+            if let Some(&effort) = gathered.efforts.get(&index) {
+                self.roofline.add(place, effort);
+            }
         }
         drop(gathered.places);
         self.paths = self.sources.without_first_steps();
         self.unattributed = gathered.unattributed;
         self.kernel_counters = gathered.kernel_counters;
         let unattributed = self.unattributed_kernels();
-        merge(&mut self.kernels, &unattributed);
+        self.kernels += &unattributed;
     }
 
     fn warn(&mut self, trace: &Trace, filter: &Filter) {

@@ -190,7 +190,7 @@ impl Analysis {
         for (operator, own) in operators {
             *self.operators.entry(operator).or_default() += &own;
         }
-        merge(&mut self.kernels, &kernels);
+        self.kernels += &kernels;
         (self.unattributed.iter_mut().zip(&unattributed)).for_each(|(sum, own)| *sum += own);
         for mut rank in ranks {
             rank.processes.iter_mut().for_each(|index| *index += first);

@@ -1,11 +1,11 @@
 //! Ranges merged by path.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::cost::{Clock, Cost, Own, Part, merge};
+use super::cost::{Clock, Cost, Own, Parts, merge};
 use super::counters::Counters;
 use super::places::{Role, Step};
+use crate::trace::{Id, Interner};
 
 /// All ranges with one path.
 #[derive(Debug, Clone, Default)]
@@ -20,7 +20,7 @@ pub struct Node {
     /// Its own and that of all below it.
     pub total: Cost,
     /// The parts of `total`, by phase.
-    pub phases: [Part; 5],
+    pub phases: Parts,
     /// Its own and those of all below it.
     pub counters: Counters,
     /// It or a node below it passes the filter.
@@ -66,9 +66,9 @@ impl Node {
         self.is_cut |= other.is_cut;
     }
 
-    fn add_below(&mut self, cost: Cost, phases: &[Part; 5], counters: &Counters) {
+    fn add_below(&mut self, cost: Cost, phases: &Parts, counters: &Counters) {
         self.total += cost;
-        (self.phases.iter_mut().zip(phases)).for_each(|(sum, &part)| *sum += part);
+        self.phases += phases;
         merge(&mut self.counters, counters);
     }
 }
@@ -95,19 +95,27 @@ pub struct Visit<'a> {
     index: usize,
 }
 
-#[derive(Debug)]
 pub struct Tree {
     /// The first is the root, which stands for no range. Trees share the nodes in which they agree.
     nodes: Vec<Arc<Node>>,
-    /// By parent and name.
-    children: BTreeMap<(usize, Arc<str>), usize>,
+    /// The parent and the name of each node after the root.
+    keys: Interner<(usize, Arc<str>)>,
+    /// Of each node.
+    links: Vec<Links>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Links {
+    last_child: Option<Id<Node>>,
+    earlier_sibling: Option<Id<Node>>,
 }
 
 impl Default for Tree {
     fn default() -> Self {
         Self {
             nodes: vec![Arc::default()],
-            children: BTreeMap::new(),
+            keys: Interner::default(),
+            links: vec![Links::default()],
         }
     }
 }
@@ -116,7 +124,7 @@ impl Default for Tree {
 #[derive(Clone, Copy)]
 pub struct Share<'a> {
     pub own: &'a Own,
-    pub phases: &'a [Part; 5],
+    pub phases: &'a Parts,
     /// The ranges' durations are no time of the host's.
     pub is_background: bool,
     /// If not, only its calls count, and only if it is the way to something that is selected.
@@ -161,7 +169,8 @@ impl Tree {
     pub fn without_first_steps(&self) -> Self {
         let mut tree = Self::default();
         tree.nodes[0] = self.nodes[0].clone();
-        self.below(0).for_each(|first| tree.graft(self, first));
+        // In a fixed order, as sums of floats depend on it.
+        (self.by_name(0).into_iter()).for_each(|first| tree.graft(self, first));
         tree
     }
 
@@ -188,15 +197,27 @@ impl Tree {
 
     /// One that is new gets the next index, and must then be pushed.
     fn child(&mut self, parent: usize, name: &Arc<str>) -> usize {
-        let entry = self.children.entry((parent, name.clone()));
-        *entry.or_insert(self.nodes.len())
+        let index = self.keys.add((parent, name.clone())).index() + 1;
+        if index == self.links.len() {
+            let earlier_sibling = self.links[parent].last_child.replace(Id::new(index));
+            self.links.push(Links {
+                last_child: None,
+                earlier_sibling,
+            });
+        }
+        index
     }
 
-    /// By name.
-    fn below(&self, parent: usize) -> impl DoubleEndedIterator<Item = usize> {
-        let first = |parent| (parent, Arc::<str>::default());
-        let children = self.children.range(first(parent)..first(parent + 1));
-        children.map(|(_, &index)| index)
+    fn below(&self, parent: usize) -> impl Iterator<Item = usize> {
+        let earlier = |id: &Id<Node>| self.links[id.index()].earlier_sibling;
+        std::iter::successors(self.links[parent].last_child, earlier).map(Id::index)
+    }
+
+    /// As [`Self::below`], in order.
+    fn by_name(&self, parent: usize) -> Vec<usize> {
+        let mut children: Vec<_> = self.below(parent).collect();
+        children.sort_by_cached_key(|&index| &*self.keys[Id::new(index - 1)].1);
+        children
     }
 
     fn node(&mut self, index: usize) -> &mut Node {
@@ -249,7 +270,8 @@ impl Tree {
     ) -> Vec<Visit<'_>> {
         let (mut visits, mut ways) = (Vec::new(), vec![(parent, Vec::new())]);
         while let Some((parent, forward)) = ways.pop() {
-            let children = self.below(parent).rev().map(|at| (at, &*self.nodes[at]));
+            let children = self.by_name(parent).into_iter().rev();
+            let children = children.map(|at| (at, &*self.nodes[at]));
             for (index, node) in children.filter(|(_, child)| child.is_selected) {
                 let mut forward = forward.clone();
                 if is_passed_over(node) {

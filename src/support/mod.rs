@@ -7,6 +7,7 @@ pub mod lazy_json;
 pub mod memory;
 pub mod programs;
 pub mod secrets;
+pub mod small_map;
 pub mod terminal;
 pub mod text;
 pub mod threads;

@@ -122,7 +122,7 @@ fn changes(sides: [BTreeMap<String, Own>; 2], clock: Clock) -> Vec<Change> {
             calls: own.calls.count,
             kernels: own.cost.kernels.count,
         };
-        let none = Kernels::new();
+        let none = Kernels::default();
         let kernels =
             paired(owns.map(|own| own.map_or(&none, |own| &own.kernels))).map(|(name, tallies)| {
                 KernelChange {
@@ -161,7 +161,7 @@ fn kernels(traces: [&Analysis; 2]) -> Vec<Change> {
 fn paired(sides: [&Kernels; 2]) -> impl Iterator<Item = (String, [Tally; 2])> + use<> {
     let mut pairs: BTreeMap<String, (String, [Tally; 2])> = BTreeMap::new();
     for (side, kernels) in sides.into_iter().enumerate() {
-        for (name, &tally) in kernels {
+        for (name, &tally) in kernels.iter() {
             let new = || (kernel_name::readable(name).into_owned(), Default::default());
             pairs
                 .entry(kernel_name::comparable(name))

@@ -169,9 +169,12 @@ impl Places {
         move |index| unpack(places[index])
     }
 
-    /// Frees what only spares [`Self::of`] its work.
-    pub fn forget_labels(&mut self) {
-        (self.known, self.latest, self.texts) = Default::default();
+    /// Frees all that [`Self::path`] does not need.
+    pub fn keep_only_paths(&mut self) {
+        *self = Self {
+            steps: std::mem::take(&mut self.steps),
+            ..Self::default()
+        };
     }
 
     /// Outermost first.

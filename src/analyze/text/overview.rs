@@ -227,8 +227,8 @@ pub fn operators(analysis: &Analysis) -> Vec<(String, Cost)> {
         *by_name.entry(operator.name.to_string()).or_default() += own.cost;
     }
     // Where no operator owns them, kernels stand for themselves.
-    for (name, kernels) in analysis.unattributed_kernels() {
-        let name = format!("* {}", crate::trace::kernel_name::brief(&name));
+    for (name, &kernels) in analysis.unattributed_kernels().iter() {
+        let name = format!("* {}", crate::trace::kernel_name::brief(name));
         by_name.entry(name).or_default().kernels += kernels;
     }
     by_name.into_iter().collect()

@@ -83,7 +83,7 @@ pub fn spread(headings: [&str; 3], tally: Tally) -> [Entry<'_>; 3] {
 
 /// By whole name.
 pub fn brief_kernels(analysis: &Analysis) -> HashMap<&str, String> {
-    kernel_name::distinct(analysis.kernels.keys().map(|name| &**name))
+    kernel_name::distinct(analysis.kernels.iter().map(|(name, _)| &**name))
 }
 
 /// The first few, unless `is_whole`. Each file is named once: `net.py:3, 4`.
