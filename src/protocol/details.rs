@@ -39,6 +39,12 @@ macro_rules! details {
         }
 
         impl<T> DetailsOf<T> {
+            /// Those that it has, but for the marker.
+            #[allow(dead_code, reason = "only the collector compares whole details")]
+            pub fn each_text(&self, mut take: impl FnMut(&T)) {
+                $(self.$text.iter().for_each(&mut take);)*
+            }
+
             /// The same with its texts in another form, and without the marker.
             pub fn map<'a, U>(&'a self, mut convert: impl FnMut(&'a T) -> U) -> DetailsOf<U> {
                 DetailsOf {

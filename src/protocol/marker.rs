@@ -72,8 +72,17 @@ pub fn join<'a>(
     text
 }
 
+/// The length of what [`join`] gives for frames with these calls, whose names and locations have `bytes`.
+#[allow(dead_code, reason = "only the collector keeps a size limit")]
+pub fn length(bytes: usize, calls: impl Iterator<Item = u64>, backend: &str) -> usize {
+    let frame = |call: u64| "//#@".len() + call.checked_ilog10().unwrap_or(0) as usize + 1;
+    // The first name follows no `/`.
+    let frames = calls.map(frame).sum::<usize>().saturating_sub(1);
+    bytes + frames + backend.len() + usize::from(!backend.is_empty())
+}
+
 /// `write!` would cost more than the rest of a frame.
-fn push_number(text: &mut String, number: u64) {
+pub fn push_number(text: &mut String, number: u64) {
     if number >= 10 {
         push_number(text, number / 10);
     }
@@ -89,6 +98,10 @@ mod tests {
         for call in [0, 9, 10, 101, u64::MAX] {
             let text = join([("op", call, "x:1")].into_iter(), "");
             assert_eq!(text, format!("op:#{call}@x:1"));
+            for backend in ["", "torch"] {
+                let text = join([("a", 1, "b"), ("c", call, "d")].into_iter(), backend);
+                assert_eq!(length(4, [1, call].into_iter(), backend), text.len());
+            }
         }
     }
 

@@ -6,6 +6,7 @@ pub mod glob;
 pub mod lazy_json;
 pub mod memory;
 pub mod programs;
+pub mod routine;
 pub mod secrets;
 pub mod small_map;
 pub mod terminal;

@@ -1,10 +1,10 @@
 //! A marker's call counts: `7/1/85` in a file, and the varints of [`crate::trace::take_numbers`] in the model.
 
-use std::fmt::Write;
-
 use anyhow::{Context, Result};
 use parquet::data_type::ByteArray;
 use prost::encoding::{decode_varint, encode_varint};
+
+use crate::protocol::marker::push_number;
 
 /// It keeps the last counts in both forms, as the next range mostly has them too.
 pub struct Calls {
@@ -25,10 +25,11 @@ impl Calls {
     pub fn text(&mut self, list: &[u8]) -> ByteArray {
         if self.list != list {
             list.clone_into(&mut self.list);
-            let (mut rest, mut text) = (list, String::new());
+            let (mut rest, mut text) = (list, String::with_capacity(4 * list.len()));
             while !rest.is_empty() {
                 let count = decode_varint(&mut rest).expect("`take_numbers` wrote it");
-                let _ = write!(text, "{count}{}", if rest.is_empty() { "" } else { "/" });
+                push_number(&mut text, count);
+                text.push_str(if rest.is_empty() { "" } else { "/" });
             }
             self.text = text.into_bytes().into();
         }

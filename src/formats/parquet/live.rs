@@ -9,6 +9,7 @@ use std::{fs, io};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::repeats::Repeats;
 use super::store::{self, Store};
 use super::tables::{ProcessRow, StepRow};
 use super::{modelled, names, writer};
@@ -34,6 +35,7 @@ pub struct Writer {
     part: writer::Writer,
     /// Of the open part.
     tables: Tables,
+    repeats: Repeats,
     /// When that got its first row.
     begun: Option<Instant>,
     patience: Duration,
@@ -96,6 +98,7 @@ impl Writer {
         Ok(Self {
             part: writer::Writer::new(store),
             tables: Tables::default(),
+            repeats: Repeats::default(),
             begun: None,
             patience: FIRST_PATIENCE,
             is_stale: false,
@@ -116,10 +119,9 @@ impl Writer {
     pub fn write(&mut self, row: Row) -> Result<()> {
         let pid = self.part.store.process.pid.unwrap_or(0);
         match row {
-            Row::Range(range) => {
-                let region = modelled::range(&range, &mut self.tables);
+            Row::Range(ref range) => {
                 self.totals.ranges += 1;
-                self.part.range(&self.tables, &region, range.parent)?;
+                (self.repeats).write(range, &mut self.tables, &mut self.part)?;
             }
             Row::ApiCall(call) => self.call(&call)?,
             Row::Dispatch(dispatch) => {
@@ -232,7 +234,7 @@ impl Writer {
 
     fn end_part(&mut self) -> Result<()> {
         self.patience = PATIENCE;
-        (self.tables, self.begun, self.is_stale) = Default::default();
+        (self.tables, self.repeats, self.begun, self.is_stale) = Default::default();
         self.part.commit()
     }
 

@@ -8,6 +8,7 @@ pub mod live;
 mod modelled;
 pub mod names;
 pub mod read;
+mod repeats;
 mod store;
 mod tables;
 mod writer;

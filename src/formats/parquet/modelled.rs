@@ -27,7 +27,7 @@ fn index(place: Place) -> u32 {
 }
 
 /// Linux's ids of threads have 22 bits.
-fn thread(id: u64) -> u32 {
+pub fn thread(id: u64) -> u32 {
     id as u32
 }
 
@@ -35,7 +35,7 @@ pub fn range(range: &Range, tables: &mut Tables) -> Region {
     let found = Found {
         kind: RegionKind::Range,
         category: tables.texts.text("MARKER_CORE_RANGE_API"),
-        message: tables.messages.add(&range.message),
+        message: tables.messages.add(&range.marker()),
         details: range.details.map(|text| tables.texts.text(text)),
         id: range.id,
         thread: thread(range.thread),

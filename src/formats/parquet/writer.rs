@@ -8,7 +8,9 @@ use foldhash::HashMap;
 use super::calls::Calls;
 use super::store::Store;
 use super::tables::*;
-use crate::trace::{Activity, Counter, Id, Label, MemoryEvent, Region, Tables, Work, WorkKind};
+use crate::trace::{
+    Activity, Counter, Id, Label, MemoryEvent, Region, Tables, Time, Work, WorkKind,
+};
 
 /// A record refers to a range by that one's id, or by 0. All of one part must have the same [`Tables`].
 pub struct Writer {
@@ -36,7 +38,14 @@ impl Writer {
     }
 
     pub fn range(&mut self, tables: &Tables, region: &Region, parent: u64) -> Result<()> {
-        let path = match self.paths.entry(region.label) {
+        let path = self.path(tables, region)?;
+        let (ids, calls) = ([region.id, parent], tables.numbers(region));
+        self.range_on(path, calls, ids, region.thread, region.time)
+    }
+
+    /// The id that a region's path has in the open part.
+    pub fn path(&mut self, tables: &Tables, region: &Region) -> Result<u64> {
+        Ok(match self.paths.entry(region.label) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 let label = tables.label(region);
@@ -47,15 +56,27 @@ impl Writer {
                     label.details.map(|&text| tables.texts[text].to_string()),
                 ))?)
             }
-        };
+        })
+    }
+
+    /// `path` is from [`Self::path`], and `calls` are as [`Tables::numbers`] gives them.
+    #[inline]
+    pub fn range_on(
+        &mut self,
+        path: u64,
+        calls: &[u8],
+        [id, parent]: [u64; 2],
+        thread: u32,
+        time: Time,
+    ) -> Result<()> {
         self.store.part.ranges.push(RangeRow {
-            id: region.id,
+            id,
             parent,
             path,
-            calls: self.calls.text(tables.numbers(region)),
-            thread: region.thread,
-            start: region.time.start,
-            duration: duration(region.time),
+            calls: self.calls.text(calls),
+            thread,
+            start: time.start,
+            duration: duration(time),
         })
     }
 

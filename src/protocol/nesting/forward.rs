@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::iter;
-use std::rc::Rc;
 
 use super::hash::Map;
 use super::path::{Context, Frame, Path};
 use super::recent::Recent;
+use super::text::Text;
 
 /// A backward node finds its forward operator if at most this many nodes were made in between.
 pub const MOST_NODES: usize = 2_000_000;
@@ -118,7 +118,7 @@ impl Forward {
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 struct Packed {
     weight: usize,
-    texts: Vec<Rc<str>>,
+    texts: Vec<Text>,
     /// Five bits to a character, lowest first, so that a checkpoint holds them as they are.
     numbers: String,
     /// Those in a checkpoint of format 2 have none.
@@ -133,9 +133,9 @@ const OTHER_DIGITS: u8 = b']';
 impl Packed {
     fn of(block: &Block) -> Self {
         let (mut texts, mut numbers) = (Vec::new(), String::new());
-        let mut known: Map<Rc<str>, u64> = Map::default();
+        let mut known: Map<Text, u64> = Map::default();
         // 0 stands for no text.
-        let mut number_of = |text: Option<&Rc<str>>| {
+        let mut number_of = |text: Option<&Text>| {
             text.map_or(0, |text| {
                 *known.entry(text.clone()).or_insert_with(|| {
                     texts.push(text.clone());
@@ -152,18 +152,18 @@ impl Packed {
         };
         let (mut last_place, mut last_path) = (0, &Path::default());
         for (&place, context) in block {
-            let (shared, own) = context.path.beyond(last_path);
+            let shared = context.path.common(last_path);
             put(u64::from(place - last_place) << 1 | u64::from(context.autotuning));
             put(number_of(context.layer.as_ref()));
             put(number_of(context.source.as_ref()));
             put(number_of(context.user_source.as_ref()));
             put(shared as u64);
-            put(own.len() as u64);
-            for frame in own {
+            put((context.path.depth() - shared) as u64);
+            context.path.each_beyond(shared, |frame| {
                 put(number_of(Some(&frame.name)));
                 put(frame.call);
                 put(number_of(Some(&frame.location)));
-            }
+            });
             (last_place, last_path) = (place, &context.path);
         }
         texts.shrink_to_fit();

@@ -12,16 +12,17 @@ pub mod ranges;
 pub mod recent;
 pub mod stack;
 mod tasks;
-
-use std::rc::Rc;
+pub mod text;
 
 use super::details::DetailsOf;
 use super::records::{Event, Record, Switch};
 use names::Names;
+use path::Path;
 use ranges::Ranges;
+use text::Text;
 
 /// A marker range that has closed.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone)]
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub struct Range {
     pub id: u64,
@@ -30,12 +31,22 @@ pub struct Range {
     pub thread: u64,
     pub start: u64,
     pub end: u64,
-    /// The marker, in the wire format.
-    pub message: String,
-    pub details: Details,
+    /// Its marker's frames. Only a store that needs the text spells it out.
+    #[cfg_attr(not(agent), serde(skip))]
+    pub path: Path,
+    pub backend: Text,
+    pub details: Box<Details>,
 }
 
-pub type Details = DetailsOf<Rc<str>>;
+impl Range {
+    /// In the wire format.
+    #[allow(dead_code, reason = "the agent marks only open ranges")]
+    pub fn marker(&self) -> String {
+        self.path.marker(&self.backend)
+    }
+}
+
+pub type Details = DetailsOf<Text>;
 
 #[derive(Default)]
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
@@ -46,6 +57,7 @@ pub struct Nesting {
 
 impl Nesting {
     /// Takes the next record, and returns the range that it closes, if any.
+    #[inline]
     pub fn apply(&mut self, event: &Event) -> Option<Range> {
         let Self { names, ranges } = self;
         let (stream, text) = (event.stream, || String::from_utf8_lossy(&event.text));

@@ -1,9 +1,11 @@
 //! The names that each stream has defined, in the forms that rows need.
 
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use super::hash::Map;
 use super::limits::{MOST_NAME_BYTES, MOST_TEXT_BYTES, shorten};
+use super::text::Text;
 use crate::protocol::marker;
 use crate::protocol::records::NameId;
 
@@ -16,19 +18,33 @@ pub struct KernelName {
 
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub struct Name {
-    pub plain: Rc<str>,
+    pub plain: Text,
     /// What stands for it in a marker, if it is too long for that.
     #[cfg_attr(not(agent), serde(default))]
-    pub short: Option<Rc<str>>,
+    pub short: Option<Text>,
     /// Even `plain` lacks its end.
     #[cfg_attr(not(agent), serde(default))]
     pub is_cut: bool,
     /// Its short form, escaped for the wire.
-    pub encoded: Rc<str>,
+    pub encoded: Text,
     /// `default` for an operator's unnamed overload.
-    pub overload: Option<Rc<str>>,
+    pub overload: Option<Text>,
     kernel: Option<Rc<KernelName>>,
+    /// Of a file: the lines that were asked for lately.
+    #[cfg_attr(not(agent), serde(skip))]
+    lines: OnceCell<Box<RefCell<Map<u32, Line>>>>,
 }
+
+/// `file:line`.
+#[derive(Clone)]
+pub struct Line {
+    /// Without the file's folders.
+    pub location: Text,
+    pub whole: Text,
+}
+
+/// For one file.
+const MOST_LINES: usize = 1 << 10;
 
 impl Name {
     fn new(text: &str) -> Self {
@@ -38,18 +54,40 @@ impl Name {
             None => (text, None),
         };
         let short = shorten(plain, MOST_NAME_BYTES);
+        let kept = Text::from(shorten(plain, MOST_TEXT_BYTES));
         Self {
-            plain: shorten(plain, MOST_TEXT_BYTES).into(),
+            encoded: match marker::encode(&short) {
+                same if same == *kept => kept.clone(),
+                other => other.into(),
+            },
+            plain: kept,
             is_cut: plain.len() > MOST_TEXT_BYTES,
-            encoded: marker::encode(&short).into(),
             short: (plain.len() > MOST_NAME_BYTES).then(|| short.into()),
             overload: overload.map(|text| shorten(text, MOST_NAME_BYTES).into()),
             kernel: None,
+            lines: OnceCell::new(),
         }
     }
 
+    /// A line of the file that has this name.
+    pub fn line(&self, number: u32) -> Line {
+        let mut lines = self.lines.get_or_init(Box::default).borrow_mut();
+        if lines.len() == MOST_LINES {
+            lines.clear();
+        }
+        let new = || {
+            let whole = Text::from(format!("{}:{number}", &**self.brief()));
+            let base = whole.rsplit_once('/').map(|(_, base)| base.into());
+            Line {
+                location: base.unwrap_or_else(|| whole.clone()),
+                whole,
+            }
+        };
+        lines.entry(number).or_insert_with(new).clone()
+    }
+
     /// As a part of a marker, or as a layer.
-    pub fn brief(&self) -> &Rc<str> {
+    pub fn brief(&self) -> &Text {
         self.short.as_ref().unwrap_or(&self.plain)
     }
 
@@ -98,6 +136,7 @@ impl Names {
         }
     }
 
+    #[inline]
     pub fn get(&self, stream: u32, id: NameId) -> &Name {
         self.streams
             .get(&stream)

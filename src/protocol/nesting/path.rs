@@ -1,9 +1,10 @@
 //! A marker's frames, as a list that shares its tail with its parent's.
 
-use std::iter;
 use std::rc::Rc;
+use std::{iter, ptr};
 
 use super::limits::{MOST_FRAMES, MOST_PATH_BYTES};
+use super::text::Text;
 use crate::protocol::marker;
 
 /// A path that passes a limit keeps so many frames at each end, and has [`CUT`] for the rest.
@@ -19,9 +20,9 @@ const CUT: (&str, &str) = ("<cut>", "optrace:0");
 #[cfg_attr(not(agent), derive(serde::Serialize, serde::Deserialize))]
 pub struct Frame {
     /// Escaped for the wire.
-    pub name: Rc<str>,
+    pub name: Text,
     pub call: u64,
-    pub location: Rc<str>,
+    pub location: Text,
 }
 
 impl Frame {
@@ -36,9 +37,9 @@ impl Frame {
 pub struct Context {
     #[cfg_attr(not(agent), serde(skip))]
     pub path: Path,
-    pub layer: Option<Rc<str>>,
-    pub source: Option<Rc<str>>,
-    pub user_source: Option<Rc<str>>,
+    pub layer: Option<Text>,
+    pub source: Option<Text>,
+    pub user_source: Option<Text>,
     pub autotuning: bool,
 }
 
@@ -64,11 +65,17 @@ impl Path {
         self.0.is_none()
     }
 
+    /// The number of its frames.
+    pub fn depth(&self) -> usize {
+        self.size().frames
+    }
+
     pub fn is_cut(&self) -> bool {
         self.size().is_cut
     }
 
     /// Adds a frame. If there is no room for it, frames from the middle give way.
+    #[inline]
     pub fn with(&self, frame: Frame) -> Self {
         let size = self.size();
         let most = if size.is_cut {
@@ -107,6 +114,7 @@ impl Path {
         self.0.as_ref().map_or_else(Size::default, |node| node.size)
     }
 
+    #[inline]
     fn linked(&self, frame: Frame) -> Self {
         let around = self.size();
         let size = Size {
@@ -134,20 +142,51 @@ impl Path {
         frames
     }
 
-    /// How many leading frames the two have in common, and this one's frames after those.
-    pub fn beyond(&self, other: &Self) -> (usize, Vec<&Frame>) {
-        let mut frames = self.frames();
-        let common = iter::zip(&frames, other.frames())
-            .take_while(|(ours, theirs)| **ours == *theirs)
-            .count();
-        frames.drain(..common);
-        (common, frames)
+    #[allow(dead_code, reason = "only the collector takes paths apart")]
+    pub fn innermost(&self) -> Option<&Frame> {
+        self.0.as_ref().map(|node| &node.frame)
+    }
+
+    /// How many leading frames the two have in common.
+    #[inline]
+    pub fn common(&self, other: &Self) -> usize {
+        let mut common = self.depth().min(other.depth());
+        let [ours, theirs] = [self, other].map(|path| path.outermost(common).nodes());
+        for (ours, theirs) in iter::zip(ours, theirs).take_while(|&(a, b)| !ptr::eq(a, b)) {
+            if ours.frame != theirs.frame {
+                common = ours.size.frames - 1;
+            }
+        }
+        common
+    }
+
+    /// Gives `take` each frame but the `skipped` outermost ones, outermost first.
+    #[inline]
+    pub fn each_beyond(&self, skipped: usize, mut take: impl FnMut(&Frame)) {
+        /// So many frames wait on the stack. A path with more is walked again for each such stretch.
+        const STRETCH: usize = 16;
+        for from in (skipped..self.depth()).step_by(STRETCH) {
+            let (mut frames, stretch) = ([None; STRETCH], self.outermost(from + STRETCH));
+            let frames = &mut frames[..stretch.depth() - from];
+            for (place, node) in iter::zip(frames.iter_mut().rev(), stretch.nodes()) {
+                *place = Some(&node.frame);
+            }
+            frames.iter().flatten().for_each(|frame| take(frame));
+        }
     }
 
     /// Appends a forward operator's path, less the leading frames that the two have in common.
     pub fn spliced(&self, forward: &Self) -> Self {
-        let (_, own) = forward.beyond(self);
-        (own.into_iter()).fold(self.clone(), |path, frame| path.with(frame.clone()))
+        let mut path = self.clone();
+        forward.each_beyond(self.common(forward), |it| path = path.with(it.clone()));
+        path
+    }
+
+    /// The length of [`Self::marker`].
+    #[allow(dead_code, reason = "only the collector keeps a size limit")]
+    pub fn marker_bytes(&self, backend: &str) -> usize {
+        let calls = self.nodes().map(|node| node.frame.call);
+        marker::length(self.size().bytes, calls, backend)
     }
 
     pub fn marker(&self, backend: &str) -> String {
@@ -176,7 +215,7 @@ impl Table {
         let paths = paths.map(|path| {
             let (mut new, mut number) = (Vec::new(), 0);
             for node in path.nodes() {
-                if let Some(&known) = numbers.get(&std::ptr::from_ref(node)) {
+                if let Some(&known) = numbers.get(&ptr::from_ref(node)) {
                     number = known;
                     break;
                 }
@@ -185,7 +224,7 @@ impl Table {
             for node in new.into_iter().rev() {
                 nodes.push((node.frame.clone(), number));
                 number = nodes.len();
-                numbers.insert(std::ptr::from_ref(node), number);
+                numbers.insert(ptr::from_ref(node), number);
             }
             number
         });
@@ -209,10 +248,10 @@ impl Table {
 
 impl Drop for Path {
     /// A loop, as a recursive drop could overflow the small stack of one of the program's threads.
+    #[inline]
     fn drop(&mut self) {
-        let mut next = self.0.take();
-        while let Some(mut node) = next.and_then(Rc::into_inner) {
-            next = node.around.0.take();
+        while let Some(node) = self.0.as_mut().and_then(Rc::get_mut) {
+            self.0 = node.around.0.take();
         }
     }
 }

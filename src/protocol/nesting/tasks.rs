@@ -51,8 +51,10 @@ impl Tasks {
     }
 
     /// The stack that takes the stream's new ranges.
+    #[inline]
     pub fn current(&self, stream: u32) -> StackId {
-        self.stacks(stream).next_back().unwrap_or(stream.into())
+        let last = (self.running.get(&stream)).and_then(|running| running.stacks.last());
+        last.copied().unwrap_or(stream.into())
     }
 
     /// `is_in_use` says whether the current stack has a range open.

@@ -1,5 +1,8 @@
 //! How each record lies in the spool's words.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Execution, Geometry, Operator, PythonFrame, Record, Transfer};
 
 /// Every record starts with a tag word (kind, length, a 32-bit value) and a time. An end is no more
@@ -44,26 +47,31 @@ macro_rules! layouts {
                 }
             }
 
-            /// Reads one whole record, and its text if it has one. `None` if the words are no record.
+            /// Reads one whole record in place of this one, and its text if it has one. `None`
+            /// if the words are no record. Returning it would cost more than reading it.
             #[allow(irrefutable_let_patterns, reason = "only some layouts have constants")]
-            pub fn decode(words: &[u64]) -> Option<(Self, Vec<u8>)> {
+            pub fn decode(&mut self, words: &[AtomicU64], text: &mut Vec<u8>) -> Option<()> {
                 use Record::*;
-                let (&[tag, _time], body) = words.split_first_chunk()?;
+                let ([tag, _time], body) = words.split_first_chunk()?;
+                let tag = load(tag);
                 let (kind, value) = (tag as u8, (tag >> 32) as u32);
                 if matches!((kind, body), (END | END_WITH_NODE, [])) {
                     let (token, made_node) = (tag >> 8, kind == END_WITH_NODE);
-                    return Some((End { token, made_node }, Vec::new()));
+                    *self = End { token, made_node };
+                    return Some(());
                 }
                 $(if kind == $text_kind $(&& let $id = value)? {
-                    return Some(($($with_text)*, read_text(body)?));
+                    *self = $($with_text)*;
+                    return read_text(body, text);
                 })*
                 $(if kind == $kind
-                    && let rest = &mut body.iter().copied()
+                    && let rest = &mut body.iter().map(load)
                     $(&& let $value = value)?
                     $(&& let Some($word) = rest.next().map(Word::unpack))*
                     && rest.next().is_none()
                 {
-                    return Some(($($record)*, Vec::new()));
+                    *self = $($record)*;
+                    return Some(());
                 })*
                 None
             }
@@ -229,12 +237,17 @@ pub fn record_words(tag: u64) -> usize {
     }
 }
 
+fn load(word: &AtomicU64) -> u64 {
+    word.load(Relaxed)
+}
+
 /// Its length in bytes comes first.
-fn read_text(body: &[u64]) -> Option<Vec<u8>> {
-    let (&length, rest) = body.split_first()?;
-    let mut text: Vec<u8> = rest.iter().flat_map(|word| word.to_ne_bytes()).collect();
+fn read_text(body: &[AtomicU64], text: &mut Vec<u8>) -> Option<()> {
+    let mut words = body.iter().map(load);
+    let length = words.next()?;
+    *text = words.flat_map(u64::to_ne_bytes).collect();
     text.truncate(length as usize);
-    (text.len() as u64 == length).then_some(text)
+    (text.len() as u64 == length).then_some(())
 }
 
 /// Packs text into words, padding the last with zeros.

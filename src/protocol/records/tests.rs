@@ -177,7 +177,7 @@ fn every_record_comes_back_as_written() {
     for (record, text) in records {
         let words = words_of(record, text);
         assert_eq!(record_words(words[0]), words.len());
-        assert_eq!(Record::decode(&words), Some((record, text.to_vec())));
+        assert_eq!(decode(&words), Some((record, text.to_vec())));
     }
 }
 
@@ -187,7 +187,13 @@ fn cut_records_are_refused() {
         words_of(Record::Name(1), b"aten::mm"),
         words_of(Record::Node(1), b""),
     ] {
-        assert_eq!(Record::decode(&words[..words.len() - 1]), None);
+        assert_eq!(decode(&words[..words.len() - 1]), None);
     }
-    assert_eq!(Record::decode(&[0, 0]), None);
+    assert_eq!(decode(&[0, 0]), None);
+}
+
+fn decode(words: &[u64]) -> Option<(Record, Vec<u8>)> {
+    let words: Vec<_> = words.iter().map(|&word| word.into()).collect();
+    let (mut record, mut text) = (Record::Pop, Vec::new());
+    record.decode(&words, &mut text).map(|()| (record, text))
 }

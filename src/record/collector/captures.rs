@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::formats::rocpd::writer::Row;
 use crate::protocol::nesting::Range;
+use crate::protocol::nesting::path::Path;
 use crate::protocol::nesting::recent::Recent;
 use crate::protocol::note::Topic;
 
@@ -57,6 +58,11 @@ impl Captures {
             }
             _ => true,
         }
+    }
+
+    /// A checkpoint saves them apart, with those of the open ranges.
+    pub fn paths(&mut self) -> impl Iterator<Item = &mut Path> {
+        self.held.values_mut().map(|(_, range)| &mut range.path)
     }
 
     /// The rows up to `cut` are about to go. Gives those of them that must be stored again, at `now`.

@@ -161,7 +161,7 @@ fn text_bytes(row: &Row) -> usize {
         &details.source,
     ];
     let entries = texts.into_iter().flatten().map(|text| text.len() + 12);
-    range.message.len() + entries.sum::<usize>()
+    range.path.marker_bytes(&range.backend) + entries.sum::<usize>()
 }
 
 #[cfg(test)]

@@ -134,12 +134,12 @@ impl Recording {
     pub fn advance(&mut self, horizon: u64, quota: &mut Quota) -> Result<bool> {
         self.heed_the_limit(quota)?;
         let (left_at, taken) = (self.spool.left_at(), quota.taken);
-        let more = self.spool.drain(horizon, BATCH, |mut entry| {
+        let more = self.spool.drain(horizon, BATCH, |entry| {
             self.last_time = self.last_time.max(entry.time);
-            self.cutoff.see(&mut entry);
-            let row = self.attribution.apply(&entry);
-            let Some(mut row) = row.filter(|row| self.cutoff.keeps(row)) else {
-                return Ok(());
+            self.cutoff.see(entry);
+            let mut row = match self.attribution.apply(entry) {
+                Some(row) if self.cutoff.keeps(&row) => row,
+                _ => return Ok(()),
             };
             let (captures, may_shed) = (&mut self.attribution.captures, self.slices.is_some());
             if !captures.sift(&mut row, self.last_time, may_shed) {

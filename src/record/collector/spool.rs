@@ -1,13 +1,11 @@
 //! Reads one process's spool while it is being written.
 
 use std::cmp::Reverse;
-use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -47,6 +45,26 @@ impl Cursor {
             words,
             position: segment::HEADER_WORDS,
         })
+    }
+
+    /// The time of the next record, if the header had one when it was last read.
+    fn known_time(&self) -> Option<u64> {
+        let is_there = self.position + PREFIX_WORDS <= self.committed;
+        is_there.then(|| self.words.acquire(self.position + 1))
+    }
+
+    /// Puts the next record and its text in `event`.
+    #[inline]
+    fn read(&mut self, event: &mut Event) -> Result<()> {
+        let (start, stream, segment) = (self.position, event.stream, self.segment);
+        let end = start + records::record_words(self.words.acquire(start));
+        let words = self.words.get(start..end).unwrap_or_default();
+        event.text.clear();
+        if event.record.decode(words, &mut event.text).is_none() {
+            bail!("spool file {stream}.{segment} is damaged at word {start}");
+        }
+        self.position = end;
+        Ok(())
     }
 }
 
@@ -162,25 +180,40 @@ impl Spool {
     pub fn drain(
         &mut self,
         horizon: u64,
-        most: usize,
-        mut take: impl FnMut(Event) -> Result<()>,
+        mut most: usize,
+        mut take: impl FnMut(&mut Event) -> Result<()>,
     ) -> Result<bool> {
         self.find_new_streams()?;
         let mut queue = BinaryHeap::new();
         for stream in self.cursors.keys().copied().collect::<Vec<_>>() {
             queue.extend(self.next_time(stream)?.map(|time| Reverse((time, stream))));
         }
-        let mut buffer = Vec::new();
-        for _ in 0..most {
-            let Some(mut first) = queue.peek_mut().filter(|next| next.0.0 <= horizon) else {
+        while most > 0 {
+            let Some(Reverse((_, stream))) = queue.pop().filter(|next| next.0.0 <= horizon) else {
                 return Ok(false);
             };
-            let Reverse((time, stream)) = *first;
-            take(self.read(stream, time, &mut buffer)?)?;
-            match self.next_time(stream)? {
-                Some(next) => first.0.0 = next,
-                None => drop(PeekMut::pop(first)),
+            // One stream mostly has many records before another has its next.
+            let other = queue.peek().map_or((u64::MAX, u32::MAX), |next| next.0);
+            let last = other.min((horizon, u32::MAX));
+            let cursor = (self.cursors.get_mut(&stream)).expect("queued streams are open");
+            let mut event = Event {
+                stream,
+                thread: cursor.thread,
+                time: 0,
+                record: Record::Pop,
+                text: Vec::new(),
+            };
+            while most > 0
+                && let Some(time) = cursor.known_time().filter(|&time| (time, stream) <= last)
+            {
+                event.time = time;
+                let start = cursor.position;
+                cursor.read(&mut event)?;
+                self.read_bytes += (cursor.position - start) as u64 * 8;
+                take(&mut event)?;
+                most -= 1;
             }
+            queue.extend(self.next_time(stream)?.map(|time| Reverse((time, stream))));
         }
         Ok(true)
     }
@@ -202,8 +235,8 @@ impl Spool {
     /// The time of the stream's next record, moving on to its next segment if need be.
     fn next_time(&mut self, stream: u32) -> Result<Option<u64>> {
         while let Some(cursor) = self.cursors.get_mut(&stream) {
-            if cursor.position + PREFIX_WORDS <= cursor.committed {
-                return Ok(Some(cursor.words.acquire(cursor.position + 1)));
+            if let Some(time) = cursor.known_time() {
+                return Ok(Some(time));
             }
             // The state is read first: once it is no longer open, the length is final.
             let state = cursor.words.acquire(segment::STATE);
@@ -212,7 +245,7 @@ impl Spool {
                 cursor.committed <= cursor.words.len(),
                 "stream {stream} of the spool is damaged"
             );
-            if cursor.position + PREFIX_WORDS <= cursor.committed {
+            if cursor.known_time().is_some() {
                 continue;
             }
             if state == segment::OPEN {
@@ -230,28 +263,5 @@ impl Spool {
             }
         }
         Ok(None)
-    }
-
-    fn read(&mut self, stream: u32, time: u64, buffer: &mut Vec<u64>) -> Result<Event> {
-        let cursor = self
-            .cursors
-            .get_mut(&stream)
-            .expect("queued streams are open");
-        let (start, segment) = (cursor.position, cursor.segment);
-        let end = start + records::record_words(cursor.words.acquire(start));
-        buffer.clear();
-        let words = cursor.words.get(start..end).unwrap_or_default();
-        buffer.extend(words.iter().map(|word| word.load(Relaxed)));
-        let (record, text) = Record::decode(buffer)
-            .with_context(|| format!("spool file {stream}.{segment} is damaged at word {start}"))?;
-        cursor.position = end;
-        self.read_bytes += (end - start) as u64 * 8;
-        Ok(Event {
-            stream,
-            thread: cursor.thread,
-            time,
-            record,
-            text,
-        })
     }
 }

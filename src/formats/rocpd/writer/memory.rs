@@ -1,10 +1,9 @@
 //! The rows of `--memory`. They are allocations with a category of their own.
 
-use std::rc::Rc;
-
 use anyhow::Result;
 
 use super::{Event, Placement, Writer};
+use crate::protocol::nesting::text::Text;
 use crate::protocol::records::{Fact, HOST, Memory};
 use crate::trace::{MemoryExtdata, Time};
 
@@ -12,7 +11,7 @@ use crate::trace::{MemoryExtdata, Time};
 pub struct Block {
     pub fact: Fact,
     pub block: Memory,
-    pub label: Option<Rc<str>>,
+    pub label: Option<Text>,
     /// The id of the innermost range, or 0.
     pub range: u64,
     pub thread: u64,

@@ -10,6 +10,7 @@ use super::{Block, Event, Placement, Writer};
 use crate::formats::rocpd::agent::AgentRecord;
 use crate::protocol::nesting::Range;
 use crate::protocol::nesting::names::KernelName;
+use crate::protocol::nesting::text::Text;
 use crate::protocol::note::Topic;
 use crate::protocol::records::{Allocation, Execution, Geometry, HOST, Place, Work};
 use crate::trace::{Borrowed, Extdata, FILL_NAME, Shape, Time, WorkExtdata};
@@ -42,9 +43,9 @@ pub struct ApiCall {
     pub thread: u64,
     pub start: u64,
     pub end: u64,
-    pub name: Rc<str>,
-    pub source: Option<Rc<str>>,
-    pub user_source: Option<Rc<str>>,
+    pub name: Text,
+    pub source: Option<Text>,
+    pub user_source: Option<Text>,
 }
 
 /// The launch of some GPU work.
@@ -64,7 +65,7 @@ pub struct Dispatch {
     /// `None` if its launch is unknown.
     pub owner: Option<Owner>,
     /// The call that waited for a copy, if that is not a row yet.
-    pub call: Option<ApiCall>,
+    pub call: Option<Box<ApiCall>>,
 }
 
 impl Writer {
@@ -114,8 +115,9 @@ impl Writer {
     }
 
     fn write_range(&mut self, range: &Range) -> Result<()> {
+        let marker = range.marker();
         let extdata = Extdata {
-            message: Some(borrowed(&range.message)),
+            message: Some(borrowed(&marker)),
             ..range.details.map(|text| borrowed(text))
         };
         let event =

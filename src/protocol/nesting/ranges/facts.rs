@@ -1,32 +1,10 @@
 //! What a stream says about its ranges, besides their two ends.
 
-use std::rc::Rc;
-
 use super::Ranges;
 use crate::protocol::nesting::Details;
 use crate::protocol::nesting::names::{Name, Names};
 use crate::protocol::nesting::stack::Open;
-use crate::protocol::records::{Attribute, Collective, PythonFrame, Turn};
-
-type Line = Rc<str>;
-
-/// A scope's location, its source if that says more, and the user's own line.
-pub fn lines(
-    python: &PythonFrame,
-    file: &Name,
-    user_file: &Name,
-) -> (Line, Option<Line>, Option<Line>) {
-    let whole: Line = format!("{}:{}", file.brief(), python.line).into();
-    let user = match (python.user_file, python.user_line) {
-        (_, 0) => None,
-        same if same == (python.file, python.line) => Some(whole.clone()),
-        (_, line) => Some(format!("{}:{line}", user_file.brief()).into()),
-    };
-    match whole.rsplit_once('/') {
-        Some((_, base)) => (base.into(), Some(whole), user),
-        None => (whole, None, user),
-    }
-}
+use crate::protocol::records::{Attribute, Collective, Turn};
 
 impl Ranges {
     /// A description of inputs that is too long is left out, as a part of it would not be JSON.
@@ -62,8 +40,9 @@ impl Ranges {
     }
 
     /// What the stream has said about the range or call that now begins.
-    pub fn take_announced(&mut self, stream: u32) -> Details {
-        self.announced.remove(&stream).unwrap_or_default()
+    #[inline]
+    pub fn take_announced(&mut self, stream: u32) -> Box<Details> {
+        (self.announced.get_mut(&stream).and_then(Option::take)).unwrap_or_default()
     }
 
     pub fn describe_collective(&mut self, stream: u32, collective: Collective, names: &Names) {
@@ -77,8 +56,9 @@ impl Ranges {
         }
     }
 
+    #[inline]
     fn next(&mut self, stream: u32) -> &mut Details {
-        self.announced.entry(stream).or_default()
+        (self.announced.entry(stream).or_default()).get_or_insert_default()
     }
 
     /// Those of the innermost range, unless the time before it was an operator's own.
@@ -91,6 +71,6 @@ impl Ranges {
     /// Those of the stream's innermost wanted range.
     fn details(&mut self, stream: u32, wanted: impl Fn(&Open) -> bool) -> Option<&mut Details> {
         let (home, id) = self.search(stream, wanted)?;
-        Some(&mut self.stacks.get_mut(&home)?.0.get_mut(&id)?.details)
+        Some(&mut self.stacks.get_mut(&home)?.starting_at(id).next()?.details)
     }
 }

@@ -2,18 +2,20 @@
 //! node, from its forward operator.
 
 mod facts;
+mod homes;
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::rc::Rc;
 
+use self::homes::Homes;
 use super::forward::{Forward, Link};
 use super::hash::Map;
 use super::limits::{Cuts, MOST_ANCESTORS, MOST_FRAMES};
-use super::names::{Name, Names};
+use super::names::{Line, Name, Names};
 use super::path::{Context, Frame, Path};
 use super::stack::{Key, Lineage, Open, Stack};
 use super::tasks::{StackId, Tasks};
+use super::text::Text;
 use super::{Details, Range};
 use crate::protocol::marker::Sentinel;
 use crate::protocol::records::{Event, Operator, PythonFrame, Switch};
@@ -33,13 +35,12 @@ pub struct Ranges {
     /// A task's is here only while it has a range open.
     stacks: BTreeMap<StackId, Stack>,
     tasks: Tasks,
-    /// The stack of each range that can be sought from elsewhere, by key and id.
     #[cfg_attr(not(agent), serde(skip))]
-    homes: BTreeMap<(Key, u64), StackId>,
+    homes: Homes,
     /// Ranges that hold nothing more, and only wait for their ends, by token.
-    detached: BTreeMap<u64, Open>,
+    detached: BTreeMap<u64, Box<Open>>,
     /// What each stream has said about its next range or call.
-    announced: Map<u32, Details>,
+    announced: Map<u32, Option<Box<Details>>>,
     pub nodes: Forward,
     /// In place of `nodes`, a checkpoint of format 1 has a capacity and a list.
     #[cfg_attr(not(agent), serde(skip_serializing))]
@@ -51,7 +52,7 @@ pub struct Ranges {
 }
 
 /// The sentinels and the backend, which all operators share.
-struct SharedTexts([Rc<str>; 4], Rc<str>);
+struct SharedTexts([Text; 4], Text);
 
 impl Default for SharedTexts {
     fn default() -> Self {
@@ -117,11 +118,10 @@ impl Ranges {
             return;
         };
         around.path = around.path.spliced(&forward.path);
-        let engine = (self.stacks.get_mut(&self.tasks.current(stream)))
-            .and_then(|stack| stack.0.values_mut().next_back());
+        let engine = (self.stacks.get_mut(&self.tasks.current(stream))).and_then(Stack::top_mut);
         let engine = engine.filter(|open| open.frame.name.starts_with(ENGINE_RANGE));
         for details in engine
-            .map(|open| &mut open.details)
+            .map(|open| &mut *open.details)
             .into_iter()
             .chain([details])
         {
@@ -137,21 +137,21 @@ impl Ranges {
         let texts = ids.map(|id| names.get(event.stream, id));
         self.cuts.texts += texts.iter().filter(|text| text.short.is_some()).count() as u64;
         let [name, file, layer, backend] = texts;
-        let (location, source, user_source) =
-            facts::lines(&python, file, names.get(event.stream, python.user_file));
+        let Line { location, whole } = file.line(python.line);
+        let source = Some(whole).filter(|whole| *whole != location);
+        let user_source = (python.user_line != 0).then(|| {
+            let file = names.get(event.stream, python.user_file);
+            file.line(python.user_line).whole
+        });
         let frame = Frame {
             name: name.encoded.clone(),
             call: python.call.into(),
             location,
         };
-        let details = Details {
-            layer: Some(layer.brief().clone()).filter(|layer| !layer.is_empty()),
-            autotuning: python.autotuning,
-            annotation: python.annotation,
-            source,
-            user_source,
-            ..self.take_announced(event.stream)
-        };
+        let mut details = self.take_announced(event.stream);
+        details.layer = Some(layer.brief().clone()).filter(|layer| !layer.is_empty());
+        (details.autotuning, details.annotation) = (python.autotuning, python.annotation);
+        (details.source, details.user_source) = (source, user_source);
         let mut around = self.surroundings(event, 0);
         if python.line > 0 {
             around.source = Some(frame.location.clone());
@@ -168,6 +168,7 @@ impl Ranges {
 
     /// An operator shows the number of the next node, whether it makes that node or not. The maker
     /// is the first of them to end after the number was used: the innermost.
+    #[inline]
     pub fn end(&mut self, event: &Event, token: u64, made_node: bool) -> Option<Range> {
         let open = self.take_operator(event.stream, token)?;
         if let Some(link) = open.link.filter(|_| made_node) {
@@ -189,13 +190,15 @@ impl Ranges {
     /// The stream has left this operator and those inside it. They end elsewhere, or have by now.
     pub fn suspend(&mut self, stream: u32, token: u64) {
         let ours = |&(stack, _): &Place| self.tasks.stacks(stream).any(|own| own == stack);
-        let Some((home, id)) = self.places(Key::Operator(token)).find(ours) else {
+        let Some((home, id)) = self.homes.places(Key::Operator(token)).find(ours) else {
             return;
         };
-        let inside = self.stacks[&home].0.range(id..).rev();
-        let left: Vec<_> = (inside.filter(|(_, open)| matches!(open.key, Key::Operator(_))))
-            .map(|(&id, _)| id)
-            .collect();
+        let inside = (self.stacks.get_mut(&home).into_iter()).flat_map(|it| it.starting_at(id));
+        let left: Vec<_> = (inside
+            .rev()
+            .filter(|open| matches!(open.key, Key::Operator(_))))
+        .map(|open| open.id)
+        .collect();
         for id in left {
             self.detach(Some((home, id)));
         }
@@ -224,9 +227,9 @@ impl Ranges {
 
     /// Closes, at `end`, the ranges that the process left open.
     pub fn unfinished(&mut self, end: u64) -> impl Iterator<Item = Range> {
-        self.homes.clear();
+        self.homes = Homes::default();
         (mem::take(&mut self.stacks).into_values())
-            .flat_map(|stack| stack.0.into_values())
+            .flat_map(Stack::into_ranges)
             .chain(mem::take(&mut self.detached).into_values())
             .map(move |mut open| {
                 open.details.unfinished = true;
@@ -247,8 +250,8 @@ impl Ranges {
     /// repeat, so they are saved apart.
     pub fn paths(&mut self) -> impl Iterator<Item = &mut Path> {
         (self.stacks.values_mut())
-            .flat_map(|stack| stack.0.values_mut())
-            .chain(self.detached.values_mut())
+            .flat_map(|stack| stack.starting_at(0))
+            .chain(self.detached.values_mut().map(Box::as_mut))
             .flat_map(|open| [&mut open.context.path, &mut open.moved])
             .chain(self.nodes.paths())
             .chain((self.forward.1.iter_mut()).map(|(_, context)| &mut context.path))
@@ -258,8 +261,9 @@ impl Ranges {
     pub fn restore(&mut self) {
         self.tasks.restore();
         for (&home, stack) in &self.stacks {
-            let sought = stack.0.values().filter(|open| open.key != PLAIN_SCOPE);
-            (self.homes).extend(sought.map(|open| ((open.key, open.id), home)));
+            for open in stack.iter().filter(|open| open.key != PLAIN_SCOPE) {
+                self.homes.restore(open.key, (home, open.id));
+            }
         }
         for (link, context) in mem::take(&mut self.forward.1) {
             self.nodes.insert(link, &context);
@@ -269,11 +273,13 @@ impl Ranges {
     fn all_around(&self, stream: u32) -> impl DoubleEndedIterator<Item = (StackId, &Open)> {
         (self.tasks.stacks(stream))
             .filter_map(|home| Some((home, self.stacks.get(&home)?)))
-            .flat_map(|(home, stack)| stack.0.values().map(move |open| (home, open)))
+            .flat_map(|(home, stack)| stack.iter().map(move |open| (home, open)))
     }
 
+    #[inline]
     fn top(&self, stream: u32) -> Option<&Open> {
-        (self.tasks.stacks(stream).rev()).find_map(|home| self.stacks.get(&home)?.top())
+        let top = |home| self.stacks.get(&home)?.top();
+        top(self.tasks.current(stream)).or_else(|| self.tasks.stacks(stream).rev().find_map(top))
     }
 
     /// The stream's innermost wanted range. It need not be the top: users' ranges can cross.
@@ -282,18 +288,14 @@ impl Ranges {
         Some((home, open.id))
     }
 
-    /// Oldest first. A token's next use can seem to come just before its end on another thread.
-    fn places(&self, key: Key) -> impl Iterator<Item = Place> {
-        (self.homes.range((key, 0)..=(key, u64::MAX))).map(|(&(_, id), &home)| (home, id))
-    }
-
     /// What is around a new range: its task's ranges, or else the scope that its thread works for.
+    #[inline]
     fn surroundings(&self, event: &Event, origin: u32) -> Context {
         let inherited = || {
             let key = (origin != 0).then_some(Key::Python { hand_off: origin })?;
-            let (home, id) = self.places(key).next()?;
+            let (home, id) = self.homes.places(key).next()?;
             // On its own thread, that is the scope of another greenlet.
-            (self.stacks.get(&home)?.0.get(&id)).filter(|open| open.thread != event.thread)
+            (self.stacks.get(&home)?.get(id)).filter(|open| open.thread != event.thread)
         };
         let outer = self.top(event.stream).or_else(inherited);
         outer.map_or_else(Context::default, |open| Context {
@@ -302,15 +304,16 @@ impl Ranges {
         })
     }
 
+    #[inline]
     fn open(
         &mut self,
         event: &Event,
         key: Key,
         around: Context,
         frame: Frame,
-        backend: Rc<str>,
-        mut details: Details,
-    ) -> Open {
+        backend: Text,
+        mut details: Box<Details>,
+    ) -> Box<Open> {
         details.autotuning |= around.autotuning;
         let (mut parent, mut lineage) = (0, Lineage::default());
         if let Some(outer) = self.top(event.stream) {
@@ -327,7 +330,7 @@ impl Ranges {
         }
         let path = around.path.with(frame.clone());
         self.cuts.paths += u64::from(is_too_deep || path.is_cut());
-        Open {
+        Box::new(Open {
             key,
             id: self.next_id(),
             parent,
@@ -346,26 +349,28 @@ impl Ranges {
             backend,
             details,
             link: None,
-        }
+        })
     }
 
-    fn put(&mut self, stream: u32, open: Open) {
+    #[inline]
+    fn put(&mut self, stream: u32, open: Box<Open>) {
         let home = self.tasks.current(stream);
         if open.key != PLAIN_SCOPE {
-            self.homes.insert((open.key, open.id), home);
+            self.homes.insert(open.key, (home, open.id));
         }
-        self.stacks.entry(home).or_default().0.insert(open.id, open);
+        self.stacks.entry(home).or_default().push(open);
     }
 
     /// An operator nearly always ends where it began, but it can end in any task, on any thread.
-    fn take_operator(&mut self, stream: u32, token: u64) -> Option<Open> {
+    #[inline]
+    fn take_operator(&mut self, stream: u32, token: u64) -> Option<Box<Open>> {
         let (key, home) = (Key::Operator(token), self.tasks.current(stream));
         let top = self.stacks.get(&home).and_then(Stack::top);
         if let Some(top) = top.filter(|top| top.key == key) {
             return self.take((home, top.id));
         }
         self.detached.remove(&token).or_else(|| {
-            let place = self.places(key).next()?;
+            let place = self.homes.places(key).next()?;
             self.take(place)
         })
     }
@@ -378,11 +383,14 @@ impl Ranges {
         }
     }
 
-    fn take(&mut self, (home, id): Place) -> Option<Open> {
+    #[inline]
+    fn take(&mut self, (home, id): Place) -> Option<Box<Open>> {
         let stack = self.stacks.get_mut(&home)?;
         let open = stack.remove(id)?;
-        self.homes.remove(&(open.key, id));
-        if stack.0.is_empty() && Tasks::is_task(home) {
+        if open.key != PLAIN_SCOPE {
+            self.homes.remove(open.key, id);
+        }
+        if Tasks::is_task(home) && stack.top().is_none() {
             self.stacks.remove(&home);
             self.tasks.release(home);
         }

@@ -125,12 +125,12 @@ impl Attribution {
 
     /// What serde leaves out; see [`crate::protocol::nesting::ranges::Ranges::paths`].
     pub fn paths(&mut self) -> Table {
-        Table::of(self.nesting.ranges.paths())
+        Table::of(self.nesting.ranges.paths().chain(self.captures.paths()))
     }
 
     /// Completes a saved copy. `None` if the paths are not its own.
     pub fn restore(&mut self, paths: Table) -> Option<()> {
-        paths.restore(self.nesting.ranges.paths())?;
+        paths.restore(self.nesting.ranges.paths().chain(self.captures.paths()))?;
         self.nesting.ranges.restore();
         Some(())
     }
@@ -236,7 +236,7 @@ impl Attribution {
             run,
             work,
             owner,
-            call,
+            call: call.map(Box::new),
         })
     }
 }

@@ -42,7 +42,7 @@ fn a_relay_of_crossing_ranges_makes_no_endless_chain_of_parents() {
         script.begin(1, "leg", token);
         script.end(1, token - 1);
     }
-    assert!(script.paths()[1..].iter().all(|&path| path == "leg/leg"));
+    assert!(script.paths()[1..].iter().all(|path| path == "leg/leg"));
     assert!(script.longest_chain_of_parents() < MOST_DEPTH);
     assert_eq!(script.cuts().paths, 2);
 }
@@ -77,7 +77,7 @@ fn long_texts_are_cut_and_counted() {
     assert_eq!(script.ranges()[0].details.shapes, None);
     for row in &script.rows {
         let text = match row {
-            Row::Range(range) => format!("{}{:?}", range.message, range.details),
+            Row::Range(range) => format!("{}{:?}", range.marker(), range.details),
             Row::Note(_, value) => value.clone(),
             Row::Dispatch(Dispatch {
                 work: Work::Kernel(name, _),

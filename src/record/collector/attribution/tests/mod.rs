@@ -140,14 +140,14 @@ impl Script {
             .collect()
     }
 
-    fn messages(&self) -> Vec<&str> {
-        self.ranges().iter().map(|range| &*range.message).collect()
+    fn messages(&self) -> Vec<String> {
+        self.ranges().into_iter().map(Range::marker).collect()
     }
 
     /// The names in each marker.
-    fn paths(&self) -> Vec<&str> {
+    fn paths(&self) -> Vec<String> {
         let messages = self.messages().into_iter();
-        (messages.map(|text| text.split(":#").next().unwrap())).collect()
+        (messages.map(|text| text.split(":#").next().unwrap().to_owned())).collect()
     }
 
     fn owners(&self) -> Vec<u64> {
@@ -395,4 +395,18 @@ fn ends_from_before_a_fork_are_ignored_and_open_ranges_are_kept() {
             .collect::<Vec<_>>(),
         [(50, true)]
     );
+}
+
+#[test]
+fn a_range_that_is_held_for_its_graph_keeps_its_marker_in_a_checkpoint() {
+    let mut script = Script::default();
+    script.push(1, "Net", 0);
+    script.begin(1, "aten::mm", 1);
+    script.feed(1, Record::Node(5), "");
+    script.end(1, 1);
+    let (marker, mut row) = (script.messages(), script.rows.pop().unwrap());
+    assert!(script.attribution.captures.sift(&mut row, 1, true));
+    script.save_and_restore();
+    script.rows.extend(script.attribution.captures.rescue(1, 2));
+    assert_eq!(script.messages(), marker);
 }
