@@ -57,6 +57,7 @@ pub const SLOW: &[&str] = &[
     "profile::losses::two_hundred_killed_programs_keep_every_operator",
     "profile::model::a_real_model_matches_the_reference",
     "profile::parquet::a_finished_part_is_read_while_the_job_runs",
+    "profile::parquet::a_short_soak_loses_no_operator_in_either_store",
     "profile::parquet::the_size_limit_holds",
     "profile::rocm::a_range_that_outlasts_the_window_gets_no_later_kernel",
     "profile::rocm::endings::every_failure_leaves_a_partial_trace_with_its_operators",

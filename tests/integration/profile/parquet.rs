@@ -13,7 +13,7 @@ use super::fake_gpu::on_fake_gpu;
 use super::losses::{assert_whole, contents};
 use super::recorded::{after, profile, python, query, quietly};
 use super::windows::{Job, attach};
-use crate::support::{Analysis, OPTRACE, Out, assert_has, run};
+use crate::support::{Analysis, OPTRACE, Out, assert_has, project, run};
 use crate::tests;
 
 const STORE: [&str; 2] = ["--store", "parquet"];
@@ -23,6 +23,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         its_export_is_the_database_that_the_run_would_have_written,
         every_way_of_dying_keeps_the_finished_operators,
         analyze_recovers_all_that_a_killed_optrace_left,
+        a_short_soak_loses_no_operator_in_either_store,
         a_recovery_goes_on_after_the_last_part,
         a_finished_part_is_read_while_the_job_runs,
         a_window_of_attach_is_read_at_once_and_an_early_copy_counts_once,
@@ -123,6 +124,20 @@ fn analyze_recovers_all_that_a_killed_optrace_left() {
         assert_whole(&out);
     }
     assert!(had_a_folder > 0);
+}
+
+fn a_short_soak_loses_no_operator_in_either_store() {
+    let (python, soak) = (&*crate::support::PYTHON, project("benches/kill_soak.py"));
+    let ran = run(&duct::cmd!(
+        python,
+        soak,
+        "--optrace",
+        OPTRACE,
+        "--kills",
+        "12"
+    ));
+    assert_eq!(ran.status, 0, "{ran:#?}");
+    assert_eq!(ran.stdout.matches("2 kills of").count(), 6, "{ran:#?}");
 }
 
 fn a_recovery_goes_on_after_the_last_part() {
