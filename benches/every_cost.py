@@ -25,7 +25,8 @@ from typing import Any
 
 EVERY, MOST_ADDED, MOST_OVER_IDLE = 100, 0.015, 0.01
 PLAIN, IDLE, SAMPLING = "no profiler", "idle CUPTI", f"--every {EVERY}"
-CONCURRENT_KERNEL = 10
+# Kernels, copies, copies between GPUs, and fills.
+KINDS_OF_WORK = (10, 1, 22, 2)
 
 
 def subscribe() -> object:
@@ -33,11 +34,10 @@ def subscribe() -> object:
     maps = Path("/proc/self/maps").read_text().splitlines()
     cupti = ctypes.CDLL(next(line[line.index("/") :] for line in maps if "/libcupti" in line))
     callback, handle = ctypes.CFUNCTYPE(None)(lambda: None), ctypes.c_void_p()
-    if (
-        cupti.cuptiSubscribe(ctypes.byref(handle), callback, None)
-        or cupti.cuptiActivityEnable(CONCURRENT_KERNEL)
-        or cupti.cuptiActivityDisable(CONCURRENT_KERNEL)
-    ):
+    statuses = [cupti.cuptiSubscribe(ctypes.byref(handle), callback, None)]
+    for switch in (cupti.cuptiActivityEnable, cupti.cuptiActivityDisable):
+        statuses += map(switch, KINDS_OF_WORK)
+    if any(statuses):
         sys.exit("CUPTI refuses")
     return callback
 

@@ -14,6 +14,8 @@ pub struct Statement {
     /// A text that the profiler's files must not hold, and the most that they may take.
     pub secret: Option<String>,
     pub most_bytes: Option<u64>,
+    /// No kernel takes longer.
+    pub most_kernel_ns: Option<u64>,
     /// The records of `--memory`, as lines.
     #[serde(default)]
     pub memory: Vec<String>,

@@ -4,7 +4,8 @@
 // kernel), terminated (SIGTERM comes during the main thread's flush), or a driver function's name
 // (no callback for that).
 // As with CUPTI 13.0, it serves one subscriber and one pair of buffer callbacks. A kernel that is
-// launched after an unload has the unloaded one's name in its record, and its own in the callback.
+// launched after an unload has the unloaded one's name in its record, and its own in the callback. A
+// graph that is replayed while no work is recorded overwrites the ends in its last launch's records.
 
 #include <dlfcn.h>
 #include <signal.h>
@@ -48,6 +49,7 @@ struct {
   bool enabled[8][kIds], kinds[64];
   uint8_t* buffer;
   size_t size, used;
+  std::vector<Kernel*> timers;
 } tool;
 const char *last_name, *unloaded_name;
 uint32_t last_correlation;
@@ -99,6 +101,7 @@ void flush() {
   if (tool.buffer) tool.on_complete(nullptr, 0, tool.buffer, tool.size, tool.used);
   tool.buffer = nullptr;
   tool.used = 0;
+  tool.timers.clear();
 }
 
 template <typename Record>

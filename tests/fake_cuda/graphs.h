@@ -58,6 +58,7 @@ void run(const Node& node, uint32_t correlation) {
     Kernel kernel{};
     kernel.name = node.recorded_name, kernel.node = node.id;
     execute(kernel, correlation);
+    if (tool.kinds[kConcurrentKernel]) tool.timers.push_back((Kernel*)(tool.buffer + tool.used - kRecordBytes));
   } else {
     Transfer transfer{node.type};
     transfer.node = node.id;
@@ -97,6 +98,8 @@ void fake_update(Graph* graph) { call(kUpdate, [&] { update(executable, graph); 
 
 void fake_replay() {
   const auto work = [] {
+    if (tool.kinds[kConcurrentKernel] || tool.kinds[kCopyNode] || tool.kinds[kFillNode]) tool.timers.clear();
+    for (Kernel* record : tool.timers) record->end = now();
     for (const Node* node : executable->nodes) run(*node, last_correlation);
   };
   call(kReplay, work, {executable});

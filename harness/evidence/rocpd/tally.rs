@@ -18,6 +18,7 @@ use crate::run::folder::EXPORTED;
 pub struct Tally {
     pub groups: Vec<Group>,
     pub unowned_kernels: u64,
+    pub longest_kernel_ns: u64,
     pub pids: Vec<u64>,
     /// The records of `--memory`, as lines.
     pub memory: Vec<String>,
@@ -100,7 +101,10 @@ impl Tally {
                 *self.groups[group].parents.entry(name).or_default() += run.len() as u64;
             }
         }
-        database.each("SELECT ifnull(stack_id, 0) FROM kernels", |row| {
+        let sql = "SELECT ifnull(stack_id, 0), end - start FROM kernels";
+        database.each(sql, |row| {
+            let ns = row.get::<_, i64>(1)?.unsigned_abs();
+            self.longest_kernel_ns = self.longest_kernel_ns.max(ns);
             let owner =
                 find(row.get(0)?).and_then(|it| it.group.or_else(|| find(it.parent)?.group));
             match owner {

@@ -67,6 +67,8 @@ fn failures(told: &Told) -> Vec<Failure> {
     let [expected, got] = lines(&statement.ranges, tally);
     let losses = &tally.recording.losses;
     let too_large = statement.most_bytes.filter(|&most| tally.bytes > most);
+    let longest = tally.longest_kernel_ns;
+    let too_long = statement.most_kernel_ns.filter(|&most| longest > most);
     [
         differing("output", [&statement.output, &told.output]),
         differing("ranges", [&expected, &got]),
@@ -81,6 +83,7 @@ fn failures(told: &Told) -> Vec<Failure> {
             ))
         }),
         (told.has_the_secret).then(|| whole("the trace holds a secret from the command line")),
+        too_long.map(|most| whole(format!("a kernel takes {longest} ns, and may take {most}"))),
         too_large.map(|most| {
             whole(format!(
                 "the trace takes {} bytes, and may take {most}",

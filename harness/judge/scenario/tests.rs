@@ -44,6 +44,7 @@ fn told() -> Told {
             ranges,
             output: output.clone(),
             most_bytes: Some(100),
+            most_kernel_ns: Some(7),
             ..Statement::default()
         },
         output_alone: output.clone(),
@@ -87,7 +88,7 @@ fn a_trace_passes_if_it_is_as_stated() {
 #[test]
 fn each_damage_to_the_trace_fails() {
     type Damage = fn(&mut Tally);
-    let damages: [(&str, Damage); 16] = [
+    let damages: [(&str, Damage); 17] = [
         ("+cpu allocates 4", |it| {
             it.memory.push("cpu allocates 4".to_owned())
         }),
@@ -114,6 +115,7 @@ fn each_damage_to_the_trace_fails() {
         ("pause at no line", |it| it.groups[0].pauses.clear()),
         ("outside every range: 1 kernel", |it| it.unowned_kernels = 1),
         ("no trace of this process", |it| it.pids = vec![4]),
+        ("a kernel takes 8 ns", |it| it.longest_kernel_ns = 8),
         ("takes 101 bytes", |it| it.bytes += 1),
         ("is partial: why", |it| {
             it.recording.losses.push("why".to_owned())

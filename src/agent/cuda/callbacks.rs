@@ -86,14 +86,22 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
         // Noted on the way in, as the work's record can arrive before the call returns.
         (Call::Kernel | Call::Transfer | Call::Replay | Call::Memory, None) => {
             tracer.last_launch.store(correlation, Relaxed);
-            if call == Call::Replay {
-                // SAFETY: the caller's promise. The first argument is the executable.
-                on_replay(tracer, unsafe { data.argument(0) }, correlation);
+            let is_inside = spool::is_in_window() && !spool::is_rehearsing();
+            // SAFETY: the caller's promise. A replay's first argument is the executable.
+            if call == Call::Replay
+                && !on_replay(tracer, unsafe { data.argument(0) }, correlation, is_inside)
+            {
+                return;
             }
-            if !spool::is_in_window() || spool::is_rehearsing() {
+            if !is_inside {
                 tracer.outside.wake().insert(correlation, ());
                 return;
             }
+            // The ids wrap around in a long run.
+            tracer
+                .outside
+                .get()
+                .map(|mut outside| outside.remove(&correlation));
             let due = call == Call::Kernel && !tracer.graphs.is_capturing();
             spool::record(
                 #[inline(always)]
@@ -112,6 +120,7 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
             tracer.names.get().map(|mut names| names.take(correlation));
             spool::record(|stream| stream.write(Record::Cancel { correlation }));
         }
+        (Call::Replay, Some(_)) if tracer.timers.end_launch() => tracer.settle_fills(),
         (Call::Wait, _) => waits::on_driver_wait(data),
         (Call::BeginCapture, Some(true)) => tracer.graphs.count_capture(true),
         (Call::EndCapture, Some(_)) => tracer.graphs.count_capture(false),
@@ -140,7 +149,10 @@ unsafe fn on_graph_call(tracer: &Tracer, call: GraphCall, data: &CallData) {
                 let made = || (change(*data.argument::<&Handle>(0)), data.argument(1));
                 graphs.end_instantiation(succeeded.then(made));
             }
-            (GraphCall::Destroy, None) => graphs.destroy(data.argument(0)),
+            (GraphCall::Destroy, None) => {
+                graphs.destroy(data.argument(0));
+                tracer.timers.forget(data.argument(0));
+            }
             (GraphCall::AddNode(index), Some(true)) => {
                 graphs.added(
                     *data.argument::<&NodeHandle>(0),
@@ -179,10 +191,20 @@ unsafe fn on_launched(tracer: &Tracer, data: &CallData) {
     (tracer.scratch).launched(&tracer.graphs.driver, function, data.correlation, name);
 }
 
+/// Returns whether CUPTI may report any of its work.
 #[inline(never)]
-fn on_replay(tracer: &Tracer, executable: Handle, correlation: u32) {
-    tracer.graphs.on_replay(executable, correlation);
-    if spool::is_in_window() && (tracer.hub).wants_kind(Client::Program, activity::WHOLE_GRAPH) {
-        tracer.lose(Loss::WholeGraphs, "");
+fn on_replay(tracer: &Tracer, executable: Handle, correlation: u32, is_inside: bool) -> bool {
+    if is_inside {
+        tracer.timers.launch_inside(executable);
+        if (tracer.hub).wants_kind(Client::Program, activity::WHOLE_GRAPH) {
+            tracer.lose(Loss::WholeGraphs, "");
+        }
+    } else if tracer.timers.launch_outside(executable) {
+        tracer.settle_fills();
     }
+    let may_report = tracer.watches_launches() || tracer.timers.are_being_cleared();
+    if may_report {
+        tracer.graphs.on_replay(executable, correlation);
+    }
+    may_report
 }

@@ -15,6 +15,7 @@ mod overhead;
 mod records;
 mod scratch;
 mod symbols;
+mod timers;
 mod tracer;
 mod waits;
 

@@ -12,6 +12,7 @@ use super::driver;
 use super::graphs::Graphs;
 use super::scratch::Scratch;
 use super::symbols::{Launched, Symbol};
+use super::timers::Timers;
 use super::waits::Wait;
 use crate::protocol::nesting::hash::Map;
 use crate::protocol::nesting::recent::Recent;
@@ -61,6 +62,7 @@ pub struct Tracer {
     /// The kernels that launch work from the GPU.
     pub launchers: Dormant<Map<Symbol, OncePerRun>>,
     pub graphs: Graphs,
+    pub timers: Timers,
     pub scratch: Scratch,
     /// Work in conditional bodies whose launch is not yet certain.
     pub undecided: Mutex<Vec<(Execution, Work)>>,
@@ -101,6 +103,7 @@ impl Tracer {
             names: Dormant::default(),
             launchers: Dormant::default(),
             graphs: Graphs::new(&hub.cupti),
+            timers: Timers::default(),
             scratch: Scratch::default(),
             undecided: Mutex::default(),
             losses: Default::default(),
@@ -114,9 +117,9 @@ impl Tracer {
 
     /// A CUPTI that is newer than the driver refuses the functions that the driver lacks. Nothing
     /// can call those, so that is no loss.
-    fn switch_driver_calls(&self, chosen: fn(Call) -> bool, on: bool) -> Result<(), Refusal> {
+    fn switch_driver_calls(&self, chosen: impl Fn(Call) -> bool, on: bool) -> Result<(), Refusal> {
         let calls = (0..).zip(&self.calls);
-        for (id, _) in calls.filter(|(_, call)| call.is_some_and(chosen)) {
+        for (id, _) in calls.filter(|(_, call)| call.is_some_and(&chosen)) {
             let name = || {
                 self.hub
                     .cupti
@@ -187,7 +190,8 @@ impl Tracer {
             return Ok(());
         }
         loop {
-            self.switch_driver_calls(|call| !call.is_lasting(), on)?;
+            let stays = |call| call == Call::Replay && !on && self.timers.are_any_set();
+            self.switch_driver_calls(|call| !call.is_lasting() && !stays(call), on)?;
             if on == wanted() {
                 return Ok(());
             }
@@ -215,6 +219,9 @@ impl Tracer {
             self.has_been_on.store(true, Relaxed);
         }
         WORK.into_iter().try_for_each(switch_kind)?;
+        if self.timers.are_being_cleared() {
+            self.settle_fills();
+        }
         if self.api_calls {
             let status = (self.hub).switch_domain(Client::Optrace, cupti::RUNTIME_DOMAIN, on);
             report(
@@ -229,6 +236,15 @@ impl Tracer {
         }
         self.follow_program();
         Ok(())
+    }
+
+    /// The window and the launches of graphs can both change what is wanted, on several threads at once.
+    pub fn settle_fills(&self) {
+        let wanted = || self.is_on() || self.timers.are_being_cleared();
+        let mut on = wanted();
+        while self.hub.switch_kind(activity::MEMSET, on) == 0 && on != wanted() {
+            on = !on;
+        }
     }
 
     /// The program wins where CUPTI cannot serve us both.

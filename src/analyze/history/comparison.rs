@@ -49,7 +49,12 @@ impl Comparison {
         let (named, has_gpu) = ([a?, b?], !track.device.jobs.is_empty());
         let usages = sides.map(|steps| Usage::of_steps(trace, filter, &[(track, steps)]));
         let clock = if has_gpu { Clock::Gpu } else { Clock::Host };
-        let change = StepChange::of(usages.each_ref(), clock);
+        let mut change = StepChange::of(usages.each_ref(), clock);
+        // A few steps cannot show a wait's noise, but only a wait has the line.
+        for wait in &mut change.waits {
+            let is_most = wait.delta().unsigned_abs() > change.step.delta().unsigned_abs() / 2;
+            wait.is_significant |= is_most && change.step.ns[1] / 2 >= change.step.ns[0];
+        }
         let rows = change.gpu.iter().chain(&change.waits);
         let waits = rows.filter(|row| {
             row.name == Use::Communication.name() || row.name.starts_with(COLLECTIVE_WAIT)

@@ -69,8 +69,8 @@ fn assert_steps_are_whole(analysis: &Analysis, operators: usize) {
         json!([operators * steps, steps, 0])
     );
     assert_eq!(
-        analysis.ledger(&["kernels", "attributed", "dropped"]),
-        json!([3 * steps, 3 * steps, 0])
+        analysis.ledger(&["kernels", "attributed", "kernel_ns", "fills", "dropped"]),
+        json!([3 * steps, 3 * steps, 3000 * steps, 3 * steps, 0])
     );
     assert_eq!(by_layer(analysis), json!({"0": steps, "1": steps}));
 }
@@ -308,6 +308,10 @@ fn on_a_gpu_a_lone_step_is_whole_and_has_no_false_idle_time() {
     );
     let step = &sampled.1.0["steps"]["each"][0];
     assert!(ns(&step["gpu"]["idle"]) < 0.1 * medians[1], "{step}");
+    // A later replay must not move the end of a recorded one.
+    for kernel in sampled.0.0["kernel_details"].as_array().unwrap() {
+        assert!(ns(&kernel["max_ns"]) < medians[1] / 2.0, "{kernel}");
+    }
     assert!(
         (0.9..1.1).contains(&(ns(&step["wall_ns"]) / medians[1])),
         "{step}"

@@ -185,18 +185,14 @@ fn updates_children_and_bodies_have_their_own_owners() {
         );
         owners(&out).join(" ")
     };
-    assert_eq!(
-        owners_with(&[]),
-        "body|old body|4 body|renewed body|2 child|old child|2 child|renewed child|1 \
+    // The window opens after the first graph's capture.
+    for flags in [&[][..], &["--skip-steps", "1"]] {
+        assert_eq!(
+            owners_with(flags),
+            "body|old body|4 body|renewed body|2 child|old child|2 child|renewed child|1 \
          top|old top|2 top|renewed top|1"
-    );
-    // Captured before the window, the work belongs to each replay.
-    assert_eq!(
-        owners_with(&["--skip-steps", "1"]),
-        "body|first replay|2 body|renewed body|2 body|second replay|2 \
-         child|first replay|1 child|renewed child|1 child|second replay|1 \
-         top|first replay|1 top|renewed top|1 top|second replay|1"
-    );
+        );
+    }
 }
 
 fn work_in_a_window_is_kept_without_a_launch() {

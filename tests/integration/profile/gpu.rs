@@ -111,18 +111,14 @@ fn changed_graphs_have_their_true_owners() {
         owners.retain(|row| !row.contains("|delay|"));
         owners.join(" ")
     };
-    assert_eq!(
-        owners_with(&[]),
-        "body|old body|4 body|renewed body|6 child|last child|2 child|old child|2 \
+    // The window opens after the first graph's capture.
+    for flags in [&[][..], &["--skip-steps", "1"]] {
+        assert_eq!(
+            owners_with(flags),
+            "body|old body|4 body|renewed body|6 child|last child|2 child|old child|2 \
          child|renewed child|1 other|edited replay|1 top|old top|2 top|renewed top|2"
-    );
-    // Captured before the window, the work belongs to each replay.
-    assert_eq!(
-        owners_with(&["--skip-steps", "1"]),
-        "body|first replay|2 body|renewed body|6 body|second replay|2 \
-         child|first replay|1 child|last child|2 child|renewed child|1 child|second replay|1 \
-         other|edited replay|1 top|first replay|1 top|renewed top|2 top|second replay|1"
-    );
+        );
+    }
 }
 
 fn a_launch_from_the_gpu_makes_the_trace_partial() {

@@ -41,6 +41,8 @@ class Statement:
     # A text that the profiler's files must not hold, and the most that they may take.
     secret: str | None = None
     most_bytes: int | None = None
+    # No kernel takes longer.
+    most_kernel_ns: int | None = None
     # The records of `--memory`, as lines.
     memory: list[str] = field(default_factory=list)
 

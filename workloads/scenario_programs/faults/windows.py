@@ -82,14 +82,17 @@ def early_graph() -> Statement:
     layer(x)
     with torch.cuda.graph(graph), record_function("captured"):
         layer(x.view(2, 2))
-    for _ in range(5):
+    for step in range(6):
+        # CUPTI can give the last recorded replay the end of a later one.
+        time.sleep(0.1 * (step > 3))
         graph.replay()
         optimizer.step()
     ranges = [
         Ranges("captured / nn.Module.Tanh.forward / aten::tanh", 1, kernels=3),
         Ranges("captured / aten::view", 0),
     ]
-    return Statement(ranges, flags=["--skip-steps", "1", "--steps", "3"])
+    flags = ["--skip-steps", "1", "--steps", "3"]
+    return Statement(ranges, flags=flags, most_kernel_ns=95_000_000)
 
 
 @contextlib.contextmanager
