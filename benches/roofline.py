@@ -49,6 +49,7 @@ def run_operators() -> None:
         drawn(*shape).contiguous(memory_format=torch.channels_last)
         for shape in [(512, 128, 56, 56), (128, 128, 3, 3)]
     )
+    gradients, ones = images.clone(), torch.ones(128, device="cuda")
     works: dict[str, Callable[[], object]] = {
         "add": lambda: x + y,
         "broadcast_mul": lambda: x * row,
@@ -64,6 +65,9 @@ def run_operators() -> None:
         "attention": lambda: functional.scaled_dot_product_attention(*heads, is_causal=True),
         "convolution": lambda: functional.conv2d(images, filters, padding=1),
         "batch_norm": lambda: functional.batch_norm(images, None, None, training=True),
+        "batch_norm_back": lambda: torch.ops.aten.native_batch_norm_backward(
+            gradients, images, None, None, None, ones, ones, True, 1e-5, [True, False, False]
+        ),
     }
     model = torch.nn.ModuleDict({name: Call() for name in works})
     for name, work in works.items():
@@ -94,7 +98,8 @@ def compare_bytes() -> bool:
     for layer in (it for it in report["layers"] if it["layer"] != "(no layer)"):
         counted = sum(layer["counters"][name] for name in COUNTERS)
         ratios.append((layer["bytes"] or 0) / counted)
-        print(f"{layer['layer']:14} {counted / 1e6:7.0f} MB counted, ratio {ratios[-1]:.2f}")
+        read, written = (layer["counters"][name] / 1e6 for name in COUNTERS)
+        print(f"{layer['layer']:16} {read:6.0f} MB read, {written:6.0f} written: {ratios[-1]:.2f}")
     return all(abs(ratio - 1) <= 0.15 for ratio in ratios)
 
 

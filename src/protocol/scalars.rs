@@ -1,7 +1,8 @@
 //! Which operators have their integer arguments stored.
 
 /// The work of an ATen operator with one of these in its name depends on such an argument.
-const TELLING: [&str; 7] = [
+const TELLING: [&str; 8] = [
+    "batch_norm",
     "convolution",
     "attention",
     "pool",

@@ -150,6 +150,21 @@ mod tests {
     }
 
     #[test]
+    fn a_large_batch_norm_in_training_reads_its_input_twice() {
+        let passes = |rows: u32, trains| {
+            let inputs =
+                format!("[[{rows},1],_,_,_,_,_,_,_] [f,_,_,_,_,_,_,_] - [_,_,_,_,_,{trains}]");
+            let bytes = totals(&format!("aten::native_batch_norm {inputs}"), "")
+                .unwrap()
+                .1;
+            bytes / f64::from(4 * rows)
+        };
+        let found =
+            [(1 << 25, true), (1 << 25, false), (1 << 20, true)].map(|it| passes(it.0, it.1));
+        assert_eq!(found, [3.0, 2.0, 2.0]);
+    }
+
+    #[test]
     fn only_flash_attention_lets_the_last_query_see_all_keys() {
         let pairs = |name, rest| {
             let shapes = "[[1,2,1],[1,5,1],[1,5,1],_,_,_,_] [h,h,h,_,_,_,_] -";

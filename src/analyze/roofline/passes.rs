@@ -69,7 +69,24 @@ pub fn need(name: &str, inputs: &Inputs) -> Option<Need> {
         }
         "_softmax_backward_data" | "_log_softmax_backward_data" => pass(inputs, 2, 0, 4.0),
         "native_layer_norm" | "native_group_norm" | "_fused_rms_norm" => pass(inputs, 4, 0, 5.0),
-        "native_batch_norm" | "cudnn_batch_norm" | "miopen_batch_norm" => pass(inputs, 3, 0, 5.0),
+        "native_batch_norm" | "cudnn_batch_norm" | "miopen_batch_norm" => Some(with_statistics(
+            pass(inputs, 3, 0, 5.0)?,
+            inputs.bytes([0]),
+            inputs.flag(5),
+        )),
+        _ if name.ends_with("batch_norm_backward") => {
+            // The vendors' forms serve only training.
+            let trains = if inputs.count() > 9 {
+                inputs.flag(7)
+            } else {
+                Some(true)
+            };
+            Some(with_statistics(
+                pass(inputs, 2, 1, 10.0)?,
+                inputs.bytes(0..2),
+                trains,
+            ))
+        }
         _ if name.ends_with("_norm_backward") => pass(inputs, 2, 1, 10.0),
         "cumsum" | "cumprod" => {
             let input = inputs.tensor(0)?;
@@ -160,6 +177,17 @@ fn pass(inputs: &Inputs, count: usize, like: usize, flops: f64) -> Option<Need> 
     let result = inputs.tensor(like)?;
     let bytes = inputs.bytes(0..count) + result.dense_bytes();
     Some(Need::plain(flops * result.elements(), bytes))
+}
+
+/// In training, a batch norm needs sums over all of its `read` bytes before its first result. So it
+/// reads them twice, unless a cache can hold them.
+fn with_statistics(need: Need, read: f64, trains: Option<bool>) -> Need {
+    const CACHE_BYTES: f64 = 64e6;
+    let is_read_again = trains == Some(true) && read > CACHE_BYTES;
+    Need::plain(
+        need.flops,
+        need.bytes + if is_read_again { read } else { 0.0 },
+    )
 }
 
 /// It reads its first `lists`, and writes all but the second, which has the gradients.
