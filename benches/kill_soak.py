@@ -144,7 +144,9 @@ def faults(optrace: str, outcome: Outcome, folder: Path) -> list[str]:
         if not count <= stored <= count + outcome.program_died:
             found.append(f"{names[-1]} finished {count} times, and the trace has {stored}")
     ledger = report["ledger"]
-    problems = [it for it in ledger["problems"] if not (outcome.program_died and "abruptly" in it)]
+    # A kill after optrace has stored the process leaves an empty spool, and the trace says so.
+    due = ["ended abruptly"] * outcome.program_died + ["or was stopped"] * outcome.optrace_died
+    problems = [it for it in ledger["problems"] if not any(text in it for text in due)]
     if problems or ledger["dropped"] or ledger["processes"] != 1:
         found.append(f"the ledger is {ledger}")
     if outcome.program_died and outcome.finished[2] < STEPS and not ledger["partial"]:
