@@ -83,7 +83,7 @@ pub struct Usage {
     /// The host's stalls, by cause and line.
     pub waits: Table,
     /// The GPU's time for what a rank launched after its last step, such as an evaluation. It is 0 if
-    /// steps are selected.
+    /// steps are selected, or only some were recorded.
     pub gpu_ns_after: u64,
 }
 
@@ -316,7 +316,7 @@ impl<'a> Accounts<'a> {
             };
             on_gpu[class].push((work.time, owner));
             let is_selected = &*self.names[owner[0]] != NOT_SELECTED;
-            if is_selected && launched >= end {
+            if is_selected && launched >= end && !track.is_sampled {
                 self.gpu_ns_after = self
                     .gpu_ns_after
                     .saturating_add(work.time.ns().unwrap_or(0));
