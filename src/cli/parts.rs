@@ -6,19 +6,35 @@ use anyhow::Result;
 
 use crate::analyze::{self, Analysis, Filter};
 use crate::formats::load::parts::Parts;
-use crate::record::collector::has_spools;
+use crate::record::collector::{has_abandoned_spools, has_spools};
 use crate::record::tracers;
 use crate::trace::{Roofs, Trace};
 
-/// The outline and the analysis of a large job that has ended, if it can be read a file at a time.
+/// The outline and the analysis of a large job, if it can be read a file at a time.
 pub fn analyze_in_parts(
     paths: &[PathBuf],
     roofs: Option<&Roofs>,
     filter: &Filter,
     steady: bool,
 ) -> Result<Option<(Trace, Analysis)>> {
-    let has_ended = !paths.iter().any(|path| has_spools(path));
-    let Some(parts) = has_ended.then(|| Parts::of(paths)).transpose()?.flatten() else {
+    let is_running = paths.iter().any(|path| has_spools(path));
+    if !is_running {
+        return analyze_files(paths, roofs, filter, steady);
+    } else if paths.iter().any(|path| has_abandoned_spools(path)) {
+        return Ok(None);
+    }
+    // Only a reading of the whole allows for a database that is unborn, or a process that has none yet.
+    let found = analyze_files(paths, roofs, filter, steady).unwrap_or(None);
+    Ok(found.filter(|(_, analysis)| analysis.ledger.is_partial()))
+}
+
+fn analyze_files(
+    paths: &[PathBuf],
+    roofs: Option<&Roofs>,
+    filter: &Filter,
+    steady: bool,
+) -> Result<Option<(Trace, Analysis)>> {
+    let Some(parts) = Parts::of(paths)? else {
         return Ok(None);
     };
     let read = |number| {
@@ -57,6 +73,7 @@ mod tests {
     use crate::cli::load::load;
     use crate::formats::export::{Export, Format};
     use crate::protocol::note::Topic;
+    use crate::record::collector::run::Run;
 
     const RANKS: u64 = 30;
     const LATE: u64 = 17;
@@ -195,6 +212,33 @@ mod tests {
             let difference = similar::TextDiff::from_lines(&whole, &parts);
             assert!(parts == whole, "{}", difference.unified_diff());
         }
+    }
+
+    #[test]
+    fn a_running_job_is_read_in_parts_only_if_that_shows_it_as_partial() {
+        let folder = job();
+        let paths = [folder.path().to_owned()];
+        let is_in_parts = || {
+            analyze_in_parts(&paths, None, &Filter::default(), false)
+                .unwrap()
+                .is_some()
+        };
+        let description = serde_json::from_value(json!({"id": "run", "standby": false})).unwrap();
+        let mut run = Run::create(folder.path(), &description).unwrap();
+        assert!(!is_in_parts());
+        let file = folder.path().join("m0.json");
+        let mut trace = load(std::slice::from_ref(&file)).unwrap();
+        trace.processes[0]
+            .about
+            .problems
+            .push("unfinished".to_owned());
+        let export = Export::new(Format::Rocpd, &file.with_extension("db"), &[]).unwrap();
+        export.write(&mut trace, &Default::default()).unwrap();
+        fs::remove_file(file).unwrap();
+        assert!(is_in_parts());
+        run.keep();
+        drop(run);
+        assert!(!is_in_parts());
     }
 
     #[test]

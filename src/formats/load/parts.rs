@@ -6,11 +6,18 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 
 use super::{Input, Reader, duplicates, list, progress, roofs, table};
+use crate::formats::input::size;
+use crate::formats::parquet;
 use crate::protocol::note::Topic;
+use crate::support::files::size_below;
 use crate::trace::{Process, Roofs, Trace};
 
 /// With fewer, it costs more to read some of them twice than the cores gain.
 const LEAST_FILES: usize = 32;
+/// From this size as databases on, memory matters more than that.
+const LEAST_BYTES: u64 = 2 << 30;
+/// A database takes about so many times the bytes of Parquet.
+const PARQUET_GAIN: u64 = 75;
 
 pub struct Parts<'a> {
     paths: &'a [PathBuf],
@@ -20,12 +27,18 @@ pub struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    /// `None` if the files are few, or some need each other, or cannot be read twice.
+    /// `None` if the files are few and small, or some need each other, or cannot be read twice.
     pub fn of(paths: &'a [PathBuf]) -> Result<Option<Self>> {
         let (families, links) = list(paths, &[])?;
         let inputs: Vec<_> = families.into_iter().flatten().collect();
         let stands_alone = |it: &Input| table::family(&it.path).1.is_none() && it.path.is_file();
-        if inputs.len() < LEAST_FILES || !links.is_empty() || !inputs.iter().all(stands_alone) {
+        let bytes = |it: &Input| match parquet::names::is_process_file(&it.path) {
+            true => PARQUET_GAIN * size_below(&it.path.with_file_name(".")),
+            false => size(&it.path),
+        };
+        let is_large = inputs.len() >= LEAST_FILES
+            || inputs.len() > 2 && inputs.iter().map(bytes).sum::<u64>() >= LEAST_BYTES;
+        if !is_large || !links.is_empty() || !inputs.iter().all(stands_alone) {
             return Ok(None);
         }
         let Ok(roofs) = roofs::stored(inputs.iter().map(|it| &it.path), paths) else {
@@ -63,5 +76,28 @@ impl<'a> Parts<'a> {
             && (processes.iter()).all(|it| it.about.note(Topic::Counters).is_none())
             && duplicates::are_distinct(processes)
             && roofs::stored(outline.files.iter(), self.paths).is_ok_and(|it| it == self.roofs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_files_are_read_apart_only_if_they_are_large() {
+        for (name, bytes, is_apart) in [
+            ("a.db", 1 << 20, false),
+            ("a.db", 1 << 30, true),
+            ("process.parquet", 16 << 20, true),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            for rank in ["0", "1", "2"].map(|it| folder.path().join(it)) {
+                std::fs::create_dir(&rank).unwrap();
+                let file = std::fs::File::create(rank.join(name)).unwrap();
+                file.set_len(bytes).unwrap();
+            }
+            let paths = [folder.path().to_owned()];
+            assert_eq!(Parts::of(&paths).unwrap().is_some(), is_apart, "{name}");
+        }
     }
 }

@@ -35,7 +35,7 @@ use crate::support::files::listing;
 use database::write_problem;
 use failure_pipe::FailurePipe;
 use recording::Recording;
-pub use recovery::{Recovered, has_spools};
+pub use recovery::{Recovered, has_abandoned_spools, has_spools};
 use run::Description;
 pub use size_limit::SizeLimit;
 pub use store::Store;

@@ -93,6 +93,12 @@ pub fn has_spools(folder: &Path) -> bool {
     spools(folder).is_ok_and(|found| !found.is_empty())
 }
 
+/// Whether reading this folder may need a recovery.
+pub fn has_abandoned_spools(folder: &Path) -> bool {
+    let is_abandoned = |spool: &PathBuf| !matches!(run::abandoned(spool), Ok(None));
+    spools(folder).is_ok_and(|found| found.iter().any(is_abandoned))
+}
+
 fn segment_number(file: &Path) -> Option<u32> {
     file.extension()?.to_str()?.parse().ok()
 }
