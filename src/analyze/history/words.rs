@@ -2,6 +2,7 @@
 
 use super::{Comparison, History, Series};
 use crate::analyze::change::names::{change, delta, is_layer, signed};
+use crate::analyze::change::tables::Line;
 use crate::protocol::step_time::Recorded;
 use crate::support::terminal::{count, duration, share};
 
@@ -99,11 +100,20 @@ fn cause(comparison: &Comparison, series: &Series) -> Option<String> {
             .max_by_key(|it| delta(it.ns) * whole.signum())?;
         Some(line).filter(|it| delta(it.ns) * whole.signum() >= whole.abs() / 3)
     };
-    let what = largest("waits").or_else(|| largest("operators"));
+    let wait = largest("waits");
+    let is_wait = |line: &Line| wait.is_some_and(|wait| std::ptr::eq(wait, line));
+    let what = wait.or_else(|| largest("operators"));
     let layer = largest("layers").filter(|it| is_layer(&it.name));
     let parts = [(largest("phases"), ""), (layer, "layer "), (what, "")];
     let parts = parts.into_iter().filter_map(|(line, noun)| {
-        line.map(|line| format!("{noun}{} {}", line.name, signed(delta(line.ns))))
+        let (name, ns) = line.map(|it| (&it.name, delta(it.ns)))?;
+        // A stall goes whole to the line that takes most of it, so a line can gain more than the step.
+        Some(
+            match line.is_some_and(is_wait) && ns.abs() > whole.abs() + whole.abs() / 20 {
+                true => name.clone(),
+                false => format!("{noun}{name} {}", signed(ns)),
+            },
+        )
     });
     let rank = comparison.rank.filter(|_| comparison.rank != series.rank);
     let rank = rank.map_or(String::new(), |rank| format!("on rank {rank}: "));
