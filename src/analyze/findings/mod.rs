@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::roofline::Runs;
-use super::steps::{Cause, FoundBy, Job, Site, Split, Steps, Track, Use};
+use super::steps::{Cause, FoundBy, Job, Site, Split, Steps, TIME_SLICE_NS, Track, Use};
 use crate::support::terminal::count;
 use crate::trace::{Id, Region, Time, Trace};
 use replay::Replay;
@@ -20,8 +20,6 @@ use suspects::{Sums, Suspect, common_layer};
 /// A gain is worth a finding from this share of the step, and from this time.
 const LEAST_SHARE: f64 = 0.03;
 const LEAST_NS: f64 = 100_000.0;
-/// The longest that a scheduler is likely to hold a thread back.
-const TIME_SLICE_NS: u64 = 20_000_000;
 /// Each costs one replay.
 const MOST_SUSPECTS: usize = 12;
 

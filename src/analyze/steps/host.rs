@@ -15,6 +15,8 @@ use crate::trace::{Id, Region, Time, Work, search_near};
 pub(super) const STALL_NS: u64 = 200_000;
 /// The same for an operator that launches next to nothing, and for torch's own Python.
 const LONG_STALL_NS: u64 = 1_000_000;
+/// The longest that a scheduler is likely to hold a thread back.
+pub const TIME_SLICE_NS: u64 = 20_000_000;
 /// Reading the value of a tensor that is on the host takes less.
 const READBACK_NS: u64 = 50_000;
 
@@ -270,11 +272,15 @@ impl<'a> Walk<'a> {
 
     /// The last collective that ended in this time or just after it.
     fn exchange_in(&self, start: u64, end: u64) -> Option<Id<Region>> {
-        let latest = end.saturating_add(STALL_NS);
+        // gloo's thread may lose its core to the one that it wakes. Backward has no Python that could stall instead.
+        let is_backward = self.open.last().is_some_and(|it| it.role == Role::Backward);
+        let latest = end.saturating_add(if is_backward { TIME_SLICE_NS } else { STALL_NS });
         let ended = (self.exchanges).partition_point(|&id| self.region(id).time.end <= latest);
-        let last = *self.exchanges[..ended].last()?;
-        let time = self.region(last).time;
-        (time.end > start && time.start < end).then_some(last)
+        let times = self.exchanges[..ended]
+            .iter()
+            .map(|&id| (id, self.region(id).time));
+        let mut recent = times.rev().take_while(|(_, time)| time.end > start);
+        recent.find(|(_, time)| time.start < end).map(|(id, _)| id)
     }
 
     /// Whether more than two launches fall in this time, which starts no earlier than the last one did.

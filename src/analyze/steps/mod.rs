@@ -22,7 +22,7 @@ use foldhash::HashMap;
 pub use bounds::FoundBy;
 pub use copies::SKEW_NS;
 pub use device::Job;
-pub use host::Stretch;
+pub use host::{Stretch, TIME_SLICE_NS};
 pub use kinds::{Cause, Phase, Use};
 pub use roles::{is_collective_kernel, is_line};
 pub use select::{Choice, Selection, Window};

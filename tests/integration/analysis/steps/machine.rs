@@ -79,6 +79,19 @@ impl Machine {
         (self.events).push(event("gpu_memcpy", copy, 8, [start.max(0.0), time], work));
     }
 
+    /// The host waits for a thread of gloo, whose range ends `late` after that.
+    pub fn all_reduce(&mut self, time: f64, late: f64) {
+        let span = [self.host, time + late];
+        (self.events).push(event(
+            "user_annotation",
+            "gloo:all_reduce",
+            10,
+            span,
+            json!({}),
+        ));
+        self.host += time;
+    }
+
     /// 4 ms on the GPU.
     pub fn forward(&mut self) {
         self.operators(40, "aten::mm", 100.0);

@@ -18,6 +18,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         what_the_gpu_hides_is_no_finding,
         a_wait_belongs_to_the_phase_that_it_waits_for,
         warm_up_is_left_out_and_one_hiccup_is_no_finding,
+        a_wait_for_gloo_is_no_host_code_if_its_range_ends_late,
         steps_can_be_named_and_selected,
         faults_planted_on_a_gpu_are_found,
     ];
@@ -153,6 +154,20 @@ fn a_wait_belongs_to_the_phase_that_it_waits_for() {
     }
     assert_eq!(step["gpu"]["compute"], 10_000_000);
     assert_eq!(step["gpu"]["copy"], 2000);
+}
+
+fn a_wait_for_gloo_is_no_host_code_if_its_range_ends_late() {
+    for (late, is_blamed) in [(0.0, false), (3e3, false), (25e3, true)] {
+        let (folder, _) = Machine::run(6, |machine, _| {
+            machine.forward();
+            machine.range("torch.Tensor.backward", |it| it.all_reduce(30e3, late));
+            machine.backward_and_update();
+            machine.item();
+            load(machine, 40e3);
+        });
+        let causes = pick(&folder.analyze("in").0["findings"], &["cause"]).to_string();
+        assert_eq!(causes.contains("host_code"), is_blamed, "{late}: {causes}");
+    }
 }
 
 fn warm_up_is_left_out_and_one_hiccup_is_no_finding() {
