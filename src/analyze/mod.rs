@@ -227,6 +227,13 @@ impl Analysis {
         analysis.expect("the processes that are compared have steps and collectives")
     }
 
+    /// Only the ledger and the views' costs, which need no steps.
+    pub fn of_costs(trace: &Trace) -> Self {
+        let filter = &Filter::default();
+        let steps = Steps::of(trace, &filter.steps, &vec![None; trace.processes.len()]);
+        Self::views(trace, filter, (&steps, &Runs::default()), false)
+    }
+
     /// The views of the steady steps alone.
     pub fn steady(&self, trace: &Trace, filter: &Filter) -> Self {
         Self::views(trace, filter, (&self.steps, &self.runs), true)

@@ -4,13 +4,13 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use crate::analyze::{Analysis, Clock, Filter, Own, REASONS};
+use crate::analyze::{Analysis, Clock, Own, REASONS};
 use crate::support::terminal::printable;
 use crate::trace::Trace;
 
 /// The weight is GPU time, or host time for a trace without GPU work.
 pub fn write(trace: &Trace, out: &mut impl Write) -> Result<()> {
-    let analysis = Analysis::of(trace, &Filter::default());
+    let analysis = Analysis::of_costs(trace);
     let mut stack = |path: &[&str], own: &Own| {
         let mut leaves = vec![(None, own.cost.host_ns)];
         if analysis.clock() == Clock::Gpu {

@@ -88,9 +88,8 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
             tracer.last_launch.store(correlation, Relaxed);
             let is_inside = spool::is_in_window() && !spool::is_rehearsing();
             // SAFETY: the caller's promise. A replay's first argument is the executable.
-            if call == Call::Replay
-                && !on_replay(tracer, unsafe { data.argument(0) }, correlation, is_inside)
-            {
+            let executable = || unsafe { data.argument(0) };
+            if call == Call::Replay && !on_replay(tracer, executable(), correlation, is_inside) {
                 return;
             }
             if !is_inside {

@@ -46,15 +46,14 @@ impl Bursts {
     }
 
     /// The parts of the stretches that were recorded. One that is cut must keep `least_ns`.
-    pub fn clip(&self, stretches: &[Stretch], least_ns: u64) -> Vec<Stretch> {
-        let parts = stretches.iter().flat_map(|&stretch| {
+    pub fn clip(&self, stretches: &[Stretch], least_ns: u64) -> impl Iterator<Item = Stretch> {
+        stretches.iter().flat_map(move |&stretch| {
             let bursts = self.0[self.at(stretch.time.start).unwrap_or(0)..].iter();
             let bursts = bursts.take_while(move |it| it.start < stretch.time.end);
             let times = bursts.map(move |&burst| stretch.time.within(burst));
             let times = times.filter(move |&it| it == stretch.time || it.ns() >= Some(least_ns));
             times.map(move |time| Stretch { time, ..stretch })
-        });
-        parts.collect()
+        })
     }
 
     /// Gives the function that moves a moment back by the unrecorded time before it.
@@ -122,8 +121,8 @@ mod tests {
                 site: 0,
                 overhead_ns: 0,
             });
-        let clipped = bursts.clip(&Vec::from_iter(stretches), 2);
-        let clipped = Vec::from_iter(clipped.iter().map(|it| it.time));
+        let stretches = Vec::from_iter(stretches);
+        let clipped = Vec::from_iter(bursts.clip(&stretches, 2).map(|it| it.time));
         assert_eq!(clipped, times(&[(15, 25), (100, 110)]));
         assert_eq!([5, 30, 99, 100].map(bursts.closing_gaps()), [0, 0, 0, 70]);
     }

@@ -88,7 +88,7 @@ impl Track {
         let (mut host, (gpu_changes, paced)) =
             rayon::join(|| Host::of(search, bounds.thread, &device), on_gpu);
         if is_sampled && bounds.found_by != FoundBy::Whole {
-            host.stretches = bursts.clip(&host.stretches, STALL_NS);
+            host.stretches = bursts.clip(&host.stretches, STALL_NS).collect();
         }
         let waits = host.stretches.iter().filter(|stretch| {
             let cause = host.sites[stretch.site as usize].cause;
@@ -150,13 +150,10 @@ impl Track {
             host: moved(step.host, gaps(step.host.start)),
             ..step.clone()
         });
-        let stretches = bursts
-            .clip(&self.stretches, 1)
-            .into_iter()
-            .map(|stretch| Stretch {
-                time: moved(stretch.time, gaps(stretch.time.start)),
-                ..stretch
-            });
+        let stretches = bursts.clip(&self.stretches, 1).map(|stretch| Stretch {
+            time: moved(stretch.time, gaps(stretch.time.start)),
+            ..stretch
+        });
         let jobs = (self.device.jobs.iter()).filter(|job| bursts.have(self.device.launch(job)));
         let jobs = jobs.map(|job| Job {
             time: moved(job.time, gaps(self.device.launch(job))),
