@@ -212,6 +212,12 @@ impl Collector {
         self.recordings.len()
     }
 
+    /// Whether nobody would notice a later round: rows wait for their part anyway, no window is about
+    /// to be read, and the size limit is far.
+    pub fn can_wait(&self) -> bool {
+        self.run.store == Store::Parquet && !self.run.standby && self.limit.quota.room > 1 << 30
+    }
+
     /// The bytes that the databases will gain from the records so far.
     pub fn backlog(&self) -> u64 {
         let unwritten = self.recordings.iter().map(|it| it.database.unwritten());

@@ -17,6 +17,9 @@ use crate::support::terminal::{say, warn};
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 /// The collector rests one more period for this many processes, as it looks at each in every round.
 const PROCESSES_PER_PERIOD: usize = 50;
+/// It rests at least this many where records can wait. A round has a price of its own, and finds the
+/// processor's caches cold.
+const PATIENT_PERIODS: usize = 5;
 
 struct Supervisor<'a> {
     running: &'a duct::Handle,
@@ -55,7 +58,12 @@ impl Supervisor<'_> {
         let mut next_round = Instant::now();
         let status = loop {
             if Instant::now() >= next_round && !self.collect() {
-                let periods = 1 + self.collector.processes() / PROCESSES_PER_PERIOD;
+                let least = if self.collector.can_wait() {
+                    PATIENT_PERIODS
+                } else {
+                    1
+                };
+                let periods = least + self.collector.processes() / PROCESSES_PER_PERIOD;
                 next_round = Instant::now() + POLL_PERIOD * periods as u32;
             }
             let pause = next_round.saturating_duration_since(Instant::now());
