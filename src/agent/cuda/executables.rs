@@ -65,22 +65,42 @@ struct Executable {
     slots: Vec<Slot>,
     /// The index of each original, made at the first edit.
     places: Map<u64, usize>,
-    /// The correlation id of its latest launch that we saw.
-    launched: Option<u32>,
+    /// The number of its latest launch that we saw.
+    launched: Option<i64>,
 }
 
 #[derive(Default)]
 pub struct Executables {
     all: Map<Handle, Executable>,
-    /// By running node: each content, with the correlation id of the call that gave it.
-    changes: Recent<u64, VecDeque<(u32, Content)>, MOST>,
+    calls: Calls,
+    /// By running node: each content, with the number of the call that gave it.
+    changes: Recent<u64, VecDeque<(i64, Content)>, MOST>,
     /// Graphs that were made after an unload, when a record may have an unloaded kernel's name.
     doubted: Recent<u32, (), MOST>,
 }
 
-/// Correlation ids wrap around.
-fn is_before(earlier: u32, later: u32) -> bool {
-    later.wrapping_sub(earlier) as i32 > 0
+/// Numbers calls in their order. Correlation ids wrap around, and a change can outlast that.
+#[derive(Default)]
+struct Calls {
+    latest: i64,
+}
+
+impl Calls {
+    /// How many ids other threads can take before a call is noted.
+    const OVERTAKEN: i64 = 1 << 20;
+
+    /// For a call that is being made, however many have gone unseen before it.
+    fn note(&mut self, correlation: u32) -> i64 {
+        let earliest = self.latest - Self::OVERTAKEN;
+        let number = earliest + i64::from(correlation.wrapping_sub(earliest as u32));
+        self.latest = self.latest.max(number);
+        number
+    }
+
+    /// For the launch that a record names.
+    fn find(&self, correlation: u32) -> i64 {
+        self.latest + i64::from(correlation.wrapping_sub(self.latest as u32) as i32)
+    }
 }
 
 fn content(node: &Node, after_unload: bool) -> Content {
@@ -130,8 +150,9 @@ impl Executables {
     }
 
     pub fn launch(&mut self, executable: Handle, correlation: u32) {
+        let call = self.calls.note(correlation);
         if let Some(executable) = self.all.get_mut(&executable) {
-            executable.launched = Some(correlation);
+            executable.launched = Some(call);
         }
     }
 
@@ -180,6 +201,7 @@ impl Executables {
         if self.changes.get(&running).is_none() {
             self.changes.insert(running, VecDeque::with_capacity(1));
         }
+        let call = self.calls.note(change.correlation);
         let launched = (self.all.get(&change.executable)).and_then(|it| it.launched);
         let Some(changes) = self.changes.get_mut(&running) else {
             return;
@@ -187,17 +209,18 @@ impl Executables {
         match changes.back_mut() {
             Some((_, latest)) if *latest == content => {}
             // No record can name the content that this one replaces.
-            Some((since, latest)) if !launched.is_some_and(|launch| is_before(*since, launch)) => {
-                (*since, *latest) = (change.correlation, content);
+            Some((since, latest)) if launched.is_none_or(|launch| launch <= *since) => {
+                (*since, *latest) = (call, content);
             }
-            _ => changes.push_back((change.correlation, content)),
+            _ => changes.push_back((call, content)),
         }
     }
 
     /// What the node ran in the launch with this correlation id.
     pub fn content(&mut self, running: u64, correlation: u32) -> Content {
+        let launch = self.calls.find(correlation);
         let changed = self.changes.get_mut(&running).and_then(|changes| {
-            let count = changes.partition_point(|&(since, _)| is_before(since, correlation));
+            let count = changes.partition_point(|&(since, _)| since < launch);
             let content = changes.get(count.checked_sub(1)?)?.1;
             changes.drain(..count.saturating_sub(LATE_CHANGES));
             Some(content)
@@ -302,6 +325,36 @@ mod tests {
         }
         let sources = [25, 5, 15, 35].map(|launch| executables.content(14, launch).source);
         assert_eq!(sources, [204, 14, 104, 304]);
+    }
+
+    #[test]
+    fn a_change_holds_for_any_number_of_later_calls() {
+        for gap in [1 << 29, (1 << 31) + 9, 15 << 28] {
+            let mut executables = instantiated(["a"; 4], true);
+            let (mut correlation, mut source) = (1_u32, 3);
+            for round in 1..40 {
+                correlation = correlation.wrapping_add(gap);
+                executables.launch(1, correlation);
+                let expected = Content {
+                    source,
+                    symbol: Some(b"a"),
+                };
+                if round % 10 == 0 {
+                    source = 100 + round;
+                    let nodes = [kernel(source, "a", 0)];
+                    executables.update(at(correlation + 1, false), Some(2), &nodes);
+                }
+                assert_eq!(executables.content(13, correlation), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn a_launch_that_is_noted_after_a_later_change_keeps_its_owner() {
+        let mut executables = instantiated([""; 4], false);
+        executables.update(at(9, false), Some(2), &[kernel(100, "", 0)]);
+        executables.launch(1, 8);
+        assert_eq!(executables.content(13, 8).source, 13);
     }
 
     #[test]
