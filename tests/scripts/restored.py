@@ -1,6 +1,7 @@
 """Hands RecordFunction's state to another thread, as autograd does, and prints what came of it."""
 
 import ctypes
+import time
 
 import torch
 from own_memory import LIBRARY, is_restore_redirected
@@ -41,3 +42,5 @@ torch.autograd._enable_record_function(True)
 on_another_thread(torch.exp)
 seen = [event.name for event in profiler.events() if event.name.startswith("aten::")]
 print(seen, had_callbacks, int(is_restore_redirected()))
+# torch aborts, also with no profiler, if its pool lets go of a tensor while Python exits.
+time.sleep(0.3)

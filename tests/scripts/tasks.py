@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import sys
 import threading
+import time
 
 import torch
 from expect import under
@@ -175,3 +176,5 @@ contextvars.copy_context().run(held)
 futures()
 forks()
 under()
+# torch aborts, also with no profiler, if its pool lets go of a tensor while Python exits.
+time.sleep(0.3)

@@ -116,6 +116,8 @@ def forked_script() -> Statement:
         result = scripted(matrix)
         x.erf()
     say(result[0, 0].item())
+    # torch aborts, also with no profiler, if its pool lets go of a tensor while Python exits.
+    time.sleep(0.3)
     return Statement([launches("aten::erf", count)], output=["129.0"])
 
 
