@@ -81,6 +81,11 @@ unsafe fn on_driver_call(tracer: &Tracer, id: u32, data: &CallData) {
     let Some(&Some(call)) = tracer.calls.get(id as usize) else {
         return;
     };
+    if let (Call::Replay | Call::Graph(_), Some(_)) = (call, data.outcome())
+        && let Some(flag) = &tracer.hub.cupti.node_flag
+    {
+        flag.clear();
+    }
     let correlation = data.correlation;
     match (call, data.outcome()) {
         // Noted on the way in, as the work's record can arrive before the call returns.

@@ -25,11 +25,6 @@ pub struct Timers {
 }
 
 impl Timers {
-    /// Whether graphs' launches must be watched outside the window too.
-    pub fn are_any_set(&self) -> bool {
-        self.set.get().is_some_and(|set| !set.is_empty())
-    }
-
     pub fn are_being_cleared(&self) -> bool {
         self.clearing.load(SeqCst) > 0
     }

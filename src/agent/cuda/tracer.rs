@@ -190,7 +190,8 @@ impl Tracer {
             return Ok(());
         }
         loop {
-            let stays = |call| call == Call::Replay && !on && self.timers.are_any_set();
+            // After a window, a graph's launch must still clear its timers and CUPTI's node flag.
+            let stays = |call| call == Call::Replay && !on;
             self.switch_driver_calls(|call| !call.is_lasting() && !stays(call), on)?;
             if on == wanted() {
                 return Ok(());

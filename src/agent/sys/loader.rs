@@ -11,6 +11,7 @@ use super::Text;
 
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
+const PT_NOTE: u32 = 4;
 const PT_GNU_RELRO: u32 = 0x6474_e552;
 const DT_NEEDED: usize = 1;
 const DT_PLTRELSZ: usize = 2;
@@ -116,6 +117,17 @@ pub fn path_of(name: &str) -> Option<String> {
 /// The path of the library that holds this address.
 pub fn path_at(address: usize) -> Option<String> {
     find(|object| object.holds(address))
+}
+
+/// The base of the library that holds this address, and the first eight bytes of its build id.
+pub fn build_at(address: usize) -> Option<(usize, u64)> {
+    let mut found = None;
+    each(|object| {
+        if object.holds(address) {
+            found = object.build_id().map(|id| (object.base, id));
+        }
+    });
+    found
 }
 
 /// The writable entry through which the library that defines a function calls it.
@@ -244,6 +256,18 @@ impl Object {
         // SAFETY: the loader gives this many.
         let all = unsafe { slice::from_raw_parts(self.segments, self.segment_count.into()) };
         all.iter().filter(move |segment| segment.kind == kind)
+    }
+
+    fn build_id(&self) -> Option<u64> {
+        // The note's type, and its owner.
+        const HEAD: &[u8] = b"\x03\0\0\0GNU\0";
+        self.segments(PT_NOTE).find_map(|segment| {
+            let start = (self.base + segment.address) as *const u8;
+            // SAFETY: the notes lie inside a loaded segment.
+            let notes = unsafe { slice::from_raw_parts(start, segment.size) };
+            let id = notes.windows(16).find_map(|it| it.strip_prefix(HEAD))?;
+            id.try_into().ok().map(u64::from_be_bytes)
+        })
     }
 
     fn segment_at(&self, kind: u32, address: usize) -> Option<&Segment> {

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import mmap
+import time
 from collections.abc import Iterator
 from ctypes import byref, c_size_t, c_uint, c_uint64, c_void_p
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -174,3 +177,34 @@ def device_launch() -> Statement:
     say(int(driver.x[0]))
     ranges = [*_captured(("outer", 1), replays=1), Ranges("inner / aten::add_", 1)]
     return Statement(ranges, output=["2"], partial=True)
+
+
+def _own_bytes() -> int:
+    """The memory that is no file's, once a profiler has had time to take the GPU's records."""
+    synchronize()
+    time.sleep(1)
+    _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - shared) * mmap.PAGESIZE
+
+
+@fault(needs_a_gpu=True)
+def launches_after_graph() -> Statement:
+    """CUPTI can lose 32 bytes at each launch after a replay, in a window and after it."""
+    driver, launches = _set_up(), 200_000
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    with driver.capture("captured") as graph:
+        driver.x.neg_()
+    executable = driver.instantiate(graph)
+    for _step in range(2):
+        sizes = []
+        for _ in range(3):
+            driver.replay(executable, 1)
+            for _ in range(launches):
+                driver.x.abs_()
+            sizes.append(_own_bytes())
+        bytes_each = (sizes[2] - sizes[0]) // (2 * launches)
+        say("flat" if bytes_each < 16 else f"{bytes_each} bytes a launch")
+        optimizer.step()
+    ranges = _captured(("captured / aten::neg_", 3), replays=3)
+    ranges.append(Ranges("aten::abs_", 3 * launches, 3 * launches))
+    return Statement(ranges, output=["flat", "flat"], flags=["--steps", "1"])

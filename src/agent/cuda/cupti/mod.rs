@@ -9,6 +9,7 @@ mod buffers;
 pub mod data;
 pub mod handover;
 pub mod hub;
+mod node_flag;
 mod relay;
 pub mod stand_ins;
 mod timestamps;
@@ -18,6 +19,7 @@ use std::{env, ptr};
 
 use crate::sys::{self, Library, Text, loader};
 use data::{Handle, NodeHandle};
+use node_flag::NodeFlag;
 
 /// Overrides the search for the library.
 pub const PATH_VARIABLE: &str = "OPTRACE_CUPTI";
@@ -71,6 +73,7 @@ const CURE_LIBRARY: &str = "install the CUPTI that matches torch's CUDA, 12.0 or
 /// CUPTI's own functions, found before [`stand_ins`] takes over their names.
 pub struct Cupti {
     pub path: String,
+    pub node_flag: Option<NodeFlag>,
     version: extern "C" fn(&mut u32) -> Status,
     result_string: extern "C" fn(Status, &mut Option<Text<'static>>) -> Status,
     subscribe: extern "C" fn(&mut Subscriber, OnCall, usize) -> Status,
@@ -133,9 +136,12 @@ impl Cupti {
     fn bind(library: &Library, path: &str) -> Result<Self, String> {
         // SAFETY: each type matches the declaration in NVIDIA's cupti.h.
         unsafe {
+            let version: extern "C" fn(&mut u32) -> Status =
+                library.function(c"cuptiGetVersion")?;
             Ok(Self {
                 path: path.to_owned(),
-                version: library.function(c"cuptiGetVersion")?,
+                node_flag: NodeFlag::find(version as usize),
+                version,
                 result_string: library.function(c"cuptiGetResultString")?,
                 subscribe: library.function(c"cuptiSubscribe")?,
                 unsubscribe: library.function(c"cuptiUnsubscribe")?,
