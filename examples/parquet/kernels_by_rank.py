@@ -19,12 +19,15 @@ def table(folder: Path, name: str, *columns: str) -> Any:
 
 
 def kernels_by_rank(folder: Path) -> Any:
+    processes = table(folder, "process", "rank").compute()
+    if not processes.process.is_unique:
+        sys.exit(f"{folder} holds a process twice; remove all but one of its folders")
     kernels = table(folder, "kernels-*", "config", "duration")
     kernels = kernels.assign(calls=1, total_ns=kernels.duration.clip(lower=0))
     # Only sums leave the worker that read a file.
     sums = kernels.groupby(["process", "config"])[["calls", "total_ns"]].sum().reset_index()
     named = sums.merge(table(folder, "configs-*", "config", "name"), on=["process", "config"])
-    named = named.merge(table(folder, "process", "rank"), on="process")
+    named = named.merge(processes, on="process")
     totals = named.groupby(["rank", "name"], dropna=False)[["calls", "total_ns"]].sum()
     return totals.compute().reset_index().astype({"rank": "Int64"})
 

@@ -1,6 +1,7 @@
 """Runs a query with DuckDB, and prints each row as JSON: `python query.py FOLDER QUERY.sql`."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import duckdb
 
 
 def main(folder: str, query: str) -> None:
+    if not any(Path(folder).rglob("process.parquet")):
+        sys.exit(f"{folder} holds no process.parquet; `optrace export --format parquet` makes one")
     connection = duckdb.connect()
     connection.execute("SET VARIABLE folder = ?", [folder])
     connection.execute(Path(__file__).with_name("views.sql").read_text())
@@ -19,4 +22,8 @@ def main(folder: str, query: str) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    main(*sys.argv[1:])
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        main(*sys.argv[1:])
+    except (OSError, duckdb.Error) as error:
+        sys.exit(str(error))

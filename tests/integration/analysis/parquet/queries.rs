@@ -1,37 +1,49 @@
-//! The queries of `examples/parquet` must agree with `analyze`, or with AMD's views of the database.
+//! The queries of `examples/parquet` must agree with `analyze`.
 
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::{golden, with_counters};
+use super::{golden, in_parts, with_counters};
 use crate::analysis::export::inputs;
 use crate::analysis::support::{Folder, pick};
 use crate::profile::recorded::WITH_EXTRAS;
-use crate::support::{PYTHON, project, rows, run, script};
+use crate::support::{PYTHON, Ran, assert_has, project, run, script};
 use crate::tests;
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     tests![Program(WITH_EXTRAS):
         duckdb_agrees_with_analyze,
         duckdb_finds_each_kernels_owner,
+        duckdb_finds_each_kernels_layer,
+        duckdb_takes_a_folders_name_as_it_is,
+        the_queries_refuse_a_process_that_is_there_twice_or_none,
+        duckdb_calls_a_process_partial_whose_part_is_gone,
         duckdb_reads_every_table_and_the_page_lists_its_columns,
         duckdb_lists_the_step_times_of_a_sampled_run,
         dask_agrees_with_analyze,
     ]
 }
 
-/// The rows that a script prints for the export of `in`.
-fn example(folder: &Folder, name: &str, query: Option<std::path::PathBuf>) -> Value {
-    if !folder.path("out").exists() {
-        folder.output("export in --format parquet -o out");
-    }
+fn run_example(folder: &Folder, name: &str, input: &str, query: Option<PathBuf>) -> Ran {
     let program = project("examples/parquet").join(name);
-    let words = [PYTHON.as_str().into(), program, "out".into()];
-    let ran = run(&duct::cmd(WITH_EXTRAS, words.into_iter().chain(query)).dir(folder.path("")));
+    let words = [PYTHON.as_str().into(), program, input.into()];
+    run(&duct::cmd(WITH_EXTRAS, words.into_iter().chain(query)).dir(folder.path("")))
+}
+
+fn json_rows(ran: &Ran) -> Value {
     assert_eq!(ran.status, 0, "{}", ran.stderr);
     let rows = ran.stdout.lines().map(serde_json::from_str::<Value>);
     rows.map(Result::unwrap).collect()
+}
+
+/// The rows that a script prints for the export of `in`.
+fn example(folder: &Folder, name: &str, query: Option<PathBuf>) -> Value {
+    if !folder.path("out").exists() {
+        folder.output("export in --format parquet -o out");
+    }
+    json_rows(&run_example(folder, name, "out", query))
 }
 
 fn query(folder: &Folder, name: &str) -> Value {
@@ -109,21 +121,59 @@ fn duckdb_finds_each_kernels_owner() {
         owned.collect::<std::collections::BTreeMap<_, _>>(),
         expected
     );
+}
 
-    let ours = golden("slow-steps/healthy.db.gz");
-    ours.output("export in --format rocpd -o direct.db");
-    let sql = "SELECT json_array(r.extdata ->> 'layer', count(*), sum(k.duration)) \
-        FROM kernels k LEFT JOIN regions r USING (stack_id) GROUP BY r.extdata ->> 'layer' ORDER BY 1";
-    let expected = rows(
-        &rusqlite::Connection::open(ours.path("direct.db")).unwrap(),
-        sql,
-    );
-    let sql =
-        "SELECT layer, count(*) AS kernels, sum(duration) AS ns FROM owned_kernels GROUP BY layer";
-    assert_eq!(
-        sorted(pick(&own_query(&ours, sql), &["layer", "kernels", "ns"])),
-        expected
-    );
+fn duckdb_finds_each_kernels_layer() {
+    let folder = golden("slow-steps/healthy.db.gz");
+    let (report, rows) = (folder.analyze("in").0, query(&folder, "operators.sql"));
+    let layers = report["layers"].as_array().unwrap();
+    assert!(layers.len() > 10);
+    for layer in layers {
+        let name = format!("{}.", layer["layer"].as_str().unwrap());
+        let is_inside = |row: &&Value| {
+            format!("{}.", row["layer"].as_str().unwrap_or("(no layer)")).starts_with(&name)
+        };
+        let inside = rows.as_array().unwrap().iter().filter(is_inside);
+        let phases = ["input", "forward", "backward", "optimizer", "other"].map(|it| &layer[it]);
+        let kernels = |row: &Value| row["kernels"].as_u64().unwrap();
+        let expected: u64 = phases.into_iter().map(kernels).sum();
+        assert_eq!(inside.map(kernels).sum::<u64>(), expected, "{name}");
+    }
+}
+
+fn duckdb_takes_a_folders_name_as_it_is() {
+    let folder = golden("slow-steps/healthy.db.gz");
+    let expected = query(&folder, "kernels.sql");
+    let (name, sql) = ("name=a[1]*", project("examples/parquet/kernels.sql"));
+    fs::rename(folder.path("out"), folder.path(name)).unwrap();
+    let ran = run_example(&folder, "query.py", name, Some(sql));
+    assert_eq!(json_rows(&ran), expected);
+}
+
+fn the_queries_refuse_a_process_that_is_there_twice_or_none() {
+    let folder = golden("slow-steps/healthy.db.gz");
+    folder.output("export in --format parquet -o out/a");
+    folder.output("export in --format parquet -o out/b");
+    let sql = || Some(project("examples/parquet/kernels.sql"));
+    for (name, input, query, why) in [
+        ("query.py", "out", sql(), "are of one process"),
+        ("kernels_by_rank.py", "out", None, "a process twice"),
+        ("query.py", "nowhere", sql(), "holds no process.parquet"),
+    ] {
+        let ran = run_example(&folder, name, input, query);
+        assert_eq!((ran.status, &*ran.stdout), (1, ""));
+        assert_has(&ran.stderr, why);
+    }
+}
+
+fn duckdb_calls_a_process_partial_whose_part_is_gone() {
+    let (folder, second) = in_parts();
+    let partial = || pick(&query(&folder, "ranks.sql"), &["partial"]);
+    assert_eq!(partial(), json!([[false]]));
+    second
+        .iter()
+        .for_each(|file| fs::remove_file(file).unwrap());
+    assert_eq!(partial(), json!([[true]]));
 }
 
 fn duckdb_reads_every_table_and_the_page_lists_its_columns() {
