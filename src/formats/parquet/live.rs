@@ -55,7 +55,7 @@ impl Writer {
         let node = Node::this_one()?;
         let names = names::folders(Some(&node.host), Some(identity.pid));
         let about = About {
-            guid: Some(uuid::Uuid::now_v7().to_string()),
+            guid: Some(identity.guid()),
             pid: Some(identity.pid),
             host: Some(node.host),
             run: Some(identity.run.clone()),

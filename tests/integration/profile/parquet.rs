@@ -23,6 +23,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         its_export_is_the_database_that_the_run_would_have_written,
         every_way_of_dying_keeps_the_finished_operators,
         analyze_recovers_all_that_a_killed_optrace_left,
+        a_killed_run_and_its_export_count_once,
         a_short_soak_loses_no_operator_in_either_store,
         a_recovery_goes_on_after_the_last_part,
         a_finished_part_is_read_while_the_job_runs,
@@ -124,6 +125,22 @@ fn analyze_recovers_all_that_a_killed_optrace_left() {
         assert_whole(&out);
     }
     assert!(had_a_folder > 0);
+}
+
+fn a_killed_run_and_its_export_count_once() {
+    for store in [&STORE[..], &[]] {
+        let out = Out::new();
+        let command = profile(&out, store, python("kills_optrace.py", &["0"]));
+        assert_eq!(command.unchecked().read().unwrap(), "survived");
+        let ledger = || out.analysis().ledger(&["processes", "ranges"]);
+        let (alone, folder) = (ledger(), out.path().to_str().unwrap());
+        let copy = format!("{folder}/copy");
+        let ran = run(&duct::cmd!(
+            OPTRACE, "export", folder, "--format", "parquet", "-o", copy
+        ));
+        assert_eq!(ran.status, 0, "{ran:#?}");
+        assert_eq!(ledger(), alone);
+    }
 }
 
 fn a_short_soak_loses_no_operator_in_either_store() {

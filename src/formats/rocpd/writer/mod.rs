@@ -124,7 +124,7 @@ impl Writer {
         announce: impl Fn(&str) -> io::Result<()>,
     ) -> Result<Self> {
         let file = file::claim(folder, identity.pid, announce)?;
-        let guid = uuid::Uuid::now_v7().to_string();
+        let guid = identity.guid();
         if identity.sheds {
             file::let_shrink(&file)?;
         }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::referents::Referent;
 use super::{Block, Event, Placement, Writer};
@@ -23,6 +24,18 @@ pub struct Identity {
     pub run: String,
     /// Its oldest rows may be dropped.
     pub sheds: bool,
+}
+
+impl Identity {
+    /// It is the same at each recovery of a spool, so that all copies are known as one process's.
+    pub fn guid(&self) -> String {
+        let numbers = [self.pid, self.start].map(u64::to_le_bytes);
+        let digest = Sha256::digest([numbers.as_flattened(), self.run.as_bytes()].concat());
+        let bytes = digest[..16].try_into().expect("it has 32 bytes");
+        uuid::Builder::from_custom_bytes(bytes)
+            .into_uuid()
+            .to_string()
+    }
 }
 
 pub enum Row {
