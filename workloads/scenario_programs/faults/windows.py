@@ -74,6 +74,32 @@ def slow_step() -> Statement:
     return _train(9, [7, 8, 9], "--every 100", slow=6)
 
 
+@fault()
+def second_optimizer() -> Statement:
+    """One optimizer makes five steps and lives on. The next one's first is part of the sixth."""
+    first, second = (torch.optim.SGD([torch.zeros(1)]) for _ in range(2))
+    ranges = []
+    for step in range(1, 11):
+        ranges += _stage(f"step {step}", is_recorded=step in (8, 9))
+        (first if step <= 5 else second).step()
+    return Statement(ranges, flags=["--skip-steps", "6", "--steps", "2"])
+
+
+@fault(needs_a_gpu=True)
+def late_graph() -> Statement:
+    """A graph is captured in the window, and first replayed after it."""
+    x, graph = ones(), torch.cuda.CUDAGraph()
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    with torch.cuda.graph(graph), record_function("captured"):
+        x.neg_()
+    x.abs_()
+    optimizer.step()
+    for _ in range(5):
+        graph.replay()
+    ranges = [Ranges("captured / aten::neg_", 1, kernels=0), launches("aten::abs_", 1)]
+    return Statement(ranges, flags=["--steps", "1"])
+
+
 @fault(needs_a_gpu=True)
 def early_graph() -> Statement:
     """A graph is captured before the window opens, and replayed in it and around it."""

@@ -1,5 +1,6 @@
-"""Counts steps for a window. With several optimizers, the one furthest on counts.
+"""Counts steps for a window. An optimizer's step counts unless another's has since its last.
 
+So the most frequent of those that take turns counts, and a later one takes over from an idle one.
 From the program's first `optrace.step()` on, only those calls count.
 """
 
@@ -12,9 +13,9 @@ from typing import Any
 from _optrace import agent, faults
 from _optrace.dynamo import hidden
 
-# By id: an optimizer's steps, and a reference that removes the entry when it dies.
+# By id: the count at an optimizer's last step, and a reference that removes the entry when it dies.
 _counts: dict[int, tuple[int, weakref.ref[Any]]] = {}
-_most = 0
+_steps = 0
 _marked = 0
 
 
@@ -32,15 +33,15 @@ def marked(_result: None) -> None:
 
 
 def _count(optimizer: Any) -> None:
-    global _most
+    global _steps
     key = id(optimizer)
     if key in _counts:
-        count, reference = _counts[key]
+        seen, reference = _counts[key]
+        _steps += seen == _steps
     else:
-        # One that replaces all others goes on from their count.
-        count = 0 if _counts else _most
+        # Beside others, it may be only their follower.
+        _steps += not _counts
         # `pop` gets the dead reference as its default, and runs no Python frame.
         reference = weakref.ref(optimizer, functools.partial(_counts.pop, key))
-    _counts[key] = count + 1, reference
-    _most = max(_most, count + 1)
-    agent.steps_finished(_most)
+    _counts[key] = _steps, reference
+    agent.steps_finished(_steps)
