@@ -275,6 +275,18 @@ impl Analysis {
         analysis
     }
 
+    /// Refuses a choice that leaves no step to show.
+    pub fn check(&self, filter: &Filter) -> anyhow::Result<()> {
+        let are_timed = self.history.series.is_some() && !filter.steps.marker.is_set();
+        match self.steps.check(&filter.steps) {
+            Err(_) if are_timed && filter.wants_history => Ok(()),
+            Err(_) if are_timed => {
+                anyhow::bail!("the selected steps have only their times, which --by history shows")
+            }
+            result => result,
+        }
+    }
+
     /// GPU time, unless the trace has none.
     pub fn clock(&self) -> Clock {
         let Ledger {
@@ -408,6 +420,7 @@ impl Analysis {
         if (filter.cuts() || filter.narrows())
             && self.operators.is_empty()
             && self.kernels.is_empty()
+            && !(filter.wants_history && self.history.series.is_some())
         {
             let no_ranks = !filter.ranks.is_empty()
                 && trace

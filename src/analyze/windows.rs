@@ -34,10 +34,10 @@ pub fn windows<'a>(
 pub fn times(trace: &Trace, filter: &Filter) -> Vec<Option<Range<u64>>> {
     let is_timed = filter.from.is_some() || filter.to.is_some();
     let start = |process: &Process| {
-        is_timed
-            .then(|| process.span())
-            .flatten()
-            .map(|it| it.start)
+        // A step's time stays when its records are dropped.
+        let first_step = process.about.steps.first().map(|it| it.start);
+        let first = || first_step.or_else(|| Some(process.span()?.start));
+        is_timed.then(first).flatten()
     };
     let starts: Vec<_> = trace.processes.iter().map(start).collect();
     let clock = |process: &Process| Some((process.about.host.clone()?, process.about.run.clone()));

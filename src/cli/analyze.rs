@@ -217,7 +217,7 @@ impl Arguments {
             Ok((trace, analysis))
         };
         let (trace, analysis) = in_parts.map_or_else(whole, Ok)?;
-        analysis.steps.check(&filter.steps)?;
+        analysis.check(&filter)?;
         let text = match format {
             Format::Text if is_overview => Some(first_text(&trace, &analysis, &layout)),
             Format::Text => Some(analyze::text::render(&analysis, &chosen, &layout)),
@@ -263,7 +263,7 @@ impl Arguments {
 /// The text that `analyze` gives unless views are named.
 pub fn first_screen(trace: &Trace, filter: &Filter, layout: &Layout) -> Result<(Analysis, String)> {
     let analysis = first_analysis(trace, filter);
-    analysis.steps.check(&filter.steps)?;
+    analysis.check(filter)?;
     let text = first_text(trace, &analysis, layout);
     Ok((analysis, text))
 }

@@ -15,11 +15,10 @@ pub fn lines(history: &History) -> Vec<(&'static str, String)> {
         return Vec::new();
     };
     let mut lines = vec![("", heading(series))];
-    let because = |comparison: &Option<Comparison>, sign| {
-        let comparison = comparison
-            .as_ref()
-            .filter(|it| delta(it.ns).signum() == sign);
-        Some(("", cause(comparison?, series)?))
+    // A comparison explains a change only if it shows at least half of it.
+    let because = |comparison: &Option<Comparison>, change: i64| {
+        let shows_it = |it: &&Comparison| delta(it.ns) * change.signum() > change.abs() / 2;
+        cause(comparison.as_ref().filter(shows_it)?, series)
     };
     match series.early_and_late() {
         Some(ns @ [early, late]) if early.abs_diff(late) > early / ALIKE => {
@@ -29,7 +28,10 @@ pub fn lines(history: &History) -> Vec<(&'static str, String)> {
                 change(ns)
             );
             lines.push(("drift", text));
-            lines.extend(because(&history.drift, delta(ns).signum()));
+            let unknown = "the steps from before it have no records left that could tell why";
+            let unknown = series.detail_from.map(|_| unknown.to_owned());
+            let why = because(&history.drift, delta(ns)).or(unknown);
+            lines.extend(why.map(|text| ("", text)));
         }
         Some(_) => lines.push((
             "drift",
@@ -47,7 +49,7 @@ pub fn lines(history: &History) -> Vec<(&'static str, String)> {
         );
         lines.push(("slow", text));
         let unknown = "no slow step has records that could tell why".to_owned();
-        lines.push(because(&history.slowness, 1).unwrap_or(("", unknown)));
+        lines.push(("", because(&history.slowness, 1).unwrap_or(unknown)));
     }
     lines.extend(limit(series).map(|text| ("limit", text)));
     lines
