@@ -10,6 +10,9 @@ use parquet::schema::types::Type;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// So many rows are encoded or decoded at a time, which stay in the processor's cache.
+const BATCH_ROWS: usize = 4096;
+
 type Stored<T> = <<T as Cell>::Type as DataType>::T;
 pub type GroupWriter<'a> = SerializedRowGroupWriter<'a, Vec<u8>>;
 
@@ -106,18 +109,22 @@ pub fn column<T: Cell>(name: &str) -> Type {
 /// Writes the group's next column.
 pub fn write<'a, T: Cell + 'a>(
     group: &mut GroupWriter,
-    cells: impl Iterator<Item = &'a T> + Clone,
+    mut cells: impl ExactSizeIterator<Item = &'a T>,
 ) -> Result<()> {
-    let values: Vec<_> = cells.clone().filter_map(T::store).collect();
-    let is_there = |cell: &T| i16::from(cell.store().is_some());
-    let levels: Option<Vec<_>> = T::NULL.map(|_| cells.map(is_there).collect());
     let mut column = group.next_column()?.context("it has no further column")?;
-    (column.typed::<T::Type>()).write_batch(&values, levels.as_deref(), None)?;
+    let (mut levels, mut values) = (Vec::new(), Vec::new());
+    while cells.len() > 0 {
+        levels.clear();
+        values.clear();
+        for stored in cells.by_ref().take(BATCH_ROWS).map(T::store) {
+            levels.extend(T::NULL.map(|_| i16::from(stored.is_some())));
+            values.extend(stored);
+        }
+        let levels = T::NULL.map(|_| &levels[..]);
+        (column.typed::<T::Type>()).write_batch(&values, levels, None)?;
+    }
     Ok(column.close()?)
 }
-
-/// So many rows are decoded at a time, which stay in the processor's cache.
-const BATCH_ROWS: usize = 4096;
 
 /// A group's column, as it is read.
 pub struct Column<T: Cell> {
