@@ -5,26 +5,13 @@ The further arguments are its steps, the operators of each, and what else happen
 
 import os
 import signal
-import struct
 import sys
 import time
-from pathlib import Path
 
 import torch
 from fake_driver import Net, driver
+from room import wait_for_room
 from torch.profiler import record_function
-
-
-def wait_for_room():
-    """On a busy machine the collector falls behind, and then steps would go unrecorded."""
-    allowance = Path(os.environ["OPTRACE_SPOOL"], "allowance")
-    for _ in range(1000):
-        _, left, *_, reserve, _ = struct.unpack("8q", allowance.read_bytes())
-        if left > 1.1 * reserve:
-            return
-        time.sleep(0.02)
-    sys.exit("no room was made")
-
 
 steps, operators, event = int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
 graphed, eager = torch.nn.Sequential(Net(), Net()), Net()

@@ -33,6 +33,9 @@ pub struct Forward {
     most_weight: usize,
     /// The last block of each thread that was forgotten.
     forgotten: Map<u32, i64>,
+    /// How many times a block has become the newest.
+    #[cfg_attr(not(agent), serde(skip))]
+    pub blocks: usize,
 }
 
 impl Default for Forward {
@@ -56,14 +59,17 @@ impl Forward {
             weight: 0,
             most_weight: most_nodes,
             forgotten: Map::default(),
+            blocks: 0,
         }
     }
 
     /// The first context that is given for a link stays.
     pub fn insert(&mut self, link: Link, context: &Context) {
         let (address, place) = locate(link);
-        if self.block(address).is_none() {
-            self.admit(address, Block::new());
+        if self.unpacked.newest() != Some(address) {
+            self.block(address);
+            let block = self.unpacked.remove(&address).unwrap_or_default();
+            self.admit(address, block);
         }
         if let Some(block) = self.unpacked.get_mut(&address) {
             block.entry(place).or_insert_with(|| context.clone());
@@ -97,6 +103,7 @@ impl Forward {
 
     fn admit(&mut self, address: Address, block: Block) {
         self.unpacked.insert(address, block);
+        self.blocks += 1;
         if self.unpacked.count() > UNPACKED_BLOCKS
             && let Some((address, block)) = self.unpacked.remove_oldest()
         {
@@ -104,10 +111,28 @@ impl Forward {
             self.weight += packed.weight;
             self.packed.insert(address, packed);
         }
-        while self.weight > self.most_weight
-            && let Some(((thread, number), lost)) = self.packed.remove_oldest()
-        {
+        while self.weight > self.most_weight {
+            self.forget_oldest();
+        }
+    }
+
+    /// Forgets the nodes that were made before [`Self::blocks`] had this value.
+    #[allow(dead_code, reason = "only the collector keeps a size limit")]
+    pub fn forget_before(&mut self, blocks: usize) {
+        // The block that was open then has later nodes too.
+        let kept = self.blocks - blocks + 1;
+        for _ in kept..self.packed.count() + self.unpacked.count() {
+            self.forget_oldest();
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        let packed = self.packed.remove_oldest().map(|(address, lost)| {
             self.weight -= lost.weight;
+            address
+        });
+        let unpacked = || Some(self.unpacked.remove_oldest()?.0);
+        if let Some((thread, number)) = packed.or_else(unpacked) {
             let last = self.forgotten.entry(thread).or_default();
             *last = number.max(*last);
         }
@@ -269,6 +294,27 @@ mod tests {
             );
         }
         assert!(forward.get((2, 1)).is_none() && !forward.has_forgotten((1, 100)));
+    }
+
+    #[test]
+    fn only_the_nodes_from_before_a_moment_are_forgotten() {
+        let (mut forward, mut then) = (Forward::default(), 0);
+        // Another thread makes few nodes, so its block is old.
+        forward.insert((2, 0), &context(0));
+        for sequence in 0..20_000 {
+            forward.insert((1, sequence), &context(sequence));
+            then = if sequence < 19_000 {
+                forward.blocks
+            } else {
+                then
+            };
+        }
+        forward.insert((2, 1), &context(1));
+        forward.forget_before(then);
+        assert!(forward.get((2, 1)).is_some() && forward.get((2, 0)).is_some());
+        assert!((19_000..20_000).all(|it| forward.get((1, it)).is_some()));
+        assert!((0..18_000).all(|it| forward.get((1, it)).is_none()));
+        assert!(forward.has_forgotten((1, 17_999)) && !forward.has_forgotten((1, 19_000)));
     }
 
     #[test]

@@ -55,6 +55,12 @@ impl<K: Copy + Eq + Hash, V, const MOST: usize> Recent<K, V, MOST> {
         Some((key, self.remove(&key)?))
     }
 
+    /// `None` if the last one has been removed.
+    pub fn newest(&self) -> Option<K> {
+        let (key, value) = self.entries.back()?;
+        value.as_ref().map(|_| *key)
+    }
+
     pub fn count(&self) -> usize {
         self.places.len()
     }

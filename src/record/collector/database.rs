@@ -189,7 +189,8 @@ impl Database {
         Ok(())
     }
 
-    pub fn finish(mut self, end: u64, dropped: u64) -> Result<Totals> {
+    pub fn finish(&mut self, end: u64, dropped: u64) -> Result<Totals> {
+        self.has_uncommitted_rows = false;
         self.writer()?.finish(end, dropped)
     }
 

@@ -5,6 +5,7 @@ mod captures;
 mod checkpoint;
 mod cutoff;
 mod database;
+mod ended;
 mod ending;
 mod failure_pipe;
 mod owners;
@@ -33,6 +34,7 @@ use crate::formats::rocpd::writer::Totals;
 use crate::protocol::records::control;
 use crate::support::files::listing;
 use database::write_problem;
+use ended::Ended;
 use failure_pipe::FailurePipe;
 use recording::Recording;
 pub use recovery::{Recovered, has_abandoned_spools, has_spools};
@@ -88,6 +90,8 @@ pub struct Collector {
     run: Description,
     seen: HashSet<OsString>,
     recordings: VecDeque<Recording>,
+    /// Those whose rows can still make way.
+    ended: Vec<Ended>,
     outcome: Outcome,
     lost_spool: bool,
     failure_pipe: FailurePipe,
@@ -107,6 +111,7 @@ impl Collector {
             run: run.clone(),
             seen: HashSet::new(),
             recordings: VecDeque::new(),
+            ended: Vec::new(),
             outcome: Outcome::default(),
             lost_spool: false,
             failure_pipe: FailurePipe::open(spool),
@@ -122,6 +127,7 @@ impl Collector {
     pub fn poll(&mut self, mut between: impl FnMut()) -> bool {
         let written = self.limit.written();
         self.find_new_processes();
+        self.tend_the_ended(|_| Ok(()));
         let is_open = |recording: &Recording| usize::from(recording.database.is_open());
         let mut open: usize = self.recordings.iter().map(is_open).sum();
         let (mut more, mut is_drained) = (false, true);
@@ -141,7 +147,10 @@ impl Collector {
                 // Finishing would wait for the database's reader.
                 Ok(false) if ended && recording.database.is_committed() => {
                     let folder = recording.folder().to_owned();
-                    let result = self.store_the_rest(recording);
+                    let result = self.store_the_rest(&mut recording);
+                    if let Ok(Some(totals)) = &result {
+                        self.ended.extend(recording.retire(totals).ok().flatten());
+                    }
                     self.conclude(&folder, result);
                 }
                 Ok(waiting) => {
@@ -188,6 +197,9 @@ impl Collector {
         let Some(is_urgent) = self.limit.quota.shortage().filter(|_| self.run.sheds) else {
             return false;
         };
+        if self.shed_of_the_ended() {
+            return true;
+        }
         let mut has_shed = false;
         for mut recording in mem::take(&mut self.recordings) {
             let was_open = recording.database.is_open();
@@ -205,6 +217,36 @@ impl Collector {
             }
         }
         has_shed
+    }
+
+    /// Drops a few slices of ended processes, if they are the oldest. Returns whether it did.
+    fn shed_of_the_ended(&mut self) -> bool {
+        let live = self.recordings.iter().filter_map(Recording::oldest_slice);
+        let (live, mut due, mut has_shed) = (live.min(), self.recordings.len().max(1), false);
+        self.ended.sort_by_key(|it| it.slices.oldest());
+        self.tend_the_ended(|ended| {
+            let is_older = live.is_none() || ended.slices.oldest() <= live;
+            if due > 0 && is_older && ended.shed()? {
+                (due, has_shed) = (due - 1, true);
+            }
+            Ok(())
+        });
+        has_shed
+    }
+
+    /// Applies `work` to each, and lets go of those that have no rows left.
+    fn tend_the_ended(&mut self, mut work: impl FnMut(&mut Ended) -> Result<()>) {
+        self.ended.retain_mut(|ended| {
+            let stays = contain(|| work(ended).and_then(|()| ended.rest()));
+            if ended.is_deleted() {
+                let file = ended.database.file();
+                self.outcome.databases.retain(|it| Some(&*it.file) != file);
+            }
+            stays.unwrap_or_else(|error| {
+                self.outcome.fail("an ended process", error);
+                false
+            })
+        });
     }
 
     /// The number of processes whose databases are not finished.
@@ -257,9 +299,9 @@ impl Collector {
     pub fn finish(mut self, add_gpu_work: Option<impl FnOnce(&mut Outcome)>) -> Outcome {
         let is_added_to = add_gpu_work.is_some();
         self.find_new_processes();
-        for recording in mem::take(&mut self.recordings) {
+        for mut recording in mem::take(&mut self.recordings) {
             let (folder, is_live) = (recording.folder().to_owned(), recording.is_live());
-            match self.store_the_rest(recording) {
+            match self.store_the_rest(&mut recording) {
                 Ok(totals) if is_live && !(is_added_to && totals.is_some()) => {
                     self.outcome.databases.extend(totals);
                 }
@@ -301,7 +343,7 @@ impl Collector {
         }
     }
 
-    fn store_the_rest(&mut self, recording: Recording) -> Result<Option<Totals>> {
+    fn store_the_rest(&mut self, recording: &mut Recording) -> Result<Option<Totals>> {
         self.limit.share_the_stop();
         let totals = contain(|| recording.finish(now(), &mut self.limit.quota))?;
         self.has_noted |= self.limit.is_reached() && totals.is_some();

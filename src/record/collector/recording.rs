@@ -10,6 +10,7 @@ use super::attribution::Attribution;
 use super::checkpoint::Checkpoint;
 use super::cutoff::Cutoff;
 use super::database::{Database, database_of};
+use super::ended::Ended;
 use super::ending::Ending;
 use super::quota::Quota;
 use super::run::Description;
@@ -146,7 +147,8 @@ impl Recording {
                 return Ok(());
             }
             if let (Some(slices), Row::Note(Topic::Step, text)) = (&mut self.slices, &row) {
-                StepTime::parse(text).inspect(|&step| slices.see(step));
+                let blocks = self.attribution.nodes().blocks;
+                StepTime::parse(text).inspect(|&step| slices.see(step, blocks));
             }
             let has_a_file = !self.database.begins_with(&row) || quota.take_database();
             if !has_a_file || !quota.take_row(&row) {
@@ -206,15 +208,21 @@ impl Recording {
         Ok(saved.inspect(|_| self.spool.free_spent()).is_ok())
     }
 
+    /// When the oldest slice of rows ends.
+    pub fn oldest_slice(&self) -> Option<u64> {
+        self.slices.as_ref()?.oldest()
+    }
+
     /// Drops the oldest slice of rows, if it can. Returns whether it did.
     pub fn shed(&mut self, is_urgent: bool) -> Result<bool> {
-        let slices = self
-            .slices
-            .as_mut()
-            .filter(|_| self.database.is_committed());
-        let Some((time, place)) = slices.and_then(|slices| slices.take_oldest(is_urgent)) else {
+        let Some(slices) = (self.slices.as_mut()).filter(|_| self.database.is_committed()) else {
             return Ok(false);
         };
+        let Some((time, place)) = slices.take_oldest(is_urgent) else {
+            return Ok(false);
+        };
+        // In the checkpoint they would take the room of newer rows.
+        (self.attribution.nodes()).forget_before(slices.old_node_blocks());
         for row in self.attribution.captures.rescue(time, self.last_time) {
             self.database.write_if_kept(row)?;
         }
@@ -245,7 +253,7 @@ impl Recording {
     }
 
     /// Stores all that is left. `None` if the process recorded nothing.
-    pub fn finish(mut self, now: u64, quota: &mut Quota) -> Result<Option<Totals>> {
+    pub fn finish(&mut self, now: u64, quota: &mut Quota) -> Result<Option<Totals>> {
         let live = self.is_live();
         self.checkpoint_at = u64::MAX;
         loop {
@@ -296,5 +304,22 @@ impl Recording {
             self.note(Topic::WindowOpen, end.to_string())?;
         }
         self.database.finish(end, dropped).map(Some)
+    }
+
+    /// Follows [`Self::finish`]. `None` unless its rows may still have to make way.
+    pub fn retire(mut self, totals: &Totals) -> Result<Option<Ended>> {
+        let Some(mut slices) = self.slices else {
+            return Ok(None);
+        };
+        if let Some(place) = self.database.place()? {
+            slices.end(self.last_time, place);
+        }
+        self.database.close()?;
+        Ok(Some(Ended {
+            is_only_detail: !slices.has_steps && totals.problems.is_empty(),
+            database: self.database,
+            captures: self.attribution.captures,
+            slices,
+        }))
     }
 }

@@ -70,7 +70,8 @@ impl Recovered {
         quota: &mut Quota,
     ) -> Result<()> {
         let records = search(process, 1, |entry| segment_number(entry.path()).is_some())?;
-        let totals = Recording::reopen(process, into, run).and_then(|it| it.finish(now(), quota));
+        let totals =
+            Recording::reopen(process, into, run).and_then(|mut it| it.finish(now(), quota));
         let superseded = database_of(process);
         if has_records(process)
             && records.iter().all(|file| file.exists())

@@ -4,14 +4,20 @@ use std::collections::VecDeque;
 
 use crate::protocol::step_time::StepTime;
 
+/// While rows are dropped, autograd's nodes are remembered for so many recorded steps.
+const STEPS_OF_NODES: usize = 4;
+
 /// `Place` tells the store where a slice ends.
 pub struct Slices<Place> {
     /// Oldest first, each with the time of its last record.
     ends: VecDeque<(u64, Place)>,
     /// The bytes of the rows since then.
     pub bytes: u64,
+    pub has_steps: bool,
     /// When the latest step that was recorded whole began.
     last_step: Option<u64>,
+    /// How many blocks of nodes there had been as each of the latest such steps ended. Oldest first.
+    node_blocks: [usize; STEPS_OF_NODES + 1],
 }
 
 impl<Place> Default for Slices<Place> {
@@ -19,16 +25,31 @@ impl<Place> Default for Slices<Place> {
         Self {
             ends: VecDeque::new(),
             bytes: 0,
+            has_steps: false,
             last_step: None,
+            node_blocks: Default::default(),
         }
     }
 }
 
 impl<Place> Slices<Place> {
-    pub fn see(&mut self, step: StepTime) {
+    pub fn see(&mut self, step: StepTime, node_blocks: usize) {
+        self.has_steps = true;
         if step.recorded.is_so() {
             self.last_step = Some(step.start);
+            self.node_blocks.rotate_left(1);
+            self.node_blocks[STEPS_OF_NODES] = node_blocks;
         }
+    }
+
+    /// Those that are older than the latest steps.
+    pub fn old_node_blocks(&self) -> usize {
+        self.node_blocks[0]
+    }
+
+    /// When the oldest slice ends.
+    pub fn oldest(&self) -> Option<u64> {
+        self.ends.front().map(|end| end.0)
     }
 
     pub fn end(&mut self, time: u64, place: Place) {

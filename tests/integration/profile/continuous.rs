@@ -15,6 +15,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         ranks_are_compared_in_the_steps_that_all_recorded,
         old_detail_makes_way_in_a_database,
         old_detail_makes_way_in_parquet,
+        ended_processes_give_up_their_detail_first,
+        old_nodes_do_not_take_the_room_of_new_steps,
         a_graph_from_before_a_window_has_its_operators_and_layers,
         in_standby_graphs_are_followed_on_request,
         every_names_what_is_wrong,
@@ -212,6 +214,18 @@ fn assert_old_detail_makes_way(store: &str, megabytes: u64, operators: usize) ->
         assert_steps_are_whole(&analysis, operators);
     }
     assert_has(&analyze(&out, &[]), "have only their times left");
+    // The steps that have lost their records can still be selected.
+    let walls = |flags: &[&str]| {
+        let words = [&["--by", "history", "--format", "json"], flags].concat();
+        numbers(&analyze(&out, &words).parse::<Value>().unwrap()["history"]["wall_ns"])
+    };
+    let all = walls(&[]);
+    assert_eq!(walls(&["--steps", "10-19"]), all[10..20]);
+    let ms = all[..50].iter().sum::<u64>() / 1_000_000;
+    let early = walls(&["--to", &format!("{ms}ms")]).len();
+    assert!((5..50).contains(&early), "{early}");
+    let refused = run(&duct::cmd!(OPTRACE, "analyze", out.path(), "--steps", "10"));
+    assert_has(&refused.stderr, "have only their times");
     out
 }
 
@@ -233,6 +247,39 @@ fn old_detail_makes_way_in_parquet() {
     std::fs::remove_file(folder.join("steps-000001.parquet")).unwrap();
     let problems = &out.analysis().0["ledger"]["problems"];
     assert_has(&problems.to_string(), "it lacks the time of step 0");
+}
+
+fn ended_processes_give_up_their_detail_first() {
+    for (store, limit, operators) in [("rocpd", "12MB", "100"), ("parquet", "4MB", "3000")] {
+        let out = Out::new();
+        let flags = ["--every", "1", "--store", store, "--max-size", limit];
+        quietly(&profile(
+            &out,
+            &flags,
+            python("successive.py", &[operators]),
+        ));
+        assert_eq!(out.analysis().ledger(&["partial"]), json!([false]));
+        let steps = |file: &std::path::PathBuf| {
+            let analysis = Analysis::of(file);
+            let timed = analysis.0["history"]["wall_ns"].as_array().map(Vec::len);
+            Some((timed?, indices(&analysis).len()))
+        };
+        let files = out.files();
+        let mut steps = Vec::from_iter(files.iter().filter_map(steps));
+        steps.sort();
+        assert!(steps[..2] == [(150, 0); 2] && steps[3].1 > 20, "{steps:?}");
+        // Of the helpers, at most the last two are left.
+        assert!(files.len() <= 7, "{files:?}");
+    }
+}
+
+fn old_nodes_do_not_take_the_room_of_new_steps() {
+    let out = Out::new();
+    let flags = ["--every", "1", "--store", "parquet", "--max-size", "8MB"];
+    quietly(&profile(&out, &flags, python("many_nodes.py", &[])));
+    let analysis = out.analysis();
+    assert_eq!(analysis.ledger(&["partial"]), json!([false]));
+    assert!(indices(&analysis).len() > 30 && indices(&analysis).contains(&599));
 }
 
 fn a_graph_from_before_a_window_has_its_operators_and_layers() {

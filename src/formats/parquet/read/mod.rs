@@ -24,6 +24,8 @@ pub fn read(file: &Path, tables: &mut Tables) -> Result<Draft> {
         // A job that still runs may have dropped some of them meanwhile.
         match folder::process_row(file) {
             Ok(newer) if newer.dropped_parts() > dropped && !is_whole(&draft) => row = newer,
+            // Or all, with the folder.
+            Err(gone) if draft.is_err() => return Err(gone),
             _ => return draft,
         }
     }
@@ -83,6 +85,9 @@ pub fn first_gpu(path: &Path) -> Result<Option<(u32, Agent)>> {
 pub fn refuse(file: &Path) -> Result<std::convert::Infallible> {
     /// Ours are far smaller, and a job's data may be far larger.
     const MOST_BYTES: u64 = 256 << 20;
+    if file.extension() == Some("gz".as_ref()) && names::is_process_file(&file.with_extension("")) {
+        bail!("a process in Parquet is not read from gzip; unpack its folder with `gunzip -r`");
+    }
     let is_ours = names::table_and_part(file).is_some()
         && fs::metadata(file)?.len() <= MOST_BYTES
         && Decoder::new(fs::read(file)?).is_ok();

@@ -11,7 +11,7 @@ use super::captures::Captures;
 use super::owners::Owners;
 use crate::formats::rocpd::writer::{ApiCall, Block, Dispatch, Owner, Row};
 use crate::protocol::nesting::Nesting;
-use crate::protocol::nesting::forward::MOST_NODES;
+use crate::protocol::nesting::forward::{Forward, MOST_NODES};
 use crate::protocol::nesting::limits::{MOST_FRAMES, MOST_NAME_BYTES, MOST_TEXT_BYTES, shorten};
 use crate::protocol::nesting::path::Table;
 use crate::protocol::note::{self, Topic};
@@ -118,6 +118,10 @@ impl Attribution {
         None
     }
 
+    pub fn nodes(&mut self) -> &mut Forward {
+        &mut self.nesting.ranges.nodes
+    }
+
     /// Frees what was kept for a stream that has ended.
     pub fn forget(&mut self, stream: u32) {
         self.nesting.forget(stream);
@@ -150,7 +154,8 @@ impl Attribution {
             MOST_TEXT_BYTES >> 10
         );
         let links = format!(
-            "lost the forward operator of {}: it is kept only while {} are made",
+            "lost the forward operator of {}: it is kept only while {} are made, and for a few \
+             steps while --max-size drops old records",
             count(cuts.links, "backward node"),
             count(MOST_NODES as u64, "newer node")
         );

@@ -62,6 +62,12 @@ fn a_damaged_or_missing_file_is_named() {
         folder.assert_refused("out", &[&format!("lacks {name}")]);
         folder.write(&file(name), whole);
     }
+    let packed = file("process.parquet.gz");
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    std::io::Write::write_all(&mut packer, &bytes("process.parquet")).unwrap();
+    folder.write(&packed, packer.finish().unwrap());
+    folder.assert_refused("out", &["process.parquet.gz", "gunzip"]);
+    fs::remove_file(folder.path(&packed)).unwrap();
     folder.assert_refused(&file(RANGES), &["one table of a process; name its folder"]);
 
     let (other, its_process) = exported(101);
