@@ -10,6 +10,8 @@ use crate::protocol::nesting::recent::Recent;
 const LAUNCHES: usize = 1 << 20;
 /// A copy can give several records. The others find it while at most this many launches are answered.
 const ANSWERED: usize = 1 << 16;
+/// A graph's launch is kept while at most this many others have had a record since its last.
+const REPLAYS: usize = 1 << 14;
 /// A graph's node keeps its range while at most this many others are made.
 const NODES: usize = 1 << 22;
 
@@ -22,9 +24,11 @@ struct Launch {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Owners {
-    /// Those that have had no record yet, and those of graphs, which can have any number more.
+    /// Those that have had no record yet.
     launches: Recent<u32, Launch, LAUNCHES>,
     answered: Recent<u32, Owner, ANSWERED>,
+    #[serde(default)]
+    replays: Recent<u32, Owner, REPLAYS>,
     forgotten: u64,
     nodes: Recent<u64, Option<u64>, NODES>,
 }
@@ -50,18 +54,16 @@ impl Owners {
 
     /// The launch has had its answer. `node` is 0 outside graphs.
     pub fn settle(&mut self, correlation: u32, node: u64) -> Option<Owner> {
-        let Some(launch) = self.launches.get_mut(&correlation) else {
-            return self
-                .answered
-                .get(&correlation)
-                .map(|&owner| self.through(node, owner));
-        };
-        launch.due = false;
-        let owner = launch.owner;
+        let first = self.launches.remove(&correlation).map(|it| it.owner);
+        let answered = || self.answered.get(&correlation).copied();
         if node == 0 {
-            self.launches.remove(&correlation);
-            self.answered.insert(correlation, owner);
+            let replay = || self.replays.get(&correlation).copied();
+            let owner = first.or_else(answered).or_else(replay)?;
+            first.map(|owner| self.answered.insert(correlation, owner));
+            return Some(self.through(node, owner));
         }
+        let owner = (first.or(self.replays.remove(&correlation))).or_else(answered)?;
+        self.replays.insert(correlation, owner);
         Some(self.through(node, owner))
     }
 
@@ -82,5 +84,32 @@ impl Owners {
                 .values_mut()
                 .filter(|launch| launch.due)
                 .count() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replay_is_kept_as_long_as_its_records_keep_coming() {
+        let mut owners = Owners::default();
+        let last = 3 * REPLAYS as u32;
+        for correlation in 1..=last {
+            let owner = Owner {
+                stack_id: correlation.into(),
+                thread: 1,
+                replayed_in: None,
+            };
+            owners.launch(correlation, owner, false);
+            for launch in [correlation, 1] {
+                assert_eq!(
+                    owners.settle(launch, 7).unwrap().stack_id,
+                    u64::from(launch)
+                );
+            }
+        }
+        assert_eq!(owners.launches.count() + owners.replays.count(), REPLAYS);
+        assert!(owners.settle(2, 7).is_none() && owners.settle(last, 0).is_some());
     }
 }
