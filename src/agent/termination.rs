@@ -15,7 +15,7 @@ use crate::spool;
 use crate::sys::{self, loader, sigterm};
 
 /// How long the signal waits, in nanoseconds. It may have interrupted a thread that holds a lock.
-const PATIENCE: u64 = 2_000_000_000;
+const PATIENCE: u64 = 5_000_000_000;
 
 static IS_WORKER: AtomicBool = AtomicBool::new(false);
 /// The process that has GPU records, and the thread that collects them, once that runs.

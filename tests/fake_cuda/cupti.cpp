@@ -274,7 +274,12 @@ int cuptiActivityRegisterCallbacks(decltype(tool.on_request) request, decltype(t
 }
 
 int cuptiActivityFlushAll(uint32_t) {
-  if (fault("terminated") && gettid() == getpid()) kill(getpid(), SIGTERM);
+  // On a busy GPU, a flush can take longer than a handler would wait.
+  static bool is_first = true;
+  if (fault("terminated") && gettid() == getpid() && std::exchange(is_first, false)) {
+    kill(getpid(), SIGTERM);
+    sleep(6);
+  }
   std::lock_guard lock(mutex);
   return tool.on_complete ? (flush(), 0) : 7;
 }

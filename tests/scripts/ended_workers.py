@@ -7,6 +7,7 @@ middle of its task. With `exiting`, one worker exits by itself.
 import multiprocessing
 import signal
 import sys
+import threading
 import time
 
 import torch
@@ -34,6 +35,12 @@ def serve(*arguments):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     task(*arguments)
     time.sleep(60)
+
+
+def leave(finished):
+    """Its other thread is there to get the signal."""
+    threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+    task(finished)
 
 
 def end(workers, finished):
@@ -69,7 +76,7 @@ if __name__ == "__main__":
     if sys.argv[2:] == ["busy"]:
         end_pool("fork", 1, is_busy=True)
     elif sys.argv[2:] == ["exiting"]:
-        worker = multiprocessing.Process(target=task, args=(multiprocessing.Semaphore(0),))
+        worker = multiprocessing.Process(target=leave, args=(multiprocessing.Semaphore(0),))
         worker.start()
         worker.join()
         print(worker.exitcode)

@@ -103,11 +103,13 @@ extern "C" fn optrace_finish_python() {
 /// Collects outstanding GPU records and marks an orderly exit. It may be called more than once.
 #[unsafe(no_mangle)]
 extern "C" fn optrace_finish() {
-    // A pool sends SIGTERM to workers that are already exiting. Here, its handler would wait for us.
-    sys::without_signals(|| {
-        crate::late::leave();
-        cuda::finish();
-        spool::mark_time(control::FINISHED);
+    // A pool sends SIGTERM to workers that are already exiting.
+    sys::sigterm::put_off(|| {
+        sys::without_signals(|| {
+            crate::late::leave();
+            cuda::finish();
+            spool::mark_time(control::FINISHED);
+        });
     });
 }
 

@@ -1,16 +1,18 @@
 //! Runs a function of ours when SIGTERM comes, before the signal does what it would have done.
 
 use std::ffi::{c_int, c_void};
-use std::mem;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::{mem, process, ptr};
 
 const SIGTERM: c_int = 15;
 const SIG_DFL: usize = 0;
 const SA_SIGINFO_ONSTACK: c_int = 0x0800_0004;
 
-type Handler = extern "C" fn(c_int, *mut c_void, *mut c_void);
+/// `siginfo_t`.
+type Details = [AtomicU64; 16];
+type Handler = extern "C" fn(c_int, &Details, *mut c_void);
 
 /// `struct sigaction`.
 #[derive(Default)]
@@ -30,6 +32,23 @@ unsafe extern "C" {
 static FIRST: OnceLock<fn()> = OnceLock::new();
 static PREVIOUS: AtomicUsize = AtomicUsize::new(SIG_DFL);
 
+/// The process that is putting the signal off, with [`DUE`] once it has come. A forked child is another.
+static STATE: AtomicU64 = AtomicU64::new(0);
+const DUE: u64 = 1 << 32;
+static DETAILS: Details = [const { AtomicU64::new(0) }; 16];
+
+/// If we have taken the signal, it acts only after `work`. Blocking it would not do: another thread
+/// would get it, and `work` may need that thread.
+pub fn put_off(work: impl FnOnce()) {
+    let pid = u64::from(process::id());
+    let begin = |state| (state & !DUE != pid).then_some(pid);
+    let is_outermost = STATE.fetch_update(AcqRel, Acquire, begin).is_ok();
+    work();
+    if is_outermost && STATE.swap(0, AcqRel) & DUE != 0 {
+        on_signal(SIGTERM, &DETAILS, ptr::null_mut());
+    }
+}
+
 /// Takes the signal if it has no handler, or one whose address `is_known`. `first` must use only
 /// atomics, the clock and system calls.
 pub fn precede(first: fn(), is_known: impl FnOnce(usize) -> bool) {
@@ -47,10 +66,17 @@ pub fn precede(first: fn(), is_known: impl FnOnce(usize) -> bool) {
     }
 }
 
-extern "C" fn on_signal(signal: c_int, details: *mut c_void, context: *mut c_void) {
+extern "C" fn on_signal(signal: c_int, details: &Details, context: *mut c_void) {
+    for (kept, word) in DETAILS.iter().zip(details) {
+        kept.store(word.load(Relaxed), Relaxed);
+    }
+    let put_off = |state| (state & !DUE == u64::from(process::id())).then_some(state | DUE);
+    if STATE.fetch_update(AcqRel, Acquire, put_off).is_ok() {
+        return;
+    }
     FIRST.get().inspect(|first| first());
     match PREVIOUS.load(Acquire) {
-        // A raised signal waits for our return.
+        // In a handler, a raised signal waits for our return.
         SIG_DFL => {
             sigaction(signal, Some(&Action::default()), None);
             raise(signal);
