@@ -18,7 +18,7 @@ use series::median;
 /// It is empty for a trace without step times, unless the user asks for it.
 #[derive(Default)]
 pub struct History {
-    /// Of the process with the most steps, and then the lowest rank.
+    /// Of the process with the most steps, then the lowest rank, and then the latest start.
     pub series: Option<Series>,
     /// From early steps to late ones. Of all ranks, it is the one whose own work changed the most.
     pub drift: Option<Comparison>,
@@ -63,6 +63,7 @@ impl History {
             (
                 it.steps.len(),
                 std::cmp::Reverse(it.rank.unwrap_or(u64::MAX)),
+                it.steps[0].start,
             )
         };
         keep(&mut self.series, other.series, is_first);

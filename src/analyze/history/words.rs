@@ -29,7 +29,8 @@ pub fn lines(history: &History) -> Vec<(&'static str, String)> {
             );
             lines.push(("drift", text));
             let unknown = "the steps from before it have no records left that could tell why";
-            let unknown = series.detail_from.map(|_| unknown.to_owned());
+            let first_quarter = series.steps[series.steps.len() / 4].index;
+            let unknown = (series.detail_from > Some(first_quarter)).then(|| unknown.to_owned());
             let why = because(&history.drift, delta(ns)).or(unknown);
             lines.extend(why.map(|text| ("", text)));
         }
