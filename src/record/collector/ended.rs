@@ -1,4 +1,4 @@
-//! The database of a process that has ended, in a run whose old rows make way for new ones.
+//! The databases of the processes that have ended, in a run whose old rows make way for new ones.
 
 use std::fs;
 use std::path::Path;
@@ -9,6 +9,46 @@ use super::captures::Captures;
 use super::database::Database;
 use super::slices::Slices;
 use super::store::Place;
+use super::{Outcome, contain};
+
+/// Those whose rows can still make way.
+#[derive(Default)]
+pub struct AllEnded(pub Vec<Ended>);
+
+impl AllEnded {
+    /// Drops up to `most` slices that end no later than `live`, the oldest of the running processes.
+    /// Returns whether it dropped any.
+    pub fn shed(&mut self, live: Option<u64>, most: usize, outcome: &mut Outcome) -> bool {
+        let mut done = 0;
+        self.0.sort_by_key(|it| it.slices.oldest());
+        self.each(outcome, |ended| {
+            let is_older = live.is_none() || ended.slices.oldest() <= live;
+            done += usize::from(done < most && is_older && ended.shed()?);
+            Ok(())
+        });
+        done > 0
+    }
+
+    /// Commits what readers have held up.
+    pub fn rest(&mut self, outcome: &mut Outcome) {
+        self.each(outcome, |_| Ok(()));
+    }
+
+    /// Applies `work` to each, and lets go of those that have no rows left.
+    fn each(&mut self, outcome: &mut Outcome, mut work: impl FnMut(&mut Ended) -> Result<()>) {
+        self.0.retain_mut(|ended| {
+            let stays = contain(|| work(ended).and_then(|()| ended.rest()));
+            if ended.is_only_detail && ended.slices.oldest().is_none() {
+                let file = ended.database.file();
+                outcome.databases.retain(|it| Some(&*it.file) != file);
+            }
+            stays.unwrap_or_else(|error| {
+                outcome.fail("an ended process", error);
+                false
+            })
+        });
+    }
+}
 
 pub struct Ended {
     /// It is finished, and the last slice ends with it.
@@ -21,7 +61,7 @@ pub struct Ended {
 
 impl Ended {
     /// Drops the oldest slice of rows, unless a reader holds up the one before. Returns whether it did.
-    pub fn shed(&mut self) -> Result<bool> {
+    fn shed(&mut self) -> Result<bool> {
         let is_free = self.database.is_committed();
         let Some((time, place)) = is_free.then(|| self.slices.take_oldest(true)).flatten() else {
             return Ok(false);
@@ -43,16 +83,12 @@ impl Ended {
     }
 
     /// Commits what a reader has held up, and closes the file. Returns whether anything is left to do.
-    pub fn rest(&mut self) -> Result<bool> {
+    fn rest(&mut self) -> Result<bool> {
         if !self.database.is_committed() {
             self.database.commit()?;
         }
         self.database.close()?;
         Ok(self.slices.oldest().is_some() || !self.database.is_committed())
-    }
-
-    pub fn is_deleted(&self) -> bool {
-        self.is_only_detail && self.slices.oldest().is_none()
     }
 }
 

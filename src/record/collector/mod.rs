@@ -34,7 +34,7 @@ use crate::formats::rocpd::writer::Totals;
 use crate::protocol::records::control;
 use crate::support::files::listing;
 use database::write_problem;
-use ended::Ended;
+use ended::AllEnded;
 use failure_pipe::FailurePipe;
 use recording::Recording;
 pub use recovery::{Recovered, has_abandoned_spools, has_spools};
@@ -90,8 +90,7 @@ pub struct Collector {
     run: Description,
     seen: HashSet<OsString>,
     recordings: VecDeque<Recording>,
-    /// Those whose rows can still make way.
-    ended: Vec<Ended>,
+    ended: AllEnded,
     outcome: Outcome,
     lost_spool: bool,
     failure_pipe: FailurePipe,
@@ -111,7 +110,7 @@ impl Collector {
             run: run.clone(),
             seen: HashSet::new(),
             recordings: VecDeque::new(),
-            ended: Vec::new(),
+            ended: AllEnded::default(),
             outcome: Outcome::default(),
             lost_spool: false,
             failure_pipe: FailurePipe::open(spool),
@@ -127,7 +126,7 @@ impl Collector {
     pub fn poll(&mut self, mut between: impl FnMut()) -> bool {
         let written = self.limit.written();
         self.find_new_processes();
-        self.tend_the_ended(|_| Ok(()));
+        self.ended.rest(&mut self.outcome);
         let is_open = |recording: &Recording| usize::from(recording.database.is_open());
         let mut open: usize = self.recordings.iter().map(is_open).sum();
         let (mut more, mut is_drained) = (false, true);
@@ -149,7 +148,7 @@ impl Collector {
                     let folder = recording.folder().to_owned();
                     let result = self.store_the_rest(&mut recording);
                     if let Ok(Some(totals)) = &result {
-                        self.ended.extend(recording.retire(totals).ok().flatten());
+                        self.ended.0.extend(recording.retire(totals).ok().flatten());
                     }
                     self.conclude(&folder, result);
                 }
@@ -197,7 +196,9 @@ impl Collector {
         let Some(is_urgent) = self.limit.quota.shortage().filter(|_| self.run.sheds) else {
             return false;
         };
-        if self.shed_of_the_ended() {
+        let live = self.recordings.iter().filter_map(Recording::oldest_slice);
+        let most = self.recordings.len().max(1);
+        if self.ended.shed(live.min(), most, &mut self.outcome) {
             return true;
         }
         let mut has_shed = false;
@@ -217,36 +218,6 @@ impl Collector {
             }
         }
         has_shed
-    }
-
-    /// Drops a few slices of ended processes, if they are the oldest. Returns whether it did.
-    fn shed_of_the_ended(&mut self) -> bool {
-        let live = self.recordings.iter().filter_map(Recording::oldest_slice);
-        let (live, mut due, mut has_shed) = (live.min(), self.recordings.len().max(1), false);
-        self.ended.sort_by_key(|it| it.slices.oldest());
-        self.tend_the_ended(|ended| {
-            let is_older = live.is_none() || ended.slices.oldest() <= live;
-            if due > 0 && is_older && ended.shed()? {
-                (due, has_shed) = (due - 1, true);
-            }
-            Ok(())
-        });
-        has_shed
-    }
-
-    /// Applies `work` to each, and lets go of those that have no rows left.
-    fn tend_the_ended(&mut self, mut work: impl FnMut(&mut Ended) -> Result<()>) {
-        self.ended.retain_mut(|ended| {
-            let stays = contain(|| work(ended).and_then(|()| ended.rest()));
-            if ended.is_deleted() {
-                let file = ended.database.file();
-                self.outcome.databases.retain(|it| Some(&*it.file) != file);
-            }
-            stays.unwrap_or_else(|error| {
-                self.outcome.fail("an ended process", error);
-                false
-            })
-        });
     }
 
     /// The number of processes whose databases are not finished.
