@@ -1,9 +1,11 @@
 """Ends idle workers with SIGTERM right after their kernels, and prints how they exited.
 
 The first argument is `cuda`, or the stand-in driver's path. With `busy`, one worker is ended in the
-middle of its task. With `exiting`, one worker exits by itself.
+middle of its task. With `exiting`, one worker exits by itself. With `chained`, a library calls
+its handler.
 """
 
+import ctypes
 import multiprocessing
 import signal
 import sys
@@ -43,6 +45,14 @@ def leave(finished):
     task(finished)
 
 
+def chain():
+    """As a library would that calls the previous handler with nothing but the signal."""
+    task(multiprocessing.Semaphore(0))
+    libc, handler = ctypes.CDLL(None), ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_long)
+    libc.signal.restype = handler
+    libc.signal(signal.SIGTERM, None)(signal.SIGTERM, 8)
+
+
 def end(workers, finished):
     for _ in workers:
         assert finished.acquire(timeout=100)
@@ -77,6 +87,11 @@ if __name__ == "__main__":
         end_pool("fork", 1, is_busy=True)
     elif sys.argv[2:] == ["exiting"]:
         worker = multiprocessing.Process(target=leave, args=(multiprocessing.Semaphore(0),))
+        worker.start()
+        worker.join()
+        print(worker.exitcode)
+    elif sys.argv[2:] == ["chained"]:
+        worker = multiprocessing.Process(target=chain)
         worker.start()
         worker.join()
         print(worker.exitcode)

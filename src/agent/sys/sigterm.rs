@@ -12,7 +12,7 @@ const SA_SIGINFO_ONSTACK: c_int = 0x0800_0004;
 
 /// `siginfo_t`.
 type Details = [AtomicU64; 16];
-type Handler = extern "C" fn(c_int, &Details, *mut c_void);
+type Handler = extern "C" fn(c_int, *const Details, *mut c_void);
 
 /// `struct sigaction`.
 #[derive(Default)]
@@ -66,12 +66,18 @@ pub fn precede(first: fn(), is_known: impl FnOnce(usize) -> bool) {
     }
 }
 
-extern "C" fn on_signal(signal: c_int, details: &Details, context: *mut c_void) {
-    for (kept, word) in DETAILS.iter().zip(details) {
-        kept.store(word.load(Relaxed), Relaxed);
+/// A library that chains to this may give it only the signal, so `details` is read only for a handler that would read it.
+extern "C" fn on_signal(signal: c_int, details: *const Details, context: *mut c_void) {
+    let is_ours = |state| state & !DUE == u64::from(process::id());
+    let is_put_off = is_ours(STATE.load(Acquire));
+    if is_put_off && PREVIOUS.load(Acquire) != SIG_DFL {
+        // SAFETY: the previous handler would read them too.
+        for (kept, word) in DETAILS.iter().zip(unsafe { &*details }) {
+            kept.store(word.load(Relaxed), Relaxed);
+        }
     }
-    let put_off = |state| (state & !DUE == u64::from(process::id())).then_some(state | DUE);
-    if STATE.fetch_update(AcqRel, Acquire, put_off).is_ok() {
+    let note = |state| is_ours(state).then_some(state | DUE);
+    if is_put_off && STATE.fetch_update(AcqRel, Acquire, note).is_ok() {
         return;
     }
     FIRST.get().inspect(|first| first());

@@ -389,6 +389,10 @@ fn idle_workers_lose_nothing_to_sigterm() {
     assert_eq!(ledger, json!([10, false]));
 
     let out = Out::new();
+    let chained = on_fake_gpu(&out, &[], "ended_workers.py", &["chained"]);
+    assert_eq!(quietly(&chained).stdout, "-15\n");
+
+    let out = Out::new();
     let ran = run(&on_fake_gpu(&out, &[], "ended_workers.py", &["busy"]));
     assert_has(&ran.stderr, "SIGTERM");
     let analysis = out.analysis();
