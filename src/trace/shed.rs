@@ -8,9 +8,10 @@ impl Process {
     pub fn detail_from(&self) -> Option<u64> {
         let notes = (self.about.notes.iter()).filter(|note| note.0 == Topic::DetailFrom);
         let cut: u64 = notes.filter_map(|note| note.1.parse().ok()).max()?;
-        let mut steps = self.about.steps.iter();
-        let whole = steps.find(|step| step.recorded.is_so() && step.start > cut);
-        Some(whole.map_or(cut, |step| step.start))
+        let mut recorded = self.about.steps.iter().filter(|it| it.recorded.is_so());
+        let after_all = (recorded.clone().next_back()).map_or(cut, |last| cut.max(last.end));
+        let whole = recorded.find(|step| step.start > cut);
+        Some(whole.map_or(after_all, |step| step.start))
     }
 
     /// Drops what is left of earlier steps, but for the ranges that captured a later step's graphs.

@@ -74,9 +74,11 @@ impl Search<'_> {
         if marker.is_set() {
             return self.by_pattern(marker);
         }
+        if !self.process.about.steps.is_empty() {
+            return self.by_step_times().or_else(|| self.whole());
+        }
         let updates = self.outermost(Role::Optimizer);
-        (self.by_step_times())
-            .or_else(|| self.by_marks())
+        (self.by_marks())
             .or_else(|| self.by_profiler_step(&updates))
             .or_else(|| self.by_replay(&updates))
             .or_else(|| self.by_optimizer(&updates))

@@ -16,14 +16,28 @@ use super::{Outcome, contain};
 pub struct AllEnded(pub Vec<Ended>);
 
 impl AllEnded {
-    /// Drops up to `most` slices that end no later than `live`, the oldest of the running processes.
+    /// Drops a slice for each of the `live` processes, of those that are older than all of theirs.
     /// Returns whether it dropped any.
-    pub fn shed(&mut self, live: Option<u64>, most: usize, outcome: &mut Outcome) -> bool {
-        let mut done = 0;
+    pub fn shed(
+        &mut self,
+        live: &[&Slices<Place>],
+        is_urgent: bool,
+        outcome: &mut Outcome,
+    ) -> bool {
+        let oldest = live.iter().filter_map(|it| it.oldest()).min();
+        let all = self
+            .0
+            .iter()
+            .map(|it| &it.slices)
+            .chain(live.iter().copied());
+        let (last_step, mut done) = (all.filter_map(|it| it.last_step).max(), 0);
         self.0.sort_by_key(|it| it.slices.oldest());
         self.each(outcome, |ended| {
-            let is_older = live.is_none() || ended.slices.oldest() <= live;
-            done += usize::from(done < most && is_older && ended.shed()?);
+            let is_due =
+                done < live.len().max(1) && (oldest.is_none() || ended.slices.oldest() <= oldest);
+            // Its last whole step stays until a later process has one.
+            let gives_all = is_urgent || ended.slices.end_before(last_step);
+            done += usize::from(is_due && ended.shed(gives_all)?);
             Ok(())
         });
         done > 0
@@ -61,9 +75,12 @@ pub struct Ended {
 
 impl Ended {
     /// Drops the oldest slice of rows, unless a reader holds up the one before. Returns whether it did.
-    fn shed(&mut self) -> Result<bool> {
+    fn shed(&mut self, gives_all: bool) -> Result<bool> {
         let is_free = self.database.is_committed();
-        let Some((time, place)) = is_free.then(|| self.slices.take_oldest(true)).flatten() else {
+        let Some((time, place)) = is_free
+            .then(|| self.slices.take_oldest(gives_all))
+            .flatten()
+        else {
             return Ok(false);
         };
         if self.slices.oldest().is_some() {
@@ -100,4 +117,37 @@ fn delete(file: &Path) -> std::io::Result<()> {
     let hidden = tempfile::tempdir_in(file.with_file_name("."))?;
     fs::rename(file, hidden.path())?;
     hidden.close()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::store::Store;
+    use super::*;
+    use crate::formats::rocpd::writer::{Identity, Row};
+    use crate::protocol::note::Topic;
+
+    #[test]
+    fn the_last_step_stays_until_a_later_process_has_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut database = Database::new(Store::Rocpd, folder.path(), Identity::default(), None);
+        (database.write(Row::Note(Topic::Problem, "any".to_owned()))).unwrap();
+        database.finish(0, 0).unwrap();
+        let (mut slices, mut later) = (Slices::default(), Slices::default());
+        for time in [10, 20] {
+            slices.end(time, database.place().unwrap().unwrap());
+        }
+        database.close().unwrap();
+        slices.last_step = Some(15);
+        let mut all = AllEnded(vec![Ended {
+            database,
+            slices,
+            captures: Captures::default(),
+            is_only_detail: false,
+        }]);
+        let outcome = &mut Outcome::default();
+        assert!(all.shed(&[&later], false, outcome) && !all.shed(&[&later], false, outcome));
+        later.last_step = Some(30);
+        assert!(all.shed(&[&later], false, outcome) && all.0.is_empty());
+        assert!(outcome.failures.is_empty());
+    }
 }

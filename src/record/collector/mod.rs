@@ -196,9 +196,8 @@ impl Collector {
         let Some(is_urgent) = self.limit.quota.shortage().filter(|_| self.run.sheds) else {
             return false;
         };
-        let live = self.recordings.iter().filter_map(Recording::oldest_slice);
-        let most = self.recordings.len().max(1);
-        if self.ended.shed(live.min(), most, &mut self.outcome) {
+        let live = Vec::from_iter(self.recordings.iter().filter_map(Recording::slices));
+        if self.ended.shed(&live, is_urgent, &mut self.outcome) {
             return true;
         }
         let mut has_shed = false;

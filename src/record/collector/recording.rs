@@ -208,9 +208,8 @@ impl Recording {
         Ok(saved.inspect(|_| self.spool.free_spent()).is_ok())
     }
 
-    /// When the oldest slice of rows ends.
-    pub fn oldest_slice(&self) -> Option<u64> {
-        self.slices.as_ref()?.oldest()
+    pub fn slices(&self) -> Option<&Slices<Place>> {
+        self.slices.as_ref()
     }
 
     /// Drops the oldest slice of rows, if it can. Returns whether it did.

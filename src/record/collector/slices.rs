@@ -15,7 +15,7 @@ pub struct Slices<Place> {
     pub bytes: u64,
     pub has_steps: bool,
     /// When the latest step that was recorded whole began.
-    last_step: Option<u64>,
+    pub last_step: Option<u64>,
     /// How many blocks of nodes there had been as each of the latest such steps ended. Oldest first.
     node_blocks: [usize; STEPS_OF_NODES + 1],
 }
@@ -45,6 +45,11 @@ impl<Place> Slices<Place> {
     /// Those that are older than the latest steps.
     pub fn old_node_blocks(&self) -> usize {
         self.node_blocks[0]
+    }
+
+    /// Whether all its slices end before that time.
+    pub fn end_before(&self, time: Option<u64>) -> bool {
+        self.ends.back().map(|end| end.0) < time
     }
 
     /// When the oldest slice ends.

@@ -17,6 +17,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         old_detail_makes_way_in_parquet,
         ended_processes_give_up_their_detail_first,
         old_nodes_do_not_take_the_room_of_new_steps,
+        what_is_left_of_a_cut_step_is_no_step,
         a_graph_from_before_a_window_has_its_operators_and_layers,
         in_standby_graphs_are_followed_on_request,
         every_names_what_is_wrong,
@@ -271,6 +272,31 @@ fn ended_processes_give_up_their_detail_first() {
         // Of the helpers, at most the last two are left.
         assert!(files.len() <= 7, "{files:?}");
     }
+}
+
+fn what_is_left_of_a_cut_step_is_no_step() {
+    let (out, arguments) = (Out::new(), ["3", "500", ""]);
+    quietly(&on_fake_gpu(
+        &out,
+        &["--every", "3"],
+        "fake_long_run.py",
+        &arguments,
+    ));
+    assert_eq!(indices(&out.analysis()), [2]);
+    let suffix = rows(
+        &out.database(),
+        "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'",
+    )
+    .concat();
+    let cut = format!(
+        "INSERT INTO rocpd_metadata{suffix} (tag, value) SELECT 'optrace.detail_from', min(start) \
+         FROM regions WHERE extdata LIKE '%aten::neg%'"
+    );
+    assert_eq!(out.database().execute(&cut, []).unwrap(), 1);
+    let analysis = out.analysis();
+    assert_eq!(analysis.0["history"]["detail_from"], 3);
+    assert!(!analysis.0["shapes"].to_string().contains("aten::neg"));
+    assert_eq!(analysis.0["steps"]["found_by"], Value::Null);
 }
 
 fn old_nodes_do_not_take_the_room_of_new_steps() {
