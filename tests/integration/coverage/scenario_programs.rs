@@ -87,7 +87,7 @@ fn stated_scenarios_pass_and_each_damage_fails() {
         "--profiler-cmd",
         &profiler,
     ];
-    let others = "crossing early ended forked hidden introspection killed long memory own secrets size step tasks unclosed";
+    let others = "crossing early ended forked hidden introspection killed long memory own second secrets size step tasks unclosed";
     flags.extend(others.split(' ').flat_map(|name| ["--skip", name]));
     let judged = judge(out.path(), &flags);
     let [attach, pauses] = ["scenario.fault.attach", "scenario.fault.pauses"];
