@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::first_process;
 use crate::analysis::fixtures::{document, training};
-use crate::analysis::support::Folder;
+use crate::analysis::support::{Folder, gzip};
 use crate::support::assert_has;
 use crate::tests;
 
@@ -63,9 +63,7 @@ fn a_damaged_or_missing_file_is_named() {
         folder.write(&file(name), whole);
     }
     let packed = file("process.parquet.gz");
-    let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-    std::io::Write::write_all(&mut packer, &bytes("process.parquet")).unwrap();
-    folder.write(&packed, packer.finish().unwrap());
+    folder.write(&packed, gzip(bytes("process.parquet")));
     folder.assert_refused("out", &["process.parquet.gz", "gunzip"]);
     fs::remove_file(folder.path(&packed)).unwrap();
     folder.assert_refused(&file(RANGES), &["one table of a process; name its folder"]);
