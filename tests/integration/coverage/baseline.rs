@@ -111,9 +111,7 @@ fn a_damaged_baseline_is_status_2_and_stays_as_it_is() {
 }
 
 fn the_shipped_baselines_hold_what_was_run() {
-    for (device, all, scenarios, least_passes) in
-        [("cpu", 3016, 62, 2720), ("cuda", 3065, 59, 2700)]
-    {
+    for (device, all, least_passes) in [("cpu", 3016, 2720), ("cuda", 3065, 2700)] {
         let text = fs::read_to_string(project(&format!("golden/baseline-{device}.toml"))).unwrap();
         let count = |start: &str, mark: &str| {
             let is_one =
@@ -127,7 +125,7 @@ fn the_shipped_baselines_hold_what_was_run() {
                 count("scenario.", ""),
                 count("", " FAIL")
             ],
-            [all, scenarios, 0]
+            [all, 62, 0]
         );
         assert!(count("torch.ops.aten.", " PASS") >= least_passes);
     }
