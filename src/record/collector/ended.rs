@@ -11,11 +11,20 @@ use super::slices::Slices;
 use super::store::Place;
 use super::{Outcome, contain};
 
+const WHOSE: &str = "an ended process";
+
 /// Those whose rows can still make way.
 #[derive(Default)]
-pub struct AllEnded(pub Vec<Ended>);
+pub struct AllEnded(Vec<Ended>);
 
 impl AllEnded {
+    pub fn add(&mut self, ended: Result<Option<Ended>>, outcome: &mut Outcome) {
+        match ended {
+            Ok(ended) => self.0.extend(ended),
+            Err(error) => outcome.fail(WHOSE, error),
+        }
+    }
+
     /// Drops a slice for each of the `live` processes, of those that are older than all of theirs.
     /// Returns whether it dropped any.
     pub fn shed(
@@ -57,7 +66,7 @@ impl AllEnded {
                 outcome.databases.retain(|it| Some(&*it.file) != file);
             }
             stays.unwrap_or_else(|error| {
-                outcome.fail("an ended process", error);
+                outcome.fail(WHOSE, error);
                 false
             })
         });

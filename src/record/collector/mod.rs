@@ -148,7 +148,7 @@ impl Collector {
                     let folder = recording.folder().to_owned();
                     let result = self.store_the_rest(&mut recording);
                     if let Ok(Some(totals)) = &result {
-                        self.ended.0.extend(recording.retire(totals).ok().flatten());
+                        self.ended.add(recording.retire(totals), &mut self.outcome);
                     }
                     self.conclude(&folder, result);
                 }
