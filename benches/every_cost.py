@@ -19,27 +19,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, median, variance
 from typing import Any
 
 EVERY, MOST_ADDED, MOST_OVER_IDLE = 100, 0.015, 0.01
 PLAIN, IDLE, SAMPLING = "no profiler", "idle CUPTI", f"--every {EVERY}"
-# It starts with the driver and records the first step, as any profiler's would. Then it is idle.
-USED = "used CUPTI"
 # Kernels, copies, copies between GPUs, and fills.
 KINDS_OF_WORK = (10, 1, 22, 2)
 
 
-def subscribe(recorded: Callable[[], object]) -> object:
-    """Leaves CUPTI as it is after a window around `recorded`. The caller must keep the result."""
+def subscribe() -> object:
+    """Leaves CUPTI as it is after a window. The caller must keep the result."""
     maps = Path("/proc/self/maps").read_text().splitlines()
     cupti = ctypes.CDLL(next(line[line.index("/") :] for line in maps if "/libcupti" in line))
     callback, handle = ctypes.CFUNCTYPE(None)(lambda: None), ctypes.c_void_p()
     statuses = [cupti.cuptiSubscribe(ctypes.byref(handle), callback, None)]
     statuses += map(cupti.cuptiActivityEnable, KINDS_OF_WORK)
-    recorded()
     statuses += map(cupti.cuptiActivityDisable, KINDS_OF_WORK)
     if any(statuses):
         sys.exit("CUPTI refuses")
@@ -48,15 +44,10 @@ def subscribe(recorded: Callable[[], object]) -> object:
 
 def work(side: str, device: str) -> None:
     """Answers each line of standard input with one step's ms."""
-    from costs.profilers import Floor
     from costs.steps import build
 
-    with tempfile.TemporaryDirectory() as folder:
-        floor = Floor(device, Path(folder)) if side == USED else None
     step = build("training", device)
-    _kept = side in (IDLE, USED) and subscribe(step if floor else lambda: None)
-    if floor:
-        floor.mark()
+    _kept = side == IDLE and subscribe()
     cores = sorted(os.sched_getaffinity(0))[-2:]
     for turn, _ in enumerate(sys.stdin):
         # Autograd has its thread by now.
@@ -96,7 +87,7 @@ def recorded_steps(optrace: str, folder: Path) -> int:
 
 
 def compare(options: argparse.Namespace) -> bool:
-    names = [PLAIN, *[IDLE, USED] * (options.device == "cuda"), SAMPLING]
+    names = [PLAIN, *[IDLE] * (options.device == "cuda"), SAMPLING]
     sides = names * options.processes
     with tempfile.TemporaryDirectory() as scratch:
         # The first cycle warms up.
