@@ -145,16 +145,18 @@ fn a_killed_run_and_its_export_count_once() {
 
 fn a_short_soak_loses_no_operator_in_either_store() {
     let (python, soak) = (&*crate::support::PYTHON, project("benches/kill_soak.py"));
-    let ran = run(&duct::cmd!(
-        python,
-        soak,
-        "--optrace",
-        OPTRACE,
-        "--kills",
-        "12"
-    ));
-    assert_eq!(ran.status, 0, "{ran:#?}");
-    assert_eq!(ran.stdout.matches("2 kills of").count(), 6, "{ran:#?}");
+    for mode in [&[][..], &["--every", "2"]] {
+        let start = [
+            soak.to_str().unwrap(),
+            "--optrace",
+            OPTRACE,
+            "--kills",
+            "12",
+        ];
+        let ran = run(&duct::cmd(python, [&start[..], mode].concat()));
+        assert_eq!(ran.status, 0, "{ran:#?}");
+        assert_eq!(ran.stdout.matches("2 kills of").count(), 6, "{ran:#?}");
+    }
 }
 
 fn a_recovery_goes_on_after_the_last_part() {
