@@ -151,3 +151,95 @@ impl History {
         (named.into_iter()).filter_map(|(it, names)| it.as_ref().map(|it| (title(it, names), it)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::comparison::Side;
+    use super::*;
+    use crate::analyze::change::tables::Section;
+    use crate::trace::{Process, StepTime};
+
+    const MS: u64 = 1_000_000;
+
+    /// Forty steps, whose second half takes 60 ms more.
+    fn drifting(pid: u64, mut now: u64) -> Series {
+        let mut process = Process::default();
+        process.about.pid = Some(pid);
+        process.about.steps.extend((0..40).map(|index| {
+            let start = now;
+            now += if index < 20 { 100 * MS } else { 160 * MS };
+            StepTime {
+                index,
+                start,
+                end: now,
+                recorded: Recorded::No,
+            }
+        }));
+        Series::of(&process, None, None, &(0..u64::MAX)).unwrap()
+    }
+
+    /// Takes the ms that the recorded steps, their input and a wait for it have gained.
+    fn explanation(gains: [u64; 3], detail_from: Option<u64>) -> Option<String> {
+        let [step, phase, wait] = gains.map(|ms| [100 * MS, (100 + ms) * MS]);
+        let section = |id, name: &str, ns| Section {
+            id,
+            title: "",
+            lines: vec![Line {
+                name: name.to_owned(),
+                ns,
+                ..Line::default()
+            }],
+        };
+        let mut series = drifting(1, 0);
+        series.detail_from = detail_from;
+        let side = Side {
+            first: 0,
+            last: 0,
+            steps: 1,
+        };
+        let history = History {
+            series: Some(series),
+            drift: Some(Comparison {
+                rank: None,
+                sides: [side; 2],
+                ns: step,
+                sections: vec![
+                    section("phases", "input", phase),
+                    section("waits", "a.py:3", wait),
+                ],
+                own_change: 0,
+            }),
+            slowness: None,
+        };
+        let lines = lines(&history);
+        assert_eq!(lines[1].0, "drift");
+        let below = lines.get(2).filter(|line| line.0.is_empty());
+        below.map(|line| line.1.clone())
+    }
+
+    #[test]
+    fn a_drift_has_only_the_causes_that_the_records_show() {
+        let both = "input +60.00 ms; a.py:3 +50.00 ms";
+        assert_eq!(explanation([60, 60, 50], None).unwrap(), both);
+        assert_eq!(explanation([60, 60, 19], None).unwrap(), "input +60.00 ms");
+        assert_eq!(explanation([60, 0, 90], None).unwrap(), "a.py:3");
+        assert_eq!(explanation([29, 29, 29], None), None);
+        assert_eq!(explanation([29, 29, 29], Some(5)), None);
+        let lost = explanation([0, 0, 0], Some(30)).unwrap();
+        assert!(lost.contains("no records left"), "{lost}");
+    }
+
+    #[test]
+    fn of_equal_runs_the_latest_is_shown() {
+        for order in [[1, 2], [2, 1]] {
+            let mut all = History::default();
+            for pid in order {
+                all.absorb(History {
+                    series: Some(drifting(pid, pid * MS)),
+                    ..History::default()
+                });
+            }
+            assert_eq!(all.series.unwrap().pid, Some(2));
+        }
+    }
+}
