@@ -66,6 +66,8 @@ class Plan:
 @dataclass
 class Outcome:
     finished: list[int]
+    # Counted from 1.
+    last_recorded_step: int
     steps: int
     program_died: bool
     optrace_died: bool
@@ -82,8 +84,11 @@ def run_program(plan: Plan, environment: dict[str, str], finished: memoryview) -
         model, x = torch.nn.Tanh(), torch.ones(1)
         weight = torch.ones(1, requires_grad=True)
         optimizer = torch.optim.SGD([weight], lr=0)
+        agent = sys.modules["_optrace.agent"]
         with torch.profiler.record_function("outer"):
-            for _ in range(plan.length):
+            for step in range(plan.length):
+                if agent.recording[0]:
+                    finished[-2] = step + 1
                 loss = model(weight)
                 finished[1] += 1
                 for _ in range(plan.calls):
@@ -94,7 +99,7 @@ def run_program(plan: Plan, environment: dict[str, str], finished: memoryview) -
                 if plan.every:
                     optimizer.step()
                 finished[-1] += 1
-        sys.modules["_optrace.agent"].finish()
+        agent.finish()
         os._exit(0)
     finally:
         traceback.print_exc()
@@ -117,7 +122,7 @@ def run(optrace: str, plan: Plan, folder: Path) -> Outcome:
     flags = ["--store", plan.store, "--max-size", limit, "-o", str(folder)]
     flags += ["--every", str(plan.every)] if plan.every else []
     command = [optrace, "profile", *flags, "--", "sh", "-c", "env -0; echo -; exec cat"]
-    pipe, finished = subprocess.PIPE, memoryview(mmap.mmap(-1, 8 * len(COUNTED) + 8)).cast("Q")
+    pipe, finished = subprocess.PIPE, memoryview(mmap.mmap(-1, 8 * len(COUNTED) + 16)).cast("Q")
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as launcher:
         assert launcher.stdin and launcher.stdout and launcher.stderr
         listed = ""
@@ -144,8 +149,8 @@ def run(optrace: str, plan: Plan, folder: Path) -> Outcome:
     statuses = [os.waitstatus_to_exitcode(os.waitpid(program, 0)[1]), launcher.returncode]
     if not set(statuses) <= {0, -signal.SIGKILL}:
         sys.exit(f"{plan} ended with {statuses}; its files are in {folder}\n{complaints}")
-    *counts, steps = finished
-    return Outcome(counts, steps, statuses[0] != 0, statuses[1] != 0, seconds, complaints)
+    *counts, recorded, steps = finished
+    return Outcome(counts, recorded, steps, statuses[0] != 0, statuses[1] != 0, seconds, complaints)
 
 
 def finished_calls(plan: Plan, report: Any, names: list[str]) -> int:
@@ -155,17 +160,15 @@ def finished_calls(plan: Plan, report: Any, names: list[str]) -> int:
     return sum(row["calls"] - row["unfinished"] for row in rows)
 
 
-def due_calls(plan: Plan, outcome: Outcome, history: Any) -> list[list[int]]:
-    """For each counted operator, the numbers of calls that the trace may have."""
+def due_calls(plan: Plan, outcome: Outcome, history: Any) -> list[int]:
+    """For each counted operator, the calls that the trace must have."""
     if not plan.every:
-        return [[count] for count in outcome.finished]
+        return outcome.finished
     timed = len(history["wall_ns"])
     kept = sum(step >= (history["detail_from"] or 0) for step in history["recorded"])
-    is_regular, has_room = (timed + 1) % plan.every == 0, not history["no_room"]
-    # Nothing tells whether the step that was cut off followed a slow one, or had room.
-    is_sure = is_regular and has_room and not outcome.optrace_died
+    is_cut_off = outcome.last_recorded_step > timed
     return [
-        [kept * each + count - timed * each, *[kept * each] * (not is_sure)]
+        kept * each + (count - timed * each) * is_cut_off
         for count, each in zip(outcome.finished, [plan.calls, 1, 1], strict=True)
     ]
 
@@ -178,15 +181,16 @@ def faults(
     if analysis.returncode:
         return [analysis.stderr] * (outcome.steps > 0 if plan.every else any(outcome.finished))
     report, found = json.loads(analysis.stdout), []
-    history = report["history"] or {"wall_ns": [], "recorded": [], "no_room": []}
-    left["a trace whose old records had made way"] += history.get("detail_from") is not None
+    history = report["history"] or {"wall_ns": [], "recorded": [], "detail_from": None}
+    left["a trace whose old records had made way"] += history["detail_from"] is not None
+    left["a recorded step that was cut off"] += outcome.last_recorded_step > outcome.steps
     # The kill can fall between the end of a step or an operator, and its count.
     if plan.every and not 0 <= len(history["wall_ns"]) - outcome.steps <= outcome.program_died:
         found.append(f"{outcome.steps} steps finished, and {len(history['wall_ns'])} have a time")
-    for names, counts in zip(COUNTED, due_calls(plan, outcome, history), strict=True):
+    for names, count in zip(COUNTED, due_calls(plan, outcome, history), strict=True):
         stored = finished_calls(plan, report, names)
-        if not any(0 <= stored - count <= outcome.program_died for count in counts):
-            found.append(f"{names[-1]} is due {counts} times, and the trace has {stored}")
+        if not 0 <= stored - count <= outcome.program_died:
+            found.append(f"{names[-1]} is due {count} times, and the trace has {stored}")
     ledger = report["ledger"]
     # A kill after optrace has stored the process leaves an empty spool, and the trace says so.
     due = ["ended abruptly"] * outcome.program_died + ["or was stopped"] * outcome.optrace_died
